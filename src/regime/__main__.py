@@ -1,0 +1,3 @@
+from regime.cli import main
+
+main()

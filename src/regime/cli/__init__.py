@@ -1,0 +1,32 @@
+"""The `regime` command. Modules here import nothing heavy until a command runs."""
+
+import sys
+
+import typer
+
+from regime.cli import audit, importing, project, selecting, stage
+from regime.errors import InputError
+
+app = typer.Typer(
+    help="Which controller should sit in front of your model, and can you trust that it helps?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(selecting.app)
+app.add_typer(project.app)
+app.add_typer(stage.app)
+app.add_typer(importing.app, name="import")
+app.add_typer(audit.app, name="audit")
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        problems = error.problems
+    except OSError as error:
+        problems = (f"{error.filename}: {error.strerror}" if error.filename else str(error),)
+    for problem in problems:
+        typer.echo(f"error: {problem}", err=True)
+    sys.exit(2)

@@ -1,0 +1,29 @@
+"""`regime stage`: what dvc.yaml calls."""
+
+import importlib
+import pkgutil
+from typing import Annotated
+
+import typer
+
+from regime.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def stage(
+    name: Annotated[str, typer.Argument(help="A stage of dvc.yaml.")],
+    study: Annotated[str, typer.Argument(help="The study; `index` takes none.")] = "",
+) -> None:
+    """Run one pipeline stage. dvc.yaml calls this; you want `dvc repro`."""
+    from regime.pipeline import stages
+    from regime.pipeline.project import Project
+
+    names = [module.name for module in pkgutil.iter_modules(stages.__path__)]
+    if name not in names:
+        raise InputError(f"there is no stage {name!r}; the stages are {', '.join(names)}")
+    project = Project.here()
+    if name not in ("index", "synthetics"):
+        project.params.block(study)
+    importlib.import_module(f"{stages.__name__}.{name}").run(project, study)

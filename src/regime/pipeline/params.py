@@ -1,0 +1,113 @@
+"""params.yaml, checked: a wrong or unknown parameter gets an error that names it."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from regime.errors import InputError
+from regime.storage import check_format
+
+if TYPE_CHECKING:
+    from regime.studies.base import Study
+
+Model = TypeVar("Model", bound=BaseModel)
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+# A study's name becomes part of paths and of shell commands.
+StudyName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
+
+
+class _Block(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class Loss(_Block):
+    correct: Weight = 1.0
+    risk: Weight = 1.0
+    cost: Weight = 0.05
+
+
+class Select(_Block):
+    delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
+
+
+class Paper(_Block):
+    enabled: bool = True
+    auto_pick: bool = False
+    baselines: bool = False
+    cart: bool = False
+    coverages: bool = False
+
+
+class Judge(_Block):
+    unscored: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+
+class Params(_Block):
+    format: int = 1
+    version: str | None = None  # in a project made by `regime init`, stands in for the source code
+    run: list[StudyName]
+    synthetics: list[Literal["bernstein", "phases", "prior"]] = []
+    loss: Loss = Loss()
+    select: Select = Select()
+    paper: Paper = Paper()
+    judge: Judge = Judge()
+    studies: dict[StudyName, dict[str, Any]]
+    serving: dict[str, Any] = {}  # checked by the stages that reach a server
+
+    @classmethod
+    def load(cls, path: Path) -> Params:
+        try:
+            document = YAML(typ="safe").load(path)
+        except FileNotFoundError as error:
+            raise InputError(
+                f"no {path.name} here: run this in a Regime project, or make one with `regime init`"
+            ) from error
+        except YAMLError as error:
+            raise InputError(f"{path.name}: {' '.join(str(error).split())}") from error
+        if isinstance(document, Mapping) and "format" in document:
+            check_format(document, path.name)
+        params = checked(cls, document)
+        for name in params.run:
+            params.block(name)
+        return params
+
+    def block(self, name: str) -> dict[str, Any]:
+        if name not in self.studies:
+            known = ", ".join(self.studies)
+            raise InputError(f"params.yaml: there is no studies.{name}; the studies are {known}")
+        return self.studies[name]
+
+    def study(self, name: str) -> Study:
+        """The study that `studies.<name>` describes. Its `kind` defaults to its name."""
+        block = dict(self.block(name))
+        kind = str(block.pop("kind", name))
+        module = f"regime.studies.{kind}"
+        exists = kind.isidentifier() and importlib.util.find_spec(module)
+        model = getattr(importlib.import_module(module), "STUDY", None) if exists else None
+        if model is None:
+            raise InputError(
+                f"params.yaml: studies.{name}.kind: {kind!r} is no kind of study; "
+                "use `table` for an outcome table or `questions` for your own questions"
+            )
+        return checked(model, block, "studies", name)
+
+
+def checked(model: type[Model], block: object, *where: str) -> Model:
+    """Validate the block of params.yaml that sits at `where`."""
+    try:
+        return model.model_validate(block)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            name = ".".join(map(str, (*where, *problem["loc"]))) or "the file"
+            unknown = problem["type"] == "extra_forbidden"
+            reason = "unknown parameter" if unknown else problem["msg"]
+            problems.append(f"params.yaml: {name}: {reason}")
+        raise InputError(*problems) from error

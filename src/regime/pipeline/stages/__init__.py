@@ -1,0 +1,1 @@
+"""One module a DVC stage, each with a `run(project, study)`."""

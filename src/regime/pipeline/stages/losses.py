@@ -1,0 +1,13 @@
+"""Where the weights enter: only this stage and those after it rerun for a new weight."""
+
+from regime.pipeline.project import Project
+from regime.table.loss import Losses
+from regime.table.outcomes import load_outcomes
+from regime.table.weights import Weights
+
+
+def run(project: Project, study: str) -> None:
+    loss = project.params.loss
+    outcomes = load_outcomes(project.table(study, "outcomes"), abstain=False)
+    losses = Losses.of(outcomes, Weights.parse((loss.correct, loss.risk, loss.cost)))
+    losses.save(project.table(study, "losses"), outcomes.actions)

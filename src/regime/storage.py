@@ -1,0 +1,103 @@
+"""Files that are written whole or not at all, and that carry their format's version."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from regime.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from pandera.pandas import DataFrameSchema
+
+FORMAT = 1
+_PARQUET_KEY = b"regime"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_json(path: Path, document: Mapping[str, Any], *, indent: int | None = 2) -> None:
+    """NaN is refused: a figure that does not apply is null."""
+    text = json.dumps(document, indent=indent, ensure_ascii=False, allow_nan=False)
+    write_text(path, text + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read one of our own JSON documents."""
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path}: damaged, not valid JSON ({error})") from error
+    check_format(document, path)
+    return document
+
+
+def check_format(document: object, path: Path | str) -> None:
+    version = document.get("format") if isinstance(document, Mapping) else None
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path}: has no format version, so Regime did not write it")
+    if version > FORMAT:
+        raise InputError(
+            f"{path}: format {version} is newer than this release reads ({FORMAT}); upgrade Regime"
+        )
+
+
+def write_parquet(
+    path: Path,
+    frame: pd.DataFrame,
+    schema: DataFrameSchema,
+    meta: Mapping[str, Any] | None = None,
+) -> None:
+    """Write a table that has passed its schema, with `meta` beside the version in its footer."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = pa.Table.from_pandas(schema.validate(frame, lazy=True), preserve_index=False)
+    footer = {_PARQUET_KEY: json.dumps({"format": FORMAT, **(meta or {})}, allow_nan=False)}
+    with atomic(path) as scratch:
+        pq.write_table(table.replace_schema_metadata(footer), scratch, compression="zstd")
+
+
+def read_meta(path: Path) -> dict[str, Any]:
+    """The footer that `write_parquet` left."""
+    import pyarrow.parquet as pq
+
+    try:
+        footer = pq.read_schema(path).metadata or {}
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: not there yet; run `dvc repro` first") from error
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: damaged ({error})") from error
+    meta: dict[str, Any] = json.loads(footer.get(_PARQUET_KEY, b"{}"))
+    check_format(meta, path)
+    return meta
+
+
+def read_parquet(path: Path) -> pd.DataFrame:
+    """Read a table that `write_parquet` wrote."""
+    import pandas as pd
+
+    read_meta(path)
+    return pd.read_parquet(path)

@@ -1,0 +1,1 @@
+"""The outcome table: its column names, reading, schemas and loss."""
