@@ -1,0 +1,1 @@
+"""The lattice: fixed, partition, instance-level and gated controllers, and their stored form."""

@@ -1,0 +1,1 @@
+"""Folds, cross-fitting, the two protocols, and the verdict."""

@@ -1,0 +1,201 @@
+"""The procedure that picks a controller, and how it does on rows that had no say in the pick."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from regime.arrays import Floats, Ints
+from regime.controllers.training import cheapest, loss_coefficients, outcome_vectors
+from regime.selection.crossfit import OUTER, CrossFit
+from regime.selection.folds import FOLDS
+from regime.selection.intervals import Gain, gain_interval, standard_error
+from regime.table.loss import Losses
+from regime.table.outcomes import Outcomes
+
+# In standard errors of a candidate's gain.
+_CAUTION = 1.0  # how far ahead of the best fixed action it must be
+_SIMPLICITY = 0.25  # how far behind the best candidate a lower class may be, and still win
+_SWAY = 2.0  # how far its promise may move the estimate
+
+_ROUNDING = 1e-12
+
+
+class Pick(NamedTuple):
+    best_fixed: int
+    candidate: int | None  # None: take the best fixed action
+
+
+class Decisions(NamedTuple):
+    action: Ints  # (n,)
+    spent: Floats  # (n,) the cost of the sources read and of the action, each once
+    loss: Floats  # (n,)
+
+
+def pick_candidate(realised: Floats, promised: Floats, error: Floats, levels: Ints) -> int | None:
+    """The candidate to trust, from each one's gain over the best fixed action, or None.
+
+    The `realised` gain is unbiased but noisy; the gain that predictions `promised` for the same
+    decisions is steady but biased. Meeting halfway ranks candidates better than either, and
+    limiting the move to the noise lets the realised gain decide as rows grow.
+    """
+    move = np.clip((promised - realised) / 2, -_SWAY * error, _SWAY * error)
+    score = np.where(realised > _ROUNDING, realised + move - _CAUTION * error, -np.inf)
+    if not (score > 0).any():
+        return None
+    best = score.argmax()
+    close = np.flatnonzero((score > 0) & (score >= score[best] - _SIMPLICITY * error[best]))
+    return int(min(close, key=lambda candidate: (levels[candidate], -score[candidate])))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One weight vector applied to a cross-fit."""
+
+    outcomes: Outcomes
+    crossfit: CrossFit
+    losses: Losses
+    delta: float
+
+    @cached_property
+    def deployed(self) -> Pick:
+        return self._pick(OUTER)
+
+    @cached_property
+    def picks(self) -> list[Pick]:
+        """For each outer fold, the pick made without it."""
+        return [self._pick(fold) for fold in range(FOLDS)]
+
+    @cached_property
+    def out_of_fold(self) -> Decisions:
+        """Each row's decision by the whole procedure, run on the other folds."""
+        action = np.empty(len(self.outcomes), dtype=int)
+        ran = np.zeros((len(action), len(self.outcomes.sources)), dtype=bool)
+        for fold, pick in enumerate(self.picks):
+            rows = np.flatnonzero(self.crossfit.folds == fold)
+            action[rows] = cheapest(self.expected_losses(pick, rows))
+            if pick.candidate is not None:
+                ran[rows] = self.ran[pick.candidate]
+        return self.charge(action, ran)
+
+    @cached_property
+    def decisions(self) -> Decisions:
+        """What to expect of the deployed controller. A fixed action needs no cross-validating."""
+        if self.deployed.candidate is None:
+            return self.always(self.deployed.best_fixed)
+        return self.out_of_fold
+
+    @cached_property
+    def gains(self) -> list[Gain]:
+        """The procedure's gain over each fixed action."""
+        return [self.gain(self.out_of_fold.loss, a) for a in range(len(self.outcomes.actions))]
+
+    def gain(self, loss: Floats, action: int) -> Gain:
+        """The gain of each row's `loss` over always taking `action`."""
+        fixed = self.losses.matrix[:, action]
+        worst = float((self.losses.matrix - fixed[:, None]).max())
+        return gain_interval(fixed - loss, self.groups, worst, self.delta)
+
+    @cached_property
+    def best_fixed(self) -> int:
+        return int(cheapest(self.losses.matrix.mean(axis=0)[None])[0])
+
+    @property
+    def certified(self) -> bool:
+        return self.deployed.candidate is not None and all(gain.low > 0 for gain in self.gains)
+
+    @property
+    def groups(self) -> Ints | None:
+        return self.outcomes.groups if self.outcomes.grouped else None
+
+    @cached_property
+    def ran(self) -> np.ndarray:
+        """(candidates, sources): what each candidate runs before it decides."""
+        sources = self.outcomes.sources
+        flags = [[source in c.needs for source in sources] for c in self.crossfit.candidates]
+        return np.array(flags, dtype=bool).reshape(-1, len(sources))
+
+    def always(self, action: int) -> Decisions:
+        return self.charge(np.full(len(self.outcomes), action), np.array(False))
+
+    def alone(self, candidate: int) -> Decisions:
+        """One candidate's out-of-fold decisions, with no choosing."""
+        expected = self.expected_losses(Pick(0, candidate), np.arange(len(self.outcomes)))
+        return self.charge(cheapest(expected), self.ran[candidate])
+
+    def charge(self, action: Ints, ran: np.ndarray) -> Decisions:
+        """Pay for the action and for the sources that `ran` on each row, each once."""
+        rows, costs = np.arange(len(action)), self.outcomes.source_cost
+        others = ran & (np.arange(costs.shape[1]) != action[:, None])
+        extra = (costs * others).sum(axis=1)
+        loss = self.losses.matrix[rows, action] + self.losses.weights.cost * extra
+        return Decisions(action, costs[rows, action] + extra, loss)
+
+    def expected_losses(self, pick: Pick, rows: Ints) -> Floats:
+        """(rows, A): what the pick expects each action to lose from here on, up to a constant."""
+        if pick.candidate is None:
+            return (
+                np.tile(np.arange(len(self.outcomes.actions)) != pick.best_fixed, (len(rows), 1))
+                * 1.0
+            )
+        slope, offset = self._pricing
+        predicted = self.crossfit.predicted[pick.candidate][:, rows]
+        return (slope[pick.candidate] @ predicted + offset[pick.candidate]).T
+
+    @cached_property
+    def _pricing(self) -> tuple[Floats, Floats]:
+        """Each candidate's affine map from predicted outcomes to losses: (C, A, V) and (C, A, 1)."""
+        actions, varying = len(self.outcomes.actions), self.crossfit.varying
+        matrices = np.array(
+            [loss_coefficients(self.losses.weights, ran[:actions]).T for ran in self.ran]
+        )
+        constant = outcome_vectors(self.outcomes.take(np.arange(1)))[0, ~varying]
+        offset = (matrices[..., ~varying] @ constant)[..., None]
+        return matrices[..., varying].astype(np.float32), offset.astype(np.float32)
+
+    def _pick(self, held_out: int) -> Pick:
+        training = self.losses.matrix[self.crossfit.folds != held_out]
+        fixed = int(cheapest(training.mean(axis=0)[None])[0])
+        evidence = self.crossfit.evidence(held_out)
+        rows, pool = self.crossfit.row[evidence], self.crossfit.candidates
+        savings = self.savings(fixed, rows)
+        # Theorem 1: where reading costs more than an oracle would gain, nothing can win.
+        viable = {needs for needs, saved in savings.items() if saved.max(axis=0).mean() > 0}
+        live = [index for index, candidate in enumerate(pool) if candidate.needs in viable]
+        if not live:
+            return Pick(fixed, None)
+
+        slope, offset = (part[live] for part in self._pricing)
+        own, second_opinion = (
+            slope @ np.stack([self.crossfit.predicted[c].take(evidence, axis=1) for c in by])
+            + offset
+            for by in (live, [self.crossfit.referees[c] for c in live])
+        )  # (C, A, rows)
+        action, each = cheapest(own), np.arange(len(rows))
+        saved = np.stack(
+            [savings[pool[c].needs][a, each] for c, a in zip(live, action, strict=True)]
+        )
+        toll = np.array([-savings[pool[c].needs][fixed].mean() for c in live])
+
+        def promise(expected: Floats) -> Floats:
+            taken = np.take_along_axis(expected, action[:, None], axis=1)[:, 0]
+            return (expected[:, fixed] - taken).mean(axis=1) - toll
+
+        winner = pick_candidate(
+            realised=saved.mean(axis=1),
+            promised=np.minimum(promise(own), promise(second_opinion)),
+            error=standard_error(saved, None if self.groups is None else self.groups[rows]),
+            levels=np.array([pool[c].level for c in live]),
+        )
+        return Pick(fixed, None if winner is None else live[winner])
+
+    def savings(self, fixed: int, rows: Ints) -> dict[tuple[str, ...], Floats]:
+        """At each decision point, what each action saves against `fixed` unread: (A, rows)."""
+        losses = self.losses.matrix[rows].T
+        price = self.losses.weights.cost * self.outcomes.source_cost[rows].T
+        points = {c.needs: ran for c, ran in zip(self.crossfit.candidates, self.ran, strict=True)}
+        return {
+            needs: losses[fixed] - losses - ran @ price + (ran[:, None] * price)[: len(losses)]
+            for needs, ran in points.items()
+        }

@@ -1,0 +1,125 @@
+"""The theory's premises, measured; and why its prediction and the selection may differ."""
+
+from typing import Any
+
+import numpy as np
+
+from regime.arrays import Floats, Ints
+from regime.selection.choice import Choice
+from regime.selection.folds import FOLDS
+from regime.theory.diagnostics import Measurements
+
+_CELL_ROWS = 3  # as in the paper's routers, a smaller cell takes the best fixed action
+
+
+def premises(choice: Choice, measured: Measurements, diagnostics: dict[str, Any]) -> dict[str, Any]:
+    losses, fixed = choice.losses.matrix, choice.best_fixed
+    means = losses.mean(axis=0)
+    over_direct = diagnostics["instance_ceiling"]
+    head_start = float(means[choice.outcomes.direct] - means[fixed])
+    cross_fitted = [
+        cross_fitted_gain(losses, cells, choice.crossfit.folds) for cells in measured.cells.values()
+    ]
+    savings = choice.savings(fixed, np.arange(len(losses)))
+    return {
+        "fallbacks": _fallbacks(choice, measured.score, diagnostics),
+        # Both ceilings as gains over the best fixed action; the paper's Π2 one is over direct.
+        "partition_ceiling": max([0.0, *cross_fitted]),
+        "instance_ceiling": None if over_direct is None else max(over_direct - head_start, 0.0),
+        "points": [
+            {"needs": list(needs), "oracle_gain": float(saved.max(axis=0).mean())}
+            for needs, saved in savings.items()
+        ],
+    }
+
+
+def cross_fitted_gain(losses: Floats, cells: Ints, folds: Ints) -> float:
+    """A partition's gain over the best fixed action, with each cell's action chosen out of fold."""
+    realised = np.empty(len(losses))
+    for fold in range(FOLDS):
+        train, test = folds != fold, np.flatnonzero(folds == fold)
+        size = int(cells.max()) + 1
+        totals = np.column_stack(
+            [np.bincount(cells[train], column, size) for column in losses[train].T]
+        )
+        enough = np.bincount(cells[train], minlength=size) >= _CELL_ROWS
+        action = np.where(enough, totals.argmin(axis=1), totals.sum(axis=0).argmin())
+        realised[test] = losses[test, action[cells[test]]]
+    return float(losses.mean(axis=0).min() - realised.mean())
+
+
+def _fallbacks(
+    choice: Choice, score: Floats | None, diagnostics: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """For each other action, whether the least trusted direct answers are wrong often enough."""
+    right, wrong = diagnostics["loss_right"], diagnostics["loss_wrong"]
+    if score is None or right is None or wrong is None or wrong <= right:
+        return []
+    outcomes, losses = choice.outcomes, choice.losses.matrix
+    tail = np.argsort(score, kind="stable")[: max(int(diagnostics["q"] * len(score)), 1)]
+    precision = diagnostics["tail_precision"]
+    found = []
+    for index, action in enumerate(outcomes.actions):
+        if index != outcomes.direct:
+            break_even = float((losses[:, index].mean() - right) / (wrong - right))
+            saved = (losses[tail, outcomes.direct] - losses[tail, index]).sum() / len(losses)
+            found.append(
+                {
+                    "action": action,
+                    "break_even": break_even,
+                    "tail_precision": precision,
+                    "clears": precision > break_even,
+                    "gain_over_direct": float(saved),
+                }
+            )
+    return found
+
+
+def disagreement(verdict: dict[str, Any]) -> list[str]:
+    """Sentences on why the class that the theory predicts is not the one chosen; none if it is."""
+    predicted, chosen = verdict["predicted_class"], verdict["chosen"]["class"]
+    diagnostics, checked = verdict["diagnostics"], verdict["premises"]
+    if predicted == chosen:
+        return []
+    if chosen == 3:
+        return ["The theory's prediction does not look at prior.* columns, and a prior won."]
+
+    reasons = []
+    if predicted == 1 and checked["partition_ceiling"] < diagnostics["partition_ceiling"] / 2:
+        reasons.append(
+            f"The partition ceiling of {diagnostics['partition_ceiling']:.3f} is measured on the "
+            f"rows that chose it. On other rows it is {checked['partition_ceiling']:.3f}."
+        )
+    if predicted == 2:
+        if diagnostics["tail_precision"] < diagnostics["alpha"]:
+            reasons.append(
+                f"The theory takes {diagnostics['alpha']:.0%} of the least trusted direct answers "
+                f"to be wrong. Measured, {diagnostics['tail_precision']:.0%} are."
+            )
+        if checked["instance_ceiling"] < diagnostics["instance_ceiling"]:
+            reasons.append(
+                f"The instance-level ceiling of {diagnostics['instance_ceiling']:.3f} is a gain over "
+                f"direct. Over always {verdict['best_fixed']} it is {checked['instance_ceiling']:.3f}."
+            )
+    unaffordable = [
+        point for point in checked["points"] if point["oracle_gain"] <= 0 and point["needs"]
+    ]
+    if predicted > chosen and unaffordable:
+        reasons.append(
+            "The theory reads every signal free of charge. Running "
+            f"{' and '.join(unaffordable[0]['needs'])} first costs more than even an oracle would gain."
+        )
+    if predicted < chosen:
+        reasons.append(
+            "The theory weighs only KMeans cells, and handing direct's least trusted answers to "
+            f"{diagnostics['fallback']}. The chosen controller can use every action and every signal."
+        )
+    else:
+        rivals = [f["loss"] for f in verdict["families"].values() if f["class"] == predicted]
+        if rivals:
+            reasons.append(
+                f"A ceiling is the most that a class could gain. Its best candidate here lost "
+                f"{min(rivals):.3f} out of fold, which is no reliable lead over the chosen "
+                f"{verdict['families'][verdict['chosen']['family']]['loss']:.3f}."
+            )
+    return reasons or ["No candidate of the predicted class can be built from these signals."]
