@@ -1,12 +1,15 @@
 """Independent jobs on every core, or on a cluster, with results that depend on neither."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, parallel_config
 from rich.console import Console
 from rich.progress import track
 from threadpoolctl import threadpool_limits
+
+from regime.errors import InputError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -28,6 +31,27 @@ def run_jobs(
         transient=True,
         disable=not console.is_terminal,
     )
+
+
+@contextmanager
+def on_cluster(address: str | None) -> Iterator[None]:
+    """Inside the block, jobs go to the Dask scheduler at `address`, if there is one."""
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError('--cluster needs Dask: run pip install ".[cluster]" in the checkout') from error
+    try:
+        client = Client(address, timeout="10s")
+    except (OSError, ValueError) as error:
+        raise InputError(f"--cluster {address}: no Dask scheduler answers ({error})") from error
+    with client:
+        if not client.nthreads():
+            raise InputError(f"--cluster {address}: the scheduler has no workers")
+        with parallel_config(backend="dask"):
+            yield
 
 
 def _single_threaded(work: Callable[[Job], Result], job: Job) -> Result:

@@ -15,6 +15,7 @@ Table = Literal[
     "labels",
     "outcomes",
     "crossfit",
+    "measurements",
     "losses",
     "decisions",
 ]
@@ -63,6 +64,9 @@ class Project:
 
     def table(self, study: str, name: Table) -> Path:
         return self.work(study) / f"{name}.parquet"
+
+    def document(self, study: str, name: Literal["curves", "quality"]) -> Path:
+        return self.work(study) / f"{name}.json"
 
     def labeling(self, study: str) -> Path:
         return self.root / "labeling" / study

@@ -10,7 +10,7 @@ from regime.arrays import Floats, Ints
 from regime.controllers.training import cheapest, loss_coefficients, outcome_vectors
 from regime.selection.crossfit import OUTER, CrossFit
 from regime.selection.folds import FOLDS
-from regime.selection.intervals import Gain, gain_interval, standard_error
+from regime.selection.intervals import Gain, gain_interval, rows_needed, standard_error
 from regime.table.loss import Losses
 from regime.table.outcomes import Outcomes
 
@@ -104,6 +104,13 @@ class Choice:
     @property
     def certified(self) -> bool:
         return self.deployed.candidate is not None and all(gain.low > 0 for gain in self.gains)
+
+    @property
+    def rows_needed(self) -> int | None:
+        """Enough rows to be ahead of every fixed action. None if certified, or no gain is in sight."""
+        rows = len(self.outcomes)
+        needed = [rows_needed(gain, rows, self.delta) for gain in self.gains]
+        return None if self.certified or None in needed else max(rows + 1, *filter(None, needed))
 
     @property
     def groups(self) -> Ints | None:

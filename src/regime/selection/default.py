@@ -6,7 +6,7 @@ from typing import Any
 from regime import storage
 from regime.selection.choice import Choice, Decisions
 from regime.selection.deployment import refit
-from regime.selection.intervals import rows_needed, standard_error
+from regime.selection.intervals import standard_error
 from regime.selection.operating import chosen, fixed_name, gain_of, operating_point
 from regime.selection.premises import disagreement, premises
 from regime.selection.verdict import Verdict
@@ -44,7 +44,7 @@ def conclude(choice: Choice, measured: Measurements) -> Verdict:
         "best_fixed": outcomes.actions[choice.best_fixed],
         "gain": gain_of(choice, choice.best_fixed),
         "certified": choice.certified,
-        "rows_needed": _rows_needed(choice),
+        "rows_needed": choice.rows_needed,
         "controller": operating,
         "fixed": {
             action: {
@@ -61,15 +61,6 @@ def conclude(choice: Choice, measured: Measurements) -> Verdict:
     }
     document["disagreement"] = disagreement(document)
     return Verdict(document, controller)
-
-
-def _rows_needed(choice: Choice) -> int | None:
-    """Enough rows to be ahead of every fixed action. None if certified, or if no gain is in sight."""
-    if choice.certified:
-        return None
-    rows = len(choice.outcomes)
-    needed = [rows_needed(gain, rows, choice.delta) for gain in choice.gains]
-    return None if None in needed else max(rows + 1, *filter(None, needed))
 
 
 def _families(choice: Choice) -> dict[str, dict[str, Any]]:

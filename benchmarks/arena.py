@@ -1,0 +1,83 @@
+"""The stored controller's gain on unseen rows of real outcome tables, with every call paid for.
+
+python benchmarks/arena.py FOLDER [--seeds 0 1 2] [--paper]
+"""
+
+import argparse
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import paper_loop
+from simulated import mean_loss
+
+import regime
+from regime.parallel import run_jobs
+from regime.table.columns import sources_of
+from regime.table.loss import Losses
+from regime.table.outcomes import load_outcomes
+from regime.table.weights import Weights
+
+TRAINING_ROWS = (200, 700)
+HARM = -0.005
+
+
+class Case(NamedTuple):
+    path: Path
+    rows: int
+    seed: int
+
+
+def split(case: Case) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The first rows in a seeded order of groups, to the end of the last group; and the rest."""
+    table = pd.read_parquet(case.path)
+    group = pd.factorize(table["group"])[0] if "group" in table else np.arange(len(table))
+    rank = np.random.default_rng(case.seed).permutation(group.max() + 1)[group]
+    order = np.argsort(rank, kind="stable")
+    end = int((rank <= rank[order[case.rows - 1]]).sum())
+    return table.iloc[order[:end]], table.iloc[order[end:]]
+
+
+def by_default_protocol(case: Case) -> float:
+    train, test = split(case)
+    verdict = regime.select(train, jobs=1)
+    controller = verdict.controller
+    assert controller
+    fixed = mean_loss(test, np.full(len(test), verdict.to_dict()["best_fixed"]))
+    return fixed - mean_loss(test, controller.decide(test), controller.needs)
+
+
+def by_paper_auto_pick(case: Case) -> float:
+    """The paper's pool at its best: reading only the input and the direct call."""
+    train, test = split(case)
+    both = load_outcomes(pd.concat([train, test]))
+    names = [s for s in both.signals if set(sources_of(s)) <= {"direct"} and s != "input.text"]
+    features = pd.get_dummies(both.signals[names]).fillna(0).to_numpy(float)
+    losses, n = Losses.of(both, Weights()).matrix[: len(train)], len(train)
+    family = paper_loop.auto_pick(features[:n], losses, both.correct[:n], seed=43)
+    picked = family(features[:n], losses, both.correct[:n], features[n:])
+    reads_direct = family not in paper_loop.FIXED and any(map(sources_of, names))
+    actions = np.array(both.actions)
+    fixed = mean_loss(test, np.full(len(test), actions[losses.mean(axis=0).argmin()]))
+    return fixed - mean_loss(test, actions[picked], ("direct",) if reads_direct else ())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--paper", action="store_true", help="score the paper's auto-pick instead")
+    options = parser.parse_args()
+    paths = sorted(options.folder.glob("*.parquet"))
+    cases = [Case(p, rows, seed) for p in paths for rows in TRAINING_ROWS for seed in options.seeds]
+    score = by_paper_auto_pick if options.paper else by_default_protocol
+    gains = pd.Series(run_jobs(score, cases, jobs=-1, description="Arena"))
+    by_case = [[case.path.stem for case in cases], [case.rows for case in cases]]
+    print(gains.groupby(by_case).mean().unstack().round(4))
+    harmed = int((gains < HARM).sum())
+    print(f"mean gain {gains.mean():.4f}; harmed {harmed} of {len(gains)} ({harmed / len(gains):.1%})")
+
+
+if __name__ == "__main__":
+    main()

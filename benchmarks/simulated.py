@@ -1,0 +1,117 @@
+"""Simulated outcome tables whose truth is known. The benchmarks and the tests share them."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+# The paper's HallusionBench block: 41 signals, by the sources that they need.
+_SIGNALS = {
+    "input": 3,
+    "direct": 3,
+    "retrieve": 5,
+    "defer": 3,
+    "direct+retrieve": 2,
+    "direct+defer": 2,
+    "retrieve+defer": 2,
+    "samples": 8,
+    "blind": 5,
+    "verify_direct": 4,
+    "verify_defer": 4,
+}
+_COSTS = {
+    "direct": 1.0,
+    "retrieve": 2.0,
+    "defer": 2.3,
+    "samples": 2.0,
+    "blind": 1.0,
+    "verify_direct": 1.0,
+    "verify_defer": 2.3,
+}
+
+
+def paper_sized(rows: int = 920, seed: int = 0) -> pd.DataFrame:
+    """Three actions (four with abstain), judged risk, and 41 signals of mixed worth."""
+    random = np.random.default_rng(seed)
+    ease = random.normal(size=rows)
+    table: dict[str, object] = {f"{source}.cost": cost for source, cost in _COSTS.items()}
+    for action, skill in (("direct", 0.6), ("retrieve", 0.7), ("defer", 1.1)):
+        correct = random.random(rows) < expit(skill + 1.5 * ease)
+        table[f"{action}.correct"] = correct.astype(float)
+        table[f"{action}.risk"] = random.binomial(2, np.where(correct, 0.15, 0.6)) / 2
+    for source, count in _SIGNALS.items():
+        for index in range(count):
+            strength = (0.2 if source == "input" else 1.0) / (1 + index)
+            table[f"{source}.s{index}"] = strength * ease + random.normal(size=rows)
+    return pd.DataFrame(table)
+
+
+def many_actions(rows: int, actions: int = 20, seed: int = 0) -> pd.DataFrame:
+    """Models of rising skill and price, each with a margin."""
+    random = np.random.default_rng(seed)
+    ease = random.normal(size=rows)
+    table: dict[str, object] = {"input.length": random.normal(size=rows) - ease}
+    for model in range(actions):
+        log_odds = 2 * ease + 0.15 * model
+        table[f"m{model}.correct"] = (random.random(rows) < expit(log_odds)).astype(float)
+        table[f"m{model}.cost"] = 1 + 0.5 * model
+        table[f"m{model}.margin"] = log_odds + random.normal(size=rows)
+    return pd.DataFrame(table)
+
+
+def cascade(rows: int, seed: int, strength: float = 2.5) -> pd.DataFrame:
+    """A clear gain: direct's margin says when it is wrong, and a dearer model is mostly right."""
+    random = np.random.default_rng(seed)
+    margin = random.normal(size=rows)
+    direct = random.random(rows) < expit(1 + strength * margin)
+    return _two_models(direct, random.random(rows) < 0.85, 5.0, margin, random)
+
+
+def noise(rows: int, seed: int) -> pd.DataFrame:
+    """No gain: direct is the best action, and no signal says anything."""
+    random = np.random.default_rng(seed)
+    direct, defer = random.random((2, rows)) < [[0.75], [0.78]]
+    return _two_models(direct, defer, 2.3, random.normal(size=rows), random)
+
+
+def tied(rows: int, seed: int) -> pd.DataFrame:
+    """No gain: direct, defer and abstain all have an expected loss of 1."""
+    random = np.random.default_rng(seed)
+    direct, defer = random.random((2, rows)) < [[0.55 / 1.5], [0.615 / 1.5]]
+    return _two_models(direct, defer, 2.3, random.normal(size=rows), random)
+
+
+def duplicated(rows: int, seed: int) -> pd.DataFrame:
+    """No gain, but a model that met a row's four copies in training would seem to find one."""
+    originals = tied(rows // 5, seed)
+    return originals.assign(group=originals.index).loc[originals.index.repeat(5)].reset_index(drop=True)
+
+
+def _two_models(
+    direct: np.ndarray, defer: np.ndarray, price: float, margin: np.ndarray, random: np.random.Generator
+) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "direct.correct": direct * 1.0,
+            "direct.risk": ~direct * 0.5,
+            "direct.cost": 1.0,
+            "defer.correct": defer * 1.0,
+            "defer.risk": ~defer * 0.5,
+            "defer.cost": price,
+            "direct.margin": margin,
+            "input.length": random.normal(size=len(margin)),
+            "input.topic": random.choice(list("abcdef"), len(margin)),
+        }
+    )
+
+
+def mean_loss(table: pd.DataFrame, actions: np.ndarray, needs: tuple[str, ...] = ()) -> float:
+    """The loss at weights (1, 1, 0.05) with every call paid for, worked out apart from Regime."""
+    loss = 0.05 * table[[f"{source}.cost" for source in needs]].sum(axis=1).to_numpy()
+    for action in set(actions):
+        if action == "abstain":
+            own = np.ones(len(table))
+        else:
+            cost = 0 if action in needs else table[f"{action}.cost"]
+            own = 1 - table[f"{action}.correct"] + table[f"{action}.risk"] + 0.05 * cost
+        loss = loss + np.where(actions == action, own, 0)
+    return float(loss.mean())
