@@ -76,7 +76,9 @@ def main() -> None:
     by_case = [[case.path.stem for case in cases], [case.rows for case in cases]]
     print(gains.groupby(by_case).mean().unstack().round(4))
     harmed = int((gains < HARM).sum())
-    print(f"mean gain {gains.mean():.4f}; harmed {harmed} of {len(gains)} ({harmed / len(gains):.1%})")
+    print(
+        f"mean gain {gains.mean():.4f}; harmed {harmed} of {len(gains)} ({harmed / len(gains):.1%})"
+    )
 
 
 if __name__ == "__main__":

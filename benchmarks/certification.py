@@ -31,7 +31,11 @@ def choose(table: pd.DataFrame) -> Choice:
 
 def without_gain(seed: int) -> dict[str, object]:
     kind, rows = NULL_KINDS[seed % len(NULL_KINDS)], NULL_ROWS[seed % len(NULL_ROWS)]
-    return {"kind": kind, "rows": rows, "certified": choose(getattr(simulated, kind)(rows, seed)).certified}
+    return {
+        "kind": kind,
+        "rows": rows,
+        "certified": choose(getattr(simulated, kind)(rows, seed)).certified,
+    }
 
 
 def with_gain(seed: int) -> dict[str, object]:

@@ -37,7 +37,9 @@ def kmeans(k: int, x: Array, losses: Array, correct: Array, test: Array) -> Arra
 def boosted(depth: int, x: Array, losses: Array, correct: Array, test: Array) -> Array:
     scale, (rows, actions) = StandardScaler().fit(x).transform, losses.shape
     weight = (losses.max(axis=1, keepdims=True) - losses + 0.001).ravel()
-    model = HistGradientBoostingClassifier(max_iter=200, learning_rate=0.05, max_depth=depth, random_state=42)
+    model = HistGradientBoostingClassifier(
+        max_iter=200, learning_rate=0.05, max_depth=depth, random_state=42
+    )
     model.fit(scale(x).repeat(actions, axis=0), np.tile(np.arange(actions), rows), weight)
     return model.predict(scale(test))
 

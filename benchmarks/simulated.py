@@ -83,11 +83,19 @@ def tied(rows: int, seed: int) -> pd.DataFrame:
 def duplicated(rows: int, seed: int) -> pd.DataFrame:
     """No gain, but a model that met a row's four copies in training would seem to find one."""
     originals = tied(rows // 5, seed)
-    return originals.assign(group=originals.index).loc[originals.index.repeat(5)].reset_index(drop=True)
+    return (
+        originals.assign(group=originals.index)
+        .loc[originals.index.repeat(5)]
+        .reset_index(drop=True)
+    )
 
 
 def _two_models(
-    direct: np.ndarray, defer: np.ndarray, price: float, margin: np.ndarray, random: np.random.Generator
+    direct: np.ndarray,
+    defer: np.ndarray,
+    price: float,
+    margin: np.ndarray,
+    random: np.random.Generator,
 ) -> pd.DataFrame:
     return pd.DataFrame(
         {

@@ -42,7 +42,9 @@ def on_cluster(address: str | None) -> Iterator[None]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise InputError('--cluster needs Dask: run pip install ".[cluster]" in the checkout') from error
+        raise InputError(
+            '--cluster needs Dask: run pip install ".[cluster]" in the checkout'
+        ) from error
     try:
         client = Client(address, timeout="10s")
     except (OSError, ValueError) as error:

@@ -18,7 +18,9 @@ class Protocol(StrEnum):
 
 @app.command()
 def select(
-    table: Annotated[Path, typer.Argument(help="An outcome table: parquet, CSV, TSV, JSONL or xlsx.")],
+    table: Annotated[
+        Path, typer.Argument(help="An outcome table: parquet, CSV, TSV, JSONL or xlsx.")
+    ],
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("regime-out"),
     weights: Annotated[str, typer.Option(help="Of correctness, risk and cost.")] = "1,1,0.05",
     protocol: Annotated[
@@ -51,7 +53,9 @@ def select(
 
     protocols.check_options(protocol, auto_pick, delta, jobs)
     if require_certified and protocol is Protocol.paper:
-        raise InputError("--require-certified: the paper's protocol has no interval to certify with")
+        raise InputError(
+            "--require-certified: the paper's protocol has no interval to certify with"
+        )
     parsed, explored = Weights.parse(weights), None
     with on_cluster(cluster):
         if protocol is Protocol.paper:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from regime.errors import InputError
 from regime.pipeline.params import Params
 
 Table = Literal[
@@ -70,6 +71,21 @@ class Project:
 
     def labeling(self, study: str) -> Path:
         return self.root / "labeling" / study
+
+    def rubrics(self) -> dict[str, str]:
+        """What the judge and the annotators are both told, for images and for text."""
+        paths = {kind: self.labeling(f"rubric-{kind}.md") for kind in ("image", "text")}
+        return {kind: path.read_text(encoding="utf-8").strip() for kind, path in paths.items()}
+
+    def locate(self, study: str) -> str | None:
+        """The study's source: an address as it is, a local path made absolute."""
+        source = self.params.block(study).get("source")
+        if source is None or "://" in str(source):
+            return source
+        path = self.workspace / Path(str(source)).expanduser()
+        if not path.exists():
+            raise InputError(f"params.yaml: studies.{study}.source: there is no {path}")
+        return str(path.resolve())
 
     def reports(self, study: str = "") -> Path:
         return self.root / "reports" / study

@@ -35,10 +35,10 @@ def readable(outcomes: Outcomes) -> Signals:
 
 
 def decision_points(outcomes: Outcomes) -> list[set[str]]:
-    """Nothing run (a router), direct run (a cascade), direct and one more source, everything."""
+    """Nothing run (a router), direct run (a cascade), direct and what one signal needs, everything."""
     direct = outcomes.actions[outcomes.direct]
-    pairs = [{direct, source} for source in outcomes.sources if source != direct]
-    return [set(), {direct}, *pairs, set(outcomes.sources)]
+    more = [{direct, *sources_of(signal, outcomes.actions)} for signal in outcomes.signals]
+    return [set(), {direct}, *more, set(outcomes.sources)]
 
 
 def candidates(outcomes: Outcomes) -> tuple[Candidate, ...]:

@@ -27,7 +27,9 @@ def measure_signals(outcomes: Outcomes) -> Measurements:
 
     groups = outcomes.groups if outcomes.grouped else None
     with threadpool_limits(1):
-        return measure(feature_block(outcomes.signals), outcomes.correct[:, outcomes.direct], groups)
+        return measure(
+            feature_block(outcomes.signals), outcomes.correct[:, outcomes.direct], groups
+        )
 
 
 def save_measurements(path: Path, measured: Measurements, rows: int) -> None:

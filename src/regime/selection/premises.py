@@ -7,7 +7,7 @@ import numpy as np
 from regime.arrays import Floats, Ints
 from regime.selection.choice import Choice
 from regime.selection.folds import FOLDS
-from regime.theory.diagnostics import Measurements
+from regime.theory.diagnostics import Measurements, least_trusted
 
 _CELL_ROWS = 3  # as in the paper's routers, a smaller cell takes the best fixed action
 
@@ -56,7 +56,7 @@ def _fallbacks(
     if score is None or right is None or wrong is None or wrong <= right:
         return []
     outcomes, losses = choice.outcomes, choice.losses.matrix
-    tail = np.argsort(score, kind="stable")[: max(int(diagnostics["q"] * len(score)), 1)]
+    tail = least_trusted(score, diagnostics["q"])
     precision = diagnostics["tail_precision"]
     found = []
     for index, action in enumerate(outcomes.actions):

@@ -43,7 +43,9 @@ def select(
 
     from regime.selection.paper.protocol import evaluate
 
-    return Verdict(evaluate(outcomes, Losses.of(outcomes, parsed), auto_pick=auto_pick, jobs=jobs), None)
+    return Verdict(
+        evaluate(outcomes, Losses.of(outcomes, parsed), auto_pick=auto_pick, jobs=jobs), None
+    )
 
 
 def analyse(

@@ -41,8 +41,6 @@ class Study(BaseModel, ABC):
 class TableStudy(Study):
     """A study that reaches its outcome table without a language model."""
 
-    judged: ClassVar[bool] = False  # whether its risk columns are a judge's, and can be audited
-
     @abstractmethod
     def table(self, raw: Path) -> pd.DataFrame:
         """The outcome table, with an `id` column."""

@@ -12,6 +12,7 @@ from regime.errors import InputError
 from regime.table.columns import ABSTAIN, DIRECT, Columns
 from regime.table.reading import read_table
 from regime.table.schema import clean
+from regime.table.warnings import table_warnings
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def load_outcomes(table: pd.DataFrame | Path | str, *, abstain: bool = True) -> 
         signals=frame[list(columns.signals)],
         priors=frame[list(columns.priors)],
         oracles=frame[list(columns.oracles)],
-        notes=tuple(_notes(frame, columns)),
+        notes=(*_notes(frame, columns), *table_warnings(frame, columns)),
     )
 
 

@@ -9,6 +9,7 @@ import pandera.pandas as pa
 from regime.errors import InputError
 from regime.table.cells import to_labels, to_numbers
 from regime.table.columns import TEXT, Columns, canonical_names, split
+from regime.table.limits import check_size
 
 _ROWS_NAMED = 10
 _IN_UNIT_RANGE = pa.Check(lambda values: values.between(0, 1), error="is not between 0 and 1")
@@ -37,6 +38,7 @@ def clean(frame: pd.DataFrame) -> pd.DataFrame:
     """
     frame = frame.set_axis(canonical_names(frame.columns), axis="columns")
     columns = Columns.parse(frame.columns)
+    check_size(rows=len(frame), columns=len(frame.columns), actions=len(columns.actions))
     problems = list(_shape_problems(frame, columns))
     rows = frame.index
     typed = frame.reset_index(drop=True)

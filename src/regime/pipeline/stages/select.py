@@ -36,7 +36,9 @@ def run(project: Project, study: str) -> None:
     storage.write_json(project.document(study, "curves"), explored, indent=None)
 
     actions = np.array(outcomes.actions)[choice.decisions.action]
-    decisions = pd.DataFrame({"id": outcomes.ids, "action": actions, "spent": choice.decisions.spent})
+    decisions = pd.DataFrame(
+        {"id": outcomes.ids, "action": actions, "spent": choice.decisions.spent}
+    )
     schema = pa.DataFrameSchema(
         {
             "id": pa.Column(unique=True),

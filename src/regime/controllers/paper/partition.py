@@ -1,0 +1,36 @@
+"""Π1: cells from KMeans or CART, each taking its action of lowest mean training loss."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.tree import DecisionTreeClassifier
+
+from regime.arrays import Floats, Ints
+from regime.controllers.paper.base import Predict, best_action
+
+_CELL_ROWS = 3  # a smaller cell takes the best fixed action
+
+
+def kmeans(x: Floats, losses: Floats, correct: Floats, *, k: int, seed: int = 42) -> Predict:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than cells
+        model = KMeans(min(k, len(x)), n_init=10, random_state=seed).fit(x)
+    actions = cell_actions(model.labels_, k, losses)
+    return lambda unseen: actions[model.predict(unseen)]
+
+
+def cart(
+    x: Any, losses: Floats, correct: Floats, *, depth: int, leaf: int = 5, seed: int = 42
+) -> Predict:
+    tree = DecisionTreeClassifier(max_depth=depth, min_samples_leaf=leaf, random_state=seed)
+    tree.fit(x, losses.argmin(axis=1))
+    actions = cell_actions(tree.apply(x), tree.tree_.node_count, losses)
+    return lambda unseen: actions[tree.apply(unseen)]
+
+
+def cell_actions(cells: Ints, count: int, losses: Floats) -> Ints:
+    inside = (losses[cells == cell] for cell in range(count))
+    return np.array([best_action(own if len(own) >= _CELL_ROWS else losses) for own in inside])

@@ -1,0 +1,1 @@
+"""Client, cache and server; actions, probes, judge and features."""

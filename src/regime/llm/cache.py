@@ -1,0 +1,77 @@
+"""Every reply, kept as parquet under its request's key. Any number of processes may share it."""
+
+import json
+import time
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pandera.pandas as pa
+from filelock import FileLock
+
+from regime import storage
+
+_SCHEMA = pa.DataFrameSchema({"key": pa.Column(str), "reply": pa.Column(str)}, strict=True)
+_FLUSH_SECONDS = 2.0  # the most work that a kill can lose
+
+
+class Cache:
+    """Reads `seed`, which ships in git and is never written, and then `folder`."""
+
+    def __init__(self, folder: Path, seed: Path | None = None) -> None:
+        self._folder, self._seed = folder, seed
+        self._waiting: dict[str, str] = {}
+        self._written: list[Path] = []
+        self._flushed = time.monotonic()
+
+    def get(self, keys: Collection[str]) -> dict[str, Any]:
+        """The replies that it has. The first one stored under a key is the one that counts."""
+        found: dict[str, Any] = {}
+        if not keys:
+            return found
+        with self._locked():
+            seeds = sorted(self._seed.glob("*.parquet")) if self._seed else []
+            for shard in seeds + sorted(self._folder.glob("*.parquet")):
+                storage.read_meta(shard)
+                rows = pd.read_parquet(shard, filters=[("key", "in", list(keys))])
+                for key, reply in zip(rows["key"], rows["reply"], strict=True):
+                    found.setdefault(key, json.loads(reply))
+        return found
+
+    def put(self, key: str, reply: Mapping[str, Any]) -> None:
+        self._waiting[key] = json.dumps(reply)
+
+    def flush(self, *, only_if_due: bool = False) -> None:
+        if only_if_due and time.monotonic() - self._flushed < _FLUSH_SECONDS:
+            return
+        if self._waiting:
+            frame = pd.DataFrame(
+                {"key": list(self._waiting), "reply": list(self._waiting.values())}
+            )
+            self._written.append(self._write(frame))
+            self._waiting = {}
+        self._flushed = time.monotonic()
+
+    def close(self) -> None:
+        """Store what is waiting, and merge the small files of this run into one."""
+        self.flush()
+        if len(self._written) > 1:
+            with self._locked():
+                self._write(pd.concat(map(storage.read_parquet, self._written)))
+                for shard in self._written:
+                    shard.unlink()
+        self._written = []
+
+    def _write(self, frame: pd.DataFrame) -> Path:
+        path = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
+        storage.write_parquet(path, frame.reset_index(drop=True), _SCHEMA)
+        return path
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._folder / ".lock"):
+            yield

@@ -1,0 +1,91 @@
+"""Starting `vllm serve` for one model, and always stopping it."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from regime.errors import InputError
+from regime.llm.settings import Model, Serving
+
+_LOOPBACK = "127.0.0.1"
+_GRACE_SECONDS = 20
+
+
+@contextmanager
+def endpoints(model: Model, serving: Serving, logs: Path) -> Iterator[list[str]]:
+    """The model's given addresses, or that of a server which lives as long as the block."""
+    if given := serving.endpoints.get(model.name):
+        yield [url.rstrip("/").removesuffix("/v1") + "/v1" for url in given]
+        return
+
+    with socket.create_server((_LOOPBACK, 0)) as free:
+        port = free.getsockname()[1]
+    log = logs / f"vllm-{port}.log"
+    logs.mkdir(parents=True, exist_ok=True)
+    print(f"Starting {model.name}; its log is {log}", file=sys.stderr)
+    # By default a SIGTERM would end this process without running the `finally` below.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with log.open("wb") as output:
+            server = _start(command(model, serving, port), model, output.fileno())
+        try:
+            _await_port(server, port, serving.start_timeout, log)
+            yield [f"http://{_LOOPBACK}:{port}/v1"]
+        finally:
+            _stop(server)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def command(model: Model, serving: Serving, port: int) -> list[str]:
+    words = [w.replace("{model}", model.name).replace("{port}", str(port)) for w in serving.command]
+    words += ["--host", _LOOPBACK, "--revision", model.revision, "--generation-config", "vllm"]
+    if model.image_options:
+        words += ["--mm-processor-kwargs", json.dumps(model.image_options)]
+    return words + serving.arguments.get(model.name, [])
+
+
+def _start(words: list[str], model: Model, output: int) -> subprocess.Popen[bytes]:
+    environment = {"VLLM_NO_USAGE_STATS": "1", **os.environ}
+    try:
+        return subprocess.Popen(words, stdout=output, stderr=output, env=environment)
+    except FileNotFoundError as error:
+        raise InputError(
+            f"replies of {model.name} are not in the cache, and `{words[0]}` is not installed. Run "
+            'pip install ".[gpu]" in the checkout, or name a server under serving.endpoints.'
+        ) from error
+
+
+def _await_port(server: subprocess.Popen[bytes], port: int, seconds: float, log: Path) -> None:
+    """vLLM starts to listen only once its model is loaded."""
+    deadline = time.monotonic() + seconds
+    while server.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection((_LOOPBACK, port), timeout=1):
+            return
+        time.sleep(0.2)
+    fate = f"was not ready in {seconds:g} s" if server.poll() is None else "exited while starting"
+    last = log.read_text(errors="replace").strip().splitlines()[-1:]
+    raise InputError(f"the server {fate}; see {log}. {' '.join(last)}")
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    """The engine's processes too: they are what holds the GPU."""
+    family: list[psutil.Process] = []
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(server.pid)
+        family = [parent, *parent.children(recursive=True)]
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                end(process)
+        family = psutil.wait_procs(family, _GRACE_SECONDS)[1]
+    server.wait()

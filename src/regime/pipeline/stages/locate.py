@@ -1,0 +1,19 @@
+"""A link to a local source, or a file with the address of a remote one.
+
+DVC cannot take a dependency's path from `studies.<name>`. It can hash this link, so an edit to a
+local source reruns the study.
+"""
+
+from pathlib import Path
+
+from regime import storage
+from regime.pipeline.project import Project
+
+
+def run(project: Project, study: str) -> None:
+    source = project.locate(study)
+    with storage.atomic(project.source(study)) as scratch:
+        if source and Path(source).is_file():
+            scratch.symlink_to(source)
+        else:
+            scratch.write_text(f"{project.params.block(study).get('source')}\n", encoding="utf-8")

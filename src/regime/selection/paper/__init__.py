@@ -1,0 +1,1 @@
+"""The paper's protocol, for reproducing it."""

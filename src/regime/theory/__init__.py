@@ -1,0 +1,1 @@
+"""The paper's formulas and diagnostics, as pure functions."""

@@ -1,0 +1,116 @@
+"""The paper's theorems. `losses` is always (n, actions); q is the share of rows handed over."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from regime.arrays import Floats, Ints
+
+_ROUNDING = 1e-12
+
+
+class Residual(NamedTuple):
+    mass: float  # P(R): the share of rows on which some action beats the best fixed one
+    oracle_gain: float  # what always taking the best action would gain
+    bound: float  # Theorem 1: no controller gains more
+
+
+class Cell(NamedTuple):
+    share: float  # p_g
+    action: int  # the best action inside it
+    gap: float  # γ_g: that action's lead over the best fixed one, inside the cell
+    variance: float  # the largest of any action's loss, inside the cell
+
+
+def residual(losses: Floats) -> Residual:
+    """Theorem 1."""
+    lead = losses[:, losses.mean(axis=0).argmin()] - losses.min(axis=1)
+    mass = float((lead > _ROUNDING).mean())
+    return Residual(mass, float(lead.mean()), mass * float(lead.max()))
+
+
+def break_even_auc(right: float, wrong: float, fallback: float) -> float:
+    """Lemma 1's α_min, from direct's mean loss when right and when wrong, and the fallback's."""
+    if abs(wrong - right) <= _ROUNDING:
+        return 1.0
+    return min(max((fallback - right) / (wrong - right), 0.0), 1.0)
+
+
+def auc_margin(alpha: float, alpha_min: float) -> float:
+    """Lemma 1's β."""
+    return alpha - alpha_min
+
+
+def viability_threshold(alpha: float, beta: float, q: float = 0.3, delta: float = 0.05) -> float:
+    """Theorem 2's n_min before rounding; infinite without a positive margin."""
+    if beta <= 0:
+        return math.inf
+    return 2 * alpha * (1 - alpha) * math.log(2 / delta) / (q * beta**2)
+
+
+def n_min(alpha: float, beta: float, q: float = 0.3, delta: float = 0.05) -> int | None:
+    """Theorem 2: the rows that suffice to know the sign of an instance-level gain."""
+    return math.ceil(viability_threshold(alpha, beta, q, delta)) if beta > 0 else None
+
+
+def n_lower_bound(alpha_min: float, beta: float, q: float = 0.3, delta: float = 0.05) -> int | None:
+    """Proposition 1, with its proof's constant: no test needs fewer rows. None outside its range."""
+    if not (0 < beta <= min(alpha_min, 1 - alpha_min) / 2 and delta < 1 / 8):
+        return None
+    return math.ceil(alpha_min * (1 - alpha_min) * math.log(1 / (4 * delta)) / (2 * q * beta**2))
+
+
+def instance_ceiling(beta: float, right: float, wrong: float, q: float = 0.3) -> float:
+    """C_Π2, a gain over always answering directly."""
+    return q * max(beta, 0.0) * max(wrong - right, 0.0)
+
+
+def anatomy(losses: Floats, cells: Ints) -> list[Cell]:
+    """Theorem 3's terms for each cell of a partition."""
+    fixed, found = int(losses.mean(axis=0).argmin()), []
+    for cell in np.unique(cells):
+        inside = losses[cells == cell]
+        means = inside.mean(axis=0)
+        best = int(means.argmin()) if means[fixed] - means.min() > _ROUNDING else fixed
+        gap, variance = float(means[fixed] - means[best]), float(inside.var(axis=0).max())
+        found.append(Cell(len(inside) / len(losses), best, gap, variance))
+    return found
+
+
+def partition_gain(cells: list[Cell]) -> float:
+    """Theorem 3's Σ p_g γ_g. Its largest value over some partitions is the ceiling C_Π1."""
+    return sum(cell.share * cell.gap for cell in cells)
+
+
+def cell_sample_bound(
+    cell: Cell, largest_loss: float, actions: int, delta: float = 0.05, folds: int = 5
+) -> int | None:
+    """Theorem 3: rows after which a router does no worse than the fixed action in this cell."""
+    if cell.gap <= 0:
+        return None
+    occupancy = 8 * math.log(2 / delta)
+    spread = 16 * cell.variance + 8 / 3 * largest_loss * cell.gap
+    concentration = spread * math.log(4 * actions / delta) / cell.gap**2
+    return math.ceil(folds / (folds - 1) * max(occupancy, concentration) / cell.share)
+
+
+def selection_bound(
+    largest_loss: float, classes: int, training_rows: float, folds: int = 5
+) -> float:
+    """Theorem 4: how far the class that inner cross-validation picks may trail the best one."""
+    return 4 * largest_loss * math.sqrt(math.log(2 * classes) / (training_rows / folds))
+
+
+def predict_class(
+    rows: int, left: Residual, needed: int | None, partition: float, instance: float
+) -> tuple[int, str]:
+    """Corollary 1: the class and its regime. `needed` is n_min, or None where β ≤ 0."""
+    if left.mass < 0.02 and left.oracle_gain < 0.005 and partition < 0.005:
+        return 0, "residual"
+    coarse = 1 if partition > 0 else 0
+    if needed is None:
+        return coarse, "marginless"
+    if rows < needed:
+        return coarse, "variance"
+    return (2 if instance >= partition and instance > 0 else coarse), "viable"

@@ -1,0 +1,64 @@
+"""The slow half of the diagnostics, which needs models but no weights."""
+
+import warnings
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GroupKFold, KFold
+from sklearn.preprocessing import StandardScaler
+
+from regime.arrays import Bools, Floats, Ints
+from regime.theory.diagnostics import Measurements
+
+_STRENGTHS = (0.01, 0.05, 0.1, 0.3, 1.0)
+_CELL_COUNTS = (2, 3, 4, 5, 6, 8)
+_FITTED_ROWS = 10_000  # more would not move an AUC or a centre
+
+
+def measure(features: Floats, direct_correct: Floats, groups: Ints | None = None) -> Measurements:
+    return Measurements(*best_scorer(features, direct_correct >= 0.5, groups), _cells(features))
+
+
+def best_scorer(
+    features: Floats, right: Bools, groups: Ints | None = None
+) -> tuple[float | None, Floats | None]:
+    """α and its scores: the best out-of-fold AUC of five logistic models of "direct is right"."""
+    if right.all() or not right.any() or not np.ptp(features, axis=0).any():
+        return None, None
+    folds = (KFold if groups is None else GroupKFold)(5, shuffle=True, random_state=42)
+    scores = np.empty((len(_STRENGTHS), len(right)))
+    for rows, test in folds.split(features, groups=groups):
+        train = _some(rows)
+        if len(set(right[train])) == 1:
+            scores[:, test] = right[train[0]]
+            continue
+        scale = StandardScaler().fit(features[train]).transform
+        seen, unseen = scale(features[train]), scale(features[test])
+        for score, strength in zip(scores, _STRENGTHS, strict=True):
+            model = LogisticRegression(C=strength, max_iter=2000).fit(seen, right[train])
+            score[test] = model.predict_proba(unseen)[:, 1]
+    areas = [float(roc_auc_score(right, score)) for score in scores]
+    return max(areas), scores[np.argmax(areas)]
+
+
+def _cells(features: Floats) -> dict[int, Ints]:
+    if not np.ptp(features, axis=0).any():
+        return {}
+    scaled = StandardScaler().fit_transform(features)
+    seen = scaled[_some(np.arange(len(scaled)))]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than cells
+        return {
+            k: KMeans(k, n_init=10, random_state=42).fit(seen).predict(scaled)
+            for k in _CELL_COUNTS
+            if k <= len(seen)
+        }
+
+
+def _some(rows: Ints) -> Ints:
+    if len(rows) <= _FITTED_ROWS:
+        return rows
+    return np.random.default_rng(0).choice(rows, _FITTED_ROWS, replace=False)
