@@ -1,3 +1,113 @@
+"""`regime audit`."""
+
+from __future__ import annotations
+
+import getpass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
-app = typer.Typer()
+if TYPE_CHECKING:
+    from regime.pipeline.auditing import Audit
+
+app = typer.Typer(help="Check the judge against your own labels.", no_args_is_help=True)
+
+Study = Annotated[str, typer.Argument(help="A study of params.yaml.")]
+File = Annotated[Path, typer.Argument(help=".csv for a spreadsheet, .json for Label Studio.")]
+_COMMIT = "Commit labeling/: `dvc exp run --temp` and `--queue` leave untracked files out."
+
+
+def _open(study: str) -> Audit:
+    from regime.pipeline.auditing import Audit
+    from regime.pipeline.project import Project
+
+    return Audit(Project.here(), study)
+
+
+@app.command()
+def sample(
+    study: Study,
+    size: Annotated[int, typer.Option(min=1, help="How many answers to add.")] = 100,
+    restart: Annotated[
+        bool,
+        typer.Option("--restart", help="Audit today's verdict with a new sample; labels are kept."),
+    ] = False,
+) -> None:
+    """Draw judged answers at random, favouring those that move the verdict."""
+    drawn = _open(study).draw(size, restart=restart)
+    rounds = drawn.design.rounds
+    typer.echo(
+        f"Round {len(rounds)}: the sample now holds {rounds[-1]} of {len(drawn.items)} distinct answers.\n"
+        f"Next: regime audit label {study}"
+    )
+
+
+@app.command()
+def label(
+    study: Study,
+    annotator: Annotated[
+        str | None, typer.Option(help="Who labels; by default your login.")
+    ] = None,
+    review: Annotated[
+        bool, typer.Option("--review", help="See the judge's label on the most suspicious answers.")
+    ] = False,
+    size: Annotated[int, typer.Option(min=1, help="How many to review.")] = 50,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8765,
+    browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
+) -> None:
+    """Label the sample on a local page, blind to the judge and to the action."""
+    import logging
+    import webbrowser
+
+    from werkzeug.serving import make_server
+
+    from regime.audit.page import LOOPBACK, create_app
+
+    audit = _open(study)
+    items = audit.suspicious_items(size) if review else audit.sampled_items()
+    name, raw = annotator or getpass.getuser(), audit.project.raw(study)
+    page = create_app(items, raw, audit.folder, audit.rubric, name, "review" if review else "blind")
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    server = make_server(LOOPBACK, port, page, threaded=True)
+    address = f"http://{LOOPBACK}:{server.port}/"
+    typer.echo(f"Labelling {len(items)} answers as {name} at {address} (Ctrl+C stops)\n{_COMMIT}")
+    if browser:
+        webbrowser.open(address)
+    server.serve_forever()
+
+
+@app.command()
+def export(study: Study, file: File) -> None:
+    """Write the sample for a spreadsheet or for Label Studio."""
+    from regime.audit import exchange
+
+    audit = _open(study)
+    items = audit.sampled_items()
+    written = exchange.export(items, audit.project.raw(study), audit.rubric, file)
+    typer.echo(f"Wrote {len(items)} answers: {', '.join(map(str, written))}")
+
+
+@app.command("import")
+def import_labels(
+    study: Study, file: File, annotator: Annotated[str, typer.Option(help="Who gave the labels.")]
+) -> None:
+    """Read a filled-in export. One bad row, and nothing changes."""
+    from regime.audit import exchange, labels
+
+    audit = _open(study)
+    read, blank = exchange.read_labels(
+        file, audit.sampled_items(), labels.check_annotator(annotator)
+    )
+    added = audit.add(read)
+    typer.echo(
+        f"{added} labels added, {len(read) - added} already known, {blank} left blank.\n{_COMMIT}"
+    )
+
+
+@app.command()
+def report(study: Study) -> None:
+    """Say whether the verdict survives the labels, and write audit.json."""
+    from regime.report.terminal import show_audit
+
+    show_audit(_open(study).report())

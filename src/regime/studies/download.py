@@ -1,11 +1,13 @@
 """Getting a study's files from an address or a local path."""
 
-from collections.abc import Container
+import json
 from pathlib import Path
+from typing import Any
 
 import fsspec
 
 from regime.errors import InputError
+from regime.table.reading import parse_table
 
 
 def is_address(source: str) -> bool:
@@ -13,13 +15,14 @@ def is_address(source: str) -> bool:
 
 
 def read_bytes(source: str | None) -> bytes:
-    """From a local path, https://, hf://, or whatever else fsspec knows."""
+    """From a local path, https://, hf://, or whatever else fsspec knows. `*` may match one file."""
     if source is None:
         raise InputError("this study needs a `source` in params.yaml: an address or a local path")
     if not is_address(source):
         return Path(source).read_bytes()
     try:
         filesystem, path = fsspec.url_to_fs(source)
+        (path,) = filesystem.glob(path) if "*" in path else [path]
         return bytes(filesystem.cat_file(path))
     except Exception as error:  # each protocol's library has errors of its own
         raise InputError(
@@ -28,7 +31,17 @@ def read_bytes(source: str | None) -> bytes:
         ) from error
 
 
-def require_columns(found: Container[str], needed: tuple[str, ...], source: str | None) -> None:
-    """Published checksums are rare, so a download is known by its columns."""
-    if missing := [name for name in needed if name not in found]:
-        raise InputError(f"{source}: is not this benchmark; it lacks {', '.join(missing)}")
+def read_benchmark(source: str | None, columns: tuple[str, ...]) -> list[dict[str, Any]]:
+    """The rows of a table, or of a JSON list. Few checksums are published, so columns are checked."""
+    content = read_bytes(source)
+    if str(source).endswith(".json"):
+        try:
+            rows = json.loads(content)
+        except ValueError as error:
+            raise InputError(f"{source}: is not JSON ({error})") from error
+        rows = rows.get("data", []) if isinstance(rows, dict) else rows
+    else:
+        rows = parse_table(content, str(source)).to_dict("records")
+    if missing := [name for name in columns if not rows or name not in rows[0]]:
+        raise InputError(f"{source}: has no column {', '.join(missing)}")
+    return list(rows)

@@ -12,8 +12,7 @@ from regime.errors import InputError
 from regime.llm.questions import Question, save_questions
 from regime.llm.settings import Models, Plan
 from regime.studies.base import Study
-from regime.studies.download import is_address, read_bytes, require_columns
-from regime.table.reading import parse_table
+from regime.studies.download import is_address, read_benchmark, read_bytes
 
 
 class QuestionStudy(Study, Plan):
@@ -32,9 +31,7 @@ class QuestionStudy(Study, Plan):
 
     def read(self, source: str | None, raw: Path) -> Iterator[Question]:
         """The questions in order, with their images put in `raw`."""
-        rows = parse_table(read_bytes(source), str(source))
-        require_columns(rows, ("question", "answer"), source)
-        for number, row in enumerate(rows.to_dict("records"), start=1):
+        for number, row in enumerate(read_benchmark(source, ("question", "answer")), start=1):
             text = {
                 name: "".join(_texts(row.get(name)))
                 for name in ("id", "group", "context", "category")

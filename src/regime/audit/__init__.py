@@ -1,0 +1,1 @@
+"""Auditing the judge: sampling, labels, estimates and the labelling page."""

@@ -1,0 +1,28 @@
+"""What gets labelled: one exact answer to one exact question, whichever actions gave it."""
+
+import pandas as pd
+
+from regime.llm.requests import digest
+
+
+def with_keys(judgements: pd.DataFrame) -> pd.DataFrame:
+    """A regenerated answer gets another key, which is what makes its old label stale."""
+    # Answers that are not on record cannot be known to be equal.
+    apart = judgements["action"].where(judgements["answer"] == "", "")
+    parts = zip(
+        *(judgements[name] for name in ("id", "question", "image", "answer")), apart, strict=True
+    )
+    # The letter keeps a spreadsheet from taking a key such as 12e4 for a number.
+    return judgements.assign(key=pd.array([f"k{digest(part)[:15]}" for part in parts], dtype=str))
+
+
+def suspicion(judged: pd.DataFrame) -> pd.Series:
+    """For each key, most suspicious first: unscored, at odds with the gold answer, or unsure."""
+    at_odds = (judged["risk"] - (1 - judged["correct"])).abs().fillna(2)
+    unsure = 1 - judged.filter(like="p_").max(axis=1).fillna(1)
+    return (
+        (at_odds + unsure / 2)
+        .groupby(judged["key"])
+        .max()
+        .sort_values(ascending=False, kind="stable")
+    )

@@ -1,0 +1,26 @@
+"""Signals and costs from the generations. A study with no language model brings its own."""
+
+import pandas as pd
+
+from regime import storage
+from regime.llm.features import FEATURES, features
+from regime.llm.questions import load_questions
+from regime.pipeline import models
+from regime.pipeline.project import Project
+from regime.studies.questions import QuestionStudy
+
+
+def run(project: Project, study: str) -> None:
+    settings, raw = project.params.study(study), project.raw(study)
+    generations = storage.read_parquet(project.table(study, "generations"))
+    table = generations[["id"]]
+    if isinstance(settings, QuestionStudy):
+        cache = models.cache(project, study)
+        table = features(load_questions(raw), generations, settings, settings.flagged, cache)
+        if not settings.counts_words:
+            table = table.drop(columns="input.words")
+        answers: pd.Series = generations[generations["source"] == "direct"].set_index("id")[
+            "answer"
+        ]
+        table = table.join(settings.oracles(raw, answers.loc[table["id"]]), on="id")
+    storage.write_parquet(project.table(study, "features"), table, FEATURES)

@@ -1,0 +1,122 @@
+"""TextVQA (Singh et al.), with the paper's two CPU predictors and OCR as the prior."""
+
+import json
+import math
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from regime import storage
+from regime.errors import InputError
+from regime.llm.scoring import normalise, words
+from regime.studies.base import TableStudy
+from regime.studies.download import is_address, read_benchmark
+from regime.studies.textvqa.predictors import Guess, Row, guess_directly, guess_from_ocr
+from regime.studies.textvqa.text import cues, has_digit, is_year, majority, soft_accuracy, votes
+
+_FIELDS = (
+    "question_id",
+    "image_id",
+    "question",
+    "answers",
+    "image_classes",
+    "ocr_tokens",
+    "ocr_info",
+)
+
+
+class TextVqa(TableStudy):
+    """`source` is the folder of the four official files, or one file to be halved by image."""
+
+    paper_name = "TextVQA"
+    pool = "textvqa"
+
+    abstain: bool = False
+
+    @property
+    def has_paper_models(self) -> bool:
+        return not Path(str(self.source)).suffix
+
+    @property
+    def model_names(self) -> dict[str, str]:
+        return {"direct": "naive Bayes on the question", "ocr": "a ranker of OCR n-grams"}
+
+    def fetch(self, source: str | None, raw: Path) -> None:
+        if source and not is_address(source) and Path(source).is_file():
+            rows = read_benchmark(
+                source, ("question_id", "image_id", "question", "answers", "ocr_tokens")
+            )
+            training = set(sorted({row["image_id"] for row in rows})[::2])
+            splits = {
+                "train": [row for row in rows if row["image_id"] in training],
+                "val": [row for row in rows if row["image_id"] not in training],
+            }
+        else:
+            splits = {name: _official(source, name) for name in ("train", "val")}
+        for name, rows in splits.items():
+            kept = pd.DataFrame(rows).filter(_FIELDS).to_json(orient="records")
+            document = {"format": storage.FORMAT, "rows": json.loads(kept)}
+            storage.write_json(raw / f"{name}.json", document, indent=None)
+
+    def table(self, raw: Path) -> pd.DataFrame:
+        train, rows = (storage.read_json(raw / f"{name}.json")["rows"] for name in ("train", "val"))
+        seen = Counter(majority(row["answers"]) for row in train)
+        guesses = zip(rows, guess_directly(train, rows), guess_from_ocr(train, rows), strict=True)
+        return pd.DataFrame(_outcomes(row, direct, ocr, seen) for row, direct, ocr in guesses)
+
+
+def _official(source: str | None, split: str) -> list[Row]:
+    folder = (source or "").rstrip("/")
+    questions = read_benchmark(f"{folder}/TextVQA_0.5.1_{split}.json", _FIELDS[:5])
+    read = read_benchmark(
+        f"{folder}/TextVQA_Rosetta_OCR_v0.2_{split}.json", ("image_id", *_FIELDS[5:])
+    )
+    by_image = {row["image_id"]: row for row in read}
+    if unread := {row["image_id"] for row in questions} - by_image.keys():
+        raise InputError(f"{folder}: {len(unread)} images of the {split} split have no OCR entry")
+    return [row | by_image[row["image_id"]] for row in questions]
+
+
+def _outcomes(row: Row, direct: Guess, ocr: Guess, seen: Counter[str]) -> dict[str, Any]:
+    """The words of a `tags` column are the paper's sparse indicators."""
+    asked, read, classes = words(row["question"]), words(ocr.answer), row.get("image_classes") or []
+    question_tags = [
+        *(f"first={word}" for word in asked[:1]),
+        *(f"word={word}" for word in asked[:12]),
+        *(f"cue={cue}" for cue in cues(asked)),
+        *(f"class={normalise(name).replace(' ', '_')}" for name in classes[:8]),
+    ]
+    ocr_tags = [
+        *(f"read={word}" for word in read[:4]),
+        *(f"cue={cue}" for cue in cues(asked)),
+        *(f"{cue}*{word}" for cue in cues(asked) for word in read[:3]),
+    ]
+    return {
+        "id": str(row["question_id"]),
+        "group": row["image_id"],
+        "direct.correct": soft_accuracy(direct.answer, votes(row["answers"])),
+        "direct.answer": direct.answer,
+        "ocr.correct": soft_accuracy(ocr.answer, votes(row["answers"])),
+        "ocr.answer": ocr.answer,
+        "input.text": row["question"],
+        "input.words": len(asked),
+        "input.classes": len(classes),
+        "input.tags": " ".join(question_tags),
+        "direct.confidence": direct.confidence,
+        "prior.confidence": ocr.confidence,
+        "prior.margin": ocr.margin,
+        "prior.tokens": min(len(row["ocr_tokens"]), 40) / 40,
+        "prior.words": len(read) / 4,
+        "prior.characters": len(ocr.answer) / 40,
+        "prior.digit": has_digit(ocr.answer),
+        "prior.year": is_year(ocr.answer),
+        "prior.overlap": len(set(read) & set(asked)) / max(len(set(read)), 1),
+        "prior.frequency": math.log1p(seen[ocr.answer]),
+        "prior.cue": float(bool(cues(asked))),
+        "prior.tags": " ".join(ocr_tags),
+    }
+
+
+STUDY = TextVqa

@@ -1,0 +1,39 @@
+"""The paper's normalising and scoring for TextVQA, which are not the official ones."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from regime.llm.scoring import normalise, words
+
+_CUES = frozenset(
+    words(
+        "address author brand company date label logo name number phone price say says sign spell "
+        "spells team text time title website word written year"
+    )
+)
+
+
+def cues(asked: Sequence[str]) -> list[str]:
+    """The question's words which suggest that the answer is written in the image."""
+    return sorted(_CUES.intersection(asked))
+
+
+def votes(answers: Sequence[str]) -> Counter[str]:
+    return Counter(filter(None, map(normalise, answers)))
+
+
+def majority(answers: Sequence[str]) -> str:
+    return next((answer for answer, _ in votes(answers).most_common(1)), "")
+
+
+def soft_accuracy(answer: str, counted: Counter[str]) -> float:
+    return min(counted[answer] / 3, 1.0)
+
+
+def has_digit(text: str) -> float:
+    return float(any(map(str.isdigit, text)))
+
+
+def is_year(text: str) -> float:
+    return float(bool(re.fullmatch(r"(19|20)\d\d", text)))
