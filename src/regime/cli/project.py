@@ -1,3 +1,80 @@
+"""`regime report`, `regime sweep` and `regime init`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from regime.errors import InputError
+
 app = typer.Typer()
+
+Values = Annotated[str | None, typer.Option(metavar="A,B,…", help="Values of this weight to try.")]
+
+
+@app.command()
+def report(
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Again on each change to parameters, labels or prompts.")
+    ] = False,
+) -> None:
+    """Bring reports/ up to date with params.yaml, and say what reran and why."""
+    from regime.pipeline.project import Project
+    from regime.pipeline.refresh import changes, refresh
+
+    root = Project.here().root
+    for _ in changes(root) if watch else [None]:
+        try:
+            lines = [f"Reran {line}" for line in refresh(root)] or ["Nothing needed to rerun."]
+            typer.echo("\n".join((*lines, "reports/index.html is up to date.")))
+        except InputError as error:
+            if not watch:
+                raise
+            typer.echo("\n".join(f"error: {problem}" for problem in error.problems), err=True)
+        if watch:
+            typer.echo("Watching; Ctrl+C stops.")
+
+
+@app.command()
+def sweep(
+    study: Annotated[str, typer.Argument(help="A study in `run`.")],
+    correct: Values = None,
+    risk: Values = None,
+    cost: Values = None,
+) -> None:
+    """Try the paper's seven weight settings, or your own grid, as DVC experiments."""
+    from regime.experiments.sweep import settings
+    from regime.pipeline import sweeping
+    from regime.pipeline.project import Project
+    from regime.report import tables
+    from regime.report.terminal import show_table
+    from regime.table.weights import Weights
+
+    project = Project.here()
+    grid = {"correct": correct, "risk": risk, "cost": cost}
+    summary = sweeping.sweep(
+        project, study, settings(grid, Weights(**project.params.loss.model_dump()))
+    )
+    show_table(tables.sweep_runs(summary))
+    show_table(tables.sweep(summary))
+    typer.echo(f"\nWrote reports/{study}/sweep.json; `dvc exp show` lists the experiments.")
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    table: Annotated[Path | None, typer.Option(help="Your outcome table.")] = None,
+    questions: Annotated[
+        Path | None, typer.Option(help="Your questions: JSONL or parquet.")
+    ] = None,
+    name: Annotated[str, typer.Option(help="The study's name.")] = "mine",
+) -> None:
+    """Make a DVC project around your own table or questions, or around a synthetic example."""
+    from regime.pipeline.scaffold import create
+
+    committed = create(folder, name, table, questions)
+    typer.echo(f"Made a project in {folder}. There, see params.yaml and run `regime report`.")
+    if not committed:
+        typer.echo(
+            "git could not commit. Set your user.name and user.email, and commit before `dvc exp run`."
+        )

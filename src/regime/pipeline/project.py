@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from regime.errors import InputError
-from regime.pipeline.params import Params
+from regime.pipeline.params import Params, checked
 
 Table = Literal[
     "generations",
@@ -37,6 +37,14 @@ class Project:
     def params(self) -> Params:
         return Params.load(self.root / "params.yaml")
 
+    def check(self) -> None:
+        """Find a wrong parameter now, rather than in whichever stage would meet it."""
+        from regime.llm.settings import Serving
+
+        for study in self.params.run:
+            self.params.study(study)
+        checked(Serving, self.params.serving, "serving")
+
     @property
     def workspace(self) -> Path:
         """The user's own checkout, also inside the copy that `dvc exp run --temp` works in."""
@@ -49,6 +57,10 @@ class Project:
     @property
     def summaries(self) -> Path:
         return self.root / "data" / "summary"
+
+    @property
+    def synthetics(self) -> Path:
+        return self.root / "reports" / "synthetics"
 
     def bundled(self, study: str) -> Path:
         """Inputs and cached replies that ship in git."""

@@ -1,0 +1,251 @@
+# locate ─ fetch ─ generate ─┬─ judge ─ labels ─┬─ outcomes ─┬─ crossfit ─┬─ select ─ audit ─┬─ report ─ index
+#                            └─ features ───────┘            ├─ losses ───┴─ paper ──────────┤
+#                                                            └─ quality ─────────────────────┘
+# DVC does not follow imports, so each stage lists the code that can change its result.
+stages:
+  locate:
+    foreach: ${run}
+    do:
+      cmd: regime stage locate ${item}
+      deps: [src/regime/pipeline/stages/locate.py]
+      params:
+        - studies.${item}
+      outs:
+        - data/work/${item}/source: {cache: false, persist: true}
+
+  fetch:
+    foreach: ${run}
+    do:
+      cmd: regime stage fetch ${item}
+      deps:
+        - data/work/${item}/source
+        - src/regime/pipeline/stages/fetch.py
+        - src/regime/studies
+        - src/regime/llm/questions.py
+        - src/regime/table
+      params:
+        - studies.${item}
+      outs:
+        - data/work/${item}/raw
+
+  generate:
+    foreach: ${run}
+    do:
+      cmd: regime stage generate ${item}
+      deps:
+        - data/work/${item}/raw
+        - prompts
+        - src/regime/pipeline/stages/generate.py
+        - src/regime/studies
+        - src/regime/llm
+      params:
+        - studies.${item}
+      outs:
+        - data/work/${item}/generations.parquet
+
+  judge:
+    foreach: ${run}
+    do:
+      cmd: regime stage judge ${item}
+      deps:
+        - data/work/${item}/raw
+        - data/work/${item}/generations.parquet
+        - prompts
+        - labeling/rubric-image.md
+        - labeling/rubric-text.md
+        - src/regime/pipeline/stages/judge.py
+        - src/regime/studies
+        - src/regime/llm
+      params:
+        - studies.${item}
+      outs:
+        - data/work/${item}/judgements.parquet
+
+  features:
+    foreach: ${run}
+    do:
+      cmd: regime stage features ${item}
+      deps:
+        - data/work/${item}/raw
+        - data/work/${item}/generations.parquet
+        - src/regime/pipeline/stages/features.py
+        - src/regime/studies
+        - src/regime/llm
+      params:
+        - studies.${item}
+      outs:
+        - data/work/${item}/features.parquet
+
+  labels:
+    foreach: ${run}
+    do:
+      cmd: regime stage labels ${item}
+      deps:
+        - data/work/${item}/judgements.parquet
+        - labeling
+        - src/regime/pipeline/stages/labels.py
+        - src/regime/audit/items.py
+        - src/regime/audit/labels.py
+      outs:
+        - data/work/${item}/labels.parquet
+
+  outcomes:
+    foreach: ${run}
+    do:
+      cmd: regime stage outcomes ${item}
+      deps:
+        - data/work/${item}/generations.parquet
+        - data/work/${item}/judgements.parquet
+        - data/work/${item}/features.parquet
+        - data/work/${item}/labels.parquet
+        - src/regime/pipeline/stages/outcomes.py
+        - src/regime/studies
+        - src/regime/llm
+        - src/regime/table
+      params:
+        - judge
+        - studies.${item}
+      outs:
+        - data/work/${item}/outcomes.parquet
+
+  quality:
+    foreach: ${run}
+    do:
+      cmd: regime stage quality ${item}
+      deps:
+        - data/work/${item}/generations.parquet
+        - data/work/${item}/judgements.parquet
+        - data/work/${item}/outcomes.parquet
+        - src/regime/pipeline/stages/quality.py
+        - src/regime/pipeline/expectations.py
+      outs:
+        - data/work/${item}/quality.json
+
+  crossfit:
+    foreach: ${run}
+    do:
+      cmd: regime stage crossfit ${item}
+      deps:
+        - data/work/${item}/outcomes.parquet
+        - src/regime/pipeline/stages/crossfit.py
+        - src/regime/table
+        - src/regime/theory
+        - src/regime/controllers
+        - src/regime/selection
+      outs:
+        - data/work/${item}/crossfit.parquet
+        - data/work/${item}/measurements.parquet
+
+  losses:
+    foreach: ${run}
+    do:
+      cmd: regime stage losses ${item}
+      deps:
+        - data/work/${item}/outcomes.parquet
+        - src/regime/pipeline/stages/losses.py
+        - src/regime/table
+      params: [loss]
+      outs:
+        - data/work/${item}/losses.parquet
+
+  select:
+    foreach: ${run}
+    do:
+      cmd: regime stage select ${item}
+      deps:
+        - data/work/${item}/outcomes.parquet
+        - data/work/${item}/crossfit.parquet
+        - data/work/${item}/measurements.parquet
+        - data/work/${item}/losses.parquet
+        - src/regime/pipeline/stages/select.py
+        - src/regime/table
+        - src/regime/theory
+        - src/regime/controllers
+        - src/regime/selection
+      params: [select]
+      outs:
+        - data/work/${item}/curves.json
+        - data/work/${item}/decisions.parquet
+        - reports/${item}/verdict.json: {cache: false}
+        - reports/${item}/controller.json: {cache: false}
+      metrics:
+        - reports/${item}/metrics.json: {cache: false}
+
+  paper:
+    foreach: ${run}
+    do:
+      cmd: regime stage paper ${item}
+      deps:
+        - data/work/${item}/outcomes.parquet
+        - data/work/${item}/losses.parquet
+        - src/regime/pipeline/stages/paper.py
+        - src/regime/table
+        - src/regime/theory
+        - src/regime/controllers/paper
+        - src/regime/selection/paper
+      params: [paper]
+      outs:
+        - reports/${item}/paper/verdict.json: {cache: false}
+
+  audit:
+    foreach: ${run}
+    do:
+      cmd: regime stage audit ${item}
+      deps:
+        - data/work/${item}/judgements.parquet
+        - reports/${item}/verdict.json
+        - labeling
+        - src/regime/pipeline/auditing.py
+        - src/regime/audit
+      params: [select]
+      outs:
+        - reports/${item}/audit.json: {cache: false}
+
+  report:
+    foreach: ${run}
+    do:
+      cmd: regime stage report ${item}
+      deps:
+        - data/work/${item}/outcomes.parquet
+        - data/work/${item}/curves.json
+        - data/work/${item}/quality.json
+        - reports/${item}/verdict.json
+        - reports/${item}/paper/verdict.json
+        - reports/${item}/audit.json
+        - src/regime/pipeline/stages/report.py
+        - src/regime/report
+      outs:
+        - reports/${item}/report.html: {cache: false}
+        - data/summary/${item}.json: {cache: false}
+      plots:
+        - reports/${item}/plots/frontier.csv:
+            {cache: false, template: scatter, x: cost, y: quality_loss, title: Cost against loss before cost}
+        - reports/${item}/plots/learning.csv:
+            {cache: false, template: linear, x: rows, y: estimate, y_label: gain, title: Gain against training rows}
+
+  synthetics:
+    foreach: ${synthetics}
+    do:
+      cmd: regime stage synthetics ${item}
+      deps:
+        - src/regime/pipeline/stages/synthetics.py
+        - src/regime/experiments/synthetics.py
+        - src/regime/studies/synthetic.py
+        - src/regime/theory/bounds.py
+        - src/regime/controllers/paper
+        - src/regime/report/figures/synthetics.py
+        - src/regime/report/figures/style.py
+      outs:
+        - reports/synthetics/${item}.json: {cache: false}
+        - reports/synthetics/${item}.svg: {cache: false}
+
+  index:
+    cmd: regime stage index
+    deps:
+      - data/summary
+      - reports/synthetics
+      - src/regime/pipeline/stages/index.py
+      - src/regime/report
+    params: [run, synthetics]
+    outs:
+      - reports/index.html: {cache: false}

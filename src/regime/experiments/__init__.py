@@ -1,0 +1,1 @@
+"""The paper's controlled experiments, and weight sweeps."""

@@ -1,0 +1,18 @@
+"""The page that compares the studies."""
+
+from regime import storage
+from regime.pipeline.project import Project
+from regime.report.page import render_index
+
+
+def run(project: Project, _: str) -> None:
+    params = project.params
+    for path in project.summaries.glob("*.json"):
+        if path.stem not in params.run:
+            path.unlink()
+    summaries = [storage.read_json(project.summaries / f"{study}.json") for study in params.run]
+    figures = {
+        name: (project.synthetics / f"{name}.svg").read_text(encoding="utf-8")
+        for name in params.synthetics
+    }
+    storage.write_text(project.reports() / "index.html", render_index(summaries, figures))

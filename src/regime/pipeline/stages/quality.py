@@ -1,0 +1,84 @@
+"""Great Expectations suites over a study's tables, with their Data Docs."""
+
+import os
+import shutil
+from itertools import groupby
+from typing import Any
+
+import pandas as pd
+
+from regime import storage
+from regime.pipeline import expectations
+from regime.pipeline.expectations import Check
+from regime.pipeline.project import Project
+
+
+def run(project: Project, study: str) -> None:
+    os.environ["GX_ANALYTICS_ENABLED"] = "false"
+    import great_expectations as gx
+
+    checks = [
+        check
+        for name in ("generations", "judgements", "outcomes")
+        for check in getattr(expectations, f"of_{name}")(
+            storage.read_parquet(project.table(study, name))
+        )
+    ]
+    # Data Docs have timestamps in their paths, so they are no stage's output.
+    docs = project.root / ".cache" / "data-docs" / study
+    shutil.rmtree(docs, ignore_errors=True)
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = {"globally": False}  # type: ignore[assignment]
+    backend = {"class_name": "TupleFilesystemStoreBackend", "base_directory": str(docs)}
+    site: Any = {
+        "class_name": "SiteBuilder",
+        "store_backend": backend,
+        "site_index_builder": {"class_name": "DefaultSiteIndexBuilder"},
+    }
+    context.add_data_docs_site(study, site)
+    findings = [
+        finding
+        for suite, own in groupby(checks, key=lambda check: check.suite)
+        for finding in _validate(context, suite, list(own))
+    ]
+    context.build_data_docs([study])
+    storage.write_json(
+        project.document(study, "quality"), {"format": storage.FORMAT, "findings": findings}
+    )
+
+
+def _validate(context: Any, name: str, checks: list[Check]) -> list[dict[str, Any]]:
+    import great_expectations as gx
+
+    # Columns differ in length; a mean leaves out the nulls that pad them.
+    frame = pd.DataFrame(
+        {check.name: check.values.astype(float).reset_index(drop=True) for check in checks}
+    )
+    expected = [
+        gx.expectations.ExpectColumnMeanToBeBetween(
+            column=check.name, min_value=check.low, max_value=check.high
+        )
+        for check in checks
+    ]
+    suite = context.suites.add(gx.ExpectationSuite(name, expectations=expected))
+    batch = (
+        context.data_sources.add_pandas(name)
+        .add_dataframe_asset(name)
+        .add_batch_definition_whole_dataframe(name)
+    )
+    definition = context.validation_definitions.add(
+        gx.ValidationDefinition(name=name, data=batch, suite=suite)
+    )
+    results = {
+        result.expectation_config.kwargs["column"]: result
+        for result in definition.run(batch_parameters={"dataframe": frame}).results
+    }
+    findings = []
+    for check in checks:
+        passed, mean = (
+            bool(results[check.name].success),
+            results[check.name].result["observed_value"],
+        )
+        message = None if passed else check.failure.format(mean)
+        findings.append({"suite": name, "check": check.name, "passed": passed, "message": message})
+    return findings

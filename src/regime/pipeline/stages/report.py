@@ -1,0 +1,48 @@
+"""A study's page, its data for `dvc plots`, and its summary for the index."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from regime import storage
+from regime.pipeline.project import Project
+from regime.report.figures.curves import frontier_points
+from regime.report.page import Results, render
+
+_OF_DEFAULT = ("n", "chosen", "gain", "certified")
+_OF_PAPER = ("n", "chosen", "classes", "families", "predicted_class", "regime", "diagnostics")
+
+
+def run(project: Project, study: str) -> None:
+    reports = project.reports(study)
+    verdict, paper, audit = (
+        storage.read_json(reports / f"{name}.json")
+        for name in ("verdict", "paper/verdict", "audit")
+    )
+    curves, quality = (
+        storage.read_json(project.document(study, name)) for name in ("curves", "quality")
+    )
+    about, ran = storage.read_meta(project.table(study, "outcomes")), "skipped" not in paper
+
+    page = render(Results(study, verdict, curves, paper if ran else None, audit, quality, about))
+    storage.write_text(reports / "report.html", page)
+    _write_csv(reports / "plots" / "frontier.csv", frontier_points(verdict, curves))
+    _write_csv(reports / "plots" / "learning.csv", curves["learning"])
+    summary = {
+        "format": storage.FORMAT,
+        "study": study,
+        "about": about,
+        "default": {key: verdict[key] for key in _OF_DEFAULT},
+        "paper": {key: paper[key] for key in _OF_PAPER} if ran else None,
+    }
+    storage.write_json(project.summaries / f"{study}.json", summary)
+
+
+def _write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: round(value, 6) for key, value in row.items()} for row in rows)
+    storage.write_text(path, text.getvalue())

@@ -1,0 +1,102 @@
+"""A weight sweep as named DVC experiments. They run in copies, so the workspace keeps its weights."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from regime import storage
+from regime.errors import InputError
+from regime.experiments.sweep import gather, outcome
+from regime.llm.requests import digest
+from regime.pipeline.project import Project
+from regime.pipeline.tools import dvc, git
+from regime.table.weights import Weights
+
+
+def sweep(project: Project, study: str, settings: Sequence[Weights]) -> dict[str, Any]:
+    """Run the settings that have no finished experiment yet, so an interrupted sweep resumes."""
+    root = project.root
+    project.params.block(study)
+    if study not in project.params.run:
+        raise InputError(f"params.yaml: add {study} to `run` before sweeping it")
+    project.check()
+    if untracked := git(
+        root, "ls-files", "--others", "--exclude-standard", "labeling", "prompts"
+    ).split("\n")[:-1]:
+        raise InputError(
+            f"experiments would leave out these untracked files; `git add` them: {', '.join(untracked)}"
+        )
+    # Done once here, so that no experiment has to call a model or cross-fit.
+    dvc(root, "repro", f"crossfit@{study}", echo=True)
+
+    state = _fingerprint(project, study)
+    names = {f"{study}-c{w.correct!r}-r{w.risk!r}-k{w.cost!r}-{state}": w for w in settings}
+    if todo := [name for name in names if name not in _finished(project)]:
+        if left_over := [name for name in todo if name in dvc(root, "queue", "status").split()]:
+            dvc(root, "queue", "remove", *left_over)
+        for name in todo:
+            print(f"Queueing {name}", file=sys.stderr)
+            overrides = (
+                f"--set-param=loss.{key}={value:.12f}"
+                for key, value in names[name]._asdict().items()
+            )
+            dvc(
+                root,
+                "exp",
+                "run",
+                "--queue",
+                "--name",
+                name,
+                *overrides,
+                f"select@{study}",
+                f"paper@{study}",
+            )
+        print(
+            f"Running {len(todo)} experiments; after an interruption, the same command resumes.",
+            file=sys.stderr,
+        )
+        dvc(root, "exp", "run", "--run-all")
+
+    finished = _finished(project)
+    if failed := [name for name in names if name not in finished]:
+        raise InputError(
+            *(
+                f"the experiment {name} did not finish; see `dvc queue logs {name}`"
+                for name in failed
+            )
+        )
+
+    def result(name: str, path: str) -> dict[str, Any] | None:
+        return outcome(json.loads(git(root, "show", f"{finished[name]}:./reports/{study}/{path}")))
+
+    runs = [
+        {
+            "experiment": name,
+            "weights": weights._asdict(),
+            "default": result(name, "verdict.json"),
+            "paper": result(name, "paper/verdict.json"),
+        }
+        for name, weights in names.items()
+    ]
+    summary = {"format": storage.FORMAT, "study": study, **gather(runs)}
+    storage.write_json(project.reports(study) / "sweep.json", summary)
+    return summary
+
+
+def _finished(project: Project) -> dict[str, str]:
+    """Each finished experiment's commit, by name."""
+    lines = git(
+        project.root, "for-each-ref", "--format=%(refname:lstrip=-1) %(objectname)", "refs/exps"
+    )
+    return dict(line.split() for line in lines.splitlines())
+
+
+def _fingerprint(project: Project, study: str) -> str:
+    """Of all but the weights, so that an experiment on other data or code is never reused."""
+    package = Path(storage.__file__).parent
+    files = [project.table(study, "outcomes"), *sorted(package.rglob("*.py"))]
+    contents = [hashlib.sha256(path.read_bytes()).hexdigest() for path in files]
+    return digest([contents, project.params.model_dump(include={"select", "paper"})])[:6]
