@@ -12,11 +12,11 @@ import pandas as pd
 from regime import storage
 from regime.audit.labels import CHOICES, Label
 from regime.errors import InputError
+from regime.table.cells import inert
 from regime.table.columns import match_key
 from regime.table.reading import read_table
 
 _BY_NUMBER = dict(zip("123", CHOICES, strict=False))  # as the page's keys
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _Entry = tuple[str, str, str, str]  # where in the file, key, label, note
 
 
@@ -35,11 +35,10 @@ def export(items: pd.DataFrame, raw: Path, rubric: str, path: Path) -> list[Path
     if path.suffix.lower() == ".csv":
         guide = path.with_name(f"{path.stem}-rubric.txt")
         storage.write_text(guide, f"{rubric}\n\nIn the label column, write {', '.join(CHOICES)}.\n")
-        inert = shown.map(
-            lambda text: f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
-        )
         # The byte-order mark is what makes Excel read UTF-8.
-        storage.write_text(path, "\ufeff" + inert.assign(label="", note="").to_csv(index=False))
+        storage.write_text(
+            path, "\ufeff" + shown.map(inert).assign(label="", note="").to_csv(index=False)
+        )
     else:
         guide = path.with_name(f"{path.stem}-config.xml")
         storage.write_text(guide, _label_studio_config(rubric, any(images)))

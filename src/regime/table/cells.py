@@ -41,3 +41,8 @@ def to_numbers(column: pd.Series) -> tuple[pd.Series, pd.Series]:
 def to_labels(column: pd.Series) -> pd.Series:
     """`to_label` of every cell."""
     return column.astype("string").str.strip().fillna("").astype(str)
+
+
+def inert(text: str) -> str:
+    """Text that a spreadsheet will show, and not run as a formula."""
+    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,0 +1,1 @@
+"""From evaluation logs to an outcome table."""
