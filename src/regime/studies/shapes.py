@@ -13,7 +13,7 @@ _LARGER = Model(name="HuggingFaceTB/SmolVLM-500M-Instruct", image_options=_WHOLE
 
 class Shapes(QuestionStudy):
     models: Models = Models(direct=_SMALL, defer=_LARGER, judge=_LARGER)
-    probes: tuple[Probe, ...] = ("samples", "blind", "verify_direct", "verify_defer")
+    probes: tuple[Probe, ...] = ("samples", "blind", "verify_direct")
     risk: Risk = "judge"
     similarity: bool = True
     tokens: Tokens = Tokens(answer=4, context=24, probe=3, judge=36)
