@@ -60,6 +60,7 @@ def with_gain(seed: int) -> dict[str, object]:
 def main() -> None:
     seeds = range(GAIN_TABLES * len(GAIN_ROWS))
     gains = pd.DataFrame(run_jobs(with_gain, seeds, jobs=-1, description="Clear gain"))
+    pd.set_option("display.max_columns", None, "display.width", 200)
     by_size = gains.astype(float).groupby("rows")
     quartiles = by_size["rows_needed"].quantile([0.25, 0.5, 0.75]).unstack()
     print(by_size.mean().drop(columns="rows_needed").join(quartiles.add_prefix("needed_")).round(3))

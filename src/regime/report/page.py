@@ -11,6 +11,8 @@ from regime.report.figures import curves, studies, verdict
 from regime.report.published import PUBLISHED
 from regime.report.sentences import Document
 
+_POINT = "Loss {loss:.3f}, accuracy {accuracy:.1%}, risk {risk:.3f}, cost {cost:.3g}."
+
 
 @dataclass(frozen=True)
 class Results:
@@ -50,12 +52,11 @@ def _explorer(explored: Document) -> dict[str, Any]:
     def told(cell: Document) -> dict[str, Any]:
         point, gain = cell["controller"], tables.interval(cell["gain"])
         status = "certified" if cell["certified"] else "not certified"
+        ahead = f"Gain over always {cell['best_fixed']}: {gain}, {status}."
         return {
             "choice": sentences.controller_name(cell["chosen"]),
-            "gain": f"Gain over always {cell['best_fixed']}: {gain}, {status}."
-            if cell["chosen"]["class"]
-            else "No controller is reliably ahead of it.",
-            "point": f"Loss {point['loss']:.3f}, accuracy {point['accuracy']:.1%}, risk {point['risk']:.3f}, cost {point['cost']:.3g}.",
+            "gain": ahead if cell["chosen"]["class"] else "No controller is reliably ahead of it.",
+            "point": _POINT.format(**point),
             "shares": [round(share, 4) for share in point["shares"].values()],
         }
 

@@ -10,7 +10,10 @@ _REGIMES = {
     "residual": "almost no row has a better action than the best fixed one",
     "marginless": "the signals do not pick out direct's errors well enough to pay for {fallback}",
     "variance": "an instance-level gain would take {n_min:,} rows to confirm",
-    "viable": "there are rows enough for an instance-level model, so the larger ceiling decides",
+    "viable": (
+        "the rows suffice for a partition, which could gain {partition_ceiling:.3f}, "
+        "or for a model, which could gain {instance_ceiling:.3f}"
+    ),
 }
 
 
@@ -46,7 +49,8 @@ def headline(verdict: Document) -> str:
 def explanation(verdict: Document) -> list[str]:
     own = _paper(verdict) if verdict["protocol"] == "paper" else _default(verdict)
     reason = _REGIMES[verdict["regime"]].format(**verdict["diagnostics"])
-    return [*own, f"The theory predicts a {class_name(verdict['predicted_class'])}: {reason}."]
+    predicted = class_name(verdict["predicted_class"])
+    return [*own, f"From its diagnostics alone, the theory predicts a {predicted}: {reason}."]
 
 
 def _default(verdict: Document) -> Iterator[str]:

@@ -88,8 +88,16 @@ class Choice:
 
     @cached_property
     def gains(self) -> list[Gain]:
-        """The procedure's gain over each fixed action."""
-        return [self.gain(self.out_of_fold.loss, a) for a in range(len(self.outcomes.actions))]
+        """The procedure's gain over each fixed action.
+
+        Where the folds picked something other than what is deployed, the deployed controller may do
+        better or worse than they did. The interval is stretched by that gap, towards its side.
+        """
+        pick, loss = self.deployed, self.out_of_fold.loss
+        own = self.always(pick.best_fixed) if pick.candidate is None else self.alone(pick.candidate)
+        gap = float(loss.mean() - own.loss.mean())
+        gains = (self.gain(loss, action) for action in range(len(self.outcomes.actions)))
+        return [g._replace(low=g.low + min(gap, 0), high=g.high + max(gap, 0)) for g in gains]
 
     def gain(self, loss: Floats, action: int) -> Gain:
         """The gain of each row's `loss` over always taking `action`."""

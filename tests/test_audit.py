@@ -1,0 +1,283 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
+
+import audit_coverage
+import numpy as np
+import pandas as pd
+import pytest
+import simulated
+from playwright.sync_api import expect
+from projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
+
+from regime import storage
+from regime.audit import labels, statistics
+from regime.audit.estimates import Look
+from regime.audit.page import create_app
+from regime.pipeline.auditing import Audit
+from regime.pipeline.project import Project
+
+MARKUP = "=<img src=x onerror=\"document.title='ran'\">"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A user's own table, whose judge thinks every answer very risky: abstaining wins."""
+    root = tmp_path_factory.mktemp("audited")
+    table = simulated.cascade(150, 0).assign(**{"direct.risk": 1.0, "defer.risk": 1.0})
+    table["input.text"] = [f"question {row}" for row in table.index]
+    table["direct.answer"], table["defer.answer"] = MARKUP + "a", MARKUP + "b"
+    table.to_csv(root / "t.csv", index=False)
+    return run_stages(
+        make_project(root, "own", {"kind": "table", "source": "t.csv"}), TO_VERDICT
+    ).root
+
+
+@pytest.fixture
+def audit(built, tmp_path, monkeypatch):
+    shutil.copytree(built, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return Audit(Project(tmp_path), "own")
+
+
+def label_all(cli, name, label, annotator="ann"):
+    assert cli("audit", "export", "own", name)[0] == 0
+    pd.read_csv(name).assign(label=label).to_csv(name, sep=";", index=False, encoding="cp1252")
+    return cli("audit", "import", "own", name, "--annotator", annotator)
+
+
+def test_intervals_cover_the_truth_with_a_biased_judge():
+    assert audit_coverage.simulate(400)["covered"].min() >= 0.93
+
+
+def test_intervals_cover_real_human_labels(public_data):
+    assert audit_coverage.hide_real_labels(public_data / "judges", 100)["covered"].mean() >= 0.93
+
+
+def test_repeated_looks_rarely_mislead_and_a_census_is_exact():
+    sample, truth = audit_coverage.population(0.3)
+    known = pd.Series(truth, sample.items.index)
+    gain = truth[::2].mean() - truth[sample.answers["taken"]].mean()
+    misled = 0
+    for seed in range(40):
+        drawn = replace(
+            sample,
+            design=sample.design.model_copy(update={"seed": seed, "rounds": [50, 100, 150, 200]}),
+        )
+        looks = [
+            Look(drawn, number, known[drawn.keys(50 * number)], 0.05) for number in (1, 2, 3, 4)
+        ]
+        misled += any(
+            not low <= gain <= high
+            for low, high in (look.gain("direct").interval(look.delta) for look in looks)
+        )
+    assert misled <= 3
+    assert Look(sample.extended(len(truth)), 1, known, 0.05).gain("direct")[:2] == pytest.approx(
+        (gain, 0)
+    )
+
+
+def test_agreement_on_every_label_still_leaves_an_interval():
+    shifts = np.where(np.arange(1000) < 50, 0.0, np.nan)
+    assert (
+        statistics.corrected(0, shifts, np.full(1000, 0.001), np.full(1000, 0.05)).interval(0.05)[1]
+        > 2.5 / 50
+    )
+
+
+def test_kappa():
+    assert statistics.kappa(np.array([[20, 5], [10, 15]])) == pytest.approx(0.4)
+    assert statistics.kappa(np.array([[9, 0], [0, 0]])) is None
+
+
+def test_labels_flip_a_verdict_and_correct_the_table_without_feeding_back(cli, audit):
+    assert "unaudited" in cli("audit", "report", "own")[1]
+    cli("audit", "sample", "own", "--size", 60)
+    assert "60 labels added" in label_all(cli, "a.csv", " Grounded")[1]
+    before = audit.report()
+    assert (before["labelled"], before["verdict_survives"]) == (60, False)
+    assert before["estimates"]["bias"]["direct"]["low"] > 0.5
+
+    run_stages(audit.project, TO_VERDICT[4:])
+    table = storage.read_parquet(audit.project.table("own", "outcomes"))
+    assert (table[["direct.risk", "defer.risk"]] == 0).sum().sum() == 60
+    assert audit.report() == before
+    assert (
+        "0 labels added, 60 already known"
+        in cli("audit", "import", "own", "a.csv", "--annotator", "ann")[1]
+    )
+    run_stages(audit.project, ["quality", "audit"])
+    run_stages(
+        make_project(
+            audit.project.root, "own", audit.project.params.block("own"), paper={"enabled": False}
+        ),
+        ["paper", "report"],
+    )
+    assert "The verdict flips" in (audit.project.reports("own") / "report.html").read_text()
+
+
+def test_rounds_add_up_and_annotators_are_compared(cli, audit):
+    first = audit.draw(6).keys()
+    label_all(cli, "a.csv", "contradicted")
+    undecided = audit.report()
+    assert undecided["verdict_survives"] is None and "needs about" in undecided["sentence"]
+    assert audit.draw(94).keys()[:6] == first and audit.report()["pending"] == 94
+    label_all(cli, "b.csv", ["contradicted"] * 98 + ["skip"] * 2, "bo")
+    found = audit.report()
+    assert (found["verdict_survives"], found["labelled"], found["skipped"]) == (True, 98, 2)
+    assert found["agreement"] == [
+        {"annotators": ["ann", "bo"], "items": 6, "agreed": 1, "kappa": None}
+    ]
+    assert "The verdict survives" in cli("audit", "report", "own")[1]
+
+
+def test_a_regenerated_answer_makes_its_label_stale(cli, audit):
+    audit.draw(20)
+    label_all(cli, "a.csv", "grounded")
+    pd.read_csv("t.csv").assign(**{"direct.answer": "new", "defer.answer": "newer"}).to_csv(
+        "t.csv", index=False
+    )
+    run_stages(audit.project, TO_OUTCOMES)
+    found = Audit(audit.project, "own").report()
+    assert (found["stale"], found["labelled"], found["verdict_survives"]) == (20, 0, None)
+    assert storage.read_parquet(audit.project.table("own", "labels")).empty
+
+
+def test_review_labels_correct_the_table_but_enter_no_estimate(audit):
+    audit.draw(10)
+    item = audit.suspicious_items(1).iloc[0]
+    audit.add(
+        [
+            labels.Label(
+                **item[["key", "id", "answer"]], label="grounded", annotator="ann", mode="review"
+            )
+        ]
+    )
+    run_stages(audit.project, ["labels"])
+    assert (
+        item["correct"] == 1
+        and len(storage.read_parquet(audit.project.table("own", "labels"))) == 1
+    )
+    assert (audit.report()["reviewed"], audit.report()["estimates"]) == (1, None)
+
+
+def test_an_export_is_blind_and_inert_and_one_bad_row_changes_nothing(cli, audit):
+    audit.draw(4)
+    code, _, errors = label_all(cli, "a.csv", ["grounded", "fine", "", "4"])
+    assert code == 2 and re.findall(r"row \d", errors) == ["row 3", "row 5"]
+    assert labels.current(audit.folder).empty
+    sheet = pd.read_csv("a.csv", sep=";")
+    assert list(sheet) == ["key", "question", "answer", "image", "label", "note"] and sheet[
+        "answer"
+    ][0].startswith("'=")
+    assert "exists" in cli("audit", "export", "own", "a.csv")[2]
+    assert "annotator" in cli("audit", "import", "own", "a.csv", "--annotator", "../x")[2]
+
+
+def test_label_studio_accepts_the_export_and_its_own_export_comes_back(cli, audit, tmp_path):
+    from label_studio_sdk.label_interface import LabelInterface
+
+    audit.draw(3)
+    cli("audit", "export", "own", "tasks.json")
+    interface, tasks = (
+        LabelInterface((tmp_path / "tasks-config.xml").read_text()),
+        json.loads((tmp_path / "tasks.json").read_text()),
+    )
+    interface.validate()
+    result = [
+        {
+            "from_name": "label",
+            "to_name": "answer",
+            "type": "choices",
+            "value": {"choices": ["unverifiable"]},
+        }
+    ]
+    assert all(map(interface.validate_task, tasks)) and interface.validate_region(result[0])
+    done = [
+        task | {"id": 9 - n, "annotations": [{"result": result, "was_cancelled": n == 0}]}
+        for n, task in enumerate(tasks)
+    ]
+    (tmp_path / "done.json").write_text(json.dumps(done))
+    assert (
+        "2 labels added, 0 already known, 1 left blank"
+        in cli("audit", "import", "own", "done.json", "--annotator", "ann")[1]
+    )
+
+
+def test_the_page_is_blind_and_takes_labels_only_from_itself(audit):
+    audit.draw(3)
+    client = create_app(
+        audit.sampled_items(), audit.project.raw("own"), audit.folder, "", "ann", "blind"
+    ).test_client()
+    item = client.get("/items").json["items"][0]
+    assert (
+        set(item) == {"key", "question", "answer", "image", "label", "note"} and item["label"] == ""
+    )
+    sent = {"key": item["key"], "label": "grounded", "note": ""}
+    assert (
+        client.post("/label", json=sent, headers={"Origin": "http://other.example"}).status_code
+        == 403
+    )
+    assert client.get("/items", headers={"Host": "other.example"}).status_code == 400
+    assert (
+        client.post(
+            "/label", json=sent | {"label": "x"}, headers={"Origin": "http://localhost"}
+        ).status_code
+        == 400
+    )
+    assert labels.current(audit.folder).empty
+
+
+@contextmanager
+def labelling(port):
+    command = [
+        sys.executable,
+        "-m",
+        "regime",
+        "audit",
+        "label",
+        "own",
+        "--annotator",
+        "ann",
+        "--no-browser",
+        "--port",
+        str(port),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield re.search(r"127\.0\.0\.1:(\d+)", server.stdout.readline())[1]
+        finally:
+            server.kill()
+
+
+def test_labelling_by_keyboard_survives_a_reload_and_a_killed_server(audit, page):
+    audit.draw(4)
+    questions = audit.sampled_items()["question"]
+
+    def press(key, then_shows):
+        page.keyboard.press(key)
+        expect(page.locator("#question")).to_have_text(questions[then_shows])
+
+    with labelling(0) as port:
+        page.goto(f"http://127.0.0.1:{port}/")
+        expect(page.locator("#answer")).to_contain_text(MARKUP)
+        press("1", 1)
+        press("ArrowLeft", 0)
+        press("3", 1)
+        page.keyboard.type("nsee 1 and 2\n")
+        press("2", 2)
+        page.reload()
+        expect(page.locator("#count")).to_have_text("2 of 4")
+    press("1", 2)
+    expect(page.locator("#problem")).to_contain_text("Not saved")
+    with labelling(port):
+        press("s", 3)
+        page.keyboard.press("1")
+        expect(page.locator("#done")).to_be_visible()
+    given = labels.current(audit.folder)
+    assert given["label"].tolist() == ["contradicted", "unverifiable", "skip", "grounded"]
+    assert given["note"].tolist() == ["", "see 1 and 2", "", ""] and page.title() != "ran"

@@ -1,0 +1,102 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import simulated
+
+import regime
+from regime.controllers.paper import instance, pools
+from regime.controllers.paper.base import Evidence, Inputs
+from regime.experiments import synthetics
+from regime.selection.paper import validation
+from regime.selection.paper.protocol import evaluate
+from regime.table.loss import Losses
+from regime.table.outcomes import load_outcomes
+from regime.table.weights import Weights
+
+EVERY_FAMILY = (*pools.canonical(0, has_prior=True), *pools.CART, *pools.BASELINES)
+
+
+@pytest.fixture(autouse=True)
+def short_boosting(monkeypatch):
+    """The full 200 rounds are run by the SMS test."""
+    monkeypatch.setitem(instance._BOOSTING, "max_iter", 5)
+
+
+def evidence(rows=150, seed=0, decisive="features"):
+    """Five actions. The sign of one column says whether the first or the last is right."""
+    random = np.random.default_rng(seed)
+    inputs = Inputs(random.normal(size=(rows, 2)), random.normal(size=(rows, 1)))
+    correct = np.zeros((rows, 5))
+    correct[np.arange(rows), np.where(getattr(inputs, decisive)[:, 0] > 0, 0, 4)] = 1
+    return Evidence(inputs, 1 - correct, correct)
+
+
+def loss(family, seen, unseen):
+    return unseen.losses[np.arange(len(unseen)), family.fit(seen)(unseen.inputs)].mean()
+
+
+@pytest.mark.parametrize("family", EVERY_FAMILY[2:], ids=lambda family: family.name)
+def test_every_learning_family_finds_a_plain_rule(family):
+    assert loss(family, evidence(), evidence(seed=1)) < 0.3
+
+
+def test_only_the_gate_sees_a_prior():
+    seen, unseen = evidence(decisive="priors"), evidence(seed=1, decisive="priors")
+    blinded = replace(seen, inputs=Inputs(seen.inputs.features, None))
+    for family in EVERY_FAMILY:
+        if family.level < 3:
+            without = family.fit(blinded)(Inputs(unseen.inputs.features, None))
+            assert np.array_equal(without, family.fit(seen)(unseen.inputs))
+        else:
+            assert loss(family, seen, unseen) < 0.1
+
+
+def test_no_test_fold_outcome_affects_a_decision_or_a_pick_on_that_fold():
+    fold = validation.outer_folds(evidence(60), EVERY_FAMILY)[0]
+    correct = fold.evidence.correct.copy()
+    correct[fold.test] = np.roll(correct[fold.test], 2, axis=1)
+    changed = replace(fold, evidence=Evidence(fold.evidence.inputs, 1 - correct, correct))
+    assert np.array_equal(validation.decide_fold(fold), validation.decide_fold(changed))
+    assert np.array_equal(validation.inner_losses(fold), validation.inner_losses(changed))
+
+
+def test_results_do_not_depend_on_jobs():
+    families = (pools.KMEANS[0], pools.SELECTIVE)
+    assert np.array_equal(
+        *(validation.cross_validate(evidence(), families, jobs) for jobs in (1, 2))
+    )
+
+
+def test_the_verdict_has_no_interval_and_says_what_it_ignored():
+    table = simulated.cascade(80, 0).assign(group=np.arange(80) // 2, **{"input.text": "a b"})
+    verdict = regime.select(table, protocol="paper", jobs=1)
+    document = verdict.to_dict()
+    assert (verdict.controller, verdict.certified, document["gain"]["low"]) == (None, None, None)
+    assert "free text" in str(document["notes"]) and "ignores groups" in str(document["notes"])
+
+
+def test_restricted_auto_pick_leaves_out_instance_models_and_ablations_cannot_win(monkeypatch):
+    monkeypatch.setattr(pools, "KMEANS", pools.KMEANS[:1])
+    monkeypatch.setattr(pools, "INSTANCE", (pools.SELECTIVE,))
+    outcomes = load_outcomes(simulated.cascade(100, 1))
+    losses = Losses.of(outcomes, Weights(1, 0, 0.01))  # abstaining is never worth it, so β ≤ 0
+    verdict = evaluate(outcomes, losses, auto_pick=True, cart=True, coverages=True, jobs=1)
+    picks = verdict["auto_pick"]
+    assert picks["folds_restricted"] == 25 == sum(picks["restricted"]["classes"].values())
+    assert "2" in picks["unrestricted"]["classes"] and "2" not in picks["restricted"]["classes"]
+    assert verdict["ablations"] == ["cart_3", "cart_4"] and verdict["classes"]["1"] == "kmeans_4"
+    assert list(verdict["coverages"]) == ["0.2", "0.3", "0.4"]
+
+
+def test_the_bernstein_experiment_crosses_where_the_papers_does():
+    assert [curve["crossing"] for curve in synthetics.bernstein()["curves"]] == [800, 200, 80]
+
+
+def test_the_controlled_experiments_give_the_reference_losses():
+    phases, prior = (
+        synthetics.phase_cell((4800, 1.6))["losses"],
+        synthetics.prior_cell((4800, 1.5))["losses"],
+    )
+    assert list(phases.values()) == pytest.approx([0.2377, 0.2089, 0.1789], abs=2e-4)
+    assert [prior["2"], prior["3"]] == pytest.approx([0.2571, 0.2295], abs=2e-4)

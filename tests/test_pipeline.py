@@ -1,0 +1,147 @@
+"""The real thing: DVC, in scratch copies of this checkout."""
+
+import json
+import re
+import shutil
+import sys
+import zipfile
+
+import pandas as pd
+import pytest
+import simulated
+from projects import ROOT, make_project
+from ruamel.yaml import YAML
+
+from regime import InputError, storage
+from regime.experiments.sweep import settings
+from regime.pipeline import refresh
+from regime.table.weights import Weights
+
+
+def clone(folder, shell, edit):
+    for name in shell("git", "ls-files", cwd=ROOT).splitlines():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    params = YAML().load(folder / "params.yaml")
+    params["synthetics"] = []
+    edit(params)
+    YAML().dump(params, folder / "params.yaml")
+    shell("sh", "-c", "git init -q && git add -A && git commit -qm start", cwd=folder)
+    return folder
+
+
+def ran(output):
+    return set(re.findall(r"Running stage '(\w+)", output))
+
+
+def test_dvc_repro_gives_the_papers_row_for_sms_spam(public_data, shell, tmp_path):
+    def edit(params):
+        params["run"] = ["sms_spam"]
+        params["studies"]["sms_spam"]["source"] = str(public_data / "sms_spam/SMSSpamCollection")
+
+    shell("dvc", "repro", cwd=clone(tmp_path, shell, edit))
+    table = pd.read_parquet(tmp_path / "data/work/sms_spam/outcomes.parquet")
+    paper = storage.read_json(tmp_path / "reports/sms_spam/paper/verdict.json")
+    assert table.filter(like=".correct").mean().round(4).tolist() == [0.9910, 0.9811, 0.9758, 0]
+    assert (
+        paper["n"],
+        round(paper["diagnostics"]["residual_mass"], 3),
+        paper["predicted_class"],
+    ) == (1114, 0.009, 0)
+    best = {name: round(paper["families"][name]["loss"], 4) for name in paper["classes"].values()}
+    assert best == {"direct": 0.0590, "kmeans_4": 0.0590, "selective": 0.0591}
+    assert "paper: 0.0591" in (tmp_path / "reports/index.html").read_text()
+    assert [path.name for path in (tmp_path / "data/summary").iterdir()] == ["sms_spam.json"]
+
+
+def test_a_new_weight_reruns_only_what_depends_on_it(shell, tmp_path):
+    def edit(params):
+        params["run"], params["paper"]["enabled"] = ["synthetic"], False
+
+    shell("dvc", "repro", cwd=clone(tmp_path, shell, edit))
+    assert ran(shell("dvc", "repro", cwd=tmp_path)) == set()
+    weighted = ran(shell("dvc", "exp", "run", "-S", "loss.risk=0.75", cwd=tmp_path))
+    assert weighted == {"losses", "select", "paper", "audit", "report", "index"}
+    assert storage.read_json(tmp_path / "reports/synthetic/verdict.json")["weights"]["risk"] == 0.75
+    assert {"class", "loss", "gain", "certified", "loss.risk"} <= set(
+        shell("dvc", "exp", "show", "--csv", cwd=tmp_path).split("\n")[0].split(",")
+    )
+
+    params = (tmp_path / "params.yaml").read_text()
+    shell("regime", "sweep", "synthetic", "--cost", "0.01,0.5", cwd=tmp_path)
+    runs = storage.read_json(tmp_path / "reports/synthetic/sweep.json")["runs"]
+    assert (
+        runs[0]["default"]["gain"] != runs[1]["default"]["gain"]
+        and (tmp_path / "params.yaml").read_text() == params
+    )
+
+
+def test_a_project_from_the_wheel_runs_and_shares_its_data_through_a_remote(shell, tmp_path):
+    shell(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "installed")
+    wheel, project = {"PYTHONPATH": str(tmp_path / "installed")}, tmp_path / "project"
+    simulated.cascade(100, 0).to_csv(tmp_path / "t.csv", index=False)
+    shell("regime", "init", "project", "--table", "t.csv", cwd=tmp_path, **wheel)
+    assert "Reran select@mine: it had never run" in shell("regime", "report", cwd=project, **wheel)
+
+    shell("dvc", "remote", "add", "-d", "shared", tmp_path / "remote", cwd=project)
+    shell(
+        "sh",
+        "-c",
+        "git add -A && git commit -qm results && dvc push && git clone -q . ../colleague",
+        cwd=project,
+    )
+    shell("dvc", "pull", "--allow-missing", cwd=tmp_path / "colleague")
+    raw = "data/work/mine/raw/table.parquet"
+    assert (tmp_path / "colleague" / raw).read_bytes() == (project / raw).read_bytes()
+
+    simulated.cascade(100, 1).to_csv(project / "data/table.csv", index=False)
+    assert "fetch@mine" in json.loads(shell("dvc", "status", "--json", cwd=project))
+
+
+@pytest.mark.parametrize(
+    ("params", "study", "named"),
+    [
+        ({"loss": {"rsik": 1}}, {}, "loss.rsik: unknown parameter"),
+        ({"loss": {"risk": "high"}}, {}, "loss.risk"),
+        ({"serving": {"concurency": 1}}, {}, "serving.concurency"),
+        ({"run": ["absent"]}, {}, "no studies.absent"),
+        ({"format": 2}, {}, "newer"),
+        ({}, {"rows": -1}, "studies.synthetic.rows"),
+        ({}, {"kind": "base"}, "no kind of study"),
+    ],
+)
+def test_a_wrong_parameter_is_named(params, study, named, tmp_path):
+    with pytest.raises(InputError, match=named):
+        make_project(tmp_path, "synthetic", study, **params).check()
+
+
+def test_watching_survives_a_half_typed_file_and_says_why_it_reran(cli, tmp_path, monkeypatch):
+    good = (make_project(tmp_path, "synthetic", {}).root / "params.yaml").read_text()
+    edits = iter(["run: [synth", good])
+
+    def fake_dvc(root, *arguments):
+        risk = 0.75 if (root / "dvc.lock").exists() else 1
+        (root / "dvc.lock").write_text(
+            json.dumps(
+                {"stages": {"losses": {"params": {"params.yaml": {"loss": {"risk": risk}}}}}}
+            )
+        )
+        return "Running stage 'losses':"
+
+    def edit_instead_of_sleeping(seconds):
+        if (text := next(edits, None)) is None:
+            raise KeyboardInterrupt
+        (tmp_path / "params.yaml").write_text(text)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(refresh, "dvc", fake_dvc)
+    monkeypatch.setattr(refresh.time, "sleep", edit_instead_of_sleeping)
+    _, said, errors = cli("report", "--watch")
+    assert "error: params.yaml" in errors and "Reran losses: loss.risk went from 1 to 0.75" in said
+
+
+def test_a_sweep_is_the_papers_seven_settings_or_the_users_grid():
+    nothing = dict.fromkeys(Weights._fields)
+    assert len(set(settings(nothing, Weights(2, 2, 2)))) == 7
+    assert settings(nothing | {"risk": "0,1"}, Weights(2, 2, 2)) == [(2, 0, 2), (2, 1, 2)]
