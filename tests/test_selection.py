@@ -135,7 +135,7 @@ def test_a_clear_gain_is_certified_and_its_interval_covers_the_truth():
 def test_intervals_cover_a_skewed_clustered_mean(copies):
     random, groups = np.random.default_rng(0), np.arange(100).repeat(copies)
     samples = np.where(random.random((1000, 100)) < 0.04, -1.44, 0.06)[:, groups]  # the mean is 0
-    assert np.mean([gain_interval(saved, groups, 1.5, 0.05).low > 0 for saved in samples]) <= 0.035
+    assert np.mean([gain_interval(saved, groups, 1.5, 0.05).low > 0 for saved in samples]) <= 0.025
 
 
 def test_rows_needed_gives_four_chances_in_five():

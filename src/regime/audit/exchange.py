@@ -70,7 +70,8 @@ def read_labels(path: Path, items: pd.DataFrame, annotator: str) -> tuple[list[L
             )
         else:
             about = known.loc[key, ["id", "answer"]].to_dict()
-            labels[key] = Label(key=key, label=label, note=note, annotator=annotator, **about)
+            given = {"key": key, "label": label, "note": note, "annotator": annotator}
+            labels[key] = Label(**about, **given)
     if problems:
         raise InputError(*problems)
     return list(labels.values()), blank

@@ -53,8 +53,11 @@ def corrected(judged: float, shifts: Floats, stakes: Floats, chance: Floats) -> 
     variance = ((1 - chance[known]) * weighted**2).sum()
     # Few labels may show few errors or none, though more exist: allow for some that were not seen.
     informative = known & (stakes != 0)
-    unseen = _UNSEEN_ERRORS / (informative.sum() + _UNSEEN_ERRORS)
-    variance += unseen * exposure(stakes, chance)
+    # They hide best among rarely drawn items, so each probability gets its own allowance.
+    for stratum in np.unique(chance[stakes != 0]):
+        own = chance == stratum
+        unseen = _UNSEEN_ERRORS / ((informative & own).sum() + _UNSEEN_ERRORS)
+        variance += unseen * exposure(stakes[own], chance[own])
     squares = ((shifts[informative] / stakes[informative]) ** 2).sum()
     spread = (squares + _UNSEEN_ERRORS) / (informative.sum() + _UNSEEN_ERRORS)
     return Estimate(judged + float(weighted.sum()), math.sqrt(variance), float(spread))

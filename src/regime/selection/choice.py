@@ -1,5 +1,6 @@
 """The procedure that picks a controller, and how it does on rows that had no say in the pick."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -118,7 +119,10 @@ class Choice:
         """Enough rows to be ahead of every fixed action. None if certified, or no gain is in sight."""
         rows = len(self.outcomes)
         needed = [rows_needed(gain, rows, self.delta) for gain in self.gains]
-        return None if self.certified or None in needed else max(rows + 1, *filter(None, needed))
+        if self.certified or None in needed:
+            return None
+        # Nothing short of a quarter more would be a different table.
+        return max(math.ceil(1.25 * rows), *(n for n in needed if n is not None))
 
     @property
     def groups(self) -> Ints | None:

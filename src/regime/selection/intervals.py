@@ -35,13 +35,14 @@ def gain_interval(saved: Floats, groups: Ints | None, worst: float, delta: float
     """The two-sided 1 − delta interval for the mean of `saved`, the loss saved on each row.
 
     Routing tends to save a little often and lose much rarely, and a small sample may hold no such
-    loss. So the error allows for one unseen group that goes as badly as the `worst` row could.
+    loss. So the interval allows for one unseen group that goes as badly as the `worst` row could.
     """
     if not saved.any():
         return Gain(0.0, 0.0, 0.0, 0.0)  # the controller is that fixed action
     clusters = _effective_clusters(groups) if groups is not None else len(saved)
-    error = math.hypot(float(standard_error(saved, groups)), worst / clusters)
-    reach = float(stdtrit(max(clusters - 1, 1), 1 - delta / 2)) * error
+    unseen = worst / clusters
+    error = math.hypot(float(standard_error(saved, groups)), unseen)
+    reach = float(stdtrit(max(clusters - 1, 1), 1 - delta / 2)) * error + unseen
     estimate = float(saved.mean())
     return Gain(estimate, estimate - reach, estimate + reach, error)
 
@@ -56,7 +57,7 @@ def rows_needed(gain: Gain, rows: int, delta: float) -> int | None:
     times = float((ndtri(1 - delta / 2) + ndtri(_POWER)) * gain.error / gain.estimate) ** 2
     if times > _IN_SIGHT:
         return None
-    step = 10 ** max(int(math.log10(rows * times)) - 1, 0)
+    step = 10 ** max(int(math.log10(max(rows * times, 1))) - 1, 0)
     return int(math.ceil(rows * times / step) * step)
 
 

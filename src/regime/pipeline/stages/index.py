@@ -11,7 +11,7 @@ def run(project: Project, _: str) -> None:
         if path.stem not in params.run:
             path.unlink()
     summaries = [storage.read_json(project.summaries / f"{study}.json") for study in params.run]
-    figures = {
+    figures: dict[str, str] = {
         name: (project.synthetics / f"{name}.svg").read_text(encoding="utf-8")
         for name in params.synthetics
     }

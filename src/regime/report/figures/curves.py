@@ -15,7 +15,7 @@ def frontier_points(verdict: Document, curves: Document) -> list[dict[str, float
     """For each cost weight: cost, and loss before cost, of the procedure and of its yardsticks."""
     plane = curves["plane"]
     row = plane["cells"][np.abs(np.subtract(plane["risk"], verdict["weights"]["risk"])).argmin()]
-    mix = lower_hull([_placed(verdict, point) for point in verdict["fixed"].values()])
+    mix = np.array(lower_hull([_placed(verdict, point) for point in verdict["fixed"].values()]))
     points = []
     for cell in row:
         (cost, quality), oracle = (
@@ -28,7 +28,7 @@ def frontier_points(verdict: Document, curves: Document) -> list[dict[str, float
                 "class": cell["chosen"]["class"],
                 "cost": cost,
                 "quality_loss": quality,
-                "static_mix": float(np.interp(cost, *zip(*mix, strict=True))),
+                "static_mix": float(np.interp(cost, mix[:, 0], mix[:, 1])),
                 "oracle_cost": oracle[0],
                 "oracle_quality_loss": oracle[1],
             }
@@ -169,7 +169,8 @@ def weight_map(verdict: Document, curves: Document) -> str:
             colour = CLASS_COLOURS[level]
             label = class_name(level) + (", certified" if certified else "")
             axes.scatter(
-                *zip(*where, strict=True),
+                [x for x, _ in where],
+                [y for _, y in where],
                 s=110,
                 marker=CLASS_MARKERS[level],
                 label=label,

@@ -68,7 +68,8 @@ def _winners(axes: Axes, result: Document, label: str) -> None:
             if c["winner"] == level
         ]
         axes.scatter(
-            *zip(*won, strict=True),
+            [x for x, _ in won],
+            [y for _, y in won],
             s=200,
             color=CLASS_COLOURS[level],
             marker=CLASS_MARKERS[level],

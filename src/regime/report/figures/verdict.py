@@ -24,8 +24,10 @@ def families(verdict: Document) -> str:
                 *((i, s["loss"], s["sd"]) for i, (_, s) in enumerate(shown) if s["class"] == level),
                 strict=True,
             )
-            style = {"color": CLASS_COLOURS[level], "marker": CLASS_MARKERS[level], "linestyle": ""}
-            axes.errorbar(losses, rows, xerr=errors, label=class_name(level), **style)
+            colour, marker = CLASS_COLOURS[level], CLASS_MARKERS[level]
+            axes.errorbar(
+                losses, rows, xerr=errors, fmt=marker, color=colour, label=class_name(level)
+            )
         axes.axvline(shown[0][1]["loss"], color=INK, linewidth=0.8, linestyle=":")
         names = [
             (name if len(name) < 40 else name[:38] + "…") + (" ★" if name == chosen else "")

@@ -1,6 +1,7 @@
 """TextVQA's two actions: guess from the question, or copy what OCR read."""
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -49,6 +50,7 @@ def guess_directly(train: Sequence[Row], rows: Sequence[Row]) -> list[Guess]:
 
 
 def guess_from_ocr(train: Sequence[Row], rows: Sequence[Row]) -> list[Guess]:
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.feature_extraction import FeatureHasher
     from sklearn.linear_model import SGDClassifier
 
@@ -72,7 +74,8 @@ def guess_from_ocr(train: Sequence[Row], rows: Sequence[Row]) -> list[Guess]:
         loss="log_loss", alpha=2e-6, max_iter=12, class_weight="balanced", random_state=7
     )
     features = hasher.transform(_features(row, span, seen) for row, span, _, _ in examples)
-    ranker.fit(features, [e[2] for e in examples], sample_weight=[e[3] for e in examples])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # 12 is the paper's
+        ranker.fit(features, [e[2] for e in examples], sample_weight=[e[3] for e in examples])
 
     def guess(row: Row) -> Guess:
         if not (spans := _spans(row)):
@@ -85,7 +88,7 @@ def guess_from_ocr(train: Sequence[Row], rows: Sequence[Row]) -> list[Guess]:
 
 def _best(answers: Sequence[str], chances: np.ndarray) -> Guess:
     top = np.sort(chances)[-2:]
-    return Guess(str(answers[chances.argmax()]), float(top[-1]), float(top[-1] - top[0]))
+    return Guess(str(answers[int(chances.argmax())]), float(top[-1]), float(top[-1] - top[0]))
 
 
 def _hints(asked: Sequence[str]) -> set[str]:
