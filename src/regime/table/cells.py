@@ -1,6 +1,7 @@
 """What a cell means, however it was typed. Training and deciding share these rules."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,10 @@ def to_numbers(column: pd.Series) -> tuple[pd.Series, pd.Series]:
     """The column as floats, and the cells that could not be read (NaN among the floats)."""
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float), column.iloc[:0]
-    codes, cells = pd.factorize(column.astype("string"), use_na_sentinel=False)
+    text = column.astype("string")
+    with suppress(ValueError):  # plain numbers, the usual case, need no look at each cell
+        return text.astype("double[pyarrow]").astype(float), column.iloc[:0]
+    codes, cells = pd.factorize(text, use_na_sentinel=False)
     values, unread = np.full(len(cells), np.nan), np.zeros(len(cells), dtype=bool)
     for position, cell in enumerate(cells):
         try:

@@ -27,5 +27,8 @@ def run(project: Project, study: str) -> None:
             f"warning: {stale} labels are stale, and unused: their answers have changed",
             file=sys.stderr,
         )
+    for path in project.workspace.glob(f"labeling/{study}/labels/*"):
+        if not (project.root / path.relative_to(project.workspace)).exists():
+            print(f"warning: this experiment lacks {path.name}; `git add` it", file=sys.stderr)
     table = judged[["id", "action"]].assign(risk=judged["key"].map(risks).astype(float)).dropna()
     storage.write_parquet(project.table(study, "labels"), table, _SCHEMA)
