@@ -72,6 +72,7 @@ def test_a_table_reads_the_same_however_it_was_saved(name, tmp_path):
         ("a.correct;a.cost\n1;1,5\n0;1.234\n", "row 3 has '1.234'"),
         ("a.correct,a.cost\n1,1\n0,1,5\n1,1\n", "row 3 has more cells"),
         ("a.correct,A.Correct\n1,1\n", "more than once"),
+        ("a.correct,a.margin\n1,0.5\n0,(0.25)\n", "row 3: '.0.25.' is text in a column of numbers"),
         ("a.correct,b.risk\n1,0\n", "no b.correct"),
         ("a.correct,b.correct\n", "no rows"),
         ("score,model\n1,a\n", "no action"),

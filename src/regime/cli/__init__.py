@@ -1,5 +1,6 @@
 """The `regime` command. Modules here import nothing heavy until a command runs."""
 
+import io
 import sys
 
 import typer
@@ -21,6 +22,8 @@ app.add_typer(audit.app, name="audit")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every console has a Π
     try:
         app()
     except InputError as error:

@@ -14,7 +14,7 @@ def to_number(cell: object) -> float:
     """NaN for a missing cell. Raises ValueError for one that is neither a number nor yes/no."""
     if cell is None or cell is pd.NA:
         return math.nan
-    text = str(cell).strip().lower()
+    text = str(cell).strip().lower().replace("−", "-")
     if text in _MISSING:
         return math.nan
     return _TRUTH[text] if text in _TRUTH else float(text)

@@ -98,6 +98,8 @@ def _delimited(content: bytes) -> pd.DataFrame:
     text = decode(content)
     if not text.strip():
         raise InputError("is empty")
+    if "\0" in text:
+        raise InputError("holds a NUL byte, so it is not a text table")
     top = "".join(text[:_SNIFFED].splitlines(keepends=True)[:_TOP_ROWS])
     dialect = clevercsv.Detector().detect(
         top, delimiters=[",", ";", "\t", "|"], method="consistency"

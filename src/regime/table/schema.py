@@ -80,8 +80,9 @@ def _signal(name: str, column: pd.Series) -> tuple[pd.Series, pd.Series]:
     if name == TEXT or isinstance(column.dtype, pd.CategoricalDtype):
         return to_labels(column), column.iloc[:0]
     numbers, unread = to_numbers(column)
-    # A tenth or more of text makes a category, such as 1, 2, 3, many.
-    if len(unread) and 10 * len(unread) >= len(unread) + numbers.count():
+    # A tenth or more of text among whole numbers makes a category, such as 1, 2, 3, many.
+    known = numbers.dropna()
+    if len(unread) and 9 * len(unread) >= len(known) and (known % 1 == 0).all():
         return to_labels(column), column.iloc[:0]
     return numbers.where(np.isfinite(numbers)), unread
 

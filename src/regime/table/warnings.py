@@ -29,6 +29,12 @@ def table_warnings(frame: pd.DataFrame, columns: Columns) -> Iterator[str]:
         if (frame[name] == frame[name].iloc[0]).all() or frame[name].isna().all()
     ]:
         yield f"Constant or always missing, so of no use as signals: {', '.join(blank)}."
+    labels = (name for name in signals if frame[name].dtype.kind != "f" and name != TEXT)
+    if fine := [name for name in labels if frame[name].nunique() > max(len(frame) / 2, 10)]:
+        yield (
+            f"Read as categories, but with too many different values to learn from: {', '.join(fine)}. "
+            f"Numbers should have no units, and prose belongs in {TEXT}."
+        )
     if "group" not in frame:
         yield from _duplicates(frame, signals)
     sample = frame.sample(min(len(frame), _LOOKED_AT), random_state=0)
