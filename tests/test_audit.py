@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 import simulated
 from playwright.sync_api import expect
-from projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
+from projects import ROOT, TO_OUTCOMES, TO_VERDICT, make_project, run_stages
 
-from regime import storage
+from regime import InputError, storage
 from regime.audit import labels, statistics
 from regime.audit.estimates import Look
 from regime.audit.page import create_app
@@ -281,3 +281,12 @@ def test_labelling_by_keyboard_survives_a_reload_and_a_killed_server(audit, page
     given = labels.current(audit.folder)
     assert given["label"].tolist() == ["contradicted", "unverifiable", "skip", "grounded"]
     assert given["note"].tolist() == ["", "see 1 and 2", "", ""] and page.title() != "ran"
+
+
+def test_labels_of_format_1_still_open_and_newer_ones_are_refused(tmp_path):
+    stored = (ROOT / "tests/stored/labels-1.jsonl").read_text()
+    storage.write_text(tmp_path / "labels/test.jsonl", stored)
+    assert labels.corrections(labels.current(tmp_path)).to_dict() == {"k0123456789abcde": 1}
+    storage.write_text(tmp_path / "labels/test.jsonl", stored.replace('"format":1', '"format":2'))
+    with pytest.raises(InputError, match="line 1: is of a newer format"):
+        labels.current(tmp_path)
