@@ -1,6 +1,6 @@
 format: 1
 
-run: [synthetic]  # the studies that `dvc repro` runs
+run: [synthetic, shapes]  # the studies that `dvc repro` runs
 synthetics: [bernstein, phases, prior]  # the paper's controlled experiments E.1 to E.3
 
 loss:  # loss = correct × (1 − correctness) + risk × semantic risk + cost × cost
