@@ -52,7 +52,7 @@ def _load() -> tuple[Any, Any]:
         raise InputError(
             f"{_MODEL} cannot be downloaded; `similarity: false` does without"
         ) from error
-    tokenizer: Any = Tokenizer.from_file(vocabulary)
+    tokenizer = Tokenizer.from_file(vocabulary)
     tokenizer.no_padding()
     tokenizer.enable_truncation(_MOST_TOKENS)
     onnxruntime.disable_telemetry_events()
