@@ -126,7 +126,7 @@ def risk_coverage(verdict: Document, curves: Document) -> str:
         panels = drawn.subplots(1, len(measures), squeeze=False)[0]
         for axes, (measure, label) in zip(panels, measures.items(), strict=True):
             for key, (name, style) in lines.items():
-                if found[key]:
+                if found[key] and (key, measure) != ("oracle", "risk"):  # ideal for errors only
                     axes.plot(found["coverage"], found[key][measure], label=name, **style)
             axes.set(xlabel="coverage: share of rows answered", ylabel=label, xlim=(0, 1.04))
         if found["operating"]["error"] is not None:
