@@ -98,7 +98,7 @@ def test_no_test_fold_outcome_affects_a_decision_on_that_fold(choosing_rows, mon
     after = certification.choose(table)
     assert before.picks[2] == after.picks[2] and before.picks[2].candidate is not None
     assert np.array_equal(before.out_of_fold.action[fold], after.out_of_fold.action[fold])
-    unseen = np.append(np.flatnonzero(fold), before.crossfit.evidence(2))
+    unseen = np.append(np.flatnonzero(fold), before.crossfit.evidence[2])
     assert np.array_equal(
         before.crossfit.predicted[..., unseen], after.crossfit.predicted[..., unseen]
     )

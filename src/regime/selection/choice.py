@@ -103,7 +103,7 @@ class Choice:
     def gain(self, loss: Floats, action: int) -> Gain:
         """The gain of each row's `loss` over always taking `action`."""
         fixed = self.losses.matrix[:, action]
-        worst = float((self.losses.matrix - fixed[:, None]).max())
+        worst = float(max((other - fixed).max() for other in self.losses.matrix.T))
         return gain_interval(fixed - loss, self.groups, worst, self.delta)
 
     @cached_property
@@ -146,8 +146,11 @@ class Choice:
     def charge(self, action: Ints, ran: np.ndarray) -> Decisions:
         """Pay for the action and for the sources that `ran` on each row, each once."""
         rows, costs = np.arange(len(action)), self.outcomes.source_cost
-        others = ran & (np.arange(costs.shape[1]) != action[:, None])
-        extra = (costs * others).sum(axis=1)
+        extra = 0.0
+        if ran.any():
+            extra = np.einsum(
+                "ij,ij->i", costs, ran & (np.arange(costs.shape[1]) != action[:, None])
+            )
         loss = self.losses.matrix[rows, action] + self.losses.weights.cost * extra
         return Decisions(action, costs[rows, action] + extra, loss)
 
@@ -174,9 +177,9 @@ class Choice:
         return matrices[..., varying].astype(np.float32), offset.astype(np.float32)
 
     def _pick(self, held_out: int) -> Pick:
-        training = self.losses.matrix[self.crossfit.folds != held_out]
-        fixed = int(cheapest(training.mean(axis=0)[None])[0])
-        evidence = self.crossfit.evidence(held_out)
+        training = self.crossfit.folds != held_out
+        fixed = int(cheapest((training @ self.losses.matrix / training.sum())[None])[0])
+        evidence = self.crossfit.evidence[held_out]
         rows, pool = self.crossfit.row[evidence], self.crossfit.candidates
         savings = self.savings(fixed, rows)
         # Theorem 1: where reading costs more than an oracle would gain, nothing can win.

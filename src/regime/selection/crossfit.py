@@ -46,11 +46,11 @@ class CrossFit:
         smooth.sort(key=lambda index: len(pool[index].signals))
         return [next(i for i in smooth if set(c.signals) <= set(pool[i].signals)) for c in pool]
 
-    def evidence(self, held_out: int) -> Ints:
-        """The predictions from which to choose for an outer fold, or with OUTER for deployment."""
-        if held_out == OUTER:
-            return sample_rows(self.folds, _CHOOSING_ROWS)
-        return np.flatnonzero(self.held_out == held_out)
+    @cached_property
+    def evidence(self) -> dict[int, Ints]:
+        """The predictions from which to choose: for each outer fold, and at OUTER for deployment."""
+        inner = {fold: np.flatnonzero(self.held_out == fold) for fold in range(FOLDS)}
+        return inner | {OUTER: sample_rows(self.folds, _CHOOSING_ROWS)}
 
     def save(self, path: Path) -> None:
         names = [f"{c}.{v}" for c, v in np.ndindex(self.predicted.shape[:2])]
