@@ -71,7 +71,7 @@ def read_labels(path: Path, items: pd.DataFrame, annotator: str) -> tuple[list[L
         else:
             about = known.loc[key, ["id", "answer"]].to_dict()
             given = {"key": key, "label": label, "note": note, "annotator": annotator}
-            labels[key] = Label(**about, **given)
+            labels[key] = Label.model_validate(about | given)
     if problems:
         raise InputError(*problems)
     return list(labels.values()), blank
