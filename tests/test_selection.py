@@ -20,6 +20,7 @@ from regime.selection.curves import curves
 from regime.selection.default import conclude
 from regime.selection.folds import assign_folds
 from regime.selection.intervals import Gain, gain_interval, rows_needed
+from regime.selection.picking import Trial, pick_candidate, repeated
 from regime.selection.premises import cross_fitted_gain
 from regime.selection.protocols import analyse
 from regime.table.loss import Losses
@@ -110,6 +111,15 @@ def test_priors_reach_only_class_3_and_oracles_reach_nothing():
     for candidate in candidates(load_outcomes(table)):
         assert ("prior.z" in candidate.signals) == (candidate.level == 3)
         assert not {"oracle.y", "gold"} & set(candidate.signals)
+
+
+def test_one_lucky_fit_is_not_picked_but_a_lead_that_repeats_is():
+    def trial(gain):
+        return Trial(*np.array([[gain], [gain], [0.02]]))
+
+    levels = np.array([2])
+    assert pick_candidate(repeated(trial(0.03), [trial(0.0)] * 5), levels) is None
+    assert pick_candidate(repeated(trial(0.03), [trial(0.025)] * 5), levels) == 0
 
 
 def test_folds_keep_groups_whole():

@@ -1,7 +1,7 @@
 """The procedure that picks a controller, and how it does on rows that had no say in the pick."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,15 +12,9 @@ from regime.controllers.training import cheapest, loss_coefficients, outcome_vec
 from regime.selection.crossfit import OUTER, CrossFit
 from regime.selection.folds import FOLDS
 from regime.selection.intervals import Gain, gain_interval, rows_needed, standard_error
+from regime.selection.picking import Trial, pick_candidate, repeated
 from regime.table.loss import Losses
 from regime.table.outcomes import Outcomes
-
-# In standard errors of a candidate's gain.
-_CAUTION = 1.0  # how far ahead of the best fixed action it must be
-_SIMPLICITY = 0.25  # how far behind the best candidate a lower class may be, and still win
-_SWAY = 2.0  # how far its promise may move the estimate
-
-_ROUNDING = 1e-12
 
 
 class Pick(NamedTuple):
@@ -34,22 +28,6 @@ class Decisions(NamedTuple):
     loss: Floats  # (n,)
 
 
-def pick_candidate(realised: Floats, promised: Floats, error: Floats, levels: Ints) -> int | None:
-    """The candidate to trust, from each one's gain over the best fixed action, or None.
-
-    The `realised` gain is unbiased but noisy; the gain that predictions `promised` for the same
-    decisions is steady but biased. Meeting halfway ranks candidates better than either, and
-    limiting the move to the noise lets the realised gain decide as rows grow.
-    """
-    move = np.clip((promised - realised) / 2, -_SWAY * error, _SWAY * error)
-    score = np.where(realised > _ROUNDING, realised + move - _CAUTION * error, -np.inf)
-    if not (score > 0).any():
-        return None
-    best = score.argmax()
-    close = np.flatnonzero((score > 0) & (score >= score[best] - _SIMPLICITY * error[best]))
-    return int(min(close, key=lambda candidate: (levels[candidate], -score[candidate])))
-
-
 @dataclass(frozen=True)
 class Choice:
     """One weight vector applied to a cross-fit."""
@@ -58,6 +36,7 @@ class Choice:
     crossfit: CrossFit
     losses: Losses
     delta: float
+    _trials: dict[tuple[int, int], Trial] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def deployed(self) -> Pick:
@@ -179,14 +158,26 @@ class Choice:
     def _pick(self, held_out: int) -> Pick:
         training = self.crossfit.folds != held_out
         fixed = int(cheapest((training @ self.losses.matrix / training.sum())[None])[0])
-        evidence = self.crossfit.evidence[held_out]
+        trial = self._trial(held_out, fixed)
+        if held_out == OUTER:  # with no fold to keep unseen, the inner fits are free repeats
+            trial = repeated(trial, [self._trial(fold, fixed) for fold in range(FOLDS)])
+        levels = np.array([candidate.level for candidate in self.crossfit.candidates])
+        return Pick(fixed, pick_candidate(trial, levels))
+
+    def _trial(self, held_out: int, fixed: int) -> Trial:
+        if (held_out, fixed) not in self._trials:
+            self._trials[held_out, fixed] = self._try(self.crossfit.evidence[held_out], fixed)
+        return self._trials[held_out, fixed]
+
+    def _try(self, evidence: Ints, fixed: int) -> Trial:
         rows, pool = self.crossfit.row[evidence], self.crossfit.candidates
         savings = self.savings(fixed, rows)
         # Theorem 1: where reading costs more than an oracle would gain, nothing can win.
         viable = {needs for needs, saved in savings.items() if saved.max(axis=0).mean() > 0}
         live = [index for index, candidate in enumerate(pool) if candidate.needs in viable]
+        trial = Trial(*np.zeros((3, len(pool))))
         if not live:
-            return Pick(fixed, None)
+            return trial
 
         slope, offset = (part[live] for part in self._pricing)
         own, second_opinion = (
@@ -204,13 +195,12 @@ class Choice:
             taken = np.take_along_axis(expected, action[:, None], axis=1)[:, 0]
             return (expected[:, fixed] - taken).mean(axis=1) - toll
 
-        winner = pick_candidate(
-            realised=saved.mean(axis=1),
-            promised=np.minimum(promise(own), promise(second_opinion)),
-            error=standard_error(saved, None if self.groups is None else self.groups[rows]),
-            levels=np.array([pool[c].level for c in live]),
+        trial.realised[live] = saved.mean(axis=1)
+        trial.promised[live] = np.minimum(promise(own), promise(second_opinion))
+        trial.error[live] = standard_error(
+            saved, None if self.groups is None else self.groups[rows]
         )
-        return Pick(fixed, None if winner is None else live[winner])
+        return trial
 
     def savings(self, fixed: int, rows: Ints) -> dict[tuple[str, ...], Floats]:
         """At each decision point, what each action saves against `fixed` unread: (A, rows)."""
