@@ -3,6 +3,8 @@ import json
 import pandas as pd
 import pytest
 
+from regime.importers.inspect import zipfile
+
 
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
@@ -52,6 +54,16 @@ def test_inspect_eval_archives_are_read_and_unscored_ones_refused(cli, public_da
     unscored, scored = sorted(public_data.glob("logs/inspect/*.eval"))
     assert "no scored samples" in cli("import", "inspect", unscored, scored)[2]
     assert "Matched 10 inputs" in cli("import", "inspect", f"a={scored}", f"b={scored}")[1]
+
+
+def test_an_archive_compressed_with_zstandard_is_read_and_its_epochs_averaged(cli):
+    with zipfile.ZipFile("log.eval", "w", zipfile.ZIP_ZSTANDARD) as archive:
+        archive.writestr("header.json", json.dumps({"status": "success"}))
+        for epoch, grade in enumerate("CI"):
+            sample = {"id": 1, "input": "Why?", "scores": {"match": {"value": grade}}}
+            archive.writestr(f"samples/1_epoch_{epoch}.json", json.dumps(sample))
+    assert cli("import", "inspect", "a=log.eval", "b=log.eval")[0] == 0
+    assert pd.read_parquet("outcomes.parquet")["a.correct"].tolist() == [0.5]
 
 
 def test_a_long_table_says_what_it_dropped_and_keeps_text_inert(cli, tmp_path):

@@ -2,7 +2,8 @@
 
 import json
 import math
-import zipfile
+import sys
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,14 @@ from regime.errors import InputError
 from regime.importers.assembly import TOKENS, Log, one_of
 from regime.table.cells import to_number
 
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression.zstd import ZstdError
+else:  # Inspect compresses with Zstandard
+    from backports.zstd import ZstdError, zipfile
+
+_DAMAGED = (zipfile.BadZipFile, ZstdError, zlib.error, EOFError)
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partly, incorrect, no answer
 
 
@@ -27,9 +36,9 @@ def read(path: Path, name: str | None, scorer: str | None) -> Log:
         name, status = name or log["eval"]["model"], log["status"]
     except InputError:
         raise
-    except NotImplementedError as error:
-        raise InputError(f"{path}: {error}; run `inspect log convert --to json` on it") from error
-    except (ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile) as error:
+    except _DAMAGED as error:
+        raise InputError(f"{path}: the archive is damaged ({error})") from error
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{path}: is not an Inspect log ({error!r})") from error
 
     by_input = runs.groupby("id", sort=False)
