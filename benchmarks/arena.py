@@ -49,18 +49,22 @@ def by_default_protocol(case: Case) -> float:
 
 
 def by_paper_auto_pick(case: Case) -> float:
-    """The paper's pool at its best: reading only the input and the direct call."""
+    """The paper's pool at its best: reading only the input and the direct call, and knowing its price."""
     train, test = split(case)
     both = load_outcomes(pd.concat([train, test]))
     names = [s for s in both.signals if set(sources_of(s)) <= {"direct"} and s != "input.text"]
     features = pd.get_dummies(both.signals[names]).fillna(0).to_numpy(float)
-    losses, n = Losses.of(both, Weights()).matrix[: len(train)], len(train)
-    family = paper_loop.auto_pick(features[:n], losses, both.correct[:n], seed=43)
-    picked = family(features[:n], losses, both.correct[:n], features[n:])
-    reads_direct = family not in paper_loop.FIXED and any(map(sources_of, names))
-    actions = np.array(both.actions)
+    n, actions = len(train), np.array(both.actions)
+    losses, correct = Losses.of(both, Weights()).matrix[:n], both.correct[:n]
+    needs = ("direct",) if any(map(sources_of, names)) else ()
+    toll = Weights().cost * both.cost[:n, [both.direct]] * (actions != "direct") if needs else 0
+
+    family = paper_loop.auto_pick(features[:n], losses, correct, seed=43, toll=toll)
+    if family in paper_loop.FIXED:
+        needs, toll = (), 0
+    picked = family(features[:n], losses + toll, correct, features[n:])
     fixed = mean_loss(test, np.full(len(test), actions[losses.mean(axis=0).argmin()]))
-    return fixed - mean_loss(test, actions[picked], ("direct",) if reads_direct else ())
+    return fixed - mean_loss(test, actions[picked], needs)
 
 
 def main() -> None:

@@ -64,10 +64,13 @@ POOL: tuple[Family, ...] = (
 )
 
 
-def auto_pick(x: Array, losses: Array, correct: Array, seed: int) -> Family:
+def auto_pick(x: Array, losses: Array, correct: Array, seed: int, toll: Array | int = 0) -> Family:
+    """`toll` is what reading `x` adds to each loss. The paper charges none."""
+
     def inner_loss(family: Family) -> float:
+        paid = losses if family in FIXED else losses + toll
         return sum(
-            losses[test, family(x[train], losses[train], correct[train], x[test])].sum()
+            paid[test, family(x[train], paid[train], correct[train], x[test])].sum()
             for train, test in KFold(5, shuffle=True, random_state=seed).split(x)
         )
 
