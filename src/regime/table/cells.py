@@ -1,6 +1,7 @@
 """What a cell means, however it was typed. Training and deciding share these rules."""
 
 import math
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _MISSING = frozenset(("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"))
+_SPACED_THOUSANDS = re.compile(r"[-+]?\d{1,3}(\s\d{3})+(\.\d+)?")
 
 
 def to_number(cell: object) -> float:
@@ -17,6 +19,8 @@ def to_number(cell: object) -> float:
     text = str(cell).strip().lower().replace("−", "-")
     if text in _MISSING:
         return math.nan
+    if _SPACED_THOUSANDS.fullmatch(text):
+        text = "".join(text.split())
     return _TRUTH[text] if text in _TRUTH else float(text)
 
 

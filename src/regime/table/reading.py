@@ -18,7 +18,8 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what people and Windows save
 _TOP_ROWS = 30  # the header is among these
 _SNIFFED = 200_000  # characters
 _KEPT_AS_TYPED = ("id", "group", "key", TEXT)
-_COMMA_NUMBER = r"[-+]?(\d+,\d+|\d{1,3}(\.\d{3})+,\d+)([eE][-+]?\d+)?"
+_GROUPING = "[. \u00a0\u202f]"
+_COMMA_NUMBER = rf"[-+]?(\d+,\d+|\d{{1,3}}({_GROUPING}\d{{3}})+,\d+)([eE][-+]?\d+)?"
 _POINT_NUMBER = r"[-+]?\d*\.\d+([eE][-+]?\d+)?"
 _THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 
