@@ -24,11 +24,16 @@ judge:
 studies:
   synthetic: {rows: 400, seed: 42}
   shapes: {source: data/bundled/shapes/questions.jsonl}
-  sms_spam: {source: "https://archive.ics.uci.edu/static/public/228/sms+spam+collection.zip"}
-  folio: {source: "hf://datasets/tasksource/folio/folio_v2_validation.jsonl"}
-  hallusionbench: {source: "hf://datasets/lmms-lab/HallusionBench/data/image-00000-of-00001.parquet"}
-  aokvqa: {source: "hf://datasets/HuggingFaceM4/A-OKVQA/data/validation-*.parquet"}
-  textvqa: {source: "https://dl.fbaipublicfiles.com/textvqa/data"}
+  sms_spam:
+    source: https://archive.ics.uci.edu/static/public/228/sms+spam+collection.zip
+  folio:
+    source: hf://datasets/tasksource/folio/folio_v2_validation.jsonl
+  hallusionbench:
+    source: hf://datasets/lmms-lab/HallusionBench/data/image-00000-of-00001.parquet
+  aokvqa:
+    source: hf://datasets/HuggingFaceM4/A-OKVQA/data/validation-*.parquet
+  textvqa:
+    source: https://dl.fbaipublicfiles.com/textvqa/data
   # mine: {kind: table, source: path/to/outcomes.csv}
   # mine: {kind: questions, source: path/to/questions.jsonl}
 

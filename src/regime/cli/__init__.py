@@ -1,5 +1,7 @@
 """The `regime` command. Modules here import nothing heavy until a command runs."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -24,6 +26,7 @@ app.add_typer(audit.app, name="audit")
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every console has a Π
+    atexit.register(gc.freeze)  # or exiting walks every object that the libraries made
     try:
         app()
     except InputError as error:

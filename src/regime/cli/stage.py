@@ -1,5 +1,6 @@
 """`regime stage`: what dvc.yaml calls."""
 
+import gc
 import importlib
 import pkgutil
 from typing import Annotated
@@ -26,4 +27,9 @@ def stage(
     project = Project.here()
     if name not in ("index", "synthetics"):
         project.params.block(study)
-    importlib.import_module(f"{stages.__name__}.{name}").run(project, study)
+    # A short stage is mostly imports, and those make no garbage worth searching for.
+    gc.disable()
+    module = importlib.import_module(f"{stages.__name__}.{name}")
+    gc.freeze()
+    gc.enable()
+    module.run(project, study)

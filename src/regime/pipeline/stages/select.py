@@ -32,7 +32,7 @@ def run(project: Project, study: str) -> None:
     assert verdict.controller
     verdict.controller.save(reports / "controller.json")
     storage.write_json(reports / "verdict.json", document)
-    storage.write_json(reports / "metrics.json", _metrics(document))
+    storage.write_json(reports / "metrics.json", {study: _metrics(document)})
     storage.write_json(project.document(study, "curves"), explored, indent=None)
 
     actions = np.array(outcomes.actions)[choice.decisions.action]
@@ -50,7 +50,7 @@ def run(project: Project, study: str) -> None:
 
 
 def _metrics(verdict: dict[str, Any]) -> dict[str, Any]:
-    """Few and flat, so that `dvc exp show` fits a screen."""
+    """Few, and under the study's name, or `dvc exp show` would head each with its file's path."""
     return {
         "class": verdict["chosen"]["class"],
         "loss": round(verdict["chosen"]["loss"], 4),
