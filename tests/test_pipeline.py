@@ -63,9 +63,12 @@ def test_a_new_weight_reruns_only_what_depends_on_it(shell, tmp_path):
     weighted = ran(shell("dvc", "exp", "run", "-S", "loss.risk=0.75", cwd=tmp_path))
     assert weighted == {"losses", "select", "paper", "audit", "report", "index"}
     assert storage.read_json(tmp_path / "reports/synthetic/verdict.json")["weights"]["risk"] == 0.75
-    assert {"class", "loss", "gain", "certified", "loss.risk"} <= set(
-        shell("dvc", "exp", "show", "--csv", cwd=tmp_path).split("\n")[0].split(",")
-    )
+    documented = re.search("^dvc exp show .*", (ROOT / "docs/pipeline.md").read_text(), re.M)[0]
+    assert shell("sh", "-c", f"{documented} --csv", cwd=tmp_path).splitlines()[0].split(",") == [
+        "Experiment",
+        *(f"synthetic.{metric}" for metric in ("class", "loss", "gain", "certified")),
+        *(f"loss.{weight}" for weight in Weights._fields),
+    ]
 
     params = (tmp_path / "params.yaml").read_text()
     shell("regime", "sweep", "synthetic", "--cost", "0.01,0.5", cwd=tmp_path)
