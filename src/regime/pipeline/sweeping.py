@@ -4,6 +4,7 @@ import hashlib
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,30 +35,12 @@ def sweep(project: Project, study: str, settings: Sequence[Weights]) -> dict[str
 
     state = _fingerprint(project, study)
     names = {f"{study}-c{w.correct!r}-r{w.risk!r}-k{w.cost!r}-{state}": w for w in settings}
-    if todo := [name for name in names if name not in _finished(project)]:
-        if left_over := [name for name in todo if name in dvc(root, "queue", "status").split()]:
-            dvc(root, "queue", "remove", *left_over)
-        for name in todo:
-            print(f"Queueing {name}", file=sys.stderr)
-            overrides = (
-                f"--set-param=loss.{key}={value:.12f}"
-                for key, value in names[name]._asdict().items()
-            )
-            dvc(
-                root,
-                "exp",
-                "run",
-                "--queue",
-                "--name",
-                name,
-                *overrides,
-                f"select@{study}",
-                f"paper@{study}",
-            )
-        print(
-            f"Running {len(todo)} experiments; after an interruption, the same command resumes.",
-            file=sys.stderr,
-        )
+    if not names.keys() <= _finished(project).keys():
+        waiting = _resume_queue(root, study)
+        for name, weights in names.items():
+            if name not in waiting and name not in _finished(project):
+                _enqueue(root, study, name, weights)
+        print("Running. After an interruption, the same command resumes.", file=sys.stderr)
         dvc(root, "exp", "run", "--run-all")
 
     finished = _finished(project)
@@ -84,6 +67,27 @@ def sweep(project: Project, study: str, settings: Sequence[Weights]) -> dict[str
     summary = {"format": storage.FORMAT, "study": study, **gather(runs)}
     storage.write_json(project.reports(study) / "sweep.json", summary)
     return summary
+
+
+def _resume_queue(root: Path, study: str) -> set[str]:
+    """The names of the tasks that an interrupted sweep left waiting.
+
+    One that it left running is ended: if its worker died, DVC would wait on it for ever.
+    """
+    lines = (line.split() for line in dvc(root, "queue", "status").splitlines())
+    tasks = [(words[0], words[1], words[-1]) for words in lines if len(words) > 2]
+    for task, name, status in tasks:
+        if status == "Running" and name.startswith(f"{study}-c"):
+            with suppress(InputError):  # it has finished meanwhile
+                dvc(root, "queue", "kill", "--force", task)
+    return {name for _, name, status in tasks if status == "Queued"}
+
+
+def _enqueue(root: Path, study: str, name: str, weights: Weights) -> None:
+    print(f"Queueing {name}", file=sys.stderr)
+    overrides = (f"--set-param=loss.{key}={value:.12f}" for key, value in weights._asdict().items())
+    stages = f"select@{study}", f"paper@{study}"
+    dvc(root, "exp", "run", "--queue", "--name", name, *overrides, *stages)
 
 
 def _finished(project: Project) -> dict[str, str]:
