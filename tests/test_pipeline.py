@@ -4,9 +4,12 @@ import json
 import re
 import shutil
 import sys
+import time
 import zipfile
+from contextlib import suppress
 
 import pandas as pd
+import psutil
 import pytest
 import simulated
 from projects import ROOT, make_project
@@ -15,6 +18,7 @@ from ruamel.yaml import YAML
 from regime import InputError, storage
 from regime.experiments.sweep import settings
 from regime.pipeline import refresh
+from regime.pipeline.tools import environment
 from regime.table.weights import Weights
 
 
@@ -32,6 +36,21 @@ def clone(folder, shell, edit):
 
 def ran(output):
     return set(re.findall(r"Running stage '(\w+)", output))
+
+
+def cut_off_during_a_stage(command, folder):
+    """As a power cut would: DVC's worker dies too."""
+    with psutil.Popen(command, cwd=folder, env=environment()) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children(recursive=True)]
+                if any("losses" in member.cmdline() for member in family):
+                    break
+            time.sleep(0.1)
+        assert process.poll() is None
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
 
 
 def test_dvc_repro_gives_the_papers_row_for_sms_spam(public_data, shell, tmp_path):
@@ -54,7 +73,7 @@ def test_dvc_repro_gives_the_papers_row_for_sms_spam(public_data, shell, tmp_pat
     assert [path.name for path in (tmp_path / "data/summary").iterdir()] == ["sms_spam.json"]
 
 
-def test_a_new_weight_reruns_only_what_depends_on_it(shell, tmp_path):
+def test_a_new_weight_reruns_only_what_depends_on_it_and_a_killed_sweep_resumes(shell, tmp_path):
     def edit(params):
         params["run"], params["paper"]["enabled"] = ["synthetic"], False
 
@@ -71,7 +90,9 @@ def test_a_new_weight_reruns_only_what_depends_on_it(shell, tmp_path):
     ]
 
     params = (tmp_path / "params.yaml").read_text()
-    shell("regime", "sweep", "synthetic", "--cost", "0.01,0.5", cwd=tmp_path)
+    sweep = ("regime", "sweep", "synthetic", "--cost", "0.01,0.5")
+    cut_off_during_a_stage(sweep, tmp_path)
+    shell(*sweep, cwd=tmp_path)
     runs = storage.read_json(tmp_path / "reports/synthetic/sweep.json")["runs"]
     assert (
         runs[0]["default"]["gain"] != runs[1]["default"]["gain"]

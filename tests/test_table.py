@@ -65,6 +65,12 @@ def test_a_table_reads_the_same_however_it_was_saved(name, tmp_path):
     pd.testing.assert_frame_equal(read.signals, clean.signals, check_column_type=False)
 
 
+@pytest.mark.parametrize("typed", ["1 200.5", "1\u00a0200,5", "1.200,5"])
+def test_grouped_thousands_are_numbers(typed, tmp_path):
+    (tmp_path / "t.csv").write_text(f"a.correct;input.size\n1;{typed}\n0;3\n", encoding="utf-8")
+    assert load_outcomes(tmp_path / "t.csv").signals["input.size"].tolist() == [1200.5, 3]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
