@@ -1,7 +1,9 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: setup repro test browser
+MAKEFLAGS += --jobs=2  # pip and apt side by side
+
+.PHONY: setup repro test browser debian-chromium
 
 setup: .venv/installed
 
@@ -21,7 +23,9 @@ test: setup browser
 	touch $@
 
 # The pages are tested in Chromium: one on PATH, Debian's where we are root, or else Playwright's own.
-browser: setup
-	@command -v chromium >/dev/null \
-	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium >/dev/null; } \
-	|| .venv/bin/playwright install chromium
+browser: setup debian-chromium
+	@command -v chromium >/dev/null || .venv/bin/playwright install chromium
+
+debian-chromium:
+	-@command -v chromium >/dev/null || [ "$$(id -u)" != 0 ] \
+	|| { apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null; }
