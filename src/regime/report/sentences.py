@@ -106,16 +106,17 @@ def stability(curves: Document, weights: Mapping[str, float]) -> list[str]:
     sentences = []
     for name, walks in curves["stability"].items():
         changes = [
-            f"At {walk['changes_at']:g} it is {controller_name(walk['to']['chosen'])}, "
+            f"At {walk['changes_at']:g} it becomes {controller_name(walk['to']['chosen'])}, "
             f"{'certified' if walk['to']['certified'] else 'not certified'}."
             for walk in (walks["down"], walks["up"])
             if walk["to"]
         ]
         low, high = walks["down"]["holds_to"], walks["up"]["holds_to"]
         span = f"holds from {low:g} to {high:g}" if low < high else "holds at no other value tried"
+        noun = "correctness" if name == "correct" else name
         ending = " ".join(changes) or "Nothing beyond that was tried."
         sentences.append(
-            f"The {name} weight is {weights[name]:g}, and the verdict {span}. {ending}"
+            f"The {noun} weight is {weights[name]:g}, and the verdict {span}. {ending}"
         )
     return sentences
 

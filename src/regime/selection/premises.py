@@ -118,7 +118,7 @@ def disagreement(verdict: dict[str, Any]) -> list[str]:
         rivals = [f["loss"] for f in verdict["families"].values() if f["class"] == predicted]
         if rivals:
             reasons.append(
-                f"A ceiling is the most that a class could gain. Its best candidate here lost "
+                f"A ceiling is the most that a class could gain. Its best candidate here had a loss of "
                 f"{min(rivals):.3f} out of fold, which is no reliable lead over the chosen "
                 f"{verdict['families'][verdict['chosen']['family']]['loss']:.3f}."
             )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from regime.report.figures.style import CLASS_COLOURS, CLASS_MARKERS, INK, figure, svg
 from regime.report.sentences import Document, class_name
@@ -52,61 +53,51 @@ def lower_hull(points: Sequence[Point]) -> list[Point]:
 
 
 def frontier(verdict: Document, curves: Document) -> str:
+    """Twice, because on the oracle's scale the rest is often one line."""
     points = frontier_points(verdict, curves)
     fixed = {action: _placed(verdict, point) for action, point in verdict["fixed"].items()}
-
-    def column(key: str) -> list[float]:
-        return [point[key] for point in points]
-
-    with figure(7.4, 4.2) as drawn:
-        axes = drawn.subplots()
-        axes.plot(
-            *zip(*lower_hull(list(fixed.values())), strict=True),
-            "--",
-            color=CLASS_COLOURS[0],
-            label="static random mix",
-        )
-        axes.plot(
-            *zip(*fixed.values(), strict=True),
-            CLASS_MARKERS[0],
-            color=CLASS_COLOURS[0],
-            markersize=10,
-            label="fixed actions",
-        )
-        for action, place in fixed.items():
-            axes.annotate(action, place, xytext=(7, 6), textcoords="offset points")
-        axes.plot(
-            column("oracle_cost"), column("oracle_quality_loss"), ":x", color=INK, label="oracle"
-        )
-        axes.plot(
-            column("cost"),
-            column("quality_loss"),
-            "-o",
-            color=INK,
-            markersize=4,
-            label="the procedure, out of fold",
-        )
-        axes.margins(0.12)
-        scale = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1)
-        labelled: list[np.ndarray] = []
-        for point in points:  # a weight beside each point that has room for one
-            at = np.array([point["cost"], point["quality_loss"]])
-            if all(np.hypot(*(at - other) / scale) > 0.07 for other in labelled):
-                labelled.append(at)
-                axes.annotate(
-                    f"{point['cost_weight']:g}",
-                    tuple(at),
-                    xytext=(-4, -12),
-                    textcoords="offset points",
-                    ha="right",
-                    fontsize=8,
-                )
-        axes.set(
+    procedure = np.array([(point["cost"], point["quality_loss"]) for point in points])
+    oracle = np.array([(point["oracle_cost"], point["oracle_quality_loss"]) for point in points])
+    corners = np.array(list(fixed.values()))
+    mix, grey = np.array(lower_hull(list(fixed.values()))), CLASS_COLOURS[0]
+    with figure(7.4, 4.0) as drawn:
+        close, wide = drawn.subplots(1, 2, width_ratios=(5, 2))
+        for axes in (close, wide):
+            axes.plot(*mix.T, "--", color=grey, label="static random mix")
+            axes.plot(*corners.T, CLASS_MARKERS[0], color=grey, markersize=8, label="fixed actions")
+            axes.plot(
+                *procedure.T, "-o", color=INK, markersize=3, label="the procedure, out of fold"
+            )
+            axes.margins(0.12)
+        wide.plot(*oracle.T, ":x", color=INK, label="oracle")
+        wide.set(xlabel="mean cost a row", ylabel="loss before cost")
+        close.set(
             xlabel="mean cost a row, with every call paid for",
             ylabel="loss before cost (lower is better)",
         )
-        drawn.legend(loc="outside upper center", ncols=4, fontsize=9)
+        for action, place in fixed.items():
+            close.annotate(action, place, xytext=(7, 6), textcoords="offset points")
+        _label_where_there_is_room(close, procedure, [f"{p['cost_weight']:g}" for p in points])
+        drawn.legend(
+            *wide.get_legend_handles_labels(), loc="outside upper center", ncols=4, fontsize=9
+        )
         return svg(drawn)
+
+
+def _label_where_there_is_room(axes: Axes, places: np.ndarray, labels: Sequence[str]) -> None:
+    scale = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1)
+    taken: list[np.ndarray] = []
+    for at, label in zip(places, labels, strict=True):
+        if all(np.hypot(*(at - other) / scale) > 0.09 for other in taken):
+            taken.append(at)
+            axes.annotate(
+                label,
+                tuple(at),
+                xytext=(-4, -12),
+                textcoords="offset points",
+                ha="right",
+                fontsize=8,
+            )
 
 
 def risk_coverage(verdict: Document, curves: Document) -> str:
@@ -190,6 +181,5 @@ def weight_map(verdict: Document, curves: Document) -> str:
 
 def _placed(verdict: Document, point: Mapping[str, float]) -> Point:
     weights = verdict["weights"]
-    return point["cost"], weights["correct"] * (1 - point["accuracy"]) + weights["risk"] * point[
-        "risk"
-    ]
+    wrong = weights["correct"] * (1 - point["accuracy"])
+    return point["cost"], wrong + weights["risk"] * point["risk"]
