@@ -135,6 +135,16 @@ def test_rounds_add_up_and_annotators_are_compared(cli, audit):
     assert "The verdict survives" in cli("audit", "report", "own")[1]
 
 
+def test_sampling_warns_when_there_are_no_answers_to_read(cli, audit):
+    assert cli("audit", "sample", "own", "--size", 5)[2] == ""
+    pd.read_csv("t.csv").drop(columns=["direct.answer", "defer.answer"]).to_csv("t.csv")
+    run_stages(audit.project, TO_VERDICT)
+    assert (
+        "5 sampled items have no answer"
+        in cli("audit", "sample", "own", "--size", 5, "--restart")[2]
+    )
+
+
 def test_a_regenerated_answer_makes_its_label_stale(cli, audit):
     audit.draw(20)
     label_all(cli, "a.csv", "grounded")

@@ -35,7 +35,14 @@ def sample(
     ] = False,
 ) -> None:
     """Draw judged answers at random, favouring those that move the verdict."""
-    drawn = _open(study).draw(size, restart=restart)
+    audit = _open(study)
+    drawn = audit.draw(size, restart=restart)
+    if blank := int((audit.sampled_items()["answer"] == "").sum()):
+        typer.echo(
+            f"warning: {blank} sampled items have no answer to read. In a table of your own, "
+            "add <action>.answer columns, and sample again with --restart.",
+            err=True,
+        )
     rounds = drawn.design.rounds
     typer.echo(
         f"Round {len(rounds)}: the sample now holds {rounds[-1]} of {len(drawn.items)} distinct answers.\n"
