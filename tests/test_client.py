@@ -163,6 +163,16 @@ def test_a_killed_stage_resumes_from_what_it_had_stored(tmp_path):
     assert 0 < stored < 400 and len(server.asked) - before == 400 - stored
 
 
+def test_deleting_the_rejections_asks_for_those_alone_again(tmp_path):
+    with replaying("small", "large", edit=says_yes) as server:
+        project = study(tmp_path, server.url, ["OVERFLOW", "q"], max_rejected=0.5)
+        run_stages(project, ("fetch", "generate"))
+        before = len(server.asked)
+        next(project.reply_cache.glob("*-rejected.parquet")).unlink()
+        run_stages(project, ("generate",))
+    assert server.asked[before:] and all("OVERFLOW" in str(body) for body in server.asked[before:])
+
+
 def test_rejected_unparsed_and_unscored_are_counted_and_never_defaulted(tmp_path):
     questions = ["OVERFLOW", "mumble", *(f"q{n}" for n in range(8))]
     with replaying("small", "large", "other", edit=says_yes) as server:

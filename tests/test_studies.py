@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from openai.types.chat import ChatCompletion
-from projects import TO_OUTCOMES, make_project, run_stages, shapes_project
+from projects import ROOT, TO_OUTCOMES, make_project, run_stages, shapes_project
 from replay import replaying
 
 import regime
@@ -129,6 +129,13 @@ def test_a_source_can_be_downloaded_and_a_wrong_one_is_named(tmp_path):
         run_stages(
             make_project(tmp_path, "sms_spam", {"source": f"{server.url}/sms.zip"}), ["fetch"]
         )
+
+
+def test_live_signals_include_the_cosine_of_the_users_own_passages(monkeypatch):
+    monkeypatch.setattr(embeddings, "embed", lambda text: np.array([len(text) / 10]))
+    reply = json.loads((ROOT / "tests/recorded/chat.json").read_text())
+    found = regime.signals("retrieve", reply, question="Why?", context="Sunny", similarity=True)
+    assert found["retrieve.context_cosine"] == pytest.approx(0.4 * 0.5)
 
 
 def test_shapes_needs_no_server_and_a_live_cascade_decides_as_the_table_does(tmp_path, monkeypatch):

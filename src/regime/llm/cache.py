@@ -44,14 +44,17 @@ class Cache:
     def put(self, key: str, reply: Mapping[str, Any]) -> None:
         self._waiting[key] = json.dumps(reply)
 
+    def put_rejected(self, rejections: Mapping[str, Mapping[str, Any]]) -> None:
+        """In a file of their own, which a user deletes to have them asked again."""
+        if rejections:
+            replies = {key: json.dumps(reply) for key, reply in rejections.items()}
+            self._write(_frame(replies), "-rejected")
+
     def flush(self, *, only_if_due: bool = False) -> None:
         if only_if_due and time.monotonic() - self._flushed < _FLUSH_SECONDS:
             return
         if self._waiting:
-            frame = pd.DataFrame(
-                {"key": list(self._waiting), "reply": list(self._waiting.values())}
-            )
-            self._written.append(self._write(frame))
+            self._written.append(self._write(_frame(self._waiting)))
             self._waiting = {}
         self._flushed = time.monotonic()
 
@@ -65,8 +68,8 @@ class Cache:
                     shard.unlink()
         self._written = []
 
-    def _write(self, frame: pd.DataFrame) -> Path:
-        path = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
+    def _write(self, frame: pd.DataFrame, tag: str = "") -> Path:
+        path = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}{tag}.parquet"
         storage.write_parquet(path, frame.reset_index(drop=True), _SCHEMA)
         return path
 
@@ -75,3 +78,7 @@ class Cache:
         self._folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self._folder / ".lock"):
             yield
+
+
+def _frame(replies: Mapping[str, str]) -> pd.DataFrame:
+    return pd.DataFrame({"key": list(replies), "reply": list(replies.values())})

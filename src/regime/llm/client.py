@@ -36,8 +36,7 @@ class Client:
         try:
             with self._running:
                 yield self
-            for key, reply in self._rejected.items():
-                self._cache.put(key, reply)
+            self._cache.put_rejected(self._rejected)
         finally:
             self._served = None
             self._cache.close()

@@ -23,6 +23,7 @@ def signals(
     *,
     question: str | None = None,
     choices: Sequence[str] = (),
+    context: str = "",
     earlier: Mapping[str, Any] | None = None,
     scorer: Scorer | None = None,
     similarity: bool = False,
@@ -32,7 +33,8 @@ def signals(
     `reply` is a chat completion or its dict, asked for with logprobs=True and top_logprobs=20.
     Some signals need more: `question` gives the `input.*` ones, `choices` lets answers be parsed,
     `earlier` (a source's name to its reply) gives those of two calls, and `similarity` the
-    embeddings' cosines. Use the `scorer` of the study if it was `exact`.
+    embeddings' cosines, with `context` if retrieve read passages of yours.
+    Use the `scorer` of the study if it was `exact`.
     """
     calls = {
         name: call.model_dump() if hasattr(call, "model_dump") else call
@@ -50,7 +52,7 @@ def signals(
     if similarity:
         from regime.llm.embeddings import embed
 
-        found |= cosines(text_pairs(calls, parser, question or ""), embed)
+        found |= cosines(text_pairs(calls, parser, question or "", context), embed)
     return found
 
 

@@ -83,7 +83,7 @@ def _paper(verdict: Document) -> Iterator[str]:
     if verdict["chosen"]["class"]:
         yield (
             f"Its loss is {verdict['chosen']['loss']:.4f}, which is {verdict['gain']['estimate']:.4f} "
-            "below that of the best fixed action."
+            "below that of the best Π0 family."
         )
         yield (
             "This protocol charges nothing for the signals read, picks the winner on the test folds "
