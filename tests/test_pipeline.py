@@ -26,6 +26,7 @@ def clone(folder, shell, edit):
     for name in shell("git", "ls-files", cwd=ROOT).splitlines():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, folder / name)
+    (folder / "dvc.lock").unlink()  # DVC would parse other studies' entries after every stage
     params = YAML().load(folder / "params.yaml")
     params["synthetics"] = []
     edit(params)
