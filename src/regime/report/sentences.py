@@ -67,6 +67,8 @@ def _default(verdict: Document) -> Iterator[str]:
         )
         yield f"{start} {traffic(verdict['controller']['shares'])}."
         yield f"With every call paid for, its gain over always {verdict['best_fixed']} is {interval}."
+        if gain["estimate"] <= 0:
+            yield f"Out of fold it gained nothing, so always {verdict['best_fixed']} is the safer choice."
     else:
         yield "Once every call that it reads is paid for, no controller is reliably ahead of that."
         if gain["low"] != gain["high"]:
