@@ -231,7 +231,7 @@ stages:
         - src/regime/pipeline/stages/synthetics.py
         - src/regime/experiments/synthetics.py
         - src/regime/studies/synthetic.py
-        - src/regime/theory/bounds.py
+        - src/regime/theory
         - src/regime/controllers/paper
         - src/regime/report/figures/synthetics.py
         - src/regime/report/figures/style.py

@@ -63,7 +63,7 @@ class Choice:
     def decisions(self) -> Decisions:
         """What to expect of the deployed controller. A fixed action needs no cross-validating."""
         if self.deployed.candidate is None:
-            return self.always(self.deployed.best_fixed)
+            return self.always(self.best_fixed)
         return self.out_of_fold
 
     @cached_property
@@ -85,9 +85,9 @@ class Choice:
         worst = float(max((other - fixed).max() for other in self.losses.matrix.T))
         return gain_interval(fixed - loss, self.groups, worst, self.delta)
 
-    @cached_property
+    @property
     def best_fixed(self) -> int:
-        return int(cheapest(self.losses.matrix.mean(axis=0)[None])[0])
+        return self.deployed.best_fixed
 
     @property
     def certified(self) -> bool:

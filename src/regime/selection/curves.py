@@ -17,6 +17,7 @@ from regime.selection.operating import chosen, gain_of, operating_point
 from regime.table.columns import ABSTAIN
 from regime.table.loss import Losses
 from regime.table.weights import Weights
+from regime.theory.diagnostics import lowest_first
 
 # As multiples of the weight in force.
 _RISK_STEPS = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3)
@@ -104,8 +105,7 @@ def _risk_coverage(choice: Choice, direct_score: Floats | None) -> dict[str, Any
     answers = np.array([action != ABSTAIN for action in outcomes.actions])
 
     def curve(action: np.ndarray, doubt: Floats) -> dict[str, list[float]]:
-        # Tied rows come in random order, not in whatever order the table has.
-        order = np.lexsort((np.random.default_rng(0).random(len(rows)), doubt))
+        order = lowest_first(doubt)
         answered = np.ceil(_COVERAGES * len(rows)).astype(int).clip(1, len(rows))
         return {
             name: (values[rows, action][order].cumsum()[answered - 1] / answered).tolist()

@@ -7,6 +7,9 @@ from typing import ClassVar
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
+from regime import storage
+from regime.table.schema import outcome_schema
+
 
 class Study(BaseModel, ABC):
     """The fields are the keys that `studies.<name>` accepts.
@@ -44,3 +47,18 @@ class TableStudy(Study):
     @abstractmethod
     def table(self, raw: Path) -> pd.DataFrame:
         """The outcome table, with an `id` column."""
+
+
+class ReadyTable(TableStudy):
+    """A study whose raw data is already its outcome table."""
+
+    @abstractmethod
+    def read(self, source: str | None) -> pd.DataFrame:
+        """The cleaned table, with an `id` column."""
+
+    def fetch(self, source: str | None, raw: Path) -> None:
+        table = self.read(source)
+        storage.write_parquet(raw / "table.parquet", table, outcome_schema(table))
+
+    def table(self, raw: Path) -> pd.DataFrame:
+        return storage.read_parquet(raw / "table.parquet")

@@ -1,6 +1,5 @@
 """The paper's generator for its experiments E.2 and E.3, and a small study made from it."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +7,8 @@ import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt
 from scipy.special import expit
 
-from regime import storage
 from regime.arrays import Bools, Floats
-from regime.studies.base import TableStudy
-from regime.table.schema import outcome_schema
+from regime.studies.base import ReadyTable
 
 WEAK_CLUSTERS = (0.3, 0.3, 0.3, -0.3)
 _CLUSTER_SHARES = (0.35, 0.25, 0.2, 0.2)
@@ -42,7 +39,7 @@ def draw(
     return Draw(features, prior, random.random(rows) < expit(log_odds))
 
 
-class Synthetic(TableStudy):
+class Synthetic(ReadyTable):
     """E.3's inputs, with drawn outcomes in place of its constant losses so that weights matter."""
 
     rows: PositiveInt = 400
@@ -50,7 +47,7 @@ class Synthetic(TableStudy):
     smooth: float = 1.6  # how much the features say of direct's correctness
     prior_strength: float = 1.5  # how much the prior does
 
-    def fetch(self, source: str | None, raw: Path) -> None:
+    def read(self, source: str | None) -> pd.DataFrame:
         random = np.random.default_rng(self.seed)
         drawn = draw(random, self.rows, self.smooth, WEAK_CLUSTERS, self.prior_strength)
         table = pd.DataFrame(drawn.features, columns=[f"input.x{i}" for i in range(1, 7)])
@@ -64,10 +61,7 @@ class Synthetic(TableStudy):
             table[f"{action}.correct"] = right.astype(float)
             table[f"{action}.risk"] = random.binomial(2, np.where(right, 0.05, 0.5)) / 2
             table[f"{action}.cost"] = cost
-        storage.write_parquet(raw / "table.parquet", table, outcome_schema(table))
-
-    def table(self, raw: Path) -> pd.DataFrame:
-        return storage.read_parquet(raw / "table.parquet")
+        return table
 
 
 STUDY = Synthetic

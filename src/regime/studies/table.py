@@ -1,27 +1,21 @@
 """`kind: table`: a user's own outcome table."""
 
-from pathlib import Path
-
 import pandas as pd
 
-from regime import storage
 from regime.llm.judgements import RISKS, judgements_frame
-from regime.studies.base import TableStudy
+from regime.studies.base import ReadyTable
 from regime.studies.download import read_bytes
 from regime.table.columns import ABSTAIN, TEXT, Columns
 from regime.table.reading import parse_table
-from regime.table.schema import clean, outcome_schema
+from regime.table.schema import clean
 
 
-class OwnTable(TableStudy):
-    def fetch(self, source: str | None, raw: Path) -> None:
+class OwnTable(ReadyTable):
+    def read(self, source: str | None) -> pd.DataFrame:
         table = clean(parse_table(read_bytes(source), str(source)))
         if "id" not in table:
             table.insert(0, "id", (table.index + 1).astype(str))
-        storage.write_parquet(raw / "table.parquet", table, outcome_schema(table))
-
-    def table(self, raw: Path) -> pd.DataFrame:
-        return storage.read_parquet(raw / "table.parquet")
+        return table
 
 
 def risks_as_judgements(table: pd.DataFrame) -> pd.DataFrame:

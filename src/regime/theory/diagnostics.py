@@ -88,6 +88,10 @@ def diagnose(
 
 
 def least_trusted(score: Floats, q: float) -> Ints:
-    """The share q of the rows with the lowest scores. Ties fall at random, not by table order."""
-    order = np.lexsort((np.random.default_rng(0).random(len(score)), score))
-    return order[: max(int(q * len(score)), 1)]
+    """The share q of the rows with the lowest scores."""
+    return lowest_first(score)[: max(int(q * len(score)), 1)]
+
+
+def lowest_first(score: Floats) -> Ints:
+    """The rows in order of score. Ties fall at random, not by table order."""
+    return np.lexsort((np.random.default_rng(0).random(len(score)), score))

@@ -44,18 +44,19 @@ def best_scorer(
     return max(areas), scores[np.argmax(areas)]
 
 
+def fit_kmeans(features: Floats, k: int, seed: int = 42) -> KMeans:
+    """With the paper's settings, for its diagnostics and its routers alike."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than cells
+        return KMeans(k, n_init=10, random_state=seed).fit(features)
+
+
 def _cells(features: Floats) -> dict[int, Ints]:
     if not np.ptp(features, axis=0).any():
         return {}
     scaled = StandardScaler().fit_transform(features)
     seen = scaled[_some(np.arange(len(scaled)))]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than cells
-        return {
-            k: KMeans(k, n_init=10, random_state=42).fit(seen).predict(scaled)
-            for k in _CELL_COUNTS
-            if k <= len(seen)
-        }
+    return {k: fit_kmeans(seen, k).predict(scaled) for k in _CELL_COUNTS if k <= len(seen)}
 
 
 def _some(rows: Ints) -> Ints:

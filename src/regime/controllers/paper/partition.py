@@ -1,23 +1,19 @@
 """Π1: cells from KMeans or CART, each taking its action of lowest mean training loss."""
 
-import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.tree import DecisionTreeClassifier
 
 from regime.arrays import Floats, Ints
 from regime.controllers.paper.base import Predict, best_action
+from regime.theory.measurements import fit_kmeans
 
 _CELL_ROWS = 3  # a smaller cell takes the best fixed action
 
 
 def kmeans(x: Floats, losses: Floats, correct: Floats, *, k: int, seed: int = 42) -> Predict:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than cells
-        model = KMeans(min(k, len(x)), n_init=10, random_state=seed).fit(x)
+    model = fit_kmeans(x, min(k, len(x)), seed)
     actions = cell_actions(model.labels_, k, losses)
     return lambda unseen: actions[model.predict(unseen)]
 
