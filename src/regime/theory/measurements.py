@@ -41,7 +41,8 @@ def best_scorer(
             model = LogisticRegression(C=strength, max_iter=2000).fit(seen, right[train])
             score[test] = model.predict_proba(unseen)[:, 1]
     areas = [float(roc_auc_score(right, score)) for score in scores]
-    return max(areas), scores[np.argmax(areas)]
+    # Digits past single precision vary with the processor, and would change dvc.lock.
+    return max(areas), scores[np.argmax(areas)].astype(np.float32).astype(float)
 
 
 def fit_kmeans(features: Floats, k: int, seed: int = 42) -> KMeans:
