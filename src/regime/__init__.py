@@ -4,10 +4,7 @@ The names below are the public interface. They load on first use, so that `regim
 """
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
-
-from regime.moved import Redirect
 
 if TYPE_CHECKING:
     from regime.api import Evaluation, Verdict, evaluate, select
@@ -26,8 +23,6 @@ _HOMES = {
     "select": "regime.api",
     "signals": "regime.runtime.signals",
 }
-
-sys.meta_path.insert(0, Redirect())
 
 
 def __getattr__(name: str) -> Any:

@@ -30,7 +30,6 @@ from regime.table.outcomes import Outcomes, load_outcomes
 from regime.table.reading import read_table
 
 Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
-USUAL_WEIGHTS = (1, 1, 0.05)
 _OWN_TABLE = (
     "This seems to be the table that the controller was made from. Its accuracy here is flattered, "
     "and says nothing of new inputs: go by its verdict, or evaluate it on other rows."
@@ -106,7 +105,7 @@ class Evaluation:
 
 def select(
     table: Table,
-    weights: Iterable[float] | str = USUAL_WEIGHTS,
+    weights: Iterable[float] | str | None = None,
     *,
     max_drop: Share | None = None,
     budget: Share | None = None,
@@ -135,7 +134,7 @@ def select(
     """
     check_options(protocol, auto_pick, delta, jobs)
     request = Request.parse(
-        None if weights is USUAL_WEIGHTS else weights,
+        weights,
         delta=delta,
         steps=steps,
         max_drop=max_drop,

@@ -8,9 +8,8 @@ from functools import lru_cache
 from typing import TypeVar
 
 from joblib import Parallel, delayed, parallel_config
-from rich.console import Console
-from rich.progress import track
 from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
 
 from regime.errors import InputError
 
@@ -37,15 +36,7 @@ def run_jobs(
     results = Parallel(n_jobs=jobs, return_as="generator", idle_worker_timeout=_IDLE_SECONDS)(
         delayed(_single_threaded)(work, job) for job in todo
     )
-    console = Console(stderr=True)
-    yield from track(
-        results,
-        description,
-        total=len(todo),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
+    yield from tqdm(results, description, total=len(todo), leave=False, disable=None)
 
 
 @contextmanager

@@ -93,7 +93,7 @@ def select(
     with on_cluster(cluster):
         verdict = api.select(
             table,
-            api.USUAL_WEIGHTS if weights is None else weights,
+            weights,
             max_drop=max_drop,
             budget=budget,
             baseline=baseline,

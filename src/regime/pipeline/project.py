@@ -127,10 +127,7 @@ class Project:
         schema: DataFrameSchema,
         about: Mapping[str, Any] | None = None,
     ) -> None:
-        # Without grades, these tables are still what a reader of format 1 expects.
-        risks_alone = name in _JUDGED and (frame["kind"] == "risk").all()
-        version = 1 if risks_alone else _FORMATS[name]
-        storage.write_parquet(self.table(study, name), frame, schema, about, version)
+        storage.write_parquet(self.table(study, name), frame, schema, about, _FORMATS[name])
 
     def document(self, study: str, name: Literal["curves", "quality"]) -> Path:
         return self.work(study) / f"{name}.json"

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import warnings
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -70,17 +69,6 @@ class Controller:
     def sources(self) -> tuple[str, ...]:
         """Every source that it may run in order to read it."""
         return self._file.needs
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        """The sources to run before `decide_one`. If one of them is then chosen, reuse its reply."""
-        if self.policy.ran[0] != self.sources:
-            warnings.warn(
-                "this controller has several steps, so running all of `needs` pays for calls that "
-                "most inputs can skip; use `controller.step(signals, ran)` instead",
-                stacklevel=2,
-            )
-        return self.sources
 
     @property
     def signals(self) -> tuple[str, ...]:

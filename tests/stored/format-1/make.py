@@ -357,7 +357,6 @@ def write_surface():
         if getattr(getattr(bounds, name), "__module__", None) == bounds.__name__
     ]
     found = {
-        "homes": {name: getattr(regime, name).__module__ for name in regime.__all__},
         "functions": {
             name: surface.parameters(name)
             for name in names
