@@ -142,10 +142,12 @@ stages:
       deps:
         - data/work/${item}/outcomes.parquet
         - src/regime/pipeline/stages/crossfit.py
+        - src/regime/pipeline/searches.py
         - src/regime/table
         - src/regime/theory
         - src/regime/runtime
         - src/regime/learning
+        - src/regime/certification
         - src/regime/evaluation
         - src/regime/selection
       outs:
@@ -174,10 +176,12 @@ stages:
         - data/work/${item}/measurements.parquet
         - data/work/${item}/losses.parquet
         - src/regime/pipeline/stages/select.py
+        - src/regime/pipeline/searches.py
         - src/regime/table
         - src/regime/theory
         - src/regime/runtime
         - src/regime/learning
+        - src/regime/certification
         - src/regime/evaluation
         - src/regime/selection
       params: [select]
@@ -214,6 +218,7 @@ stages:
         - reports/${item}/verdict.json
         - labeling
         - src/regime/pipeline/auditing.py
+        - src/regime/certification
         - src/regime/audit
       params: [select]
       outs:

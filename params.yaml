@@ -17,6 +17,7 @@ select:
   best_guess: false  # deliver a better controller that is not certified to meet the goal
   cost_unit: null  # the dollars that a cost of 1 stands for, if the table does not say
   steps: 3  # the most decisions for one input
+  trust: []  # signals to use though they look like leaks
 
 paper:  # the paper's protocol, run beside the default one
   enabled: true

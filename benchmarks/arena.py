@@ -16,7 +16,7 @@ from regime.parallel import run_jobs
 from regime.runtime.names import sources_of
 from regime.runtime.pricing import spent
 from regime.runtime.weights import Weights
-from regime.selection.conclusion import controller_of
+from regime.selection.verdict import controller_of
 from regime.table.loss import Losses
 from regime.table.outcomes import load_outcomes
 
@@ -43,15 +43,15 @@ def by_default_protocol(case: Case) -> dict[str, float]:
     train, test = split(case)
     choice = harness.choose(harness.fit(train))
     walked = harness.walk(controller_of(choice), test)
-    cost = walked["cost"].mean()
+    cost, stated = walked["cost"].mean(), harness.point(choice)
     return {
         "gain": harness.mean_loss(harness.always(choice.baseline, test))
         - harness.mean_loss(walked),
-        "stated gain": choice.gains[choice.weighed.best_fixed].estimate,
-        "cost within 10%": abs(choice.point.cost - cost) <= 0.1 * cost,
-        "accuracy overstated by": choice.point.accuracy - walked["correct"].mean(),
+        "stated gain": harness.gain(choice),
+        "cost within 10%": abs(stated.cost - cost) <= 0.1 * cost,
+        "accuracy overstated by": stated.accuracy - walked["correct"].mean(),
         "certified": choice.certified,
-        "withheld": choice.weighed.withheld is not None,
+        "withheld": choice.withheld is not None,
     }
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from regime.arrays import Floats
 from regime.audit import statistics
 from regime.audit.sample import CONTROLLER, Design, Sample
+from regime.certification import betting
 
 ROWS, SIZES, DELTA = 2000, (50, 100, 200), 0.05
 
@@ -31,7 +32,7 @@ def population(risky: float, seed: int = 0) -> tuple[Sample, Floats]:
             "action": ["direct", "defer"] * ROWS,
             "judge": judge.ravel() * 1.0,
             "scored": True,
-            "taken": np.column_stack((~defers, defers)).ravel(),
+            "taken": np.column_stack((~defers, defers)).ravel() * 1.0,
         }
     )
     design = Design(
@@ -41,7 +42,7 @@ def population(risky: float, seed: int = 0) -> tuple[Sample, Floats]:
         chosen="cascade",
         rivals=["direct"],
         losses=dict(zip(("direct", "defer"), judge.mean(axis=0), strict=True)),
-        controller_loss=answers["judge"][answers["taken"]].mean(),
+        controller_loss=answers["judge"] @ answers["taken"] / ROWS,
     )
     return Sample(design, answers), truth.ravel() * 1.0
 
@@ -50,17 +51,16 @@ def trial(
     judge: Floats, truth: Floats, stakes: Floats, sizes: Floats, labels: int, runs: int
 ) -> tuple[float, float]:
     """The coverage and mean width of 95% intervals for `stakes @ truth`."""
-    intervals = []
+    draws = []
     for seed in range(runs):
         rank = statistics.ranks(sizes, seed)
         shifts = np.where(
             rank < np.partition(rank, labels)[labels], stakes * (truth - judge), np.nan
         )
-        chance = statistics.probabilities(sizes, rank, labels)
-        intervals.append(
-            statistics.corrected(stakes @ judge, shifts, stakes, chance).interval(DELTA)
-        )
-    low, high = np.transpose(intervals)
+        bounds = np.sort([-stakes * judge, stakes * (1 - judge)], axis=0)
+        draws.append(statistics.corrected(stakes @ judge, shifts, bounds, sizes, rank, labels))
+    found = betting.ranges(draws, [None] * runs, DELTA / 2)
+    low, high = np.transpose([(ends.low, ends.high) for ends in found])
     return float(((low <= stakes @ truth) & (stakes @ truth <= high)).mean()), float(
         (high - low).mean()
     )

@@ -1,76 +1,132 @@
-"""Is a certificate worth trusting? False certificates, power, coverage and rows_needed.
+"""How often is a certificate false? By simulation, in the worlds that are worst for it.
 
-python benchmarks/certification.py [--tables 200]
+python benchmarks/certification.py [--tables 400] [--only WORDS]
+
+It calls only what every release has, so PYTHONPATH can point it at another checkout's src/.
 """
 
 import argparse
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
 
-import harness
+import numpy as np
 import pandas as pd
 import simulated
 
+import regime
 from regime.parallel import run_jobs
-from regime.runtime.weights import Weights
-from regime.selection.candidates import MOST_STEPS, Sample
-from regime.selection.conclusion import controller_of
-from regime.selection.folds import by_id
-from regime.selection.picking import pick
-from regime.selection.search import search
-from regime.table.outcomes import load_outcomes
+from regime.runtime.batch import Batch
+from regime.runtime.goal import Goal
+from regime.runtime.policy import Policy
+from regime.runtime.pricing import spent
 
-NULL_ROWS = (100, 200, 500, 1000, 2000)
-NULL_KINDS = ("noise", "tied", "duplicated", "copied", "break_even", "many_tied")
-GAIN_ROWS = (100, 200, 400, 800, 1600)
-FRESH_ROWS = 20_000
+ROWS = (100, 200, 500, 1000, 2000)
+MAX_DROP, BUDGET = {"max_drop": 0.02, "baseline": "large"}, {"budget": 0.4, "baseline": "large"}
 
 
-def without_gain(case: tuple[str, int, int]) -> dict[str, object]:
-    kind, rows, seed = case
-    table = getattr(simulated, kind)(rows, seed)
-    record = {"kind": kind, "rows": rows, "certified": False, "by estimate alone": False}
-    # A fixed action is never certified, so where that is the pick the folds need not run.
-    if not pick(search(Sample(by_id(load_outcomes(table)))), Weights(), MOST_STEPS).plan.level:
-        return record
-    choice = harness.choose(harness.fit(table))
-    ahead = all(gain.estimate > 0 for gain in choice.gains)
-    return record | {"certified": choice.certified, "by estimate alone": ahead}
+class World(NamedTuple):
+    asked: dict[str, object]  # nothing, for weights: then no controller has any gain to find
+    table: Callable[..., pd.DataFrame]
 
 
-def with_gain(case: tuple[int, int]) -> dict[str, object]:
-    rows, seed = case
-    choice = harness.choose(harness.fit(simulated.cascade(rows, seed)))
-    fresh = simulated.cascade(FRESH_ROWS, 10**6 + seed)
-    walked = harness.walk(controller_of(choice), fresh)
-    truth = harness.mean_loss(harness.always(choice.baseline, fresh)) - harness.mean_loss(walked)
-    gain = choice.gains[choice.weighed.best_fixed]
-    return {
-        "rows": rows,
-        "true_gain": truth,
-        "estimate": gain.estimate,
-        "certified": choice.certified,
-        "covered": gain.low - 1e-9 <= truth <= gain.high + 1e-9,
-        "rows_needed": choice.rows_needed,
+WORLDS = {
+    **{
+        f"{count} models just miss the floor": World(
+            MAX_DROP, partial(simulated.close, models=count)
+        )
+        for count in (2, 8, 20)
+    },
+    "a cheap model that is never the better": World(MAX_DROP, partial(simulated.close, models=1)),
+    "the same, far behind": World(MAX_DROP, partial(simulated.close, models=1, behind=0.1)),
+    "a signal that is noise": World(MAX_DROP, partial(simulated.priced, gap=0.0205, telling=0)),
+    "a telling signal": World(MAX_DROP, partial(simulated.priced, gap=0.15, telling=0.9)),
+    "too weak on one topic": World(MAX_DROP, partial(simulated.topical, gap=0.0205)),
+    "groups, of which the large are hard": World(MAX_DROP, simulated.grouped),
+    "reworded questions": World(MAX_DROP, simulated.reworded),
+    "four tied baselines, none named": World({"max_drop": 0.02}, simulated.tied_baselines),
+    **{
+        f"{count} models just miss the budget": World(BUDGET, partial(simulated.dear, models=count))
+        for count in (2, 8, 20)
+    },
+    **{
+        f"log-normal costs, sigma {sigma}": World(
+            BUDGET, partial(simulated.long_tailed, sigma=sigma)
+        )
+        for sigma in (0.5, 1, 2)
+    },
+    "costs shared by a group": World(BUDGET, partial(simulated.long_tailed, sigma=0.5, group=4)),
+    "a signal that just pays its price": World({}, simulated.break_even),
+    "the same, with log-normal costs": World({}, partial(simulated.break_even, sigma=1)),
+    "signals that are noise": World({}, simulated.noise),
+    "2 tied models": World({}, simulated.tied),
+    "20 tied models": World({}, partial(simulated.many_tied, models=20)),
+    "copies of rows": World({}, simulated.copied),
+}
+
+
+@cache
+def population(name: str) -> pd.DataFrame:
+    """Many rows that hold each model's true chance of being right."""
+    return WORLDS[name].table(200_000, 10**6, drawn=False)
+
+
+def breaks(
+    policy: Policy, goal: Goal, table: pd.DataFrame, caps: dict[str, float] | None = None
+) -> bool:
+    reads = set().union(*(stage.reads for stage in policy.stages))
+    signals = {
+        name: table[name].to_numpy(float if kind == "number" else object) for name, kind in reads
     }
+    action, stage = policy.route(Batch(signals, len(table)))
+    correct, cost = (
+        table[[f"{a}.{f}" for a in policy.actions]].to_numpy(float) for f in ("correct", "cost")
+    )
+    baseline = policy.actions.index(goal.baseline)
+    if goal.kind == "max_drop":
+        return (correct[np.arange(len(table)), action] - correct[:, baseline]).mean() < -goal.limit
+    cost = np.minimum(cost, [caps[name] for name in policy.actions]) if caps else cost
+    bill = spent(cost, policy.paid(policy.actions)[stage], action).mean()
+    return bill > goal.limit * cost[:, baseline].mean()
+
+
+def trial(case: tuple[str, int, int]) -> dict[str, object]:
+    name, rows, seed = case
+    asked, table = WORLDS[name]
+    try:
+        verdict = regime.select(table(rows, seed), jobs=1, **asked)
+    except regime.InputError as error:
+        if "no controller can meet" not in str(error):
+            raise
+        return {"certified": False, "false": False, "false under its caps": False}
+    policy, goal = verdict.controller.policy, verdict.controller.goal
+    stored = verdict.controller.to_dict().get("certificate", {}).get("caps")
+    false = [
+        verdict.certified and (not goal or breaks(policy, goal, population(name), caps))
+        for caps in (None, stored)
+    ]
+    return {"certified": verdict.certified, "false": false[0], "false under its caps": false[1]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=200, help="of each kind")
-    seeds = range(parser.parse_args().tables)
-    pd.set_option("display.max_columns", None, "display.width", 200)
-
-    cases = [
-        (kind, NULL_ROWS[seed % len(NULL_ROWS)], seed) for kind in NULL_KINDS for seed in seeds
-    ]
-    nulls = pd.DataFrame(run_jobs(without_gain, cases, jobs=-1, description="No gain"))
-    print(nulls.drop(columns="rows").groupby("kind").sum().assign(of=len(seeds)), flush=True)
-
-    sizes = [(GAIN_ROWS[seed % len(GAIN_ROWS)], seed) for seed in seeds]
-    gains = pd.DataFrame(run_jobs(with_gain, sizes, jobs=-1, description="Clear gain"))
-    by_size = gains.astype(float).groupby("rows")
-    print(by_size.mean().assign(rows_needed=by_size["rows_needed"].median()).round(3))
-    print(f"covered: {gains['covered'].mean():.1%} of {len(gains)}")
+    parser.add_argument("--tables", type=int, default=400, help="of each world")
+    parser.add_argument("--rows", type=int, nargs="+", default=ROWS, help="taken in turn")
+    parser.add_argument("--only", default="", help="the worlds whose names hold this")
+    options = parser.parse_args()
+    for name in (name for name in WORLDS if options.only in name):
+        cases = [
+            (name, options.rows[seed % len(options.rows)], seed) for seed in range(options.tables)
+        ]
+        found = pd.DataFrame(run_jobs(trial, cases, jobs=-1, description=name))
+        print(
+            f"{name}:",
+            ", ".join(f"{key} {share:.1%}" for key, share in found.mean().items()),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
-    main()
+    import certification  # by its name, so that workers can find what they are sent
+
+    certification.main()

@@ -1,40 +1,56 @@
 """What the benchmarks and the tests share: selecting without the report, and an outside check of a bill."""
 
 from collections.abc import Sequence
-from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import simulated
 
 from regime import Controller
+from regime.runtime.figures import Routed
 from regime.runtime.names import sources_of
 from regime.selection import choice
-from regime.selection.crossfit import CrossFit, cross_fit
-from regime.selection.folds import by_id
 from regime.selection.request import Request
-from regime.table.outcomes import Outcomes, load_outcomes
+from regime.selection.verdict import stated
+from regime.table.agreement import with_agreements
+from regime.table.outcomes import load_outcomes
 
 HARM = -0.005
 
 
-def fit(table: pd.DataFrame, *, abstain: bool = True) -> CrossFit:
-    return cross_fit(by_id(load_outcomes(table, abstain=abstain)), jobs=1)
+def fit(table: pd.DataFrame, *, abstain: bool = True) -> choice.SplitTable:
+    outcomes = load_outcomes(table, abstain=abstain, compare_answers=None)
+    return choice.SplitTable(outcomes.without_leaks().by_id())
 
 
 def choose(
-    crossfit: CrossFit, weights: Sequence[float] | None = None, **options: Any
+    table: choice.SplitTable, weights: Sequence[float] | None = None, **options: Any
 ) -> choice.Choice:
     """`regime.select`, less the diagnostics, which have no say in the controller or its certificate."""
-    return choice.choose(crossfit, Request.parse(weights, **options))
+    return choice.choose(table, Request.parse(weights, **options))
+
+
+def point(chosen: choice.Choice) -> Routed:
+    return stated(chosen, chosen.evidence)
+
+
+def gain(chosen: choice.Choice) -> float:
+    return chosen.evidence.draws("gain", chosen.best_fixed).estimate
+
+
+def shuffled(path: Path, seed: int, rows: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """So many rows at random, and the rest."""
+    table = pd.read_parquet(path)
+    order = np.random.default_rng(seed).permutation(len(table))
+    return table.iloc[order[:rows]], table.iloc[order[rows:]]
 
 
 def walk(controller: Controller, table: pd.DataFrame) -> pd.DataFrame:
     """Each row through `step`, which sees a source's signals only once it has paid for that source."""
     needs = {name: set(sources_of(name, controller.actions)) for name in controller.signals}
     walked = []
-    for row in table.to_dict("records"):
+    for row in with_agreements(table).to_dict("records"):
         ran: list[str] = []
         while (
             step := controller.step({n: row[n] for n in needs if needs[n] <= set(ran)}, ran)
@@ -65,13 +81,6 @@ def mean_loss(walked: pd.DataFrame, weights: Sequence[float] = (1, 1, 0.05)) -> 
             weights, (1 - walked["correct"].mean(), walked["risk"].mean(), walked["cost"].mean())
         )
     )
-
-
-@cache
-def truth(kind: str) -> tuple[pd.DataFrame, Outcomes]:
-    """Many rows that hold each model's true chance of being right."""
-    table = simulated.GOAL_KINDS[kind](100_000, 10**6, drawn=False)
-    return table, load_outcomes(table, abstain=False)
 
 
 def summary(gains: pd.Series) -> str:

@@ -1,8 +1,6 @@
 """Time and peak memory of the whole `regime select`, with its worker processes.
 
-python benchmarks/scale.py 10000 100000 1000000 [--actions 20] [--release FOLDER]
-
-FOLDER is a checkout of the first release, which is then measured on the same tables.
+python benchmarks/scale.py 10000 100000 1000000 [--actions 20] [--max-drop 3%]
 """
 
 import argparse
@@ -15,20 +13,18 @@ from pathlib import Path
 
 import psutil
 import simulated
-from checkouts import compared, environment
 
 
-def run(checkout: Path, table: Path) -> tuple[float, float]:
+def run(table: Path, out: str, *flags: str) -> tuple[float, float]:
     """Seconds, and gigabytes with shared pages counted once."""
     start, peak = time.perf_counter(), 0
-    command = [sys.executable, "-m", "regime", "select", str(table), "--out", str(table.parent)]
-    env = environment(checkout)
-    with psutil.Popen(command, env=env, stdout=subprocess.DEVNULL) as process:
+    command = [sys.executable, "-m", "regime", "select", str(table), "--out", out, *flags]
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_full_info().pss for member in family))
-            time.sleep(0.5)
+            time.sleep(0.1)
     if process.returncode:
         sys.exit("regime select failed")
     return time.perf_counter() - start, peak / 1e9
@@ -40,9 +36,9 @@ def main() -> None:
     parser.add_argument(
         "--actions", type=int, help="this many models, instead of the 41-signal table"
     )
-    parser.add_argument("--release", type=Path)
+    parser.add_argument("--max-drop", help="ask for this goal, instead of weights")
     options = parser.parse_args()
-    checkouts = compared(options.release)
+    flags = ["--max-drop", options.max_drop] if options.max_drop else []
     for rows in options.rows:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "table.parquet")
@@ -51,9 +47,8 @@ def main() -> None:
                 if options.actions
                 else simulated.paper_sized(rows)
             ).to_parquet(path)
-            for name, checkout in checkouts.items():
-                seconds, gigabytes = run(checkout, path)
-                print(f"{name}: {rows:,} rows: {seconds:.0f} s, {gigabytes:.2f} GB", flush=True)
+            seconds, gigabytes = run(path, folder, *flags)
+            print(f"{rows:,} rows: {seconds:.0f} s, {gigabytes:.2f} GB", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """Simulated outcome tables whose truth is known. The benchmarks and the tests share them."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 from scipy.special import expit
@@ -97,7 +95,7 @@ def copied(rows: int, seed: int) -> pd.DataFrame:
     return duplicated(rows, seed).drop(columns="group").sample(frac=1, random_state=seed)
 
 
-def break_even(rows: int, seed: int) -> pd.DataFrame:
+def break_even(rows: int, seed: int, sigma: float = 0) -> pd.DataFrame:
     """No gain: a probe does say which model is right, but costs exactly what knowing that saves."""
     random = np.random.default_rng(seed)
     side = random.choice([-1.0, 1.0], rows)
@@ -106,13 +104,14 @@ def break_even(rows: int, seed: int) -> pd.DataFrame:
         columns={"direct.margin": "probe.side"}
     )
     saved = 0.5 * (0.8 - 0.5) * 1.5  # on half of the rows; an error loses 1, and 0.5 for its risk
-    return table.assign(**{"probe.cost": saved / 0.05}).drop(columns="input.topic")
+    price = saved / 0.05 * random.lognormal(-(sigma**2) / 2, sigma, rows)
+    return table.assign(**{"probe.cost": price}).drop(columns="input.topic")
 
 
-def many_tied(rows: int, seed: int) -> pd.DataFrame:
-    """No gain: five models whose skill just pays for their price, each with a margin that is noise."""
+def many_tied(rows: int, seed: int, models: int = 5) -> pd.DataFrame:
+    """No gain: models whose skill just pays for their price, each with a margin that is noise."""
     random, table = np.random.default_rng(seed), {}
-    for model in range(5):
+    for model in range(models):
         table[f"m{model}.correct"] = (random.random(rows) < 0.6 + 0.01 * model) * 1.0
         table[f"m{model}.cost"] = 0.2 * (1 + model)
         table[f"m{model}.margin"] = random.normal(size=rows)
@@ -143,7 +142,7 @@ def priced(rows: int, seed: int, gap: float, telling: float, *, drawn: bool = Tr
         ("small", 0.85 - 2 * gap * (1 - ease), 1),
         ("large", np.full(rows, 0.85), 10),
     ):
-        table[f"{model}.correct"] = (random.random(rows) < chance) * 1.0 if drawn else chance
+        table[f"{model}.correct"] = _draw(random, chance, drawn)
         table[f"{model}.cost"] = cost * length
     return pd.DataFrame(table)
 
@@ -160,6 +159,91 @@ def topical(rows: int, seed: int, gap: float, *, drawn: bool = True) -> pd.DataF
         table[f"{model}.correct"] = (luck < chance) * 1.0 if drawn else chance
         table[f"{model}.cost"] = cost * random.lognormal(0, 0.3, rows)
     return pd.DataFrame(table)
+
+
+def close(
+    rows: int, seed: int, models: int, behind: float = 0.0205, *, drawn: bool = True
+) -> pd.DataFrame:
+    """Cheap models that are each so far `behind` a large one that is always right."""
+    random = np.random.default_rng(seed)
+    table: dict[str, object] = {"large.correct": np.ones(rows), "large.cost": 20.0}
+    for model in range(models):
+        table[f"m{model}.correct"] = _draw(random, np.full(rows, 1 - behind), drawn)
+        table[f"m{model}.cost"] = 1 + model / 100
+    return pd.DataFrame(table)
+
+
+def tied_baselines(rows: int, seed: int, *, drawn: bool = True) -> pd.DataFrame:
+    """Luck decides which of four large models is the most accurate in a table."""
+    random, table = np.random.default_rng(seed), {}
+    for name, chance, cost in [("small", 0.9595, 1), *((f"large{k}", 0.98, 10) for k in range(4))]:
+        table |= {
+            f"{name}.correct": _draw(random, np.full(rows, chance), drawn),
+            f"{name}.cost": cost,
+        }
+    return pd.DataFrame(table)
+
+
+def grouped(rows: int, seed: int, *, drawn: bool = True) -> pd.DataFrame:
+    """A tenth of the groups have five rows. Small fails only on those, and on all five at once."""
+    random = np.random.default_rng(seed)
+    sizes = np.where(random.random(round(rows / 1.4)) < 0.1, 5, 1)
+    chance = np.where(sizes > 1, 1 - 0.1 * 1.4 / 0.5, 1)  # ten points over all
+    group = np.arange(len(sizes)).repeat(sizes)
+    costs = {"small.cost": 1.0, "large.cost": 10.0, "large.correct": 1.0}
+    return pd.DataFrame(
+        {"group": group, "small.correct": _draw(random, chance, drawn)[group]} | costs
+    )
+
+
+def reworded(rows: int, seed: int, *, drawn: bool = True) -> pd.DataFrame:
+    """Each question comes in four wordings. Its words say nothing of any other question."""
+    random, openings = (
+        np.random.default_rng(seed),
+        ("Tell me", "Quick question", "Explain", "What about"),
+    )
+    questions = rows // len(openings) if drawn else 5000
+    table = pd.DataFrame(
+        {
+            f"{m}.correct": _draw(random, np.full(questions, p), drawn)
+            for m, p in (("small", 0.7), ("large", 0.85))
+        }
+    ).assign(
+        words=list(random.integers(3000, size=(questions, 8))),
+        **{"small.cost": 1.0, "large.cost": 10.0},
+    )
+    table = table.merge(pd.Series(openings, name="opening"), how="cross")
+    pairs = zip(table.pop("opening"), table.pop("words"), strict=True)
+    texts = [
+        f"{opening} w{' w'.join(map(str, random.permutation(words)))}" for opening, words in pairs
+    ]
+    return table.assign(**{"input.text": texts})
+
+
+def dear(rows: int, seed: int, models: int, *, drawn: bool = True) -> pd.DataFrame:
+    """Models that each cost 40.2% as much as large, on average."""
+    random = np.random.default_rng(seed)
+    table = {"large.correct": np.ones(rows), "large.cost": np.full(rows, 10.0)}
+    for model in range(models):
+        table[f"m{model}.correct"] = _draw(random, np.full(rows, 0.8), drawn)
+        table[f"m{model}.cost"] = 4.02 * (random.uniform(0, 2, rows) if drawn else 1)
+    return pd.DataFrame(table)
+
+
+def long_tailed(
+    rows: int, seed: int, sigma: float, group: int = 1, *, drawn: bool = True
+) -> pd.DataFrame:
+    """Each model's cost has a tail of its own, and small is most of what the budget buys."""
+    random, member = np.random.default_rng(seed), np.arange(rows) // group
+    table: dict[str, object] = {"group": member} if group > 1 else {}
+    for model, chance, cost in (("small", 0.7, 3), ("large", 0.9, 10)):
+        table[f"{model}.correct"] = _draw(random, np.full(rows, chance), drawn)
+        table[f"{model}.cost"] = cost * random.lognormal(0, sigma, rows)[member]
+    return pd.DataFrame(table)
+
+
+def _draw(random: np.random.Generator, chance: np.ndarray, drawn: bool) -> np.ndarray:
+    return (random.random(len(chance)) < chance) * 1.0 if drawn else chance
 
 
 def _two_models(
@@ -182,14 +266,3 @@ def _two_models(
             "input.topic": random.choice(list("abcdef"), len(margin)),
         }
     )
-
-
-# `gap` is how far small is behind large, and `telling` how much its margin says of when.
-GOAL_KINDS = {
-    "a telling margin": partial(priced, gap=0.15, telling=0.9),
-    "a weak margin": partial(priced, gap=0.06, telling=0.5),
-    "small is just too weak": partial(priced, gap=0.022, telling=0),
-    "no saving possible": partial(priced, gap=0.42, telling=0),
-    "just too weak on one topic": partial(topical, gap=0.024),
-    "far too weak on one topic": partial(topical, gap=0.12),
-}

@@ -1,8 +1,8 @@
-"""How long selecting and deciding take, beside the first release in the same run.
+"""How long selecting and deciding take.
 
-python benchmarks/speed.py [--release FOLDER] [--table TABLE] [--paper]
+python benchmarks/speed.py [--table TABLE] [--paper]
 
-FOLDER is a checkout of the first release. TABLE is a real one of many models, such as zeroeval.
+TABLE is a real one of many models, such as zeroeval.
 """
 
 import argparse
@@ -17,15 +17,15 @@ from pathlib import Path
 import harness
 import pandas as pd
 import paper_loop
+import scale
 import simulated
-from checkouts import NOW, compared, environment
 from sklearn.model_selection import KFold
 
 import regime
 from regime.runtime.weights import Weights
-from regime.selection.conclusion import conclude, controller_of
 from regime.selection.curves import curves
-from regime.selection.measured import measure_signals
+from regime.selection.diagnostics import measure_signals
+from regime.selection.verdict import conclude, controller_of
 from regime.table.loss import Losses
 from regime.table.outcomes import load_outcomes
 
@@ -49,15 +49,9 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return statistics.median(times)
 
 
-def python(checkout: Path, *arguments: object) -> str:
-    env = environment(checkout)
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout
-
-
-def select(checkout: Path, table: Path, out: Path, *flags: str, repeats: int = 3) -> float:
-    arguments = "-m", "regime", "select", table, "--out", out, *flags
-    return seconds(lambda: python(checkout, *arguments), repeats)
+def select(table: Path, out: str, *flags: str) -> str:
+    times, peaks = zip(*(scale.run(table, out, *flags) for _ in range(3)), strict=True)
+    return f"{statistics.median(times):.1f} s, {max(peaks):.2f} GB"
 
 
 def the_papers_loop() -> float:
@@ -70,11 +64,11 @@ def the_papers_loop() -> float:
 
 def within_a_process() -> None:
     table = simulated.paper_sized()
-    crossfit = harness.fit(table)
-    measured = measure_signals(crossfit.outcomes)
-    took = seconds(lambda: conclude(harness.choose(crossfit, CHEAP_CALLS), measured), 5)
+    split = harness.fit(table)
+    measured = measure_signals(split.outcomes)
+    took = seconds(lambda: conclude(harness.choose(split, CHEAP_CALLS), measured), 5)
     print(f"a verdict for new weights: {took:.3f} s")
-    choice = harness.choose(crossfit, CHEAP_CALLS)
+    choice = harness.choose(split, CHEAP_CALLS)
     print(f"its report's curves: {seconds(lambda: curves(choice, measured.score)):.2f} s")
 
     sizes = simulated.three_sizes(500, 0)
@@ -93,27 +87,19 @@ def longest_step(controller: regime.Controller, table: pd.DataFrame) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--release", type=Path)
     parser.add_argument("--table", type=Path)
     parser.add_argument("--paper", action="store_true", help="time the paper's nested loop too")
     options = parser.parse_args()
-    checkouts = compared(options.release)
-
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder)
-        simulated.paper_sized().to_parquet(table := out / "table.parquet")
-        for name, checkout in checkouts.items():
-            print(f"{name}: select on 920 rows: {select(checkout, table, out):.1f} s")
-        for name, checkout in checkouts.items():  # of a controller that both can read
-            print(f"{name}: a first decision:", end=" ")
-            print(python(checkout, "-c", FIRST_DECISION, out / "controller.json"), end="")
-        print(f"now: the same for a goal: {select(NOW, table, out, '--max-drop', '3%'):.1f} s")
-        if real := options.table:
-            for name, checkout in checkouts.items():
-                flags = "--weights", "1,1,30", "--no-abstain"
-                took = select(checkout, real, out, *flags, repeats=3 if checkout == NOW else 1)
-                print(f"{name}: select on {real.name}: {took:.1f} s")
-            print(f"now: the same for a goal: {select(NOW, real, out, '--max-drop', '1%'):.1f} s")
+    with tempfile.TemporaryDirectory() as out:
+        simulated.paper_sized().to_parquet(simulated_table := Path(out, "table.parquet"))
+        for table in filter(None, (simulated_table, options.table)):
+            print(f"select on {table.name}, for a goal: {select(table, out, '--max-drop', '3%')}")
+            weights = ["--weights", "1,1,30", "--no-abstain"] if table == options.table else []
+            print(f"the same by weights: {select(table, out, *weights)}")
+        print("a first decision:", end=" ", flush=True)
+        subprocess.run(
+            [sys.executable, "-c", FIRST_DECISION, Path(out, "controller.json")], check=True
+        )
     within_a_process()
     if options.paper:
         print(f"the paper's loop: {the_papers_loop():.0f} s")

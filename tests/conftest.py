@@ -29,12 +29,6 @@ def public_data():
 
 
 @pytest.fixture
-def one_pass(monkeypatch):
-    """Do not repeat the folds of small tables, which takes twice as long."""
-    monkeypatch.setattr("regime.selection.folds._SMALL", 0)
-
-
-@pytest.fixture
 def cli(monkeypatch, capsys):
     """Run `regime` in this process. Returns its exit code, output and error output."""
     from regime.cli import main

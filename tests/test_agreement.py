@@ -67,17 +67,19 @@ def test_past_the_column_limit_the_cheapest_pairs_are_kept(monkeypatch):
     assert "2 of 6 pairs" in " ".join(load_outcomes(table, compare_answers=True).notes)
 
 
-def test_comparing_answers_is_offered_then_noted_and_refused_without_answers():
+def test_comparing_answers_is_noted_and_if_asked_for_is_refused_without_answers():
     table = answered({"a": ["x", "y"], "b": ["x", "z"]})
-    assert "--compare-answers" in load_outcomes(table).notes[0]
     compared = load_outcomes(table, compare_answers=True)
     assert compared.signals["a+b.agree"].tolist() == [1, 0]
     assert "Added a+b.agree" in compared.notes[0]
-    with pytest.raises(InputError, match=r"has only a\.answer"):
+    with pytest.raises(InputError, match=r"for two actions or more"):
         load_outcomes(table.drop(columns="b.answer"), compare_answers=True)
+    assert load_outcomes(table.drop(columns="b.answer"), compare_answers=None).signals.empty
 
 
-def test_a_study_of_a_table_compares_answers_on_request(tmp_path):
+def test_a_study_of_a_table_compares_answers_unless_told_not_to(tmp_path):
     answered({"a": ["x", "y"], "b": ["x", "z"]}).to_csv(path := tmp_path / "t.csv", index=False)
-    plain, compared = (OwnTable(compare_answers=wish).read(str(path)) for wish in (False, True))
+    plain, compared = (
+        OwnTable(**wish).read(str(path)) for wish in ({"compare_answers": False}, {})
+    )
     assert "a+b.agree" not in plain and compared["a+b.agree"].tolist() == [1, 0]

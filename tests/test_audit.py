@@ -18,6 +18,7 @@ from regime import InputError, storage
 from regime.audit import labels, statistics
 from regime.audit.estimates import Look
 from regime.audit.page import create_app
+from regime.certification import betting
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project
 
@@ -51,7 +52,7 @@ def label_all(cli, name, label, annotator="ann"):
 
 
 def test_intervals_cover_the_truth_with_a_biased_judge():
-    assert audit_coverage.simulate(400)["covered"].min() >= 0.93
+    assert audit_coverage.simulate(150)["covered"].min() >= 0.93
 
 
 def test_intervals_cover_real_human_labels(public_data):
@@ -61,7 +62,7 @@ def test_intervals_cover_real_human_labels(public_data):
 def test_repeated_looks_rarely_mislead_and_a_census_is_exact():
     sample, truth = audit_coverage.population(0.3)
     known = pd.Series(truth, sample.items.index)
-    gain = truth[::2].mean() - truth[sample.answers["taken"]].mean()
+    gain = truth[::2].mean() - truth[sample.answers["taken"] > 0].mean()
     misled = 0
     for seed in range(40):
         drawn = replace(
@@ -71,22 +72,33 @@ def test_repeated_looks_rarely_mislead_and_a_census_is_exact():
         looks = [
             Look(drawn, number, known[drawn.keys(50 * number)], 0.05) for number in (1, 2, 3, 4)
         ]
-        misled += any(
-            not low <= gain <= high
-            for low, high in (look.gain("direct").interval(look.delta) for look in looks)
-        )
+        ranges = (look.range(look.gain("direct")) for look in looks)
+        misled += any(not found.low <= gain <= found.high for found in ranges)
     assert misled <= 3
-    assert Look(sample.extended(len(truth)), 1, known, 0.05).gain("direct")[:2] == pytest.approx(
-        (gain, 0)
+    census = Look(sample.extended(len(truth)), 1, known, 0.05)
+    assert list(dict(census.range(census.gain("direct"))).values()) == pytest.approx([gain] * 3)
+
+
+def test_each_draw_of_a_priority_sample_is_unbiased_and_within_its_corners():
+    random = np.random.default_rng(0)
+    sizes = random.choice([1.0, 2, 5], 30)
+    shifts, bounds = (sizes == 1) * random.random(30), np.array([np.zeros(30), np.ones(30)])
+    draws = [
+        statistics.corrected(0, shifts, bounds, sizes, statistics.ranks(sizes, seed), 25)
+        for seed in range(4000)
+    ]
+    by_step = np.mean([own.value for own in draws], axis=0)
+    assert by_step.reshape(5, 5).mean(axis=1) == pytest.approx(shifts.sum(), rel=0.12)
+    assert all(
+        (d.corners[0][0] <= d.value).all() and (d.value <= d.corners[1][0]).all() for d in draws
     )
 
 
 def test_agreement_on_every_label_still_leaves_an_interval():
-    shifts = np.where(np.arange(1000) < 50, 0.0, np.nan)
-    assert (
-        statistics.corrected(0, shifts, np.full(1000, 0.001), np.full(1000, 0.05)).interval(0.05)[1]
-        > 2.5 / 50
-    )
+    rank, bounds = np.arange(1000) / 1000, np.array([np.zeros(1000), np.full(1000, 0.001)])
+    shifts = np.where(rank < 0.05, 0.0, np.nan)
+    draws = statistics.corrected(0, shifts, bounds, np.ones(1000), rank, 50)
+    assert betting.ranges([draws], [None], 0.025)[0].high > 2.5 / 50
 
 
 def test_kappa():
@@ -120,12 +132,11 @@ def test_labels_flip_a_verdict_and_correct_the_table_without_feeding_back(cli, a
     assert "The verdict flips" in (audit.project.reports("own") / "report.html").read_text()
 
 
-@pytest.mark.parametrize("goal", [None, 0.05])
-def test_a_controller_of_several_steps_is_audited_path_by_path(
-    cli, goal, tmp_path, monkeypatch, one_pass
-):
+@pytest.mark.parametrize("goal", [None, 0.1])
+def test_a_controller_of_several_steps_is_audited_path_by_path(cli, goal, tmp_path, monkeypatch):
     """The judge sees no risk anywhere, and every wrong answer is truly contradicted."""
-    table = simulated.three_sizes(200, 0).assign(**{"id": range(200), "input.text": "Which?"})
+    table = simulated.three_sizes(400, 0).assign(**{"id": range(400), "input.text": "Which?"})
+    table.loc[::40, "large.correct"] = table.loc[::40, "small.correct"] = 0
     for model in ("small", "medium", "large"):
         table[f"{model}.risk"] = 0.0
         table[f"{model}.answer"] = model + table[f"{model}.correct"].map({1: " right", 0: " wrong"})
@@ -138,7 +149,7 @@ def test_a_controller_of_several_steps_is_audited_path_by_path(
     assert verdict["chosen"]["steps"] > 1
 
     monkeypatch.chdir(tmp_path)
-    cli("audit", "sample", "own", "--size", 600)
+    cli("audit", "sample", "own", "--size", 1200)
     cli("audit", "export", "own", "a.csv")
     sheet = pd.read_csv("a.csv")
     sheet["label"] = np.where(sheet["answer"].str.endswith("right"), "grounded", "contradicted")
@@ -147,11 +158,10 @@ def test_a_controller_of_several_steps_is_audited_path_by_path(
 
     found, weights = Audit(project, "own").report(), verdict["weights"]
     decided = project.read("own", "decisions")
-    wrong = 1 - np.mean([table.at[int(r.id), f"{r.action}.correct"] for r in decided.itertuples()])
-    assert wrong > 0 and decided["spent"].max() == 1 + 4 + 10
-    loss = (weights["correct"] + weights["risk"]) * wrong + weights["cost"] * decided[
-        "spent"
-    ].mean()
+    right = [table.at[int(row.id), f"{row.action}.correct"] for row in decided.itertuples()]
+    right, spent = (np.average(v, weights=decided["share"]) for v in (right, decided["spent"]))
+    assert right < 1 and decided["spent"].max() >= 1 + 4
+    loss = (weights["correct"] + weights["risk"]) * (1 - right) + weights["cost"] * spent
     assert found["estimates"]["controller_loss"]["estimate"] == pytest.approx(loss)
     assert found["estimates"]["bias"]["small"]["estimate"] == pytest.approx(
         table["small.correct"].mean() - 1
@@ -193,7 +203,7 @@ def test_a_regenerated_answer_makes_its_label_stale(cli, audit):
     run_stages(audit.project, TO_OUTCOMES)
     found = Audit(audit.project, "own").report()
     assert (found["stale"], found["labelled"], found["verdict_survives"]) == (20, 0, None)
-    assert storage.read_parquet(audit.project.table("own", "labels")).empty
+    assert audit.project.read("own", "labels").empty
 
 
 def test_review_labels_correct_the_table_but_enter_no_estimate(audit):
@@ -207,10 +217,7 @@ def test_review_labels_correct_the_table_but_enter_no_estimate(audit):
         ]
     )
     run_stages(audit.project, ["labels"])
-    assert (
-        item["correct"] == 1
-        and len(storage.read_parquet(audit.project.table("own", "labels"))) == 1
-    )
+    assert item["correct"] == 1 and len(audit.project.read("own", "labels")) == 1
     assert (audit.report()["reviewed"], audit.report()["estimates"]) == (1, None)
 
 

@@ -149,13 +149,13 @@ def test_an_audit_never_vouches_for_a_controller_that_is_no_longer_the_verdict(c
 
 def test_a_goal_that_just_fails_is_rarely_said_to_hold():
     sample, wrong = audit_coverage.population(0.3)
-    taken, known = sample.answers["taken"], pd.Series(wrong, sample.items.index)
+    taken, known = sample.answers["taken"] > 0, pd.Series(wrong, sample.items.index)
     true, judged = (v[::2].mean() - v[taken].mean() for v in (wrong, sample.answers["judge"]))
     shift = -0.0101 - true  # so that accuracy truly falls by just over the limit
     fields = {"kind": "correct", "accuracy_change": judged + shift, "rounds": [100]}
     held = []
     for limit in (0.01, 0.15):
-        fields["goal"] = Goal(kind="max_drop", limit=limit, baseline="direct")
+        fields["goal"] = Goal.of("max_drop", limit, "direct")
         designs = (sample.design.model_copy(update=fields | {"seed": n}) for n in range(40))
         samples = [replace(sample, design=design) for design in designs]
         held.append(sum(bool(Look(s, 1, known[s.keys()], 0.05).survives()) for s in samples))

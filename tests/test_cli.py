@@ -55,23 +55,19 @@ def test_require_certified_exits_1_and_bad_input_2(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_dask_cluster_gives_the_same_files(cli, tmp_path, one_pass):
+def test_a_dask_cluster_gives_the_same_verdict(cli, tmp_path):
     from distributed import LocalCluster
 
-    simulated.cascade(200, 0).to_parquet(table := tmp_path / "t.parquet")
-    assert cli("select", table, "--out", tmp_path / "here", "--jobs", 1)[0] == 0
+    simulated.cascade(40, 0).to_parquet(table := tmp_path / "t.parquet")
+    select = "select", table, "--protocol", "paper", "--out"
+    assert cli(*select, tmp_path / "here", "--jobs", 1)[0] == 0
     with LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
-        assert (
-            cli(
-                "select", table, "--out", tmp_path / "there", "--cluster", cluster.scheduler_address
-            )[0]
-            == 0
-        )
-        assert cluster.scheduler.n_tasks == 6
-    for name in ("verdict.json", "controller.json"):
-        assert (tmp_path / "here" / name).read_text() == (tmp_path / "there" / name).read_text()
+        assert cli(*select, tmp_path / "there", "--cluster", cluster.scheduler_address)[0] == 0
+        assert cluster.scheduler.n_tasks > 1
+    here, there = (tmp_path / place / "verdict.json" for place in ("here", "there"))
+    assert here.read_text() == there.read_text()
 
 
 def test_the_static_mix_leaves_out_dominated_actions():

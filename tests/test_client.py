@@ -198,7 +198,7 @@ def test_rejected_unparsed_and_unscored_are_counted_and_never_defaulted(tmp_path
         3,
         0,
     ]
-    assert storage.read_parquet(project.table("own", "judgements"))["risk"].isna().sum() == 3
+    assert project.read("own", "judgements")["risk"].isna().sum() == 3
 
 
 def test_label_probabilities_are_read_where_the_label_begins():

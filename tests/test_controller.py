@@ -10,10 +10,10 @@ import simulated
 
 from regime import Controller, InputError
 from regime.learning.families import FAMILIES
-from regime.runtime.files import file_of
+from regime.runtime.files import ControllerFile
 from regime.runtime.rules import Condition
 from regime.runtime.weights import Weights
-from regime.selection.candidates import Move, Plan, Sample, policy_of, readable
+from regime.selection.candidates import LearningRows, Move, Pick, Plan, readable
 from regime.table.outcomes import load_outcomes
 
 FORMAT_1 = Path(__file__).parent / "stored" / "controller-1.json"
@@ -34,10 +34,10 @@ def fitted(family):
 
 
 def fitted_to(frame, family):
-    sample = Sample(load_outcomes(frame))
+    sample = LearningRows(load_outcomes(frame), np.arange(len(frame)))
     reader = sample.reader(family, sample.outcomes.sources)
     plan = Plan(family, FAMILIES[family].level, (Move(reader.needs, None, reader),))
-    return Controller(file_of(policy_of(plan, sample, Weights()), family))
+    return Controller(ControllerFile.of(sample.policy(Pick(plan, Weights())), family))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -140,26 +140,30 @@ def test_a_controller_of_format_1_still_opens():
     ]
 
 
+def model(stored):
+    return stored["stages"][0]["answer"]
+
+
 @pytest.mark.parametrize(
     ("family", "damage", "cause"),
     [
-        ("tree", lambda stored: stored.update(format=3), "newer"),
+        ("tree", lambda stored: stored.update(format=4), "newer"),
         ("tree", lambda stored: stored.pop("format"), "no format"),
-        ("tree", lambda stored: stored.pop("model"), "damaged"),
+        ("tree", lambda stored: stored.pop("stages"), "damaged"),
         ("tree", lambda stored: stored["actions"].pop(), "damaged"),
         ("tree", lambda stored: stored["signals"].clear(), "damaged"),
         ("tree", lambda stored: stored.update(weights=[-1, 1, 1]), "weight"),
-        ("tree", lambda stored: stored["model"]["rules"][0].update(outcomes=[0.5]), "damaged"),
+        ("tree", lambda stored: model(stored)["rules"][0].update(outcomes=[0.5]), "damaged"),
         (
             "threshold",
-            lambda stored: stored["model"]["rules"][0]["when"][0].update(value="x"),
+            lambda stored: model(stored)["rules"][0]["when"][0].update(value="x"),
             "damaged",
         ),
-        ("forest", lambda stored: stored["model"].update(roots=[10**6]), "damaged"),
-        ("logistic", lambda stored: stored["model"]["readout"]["matrix"].pop(), "damaged"),
-        ("logistic", lambda stored: stored["model"]["coefficients"].pop(), "damaged"),
-        ("logistic", lambda stored: stored["model"].update(intercept=[None, 1]), "damaged"),
-        ("forest", lambda stored: stored["model"]["children"].reverse(), "damaged"),
+        ("forest", lambda stored: model(stored).update(roots=[10**6]), "damaged"),
+        ("logistic", lambda stored: model(stored)["readout"]["matrix"].pop(), "damaged"),
+        ("logistic", lambda stored: model(stored)["coefficients"].pop(), "damaged"),
+        ("logistic", lambda stored: model(stored).update(intercept=[None, 1]), "damaged"),
+        ("forest", lambda stored: model(stored)["children"].reverse(), "damaged"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(family, damage, cause, tmp_path):

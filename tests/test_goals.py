@@ -1,33 +1,35 @@
-"""Goals, and a stored controller on a new table."""
+"""Selecting for a goal."""
 
 import json
 
 import harness
 import numpy as np
+import pandas as pd
 import pytest
 import simulated
 
 import regime
-from regime.evaluation import intervals
-from regime.evaluation.intervals import Interval
-from regime.selection import by_goal
-from regime.selection.conclusion import controller_of
+from regime.runtime.files import ControllerFile
+from regime.selection.verdict import controller_of
 
-TABLE, FRESH = (simulated.GOAL_KINDS["a telling margin"](rows, rows) for rows in (1500, 4000))
+TABLE = simulated.priced(1500, 1500, 0.15, 0.9)
 
 
 @pytest.fixture(scope="module")
-def crossfit():
+def split():
     return harness.fit(TABLE, abstain=False)
 
 
-@pytest.fixture(scope="module")
-def verdict():
-    return regime.select(TABLE, max_drop="4%", cost_unit=1e-4, jobs=1)
-
-
-def test_a_floor_on_accuracy_is_certified_and_the_bill_stated_is_the_controllers(verdict):
-    document, walked = verdict.to_dict(), harness.walk(verdict.controller, TABLE)
+def test_a_floor_is_certified_and_its_figures_are_the_files_on_rows_that_it_never_saw(
+    split, tmp_path
+):
+    verdict = regime.select(TABLE, max_drop="4%", cost_unit=1e-4)
+    verdict.controller.save(path := tmp_path / "controller.json")
+    document, stored, unseen = (
+        verdict.to_dict(),
+        regime.Controller.load(path),
+        TABLE.drop(split.learning),
+    )
     goal = document["goal"]
     assert verdict.certified and (goal["kind"], goal["limit"], goal["baseline"]) == (
         "max_drop",
@@ -35,75 +37,97 @@ def test_a_floor_on_accuracy_is_certified_and_the_bill_stated_is_the_controllers
         "large",
     )
     assert goal["accuracy_change"]["low"] >= -0.04 and "abstain" not in document["actions"]
+    assert (document["learned_from"], document["measured_on"]) == (600, 900)
+    assert json.loads(path.read_text())["certificate"] == document["certificate"]
+    assert (stored.goal.limit, stored.goal.baseline, stored.cost_unit) == (0.04, "large", 1e-4)
+
+    # Walked many times over, so that a random mix's draws average out.
+    walked = harness.walk(stored, pd.concat([unseen] * 21).sample(frac=1, random_state=0))
     assert goal["bill_share"]["estimate"] == pytest.approx(
-        walked["cost"].mean() / TABLE["large.cost"].mean()
+        walked["cost"].mean() / unseen["large.cost"].mean(), rel=0.01
     )
-    assert goal["bill_share"]["estimate"] < 0.95 and document["cost_unit"] == 1e-4
+    change = walked["correct"].mean() - unseen["large.correct"].mean()
+    assert goal["accuracy_change"]["estimate"] == pytest.approx(change, abs=0.004)
+    assert document["controller"]["shares"] == pytest.approx(
+        walked["action"].value_counts(normalize=True).to_dict(), abs=0.01
+    )
+    assert goal["bill_share"]["estimate"] < 0.95
     assert document["controller"]["accuracy"] == pytest.approx(
         TABLE["large.correct"].mean() + goal["accuracy_change"]["estimate"]
     )
 
 
-def test_a_looser_floor_costs_less_and_a_larger_budget_buys_accuracy(crossfit):
-    tight, loose = (harness.choose(crossfit, max_drop=drop) for drop in (0.04, 0.1))
-    poor, rich = (harness.choose(crossfit, budget=share) for share in (0.3, 0.7))
-    assert loose.point.cost < tight.point.cost and poor.point.accuracy < rich.point.accuracy
-    assert (
-        poor.certified
-        and 0.24 < poor.comparison.bill_share.estimate <= poor.comparison.bill_share.high <= 0.3
+def test_a_looser_floor_costs_less_and_a_larger_budget_buys_accuracy(split):
+    tight, loose = (harness.point(harness.choose(split, max_drop=drop)) for drop in (0.04, 0.1))
+    poor, rich = (harness.choose(split, budget=share) for share in (0.3, 0.7))
+    assert loose.cost < tight.cost and harness.point(poor).accuracy < harness.point(rich).accuracy
+    bill = controller_of(poor).certificate.checks[0].found
+    assert poor.certified and 0.2 < bill.estimate <= bill.high <= 0.3
+
+
+def test_a_ladder_starts_next_to_the_baseline_or_at_the_cheap_end(split):
+    def bills(chosen):
+        policies = map(chosen.shortlist.rows.policy, chosen.ladder)
+        return [-chosen.on_held_out(p).draws("bill_share", "large").estimate for p in policies]
+
+    floor, budget = (
+        bills(harness.choose(split, max_drop=0.04)),
+        bills(harness.choose(split, budget=0.6)),
     )
+    assert floor[0] > 0.9 and floor[-1] == pytest.approx(0.1) == budget[0] and budget[-1] > 0.5
 
 
-def test_where_only_the_baseline_is_safe_the_best_guess_is_named_and_delivered_on_request(one_pass):
+def test_where_only_the_baseline_is_safe_the_best_guess_is_named_and_delivered_on_request():
     table = simulated.priced(300, 0, 0, 0).drop(columns="small.margin")
-    # Small is two points ahead, which so few rows cannot tell from chance.
+    # Small is a little ahead, which so few rows cannot tell from chance.
     table["small.correct"], table["large.correct"] = table.index < 246, table.index >= 60
     safe, guess = (
-        regime.select(table, max_drop=0.001, baseline="large", best_guess=wish, jobs=1)
+        regime.select(table, max_drop=0.0005, baseline="large", best_guess=wish)
         for wish in (False, True)
     )
     named = safe.to_dict()["best_guess"]
     assert safe.controller.rules == ["always: large"] and not safe.certified and not guess.certified
-    assert (
-        named["bill_share"]["estimate"] < 0.95
-        and safe.to_dict()["rows_needed"] == named["rows_needed"] > 300
-    )
-    assert (
-        guess.to_dict()["goal"]["bill_share"] == named["bill_share"]
-        and guess.controller.rules != safe.controller.rules
-    )
+    assert named["bill_share"]["estimate"] < 0.95
+    assert safe.to_dict()["rows_needed"] == named["rows_needed"] > 300
+    assert guess.to_dict()["goal"]["bill_share"] == named["bill_share"]
+    assert guess.controller.rules != safe.controller.rules
+    assert guess.controller.certificate.status == "unknown"
 
 
 @pytest.mark.parametrize("text", [False, True])
-def test_without_signals_a_random_mix_is_the_answer(text, tmp_path):
+def test_without_signals_a_random_mix_is_the_answer_even_in_one_step(text, tmp_path):
     table = TABLE.drop(columns="small.margin")
     table = table.assign(**{"input.text": table.index.map("question {}".format)}) if text else table
-    controller_of(harness.choose(harness.fit(table, abstain=False), budget=0.5)).save(
-        tmp_path / "mix.json"
-    )
+    chosen = harness.choose(harness.fit(table, abstain=False), budget=0.5, steps=1)
+    controller_of(chosen).save(tmp_path / "mix.json")
     mix = regime.Controller.load(tmp_path / "mix.json")
     walked = harness.walk(mix, table)
     assert mix.family == "mix" and walked["action"].tolist() == mix.decide(table).tolist()
-    assert 0.44 < walked["cost"].mean() / table["large.cost"].mean() <= 0.5
+    assert 0.44 < walked["cost"].mean() / table["large.cost"].mean() <= 0.51
 
 
-def test_a_certified_goal_is_seldom_broken_unless_intervals_are_too_narrow(monkeypatch):
-    gap = 0.06
-    tables = (
-        simulated.priced(700, seed, gap, 0).drop(columns="small.margin") for seed in range(40)
+@pytest.mark.parametrize("text", [False, True])
+def test_a_mix_with_a_cascade_draws_once_an_input_before_any_call(text):
+    table = TABLE.assign(**{"input.text": TABLE.index.map("question {}".format)}) if text else TABLE
+    chosen = harness.choose(harness.fit(table, abstain=False), max_drop=0.04)
+    rung = next(
+        r
+        for r in chosen.ladder
+        if r.plan.level and 0.2 < getattr(r.plan.moves[0].stop_if, "share", 0) < 0.8
     )
-    fits = [harness.fit(table, abstain=False) for table in tables]
+    policy = chosen.shortlist.rows.policy(rung)
 
-    def broken():
-        points = (harness.choose(own, max_drop=0.02, baseline="large").point for own in fits)
-        return np.mean([gap * point.shares["small"] > 0.02 for point in points])
+    def loaded():
+        return regime.Controller(ControllerFile.of(policy, rung.plan.family))
 
-    assert broken() <= 0.075
-    for module in (intervals, by_goal):
-        monkeypatch.setattr(
-            module, "around", lambda mean, error, *_: Interval(mean, mean, mean, error)
-        )
-    assert broken() > 0.2
+    walked, decided = harness.walk(loaded(), table), loaded().decide(table).tolist()
+    assert (
+        walked["action"].tolist()
+        == decided
+        == list(map(loaded().decide_one, table.to_dict("records")))
+    )
+    assert (walked["ran"] == ()).mean() == pytest.approx(policy.lottery.share, abs=0.03)
+    assert "at random" in loaded().rules[0] and loaded().rules[1] == "run small"
 
 
 @pytest.mark.parametrize(
@@ -117,6 +141,7 @@ def test_a_certified_goal_is_seldom_broken_unless_intervals_are_too_narrow(monke
         ({"budget": "lots"}, "such as 40%"),
         ({"budget": 0.4, "baseline": "gpt"}, "no such action; it has small, large"),
         ({"best_guess": True}, "belongs to a goal"),
+        ({"trust": ["small.hint"]}, "no such signal; none looks like a leak"),
         ({"steps": 4}, "from 1 to 3"),
         ({"cost_unit": 0}, "above 0"),
         ({"budget": 0.4, "protocol": "paper"}, "default protocol"),
@@ -127,88 +152,47 @@ def test_a_request_that_cannot_be_met_says_why(options, cause):
         regime.select(TABLE.head(50), **options)
 
 
-def test_evaluating_gives_the_bill_of_a_walk_and_checks_the_stored_goal(verdict, cli, tmp_path):
-    verdict.controller.save(path := tmp_path / "controller.json")
-    shuffled = FRESH[FRESH.columns[::-1]].assign(**{"other.correct": 1, "other.cost": 1})
-    found, walked = (
-        regime.evaluate(path, shuffled).to_dict(),
-        harness.walk(regime.Controller.load(path), FRESH),
+def test_a_budget_is_spent_even_when_it_is_many_times_the_baselines_bill(split):
+    chosen = harness.choose(split, budget=4, baseline="small")
+    assert chosen.certified and 3 < controller_of(chosen).certificate.checks[0].found.estimate <= 4
+
+
+def test_reworded_questions_are_not_learned_by_heart():
+    document = regime.select(simulated.reworded(1200, 0), max_drop=0.02, baseline="large").to_dict()
+    assert document["groups"] == pytest.approx(300, abs=5)
+    assert 0.15 * document["controller"]["shares"]["small"] <= 0.02
+
+
+@pytest.mark.parametrize(
+    ("column", "trust", "used"),
+    [
+        ("input.best_model", (), False),
+        ("input.best_model", "Input.Best_Model", True),
+        ("small.hint", (), False),
+        ("small.margin", (), True),
+    ],
+)
+def test_a_likely_leak_is_left_out_unless_trusted_or_computed_from_a_reply(column, trust, used):
+    table = simulated.three_sizes(400, 0).filter(regex=r"(small|large)\.co")
+    verdict = regime.select(
+        table.assign(**{column: table["small.correct"]}), max_drop=0.03, trust=trust
     )
-    assert (found["accuracy"], found["cost"]) == pytest.approx(
-        walked[["correct", "cost"]].mean().tolist()
+    (note,) = (note for note in verdict.to_dict()["notes"] if "suspiciously" in note)
+    assert (column in verdict.controller.signals) == used == (f"--trust {column}" not in note)
+
+
+def test_answers_are_compared_unless_that_is_turned_off():
+    random = np.random.default_rng(0)
+    answers = {
+        name: np.where(random.random(800) < 0.8, 0, random.integers(1, 50, 800)) for name in "ab"
+    }
+    table = pd.DataFrame({"large.correct": np.ones(800), "large.cost": 20})
+    for name, given in answers.items():
+        table = table.assign(
+            **{f"{name}.answer": given, f"{name}.correct": given == 0, f"{name}.cost": 1}
+        )
+    compared, plain = (
+        regime.select(table, max_drop=0.02, **wish) for wish in ({}, {"compare_answers": False})
     )
-    assert found["certified"] and found["goal"]["limit"] == 0.04 and found["cost_unit"] == 1e-4
-    assert any("other" in note for note in found["notes"])
-
-    FRESH.assign(**{"small.correct": 0}).to_csv(tmp_path / "worse.csv", index=False)
-    code, *_ = cli(
-        "evaluate", path, tmp_path / "worse.csv", "--out", tmp_path, "--require-certified"
-    )
-    assert code == 1 and not json.loads((tmp_path / "evaluation.json").read_text())["certified"]
-    with pytest.raises(regime.InputError, match=r"large\.correct: missing"):
-        regime.evaluate(path, shuffled.drop(columns="large.correct"))
-
-
-def test_evaluating_under_weights_converts_between_the_tables_cost_units(one_pass):
-    table = simulated.three_sizes(300, 0)
-    controller, fresh = (
-        regime.select(table, cost_unit=0.001, jobs=1).controller,
-        simulated.three_sizes(500, 1),
-    )
-    in_dollars = fresh.assign(**(fresh.filter(like=".cost") / 1000), cost_unit=1)
-    one, other = (regime.evaluate(controller, own).to_dict() for own in (fresh, in_dollars))
-    assert one["certified"] and one["goal"] is None and other["gain"] == pytest.approx(one["gain"])
-    assert one["loss"] == pytest.approx(harness.mean_loss(harness.walk(controller, fresh)))
-
-
-def test_no_difference_on_a_few_rows_is_no_proof_of_none(verdict):
-    alike = FRESH.head(40).assign(**{"small.correct": FRESH["large.correct"]})
-    found = regime.evaluate(verdict.controller, alike).to_dict()["goal"]["accuracy_change"]
-    assert found["low"] < found["estimate"] == 0 < found["high"]
-
-
-@pytest.mark.parametrize("seed", range(30, 36))
-def test_no_offer_claims_more_accuracy_than_its_controller_has_on_the_table(seed):
-    table = simulated.topical(800, seed, 0.12)
-    for offer in harness.choose(harness.fit(table, abstain=False), max_drop=0.11).offers.all:
-        if (delivery := offer.delivery).pick.plan.level:
-            on_table = delivery.results.correct.mean() - table["large.correct"].mean()
-            assert offer.comparison.accuracy_change.estimate <= on_table + 1e-12
-            assert len(set(delivery.routes.action)) > 1
-
-
-def test_a_budget_is_spent_even_when_it_is_many_times_the_baselines_bill(crossfit):
-    choice = harness.choose(crossfit, budget=4, baseline="small")
-    assert choice.certified and 3 < choice.comparison.bill_share.estimate <= 4
-
-
-def test_a_mix_within_its_budget_is_certified_on_new_rows_too():
-    flat = {"small.cost": 1, "large.cost": 10}
-    seen, new = (own.assign(**flat).drop(columns="small.margin") for own in (TABLE, FRESH))
-    mix = controller_of(harness.choose(harness.fit(seen, abstain=False), budget=0.4))
-    assert mix.family == "mix" and regime.evaluate(mix, new.head(500)).certified
-
-
-def test_one_step_for_a_goal_keeps_the_released_keys_and_the_goal(crossfit, tmp_path):
-    controller_of(harness.choose(crossfit, max_drop=0.04, steps=1, cost_unit=0.01)).save(
-        path := tmp_path / "controller.json"
-    )
-    stored, loaded = json.loads(path.read_text()), regime.Controller.load(path)
-    assert stored["format"] == 1
-    assert set(stored) == {"format", "family", "actions", "weights", "needs", "signals", "model"}
-    assert (loaded.goal.limit, loaded.goal.baseline, loaded.cost_unit) == (0.04, "large", 0.01)
-    assert loaded.family.isidentifier()
-
-
-def test_a_tables_own_abstain_is_not_replaced_when_evaluating():
-    own = TABLE.head(300).assign(**{"abstain.correct": 0.8, "abstain.cost": 1.0})
-    controller = controller_of(harness.choose(harness.fit(own), budget=0.4))
-    with pytest.raises(regime.InputError, match=r"abstain\.correct: missing"):
-        regime.evaluate(controller, FRESH)
-
-
-def test_evaluating_on_the_training_table_is_called_out(verdict, tmp_path):
-    verdict.controller.save(path := tmp_path / "controller.json")
-    (tmp_path / "verdict.json").write_text(json.dumps(verdict.to_dict()))
-    own, new = (regime.evaluate(path, t).to_dict()["notes"] for t in (TABLE, FRESH.head(1500)))
-    assert "was made from" in own[0] and "was made from" not in " ".join(new)
+    assert compared.controller.signals == ("a+b.agree",) and not plain.controller.signals
+    assert compared.to_dict()["controller"]["cost"] < 0.6 * plain.to_dict()["controller"]["cost"]

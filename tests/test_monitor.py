@@ -374,10 +374,10 @@ def test_an_empty_log_is_unknown(monitor, controller):
     assert (found["status"], found["requests"]) == ("unknown", 0)
 
 
-def test_no_traffic_has_no_rate(monitor, table, tmp_path):
+def test_with_no_traffic_the_verdict_says_how_many_requests_would_tell(monitor, table, tmp_path):
     deploy(tmp_path)
     regime.select(table, max_drop=0.05, cost_unit=1, steps=1).save(tmp_path)
-    assert "Going by its verdict, about" in monitor()["said"]
+    assert "more graded requests would tell" in monitor()["said"]
 
 
 @pytest.mark.parametrize(

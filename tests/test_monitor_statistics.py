@@ -16,7 +16,7 @@ from monitor import (
 )
 from monitor_logs import changes
 
-from regime.monitor import evidence, selective
+from regime.monitor import selective
 from regime.monitor.judging import Series, Trial
 
 
@@ -94,7 +94,7 @@ def test_an_alarm_never_depends_on_what_came_after_it(values, data):
 
 
 def test_the_bettors_share_no_more_than_one_unit_of_wealth():
-    assert 0.9 < np.exp(evidence.wealth(np.zeros(100_000))).max() <= 1
+    assert 0.9 < np.exp(trial(np.full(100_000, -LIMIT))._wealth).max() <= 1
 
 
 def test_grading_is_called_selective_only_when_the_answers_have_a_say(random):

@@ -218,9 +218,6 @@ AUDITED = "kind judged sampled labelled skipped seen_in_review pending stale rev
 ESTIMATED = "round labels chosen weights goal confusion kappa bias controller_loss loss gain"
 LABELING = {"questions": Path("labeling/mine.grades"), "table": Path("labeling/mine")}
 each_project = pytest.mark.parametrize("project", LABELING)
-cannot_show_grades = pytest.mark.xfail(
-    raises=KeyError, strict=True, reason="the table of confusion knows only the labels of risk"
-)
 
 
 @pytest.fixture
@@ -275,7 +272,6 @@ def test_the_pages_show_the_released_verdict(project, run):
     assert_keeps(read("data/summary/mine.json")["default"], was, "n gain certified")
 
 
-@cannot_show_grades
 @pytest.mark.parametrize("project", ["questions"])
 def test_the_pages_show_a_released_audit_of_grades(run):
     run("report", "index")
@@ -326,7 +322,7 @@ def test_the_audit_has_the_counts_and_point_estimates_that_it_did(project, run):
     assert_audit_stands(project)
 
 
-@pytest.mark.parametrize("project", [pytest.param("questions", marks=cannot_show_grades), "table"])
+@pytest.mark.parametrize("project", LABELING)
 def test_the_command_reports_that_audit_too(project, run, ok):
     Path("reports/mine/audit.json").unlink()
     ok("audit", "report", "mine")

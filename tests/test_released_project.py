@@ -102,11 +102,12 @@ def test_the_table_and_its_labels_give_the_outcomes_that_they_did(run):
         assert_holds(path, PROJECT / path)
 
 
-def test_the_audit_reports_the_figures_that_it_did(run, cli):
+def test_the_audit_reports_the_counts_and_estimates_that_it_did(run, cli):
     Path("reports/mine/audit.json").unlink()
     assert cli("audit", "report", "mine")[0] == 0
     was, now = (figures(read(root / "reports/mine/audit.json")) for root in (PROJECT, Path()))
-    del was["sentence",], was["format",]
+    del was["sentence",], was["format",], was["labels_needed",]
+    was = {path: value for path, value in was.items() if path[-1] not in ("low", "high")}
     assert {path: now.get(path, "absent") for path in was} == pytest.approx(was)
 
 

@@ -24,7 +24,6 @@ from regime.report.flow import flow
 from regime.report.page import Results, render, render_index
 
 RELEASED = Path(__file__).parent / "stored/format-1"
-pytestmark = pytest.mark.usefixtures("one_pass")
 
 
 def words(page):
@@ -49,8 +48,8 @@ def outputs(tmp_path, capsys):
 @pytest.mark.parametrize("case", CASES)
 def test_terminal_and_page_state_what_the_stored_controller_does(case, outputs, tmp_path):
     verdict, said, page = outputs(case)
-    replayed = regime.evaluate(tmp_path / "controller.json", CASES[case][0]()).to_dict()
-    unit, cost = verdict["cost_unit"], replayed["cost"]
+    stated = regime.Controller.load(tmp_path / "controller.json").to_dict()["table"]["controller"]
+    unit, cost = verdict["cost_unit"], stated["cost"]
     bill = units.dollars(1e6 * unit * cost) if unit else units.plain(cost)
     accuracy = f"{verdict['controller']['accuracy']:.1%}"
     first_screen = page.partition("Beside every model")[0]
@@ -58,11 +57,11 @@ def test_terminal_and_page_state_what_the_stored_controller_does(case, outputs, 
         assert said.splitlines()[0] in text and bill in text and accuracy in text
         assert ("Certified" in text) == verdict["certified"]
         assert ("--max-drop 1%" in text) == (not verdict["goal"])
-    assert said.count("--max-drop") <= 1 and replayed["controller"] in page
+    assert said.count("--max-drop") <= 1 and verdict_of(case).controller.id in page
 
     exits = r"(\d+)% (?:answered by|handed to|sent to|not answered)"
     drawn = [int(share) for share in re.findall(exits, first_screen)]
-    assert drawn == pytest.approx([100 * path["share"] for path in replayed["paths"]], abs=1)
+    assert drawn == pytest.approx([100 * path["share"] for path in stated["paths"]], abs=1)
     if verdict["chosen"]["action"] is None:
         assert re.findall(exits, said) == list(map(str, drawn))
 
@@ -78,7 +77,7 @@ def test_a_best_guess_is_named_and_then_delivered_with_the_same_figures(outputs)
     _, kept, _ = outputs("baseline")
     verdict, bold, _ = outputs("guess")
     assert kept.startswith("Keep sending every request to large.") and "--best-guess" in kept
-    assert bold.startswith("Call small first, and escalate to large when its margin is")
+    assert "small first" in bold.splitlines()[0]
     assert "Best guess, not certified" in bold
     saving = f"{1 - verdict['goal']['bill_share']['estimate']:.0%} less"
     for text in (kept, bold):
@@ -186,7 +185,7 @@ def test_released_documents_are_shown_with_what_they_cannot_say(capsys):
     )
     terminal.show(default)
     for text in (capsys.readouterr().out, words(render(Results("t", default, paper=paper)))):
-        assert "escalate to large-4.1 when its margin is 0.395 or less" in text
+        assert "Call small first" in text and "if small.margin <= 0.395: large-4.1" in text
         assert "An earlier release made this verdict" in text
     assert "Use the default protocol before deploying" in words(render(Results("t", paper)))
     summary = json.loads((RELEASED / "project/data/summary/mine.json").read_bytes())
@@ -204,11 +203,30 @@ def test_released_documents_are_shown_with_what_they_cannot_say(capsys):
     ],
 )
 def test_a_threshold_is_read_the_right_way_round(rule, otherwise, then):
-    chosen = {"action": None, "class": 1, "rules": [rule, f"otherwise: {otherwise}"]}
+    signal, test, value, action = rule.removeprefix("if ").replace(":", "").split()
+    when = {"signal": signal, "test": test, "value": float(value)}
+    chosen = {
+        "action": None,
+        "class": 1,
+        "cut": {"when": when, "then": action, "otherwise": otherwise},
+    }
     shares = {"a": 0.6, "b": 0.4}
     paths = [{"ran": ["a"], "action": action, "share": share} for action, share in shares.items()]
     said = sentences.instruction(chosen, {"shares": shares, "paths": paths})
     assert said == f"Call a first, and {then}."
+
+
+@pytest.mark.parametrize(
+    ("drawn", "how"), [(None, ""), ({"action": "b", "share": 0.2}, ", at random")]
+)
+def test_a_cascade_with_an_early_exit_is_not_called_a_router(drawn, how):
+    ways = [([], "b", 0.2), (["a"], "a", 0.6), (["a"], "b", 0.2)]
+    paths = [{"ran": ran, "action": action, "share": share} for ran, action, share in ways]
+    assert sentences.instruction(
+        {"action": None, "class": 2, "drawn": drawn}, {"paths": paths}
+    ) == (
+        f"Send 20% of requests straight to b{how}. For the rest, call a first, and pass 25% of them on to b."
+    )
 
 
 @given(st.lists(st.integers(1, 2000), min_size=1, max_size=20))

@@ -12,8 +12,6 @@ from verdicts import HOSTILE, MODELS, verdict_of
 from regime.report.decision import decide
 from regime.report.page import Results, render, render_index
 
-pytestmark = pytest.mark.usefixtures("one_pass")
-
 # Every way in which text could be unreadable. Code may scroll within its own box.
 FAULTS = """() => {
   document.querySelectorAll("details").forEach((own) => (own.open = true));

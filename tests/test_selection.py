@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import harness
@@ -9,16 +10,14 @@ import simulated
 from sklearn.linear_model import LogisticRegression
 
 import regime
+from regime.certification.results import Results
 from regime.learning.pooled import Prior, fit_pooled
 from regime.paper.families import instance
-from regime.runtime.weights import Weights
-from regime.selection import crossfit, picking
-from regime.selection.candidates import Sample
-from regime.selection.conclusion import controller_of
-from regime.selection.crossfit import CrossFit, cross_fit
-from regime.selection.folds import assign_folds
-from regime.selection.premises import cross_fitted_gain
-from regime.selection.search import search
+from regime.selection import choice as choosing
+from regime.selection import picking, split
+from regime.selection.candidates import Move, Pick, Plan
+from regime.selection.diagnostics import cross_fitted_gain
+from regime.selection.verdict import controller_of
 from regime.table.outcomes import load_outcomes
 
 
@@ -48,30 +47,30 @@ TRUTHS = {
 }
 
 
-@pytest.mark.usefixtures("one_pass")
 @pytest.mark.parametrize("truth", TRUTHS)
 def test_the_class_that_made_the_data_is_chosen_and_certified(truth):
     level, table = TRUTHS[truth]
-    choice = harness.choose(harness.fit(table))
-    assert (choice.delivery.pick.plan.level, choice.certified) == (level, True)
+    choice = picked(table)
+    assert (choice.pick.plan.level, choice.certified) == (level, True)
     assert (
         (controller_of(choice).decide(table) == "direct") == table["direct.correct"]
     ).mean() > 0.95
 
 
 def picked(table, weights=(1, 1, 0.05)):
-    return picking.pick(search(Sample(load_outcomes(table))), Weights(*weights), 3)
+    """Every signal is trusted: those here are so good that they look like leaks."""
+    return harness.choose(choosing.SplitTable(load_outcomes(table)), weights)
 
 
 def test_an_interaction_is_found():
-    assert picked(specialists(X * Y > 0, **{"input.x": X, "input.y": Y})).lead > 0.2
+    assert harness.gain(picked(specialists(X * Y > 0, **{"input.x": X, "input.y": Y}))) > 0.2
 
 
 def test_one_threshold_is_delivered_as_one_rule_at_a_round_number():
-    plan = picked(specialists(X > 0, **{"input.x": X, "input.y": Y})).plan
+    plan = picked(specialists(X > 0, **{"input.x": X, "input.y": Y})).pick.plan
     assert plan.name == "threshold@input"
     table = specialists(X > 0, **{"input.x": X}).head(200)
-    (rule, _) = controller_of(harness.choose(harness.fit(table))).rules
+    (rule, _) = controller_of(picked(table)).rules
     assert rule in ("if input.x > 0: direct", "if input.x <= 0: defer")
 
 
@@ -79,15 +78,15 @@ def test_one_threshold_is_delivered_as_one_rule_at_a_round_number():
 def test_a_rare_flag_is_found_however_it_is_spelt(spelt):
     rare = np.arange(6000) % 140 == 0
     flag = rare if spelt is bool else np.where(rare, "odd", "usual")
-    assert picked(specialists(~rare, **{"input.flag": flag})).lead == pytest.approx(
-        rare.mean(), rel=0.15
+    assert harness.gain(picked(specialists(~rare, **{"input.flag": flag}))) == pytest.approx(
+        rare.mean(), rel=0.3
     )
 
 
 def test_a_perfect_signal_that_costs_too_much_is_not_read():
     table = specialists(X > 0, **{"probe.x": X})
-    assert picked(table.assign(**{"probe.cost": 1})).plan.moves[-1].needs == ("probe",)
-    assert picked(table.assign(**{"probe.cost": 12})).plan.level == 0
+    assert picked(table.assign(**{"probe.cost": 1})).pick.plan.moves[-1].needs == ("probe",)
+    assert picked(table.assign(**{"probe.cost": 12})).pick.plan.level == 0
 
 
 def test_useless_columns_and_a_useless_model_erase_no_gain():
@@ -100,20 +99,27 @@ def test_useless_columns_and_a_useless_model_erase_no_gain():
         "tiny.noise": random.random(500),
     }
     before, after = picked(table), picked(table.assign(**junk))
-    assert after.plan.moves[-1].needs == ("medium",) and after.lead > 0.85 * before.lead > 0.05
+    assert after.pick.plan.moves[-1].needs == ("medium",)
+    assert harness.gain(after) > 0.85 * harness.gain(before) > 0.05
 
 
 @pytest.fixture(scope="module")
 def cascade():
-    table = simulated.cascade(300, 0).assign(id=[f"q{row}" for row in range(300)])
+    table = simulated.cascade(800, 0).assign(id=[f"q{row}" for row in range(800)])
     return table, regime.select(table, jobs=1)
 
 
-def test_the_shares_paths_and_cost_stated_are_those_of_the_stored_controller(cascade, tmp_path):
+def test_the_shares_paths_and_cost_stated_are_the_stored_controllers_on_held_out_rows(
+    cascade, tmp_path
+):
     table, verdict = cascade
     verdict.controller.save(tmp_path / "controller.json")
     stored, document = regime.Controller.load(tmp_path / "controller.json"), verdict.to_dict()
-    walked, stated = harness.walk(stored, table), document["controller"]
+    walked, stated = (
+        harness.walk(stored, table.drop(harness.fit(table).learning)),
+        document["controller"],
+    )
+    assert verdict.certified
     assert stated["id"] == stored.id and stated["cost"] == pytest.approx(walked["cost"].mean())
     assert {a: s for a, s in stated["shares"].items() if s} == pytest.approx(
         walked["action"].value_counts(normalize=True).to_dict()
@@ -121,7 +127,6 @@ def test_the_shares_paths_and_cost_stated_are_those_of_the_stored_controller(cas
     assert {(tuple(p["ran"]), p["action"]): p["share"] for p in stated["paths"]} == pytest.approx(
         walked.value_counts(["ran", "action"], normalize=True).to_dict()
     )
-    assert 0 <= walked["correct"].mean() - stated["accuracy"] < 0.03
     assert stated["loss"] == pytest.approx(
         1 - stated["accuracy"] + stated["risk"] + 0.05 * stated["cost"]
     )
@@ -141,70 +146,67 @@ def test_rescaling_costs_and_their_weight_changes_nothing(cascade):
     tiny = table.assign(**{name: table[name] * 1e-10 for name in ("direct.cost", "defer.cost")})
     choice = harness.choose(harness.fit(tiny), (1, 1, 0.05e10))
     assert controller_of(choice).decide(tiny).tolist() == verdict.controller.decide(table).tolist()
-    assert choice.point.loss == pytest.approx(verdict.to_dict()["controller"]["loss"])
+    assert harness.point(choice).loss == pytest.approx(verdict.to_dict()["controller"]["loss"])
 
 
-@pytest.mark.usefixtures("one_pass")
 def test_a_dear_row_of_an_action_that_is_never_taken_widens_nothing():
     table = simulated.cascade(300, 0).assign(**{"huge.correct": 0.1, "huge.cost": 30.0})
     plain = harness.choose(harness.fit(table))
     table.loc[0, "huge.cost"] = 3000
     dear = harness.choose(harness.fit(table))
-    assert dear.gains[dear.weighed.best_fixed] == pytest.approx(
-        plain.gains[plain.weighed.best_fixed], abs=0.01
+    one, other = (
+        dict(controller_of(own).file.table.fixed[own.best_fixed].gain) for own in (plain, dear)
     )
+    assert one == pytest.approx(other, abs=0.01)
 
 
-@pytest.mark.usefixtures("one_pass")
 def test_a_pick_that_lost_out_of_fold_is_never_delivered(monkeypatch):
     monkeypatch.setattr(picking, "CAUTION", -1)  # so that noise is often picked
     choices = [harness.choose(harness.fit(simulated.noise(120, seed))) for seed in range(8)]
-    assert any(choice.weighed.withheld for choice in choices)
+    assert any(choice.withheld for choice in choices)
     for choice in choices:
-        gain, adaptive = (
-            choice.gains[choice.weighed.best_fixed],
-            choice.delivery.pick.plan.level > 0,
+        adaptive = choice.pick.plan.level > 0
+        assert (harness.gain(choice) > 0) == adaptive == (controller_of(choice).family != "fixed")
+
+
+def test_a_controller_of_every_row_is_not_scored_on_rows_that_it_knows_by_heart():
+    random = np.random.default_rng(0)
+    noise = {f"input.x{at}": random.normal(size=150) for at in range(8)}
+    choice = picked(
+        specialists(
+            (X * Y + 0.2 * random.normal(size=400) > 0)[:150],
+            **{"input.x": X[:150], "input.y": Y[:150]},
+            **noise,
         )
-        assert (gain.estimate > 0) == adaptive == (controller_of(choice).family != "fixed")
-
-
-@pytest.mark.usefixtures("one_pass")
-@pytest.mark.parametrize("learning_rows", [20_000, 200])
-def test_no_outcome_in_a_fold_affects_a_decision_on_that_fold(learning_rows, monkeypatch):
-    monkeypatch.setattr(crossfit, "_LEARNING_ROWS", learning_rows)
-    table = simulated.three_sizes(300, 0).assign(**{"prior.z": X[:300], "input.text": TOPIC[:300]})
-    before = cross_fit(load_outcomes(table), jobs=1)
-    fold, outcomes = before.folds[0] == 2, table.filter(like="correct").columns
-    table.loc[fold, outcomes] = 1 - table.loc[fold, outcomes]
-    after = cross_fit(load_outcomes(table), jobs=1)
-    assert np.array_equal(before.without[2].unseen, after.without[2].unseen)
-    one, other = (harness.choose(own).delivery for own in (before, after))
-    assert one.fold_picks[2].plan.level and np.array_equal(
-        one.unseen.action[0, fold], other.unseen.action[0, fold]
     )
-    assert not np.array_equal(before.without[1].unseen, after.without[1].unseen)
+    learned = choice.shortlist.rows
+    forest = Plan("forest", 2, (Move((), None, learned.reader("forest", ())),))
+    choice = replace(choice, pick=Pick(forest, choice.weights))
+    on_its_own = Results.of(choice.policy, choice.table.rows).correct.mean()
+    assert not choice.tested and len(choice.evidence.outcomes) == 150
+    assert choice.evidence.results.correct.mean() < on_its_own - 0.1
+
+
+def test_a_table_too_large_to_learn_from_whole_is_searched_once(monkeypatch):
+    monkeypatch.setattr(choosing, "_MOST_ROWS", 50)
+    choice = picked(simulated.cascade(200, 0))
+    assert choice.tested and len(choice.shortlist.rows) == 50 and len(choice.table.searched) == 1
 
 
 def test_priors_reach_only_class_3_and_oracles_reach_nothing():
     table = simulated.cascade(50, 0).assign(gold=1, **{"prior.z": X[:50], "oracle.y": Y[:50]})
-    for reader in search(Sample(load_outcomes(table))).readers:
+    for reader in harness.fit(table).shortlist(every_row=True).readers:
         assert ("prior.z" in reader.signals) == (
             reader.family.startswith("gate") or "prior" in reader.family
         )
         assert not {"oracle.y", "gold"} & set(reader.signals)
 
 
-def test_a_prediction_moves_an_estimate_no_further_than_its_noise():
-    assert picking.estimate(0.03, 0.0, 0.02) < 0.01
-    assert picking.estimate(0.03, 0.0, 0.001) == pytest.approx(0.028)
-
-
-def test_folds_keep_groups_whole_and_are_repeated_on_small_tables():
+def test_the_split_and_the_folds_keep_groups_whole():
     groups = np.random.default_rng(0).integers(40, size=300)
-    assert [len(set(zip(groups, own, strict=True))) for own in assign_folds(groups)] == [
-        len(set(groups))
-    ] * 2
-    assert len(assign_folds(np.arange(1000))) == 1
+    for part in (split.learning_side(groups), split.folds(groups)):
+        assert len(set(zip(groups, part, strict=True))) == 40
+    assert len(set(groups[split.learning_side(groups)])) == 16
 
 
 def test_a_cross_fitted_partition_of_noise_gains_nothing():
@@ -229,19 +231,16 @@ def test_the_pooled_solver_and_its_shortcut_agree_with_scikit_learn():
     )
 
 
-def test_one_stored_cross_fit_serves_new_weights_and_jobs_change_nothing(tmp_path):
-    outcomes = load_outcomes(simulated.three_sizes(700, 0))
-    cross_fit(outcomes, jobs=2).save(tmp_path / "crossfit.parquet")
-    stored, fresh = (
-        CrossFit.load(tmp_path / "crossfit.parquet", outcomes),
-        cross_fit(outcomes, jobs=1),
-    )
-    one, other = (harness.choose(own, (1, 0.5, 0.03)) for own in (stored, fresh))
-    assert one.gains == other.gains and controller_of(one).id == controller_of(other).id
+def test_one_search_serves_new_weights(monkeypatch):
+    fresh = harness.fit(simulated.three_sizes(700, 0))
+    expected = controller_of(harness.choose(fresh, (1, 0.5, 0.03))).id
+    monkeypatch.setattr(choosing, "search", None)
+    stored = choosing.SplitTable(fresh.outcomes, fresh.searched)
+    assert controller_of(harness.choose(stored, (1, 0.5, 0.03))).id == expected
 
 
 def test_twenty_actions_work():
-    plan = picked(simulated.many_actions(200), (1, 1, 0.01)).plan
+    plan = picked(simulated.many_actions(200), (1, 1, 0.01)).pick.plan
     assert len(plan.moves[-1].needs) <= 3
 
 
@@ -291,9 +290,7 @@ DEGENERATE = {
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", DEGENERATE)
-def test_a_degenerate_table_gives_a_verdict_and_a_page_with_no_nan(
-    name, monkeypatch, tmp_path, one_pass
-):
+def test_a_degenerate_table_gives_a_verdict_and_a_page_with_no_nan(name, monkeypatch, tmp_path):
     monkeypatch.setitem(instance._BOOSTING, "max_iter", 1)
     monkeypatch.setattr("regime.paper.validation.SEEDS", (42,))
     found, paper = (

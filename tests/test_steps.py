@@ -11,33 +11,35 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regime import Controller, InputError
-from regime.runtime.files import file_of
+from regime.runtime.files import ControllerFile
+from regime.runtime.goal import Goal
 from regime.runtime.pricing import spent
 from regime.runtime.weights import Weights
-from regime.selection.candidates import policy_of
-from regime.selection.conclusion import controller_of
-from regime.selection.trials import Trials
+from regime.selection.candidates import Pick
+from regime.selection.crossfit import CrossFit
+from regime.selection.verdict import controller_of
 
 FRESH = simulated.three_sizes(400, 1)
 
 
 @pytest.fixture(scope="module")
-def crossfit():
-    return harness.fit(simulated.three_sizes(700, 0))
+def split():
+    return harness.fit(simulated.three_sizes(700, 1))
 
 
 @pytest.fixture(scope="module")
-def thresholds(crossfit):
-    return controller_of(harness.choose(crossfit))
+def thresholds(split):
+    return controller_of(harness.choose(split))
 
 
 @pytest.fixture(scope="module")
-def learned(crossfit):
-    chain = [[r.needs for r in own] for own in crossfit.whole.chains].index(
+def learned(split):
+    shortlist = split.shortlist()
+    chain = [[r.needs for r in own] for own in shortlist.chains].index(
         [("small",), ("small", "medium")]
     )
-    plan = Trials(crossfit.whole, Weights(), 0).plan(chain)
-    return Controller(file_of(policy_of(plan, crossfit.whole.sample, Weights()), plan.family))
+    plan = CrossFit(shortlist, Weights(), 0).plan(chain)
+    return Controller(ControllerFile.of(shortlist.rows.policy(Pick(plan, Weights())), plan.family))
 
 
 @pytest.fixture(params=["thresholds", "learned"])
@@ -45,9 +47,9 @@ def chain(request):
     return request.getfixturevalue(request.param)
 
 
-def test_small_then_medium_then_large_is_found_and_printed_as_rules(crossfit, thresholds):
-    choice = harness.choose(crossfit)
-    assert (choice.delivery.pick.plan.name, choice.certified) == (
+def test_small_then_medium_then_large_is_found_and_printed_as_rules(split, thresholds):
+    choice = harness.choose(split)
+    assert (choice.pick.plan.name, choice.certified) == (
         "threshold_chain@small>medium",
         True,
     )
@@ -89,25 +91,8 @@ def test_step_ignores_the_signals_of_a_source_that_has_not_run(thresholds):
         thresholds.step({"small.margin": 0}, ["small", "medium"])
 
 
-def test_needs_lists_every_source_and_warns(thresholds):
-    with pytest.warns(UserWarning, match="step"):
-        assert thresholds.needs == ("small", "medium")
-
-
-@pytest.mark.filterwarnings("error")
-def test_one_step_is_written_in_the_first_format(crossfit, thresholds):
-    controller = controller_of(harness.choose(crossfit, steps=1))
-    assert controller.needs and controller.steps == 1
-    assert set(controller.to_dict()) == {
-        "format",
-        "family",
-        "actions",
-        "weights",
-        "needs",
-        "signals",
-        "model",
-    }
-    assert (controller.to_dict()["format"], thresholds.to_dict()["format"]) == (1, 2)
+def test_steps_limits_the_decisions(split, thresholds):
+    assert (controller_of(harness.choose(split, steps=1)).steps, thresholds.steps) == (1, 2)
 
 
 def test_a_decision_may_start_from_two_models_that_agree():
@@ -128,7 +113,9 @@ def test_a_decision_may_start_from_two_models_that_agree():
         lambda stored: stored["stages"][0].update(run=[]),
         lambda stored: stored["stages"][0].update(answer="nobody"),
         lambda stored: stored["stages"][0].update(stop_if=stored["stages"][1]["stop_if"]),
-        lambda stored: stored.update(goal={"kind": "budget", "limit": 0.4, "baseline": "nobody"}),
+        lambda stored: stored.update(goal=Goal.of("budget", 0.4, "nobody").model_dump()),
+        lambda stored: stored["stages"][1].update(stop_if={"share": 0.5}),
+        lambda stored: stored["certificate"].update(status="surely"),
     ],
 )
 def test_a_damaged_chain_is_refused(thresholds, damage, tmp_path):

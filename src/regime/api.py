@@ -1,7 +1,6 @@
 """`regime.select` and `regime.evaluate`, and what they return. The commands call these too."""
 
 import copy
-import math
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -14,26 +13,21 @@ import pandas as pd
 from regime import storage
 from regime.errors import InputError
 from regime.evaluation.fresh import EvaluationFile, evaluate_on
+from regime.parallel import one_thread
 from regime.runtime.controller import Controller
 from regime.runtime.names import ABSTAIN
-from regime.runtime.verdicts import verdict_beside
+from regime.runtime.verdicts import summary_of
+from regime.selection import choice
 from regime.selection.candidates import MOST_STEPS
-from regime.selection.choice import choose
-from regime.selection.conclusion import conclude
-from regime.selection.crossfit import cross_fit
 from regime.selection.curves import curves
-from regime.selection.folds import by_id
-from regime.selection.measured import measure_signals
+from regime.selection.diagnostics import measure_signals
 from regime.selection.request import Request, Share, delta_problems, unit_problems
+from regime.selection.verdict import conclude
 from regime.table.loss import Losses
-from regime.table.outcomes import Outcomes, load_outcomes
+from regime.table.outcomes import load_outcomes
 from regime.table.reading import read_table
 
 Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
-_OWN_TABLE = (
-    "This seems to be the table that the controller was made from. Its accuracy here is flattered, "
-    "and says nothing of new inputs: go by its verdict, or evaluate it on other rows."
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,7 +107,8 @@ def select(
     best_guess: bool = False,
     steps: int = MOST_STEPS,
     cost_unit: float | None = None,
-    compare_answers: bool = False,
+    compare_answers: bool | None = None,
+    trust: str | Iterable[str] = (),
     protocol: str = "default",
     auto_pick: bool = False,
     abstain: bool = True,
@@ -128,9 +123,11 @@ def select(
     `weights` of correctness, risk and cost decide, and `abstain` adds that action.
 
     A controller takes at most `steps` decisions. `cost_unit` is the dollars that a cost of 1 stands
-    for. `compare_answers` adds agreement between models as signals. Certificates hold with
-    confidence 1 − `delta`. `jobs` is the number of processes, -1 for every core; it never changes
-    the result. `auto_pick` belongs to `protocol="paper"`.
+    for. Agreement between models' answers is a signal, unless `compare_answers` is false. A signal
+    that looks like a leak is left out, unless `trust` names it. Certificates hold with confidence
+    1 − `delta`.
+
+    `auto_pick` and `jobs`, the number of processes, belong to `protocol="paper"`.
     """
     check_options(protocol, auto_pick, delta, jobs)
     request = Request.parse(
@@ -142,11 +139,16 @@ def select(
         baseline=baseline,
         best_guess=best_guess,
         cost_unit=cost_unit,
+        trust=trust,
     )
     if protocol == "paper" and request != Request(request.weights, delta):
-        raise InputError("goals, baselines, steps and cost units belong to the default protocol")
+        raise InputError(
+            "goals, baselines, steps, cost units and trust belong to the default protocol"
+        )
     source = table if isinstance(table, pd.DataFrame) else Path(table)
     title = source.name if isinstance(source, Path) else "a table"
+    if protocol == "paper":
+        compare_answers = bool(compare_answers)
     outcomes = load_outcomes(
         source, abstain=abstain and not request.limit, compare_answers=compare_answers
     )
@@ -158,10 +160,15 @@ def select(
             by_the_paper(outcomes, losses, auto_pick=auto_pick, jobs=jobs), None, None, title
         )
 
-    request.check(outcomes := by_id(outcomes))
-    choice, measured = choose(cross_fit(outcomes, jobs=jobs), request), measure_signals(outcomes)
-    document, controller = conclude(choice, measured)
-    return Verdict(document.to_dict(), controller, partial(curves, choice, measured.score), title)
+    request.check(outcomes := outcomes.without_leaks(request.trust).by_id())
+    with one_thread():
+        chosen, measured = (
+            choice.choose(choice.SplitTable(outcomes), request),
+            measure_signals(outcomes),
+        )
+        document, controller = conclude(chosen, measured)
+    explore = one_thread()(partial(curves, chosen, measured.score))
+    return Verdict(document.to_dict(), controller, explore, title)
 
 
 def evaluate(
@@ -178,28 +185,17 @@ def evaluate(
     """
     if problems := [*delta_problems(delta), *unit_problems(cost_unit)]:
         raise InputError(*problems)
-    verdict: dict[str, Any] = {}
-    if not isinstance(controller, Controller):
-        path = Path(controller)
-        controller = Controller.load(path)
-        verdict = verdict_beside(path, controller)
+    path = None if isinstance(controller, Controller) else Path(controller)
+    controller = controller if isinstance(controller, Controller) else Controller.load(controller)
+    verdict = summary_of(path, controller)
     frame = table if isinstance(table, pd.DataFrame) else read_table(Path(table))
     deployed = against if isinstance(against, Controller | None) else Controller.load(against)
-    abstain = _adds_abstain(controller, verdict) or bool(deployed and _adds_abstain(deployed, {}))
+    abstain = _adds_abstain(controller, verdict) or bool(
+        deployed and _adds_abstain(deployed, summary_of(None, deployed))
+    )
     outcomes = load_outcomes(frame, abstain=abstain)
     outcomes = replace(outcomes, cost_unit=cost_unit or outcomes.cost_unit)
-    if _made_from(outcomes, verdict):
-        outcomes = replace(outcomes, notes=(_OWN_TABLE, *outcomes.notes))
-    trained_unit = verdict.get("cost_unit")
-    return Evaluation(evaluate_on(controller, outcomes, frame, delta, trained_unit, deployed))
-
-
-def _made_from(outcomes: Outcomes, verdict: dict[str, Any]) -> bool:
-    accuracies = dict(zip(outcomes.actions, outcomes.correct.mean(axis=0), strict=True))
-    return verdict.get("n") == len(outcomes) and all(
-        math.isclose(own["accuracy"], accuracies.get(action, -1))
-        for action, own in verdict["fixed"].items()
-    )
+    return Evaluation(evaluate_on(controller, outcomes, frame, delta, verdict, deployed))
 
 
 def _adds_abstain(controller: Controller, verdict: dict[str, Any]) -> bool:
@@ -214,7 +210,7 @@ def check_options(protocol: str, auto_pick: bool, delta: float, jobs: int) -> No
     if protocol not in ("default", "paper"):
         problems.append(f"protocol {protocol!r}: use default or paper")
     if auto_pick and protocol != "paper":
-        problems.append("auto-pick belongs to the paper's protocol; the default one always nests")
+        problems.append("auto-pick belongs to the paper's protocol")
     if jobs == 0:
         problems.append("jobs 0: give a number of processes, or -1 for every core")
     if problems:

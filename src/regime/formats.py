@@ -4,13 +4,13 @@ Every older number must still open: tests/stored/ holds files of each released o
 """
 
 # What users keep.
-CONTROLLER = 2
+CONTROLLER = 3
 VERDICT = 1
 EVALUATION = 1
 PARAMS = 1
 OUTCOMES = 1
 REPLY_CACHE = 1
-AUDIT_SAMPLE = 2
+AUDIT_SAMPLE = 3
 LABELS = 2
 AUDIT = 1
 SWEEP = 1
@@ -26,10 +26,10 @@ JUDGEMENTS = 2
 FEATURES = 1
 LABEL_TABLE = 2
 QUALITY = 1
-CROSSFIT = 2
+CROSSFIT = 3
 MEASUREMENTS = 1
 LOSSES = 1
-DECISIONS = 1
+DECISIONS = 2
 CURVES = 2
 SUMMARY = 1
 SYNTHETICS = 1

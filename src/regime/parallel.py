@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import lru_cache
 from typing import TypeVar
 
@@ -15,7 +14,6 @@ from regime.errors import InputError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-_ON_CLUSTER = ContextVar("on_cluster", default=False)
 _IDLE_SECONDS = 3  # a waiting worker keeps the memory that its last job took
 
 
@@ -25,14 +23,8 @@ def run_jobs(
     *,
     jobs: int,
     description: str,
-    small: bool = False,
 ) -> Iterator[Result]:
-    """Yield `work(job)` in order. `jobs` is joblib's: -1 is every core. A terminal gets a bar.
-
-    Work that is `small` stays in this process, unless processes or a cluster were asked for.
-    """
-    if small and jobs == -1 and not _ON_CLUSTER.get():
-        jobs = 1
+    """Yield `work(job)` in order. `jobs` is joblib's: -1 is every core. A terminal gets a bar."""
     results = Parallel(n_jobs=jobs, return_as="generator", idle_worker_timeout=_IDLE_SECONDS)(
         delayed(_single_threaded)(work, job) for job in todo
     )
@@ -58,17 +50,19 @@ def on_cluster(address: str | None) -> Iterator[None]:
     with client:
         if not client.nthreads():
             raise InputError(f"--cluster {address}: the scheduler has no workers")
-        before = _ON_CLUSTER.set(True)
-        try:
-            with parallel_config(backend="dask"):
-                yield
-        finally:
-            _ON_CLUSTER.reset(before)
+        with parallel_config(backend="dask"):
+            yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Threads slow small fits down, and their number changes the order of floating-point sums."""
+    with _thread_pools(len(sys.modules)).limit(limits=1):
+        yield
 
 
 def _single_threaded(work: Callable[[Job], Result], job: Job) -> Result:
-    # Threads slow small fits down, and their number changes the order of floating-point sums.
-    with _thread_pools(len(sys.modules)).limit(limits=1):
+    with one_thread():
         return work(job)
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,19 @@ from regime.arrays import Floats
 from regime.audit import statistics
 from regime.audit.items import SCALES
 from regime.audit.sample import CONTROLLER, Sample
-from regime.audit.statistics import Estimate
+from regime.certification import betting
+from regime.certification.betting import Draws
+from regime.certification.certifier import floor
 from regime.llm.judgements import CORRECT, RISKS
+from regime.runtime.certificate import Check, Range, Status, worst
+from regime.runtime.goal import Constraint, Goal
 
 _ROUNDING = 1e-12
+
+
+class Estimate(NamedTuple):
+    value: float  # the judge's figure, plus its errors weighted by inverse probability
+    draws: Draws
 
 
 @dataclass(frozen=True)
@@ -43,11 +52,19 @@ class Look:
 
     def estimate(self, judged: float, signs: pd.Series, weight: float) -> Estimate:
         """Correct a figure that holds `weight` × the mean over rows of `signs` × risk."""
-        sample = self.sample
+        sample, judge = self.sample, self.sample.answers["judge"]
         stakes = signs * weight / sample.design.rows
-        errors = sample.answers["key"].map(self.truth) - sample.answers["judge"]
-        shifts = sample.by_item(stakes * errors).to_numpy(float)
-        return statistics.corrected(judged, shifts, sample.by_item(stakes).to_numpy(), self.chance)
+        truths = sample.answers["key"].map(self.truth), 0, 1
+        shifts, *ends = (sample.by_item(stakes * (own - judge)).to_numpy(float) for own in truths)
+        sizes, rank = sample.items[["size", "rank"]].to_numpy().T
+        draws = statistics.corrected(judged, shifts, np.sort(ends, axis=0), sizes, rank, self.drawn)
+        return Estimate(judged + float(np.nansum(shifts / self.chance)), draws)
+
+    def range(self, estimate: Estimate, limit: float | None = None) -> Range:
+        """An audit may decide either way, so each end has half of the round's delta."""
+        (found,) = betting.ranges([estimate.draws], [limit], self.delta / 2)
+        value = estimate.value
+        return Range(estimate=value, low=min(found.low, value), high=max(found.high, value))
 
     def loss(self, action: str) -> Estimate:
         design = self.sample.design
@@ -70,33 +87,41 @@ class Look:
         """The judge's mean risk, or the grader's share of incorrect answers, less the labels'."""
         return self.estimate(0.0, self.sample.signs(action), -1.0)
 
+    @cached_property
+    def checks(self) -> list[Check]:
+        """Each constraint that a label can move. No label moves a bill, and only grades accuracy."""
+        design, found = self.sample.design, []
+        for wanted in (design.goal or Goal.beating(design.rivals)).constraints:
+            if wanted.figure == "gain" or design.goal_at_stake:
+                ends = self.range(self._estimate_of(wanted), floor(wanted))
+                holds = wanted.allows(ends.low + _ROUNDING * design.goal_at_stake)
+                status: Status = (
+                    "holds" if holds else "fails" if ends.high < wanted.limit else "unknown"
+                )
+                found.append(Check(**dict(wanted), status=status, found=ends))
+        return found
+
     def survives(self) -> bool | None:
-        intervals = [lead.interval(self.delta) for lead, _ in self._leads()]
-        if any(high < 0 for _, high in intervals):
-            return False
-        return True if all(low > 0 for low, _ in intervals) else None
+        status = worst(["holds", *(check.status for check in self.checks)])
+        return None if status == "unknown" else status == "holds"
 
     def labels_needed(self) -> int | None:
         """About how many more would decide, if the estimates held. None once all are drawn."""
-        sample, population = self.sample, len(self.sample.items)
-        delta = statistics.round_delta(self.total_delta, self.number + 1)
-        gains = self._leads()
-
-        def decides(drawn: int) -> bool:
-            chance = sample.probabilities(drawn)
-            planned = (
-                gain._replace(error=math.sqrt(gain.spread * statistics.exposure(stakes, chance)))
-                for gain, stakes in gains
-            )
-            lows, highs = zip(*(gain.interval(delta) for gain in planned), strict=True)
-            return bool(min(lows) > 0 or min(highs) < 0)
-
-        if (left := population - self.drawn) <= 0:
+        if (left := len(self.sample.items) - self.drawn) <= 0:
             return None
-        steps = np.unique(np.ceil(np.geomspace(10, max(left, 10), 40) / 10).astype(int) * 10)
-        return next(
-            (int(more) for more in steps if more < left and decides(self.drawn + more)), left
-        )
+        delta = statistics.round_delta(self.total_delta, self.number + 1) / 2
+
+        def labels(draws: Draws, limit: float) -> float:
+            times = betting.times_needed(draws.slack(limit), delta)
+            return math.inf if times is None else times * self.drawn
+
+        pending = [
+            (self._estimate_of(c).draws, c.limit) for c in self.checks if c.status == "unknown"
+        ]
+        to_survive = max(labels(draws, limit) for draws, limit in pending)
+        to_flip = min(labels(draws.negated(), -limit) for draws, limit in pending)
+        more = min(to_survive, to_flip, self.drawn + left) - self.drawn
+        return min(10 * max(math.ceil(more / 10), 1), left)
 
     def confusion(self, labels: pd.DataFrame) -> Floats:
         """Shares of all judged answers, by the judge's label (rows) and the audit's (columns).
@@ -118,20 +143,8 @@ class Look:
         )
         return counts / counts.sum()
 
-    def _leads(self) -> list[tuple[Estimate, Floats]]:
-        """What must be above 0 for the verdict to stand, with each item's stake in it."""
-        design = self.sample.design
-
-        def stakes(rival: str, weight: float) -> Floats:
-            return self.sample.by_item(self._contrast(rival)).to_numpy() * weight / design.rows
-
-        if design.goal is None:
-            return [(self.gain(rival), stakes(rival, design.weight)) for rival in design.rivals]
-        if not design.goal_at_stake:
-            return []
-        change = self.accuracy_change()
-        room = change.value + design.goal.limit + _ROUNDING  # a fall of just the limit is allowed
-        return [(change._replace(value=room), stakes(design.goal.baseline, 1))]
+    def _estimate_of(self, wanted: Constraint) -> Estimate:
+        return self.gain(wanted.against) if wanted.figure == "gain" else self.accuracy_change()
 
     def _contrast(self, rival: str) -> pd.Series:
         return self.sample.signs(rival) - self.sample.signs(CONTROLLER)

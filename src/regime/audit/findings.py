@@ -6,12 +6,11 @@ import pandas as pd
 
 from regime import formats
 from regime.audit import sentences, statistics
-from regime.audit.estimates import Look, agreement
+from regime.audit.estimates import Estimate, Look, agreement
 from regime.audit.items import SCALES
 from regime.audit.labels import SKIP
 from regime.audit.sample import CONTROLLER, Sample
 from regime.audit.sentences import RESTART, Today
-from regime.audit.statistics import Estimate
 from regime.llm.judgements import CORRECT, RISK
 from regime.runtime.goal import Goal
 
@@ -103,15 +102,15 @@ def _changed(
 def _estimates(look: Look, blind: pd.DataFrame) -> dict[str, Any]:
     design = look.sample.design
 
-    def shown(estimate: Estimate, **more: float) -> dict[str, float]:
-        low, high = estimate.interval(look.delta)
-        return {**more, "estimate": estimate.value, "low": low, "high": high}
+    def shown(estimate: Estimate, limit: float | None = None, **more: float) -> dict[str, float]:
+        return more | look.range(estimate, limit).model_dump()
 
     confusion, names = look.confusion(blind), list(SCALES[design.kind].values)
     goal = None
     if design.goal and design.accuracy_change is not None:
-        change = shown(look.accuracy_change(), judge=design.accuracy_change)
-        goal = design.goal.model_dump() | {"accuracy_change": change}
+        change = shown(look.accuracy_change(), -design.goal.limit, judge=design.accuracy_change)
+        asked = {name: getattr(design.goal, name) for name in ("kind", "limit", "baseline")}
+        goal = asked | {"accuracy_change": change}
     return {
         "round": look.number,
         "labels": len(look.truth),
@@ -132,7 +131,7 @@ def _estimates(look: Look, blind: pd.DataFrame) -> dict[str, Any]:
             action: shown(look.loss(action), judge=loss) for action, loss in design.losses.items()
         },
         "gain": {
-            rival: shown(look.gain(rival), judge=design.losses[rival] - design.controller_loss)
+            rival: shown(look.gain(rival), 0, judge=design.losses[rival] - design.controller_loss)
             for rival in design.rivals
         },
     }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from regime import formats, storage
 from regime.arrays import Floats
@@ -30,7 +30,7 @@ class Answer(BaseModel):
     action: str
     judge: float  # its risk by the judge or for being unscored; for a grade, 1 if incorrect
     scored: bool
-    taken: bool  # whether the controller took this action on this row
+    taken: float  # 1 if the controller takes this action on this row; a share, for a random mix
 
 
 class Design(BaseModel):
@@ -50,6 +50,11 @@ class Design(BaseModel):
     risk_when_wrong: float = 0.0  # where risk follows from the grade by a rule
     goal: Goal | None = None
     accuracy_change: float | None = None  # against the goal's baseline, by the grader
+
+    @field_validator("goal", mode="before")
+    @classmethod
+    def _of_format_2(cls, goal: Any) -> Any:
+        return Goal.of(**goal) if isinstance(goal, dict) and "kind" in goal else goal
 
     @property
     def weight(self) -> float:
@@ -88,19 +93,16 @@ class Sample:
 
     def signs(self, action: str) -> pd.Series:
         """1 for each answer whose judgement is part of this action's loss, or of the CONTROLLER's."""
-        counted = (
-            self.answers["taken"] if action == CONTROLLER else self.answers["action"] == action
-        )
-        return counted.astype(float)
+        answers = self.answers
+        return (answers["taken"] if action == CONTROLLER else answers["action"] == action) * 1.0
 
     def by_item(self, values: pd.Series) -> pd.Series:
         return values.groupby(self.answers["key"]).sum(min_count=1)
 
     def rerouted(self, decisions: pd.DataFrame) -> float:
         """The share of rows on which these decisions are not the frozen ones."""
-        answers = self.answers
-        taken = answers["id"].map(decisions.set_index("id")["action"]) == answers["action"]
-        return answers["id"][taken != answers["taken"]].nunique() / self.design.rows
+        moved = (_taken(self.answers, decisions) - self.answers["taken"]).abs()
+        return float(moved.groupby(self.answers["id"]).max().sum() / self.design.rows)
 
     def probabilities(self, drawn: int) -> Floats:
         return statistics.probabilities(
@@ -124,12 +126,15 @@ class Sample:
         return replace(self, design=self.design.model_copy(update={"rounds": rounds}))
 
     def save(self, folder: Path) -> None:
-        lines = as_lines(Answer(**row) for row in self.answers.to_dict("records"))
+        lines = as_lines(
+            Answer(**row)
+            for row in self.answers.drop(columns="format", errors="ignore").to_dict("records")
+        )
         storage.write_text(folder / f"frame-{self.design.seed}.jsonl", lines)
         keys = self.keys()
         chance = pd.Series(self.probabilities(len(keys)), self.items.index)
         # Written last: this file alone makes a sample, so a failure above changes nothing.
-        drawn = {"probabilities": chance[keys].to_dict()}
+        drawn = {"format": formats.AUDIT_SAMPLE, "probabilities": chance[keys].to_dict()}
         storage.write_json(folder / "sample.json", self.design.model_dump() | drawn)
 
     @classmethod
@@ -150,9 +155,16 @@ class Sample:
         return sample
 
 
+def _taken(answers: pd.DataFrame, decisions: pd.DataFrame) -> np.ndarray:
+    shares = decisions.groupby(["id", "action"])["share"].sum().round(12)
+    return shares.reindex(
+        pd.MultiIndex.from_frame(answers[["id", "action"]]), fill_value=0
+    ).to_numpy()
+
+
 def goal_of(verdict: dict[str, Any]) -> Goal | None:
     goal = verdict.get("goal")
-    return Goal(**{name: goal[name] for name in Goal.model_fields}) if goal else None
+    return Goal.of(goal["kind"], goal["limit"], goal["baseline"]) if goal else None
 
 
 def freeze(
@@ -183,12 +195,13 @@ def freeze(
     outcomes, weights = load_outcomes(table, abstain=False), Weights(**verdict["weights"])
     losses = Losses.of(outcomes, weights).matrix
 
-    taken = np.arange(len(outcomes)), pd.Index(outcomes.actions).get_indexer(decisions["action"])
+    row = pd.Index(outcomes.ids).get_indexer(decisions["id"])
+    taken = row, pd.Index(outcomes.actions).get_indexer(decisions["action"])
     reading = weights.cost * (decisions["spent"] - outcomes.cost[taken])
     change = None
     if goal := goal_of(verdict):
-        baseline = outcomes.correct[:, outcomes.actions.index(goal.baseline)]
-        change = float((outcomes.correct[taken] - baseline).mean())
+        baseline = outcomes.correct[row, outcomes.actions.index(goal.baseline)]
+        change = float(np.average(outcomes.correct[taken] - baseline, weights=decisions["share"]))
     design = Design(
         kind=kind,
         risk_when_wrong=risk_when_wrong,
@@ -200,7 +213,7 @@ def freeze(
         chosen=verdict["chosen"]["family"],
         rivals=[action for action in outcomes.actions if action != verdict["chosen"]["action"]],
         losses=dict(zip(outcomes.actions, losses.mean(axis=0).tolist(), strict=True)),
-        controller_loss=float((losses[taken] + reading).mean()),
+        controller_loss=float(np.average(losses[taken] + reading, weights=decisions["share"])),
     )
-    judged["taken"] = judged["id"].map(decisions.set_index("id")["action"]) == judged["action"]
+    judged["taken"] = _taken(judged, decisions)
     return Sample(design, judged[[name for name in Answer.model_fields if name != "format"]])

@@ -48,8 +48,8 @@ def _finding(look: Look) -> str:
     if design.goal and design.kind == RISK:
         return "its goal is set in accuracy and money, which no label of risk can move"
     if design.goal:
-        change = look.accuracy_change()
-        value, low, high = (100 * own for own in (change.value, *change.interval(look.delta)))
+        change = look.range(look.accuracy_change(), -design.goal.limit)
+        value, low, high = (100 * end for _, end in change)
         figure = (
             f"by the audit's labels, accuracy on these rows changes by {value:+.1f} points "
             f"({low:+.1f} to {high:+.1f}) against always {design.goal.baseline}"
@@ -60,7 +60,7 @@ def _finding(look: Look) -> str:
     chosen = _named(design.chosen)
     if survives:
         return f"by the audit's labels, {chosen} is still ahead of every other fixed action"
-    leader = min(design.rivals, key=lambda rival: look.gain(rival).interval(look.delta)[1])
+    leader = min(look.checks, key=lambda check: check.found.high if check.found else 0).against
     if survives is False:
         return f"by the audit's labels, always {leader} is ahead of {chosen}"
     return f"{chosen} and always {leader} are too close"

@@ -6,24 +6,11 @@ next rank, an item's probability is min(1, size × τ), and weighting by its inv
 """
 
 import math
-from statistics import NormalDist
-from typing import NamedTuple
 
 import numpy as np
 
 from regime.arrays import Floats
-
-_UNSEEN_ERRORS = 2  # as in Bonett and Price's interval for paired proportions
-
-
-class Estimate(NamedTuple):
-    value: float
-    error: float  # the standard error; 0 only if every label that matters is known
-    spread: float  # the judge's mean squared error on one item, for planning
-
-    def interval(self, delta: float) -> tuple[float, float]:
-        reach = NormalDist().inv_cdf(1 - delta / 2) * self.error
-        return self.value - reach, self.value + reach
+from regime.certification.betting import Draws
 
 
 def ranks(sizes: Floats, seed: int) -> Floats:
@@ -42,30 +29,36 @@ def round_delta(delta: float, number: int) -> float:
     return delta * 6 / (math.pi * number) ** 2
 
 
-def corrected(judged: float, shifts: Floats, stakes: Floats, chance: Floats) -> Estimate:
-    """The judge's figure plus its error, estimated from the labelled items.
+def corrected(
+    judged: float, shifts: Floats, bounds: Floats, sizes: Floats, rank: Floats, drawn: int
+) -> Draws:
+    """The judge's figure plus its error, once for each labelled draw, for the certifier to bet on.
 
-    For every item: `shifts` is what its true label adds to the figure (NaN if it has none),
-    `stakes` what an error of 1 would add, and `chance` its probability of having been labelled.
+    For every item: `shifts` is what its true label adds to the figure (NaN if it has none), and
+    `bounds`, (2, items), the least and the most that it could add.
+
+    Given the earlier draws and the next rank τ, each item that is left comes next with a chance in
+    proportion to size / (1 − size × τ). The earlier shifts, plus this one over its chance, then have
+    the true total as their mean (Des Raj, 1956).
     """
-    known = ~np.isnan(shifts)
-    weighted = shifts[known] / chance[known]
-    variance = ((1 - chance[known]) * weighted**2).sum()
-    # Few labels may show few errors or none, though more exist: allow for some that were not seen.
-    informative = known & (stakes != 0)
-    # They hide best among rarely drawn items, so each probability gets its own allowance.
-    for stratum in np.unique(chance[stakes != 0]):
-        own = chance == stratum
-        unseen = _UNSEEN_ERRORS / ((informative & own).sum() + _UNSEEN_ERRORS)
-        variance += unseen * exposure(stakes[own], chance[own])
-    squares = ((shifts[informative] / stakes[informative]) ** 2).sum()
-    spread = (squares + _UNSEEN_ERRORS) / (informative.sum() + _UNSEEN_ERRORS)
-    return Estimate(judged + float(weighted.sum()), math.sqrt(variance), float(spread))
+    order = np.argsort(rank)[:drawn]
+    size, stratum = np.unique(sizes, return_inverse=True)
+    came = stratum[order, None] == np.arange(len(size))  # (drawn, strata)
+    left = np.bincount(stratum) - (came.cumsum(axis=0) - came)
+    hazard = size / np.maximum(1 - size * rank[order, None], 1e-12)
+    scale = np.where(left > 0, (left * hazard).sum(axis=1, keepdims=True) / hazard, 0)  # 1 / chance
 
-
-def exposure(stakes: Floats, chance: Floats) -> float:
-    """The estimate's variance if the judge were off by 1 on every item."""
-    return float(((1 - chance) / chance * stakes**2).sum())
+    shift, labelled = np.nan_to_num(shifts[order]), ~np.isnan(shifts[order])
+    before = judged + (shift.cumsum() - shift) / labelled.mean()  # skips are like the others
+    extremes = np.array(
+        [(bounds[0, stratum == s].min(), bounds[1, stratum == s].max()) for s in range(len(size))]
+    )
+    value = before + shift * scale[came]
+    least = before + (scale * np.minimum(extremes[:, 0], 0)).min(axis=1)
+    most = before + (scale * np.maximum(extremes[:, 1], 0)).max(axis=1)
+    low, high = judged + np.where(np.isnan(shifts), bounds, shifts).sum(axis=1)
+    corners = [(least[labelled], 1.0), (most[labelled], 1.0)]
+    return Draws(value[labelled], np.ones(labelled.sum()), corners, (low, high))
 
 
 def kappa(confusion: Floats) -> float | None:

@@ -55,8 +55,13 @@ def select(
     cost_unit: _CostUnit = None,
     steps: Annotated[int, typer.Option(help="The most decisions for one input, from 1 to 3.")] = 3,
     compare_answers: Annotated[
-        bool, typer.Option("--compare-answers", help="Use agreement between models as signals.")
-    ] = False,
+        bool | None,
+        typer.Option(help="Use agreement between models' answers as signals.", show_default="on"),
+    ] = None,
+    trust: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SIGNAL", help="Use this signal, though it looks like a leak."),
+    ] = None,
     out: _Out = Path("regime-out"),
     weights: Annotated[
         str | None,
@@ -75,9 +80,12 @@ def select(
     ] = True,
     delta: _Delta = 0.05,
     require_certified: _RequireCertified = False,
-    jobs: Annotated[int, typer.Option(help="Processes; -1 is every core.")] = -1,
+    jobs: Annotated[
+        int, typer.Option(help="Processes for the paper's protocol; -1 is every core.")
+    ] = -1,
     cluster: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run the folds on this Dask scheduler.")
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run the paper's folds on this Dask scheduler."),
     ] = None,
 ) -> None:
     """Say which controller a table supports; write verdict.json, report.html, controller.json."""
@@ -101,6 +109,7 @@ def select(
             steps=steps,
             cost_unit=cost_unit,
             compare_answers=compare_answers,
+            trust=trust or (),
             protocol=protocol,
             auto_pick=auto_pick,
             abstain=abstain,
@@ -131,7 +140,7 @@ def evaluate(
 ) -> None:
     """Check a stored controller on a new table; write evaluation.json."""
     from regime import api
-    from regime.report.deployed import versus_deployed
+    from regime.report.evaluation import versus_deployed
     from regime.report.terminal import say, show_evaluation
 
     evaluation = api.evaluate(controller, table, delta=delta, cost_unit=cost_unit, against=against)

@@ -1,1 +1,1 @@
-"""What a controller did on some rows: its price, intervals and goals."""
+"""A stored controller on a new table, and what it must remember of its own table for that."""

@@ -1,28 +1,34 @@
 """A stored controller on a table that it was not made from: evaluation.json."""
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from regime import formats
-from regime.arrays import Ints
+from regime.arrays import Bools
+from regime.certification import findings
+from regime.certification.certifier import Evidence, WorstCase
+from regime.certification.results import Results, Rows
 from regime.errors import InputError
-from regime.evaluation import comparison
-from regime.evaluation.figures import Against, GoalFigures, Path, Point, Range, paths_of, shares_of
-from regime.evaluation.intervals import Interval
-from regime.evaluation.results import Results
+from regime.evaluation.fingerprints import seen
+from regime.runtime.certificate import Certificate, Range
 from regime.runtime.controller import Controller
+from regime.runtime.figures import Against, Fixed, GoalFigures, Point, Routed
+from regime.runtime.goal import Goal
 from regime.runtime.names import ABSTAIN, match_key
-from regime.runtime.policy import Lottery
+from regime.runtime.policy import Policy
 from regime.runtime.pricing import cheapest
 from regime.runtime.weights import Weights
 from regime.table.outcomes import Outcomes
 
-
-class FixedFigures(Point):
-    gain: Range  # the controller's, over this action
+_OWN_TABLE = (
+    "These are the rows that the controller was made from, so they certify nothing, and its "
+    "accuracy on them may be too high. Go by its verdict, or evaluate it on other rows."
+)
 
 
 class Deployed(Point):
@@ -35,148 +41,171 @@ class Deployed(Point):
     gain: Range
 
 
-class EvaluationFile(Point):
+class EvaluationFile(Routed):
     format: int = formats.EVALUATION
     controller: str  # its id
     family: str
     n: int
+    seen: int  # the table's rows that the controller was made from
     groups: int | None
     weights: dict[str, float]
     delta: float
     cost_unit: float | None
-    paths: list[Path]
     best_fixed: str
     gain: Range
     against: Against
     goal: GoalFigures | None
     certified: bool
+    certificate: Certificate
     rows_needed: int | None
-    fixed: dict[str, FixedFigures]
+    fixed: dict[str, Fixed]
     deployed: Deployed | None
     notes: list[str]
 
 
 def evaluate_on(
     controller: Controller,
-    outcomes: Outcomes,
+    table: Outcomes,
     frame: pd.DataFrame,
     delta: float,
-    trained_unit: float | None = None,
+    verdict: dict[str, Any],
     deployed: Controller | None = None,
 ) -> EvaluationFile:
-    """`frame` holds the signals of `outcomes`. `trained_unit` is the training table's cost unit."""
-    whole, (outcomes, notes) = outcomes, aligned(controller, outcomes)
-    policy, weights, goal = controller.policy, controller.weights, controller.goal
-    trained_unit = controller.cost_unit or trained_unit
-    if trained_unit and outcomes.cost_unit:  # the cost weight is so much a dollar, in any table
-        weights = weights._replace(cost=weights.cost * outcomes.cost_unit / trained_unit)
-    elif outcomes.cost_unit and not goal:
+    """`frame` holds the signals of `table`. `verdict` is what is known of the controller's own."""
+    outcomes, notes = aligned(controller, table)
+    rows, weights = Rows(outcomes, controller.read(frame)), controller.weights
+    trained_unit = controller.cost_unit or verdict.get("cost_unit")
+    # Our cost weight and caps are so much a dollar, in any table.
+    rate = outcomes.cost_unit / trained_unit if trained_unit and outcomes.cost_unit else 1.0
+    weights = weights._replace(cost=weights.cost * rate)
+    if outcomes.cost_unit and not (trained_unit or controller.goal):
         notes.append(
             "The controller's own cost unit is not known, so its cost weight is applied to this "
-            "table's costs as they stand. Keep its verdict.json beside it to convert them."
+            "table's costs as they stand."
         )
-    routes = policy.route(controller.read(frame))
-    results = Results.of(outcomes, policy, routes)
-    if isinstance(policy.stages[0].stop_if, Lottery):
-        notes.append(
-            "This controller is a random mix. Its changes against the baseline are averaged over "
-            "its draws; its own bill and accuracy are those of one draw."
+    known = _seen(controller, outcomes, verdict)
+    if known.any():
+        count = f"{known.sum():,} of the table's {len(known):,} rows"
+        left_out = (
+            f"{count} were left out, as the controller was, or may have been, made from them."
         )
-    losses = weights.loss(outcomes.correct, outcomes.risk, outcomes.cost)
-    best = int(cheapest(losses.mean(axis=0), weights))
-    gains = comparison.gains(
-        outcomes, losses, results.loss(weights), np.unique(routes.action), delta
-    )
+        notes.insert(0, _OWN_TABLE if known.all() else left_out)
+    kept = outcomes.id_order if known.all() else outcomes.id_order[~known[outcomes.id_order]]
+    rows = rows.take(kept)
+    outcomes, actions = rows.outcomes, outcomes.actions
 
-    baseline = goal.baseline if goal else outcomes.actions[best]
-    found = comparison.compare(
-        outcomes,
-        Results.expected(outcomes, policy, routes),
-        outcomes.actions.index(baseline),
-        comparison.worst_fall(policy, baseline),
-        level := comparison.one_sided(delta) if goal else delta,
-    )
-    if goal and goal.kind == "budget" and found.bill_share is None:
+    losses = weights.loss(outcomes.correct, outcomes.risk, outcomes.cost)
+    best = actions[cheapest(losses.mean(axis=0), weights)]
+    goal = controller.goal or Goal.beating(actions)
+    baseline = controller.goal.baseline if controller.goal else best
+    if goal.kind == "budget" and not Results.always(baseline, outcomes).cost.any():
         raise InputError(
             f"{baseline} costs nothing in this table, so no share of its bill can be checked"
         )
-    against, actions = Against.of(baseline, found), outcomes.actions
+    worst = WorstCase.of(outcomes, priced=outcomes)
+    stored = controller.certificate.caps if controller.certificate else {}
+    caps = {source: max(cap, stored.get(source, 0) / rate) for source, cap in worst.caps.items()}
+    evidence = Evidence.of(controller.policy, rows, replace(worst, caps=caps), weights)
+
+    certificate, against, gains = findings.findings(evidence, goal, baseline, delta)
+    if known.all() and controller.policy.reachable != {baseline}:
+        untested = (c.model_copy(update={"status": "unknown"}) for c in certificate.checks)
+        changes = {"status": "unknown", "rows": 0, "checks": tuple(untested)}
+        certificate = certificate.model_copy(update=changes)
+    elif certificate.status == "unknown":
+        needed = findings.rows_needed(evidence, goal, delta, len(outcomes))
+        certificate = certificate.model_copy(update={"rows_needed": needed})
     return EvaluationFile(
-        **Point.of(results, weights, shares_of(actions, routes.action)).model_dump(),
+        **dict(evidence.results.routed(weights, actions)),
         controller=controller.id,
         family=controller.family,
         n=len(outcomes),
+        seen=known.sum(),
         groups=len(np.unique(outcomes.groups)) if outcomes.grouped else None,
         weights=weights._asdict(),
         delta=delta,
         cost_unit=outcomes.cost_unit or trained_unit,
-        paths=paths_of(policy, routes),
-        best_fixed=actions[best],
-        gain=Range.of(gains[best]),
+        best_fixed=best,
+        gain=gains[best],
         against=against,
-        goal=against.toward(goal),
-        certified=found.meets(goal) if goal else all(gain.low > 0 for gain in gains),
-        rows_needed=found.rows_needed(goal, len(outcomes), delta)
-        if goal
-        else comparison.rows_to_beat_all(gains, len(outcomes), delta),
+        goal=against.toward(controller.goal),
+        certified=certificate.status == "holds",
+        certificate=certificate,
+        rows_needed=certificate.rows_needed,
         fixed=fixed_figures(outcomes, weights, gains),
-        deployed=_versus(deployed, whole, frame, outcomes, routes.action, results, weights, level)
+        deployed=_versus(
+            evidence, rows, deployed, _rows_of(deployed, table, frame).take(kept), delta
+        )
         if deployed
         else None,
-        notes=[*outcomes.notes, *notes],
+        notes=[*notes, *outcomes.notes],
     )
 
 
-def _versus(
-    deployed: Controller,
-    whole: Outcomes,
-    frame: pd.DataFrame,
-    outcomes: Outcomes,
-    taken: Ints,
-    results: Results,
-    weights: Weights,
-    delta: float,
-) -> Deployed:
-    """Paired by row. `outcomes`, `taken`, `results` and `weights` are the evaluated controller's."""
+def _seen(controller: Controller, outcomes: Outcomes, verdict: dict[str, Any]) -> Bools:
+    stored = controller.file.fingerprints
+    if (found := seen(stored, outcomes)).any() or any(own.by != "id" for own in stored):
+        return found
+    # Where rows have nothing else to be told by, the whole table still has its size and its means.
+    means = dict(zip(outcomes.actions, outcomes.correct.mean(axis=0), strict=True))
+    same = verdict.get("n") == len(outcomes) and all(
+        math.isclose(fixed["accuracy"], means.get(action, -1))
+        for action, fixed in verdict["fixed"].items()
+    )
+    return np.full(len(outcomes), same)
+
+
+def _rows_of(deployed: Controller, table: Outcomes, frame: pd.DataFrame) -> Rows:
     never_taken = set(deployed.actions) - deployed.policy.reachable  # a gateway may not sample them
     try:
-        own = aligned(deployed, whole, never_taken)[0]
-        routes = deployed.policy.route(deployed.read(frame))
+        return Rows(aligned(deployed, table, never_taken)[0], deployed.read(frame))
     except InputError as error:
         raise InputError(
             *(f"the controller to compare with: {p}" for p in error.problems)
         ) from error
-    theirs = Results.of(own, deployed.policy, routes)
-    # Taken as one more fixed action, it gets the intervals that those do.
-    correct, risk, cost = (column[:, None] for column in theirs)
-    as_fixed = replace(own, correct=correct, risk=risk, source_cost=cost)
-    worst = comparison.worst_fall(deployed.policy, deployed.id)  # no action has that name
-    found = comparison.compare(as_fixed, results, 0, worst, delta)
-    fixed = weights.loss(outcomes.correct, outcomes.risk, outcomes.cost)
-    losses = np.column_stack((fixed, theirs.loss(weights)))
-    gain = comparison.gains(outcomes, losses, results.loss(weights), np.unique(taken), delta)[-1]
-    ours, others = (np.array([*map(match_key, side.actions)]) for side in (outcomes, own))
+
+
+def _versus(
+    ours: Evidence, rows: Rows, deployed: Controller, its_rows: Rows, delta: float
+) -> Deployed:
+    """Taken as one more fixed action, the other controller gets the ranges that those do."""
+    theirs, outcomes, name = Results.of(deployed.policy, its_rows), ours.outcomes, deployed.id
+    outcomes = replace(
+        outcomes,
+        actions=(name, *outcomes.actions),
+        correct=np.column_stack((theirs.correct, outcomes.correct)),
+        risk=np.column_stack((theirs.risk, outcomes.risk)),
+        source_cost=np.column_stack((theirs.cost, outcomes.source_cost)),
+    )
+    worst = replace(ours.worst, caps={**ours.worst.caps, name: float(theirs.cost.max())})
+    evidence = replace(ours, outcomes=outcomes, worst=worst)
+
+    def taken(policy: Policy, rows: Rows) -> list[tuple[float, np.ndarray]]:
+        names = np.array([*map(match_key, policy.actions)])
+        return [(share, names[own.route(rows.batch).action]) for share, own in policy.branches]
+
+    same = sum(
+        share * its_share * (action == its_action).mean()
+        for share, action in taken(ours.policy, rows)
+        for its_share, its_action in taken(deployed.policy, its_rows)
+    )
     return Deployed(
-        **Point.of(theirs, weights, shares_of(own.actions, routes.action)).model_dump(),
-        **Against.of("", found).model_dump(exclude={"baseline"}),
-        controller=deployed.id,
-        same_action=float((ours[taken] == others[routes.action]).mean()),
-        gain=Range.of(gain),
+        **dict(theirs.point(ours.weights, deployed.actions)),
+        controller=name,
+        same_action=same,
+        **findings.against(evidence, name, delta).model_dump(exclude={"baseline"}),
+        gain=findings.gain(evidence, name, delta),
     )
 
 
 def fixed_figures(
-    outcomes: Outcomes, weights: Weights, gains: list[Interval]
-) -> dict[str, FixedFigures]:
-    actions = outcomes.actions
+    outcomes: Outcomes, weights: Weights, gains: dict[str, Range]
+) -> dict[str, Fixed]:
+    points = (
+        Results.always(a, outcomes).point(weights, outcomes.actions) for a in outcomes.actions
+    )
     return {
-        action: FixedFigures(
-            **Point.of(
-                Results.always(outcomes, at), weights, shares_of(actions, np.array([at]))
-            ).model_dump(),
-            gain=Range.of(gains[at]),
-        )
-        for at, action in enumerate(actions)
+        a: Fixed(**dict(p), gain=gains[a]) for a, p in zip(outcomes.actions, points, strict=True)
     }
 
 

@@ -13,7 +13,7 @@ from regime.gateway.streams import Json
 from regime.runtime.controller import Controller
 from regime.runtime.names import ABSTAIN, match_key, split
 from regime.runtime.signals import INPUT_SIGNALS, PAIR_SIGNALS, PROBES, signals
-from regime.runtime.verdicts import verdict_beside
+from regime.runtime.verdicts import summary_of
 
 CALLERS_CHANNELS = ("input", "prior")
 _FROM_LOGPROBS = ("margin", "logprob")
@@ -26,7 +26,7 @@ class Deployment:
         self._settings = settings
         self.controller = controller = Controller.load(settings.controller)
         self.id = controller.id
-        self.verdict = verdict_beside(settings.controller, controller)
+        self.verdict = summary_of(settings.controller, controller)
         self.models = tuple(name for name in controller.actions if name in settings.models)
 
         # What can be computed is found by computing it, on empty replies.
@@ -69,11 +69,15 @@ class Deployment:
         }
 
     def keep(self) -> None:
-        """Copy the controller and its verdict beside the log, where they outlive a replacement."""
+        """Copy the controller beside the log, to outlive a replacement; before format 3, with its verdict."""
         folder = self._settings.log / CONTROLLERS / self.id
         if not (folder / "controller.json").exists():
             self.controller.save(folder / "controller.json")
-        if self.verdict and not (folder / "verdict.json").exists():
+        if (
+            self.verdict
+            and not self.controller.certificate
+            and not (folder / "verdict.json").exists()
+        ):
             storage.write_json(folder / "verdict.json", self.verdict)
 
     def _unserved(self) -> Iterator[str]:

@@ -10,7 +10,7 @@ from regime.arrays import Floats
 from regime.learning.forest import fit_forest, unseen_forest
 from regime.learning.gated import fit_gate
 from regime.learning.logistic import fit_logistic, unseen_logistic
-from regime.learning.partition import fit_category, fit_threshold, fit_tree, separates
+from regime.learning.partition import fit_category, fit_threshold, fit_tree
 from regime.learning.training import Training
 from regime.runtime.batch import Kind
 from regime.runtime.names import split
@@ -35,10 +35,6 @@ class Family(ABC):
     @abstractmethod
     def fit(self, training: Training, names: Sequence[str]) -> Predictor: ...
 
-    def hopeless(self, training: Training, names: Sequence[str]) -> bool:
-        """Whether it is plain, without fitting it, that it would add nothing."""
-        return False
-
     def unseen(self, training: Training, names: Sequence[str]) -> Floats:
         """(n, 3A): each training row's outcomes, as predicted without its inner fold."""
         predicted = np.empty(training.outcomes.shape)
@@ -54,7 +50,6 @@ class Learner(Family):
     kinds: tuple[Kind, ...]
     learn: Callable[[Training, Sequence[str]], Predictor]
     shortcut: Callable[[Training, Sequence[str]], Floats] | None = None  # to `unseen`
-    futile: Callable[[Training, Sequence[str]], bool] | None = None
 
     def usable(self, available: Mapping[str, Kind]) -> tuple[str, ...]:
         names = tuple(name for name, kind in available.items() if kind in self.kinds)
@@ -64,9 +59,6 @@ class Learner(Family):
 
     def fit(self, training: Training, names: Sequence[str]) -> Predictor:
         return self.learn(training, names)
-
-    def hopeless(self, training: Training, names: Sequence[str]) -> bool:
-        return bool(self.futile and self.futile(training, names))
 
     def unseen(self, training: Training, names: Sequence[str]) -> Floats:
         return self.shortcut(training, names) if self.shortcut else super().unseen(training, names)
@@ -92,26 +84,18 @@ class Gate(Family):
         return fit_gate(training, list(filter(_is_prior, names)), fit_fallback)
 
 
-def _nothing_separates(training: Training, names: Sequence[str]) -> bool:
-    return not any(separates(training, name) for name in names)
-
-
-def _one_signal(_: Training, names: Sequence[str]) -> bool:
-    return len(names) < 2  # where a tree does as well as a forest
-
-
-_TREE = Learner("tree", 1, _TABULAR, fit_tree, futile=_nothing_separates)
+_TREE = Learner("tree", 1, _TABULAR, fit_tree)
 LOGISTIC = Learner("logistic", 2, (*_TABULAR, "text"), fit_logistic, unseen_logistic)
 
 # Of two that tie, the earlier is the simpler.
 FAMILIES: dict[str, Family] = {
     family.name: family
     for family in (
-        Learner("category", 1, ("category",), fit_category, futile=_nothing_separates),
-        Learner("threshold", 1, ("number",), fit_threshold, futile=_nothing_separates),
+        Learner("category", 1, ("category",), fit_category),
+        Learner("threshold", 1, ("number",), fit_threshold),
         _TREE,
         LOGISTIC,
-        Learner("forest", 2, _TABULAR, fit_forest, unseen_forest, _one_signal),
+        Learner("forest", 2, _TABULAR, fit_forest, unseen_forest),
         Gate("gate_fixed", 3, None),
         Gate("gate_tree", 3, _TREE),
         Gate("gate_logistic", 3, LOGISTIC),

@@ -20,7 +20,6 @@ _SHARED = 0.2  # the part that all actions' correctness shares
 _OWN_SOURCE = 0.5  # an action's own part, for a signal of that action
 _OTHER_SOURCE = 0.02  # and for any other signal
 _OF_SCORES = 0.5, 0.05  # shared and own, for the score of a category or a text
-_LEAST_RELEVANCE = 0.05
 _MOST_NUMBERS = 48
 
 
@@ -94,7 +93,7 @@ def _fit(training: Training, names: Sequence[str]) -> _Fit | None:
 
 def _relevance(strength: float, looks: int) -> float:
     """About the chance that a signal says anything, so that useless ones do not blur the rest."""
-    return max(float(expit(np.array(strength / 2 - np.log(looks)))), _LEAST_RELEVANCE)
+    return float(expit(np.array(strength / 2 - np.log(looks))))
 
 
 def _number(training: Training, name: str) -> _Number:

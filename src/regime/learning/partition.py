@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import chdtri
 
 from regime.arrays import Floats, Ints
 from regime.learning.training import Training
@@ -15,7 +14,6 @@ from regime.runtime.stored import compact
 
 _SHRINKAGE = 20  # a region starts as this many average rows, so a small one cannot stray far
 _LEAF_ROWS = 10
-_LUCK = 0.001  # the chance that one given cut of a useless signal looks telling
 _SEARCH_ROWS = 5000  # enough to place a few thresholds; every row still counts in its region
 _THRESHOLD_REGIONS, _TREE_REGIONS = 3, 6
 
@@ -33,25 +31,6 @@ def fit_threshold(training: Training, names: Sequence[str]) -> Rules:
 
 def fit_tree(training: Training, names: Sequence[str]) -> Rules:
     return _partition(training, _grow(training, names, _TREE_REGIONS))
-
-
-def separates(training: Training, name: str) -> bool:
-    """Whether some cut of a signal tells the actions apart, further than luck often would."""
-
-    def test() -> bool:
-        contrasts = training.contrasts[_search_rows(training)]
-        centred, rows = contrasts - contrasts.mean(axis=0), len(contrasts)
-        spread, axes = np.linalg.eigh(centred.T @ centred / rows)
-        varies = spread > 1e-9
-        whitened, best = centred @ (axes[:, varies] / np.sqrt(spread[varies])), 0.0
-        for _, column in _splitters(training, name):
-            order = np.argsort(column, kind="stable")
-            below = np.flatnonzero(np.diff(column[order].astype(float))) + 1
-            sums = whitened[order].cumsum(axis=0)[below - 1]
-            best = ((sums**2).sum(axis=1) * rows / (below * (rows - below))).max(initial=best)
-        return best > chdtri(max(varies.sum(), 1), _LUCK)
-
-    return training.once(("separates", name), test)
 
 
 def bands(training: Training, names: Sequence[str]) -> list[Region]:

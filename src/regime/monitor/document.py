@@ -4,21 +4,20 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from regime import formats
-from regime.evaluation.figures import Figures, Range
-from regime.monitor.judging import Status
+from regime.runtime.certificate import Certificate, Range, Status
+from regime.runtime.goal import Figure, Kind
+from regime.runtime.stored import Stored
 
-Measure = Literal["accuracy_change", "bill_share", "gain"]
 
-
-class Watched(Figures):
+class Watched(Stored):
     """The figure that decides the status, and the limit that it must keep to."""
 
-    kind: Literal["max_drop", "budget", "gain"]
-    measure: Measure
+    kind: Kind
+    measure: Figure
     limit: float
 
 
-class Fall(Figures):
+class Fall(Stored):
     """The stretch that raised the alarm, or that looks as if it will, up to now."""
 
     since: datetime
@@ -28,7 +27,7 @@ class Fall(Figures):
     latest: float  # the same over the last few sessions, which shows a recovery
 
 
-class Money(Figures):
+class Money(Stored):
     sampling: float
     grading: float  # of this controller's sample
     baseline: float | None  # what always calling it would have cost
@@ -38,7 +37,7 @@ class Money(Figures):
     unpriced_calls: dict[str, int]
 
 
-class Sampled(Figures):
+class Sampled(Stored):
     requests: int  # drawn at random, and answered
     sessions: int  # of the graded ones; a request with no session is one
     sources: dict[str, int]
@@ -48,24 +47,24 @@ class Sampled(Figures):
     served_accuracy: float | None
 
 
-class Volunteered(Figures):
+class Volunteered(Stored):
     requests: int
     accuracy: float
 
 
-class Drift(Figures):
+class Drift(Stored):
     kind: Literal["signal", "paths", "model", "failures"]
     name: str
     message: str
 
 
-class Bin(Figures):
+class Bin(Stored):
     label: str
     share: float
     promised: float
 
 
-class Compared(Figures):
+class Compared(Stored):
     """A signal, or the paths, on the latest requests and in the training table."""
 
     name: str
@@ -75,7 +74,7 @@ class Compared(Figures):
     bins: list[Bin]
 
 
-class ModelSeen(Figures):
+class ModelSeen(Stored):
     action: str
     model: str
     calls: int
@@ -83,14 +82,14 @@ class ModelSeen(Figures):
     last: datetime
 
 
-class Failures(Figures):
+class Failures(Stored):
     unanswered: dict[str, int]
     fallbacks: dict[str, int]
     calls: dict[str, dict[str, int]]
     skipped_samples: dict[str, int]
 
 
-class Span(Figures):
+class Span(Stored):
     start: datetime
     requests: int
     spend: float
@@ -103,18 +102,19 @@ class Look(Range):
     latest: float
 
 
-class History(Figures):
+class History(Stored):
     seconds: int  # in each of `traffic`
     traffic: list[Span]
-    looks: dict[Measure, list[Look]]
+    looks: dict[Figure, list[Look]]
 
 
-class Section(Figures):
+class Section(Stored):
     """One controller, on its own traffic."""
 
     controller: str
     serving: bool
     status: Status
+    certificate: Certificate | None  # None if what it promised is not known
     reason: str | None  # why it is unknown, if more grades alone would not tell
     graded_needed: int | None
     watched: Watched | None
@@ -133,7 +133,7 @@ class Section(Figures):
     accuracy_change: Range | None
     bill_share: Range | None
     gain: Range | None
-    promised: dict[Measure, Range]
+    promised: dict[Figure, Range]
     table_accuracy: dict[str, float]
     fall: Fall | None
     volunteered: Volunteered | None
@@ -146,7 +146,7 @@ class Section(Figures):
     history: History
 
 
-class LogFigures(Figures):
+class LogFigures(Stored):
     """Of all the controllers together."""
 
     files: int

@@ -12,12 +12,12 @@ from scipy.special import chdtrc
 
 from regime.arrays import Floats
 from regime.errors import InputError
-from regime.evaluation.reference import Spread
 from regime.monitor.document import Bin, Compared, Drift, ModelSeen, dated, moment
 from regime.monitor.promise import Promise
 from regime.monitor.traffic import Seen, Traffic
 from regime.runtime.batch import Batch, Kind
 from regime.runtime.controller import Controller
+from regime.runtime.figures import Spread
 from regime.runtime.inputs import Spelling, read_row
 from regime.runtime.names import TEXT
 
@@ -38,8 +38,7 @@ def comparisons(traffic: Traffic, promise: Promise) -> list[Compared]:
     for name, values in _signals(recent, promise.controller).items():
         if name in promise.verdict["reference"] and len(values):
             spread = Spread.model_validate(promise.verdict["reference"][name])
-            if spread.kind == "text":
-                name, spread = "input.words", spread.model_copy(update={"kind": "number"})
+            name = "input.words" if spread.kind == "text" else name
             counts, shares = spread.count(values), np.array(spread.shares)
             if all(name != other.name for other in found):
                 found.append(_compared(name, _labels(spread), counts, shares, spread.rows))
@@ -82,7 +81,7 @@ def _paths(recent: Sequence[Seen], verdict: dict[str, Any]) -> Compared:
     taken = Counter(_way(seen.called, str(seen.action)) for seen in recent)
     ways = list(dict.fromkeys((*promised, *taken)))
     counts, shares = (np.array([own.get(way, 0) for way in ways]) for own in (taken, promised))
-    return _compared(PATHS, ways, counts, shares, verdict["n"])
+    return _compared(PATHS, ways, counts, shares, verdict.get("measured_on", verdict["n"]))
 
 
 def _way(called: Sequence[str], action: str) -> str:

@@ -3,14 +3,18 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from regime.arrays import Floats, Ints
-from regime.monitor import evidence
+from regime.certification import sequential
+from regime.certification.betting import roughly
+from regime.runtime.certificate import Status
 
-Status = Literal["holds", "fails", "unknown"]
+# The alarm looks for a bad stretch that began at any time. Of its wealth, this much bets from the
+# first request, and half of the rest joins within so many requests.
+_FROM_THE_FIRST, _HALF_WITHIN = 0.1, 5000
 _SUSPICIOUS = math.log(100)  # of a latest stretch: too little for the alarm, too much for "holds"
 _TINY = 1e-300
 
@@ -51,7 +55,7 @@ class Series:
     def __len__(self) -> int:
         return len(self.value)
 
-    def lead(self, floor: float) -> Floats:
+    def slack(self, floor: float) -> Floats:
         return (self.value - floor) / (self.reach + abs(floor))
 
     def band(self, delta: float, at: Ints | None = None) -> Band:
@@ -59,7 +63,7 @@ class Series:
         at = np.array([len(self) - 1]) if at is None else at
         count, reach = at + 1, self.reach[at]
         mean, squares = self.value.cumsum()[at] / count, np.square(self.value).cumsum()[at]
-        half = evidence.radius(squares / reach / reach, delta) * reach / count
+        half = sequential.radius(squares / reach / reach, delta) * reach / count
         return Band(mean, np.maximum(mean - half, -reach), np.minimum(mean + half, reach))
 
 
@@ -88,38 +92,33 @@ class Trial:
     @cached_property
     def alarm(self) -> int | None:
         """The session at which it was shown to fail."""
-        at = int(evidence.first_alarm(self._wealth, self.delta / self.among))
+        at = int(sequential.first_alarm(self._wealth, self.delta / self.among))
         return None if at < 0 else at
 
     @cached_property
     def fall(self) -> int | None:
         """Where the stretch began that raised the alarm, or that looks as if it will."""
-        lead = self.best.lead(self.floor)
+        slack = self.best.slack(self.floor)
         if self.alarm is not None:
-            return evidence.worst_stretch(lead[: self.alarm + 1])[0]
-        start, won = evidence.worst_stretch(lead)
+            return sequential.worst_stretch(slack[: self.alarm + 1])[0]
+        start, won = sequential.worst_stretch(slack)
         return start if won >= _SUSPICIOUS else None
 
     def more_needed(self) -> int | None:
         """Requests until it is known, if they are like those so far. None if that is out of sight."""
         series = self.best
-        like = series.lead(self.floor)[self.fall :]
+        like = series.slack(self.floor)[self.fall :]
         if like.mean() < 0:
-            more = evidence.more_to_fail(self._wealth[:, -1], like, self.delta / self.among)
+            more = sequential.more_to_fail(self._wealth[:, -1], like, self.delta / self.among)
         else:
             reach = float(series.reach[-1])
-            lead, square = series.value.mean() - self.floor, np.square(series.value / reach).mean()
-            more = evidence.more_to_hold(lead / reach, square, len(series), self.delta)
+            slack, square = series.value.mean() - self.floor, np.square(series.value / reach).mean()
+            more = sequential.more_to_hold(slack / reach, square, len(series), self.delta)
         return roughly(more and more * series.requests.mean())
 
     @cached_property
     def _wealth(self) -> Floats:
-        return evidence.wealth(self.best.lead(self.floor))
-
-
-def roughly(count: float | None) -> int | None:
-    """Two significant digits, rounded up."""
-    if count is None:
-        return None
-    step = 10 ** max(int(math.log10(count)) - 1, 0)
-    return int(math.ceil(count / step) * step)
+        after = np.arange(len(self.best)) + float(_HALF_WITHIN)
+        starts = (1 - _FROM_THE_FIRST) * _HALF_WITHIN / (after * (after + 1))
+        starts[0] += _FROM_THE_FIRST
+        return sequential.wealth(self.best.slack(self.floor), starts)

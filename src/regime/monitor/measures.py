@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from regime.arrays import Bools, Floats, Ints
-from regime.evaluation.figures import Range
 from regime.monitor import selective
 from regime.monitor.document import Look, moment
 from regime.monitor.grades import Graded
 from regime.monitor.judging import Series, Trial
 from regime.monitor.traffic import Sample
+from regime.runtime.certificate import Range
 from regime.runtime.names import ABSTAIN
 from regime.runtime.weights import Weights
 

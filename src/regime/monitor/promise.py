@@ -1,15 +1,14 @@
-"""What a controller was said to do, from its file and from the verdict that delivered it."""
+"""What a controller was said to do, from its file or, before format 3, from its verdict."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
 from regime.errors import InputError
-from regime.evaluation.figures import Range
-from regime.monitor.document import Measure
+from regime.runtime.certificate import Range
 from regime.runtime.controller import Controller
-from regime.runtime.goal import Goal
-from regime.runtime.verdicts import verdict_beside
+from regime.runtime.goal import Figure, Goal
+from regime.runtime.verdicts import summary_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Promise:
         found = cls()
         for path in paths:
             if (controller := readable(path)) and controller.id == wanted:
-                if verdict := verdict_beside(path, controller, unnamed=True):
+                if verdict := summary_of(path, controller, unnamed=True):
                     return cls(controller, verdict)
                 found = cls(controller)
         return found
@@ -54,13 +53,13 @@ class Promise:
         """Each action's mean accuracy, risk or cost in the table."""
         return {action: own[figure] for action, own in self.verdict.get("fixed", {}).items()}
 
-    def figures(self, baseline: str) -> dict[Measure, Range]:
+    def figures(self, baseline: str) -> dict[Figure, Range]:
         """Those that the verdict gives against this action."""
         against = self.verdict.get("against", {})
         given = against if against.get("baseline") == baseline else {}
         if not self.goal and baseline in self.verdict.get("fixed", ()):
             given = given | {"gain": self.verdict["fixed"][baseline]["gain"]}
-        return {name: Range(**given[name]) for name in get_args(Measure) if given.get(name)}
+        return {name: Range(**given[name]) for name in get_args(Figure) if given.get(name)}
 
     def always_takes(self, action: str) -> bool:
         stages = self.controller.policy.stages if self.controller else ()

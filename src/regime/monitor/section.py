@@ -10,6 +10,7 @@ import pandas as pd
 
 from regime.arrays import Bools
 from regime.monitor import drift
+from regime.monitor.assessment import Assessment
 from regime.monitor.document import (
     Failures,
     History,
@@ -21,8 +22,8 @@ from regime.monitor.document import (
     moment,
 )
 from regime.monitor.grades import Grades
-from regime.monitor.standing import Standing
 from regime.monitor.traffic import Sample, Traffic
+from regime.runtime.certificate import Certificate
 from regime.runtime.endpoints import ModelEntry
 
 _MOST_SPANS = 60
@@ -35,27 +36,29 @@ _NEARLY_ALL = 0.9
 def section(
     controller: str,
     traffic: Traffic,
-    standing: Standing,
+    assessed: Assessment,
+    certificate: Certificate | None,
     grades: Grades,
     models: Mapping[str, ModelEntry],
     serving: bool,
 ) -> Section:
-    promise, measured, delta = standing.promise, standing.measured, standing.delta
+    promise, measured, delta = assessed.promise, assessed.measured, assessed.delta
     compared, seen = drift.comparisons(traffic, promise), drift.models_seen(traffic)
     actions = promise.controller.actions if promise.controller else ()
     decided = traffic.decided.total()
     shares = {a: traffic.decided[a] / decided for a in (*actions, *traffic.decided) if decided}
     ranges = {name: own.range(delta) for name, own in measured.items()}
-    drawn = {"accuracy_change", standing.watched and standing.watched.measure}
+    drawn = {"accuracy_change", assessed.watched and assessed.watched.measure}
     seconds, spans = _spans(traffic)
     return Section(
         controller=controller,
         serving=serving,
-        status=standing.status,
-        reason=standing.reason,
-        graded_needed=standing.graded_needed,
-        watched=standing.watched,
-        baseline=standing.baseline,
+        status=assessed.status,
+        certificate=certificate,
+        reason=assessed.reason,
+        graded_needed=assessed.graded_needed,
+        watched=assessed.watched,
+        baseline=assessed.baseline,
         certified=promise.verdict.get("certified"),
         first=moment(min(traffic.times)) if traffic.times else None,
         last=moment(max(traffic.times)) if traffic.times else None,
@@ -64,22 +67,22 @@ def section(
         shares=shares,
         promised_shares=promise.shares,
         spend=math.fsum(traffic.costs),
-        money=_money(traffic, standing, grades, models.get(standing.baseline)),
-        graded=sum(map(bool, standing.grades)),
-        sampled=_sampled(standing),
+        money=_money(traffic, assessed, grades, models.get(assessed.baseline)),
+        graded=sum(map(bool, assessed.grades)),
+        sampled=_sampled(assessed),
         accuracy_change=ranges.get("accuracy_change"),
         bill_share=ranges.get("bill_share"),
         gain=ranges.get("gain"),
-        promised=promise.figures(standing.baseline),
+        promised=promise.figures(assessed.baseline),
         table_accuracy=promise.fixed("accuracy"),
-        fall=standing.fall,
+        fall=assessed.fall,
         volunteered=_volunteered(traffic, grades),
         drift=list(drift.drift(traffic, compared, seen)),
         compared=compared,
         models=seen,
         failures=_failures(traffic),
-        warnings=[*_left_out(standing, grades), *standing.warnings(), *_gaps(traffic)],
-        notes=[*standing.notes, *_unknowns(standing)],
+        warnings=[*_left_out(assessed, grades), *assessed.warnings(), *_gaps(traffic)],
+        notes=[*assessed.notes, *_unknowns(assessed)],
         history=History(
             seconds=seconds,
             traffic=spans,
@@ -89,21 +92,21 @@ def section(
 
 
 def _money(
-    traffic: Traffic, standing: Standing, grades: Grades, baseline: ModelEntry | None
+    traffic: Traffic, assessed: Assessment, grades: Grades, baseline: ModelEntry | None
 ) -> Money:
     """What was spent is known. What the baseline would have cost is scaled up from a part."""
-    answered, costs = len(traffic.times) - traffic.errors.total(), standing.dollars.baseline
+    answered, costs = len(traffic.times) - traffic.errors.total(), assessed.dollars.baseline
     known, each, basis = ~np.isnan(costs), math.nan, None
     if baseline and baseline.price and traffic.tokens:
         each, basis = baseline.cost(traffic.tokens) / traffic.tokens["calls"], "tokens"
     if known.any() and known.sum() >= min(_ENOUGH, answered):
-        each, basis = _from_the_sample(standing, known, baseline, each), "sample"
+        each, basis = _from_the_sample(assessed, known, baseline, each), "sample"
     bill = each * answered if basis else None
     # A stream may now and then come without its token counts, but a model without a price always does.
     whole = traffic.unpriced.total() <= 0.01 * answered
     saved = bill - math.fsum(traffic.costs) if bill is not None and whole else None
     sampling = math.fsum(traffic.sample_spend.values())
-    grading = grades.spent_on(standing.rows.samples)
+    grading = grades.spent_on(assessed.rows.samples)
     return Money(
         sampling=sampling,
         grading=grading,
@@ -116,23 +119,23 @@ def _money(
 
 
 def _from_the_sample(
-    standing: Standing, known: Bools, baseline: ModelEntry | None, by_tokens: float
+    assessed: Assessment, known: Bools, baseline: ModelEntry | None, by_tokens: float
 ) -> float:
     """The baseline's mean cost: what all the answers' tokens would have cost it, as the sample corrects that.
 
     The sample's own mean is the last resort, since it turns on how many long requests were drawn.
     """
-    costs, weight = standing.dollars.baseline, standing.rows.weight
+    costs, weight = assessed.dollars.baseline, assessed.rows.weight
     if baseline and by_tokens > 0:
-        guessed = np.array([baseline.cost(own.usage) for own in standing.rows.samples])
+        guessed = np.array([baseline.cost(own.usage) for own in assessed.rows.samples])
         if (both := known & (guessed > 0)).sum() >= _NEARLY_ALL * known.sum():
             return by_tokens * float(costs[both] @ weight[both] / (guessed[both] @ weight[both]))
     return float(np.average(costs[known], weights=weight[known]))
 
 
-def _sampled(standing: Standing) -> Sampled:
-    accuracy, samples = standing.measured.get("accuracy_change"), standing.rows.samples
-    graded = [(s, own) for s, own in zip(samples, standing.grades, strict=True) if own]
+def _sampled(assessed: Assessment) -> Sampled:
+    accuracy, samples = assessed.measured.get("accuracy_change"), assessed.rows.samples
+    graded = [(s, own) for s, own in zip(samples, assessed.grades, strict=True) if own]
     by_action = defaultdict(list)
     for _, own in graded:
         for action, correct in own.correct.items():
@@ -142,7 +145,7 @@ def _sampled(standing: Standing) -> Sampled:
         sessions=len(accuracy.series) if accuracy else 0,
         sources=Counter(own.source for _, own in graded),
         last_graded=moment(graded[-1][0].time) if graded else None,
-        selective=any(own.selective for own in standing.measured.values()),
+        selective=any(own.selective for own in assessed.measured.values()),
         # An action that is graded only where it answered the caller was graded on its easy requests.
         accuracy={a: fmean(own) for a, own in by_action.items() if len(own) >= 0.9 * len(graded)},
         served_accuracy=fmean(own.correct[s.action] for s, own in graded) if graded else None,
@@ -168,9 +171,9 @@ def _failures(traffic: Traffic) -> Failures:
     )
 
 
-def _left_out(standing: Standing, grades: Grades) -> Iterator[str]:
+def _left_out(assessed: Assessment, grades: Grades) -> Iterator[str]:
     """Each sampled request is counted once, so that the counts add up."""
-    samples, baseline = standing.rows.samples, standing.baseline
+    samples, baseline = assessed.rows.samples, assessed.baseline
     waiting, unseen = "with no grade", "with feedback on the caller's answer alone"
 
     def why(sample: Sample) -> str:
@@ -180,7 +183,7 @@ def _left_out(standing: Standing, grades: Grades) -> Iterator[str]:
             return "where the grader's reply held no grade"
         return waiting if grades.said(sample.id, sample.action, sample.action) is None else unseen
 
-    left = Counter(why(s) for s, own in zip(samples, standing.grades, strict=True) if not own)
+    left = Counter(why(s) for s, own in zip(samples, assessed.grades, strict=True) if not own)
     graded = len(samples) - left.total()
     if left and (graded or left.keys() - {waiting, unseen}):  # or else `ungraded` says it all
         causes = ", ".join(f"{count:,} {cause}" for cause, count in left.most_common())
@@ -197,10 +200,10 @@ def _gaps(traffic: Traffic) -> Iterator[str]:
         yield f"{count:,} calls to {action} have no price or no token counts, and are in no bill."
 
 
-def _unknowns(standing: Standing) -> Iterator[str]:
-    promise = standing.promise
-    if standing.rows.samples and not any(standing.grades) and standing.reason != standing.ungraded:
-        yield standing.ungraded
+def _unknowns(assessed: Assessment) -> Iterator[str]:
+    promise = assessed.promise
+    if assessed.rows.samples and not any(assessed.grades) and assessed.reason != assessed.ungraded:
+        yield assessed.ungraded
     drifts = "so only models' names and failures are checked for drift."
     if not promise.verdict:
         lacking = "the promised shares and the training table's signals are not known"
@@ -209,6 +212,8 @@ def _unknowns(standing: Standing) -> Iterator[str]:
         yield f"Its verdict.json is of the first release, which kept no signals, {drifts}"
     if promise.verdict and not promise.verdict["certified"]:
         yield "It was not certified when it was selected."
+    elif promise.controller and not promise.controller.certificate:
+        yield "An earlier release selected it, by a test that passed too often. Select again."
 
 
 def _spans(traffic: Traffic) -> tuple[int, list[Span]]:

@@ -9,12 +9,12 @@ from regime.errors import InputError
 from regime.gateway.reading import Reader
 from regime.gateway.settings import Settings
 from regime.llm.grading import RUBRIC
+from regime.monitor.assessment import Assessment, certificate, weakest
 from regime.monitor.document import LogFigures, MonitorFile, Section
 from regime.monitor.grader import run_grader
 from regime.monitor.grades import Grades
 from regime.monitor.promise import Promise, readable
 from regime.monitor.section import section
-from regime.monitor.standing import Standing, weakest
 from regime.monitor.traffic import ALWAYS, Logs, Period, Traffic
 from regime.runtime.goal import Goal
 from regime.runtime.names import ABSTAIN, match_key
@@ -112,24 +112,27 @@ class Watch:
                 )
             baseline = wanted[0] if wanted else baseline
         goal = promise.goal
+        if goal and baseline != goal.baseline:
+            goal = Goal.of(goal.kind, goal.limit, baseline)
         if asked.limit:
-            goal = Goal(kind=asked.limit[0], limit=asked.limit[1], baseline=baseline)
+            goal = Goal.of(*asked.limit, baseline)
         samples = sorted(traffic.samples.values())
         beaten = [] if goal or asked.baseline else beaten
         rivals = [baseline, *(own for own in beaten if own in at_hand and own != baseline)]
-        standing = weakest(
-            [
-                Standing(samples, self.grades, promise, goal, rival, asked.delta, len(rivals))
-                for rival in rivals
-            ]
-        )
+        constraints = (goal or Goal.beating(rivals)).constraints
+        assessments = [
+            Assessment(samples, self.grades, promise, constraint, asked.delta, len(constraints))
+            for constraint in constraints
+        ]
+        deciding = weakest(assessments)
         if absent := [action for action in beaten if action not in at_hand]:
-            standing.notes.append(
+            deciding.notes.append(
                 f"Its gain over {', '.join(absent)} is not watched, for want of an entry in `models`."
             )
         if any(own.grader and own.models[own.grader].price is None for own in self.gateways):
-            standing.notes.append("The grader has no price, so its cost is in no figure.")
-        return section(name, traffic, standing, self.grades, models, serving)
+            deciding.notes.append("The grader has no price, so its cost is in no figure.")
+        found = certificate(assessments, deciding)
+        return section(name, traffic, deciding, found, self.grades, models, serving)
 
     def _figures(self, sections: list[Section], warnings: list[str]) -> LogFigures:
         logs, unmatched = self.logs, self.grades.commented

@@ -79,12 +79,12 @@ class Audit:
                 self.project.read(self.study, name) for name in ("outcomes", "decisions")
             )
             seed = sample.design.seed + 1 if sample else 0
-            kept = ~table["id"].isin(self.judged["id"][~self.judged["sampleable"]])
+            ungraded = self.judged["id"][~self.judged["sampleable"]]
             by_rule = getattr(self.project.params.study(self.study), "risk", None) == "rule"
             sample = freeze(
                 self.judged[self.judged["sampleable"]],
-                table[kept],
-                decisions[kept],
+                table[~table["id"].isin(ungraded)],
+                decisions[~decisions["id"].isin(ungraded)],
                 self._verdict,
                 self.project.params.judge.unscored,
                 seed,

@@ -42,6 +42,7 @@ class Select(_Block):
     baseline: str | None = None
     best_guess: bool = False
     cost_unit: float | None = None
+    trust: str | list[str] = []
 
 
 class Paper(_Block):

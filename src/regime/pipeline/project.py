@@ -113,7 +113,7 @@ class Project:
         frame = storage.read_parquet(self.table(study, name), _FORMATS[name])
         if name in _JUDGED and "kind" not in frame:
             frame = frame.assign(kind="risk", **({"reference": ""} if name == "judgements" else {}))
-        return frame
+        return frame.assign(share=1.0) if name == "decisions" and "share" not in frame else frame
 
     def about(self, study: str, name: Table) -> dict[str, Any]:
         """What the stage that wrote a table left in its footer."""

@@ -22,7 +22,7 @@ class Kind:
 
 
 def offered(verdict: Document, curves: Document) -> list[Document]:
-    """Each cost weight's or each bill's `chosen`, `controller` and `certified`."""
+    """Each cost weight's or each rung's `chosen`, `controller` and `certified`."""
     if not (plane := curves["plane"]):
         return curves["frontier"]
     return plane["cells"][plane["risk"].index(verdict["weights"]["risk"])]

@@ -1,21 +1,20 @@
 """The one recommendation, in the words that the terminal, the report and the index all show."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
 from regime.report import sentences, units
+from regime.report.certificate import Assurance, assurance, rows_to_certify
 from regime.report.sentences import Document
 from regime.report.units import Money
+from regime.runtime.certificate import Certificate
 from regime.runtime.names import ABSTAIN, TEXT
-
-Tone = Literal["good", "plain", "caution", "bad"]
 
 _WORTH_MENTIONING = 0.01  # of accuracy, that another model would add
 # By the endings of their columns.
 _HELPFUL = {
     (".logprob", ".margin"): "the cheap model's logprob or margin",
-    (".agree",): "agreement between two cheap models (--compare-answers)",
+    (".agree",): "agreement between two cheap models (their .answer columns)",
     (TEXT,): "the prompt (input.text)",
 }
 _GOALS = (
@@ -25,7 +24,7 @@ _GOALS = (
 
 
 @dataclass(frozen=True)
-class Figure:
+class Card:
     label: str
     value: str
     interval: str = ""
@@ -33,21 +32,13 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Standing:
-    """How sure it is."""
-
-    label: str
-    sentence: str
-    tone: Tone
-
-
-@dataclass(frozen=True)
 class Decision:
     headline: str
     asked: str
     against: str | None  # the action that the figures compare with, unless that is what is chosen
-    figures: list[Figure]
-    standing: Standing
+    figures: list[Card]
+    basis: str
+    standing: Assurance
     remarks: list[str]
 
 
@@ -67,34 +58,35 @@ def decide(verdict: Document) -> Decision:
         sentences.asked(verdict),
         None if chosen["action"] == baseline else baseline,
         figures(point, verdict, compared=chosen["action"] != baseline),
-        _by_goal(verdict) if goal else _by_weights(verdict),
+        _basis(verdict),
+        _how_sure(verdict),
         list(_beyond_the_goal(verdict) if goal else _beyond_the_weights(verdict)),
     )
 
 
-def figures(point: Document, document: Document, *, compared: bool = True) -> list[Figure]:
+def figures(point: Document, document: Document, *, compared: bool = True) -> list[Card]:
     """Bill, accuracy and any risk. `document` is a verdict or an evaluation."""
     against, money = document["against"], Money(document["cost_unit"])
     base, label = document["fixed"][against["baseline"]], "Bill" if money.cost_unit else "Cost"
     right, risk = units.accuracy(point["accuracy"]), units.number(point["risk"])
     found = [
-        Figure(label, money(point["cost"]), detail=money.per),
-        Figure("Accuracy", right),
-        Figure("Risk", risk, detail="of an unsupported answer, from 0 to 1"),
+        Card(label, money(point["cost"]), detail=money.per),
+        Card("Accuracy", right),
+        Card("Risk", risk, detail="of an unsupported answer, from 0 to 1"),
     ]
     if compared:
         change = against["accuracy_change"]
         found[1:] = [
-            Figure(
+            Card(
                 "Accuracy",
                 f"{units.points(change['estimate'])} points",
                 units.span(change, units.points),
                 f"{right}, against {units.accuracy(base['accuracy'])}",
             ),
-            Figure("Risk", risk, detail=f"against {units.number(base['risk'])}"),
+            Card("Risk", risk, detail=f"against {units.number(base['risk'])}"),
         ]
     if compared and (share := against["bill_share"]):
-        found[0] = Figure(
+        found[0] = Card(
             label,
             units.bill_change(share["estimate"]),
             _bill_span(share),
@@ -107,30 +99,18 @@ def has_risk(document: Document) -> bool:
     return any(point["risk"] for point in document["fixed"].values())
 
 
-def about_intervals(document: Document) -> str:
-    sure = units.confidence(document["delta"])
-    if document["goal"]:
-        return f"Each end of a range in brackets holds with {sure} confidence."
-    return f"Ranges in brackets are {sure} intervals."
+def about_ranges(delta: float) -> str:
+    return f"Each end of a range in brackets holds with {units.confidence(delta)} confidence."
 
 
-def promise(goal: Document) -> str:
-    if goal["kind"] == "budget":
-        return f"its bill is at most {sentences.limit(goal)} of {goal['baseline']}'s"
-    return f"its accuracy is at most {sentences.limit(goal)} below {goal['baseline']}'s"
-
-
-def certificate(document: Document) -> Standing:
-    goal, sure = document["goal"], units.confidence(document["delta"])
-    claim = promise(goal) if goal else "it beats every single model at your weights"
-    sentence = f"With {sure} confidence {claim}, on new inputs like these."
-    if goal and goal["kind"] == "budget":
-        sentence += " Its accuracy is an estimate; --max-drop certifies that instead."
-    return Standing("Certified", sentence, "good")
-
-
-def rows_to_certify(needed: int, rows: int) -> str:
-    return f"About {needed:,} rows should certify it; the table has {rows:,}."
+def _basis(verdict: Document) -> str:
+    """Which rows the figures come from."""
+    if not verdict["measured_on"] or verdict["chosen"]["action"] == verdict["against"]["baseline"]:
+        return ""
+    if verdict["certificate"]["rows"]:
+        rows = f"{verdict['measured_on']:,} rows that it never saw"
+        return f"Learned from {verdict['learned_from']:,} rows, and measured on {rows}."
+    return "Cross-validated: each row is scored by the controller as fitted without that row."
 
 
 def _bill_span(share: Document) -> str:
@@ -157,29 +137,37 @@ def _keeps_baseline(verdict: Document) -> bool:
     )
 
 
-def _by_goal(verdict: Document) -> Standing:
-    goal, guess = verdict["goal"], verdict["best_guess"]
-    if verdict["certified"]:
-        return certificate(verdict)
-    if guess and guess["delivered"]:
-        sentence = f"By our estimate {promise(goal)}, but that is not sure. {_unsure(verdict)}"
-        return Standing("Best guess, not certified", sentence, "caution")
+def _how_sure(verdict: Document) -> Assurance:
+    goal, guess, rows = verdict["goal"], verdict["best_guess"], verdict["n"]
     if _keeps_baseline(verdict):
+        within = f"within {sentences.limit(goal)} of its accuracy"
+        sentence = f"On these {rows:,} rows, nothing cheaper surely stays {within}."
+        return Assurance("No saving is certified", sentence, "plain")
+    if not goal and verdict["chosen"]["action"] is not None:
         sentence = (
-            f"On these {verdict['n']:,} rows, nothing cheaper surely stays within "
-            f"{sentences.limit(goal)} of its accuracy."
+            "At your weights, no controller does reliably better once its calls are paid for."
         )
-        return Standing("No saving is certified", sentence, "plain")
-    sentence = f"This is the cheapest action, and even so it is not sure that {promise(goal)}."
-    if needed := verdict["rows_needed"]:
-        sentence += f" {rows_to_certify(needed, verdict['n'])}"
-    return Standing("Not certified", sentence, "caution")
+        return Assurance("Best single action", sentence, "plain")
+    sure = assurance(Certificate.model_validate(verdict["certificate"]), rows)
+    if verdict["certified"]:
+        estimate = " Its accuracy is an estimate; --max-drop certifies that instead."
+        return replace(
+            sure, sentence=sure.sentence + estimate * bool(goal and goal["kind"] == "budget")
+        )
+    if guess and guess["delivered"]:
+        return replace(sure, label="Best guess, not certified")
+    if goal:
+        return replace(sure, sentence=f"This is the cheapest action. {sure.sentence}")
+    return (
+        replace(sure, label="Likely better, not certified")
+        if verdict["gain"]["estimate"] > 0
+        else sure
+    )
 
 
 def _unsure(verdict: Document) -> str:
-    if needed := verdict["best_guess"]["rows_needed"]:
-        return rows_to_certify(needed, verdict["n"])
-    return "It passes its own test, but a more cautious controller that is tested first did not."
+    needed = verdict["best_guess"]["rows_needed"]
+    return f"{rows_to_certify(needed, verdict['n'])} " if needed else ""
 
 
 def _beyond_the_goal(verdict: Document) -> Iterator[str]:
@@ -198,7 +186,7 @@ def _beyond_the_goal(verdict: Document) -> Iterator[str]:
             f"{sentences.controller_name(guess['chosen'])}. Against {guess['baseline']} it costs "
             f"{units.bill_change(share)}{saving}, and accuracy changes by "
             f"{units.points(change['estimate'])} points{f' ({ends})' if ends else ''}. "
-            f"{_unsure(verdict)} --best-guess delivers it, uncertified."
+            f"{_unsure(verdict)}--best-guess delivers it, uncertified."
         )
     elif _keeps_baseline(verdict) and verdict["controller"]["cost"] <= min(
         own["cost"] for own in verdict["fixed"].values()
@@ -218,32 +206,13 @@ def _signals_to_add(verdict: Document) -> str:
     return f" Signals that often help: {sentences.listed(lacking)}." if lacking else ""
 
 
-def _by_weights(verdict: Document) -> Standing:
-    if verdict["certified"]:
-        return certificate(verdict)
-    if verdict["chosen"]["action"] is not None:
-        sentence = (
-            "At your weights, no controller does reliably better once its calls are paid for."
-        )
-        return Standing("Best single action", sentence, "plain")
-    if verdict["gain"]["estimate"] <= 0:  # only the first release delivered such a one
-        sentence = (
-            f"It did no better than always {verdict['best_fixed']} on held-out rows: select again."
-        )
-        return Standing("Not certified", sentence, "bad")
-    sentence = "It seems to beat every single model at your weights, but that is not sure."
-    if needed := verdict["rows_needed"]:
-        sentence += f" {rows_to_certify(needed, verdict['n'])}"
-    return Standing("Likely better, not certified", sentence, "caution")
-
-
 def _beyond_the_weights(verdict: Document) -> Iterator[str]:
     point, weights, money = verdict["controller"], verdict["weights"], Money(verdict["cost_unit"])
     if verdict["chosen"]["action"] is not None:
         if verdict["withheld"]:
             yield (
                 f"A controller ({verdict['withheld']}) looked better on the table, but lost on "
-                "held-out rows, so it is not delivered."
+                "rows that it was not fitted to, so it is not delivered."
             )
         if needed := verdict["rows_needed"]:
             yield f"A controller may yet do better. About {needed:,} rows should tell; the table has {verdict['n']:,}."
@@ -252,8 +221,7 @@ def _beyond_the_weights(verdict: Document) -> Iterator[str]:
     if weights["cost"] and weights["correct"]:
         worth = money.rate(0.01 * weights["correct"] / weights["cost"])
         yield f"Your weights say that one point of accuracy is worth {worth}.{_forgone(verdict, point)}"
-    if not any("--max-drop" in note for note in verdict["notes"]):
-        yield _GOALS
+    yield _GOALS
 
 
 def _forgone(verdict: Document, point: Document) -> str:

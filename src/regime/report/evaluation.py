@@ -1,72 +1,63 @@
 """A stored controller on a new table, in the words of the decision that delivered it."""
 
+from dataclasses import replace
+
 from regime.report import sentences, units
-from regime.report.decision import (
-    Decision,
-    Standing,
-    certificate,
-    figures,
-    promise,
-    rows_to_certify,
-)
+from regime.report.certificate import Assurance, assurance
+from regime.report.decision import Decision, figures
 from regime.report.sentences import Document
+from regime.runtime.certificate import Certificate
 
 
 def assess(evaluation: Document) -> Decision:
     """From evaluation.json."""
     baseline, goal = evaluation["against"]["baseline"], evaluation["goal"]
+    found = Certificate.model_validate(evaluation["certificate"])
     is_baseline = evaluation["family"] == "fixed" and evaluation["shares"][baseline] == 1
-    if is_baseline and goal and goal["kind"] == "max_drop":
+    sure = assurance(found, evaluation["n"])
+    if is_baseline and not goal:
+        sentence = f"It is always {baseline}, so there is no gain over that to certify."
+        does, sure = "is the best single action", Assurance("Nothing to certify", sentence, "plain")
+    elif is_baseline and goal["kind"] == "max_drop":
         sentence = f"It is always {baseline}, so it loses nothing and saves nothing."
-        does, standing = "meets its goal", Standing("The baseline", sentence, "plain")
-    elif evaluation["certified"]:
+        does, sure = "meets its goal", Assurance("The baseline", sentence, "plain")
+    elif not found.rows:
+        sentence = "Rows that it was made from cannot test it."
+        does, sure = "cannot be judged", replace(sure, sentence=sentence)
+    elif found.status == "holds":
         does = "meets its goal" if goal else "beats every single model"
-        standing = certificate(evaluation)
+    elif found.status == "fails":
+        does = "misses its goal" if goal else f"loses to always {baseline}"
+        sure = replace(sure, sentence=f"{sure.sentence} Select again.")
+    elif goal:
+        does = "seems to meet its goal" if _seems_to_hold(found) else "seems to miss its goal"
     else:
-        does, standing = _short_of_goal(evaluation) if goal else _short_of_gain(evaluation)
+        does = f"seems {'to beat' if _seems_to_hold(found) else 'no better than'} always {baseline}"
     return Decision(
         f"On these {evaluation['n']:,} rows, controller {evaluation['controller']} {does}.",
         sentences.asked(evaluation),
         None if is_baseline else baseline,
         figures(evaluation, evaluation, compared=not is_baseline),
-        standing,
+        "",
+        sure,
         [],
     )
 
 
-def _short_of_goal(evaluation: Document) -> tuple[str, Standing]:
-    goal = evaluation["goal"]
-    if goal["kind"] == "budget":
-        likely, at_best = (goal["limit"] - goal["bill_share"][key] for key in ("estimate", "low"))
-    else:
-        likely, at_best = (
-            goal["limit"] + goal["accuracy_change"][key] for key in ("estimate", "high")
-        )
-    if at_best < 0:
-        sure = units.confidence(evaluation["delta"])
-        sentence = (
-            f"With {sure} confidence it is no longer true that {promise(goal)}. Select again."
-        )
-        return "misses its goal", Standing("Goal missed", sentence, "bad")
-    does = "seems to miss its goal" if likely < 0 else "seems to meet its goal"
-    return does, _unsettled(evaluation, f"These rows cannot settle whether {promise(goal)}.")
+def _seems_to_hold(found: Certificate) -> bool:
+    return all(check.found and check.allows(check.found.estimate) for check in found.checks)
 
 
-def _short_of_gain(evaluation: Document) -> tuple[str, Standing]:
-    best, gain = evaluation["best_fixed"], evaluation["gain"]
-    if evaluation["family"] == "fixed" and evaluation["shares"][best] == 1:
-        sentence = f"It is always {best}, so there is no gain over that to certify."
-        return "is the best single action", Standing("Nothing to certify", sentence, "plain")
-    if gain["high"] < 0:
-        sure = units.confidence(evaluation["delta"])
-        sentence = f"With {sure} confidence always {best} does better at its weights. Select again."
-        return f"loses to always {best}", Standing("Beaten", sentence, "bad")
-    does = "seems to beat" if gain["estimate"] > 0 else "seems no better than"
-    sentence = "These rows cannot settle whether it beats every single model at its weights."
-    return f"{does} always {best}", _unsettled(evaluation, sentence)
-
-
-def _unsettled(evaluation: Document, sentence: str) -> Standing:
-    if needed := evaluation["rows_needed"]:
-        sentence += f" {rows_to_certify(needed, evaluation['n'])}"
-    return Standing("Not certified", sentence, "caution")
+def versus_deployed(evaluation: Document) -> str:
+    """From an evaluation.json that has `deployed`."""
+    other = evaluation["deployed"]
+    change, share = other["accuracy_change"], other["bill_share"]
+    changes = [f"the accuracy change in points is {units.interval(change, units.points)}"]
+    if share:
+        changes.append(f"the bill is {units.interval(share, '{:.0%}'.format)} of that one's")
+    if not evaluation["goal"]:
+        changes.append(f"the gain at its weights is {units.interval(other['gain'])}")
+    return (
+        f"Against controller {other['controller']} on the same rows, {', and '.join(changes)}. The two "
+        f"take the same action on {units.percent(other['same_action'])} of them."
+    )

@@ -10,7 +10,7 @@ Point = tuple[float, float]
 
 
 def frontier_points(verdict: Document, curves: Document) -> list[dict[str, float]]:
-    """One row for each cost weight or, under a goal, for each bill that was tried."""
+    """One row for each cost weight or, under a goal, for each rung that is shown."""
     mix = lower_hull([placed(verdict, point) for point in verdict["fixed"].values()])
     rows = []
     for offer in offered(verdict, curves):

@@ -6,8 +6,8 @@ from pathlib import Path
 from regime import storage
 from regime.monitor.document import MonitorFile
 from regime.report import monitor_words as words
-from regime.report import units
 from regime.report.charts import monitor as draw
+from regime.report.decision import about_ranges
 from regime.report.page import fill
 from regime.report.terminal import say, show_table
 
@@ -33,9 +33,9 @@ def show(found: MonitorFile, arguments: Sequence[str]) -> None:
             value = own.value + f" ({own.interval})" * bool(own.interval)
             say(f"  {own.label:{width}}  {', '.join(filter(None, (value, own.detail)))}")
         if any(own.interval for own in figures):
-            say(f"Ranges in brackets are {units.confidence(found.delta)} intervals.", "dim")
-    standing = words.standing(found, found.delta)
-    say(f"\n{standing.label}. {standing.sentence}", _STYLES[found.status])
+            say(about_ranges(found.delta), "dim")
+    sure = words.how_sure(found)
+    say(f"\n{sure.label}. {sure.sentence}", _STYLES[found.status])
     if advice := words.advice(found, arguments):
         say(f"{advice.before}\n  {advice.command}\n{advice.after}")
     if found.shares:

@@ -3,22 +3,25 @@
 import math
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from regime.monitor.document import Compared, Measure, MonitorFile, Section, dated
+from regime.monitor.assessment import FEW
+from regime.monitor.document import Compared, MonitorFile, Section, dated
 from regime.monitor.measures import LATEST
-from regime.monitor.standing import FEW
 from regime.report import units
-from regime.report.decision import Figure, Standing, promise
+from regime.report.certificate import Assurance, assurance
+from regime.report.decision import Card
 from regime.report.sentences import used
 from regime.report.tables import Table
+from regime.runtime.goal import Figure
 
-NAMES: dict[Measure, str] = {
+NAMES: dict[Figure, str] = {
     "accuracy_change": "accuracy change, in points",
     "bill_share": "share of the bill",
     "gain": "gain",
 }
-SPELL: dict[Measure, Callable[[float], str]] = {
+SPELL: dict[Figure, Callable[[float], str]] = {
     "accuracy_change": units.points,
     "bill_share": "{:.0%}".format,
     "gain": units.signed,
@@ -46,43 +49,36 @@ def served(own: Section) -> str:
     )
 
 
-def figures(own: Section) -> list[Figure]:
+def figures(own: Section) -> list[Card]:
     money, spent = own.money, f"{units.dollars(own.spend)} spent"
     if money.saved is None or not money.baseline:
         known = own.spend or not money.unpriced_calls
         amount = units.dollars(own.spend) if known else "not known"
-        found = [Figure("Bill", amount, detail="any saving is not known" * bool(own.spend))]
+        found = [Card("Bill", amount, detail="any saving is not known" * bool(own.spend))]
     else:
         detail = f"{spent}, about {_saving(money.saved)}"
-        found = [Figure("Bill", units.bill_change(own.spend / money.baseline), "", detail)]
+        found = [Card("Bill", units.bill_change(own.spend / money.baseline), "", detail)]
         if money.net_saved is not None and (checking := _checking(own)):
-            found.append(Figure("Net", _saving(money.net_saved), detail=f"after {checking}"))
-    measures: list[Measure] = ["accuracy_change"]
+            found.append(Card("Net", _saving(money.net_saved), detail=f"after {checking}"))
+    measures: list[Figure] = ["accuracy_change"]
     if own.watched and own.watched.measure not in measures:
         measures.append(own.watched.measure)
     return found + [_figure(own, measure) for measure in measures]
 
 
-def standing(own: Section, delta: float) -> Standing:
-    sure, fall = f"With {units.confidence(delta)} confidence", _fall(own)
-    if own.status == "holds":
-        return Standing("Holds", f"{sure} {_claim(own)}, on the traffic so far.", "good")
-    if own.fall and own.fall.alarm:
-        said = f"{sure} it has not stayed true that {_claim(own)}. {fall}"
-        return Standing("Fails", said, "bad")
-    parts = [f"The latest requests look worse. {fall}"] if fall else []
-    parts += [own.reason] if own.reason else []
-    sampled = "sampled" if own.watched and own.watched.kind == "budget" else "graded"
-    if own.graded_needed:
-        begun = own.graded if sampled == "graded" else own.sampled.requests
-        basis, more = ("At this rate", " more") if begun else ("Going by its verdict", "")
-        needed = f"{own.graded_needed:,}{more} {sampled} requests"
-        parts.append(f"{basis}, about {needed} would tell whether {_claim(own)}.")
-    elif not own.reason:
-        few = own.graded < FEW and (sampled == "graded" or own.sampled.requests < FEW)
-        why = f"Too few requests are {sampled}" if few else "It is too near its limit"
-        parts.append(f"{why} to tell yet whether {_claim(own)}.")
-    return Standing("Not yet known", " ".join(parts), "caution")
+def how_sure(own: Section) -> Assurance:
+    """The certificate's own words, and then what the log adds to them."""
+    if not own.certificate:
+        return Assurance("Not yet known", own.reason or "", "caution")
+    said, fall = assurance(own.certificate), _fall(own)
+    more = [fall] if own.status == "fails" else []
+    if own.status == "unknown":
+        more = [f"The latest requests look worse. {fall}"] * bool(fall) + [own.reason or ""]
+        if not (own.reason or own.graded_needed):
+            sampled = "sampled" if own.certificate.checks[0].figure == "bill_share" else "graded"
+            few = own.certificate.rows < FEW
+            more.append(f"Too few requests are {sampled}." if few else "It is too near its limit.")
+    return replace(said, sentence=" ".join(filter(None, (said.sentence, *more))))
 
 
 def advice(own: Section, arguments: Sequence[str]) -> Advice | None:
@@ -193,7 +189,7 @@ def models(own: Section) -> Table:
     return [["model, and the name that its server gave", "calls", "from"], *rows]
 
 
-def _figure(own: Section, measure: Measure) -> Figure:
+def _figure(own: Section, measure: Figure) -> Card:
     label = {"accuracy_change": "Accuracy", "bill_share": "Share of the bill", "gain": "Gain"}[
         measure
     ]
@@ -201,12 +197,12 @@ def _figure(own: Section, measure: Measure) -> Figure:
     found, promised = getattr(own, measure), own.promised.get(measure)
     expected = f"; the verdict said {spell(promised.estimate)}" if promised else ""
     if found is None:
-        return Figure(label, "not known", detail=expected.removeprefix("; "))
+        return Card(label, "not known", detail=expected.removeprefix("; "))
     on = "the sample" if measure == "bill_share" else _count(own.graded, "graded request")
     if measure != "bill_share" and own.sampled.sessions < own.graded:
         on += f" in {_count(own.sampled.sessions, 'session')}"
     ends = units.span(dict(found), spell)
-    return Figure(label, spell(found.estimate) + unit, ends, f"on {on}{expected}")
+    return Card(label, spell(found.estimate) + unit, ends, f"on {on}{expected}")
 
 
 def _saving(amount: float) -> str:
@@ -227,15 +223,6 @@ def _rounded(shares: Mapping[str, float]) -> dict[str, float]:
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _claim(own: Section) -> str:
-    assert own.watched
-    if own.watched.kind == "gain":
-        return f"it beats always {own.baseline} at its weights"
-    return promise(
-        {"kind": own.watched.kind, "limit": abs(own.watched.limit), "baseline": own.baseline}
-    )
 
 
 def _fall(own: Section) -> str:

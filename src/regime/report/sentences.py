@@ -1,11 +1,11 @@
 """What controllers, traffic and goals are called, wherever they are mentioned."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from regime.report import units
 from regime.report.units import exact, in_whole_percents, percent
-from regime.runtime.names import ABSTAIN
+from regime.runtime.names import ABSTAIN, split
 
 Document = Mapping[str, Any]
 
@@ -29,9 +29,9 @@ def controller_name(chosen: Document) -> str:
         pair = chosen["family"].partition("@")[2]
         return f"a random mix of {pair.replace('+', ' and ') if pair.count('+') == 1 else pair}"
     kind = "rule-based" if chosen["class"] == 1 else "learned"
-    if not chosen["needs"]:
-        return f"a {kind} router"
-    return f"a {kind} cascade that reads {listed(chosen['needs'])}"
+    name = f"cascade that reads {listed(chosen['needs'])}" if chosen["needs"] else "router"
+    drawn = chosen.get("drawn")
+    return f"a {kind} {name}" + (f", mixed at random with {drawn['action']}" if drawn else "")
 
 
 def family_name(chosen: Document) -> str:
@@ -61,21 +61,40 @@ def rounded(paths: Sequence[Document]) -> list[Document]:
 
 def instruction(chosen: Document, point: Document) -> str:
     """What to do with a request, in one sentence. `point` has the controller's shares and paths."""
-    shares, paths = point["shares"], rounded(point["paths"])
+    paths = rounded(point["paths"])
     if chosen["action"] == ABSTAIN:
         return "Abstain on every request."
     if chosen["action"] is not None:
         return f"Send every request to {chosen['action']}."
-    split = _split(paths)
     if not chosen["class"]:
-        return f"Route each request at random{split}."
-    if not (first := paths[0]["ran"]):
-        return f"Route each request before any call{split}."
-    if len(first) > 1 or not shares.get(first[0]):
-        return f"Call {listed(first)} first, then route each request{split}."
+        return f"Route each request at random{_split(paths)}."
+    if not (called := [path for path in paths if path["ran"]]):
+        return f"Route each request before any call{_split(paths)}."
+    if not (straight := [path for path in paths if not path["ran"]]):
+        return f"Call {_cascade(chosen, called, 'requests')}."
+
+    drawn, rest = chosen.get("drawn"), sum(path["share"] for path in called)
+    whom = list(dict.fromkeys(path["action"] for path in straight))
+    start = f"Send {percent(1 - rest)} of requests straight to {_some(whom, 'models')}"
+    if whom == [ABSTAIN]:
+        start = f"Abstain on {percent(1 - rest)} of requests before any call"
+    elif drawn and len(whom) == 1 and abs(1 - rest - drawn["share"]) < 0.005:
+        start += ", at random"
+    of_the_rest = [{**path, "share": path["share"] / rest} for path in called]
+    return f"{start}. For the rest, call {_cascade(chosen, of_the_rest, 'them')}."
+
+
+def _cascade(chosen: Document, paths: Sequence[Document], them: str) -> str:
+    first = paths[0]["ran"]
+    if len(first) > 1 or all(path["action"] != first[0] for path in paths):
+        return f"{listed(first)} first, then route each request{_split(rounded(paths))}"
     return (
-        f"Call {first[0]} first, and {_threshold(chosen, first[0]) or _onwards(paths, first[0])}."
+        f"{first[0]} first, and {_threshold(chosen, first[0]) or _onwards(paths, first[0], them)}"
     )
+
+
+def _some(names: Sequence[str], noun: str) -> str:
+    return listed(names, "or") if _fit(names) else f"{len(names)} {noun}"
 
 
 def _split(paths: Sequence[Document]) -> str:
@@ -95,39 +114,36 @@ def _fit(names: Sequence[str]) -> bool:
 
 def _threshold(chosen: Document, first: str) -> str | None:
     """A single cut on one of the first model's own signals, in words."""
-    if len(chosen["rules"]) != 2 or not chosen["rules"][1].startswith("otherwise: "):
+    if not (cut := chosen.get("cut")) or first not in (cut["then"], cut["otherwise"]):
         return None
-    cut = re.fullmatch(rf"if {re.escape(first)}\.(\w+) (>|<=) (\S+): (.+)", chosen["rules"][0])
-    if not cut:
+    (owner, signal), test = split(cut["when"]["signal"]), cut["when"]["test"]
+    if owner != first:
         return None
-    signal, test, value, then = cut.groups()
-    otherwise = chosen["rules"][1].removeprefix("otherwise: ")
-    if first not in (then, otherwise) or " the " in otherwise:  # left to a model, not an action
-        return None
-    other = otherwise if then == first else then
-    when = f"{value} or less" if (test == ">") == (then == first) else f"over {value}"
+    keeps, value = cut["then"] == first, repr(cut["when"]["value"]).removesuffix(".0")
+    other = cut["otherwise"] if keeps else cut["then"]
+    when = f"{value} or less" if (test == ">") == keeps else f"over {value}"
     verb = "abstain" if other == ABSTAIN else f"escalate to {other}"
     return f"{verb} when its {signal} is {when}"
 
 
-def _onwards(paths: Sequence[Document], first: str) -> str:
+def _onwards(paths: Sequence[Document], first: str, them: str) -> str:
     def further(path: Document) -> list[str]:
         return [name for name in (*path["ran"], path["action"]) if name not in (first, ABSTAIN)]
 
     others = list(dict.fromkeys(name for path in paths for name in further(path)))
     passed = sum(path["share"] for path in paths if further(path))
     abstained = sum(path["share"] for path in paths if path["action"] == ABSTAIN)
-    whom = listed(others, "or") if others and _fit(others) else f"{len(others)} other models"
-    parts = [f"pass {percent(passed)} of requests on to {whom}"] * bool(passed)
+    parts = (
+        [f"pass {percent(passed)} of {them} on to {_some(others, 'other models')}"]
+        if passed
+        else []
+    )
     parts += [f"abstain on {percent(abstained)}"] * bool(abstained)
     return "; ".join(parts) or "keep its answer"
 
 
 def limit(goal: Document) -> str:
-    size = exact(100 * goal["limit"])
-    if goal["kind"] == "budget":
-        return f"{size}%"
-    return f"{size} point{'s' * (size != '1')}"
+    return units.limit(goal["kind"], goal["limit"])
 
 
 def asked(document: Document) -> str:

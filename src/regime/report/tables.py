@@ -1,5 +1,7 @@
 """Tables that the terminal and the pages show, as rows of text under a header row."""
 
+import math
+
 from regime.report import units
 from regime.report.decision import has_risk
 from regime.report.sentences import Document, class_name, used
@@ -16,6 +18,8 @@ def comparison(document: Document, point: Document, *, losses: bool = False) -> 
     """The controller at `point`, then each fixed action from the dearest down."""
     money, risky = Money(document["cost_unit"]), has_risk(document)
     only = _fixed_action(point)
+    if only and not math.isclose(point["accuracy"], document["fixed"][only]["accuracy"]):
+        only = None  # its figures are from the held-out rows, and the action's from all
 
     def row(name: str, own: Document, gain: str) -> list[str]:
         cells = [name, money(own["cost"]), units.accuracy(own["accuracy"])]
@@ -88,7 +92,7 @@ def audit_confusion(estimates: Document) -> Table:
         [judge, *(f"{share:.1%}" for share in shares.values())]
         for judge, shares in confusion.items()
     ]
-    return [["judge ↓  audit →", *confusion["grounded"]], *rows]
+    return [["judge ↓  audit →", *confusion["unscored"]], *rows]
 
 
 def audit_agreement(audit: Document) -> list[str]:

@@ -8,7 +8,7 @@ from rich.table import Column, Table
 
 from regime.errors import printable
 from regime.report import tables, theory, units
-from regime.report.decision import Decision, about_intervals, decide
+from regime.report.decision import Decision, about_ranges, decide
 from regime.report.earlier import verdict_of_today
 from regime.report.evaluation import assess
 from regime.report.flow import flow
@@ -61,7 +61,7 @@ def show_decision(decision: Decision, document: Document) -> None:
         ]
     )
     if any(figure.interval for figure in decision.figures):
-        say(about_intervals(document), "dim")
+        say(f"{decision.basis} {about_ranges(document['delta'])}".lstrip(), "dim")
     say(
         f"\n{decision.standing.label}. {decision.standing.sentence}",
         _STYLES[decision.standing.tone],

@@ -65,6 +65,12 @@ def points(change: float) -> str:
     return signed(100 * change, 1)
 
 
+def limit(kind: str, size: float) -> str:
+    """A goal's limit, as it was asked for."""
+    typed = exact(100 * size)
+    return f"{typed}%" if kind == "budget" else f"{typed} point{'s' * (typed != '1')}"
+
+
 def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if 0.1 <= amount < 100 else f"${plain(amount)}"
 

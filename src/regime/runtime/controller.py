@@ -13,7 +13,8 @@ from pydantic import ValidationError
 from regime import formats, storage
 from regime.errors import InputError
 from regime.runtime.batch import Batch
-from regime.runtime.files import ControllerFile, parse
+from regime.runtime.certificate import Certificate
+from regime.runtime.files import AnyFormat, parse
 from regime.runtime.goal import Goal
 from regime.runtime.inputs import Spelling, read_frame, read_row
 from regime.runtime.policy import Policy
@@ -32,8 +33,9 @@ class Step(NamedTuple):
 class Controller:
     """Ask `step` what to run next, until it names the action that answers."""
 
-    def __init__(self, document: ControllerFile) -> None:
-        self._file = document
+    def __init__(self, stored: AnyFormat) -> None:
+        self._stored = stored
+        self.file = document = stored.upgraded()
         self.policy = Policy(document.stages, document.actions, document.weights)
         self._kinds = [dict(sorted(stage.reads)) for stage in self.policy.stages]
         predictors = (s.answer for s in document.stages if not isinstance(s.answer, str))
@@ -42,24 +44,30 @@ class Controller:
 
     @property
     def actions(self) -> tuple[str, ...]:
-        return self._file.actions
+        return self.file.actions
 
     @property
     def family(self) -> str:
-        return self._file.name
+        return self.file.family
 
     @property
     def weights(self) -> Weights:
-        return self._file.weights
+        """Under a goal, those at which the search found it. A goal puts no weight on risk."""
+        return self.file.weights._replace(risk=0.0) if self.goal else self.file.weights
 
     @property
     def goal(self) -> Goal | None:
-        return self._file.terms.goal
+        return self.file.goal
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """What its test found when it was selected. None in formats 1 and 2."""
+        return self.file.certificate
 
     @property
     def cost_unit(self) -> float | None:
         """Dollars for one unit of the training table's cost, where the file holds it."""
-        return self._file.terms.cost_unit
+        return self.file.cost_unit
 
     @property
     def steps(self) -> int:
@@ -68,12 +76,12 @@ class Controller:
     @property
     def sources(self) -> tuple[str, ...]:
         """Every source that it may run in order to read it."""
-        return self._file.needs
+        return self.file.needs
 
     @property
     def signals(self) -> tuple[str, ...]:
         """The columns that deciding may read."""
-        return tuple(self._file.signals)
+        return tuple(self.file.signals)
 
     @property
     def rules(self) -> list[str]:
@@ -85,11 +93,14 @@ class Controller:
         """A short hash of all that is in its file."""
         import hashlib  # which takes megabytes that deciding does not need
 
-        return hashlib.sha256(self._file.model_dump_json().encode()).hexdigest()[:12]
+        return hashlib.sha256(self._stored.model_dump_json().encode()).hexdigest()[:12]
 
     def step(self, signals: Mapping[str, Any], ran: Collection[str] = ()) -> Step:
-        """What to do next for one input. Reads only the input's signals and those of `ran`."""
-        turn = next(self._turns)
+        """What to do next for one input. Reads only the input's signals and those of `ran`.
+
+        Start each input with nothing run: that is when a random mix draws.
+        """
+        turn = None if any(source in ran for source in self.sources) else next(self._turns)
         for at, stage in enumerate(self.policy.stages):
             for source in stage.run:
                 if source not in ran:
@@ -101,7 +112,8 @@ class Controller:
 
     def decide_one(self, signals: Mapping[str, Any]) -> str:
         """The action for one input whose sources have all run. Pass None for a missing value."""
-        action = self.step(signals, self.sources).answer
+        step = self.step(signals)
+        action = step.answer if step.run is None else self.step(signals, self.sources).answer
         assert action is not None
         return action
 
@@ -110,11 +122,11 @@ class Controller:
         return np.array(self.actions, dtype=object)[self.policy.route(self.read(frame)).action]
 
     def read(self, frame: Any) -> Batch:
-        return read_frame(frame, self._file.signals, self._spell)
+        return read_frame(frame, self.file.signals, self._spell)
 
     def to_dict(self) -> dict[str, Any]:
         """controller.json"""
-        return self._file.model_dump(mode="json")
+        return self._stored.model_dump(mode="json")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.write_json(Path(path), self.to_dict(), indent=1)
@@ -130,7 +142,7 @@ class Controller:
             raise InputError(f"{path}: damaged, or no controller ({where}: {reason})") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Controller, (self._file,)
+        return Controller, (self._stored,)
 
     def __repr__(self) -> str:
-        return f"<Controller {self.family}, needs {self.sources}>"
+        return f"<Controller {self.family}, sources {self.sources}>"

@@ -1,15 +1,68 @@
-"""What a team asks for in its own terms."""
+"""What a team asks for: one thing to minimise, and the constraints that must hold."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import Field
 
 from regime.runtime.stored import Stored
 
+Figure = Literal["accuracy_change", "bill_share", "gain"]
+Kind = Literal["max_drop", "budget", "gain"]
+
+_KINDS: dict[Figure, Kind] = {"accuracy_change": "max_drop", "bill_share": "budget", "gain": "gain"}
+
+
+class Constraint(Stored):
+    """A figure, measured against always taking one action, and its limit.
+
+    A share of the bill must stay at or below its limit, a change of accuracy at or above it, and a
+    gain above it.
+    """
+
+    figure: Figure
+    against: str
+    limit: float
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS[self.figure]
+
+    def allows(self, value: float) -> bool:
+        if self.figure == "gain":
+            return value > self.limit
+        return value <= self.limit if self.figure == "bill_share" else value >= self.limit
+
 
 class Goal(Stored):
-    """`max_drop`: accuracy at most `limit` below the baseline's. `budget`: a bill of at most that share of its."""
+    minimise: Literal["bill", "errors", "loss"]
+    constraints: tuple[Constraint, ...] = Field(min_length=1)
 
-    kind: Literal["max_drop", "budget"]
-    limit: float = Field(ge=0)
-    baseline: str
+    @classmethod
+    def of(cls, kind: str, limit: float, baseline: str) -> "Goal":
+        """What `--max-drop` or `--budget` asks for."""
+        if kind == "budget":
+            bill = Constraint(figure="bill_share", against=baseline, limit=limit)
+            return cls(minimise="errors", constraints=(bill,))
+        floor = Constraint(figure="accuracy_change", against=baseline, limit=0.0 - limit)
+        return cls(minimise="bill", constraints=(floor,))
+
+    @classmethod
+    def beating(cls, actions: Iterable[str]) -> "Goal":
+        """What weights ask for: less loss than each of these actions has."""
+        gains = (Constraint(figure="gain", against=action, limit=0) for action in actions)
+        return cls(minimise="loss", constraints=tuple(gains))
+
+    # The first constraint, as it was asked for.
+
+    @property
+    def kind(self) -> Kind:
+        return self.constraints[0].kind
+
+    @property
+    def limit(self) -> float:
+        return abs(self.constraints[0].limit)
+
+    @property
+    def baseline(self) -> str:
+        return self.constraints[0].against

@@ -1,7 +1,7 @@
 """A policy is a list of stages. Each runs some sources, and then answers or goes on to the next."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from regime.arrays import Bools, Floats, Ints
-from regime.runtime.batch import Batch, Row
+from regime.runtime.batch import Batch, Kind, Row
 from regime.runtime.predictors import Constant, Reads
 from regime.runtime.pricing import cheapest, loss_coefficients, tie
 from regime.runtime.rules import Condition, Predictor, Rules
@@ -35,7 +35,7 @@ class Forecast(Stored):
 
 
 class Lottery(Stored):
-    """Stop for a share of the inputs: by a hash of the text in `key`, or else by their order."""
+    """Stop for a share of the inputs, before any call: by a hash of the text in `key`, or else by their order."""
 
     share: float = Field(gt=0, lt=1)
     key: str | None = None
@@ -55,7 +55,7 @@ class Lottery(Stored):
         return batch.once(texts, lambda: np.array(list(map(_ticket, texts, range(batch.rows)))))
 
 
-def _ticket(text: str, turn: int) -> int:
+def _ticket(text: str, turn: int | None) -> int | None:
     return zlib.crc32(text.encode(errors="replace")) if text else turn
 
 
@@ -87,19 +87,50 @@ class Policy:
 
     @property
     def steps(self) -> int:
-        """The decisions that it may take. Handing over to one action is none."""
-        return max(sum(bool(s.stop_if) or not isinstance(s.answer, str) for s in self.stages), 1)
+        """The decisions that it may take. A random draw is none, nor is handing over to one action."""
+        stages = self.branches[-1][1].stages
+        return max(sum(bool(s.stop_if) or not isinstance(s.answer, str) for s in stages), 1)
+
+    @property
+    def signals(self) -> dict[str, Kind]:
+        return dict(sorted(pair for stage in self.stages for pair in stage.reads))
+
+    @property
+    def lottery(self) -> Lottery | None:
+        draw = self.stages[0].stop_if
+        return draw if isinstance(draw, Lottery) else None
+
+    @cached_property
+    def branches(self) -> list[tuple[float, "Policy"]]:
+        """The policies that a random mix draws between, each with its share. Or else itself."""
+        if not self.lottery:
+            return [(1.0, self)]
+        drawn, others = [Stage(answer=self.stages[0].answer)], self.stages[1:]
+        return [
+            (self.lottery.share, Policy(drawn, self.actions, self.weights)),
+            (1 - self.lottery.share, Policy(others, self.actions, self.weights)),
+        ]
 
     @property
     def reachable(self) -> set[str]:
         """Every source that it may run, and every action that it may take."""
-        found = set(self.ran[-1])
-        for at, stage in enumerate(self.stages):
-            if isinstance(stage.answer, str):
-                found.add(stage.answer)
-            else:
-                found.update(stage.among or self._picks(at, stage.answer))
-        return found
+        return set().union(*self._paths)
+
+    def dearest(self, cost: Mapping[str, float]) -> float:
+        """The most that one input can cost, on average over a random draw."""
+        return sum(
+            share * max(sum(cost[source] for source in sorted(path)) for path in branch._paths)
+            for share, branch in self.branches
+        )
+
+    @cached_property
+    def _paths(self) -> list[set[str]]:
+        """What is called, on each way through."""
+        return [{*ran, action} for at, ran in enumerate(self.ran) for action in self._answers(at)]
+
+    def _answers(self, at: int) -> Sequence[str]:
+        answer, among = self.stages[at].answer, self.stages[at].among
+        return [answer] if isinstance(answer, str) else among or self._picks(at, answer)
 
     def _picks(self, at: int, predictor: Predictor) -> Sequence[str]:
         if isinstance(predictor, Rules):
@@ -139,14 +170,19 @@ class Policy:
             action, stopped = np.where(stops, own, action), np.where(stops, at, stopped)
         return Routes(action, stopped)
 
-    def answer(self, at: int, row: Row, turn: int) -> str | None:
-        """One stage's action for one input, or None to go on. `turn` counts the inputs so far."""
+    def answer(self, at: int, row: Row, turn: int | None) -> str | None:
+        """One stage's action for one input, or None to go on.
+
+        `turn` counts the inputs so far. It is None once an input is under way, and so past its draw.
+        """
         stage = self.stages[at]
         stop, action = stage.stop_if, stage.answer
         if type(stop) is Condition and not stop.holds_for(row[stop.signal]):
             return None
-        if type(stop) is Lottery and not stop.draws(_ticket(row.get(stop.key or "", ""), turn)):
-            return None
+        if type(stop) is Lottery:
+            ticket = _ticket(row.get(stop.key or "", ""), turn)
+            if ticket is None or not stop.draws(ticket):
+                return None
         if isinstance(action, str):
             return action
         losses = action.predict_one(row) @ self._coefficients[at]

@@ -20,6 +20,7 @@ ACTIONS: tuple[str, ...] = get_args(Action)
 PROBES: tuple[str, ...] = (*get_args(Probe), "context")
 
 INPUT_SIGNALS = ("input.text", "input.words", "input.turns")
+REPLY_SIGNALS = ("margin", "logprob", "chars", "tokens", "cut_off", "tool_calls")
 PAIR_SIGNALS = ("agree", "overlap")
 
 Parser = Callable[[str], str | None]

@@ -1,10 +1,19 @@
-"""Finding the verdict that delivered a controller."""
+"""What a controller's verdict said of it."""
 
 from pathlib import Path
 from typing import Any
 
 from regime import formats, storage
 from regime.runtime.controller import Controller
+
+
+def summary_of(
+    path: Path | None, controller: Controller, *, unnamed: bool = False
+) -> dict[str, Any]:
+    """The keys of `Summary`. A controller of format 1 or 2 has them in its verdict, or not at all."""
+    if table := controller.file.table:
+        return table.model_dump(mode="json")
+    return verdict_beside(path, controller, unnamed=unnamed) if path else {}
 
 
 def verdict_beside(path: Path, controller: Controller, *, unnamed: bool = False) -> dict[str, Any]:

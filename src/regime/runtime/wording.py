@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from regime.arrays import Floats
-from regime.runtime.policy import Forecast, Lottery, Policy
+from regime.runtime.policy import Forecast, Policy
 from regime.runtime.predictors import Constant
 from regime.runtime.rules import Condition, Predictor, Region, Rules
 
@@ -14,12 +14,32 @@ _Line = tuple[Region, str]
 def spell_out(policy: Policy) -> list[str]:
     """To be followed from the top, until a line names the action."""
     first = policy.stages[0]
+    if policy.lottery:
+        rest = policy.branches[-1][1]
+        draw = f"for {100 * policy.lottery.share:g}% of inputs, at random: {first.answer}"
+        simple = len(rest.stages) == 1 and not isinstance(rest.stages[0].answer, str)
+        lines = spell_out(rest) if simple else []
+        run = [f"run {' and '.join(rest.ran[0])}"] * bool(lines and rest.ran[0])
+        return [draw, *run, *(lines or _stages(rest))]
     if first.stop_if:
         lines = list(_stages(policy))
         return lines[1:] if first.run and policy.steps == 1 else lines  # `needs` says what runs
     if isinstance(first.answer, str):
         return [f"always: {first.answer}"]
     return _predictor(first.answer, partial(policy.action_for, 0))
+
+
+def single_cut(policy: Policy) -> tuple[Condition, str, str] | None:
+    """If one threshold decides everything: it, the action where it holds, and the action elsewhere."""
+    first, last = policy.stages[0], policy.stages[-1]
+    if isinstance(first.stop_if, Condition) and policy.steps == 1:
+        return first.stop_if, str(first.answer), str(last.answer)
+    if first.stop_if or isinstance(first.answer, str):
+        return None
+    match _lines(first.answer, partial(policy.action_for, 0)):
+        case [((Condition(test=">" | "<=") as cut,), then), ((), other)] if other in policy.actions:
+            return cut, then, other
+    return None
 
 
 def _stages(policy: Policy) -> Iterator[str]:
@@ -36,14 +56,20 @@ def _stages(policy: Policy) -> Iterator[str]:
                 yield f"if {condition}: {answer}"
             case Forecast():
                 yield f"if another call is not expected to pay: {answer}"
-            case Lottery(share=share):
-                yield f"for {100 * share:g}% of inputs, at random: {answer}"
             case None:
                 yield f"{'then' if stage.run else 'otherwise'}: {answer}"
 
 
 def _predictor(predictor: Predictor, action_for: Callable[[Floats], str]) -> list[str]:
     """One line a rule, the first match winning. Empty for a predictor that has no such form."""
+    lines = _lines(predictor, action_for)
+    if len(lines) < 2:
+        return [f"always: {action}" for _, action in lines]
+    return [*_phrases(lines[:-1]), f"otherwise: {lines[-1][1]}"]
+
+
+def _lines(predictor: Predictor, action_for: Callable[[Floats], str]) -> list[_Line]:
+    """The rules that matter, and last the line for all other rows."""
     lines: list[_Line] = []
     while isinstance(predictor, Rules):
         lines += [(rule.when, action_for(rule.outcomes)) for rule in predictor.rules]
@@ -59,9 +85,7 @@ def _predictor(predictor: Predictor, action_for: Callable[[Floats], str]) -> lis
     for line in reversed(lines):
         if not _redundant(line, needed):
             needed.insert(0, line)
-    if len(needed) == 1:
-        return [f"always: {last}"]
-    return [*_phrases(needed[:-1]), f"otherwise: {last}"]
+    return needed
 
 
 def _redundant(line: _Line, later: Sequence[_Line]) -> bool:

@@ -1,1 +1,1 @@
-"""Folds, cross-fitting, the two protocols, and the verdict."""
+"""From a table to a controller: split the rows, search, propose, certify, and write the verdict."""

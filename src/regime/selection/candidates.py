@@ -1,11 +1,13 @@
 """What there is to choose from: a family at a decision point, or several such in a chain."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from regime.arrays import Bools, Ints
 from regime.learning.families import FAMILIES
 from regime.learning.training import Training
 from regime.runtime.batch import Batch
@@ -13,6 +15,7 @@ from regime.runtime.names import sources_of
 from regime.runtime.policy import Forecast, Lottery, Policy, Stage
 from regime.runtime.rules import Condition, Predictor
 from regime.runtime.weights import Weights
+from regime.selection import split
 from regime.table.outcomes import Outcomes
 
 MOST_STEPS = 3
@@ -52,6 +55,11 @@ class Plan(NamedTuple):
     def always(cls, action: str) -> "Plan":
         return cls("fixed", 0, (Move((), None, action),))
 
+    def mixed(self, action: str, draw: Lottery) -> "Plan":
+        """This plan, for the inputs that the draw does not send to `action`."""
+        moves = (Move((), draw, action), *self.moves)
+        return Plan(self.family if self.level else "mix", self.level, moves)
+
     @property
     def runs(self) -> list[tuple[str, ...]]:
         """The sources that each move adds."""
@@ -66,27 +74,33 @@ class Plan(NamedTuple):
         if self.level == 0:
             actions = "+".join(str(move.answer) for move in self.moves)
             return f"{'always' if self.family == 'fixed' else self.family}@{actions}"
-        points = ["+".join(run) for run in self.runs]
-        return f"{self.family}@{'>'.join([points[0] or 'input', *filter(None, points[1:])])}"
+        drawn = isinstance(self.moves[0].stop_if, Lottery)
+        first, *later = ("+".join(run) for run in self.runs[drawn:])
+        return f"{self.family}@{'>'.join([first or 'input', *filter(None, later)])}"
 
 
 class Pick(NamedTuple):
-    """What the procedure chose on one sample."""
+    """A plan, and the weights by which its models choose among actions."""
 
     plan: Plan
     weights: Weights
-    lead: float = 0.0  # its own out-of-fold lead over the reference action, which picking flatters
-    error: float = 0.0
 
 
-class Sample:
+class LearningRows:
     """Rows to learn from, and the predictors fitted to them so far."""
 
-    def __init__(self, outcomes: Outcomes) -> None:
-        self.outcomes = outcomes
+    def __init__(self, outcomes: Outcomes, at: Ints) -> None:
+        self.outcomes, self.at = outcomes.take(at), at
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Sample, (self.outcomes,)  # what it has fitted is quicker fitted again than sent
+    @classmethod
+    def of(cls, outcomes: Outcomes, at: Ints, floor: str | None = None) -> "LearningRows":
+        """Under a floor, risk gives way to how far each score is from that of its baseline, `floor`."""
+        rows = cls(outcomes, at)
+        if floor:
+            correct = rows.outcomes.correct
+            differs = np.abs(correct - correct[:, [outcomes.actions.index(floor)]])
+            rows.outcomes = replace(rows.outcomes, risk=differs)
+        return rows
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -110,6 +124,28 @@ class Sample:
         family = FAMILIES[reader.family]
         return self.training.once(reader, lambda: family.fit(self.training, reader.signals))
 
+    def policy(self, pick: Pick) -> Policy:
+        """The plan with its predictors fitted to these rows."""
+        stages = (
+            Stage(
+                run=run,
+                stop_if=move.stop_if,
+                among=move.among,
+                answer=move.answer if isinstance(move.answer, str) else self.predictor(move.answer),
+            )
+            for move, run in zip(pick.plan.moves, pick.plan.runs, strict=True)
+        )
+        return Policy(tuple(stages), self.outcomes.actions, pick.weights)
+
+    @cached_property
+    def folds(self) -> list[tuple["LearningRows", Bools]]:
+        """For each fold: the other rows, and which are its own."""
+        fold = split.folds(self.outcomes.groups)
+        return [
+            (LearningRows(self.outcomes, np.flatnonzero(fold != k)), fold == k)
+            for k in np.unique(fold)
+        ]
+
     @cached_property
     def points(self) -> set[frozenset[str]]:
         """The sets of sources that some signal needs."""
@@ -125,17 +161,3 @@ def readable(outcomes: Outcomes) -> Batch:
     """All that a deployed controller may read: never an `oracle.*` column."""
     frames = outcomes.signals, outcomes.priors
     return Batch({name: own.to_numpy() for f in frames for name, own in f.items()}, len(outcomes))
-
-
-def policy_of(plan: Plan, sample: Sample, weights: Weights) -> Policy:
-    """The plan with its predictors fitted to a sample."""
-    stages = (
-        Stage(
-            run=run,
-            stop_if=move.stop_if,
-            among=move.among,
-            answer=move.answer if isinstance(move.answer, str) else sample.predictor(move.answer),
-        )
-        for move, run in zip(plan.moves, plan.runs, strict=True)
-    )
-    return Policy(tuple(stages), sample.outcomes.actions, weights)

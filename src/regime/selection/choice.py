@@ -1,147 +1,203 @@
-"""The one recommendation, whether weights or a goal asked for it, and the figures stated of it."""
+"""Propose on the learning rows, certify on the others, and so choose the controller to deliver."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from regime.evaluation.comparison import Comparison, compare, worst_fall
-from regime.evaluation.figures import Point, shares_of
-from regime.evaluation.intervals import Interval
-from regime.runtime.files import signals_of
+from regime.arrays import Floats, Ints
+from regime.certification import findings
+from regime.certification.certifier import Evidence, WorstCase, rungs_passed
+from regime.certification.results import Results, Rows
+from regime.runtime.goal import Goal
 from regime.runtime.policy import Policy
-from regime.runtime.wording import spell_out
-from regime.selection.by_goal import Offer, Offers, by_goal
-from regime.selection.by_weights import Weighed, by_weights
-from regime.selection.candidates import Plan
-from regime.selection.crossfit import CrossFit
-from regime.selection.delivery import Delivery
-from regime.selection.document import Named
+from regime.runtime.pricing import cheapest
+from regime.runtime.weights import Weights
+from regime.selection import split
+from regime.selection.candidates import Chain, LearningRows, Pick, Plan, readable
+from regime.selection.crossfit import Shortlist
+from regime.selection.ladder import ladder
+from regime.selection.picking import pick
 from regime.selection.request import Request
+from regime.selection.search import search
+from regime.table.outcomes import Outcomes
+
+_MOST_ROWS = 20_000  # that candidates are learned from
+# What a best guess must add, to be named beside the certified choice.
+_WORTH_NAMING = {"bill": 0.05, "errors": 0.005}
+
+
+@dataclass(frozen=True)
+class SplitTable:
+    """An outcome table, split once. Its searches know no weights and no limit, and are kept."""
+
+    outcomes: Outcomes
+    searched: dict[str, tuple[Chain, ...]] = field(default_factory=dict)
+    _shortlists: dict[str, Shortlist] = field(default_factory=dict)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows(self.outcomes, readable(self.outcomes))
+
+    @cached_property
+    def learning(self) -> Ints:
+        return np.flatnonzero(split.learning_side(self.outcomes.groups))
+
+    @cached_property
+    def held_out(self) -> Rows:
+        return self.rows.take(np.flatnonzero(~split.learning_side(self.outcomes.groups)))
+
+    @cached_property
+    def worst(self) -> WorstCase:
+        return WorstCase.of(self.outcomes, priced=self.outcomes.take(self.learning))
+
+    def shortlist(self, *, every_row: bool = False, floor: str | None = None) -> Shortlist:
+        """The candidates of the learning rows, or of all. `floor` is a floor's baseline."""
+        outcomes = self.outcomes
+        every_row &= len(self.learning) < _MOST_ROWS
+        key = json.dumps([every_row, floor, outcomes.sources, list(self.rows.batch.columns)])
+        if key not in self._shortlists:
+            side = np.arange(len(outcomes)) if every_row else self.learning
+            taken = side[split.whole_groups(outcomes.groups[side], _MOST_ROWS)]
+            rows = LearningRows.of(outcomes, taken, floor)
+            if key not in self.searched:
+                self.searched[key] = search(rows)
+            self._shortlists[key] = Shortlist.of(rows, self.searched[key])
+        return self._shortlists[key]
+
+
+class Rung(NamedTuple):
+    """A policy of a goal's ladder, as the held-out rows show it."""
+
+    pick: Pick
+    merit: float  # what the goal wants high: the share of the bill saved, or the accuracy gained
+    rows_needed: int | None
 
 
 @dataclass(frozen=True)
 class Choice:
+    table: SplitTable
     request: Request
-    weighed: Weighed  # under a goal, at the weights that its controller was found with
-    offers: Offers | None = None
-    offer: Offer | None = None  # the one delivered
+    goal: Goal
+    shortlist: Shortlist  # of the rows that the controller learned from
+    pick: Pick  # the one delivered
+    ladder: list[Pick]  # as it was tested; by weights, one rung
+    passed: int  # of its rungs
+    certified: bool
+    rows_needed: int | None = None
+    guess: Pick | None = None  # a later rung that seems to meet the goal
+    withheld: Plan | None = None  # a pick that was not delivered, because it lost out of fold
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self.shortlist.rows.policy(self.pick)
 
     @property
-    def delivery(self) -> Delivery:
-        return self.weighed.delivery
+    def weights(self) -> Weights:
+        """A goal puts no weight on risk."""
+        return self.pick.weights._replace(risk=0.0) if self.request.limit else self.pick.weights
+
+    @cached_property
+    def losses(self) -> Floats:
+        """(n, actions)"""
+        outcomes = self.table.outcomes
+        return self.weights.loss(outcomes.correct, outcomes.risk, outcomes.cost)
+
+    @cached_property
+    def best_fixed(self) -> str:
+        return self.table.outcomes.actions[cheapest(self.losses.mean(axis=0), self.weights)]
 
     @property
     def baseline(self) -> str:
-        if self.offer:
-            return self.offer.goal.baseline
-        outcomes = self.delivery.crossfit.outcomes
-        return self.request.named_baseline(outcomes) or outcomes.actions[self.weighed.best_fixed]
+        if self.request.limit:
+            return self.goal.baseline
+        return self.request.named_baseline(self.table.outcomes) or self.best_fixed
 
     @property
-    def certified(self) -> bool:
-        """Under a floor on accuracy, keeping the baseline gains nothing, so there is nothing to certify."""
-        if not (self.offer and self.offers):
-            return self.weighed.certified
-        idle = self.offer.goal.kind == "max_drop" and self.delivery.pick.plan == Plan.always(
-            self.baseline
+    def tested(self) -> bool:
+        """Whether it never saw the held-out rows."""
+        return self.request.limit is not None or self.shortlist is self.table.shortlist()
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """From the held-out rows. A controller that learned from those too is cross-validated."""
+        if self.tested:
+            return self.on_held_out(self.policy)
+        parts = self.out_of_sample()
+        results = Results.joined(
+            [Results.of(policy, self.table.rows.take(at)) for policy, at in parts]
         )
-        return self.offer is self.offers.safe and self.offer.certified and not idle
+        outcomes = self.table.outcomes.take(np.concatenate([at for _, at in parts]))
+        return Evidence(self.policy, results, outcomes, self.table.worst, self.weights)
 
     @property
-    def rows_needed(self) -> int | None:
-        if not (self.offer and self.offers):
-            return self.weighed.rows_needed
-        return None if self.certified else self.offers.rows_needed
-
-    @cached_property
-    def point(self) -> Point:
-        return stated(self.delivery, self._flattery)
-
-    @cached_property
-    def comparison(self) -> Comparison:
-        if self.offer:
-            return self.offer.comparison
-        outcomes, policy = self.delivery.crossfit.outcomes, self.delivery.policy
-        accuracy, bill = compare(
-            outcomes,
-            self.delivery.results,
-            outcomes.actions.index(self.baseline),
-            worst_fall(policy, self.baseline),
-            self.request.delta,
+    def rows_to_beat_all(self) -> int | None:
+        """By weights: the size of a table whose held-out rows would certify a gain like this."""
+        rows = (
+            len(self.evidence.outcomes)
+            * len(self.table.outcomes)
+            / len(self.table.held_out.outcomes)
         )
-        fall = float(self.delivery.results.correct.mean()) - self.point.accuracy
-        # Like the gain's interval, it covers both of the estimates that the stated one lies between.
-        best, weights = self.weighed.best_fixed, self.request.weights
-        gap = self.weighed.gains[best].estimate - self.weighed.searched[best].estimate
-        doubt = gap / weights.correct if self.delivery.pick.plan.level and weights.correct else 0.0
-        return Comparison(accuracy.moved(doubt - fall).joined(accuracy.moved(-doubt - fall)), bill)
+        return findings.rows_needed(self.evidence, self.goal, self.request.delta, rows)
 
-    @cached_property
-    def gains(self) -> list[Interval]:
-        if not self.offer:
-            return self.weighed.gains
-        means = self.weighed.losses.mean(axis=0)
-        pairs = zip(self.weighed.searched, means - self.point.loss, strict=True)
-        return [
-            g.joined(g.moved(own - g.estimate))._replace(estimate=float(own)) for g, own in pairs
-        ]
+    def on_held_out(self, policy: Policy) -> Evidence:
+        return Evidence.of(policy, self.table.held_out, self.table.worst, self.weights)
 
-    @property
-    def _flattery(self) -> float:
-        return offer_flattery(self.offer) if self.offer else self.weighed.flattery
+    def out_of_sample(self) -> list[tuple[Policy, Ints]]:
+        """Every row of the table, with the controller as it is fitted without that row."""
+        learned = self.shortlist.rows
+        parts = [(others.policy(self.pick), learned.at[fold]) for others, fold in learned.folds]
+        unseen = np.setdiff1d(np.arange(len(self.table.outcomes)), learned.at, assume_unique=True)
+        return [(policy, at) for policy, at in (*parts, (self.policy, unseen)) if len(at)]
 
 
-def choose(crossfit: CrossFit, request: Request) -> Choice:
-    goal = request.goal(crossfit.outcomes)
-    if goal is None:
-        return Choice(request, by_weights(crossfit, request.weights, request.steps, request.delta))
-    offers = by_goal(crossfit, goal, request.steps, request.delta)
-    offer = (request.best_guess and offers.guess) or offers.safe
-    return Choice(request, Weighed(offer.delivery, request.delta), offers, offer)
+def choose(table: SplitTable, request: Request) -> Choice:
+    goal = request.goal(table.outcomes)
+    return _by_goal(table, request, goal) if goal else _by_weights(table, request)
 
 
-def offer_flattery(offer: Offer) -> float:
-    outcomes = offer.delivery.crossfit.outcomes
-    baseline = outcomes.correct[:, outcomes.actions.index(offer.goal.baseline)]
-    return (
-        float((offer.delivery.results.correct - baseline).mean())
-        - offer.comparison.accuracy_change.estimate
-    )
+def _by_goal(table: SplitTable, request: Request, goal: Goal) -> Choice:
+    floored = goal.minimise == "bill"
+    shortlist = table.shortlist(floor=goal.baseline if floored else None)
+    rungs = ladder(shortlist, goal, request.steps)
+    policies = list(map(shortlist.rows.policy, rungs))
+    passed = rungs_passed(policies, goal, table.held_out, table.worst, request.delta)
+    # If none passes: the baseline, which loses nothing; or the cheapest, which is nearest the budget.
+    start = Pick(Plan.always(goal.baseline), Weights(1, 0, 0)) if floored else rungs[0]
+    safe = rungs[passed - 1] if passed else start
+    choice = Choice(table, request, goal, shortlist, safe, rungs, passed, certified=passed > 0)
+
+    def measured(rung: Pick) -> Rung:
+        evidence = choice.on_held_out(shortlist.rows.policy(rung))
+        figure = evidence.draws("bill_share" if floored else "accuracy_change", goal.baseline)
+        needed = findings.rows_needed(evidence, goal, request.delta, len(table.outcomes))
+        return Rung(rung, figure.estimate, needed)
+
+    now = measured(safe)
+    enough = now.merit + _WORTH_NAMING[goal.minimise]
+    later = (measured(rung) for rung in reversed(rungs[passed:]))
+    if not (guess := next((r for r in later if r.rows_needed and r.merit >= enough), None)):
+        return replace(choice, rows_needed=None if passed or floored else now.rows_needed)
+    choice = replace(choice, guess=guess.pick, rows_needed=guess.rows_needed)
+    return replace(choice, pick=guess.pick, certified=False) if request.best_guess else choice
 
 
-def stated(delivery: Delivery, flattery: float) -> Point:
-    """Its figures on the table, less the loss by which the table flatters it.
+def _by_weights(table: SplitTable, request: Request) -> Choice:
+    """The pick of the learning rows, if it passes. If not, the best estimate from every row."""
+    goal, shortlist = Goal.beating(table.outcomes.actions), table.shortlist()
+    tested = pick(shortlist, request.weights, request.steps)
+    policy = shortlist.rows.policy(tested)
+    passed = rungs_passed([policy], goal, table.held_out, table.worst, request.delta)
+    choice = Choice(table, request, goal, shortlist, tested, [tested], passed, passed > 0)
+    if passed:
+        return choice
 
-    That comes off accuracy, and adds the risk that wrong answers bring in this table.
-    """
-    weights, outcomes = delivery.pick.weights, delivery.crossfit.outcomes
-    point = Point.of(delivery.results, weights, shares_of(outcomes.actions, delivery.routes.action))
-    if abs(flattery) < 1e-12:
-        return point
-    wrong = delivery.results.correct.mean() - delivery.results.correct
-    risk_of_error = max(
-        float(wrong @ delivery.results.risk) / max(float(wrong @ wrong), 1e-12), 0.0
-    )
-    stake = weights.correct + weights.risk * risk_of_error
-    fall = flattery / stake if stake else 0.0
-    # Where the table flatters its cost instead, no choice of action could have lost that much.
-    fall = min(fall, point.accuracy - float(outcomes.correct.min(axis=1).mean()))
-    accuracy, risk = np.clip(
-        (point.accuracy - fall, point.risk + fall * risk_of_error), 0, 1
-    ).tolist()
-    return point.model_copy(
-        update={"loss": point.loss + flattery, "accuracy": accuracy, "risk": risk}
-    )
-
-
-def named(plan: Plan, policy: Policy) -> Named:
-    return Named(
-        level=plan.level,
-        family=plan.name,
-        needs=policy.ran[-1],
-        action=str(plan.moves[0].answer) if plan.family == "fixed" else None,
-        steps=policy.steps,
-        signals=tuple(signals_of(policy)),
-        rules=spell_out(policy),
-    )
+    shortlist = table.shortlist(every_row=True)
+    best = pick(shortlist, request.weights, request.steps)
+    choice = replace(choice, shortlist=shortlist, pick=best)
+    if best.plan.level and choice.evidence.draws("gain", choice.best_fixed).estimate > 0:
+        return choice
+    fixed = Pick(Plan.always(choice.best_fixed), request.weights)
+    return replace(choice, pick=fixed, withheld=best.plan if best.plan.level else None)

@@ -1,135 +1,260 @@
-"""The search, run on the whole table and again without each outer fold. Knows no weights."""
+"""How each candidate does on learning rows that it was not fitted to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from regime import formats, storage
-from regime.arrays import Ints
-from regime.evaluation.results import Results
-from regime.runtime.batch import Batch
-from regime.runtime.policy import Policy
-from regime.selection.candidates import Reader, Sample, readable
-from regime.selection.folds import FOLDS, assign_folds, whole_groups
-from regime.selection.search import search
-from regime.selection.shortlist import Shortlist
+from regime.arrays import Bools, Floats, Ints
+from regime.learning.families import FAMILIES
+from regime.runtime.policy import Forecast
+from regime.runtime.pricing import unpaid
+from regime.runtime.stored import compact
+from regime.runtime.weights import Weights
+from regime.selection.candidates import Chain, LearningRows, Move, Plan, Reader
 from regime.table.outcomes import Outcomes
 
-_LEARNING_ROWS = 20_000  # candidates are learned and compared on at most this many rows
-_WORTH_PROCESSES = 60_000  # rows × columns; below it, starting workers takes longer than the work
+# Predictions count as this many rows against what really happened.
+_PREDICTIONS_WORTH = 1200
+_RIDGE = 1e-3
+_NEXT_TO_NOTHING = 0.0005  # wrong answers a row
 
 
-class HeldOut(NamedTuple):
-    rows: Ints
-    outcomes: Outcomes
-    batch: Batch
+def standard_error(values: Floats, outcomes: Outcomes) -> Floats:
+    """Of the mean along the last axis, clustered by group."""
+    centred = values - values.mean(axis=-1, keepdims=True)
+    if outcomes.grouped:
+        order = np.argsort(outcomes.groups, kind="stable")
+        starts = np.flatnonzero(np.diff(outcomes.groups[order], prepend=-1))
+        centred = np.add.reduceat(centred.take(order, axis=-1), starts, axis=-1)
+    groups, squares = centred.shape[-1], np.einsum("...i,...i", centred, centred)
+    return np.sqrt(squares * groups / max(groups - 1, 1)) / len(outcomes)
 
 
-class Unseen(NamedTuple):
-    """Each row as decided by a policy that was chosen and fitted without it: (repeats, n)."""
+def varying(rows: LearningRows) -> Bools:
+    """(3,) whether correctness, risk and cost differ between rows. If not, they need no predicting."""
+    outcomes = rows.outcomes
+    return np.array(
+        [np.ptp(own, axis=0).any() for own in (outcomes.correct, outcomes.risk, outcomes.cost)]
+    )
 
-    results: Results
-    action: Ints
+
+def predict_unseen(rows: LearningRows, reader: Reader) -> Floats:
+    """(varying fields, A, n): each row's outcomes, as predicted without its inner fold."""
+
+    def predict() -> Floats:
+        unseen = FAMILIES[reader.family].unseen(rows.training, reader.signals)
+        fields = rows.training.once("varying", lambda: varying(rows))
+        return unseen.T.reshape(3, -1, len(rows))[fields].astype(np.float32)
+
+    return rows.training.once(("unseen", reader), predict)
+
+
+def logistic_for(rows: LearningRows, reader: Reader) -> Reader:
+    """The logistic model that reads all that `reader` does. It predicts what `reader` will gain."""
+    found = rows.reader(
+        "logistic_prior" if FAMILIES[reader.family].level == 3 else "logistic", reader.needs
+    )
+    assert found
+    return found
 
 
 @dataclass(frozen=True)
-class CrossFit:
-    outcomes: Outcomes
-    folds: Ints  # (repeats, n)
-    whole: Shortlist
-    without: tuple[Shortlist, ...]  # one for each fold
+class Shortlist:
+    """Candidates, with each learning row's outcomes as predicted without it. It knows no weights."""
 
-    @cached_property
-    def batch(self) -> Batch:
-        return readable(self.outcomes)
-
-    @cached_property
-    def learned_from(self) -> Ints:
-        """The rows of `whole`."""
-        return whole_groups(self.outcomes.groups, _LEARNING_ROWS)
-
-    @cached_property
-    def held_out(self) -> list[HeldOut]:
-        folds = (np.flatnonzero(self.folds[k // FOLDS] == k) for k in range(len(self.without)))
-        return [HeldOut(rows, self.outcomes.take(rows), self.batch.take(rows)) for rows in folds]
-
-    def unseen(self, policies: Sequence[Policy]) -> Unseen:
-        """`policies` has one for each fold, of as many repeats as are wanted."""
-        results = np.empty((3, len(policies) // FOLDS, len(self.outcomes)))
-        action = np.empty(results.shape[1:], dtype=int)
-        for fold, (policy, own) in enumerate(zip(policies, self.held_out, strict=False)):
-            routes = policy.route(own.batch)
-            results[:, fold // FOLDS, own.rows] = Results.expected(own.outcomes, policy, routes)
-            action[fold // FOLDS, own.rows] = routes.action
-        return Unseen(Results(*results), action)
-
-    def save(self, path: Path) -> None:
-        import pandera.pandas as pa
-
-        lists = self.whole, *self.without
-        frame = pd.DataFrame({"unseen": [shortlist.unseen.ravel() for shortlist in lists]})
-        finite = pa.Check(lambda values: np.isfinite(values).all(), element_wise=True)
-        about = [
-            {
-                "readers": own.readers,
-                "chains": [[own.readers.index(reader) for reader in chain] for chain in own.chains],
-                "shape": own.unseen.shape,
-            }
-            for own in lists
-        ]
-        schema = pa.DataFrameSchema({"unseen": pa.Column(checks=finite)})
-        meta = {"actions": self.outcomes.actions, "shortlists": about}
-        storage.write_parquet(path, frame, schema, meta, formats.CROSSFIT)
+    rows: LearningRows
+    chains: tuple[Chain, ...]  # the candidates; one of a single reader takes one step
+    readers: tuple[Reader, ...]  # theirs, and their logistic models
+    unseen: Floats  # (readers, varying fields, A, n)
 
     @classmethod
-    def load(cls, path: Path, outcomes: Outcomes) -> "CrossFit | None":
-        """For the table that it was made from, which may since have lost an action.
+    def of(cls, rows: LearningRows, chains: Iterable[Chain]) -> "Shortlist":
+        chains = tuple(dict.fromkeys(chains))
+        own = dict.fromkeys(reader for chain in chains for reader in chain)
+        readers = tuple(own | dict.fromkeys(logistic_for(rows, reader) for reader in own))
+        shape = len(readers), varying(rows).sum(), len(rows.outcomes.actions), len(rows)
+        unseen = np.array([predict_unseen(rows, reader) for reader in readers], np.float32)
+        return cls(rows, chains, readers, unseen.reshape(shape))
 
-        None for format 1, which held other candidates: the table gives the present ones.
+    @cached_property
+    def links(self) -> Ints:
+        """(chains, longest): each chain's readers by number, to the right of a padding of -1."""
+        number = {reader: index for index, reader in enumerate(self.readers)}
+        longest = max(map(len, self.chains), default=1)
+        links = [[-1] * (longest - len(c)) + [number[r] for r in c] for c in self.chains]
+        return np.array(links, dtype=int).reshape(-1, longest)
+
+    @cached_property
+    def logistics(self) -> Ints:
+        return np.array([self.readers.index(logistic_for(self.rows, r)) for r in self.readers], int)
+
+    @cached_property
+    def ran(self) -> Bools:
+        """(readers, sources)"""
+        return self.flags([reader.needs for reader in self.readers])
+
+    def flags(self, needs: Sequence[tuple[str, ...]]) -> Bools:
+        sources = self.rows.outcomes.sources
+        return np.array([[s in own for s in sources] for own in needs], bool).reshape(
+            -1, len(sources)
+        )
+
+    @cached_property
+    def expected(self) -> tuple[Floats, Floats, Floats]:
+        """Predicted correctness, risk and cost still to pay: (readers, A, n or 1) each."""
+        first = self.rows.training.outcomes[0].reshape(3, -1, 1).astype(np.float32)
+        predicted = iter(self.unseen.swapaxes(0, 1))
+        correct, risk, cost = (
+            next(predicted) if varies else np.broadcast_to(same, (len(self.readers), *same.shape))
+            for varies, same in zip(varying(self.rows), first, strict=True)
+        )
+        return correct, risk, unpaid(cost, self.ran[:, : len(first[0]), None])
+
+    @cached_property
+    def cost_of_reading(self) -> Floats:
+        """(readers, n)"""
+        return (self.ran @ self.rows.outcomes.source_cost.T).astype(np.float32)
+
+    @cached_property
+    def entering(self) -> Ints:
+        """(chains, longest): an action that each reader has run and the one before it had not.
+
+        Where there is none, as for a probe, the cheapest action stands in.
         """
-        meta = storage.read_meta(path, formats.CROSSFIT)
-        if meta["format"] == 1:
-            return None
-        folds, lists = assign_folds(outcomes.groups), []
-        actions = [meta["actions"].index(action) for action in outcomes.actions]
-        stored = storage.read_parquet(path, formats.CROSSFIT)["unseen"]
-        for sample, about, values in zip(
-            _samples(outcomes, folds), meta["shortlists"], stored, strict=True
-        ):
-            readers = tuple(
-                Reader(f, tuple(needs), tuple(names)) for f, needs, names in about["readers"]
+        outcomes = self.rows.outcomes
+        ran = self.ran[self.links, : len(outcomes.actions)] & (self.links >= 0)[..., None]
+        new = np.diff(ran, axis=1, prepend=False)
+        last = new.shape[2] - 1 - new[..., ::-1].argmax(axis=2)
+        return np.where(new.any(axis=2), last, outcomes.direct)
+
+
+class Effect(NamedTuple):
+    """What answering in some way does to each row, against always taking the reference action."""
+
+    measured: Floats  # the loss before cost that it saved: unbiased but noisy
+    predicted: Floats  # the same as the logistic model expects it: steady but biased
+    extra_cost: Floats
+
+
+class CrossFit:
+    """A shortlist at one weight vector: where each chain stops, and its effect on each row.
+
+    An effect is kept as one array, (3, ..., n), so that a row can be routed in one operation.
+    """
+
+    def __init__(self, shortlist: Shortlist, weights: Weights, reference: int) -> None:
+        self.shortlist, self.weights, self.reference = shortlist, weights, reference
+        self.outcomes = outcomes = shortlist.rows.outcomes
+        rows = len(outcomes)
+        self._measured = rows / (rows + _PREDICTIONS_WORTH)
+
+        correct, risk, cost = shortlist.expected
+        shape = (*correct.shape[:2], rows)
+        self._expected = np.broadcast_to(weights.risk * risk - weights.correct * correct, shape)
+        self._expected = np.ascontiguousarray(self._expected)
+        self._losses = self._expected + weights.cost * cost  # (readers, A, n)
+        self._least = self._losses.min(axis=1)
+        self.action = _first(self._losses == self._least[:, None])  # (readers, n)
+        real = (weights.risk * outcomes.risk - weights.correct * outcomes.correct).T
+        self._saved = np.ascontiguousarray(real[reference] - real, np.float32)
+        self._cost = np.ascontiguousarray(outcomes.cost.T, np.float32)
+
+        links = shortlist.links
+        own = self.effect(np.arange(len(shortlist.readers)), self.action)
+        self.effects = own[:, links[:, -1]]  # (3, chains, n)
+        self.goes_on = np.zeros((*links.shape, rows), bool)
+        self._forecasts = np.zeros((*links.shape, 5))
+        for at in reversed(range(links.shape[1] - 1)):  # backward induction
+            chains = np.flatnonzero(links[:, at] >= 0)
+            stop, go_on = own[:, links[chains, at]], self.effects[:, chains]
+            slopes, onward = _regress(self._features(chains, at), self.saving(go_on - stop))
+            self._forecasts[chains, at], self.goes_on[chains, at] = slopes, onward
+            self.effects[:, chains] = np.where(onward, go_on, stop)
+
+    def effect(self, readers: Ints, action: Ints) -> Floats:
+        """(3, readers, n): of taking each row's `action` (readers, n) where each reader stands."""
+        (actions, rows), logistics = self._saved.shape, self.shortlist.logistics[readers]
+        cell = action * rows + np.arange(rows)
+        expected = self._expected.take(cell + (logistics * actions * rows)[:, None])
+        ran = self.shortlist.ran[:, :actions].take(action + (readers * actions)[:, None])
+        cost = self.shortlist.cost_of_reading[readers] + unpaid(self._cost.take(cell), ran)
+        return np.array(
+            Effect(
+                self._saved.take(cell),
+                self._expected[logistics, self.reference] - expected,
+                cost - self._cost[self.reference],
             )
-            chains = tuple(tuple(readers[index] for index in chain) for chain in about["chains"])
-            lists.append(
-                Shortlist(sample, chains, readers, values.reshape(about["shape"])[:, :, actions])
+        )
+
+    def blend(self, effect: Floats) -> Floats:
+        """The loss before cost that an effect saves on each row. More rows trust predictions less."""
+        return self._measured * effect[0] + (1 - self._measured) * effect[1]
+
+    def saving(self, effect: Floats) -> Floats:
+        return self.blend(effect) - self.weights.cost * effect[2]
+
+    def plan(self, chain: int) -> Plan:
+        readers = self.shortlist.chains[chain]
+        family, last = readers[0].family, self.shortlist.links.shape[1] - 1
+        level, moves, reached = FAMILIES[family].level, [], np.ones(len(self.outcomes), bool)
+        for at, reader in enumerate(readers, last + 1 - len(readers)):
+            among = self._worth_having(
+                self.shortlist.links[chain, at], reached & ~self.goes_on[chain, at]
             )
-        return cls(outcomes, folds, lists[0], tuple(lists[1:]))
+            stop_if = self._forecast(chain, at) if at < last else None
+            moves.append(Move(reader.needs, stop_if, reader, among if level == 2 else None))
+            reached &= self.goes_on[chain, at]
+        return Plan(family + "_chain" * (len(moves) > 1), level, tuple(moves))
+
+    def _worth_having(self, reader: int, rows: Bools) -> tuple[str, ...]:
+        """The actions that the given rows need. Nobody wants to run a model that adds next to nothing."""
+        losses, actions = self._losses[reader][:, rows], self.outcomes.actions
+        given = np.bincount(self.action[reader, rows], minlength=len(actions))
+        enough = _NEXT_TO_NOTHING * max(self.weights[:2]) * len(rows)
+        first, *others = np.argsort(-given, kind="stable")[: max((given > 0).sum(), 1)]
+        kept, least = [first], losses[first]
+        for action in others:
+            if (least - (lower := np.minimum(least, losses[action]))).sum() > enough:
+                kept, least = [*kept, action], lower
+        return tuple(actions[action] for action in sorted(kept)) if rows.any() else actions
+
+    def _features(self, chains: Ints, at: int) -> Floats:
+        """(chains, 4, n): a few of the losses expected so far, which say whether to read on."""
+        here, entering = self.shortlist.links[chains, at], self.shortlist.entering[chains]
+        own, following = (self._losses[here, entering[:, place]] for place in (at, at + 1))
+        return np.stack((self._least[here], own, following, self._mean_losses[here]), axis=1)
+
+    def _forecast(self, chain: int, at: int) -> Forecast:
+        offset, least, own, following, mean = self._forecasts[chain, at]
+        slopes = np.full(len(self._saved), mean / len(self._saved))
+        np.add.at(slopes, self.shortlist.entering[chain, at : at + 2], (own, following))
+        offset, least = compact(np.array([offset, least]), 4).tolist()
+        return Forecast(offset=offset, slopes=compact(slopes, 4), on_least=least)
+
+    @cached_property
+    def _mean_losses(self) -> Floats:
+        return self._losses.mean(axis=1)
 
 
-def cross_fit(outcomes: Outcomes, *, jobs: int = -1) -> CrossFit:
-    from regime.parallel import run_jobs
-
-    folds = assign_folds(outcomes.groups)
-    size = len(folds) * len(outcomes) * (len(outcomes.actions) + outcomes.signals.shape[1])
-    whole, *without = run_jobs(
-        search,
-        _samples(outcomes, folds),
-        jobs=jobs,
-        description="Searching",
-        small=size < _WORTH_PROCESSES,
-    )
-    return CrossFit(outcomes, folds, whole, tuple(without))
+def _first(flags: Bools) -> Ints:
+    """`argmax(axis=1)`, which numpy is slow at when that axis is short."""
+    count = flags.shape[1]
+    countdown = np.arange(count, 0, -1, dtype=np.uint8)[:, None]
+    return count - (flags * countdown).max(axis=1).astype(np.intp)
 
 
-def _samples(outcomes: Outcomes, folds: Ints) -> list[Sample]:
-    """Of the whole table, then without each fold."""
-    others = (np.flatnonzero(folds[k // FOLDS] != k) for k in range(FOLDS * len(folds)))
-    return [
-        Sample(outcomes.take(rows[whole_groups(outcomes.groups[rows], _LEARNING_ROWS)]))
-        for rows in (np.arange(len(outcomes)), *others)
-    ]
+def _regress(features: Floats, saving: Floats) -> tuple[Floats, Bools]:
+    """Ridge fits of K savings (K, n) on features (K, d, n): intercept and slopes; where it is positive."""
+    features, saving = features.astype(float), saving.astype(float)
+    centre, mean = features.mean(axis=2, keepdims=True), saving.mean(axis=1, keepdims=True)
+    centred = features - centre
+    gram = centred @ centred.mT
+    # Relative to the features' size too, so that no slope is fitted to rounding noise.
+    penalty = _RIDGE * np.trace(gram, axis1=1, axis2=2) / 4 + 1e-6 * (centre**2).sum(axis=(1, 2))
+    gram += (penalty + 1e-30)[:, None, None] * np.eye(4)
+    slopes = np.linalg.solve(gram, centred @ (saving - mean)[..., None]).mT
+    onward = mean + (slopes @ centred)[:, 0] > 0
+    return np.hstack((mean - (slopes @ centre)[:, 0], slopes[:, 0])), onward

@@ -1,25 +1,28 @@
 """How the verdict moves with the weights, the bill, the coverage and the number of rows."""
 
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from regime import formats
-from regime.arrays import Floats
-from regime.evaluation import comparison
-from regime.evaluation.figures import Point, Range, shares_of
-from regime.evaluation.results import Results
+from regime.arrays import Floats, Ints
+from regime.certification import findings
+from regime.certification.results import Results
 from regime.runtime.names import ABSTAIN
+from regime.runtime.policy import Lottery
 from regime.runtime.pricing import cheapest
 from regime.runtime.weights import Weights
-from regime.selection.by_weights import by_weights
-from regime.selection.candidates import Move, Plan, Reader, Sample, policy_of
-from regime.selection.choice import Choice, named, offer_flattery, stated
-from regime.selection.folds import FOLDS
+from regime.selection.candidates import LearningRows, Move, Pick, Plan, Reader
+from regime.selection.choice import Choice, choose
+from regime.selection.crossfit import Shortlist
 from regime.selection.picking import pick
-from regime.selection.shortlist import Shortlist
+from regime.selection.split import whole_groups
+from regime.selection.verdict import named, stated
+from regime.table.outcomes import Outcomes
 from regime.theory.diagnostics import lowest_first
 
 # As multiples of the weight in force.
@@ -27,7 +30,8 @@ _RISK_STEPS = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3)
 _COST_STEPS = (0, 0.125, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 8, 16)
 _DOWN, _UP = (0.9, 0.75, 0.5, 0.25, 0.125, 0), (1.1, 1.25, 1.5, 2, 3, 4, 8, 16)
 _COVERAGES = np.arange(1, 21) / 20
-_TRAINING_SHARES = (1 / 8, 1 / 4, 1 / 2)
+_LEARNING_SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
+_RUNGS_SHOWN = 25
 _SAME_TRAFFIC = 0.1  # a controller that sends less than this share elsewhere is much the same one
 
 _Summarise = Callable[[Weights], dict[str, Any]]
@@ -40,19 +44,16 @@ def curves(choice: Choice, direct_score: Floats | None) -> dict[str, Any]:
         "risk_coverage": _risk_coverage(choice, direct_score),
         "learning": _learning(choice),
     }
-    if choice.offers:
-        return {**shared, "frontier": _offered(choice), "plane": None, "stability": None}
+    if choice.request.limit:
+        return {**shared, "frontier": _rungs(choice), "plane": None, "stability": None}
 
-    request, crossfit = choice.request, choice.delivery.crossfit
-    has_risk = crossfit.outcomes.risk.any()
+    request, has_risk = choice.request, choice.table.outcomes.risk.any()
 
     @cache
     def summary(weights: Weights) -> dict[str, Any]:
         if weights == request.weights:
             return _summary(choice)
-        return _summary(
-            Choice(request, by_weights(crossfit, weights, request.steps, request.delta))
-        )
+        return _summary(choose(choice.table, replace(request, weights=weights)))
 
     def summarise(weights: Weights) -> dict[str, Any]:
         same = weights if has_risk else weights._replace(risk=request.weights.risk)
@@ -70,38 +71,37 @@ def curves(choice: Choice, direct_score: Floats | None) -> dict[str, Any]:
     }
 
 
-def _offered(choice: Choice) -> list[dict[str, Any]]:
-    """What a goal had to choose from. Only those up to the first failure count as certified."""
-    assert choice.offers
-    return [
-        {
-            "chosen": named(offer.delivery.pick.plan, offer.delivery.policy).model_dump(
-                by_alias=True
-            ),
-            "controller": stated(offer.delivery, offer_flattery(offer)).model_dump(),
-            "certified": any(offer is own for own in choice.offers.passed),
-        }
-        for offer in choice.offers.all
-    ]
+def _rungs(choice: Choice) -> list[dict[str, Any]]:
+    """Some of the ladder, from the least bill up. The delivered rung is always among them."""
+    ladder = choice.ladder or [choice.pick]
+    shown = {*np.linspace(0, len(ladder) - 1, _RUNGS_SHOWN).astype(int).tolist()}
+    shown |= {at for at, rung in enumerate(ladder) if rung is choice.pick}
+    found = []
+    for at in sorted(shown, reverse=choice.goal.minimise == "bill"):
+        policy = choice.shortlist.rows.policy(ladder[at])
+        point = stated(choice, choice.on_held_out(policy))
+        found.append(
+            {
+                "chosen": named(ladder[at].plan, policy).model_dump(by_alias=True),
+                "controller": point.model_dump(exclude={"paths"}),
+                "certified": at < choice.passed,
+            }
+        )
+    return found
 
 
 def _summary(choice: Choice) -> dict[str, Any]:
-    weighed, delivery = choice.weighed, choice.delivery
-    outcomes, weights = delivery.crossfit.outcomes, delivery.pick.weights
-    ideal = cheapest(weighed.losses, weights)
-    taken = np.arange(len(ideal)), ideal
-    oracle = Results(outcomes.correct[taken], outcomes.risk[taken], outcomes.cost[taken])
-    unseen = delivery.unseen
+    outcomes, weights = choice.table.outcomes, choice.weights
+    ideal = np.arange(len(outcomes)), cheapest(choice.losses, weights)
+    oracle = Results(outcomes.correct[ideal], outcomes.risk[ideal], outcomes.cost[ideal], Counter())
+    gain = choice.evidence.draws("gain", choice.best_fixed).estimate
     return {
-        "chosen": named(delivery.pick.plan, delivery.policy).model_dump(by_alias=True),
-        "best_fixed": outcomes.actions[weighed.best_fixed],
+        "chosen": named(choice.pick.plan, choice.policy).model_dump(by_alias=True),
+        "best_fixed": choice.best_fixed,
         "certified": choice.certified,
-        "gain": Range.of(weighed.gains[weighed.best_fixed]).model_dump(),
-        "controller": choice.point.model_dump(),
-        "procedure": Point.of(
-            unseen.results, weights, shares_of(outcomes.actions, unseen.action)
-        ).model_dump(),
-        "oracle": Point.of(oracle, weights, shares_of(outcomes.actions, ideal)).model_dump(),
+        "gain": {"estimate": gain, "low": None, "high": None},
+        "controller": stated(choice, choice.evidence).model_dump(exclude={"paths"}),
+        "oracle": oracle.point(weights, ()).model_dump(),
     }
 
 
@@ -109,7 +109,7 @@ def _scaled(choice: Choice, name: str, steps: tuple[float, ...]) -> list[float]:
     """Multiples of a weight. One that is 0 has none, so those of a customary value stand in."""
     weights = choice.request.weights
     now = getattr(weights, name)
-    costs = choice.delivery.crossfit.outcomes.cost.mean(axis=0)
+    costs = choice.table.outcomes.cost.mean(axis=0)
     per_unit = costs[costs > 0].min() if name == "cost" and costs.any() else 1.0
     base = now or getattr(Weights(), name) * max(weights) / per_unit
     return [now if now and step == 1 else float(f"{base * step:.4g}") for step in steps]
@@ -152,86 +152,69 @@ def _stability(choice: Choice, summarise: _Summarise, name: str) -> dict[str, An
 
 def _risk_coverage(choice: Choice, direct_score: Floats | None) -> dict[str, Any]:
     """Error and semantic risk among the rows answered, when the surest are answered first."""
-    crossfit, (plan, weights, *_) = choice.delivery.crossfit, choice.delivery.pick
-    outcomes, rows = crossfit.outcomes, np.arange(len(crossfit.outcomes))
+    outcomes, (plan, weights) = choice.table.outcomes, choice.pick
     answers = np.array([action != ABSTAIN for action in outcomes.actions])
 
-    def curve(action: np.ndarray, doubt: Floats) -> dict[str, list[float]]:
-        order = lowest_first(doubt)
+    def curve(rows: Outcomes, action: Ints | int, doubt: Floats) -> dict[str, list[float]]:
+        taken, order = (np.arange(len(rows)), action), lowest_first(doubt)
         answered = np.ceil(_COVERAGES * len(rows)).astype(int).clip(1, len(rows))
         return {
-            name: (values[rows, action][order].cumsum()[answered - 1] / answered).tolist()
-            for name, values in (("error", 1 - outcomes.correct), ("risk", outcomes.risk))
+            name: (values[taken][order].cumsum()[answered - 1] / answered).tolist()
+            for name, values in (("error", 1 - rows.correct), ("risk", rows.risk))
         }
 
-    controller = None
-    if plan.level:  # by a logistic model of all that it may read, since rules rank nothing
-        reader = crossfit.whole.sample.reader(
-            "logistic_prior" if plan.level == 3 else "logistic", plan.moves[-1].needs
+    controller, learning, held_out = None, _learning_rows(choice), choice.table.held_out
+    family = "logistic_prior" if plan.level == 3 else "logistic"
+    # By a logistic model of all that it may read, since rules rank nothing.
+    if plan.level and (reader := learning.reader(family, plan.moves[-1].needs)):
+        ranking = learning.policy(
+            Pick(Plan(family, 2, (Move(reader.needs, None, reader),)), weights)
         )
-        assert reader
-        ranking, expected = (
-            Plan(reader.family, 2, (Move(reader.needs, None, reader),)),
-            np.empty(outcomes.correct.shape),
-        )
-        for own, held_out in zip(crossfit.without[:FOLDS], crossfit.held_out, strict=False):
-            losses = policy_of(ranking, own.sample, weights).losses(0, held_out.batch)
-            expected[held_out.rows] = np.where(answers, losses, np.inf)
-        controller = curve(cheapest(expected, weights), expected.min(axis=1))
+        expected = np.where(answers, ranking.losses(0, held_out.batch), np.inf)
+        controller = curve(held_out.outcomes, cheapest(expected, weights), expected.min(axis=1))
 
-    point, direct = choice.point, np.full(len(rows), outcomes.direct)
-    coverage = 1 - point.shares.get(ABSTAIN, 0.0)
-    unanswered = float(
-        choice.delivery.results.correct @ ~answers[choice.delivery.routes.action]
-    ) / len(rows)
+    point, direct = stated(choice, choice.evidence), outcomes.direct
+    abstained = point.shares.get(ABSTAIN, 0.0)
+    credited = abstained * float(outcomes.correct[:, ~answers].sum()) / len(outcomes)
     return {
         "coverage": _COVERAGES.tolist(),
         "controller": controller,
-        "direct": None if direct_score is None else curve(direct, -direct_score),
-        "oracle": curve(direct, -outcomes.correct[:, outcomes.direct]),
+        "direct": None if direct_score is None else curve(outcomes, direct, -direct_score),
+        "oracle": curve(outcomes, direct, -outcomes.correct[:, direct]),
         "operating": {
-            "coverage": coverage,
-            "error": 1 - (point.accuracy - unanswered) / coverage if coverage else None,
+            "coverage": 1 - abstained,
+            "error": 1 - (point.accuracy - credited) / (1 - abstained) if abstained < 1 else None,
         },
     }
 
 
 def _learning(choice: Choice) -> list[dict[str, float]]:
-    """The out-of-fold gain when each fold's pick is learned again from a share of its rows."""
-    weighed, delivery = choice.weighed, choice.delivery
-    crossfit, weights = delivery.crossfit, delivery.pick.weights
-    points = []
-    for share in (*_TRAINING_SHARES, 1):
-        policies = delivery.fold_policies[:FOLDS] if share < 1 else delivery.fold_policies
-        rows = max(round(share * len(crossfit.without[0].sample)), 2)
-        for fold, own in enumerate(delivery.fold_picks[:FOLDS] if share < 1 else ()):
-            if own.plan.level:
-                sample = _part(crossfit.without[fold].sample, rows)
-                again = pick(
-                    Shortlist.of(sample, [_chain(own.plan, sample)]),
-                    own.weights,
-                    choice.request.steps,
-                )
-                policies[fold] = policy_of(again.plan, sample, own.weights)
-        loss = crossfit.unseen(policies).results.loss(weights)
-        gains = comparison.gains(
-            crossfit.outcomes, weighed.losses, loss, delivery.taken, weighed.delta
+    """The held-out gain when the controller's kind is learned from a share of the learning rows."""
+    learning, points = _learning_rows(choice), []
+    for share in _LEARNING_SHARES:
+        some = whole_groups(learning.outcomes.groups, max(round(share * len(learning)), 2))
+        rows = LearningRows(learning.outcomes, some) if share < 1 else learning
+        chain = _chain(choice.pick.plan, rows) if choice.pick.plan.level else ()
+        again = (
+            pick(Shortlist.of(rows, [chain]), choice.pick.weights, choice.request.steps)
+            if chain
+            else choice.pick
         )
-        points.append({"rows": rows, **Range.of(gains[weighed.best_fixed]).model_dump()})
+        evidence = choice.on_held_out(rows.policy(again))
+        gain = findings.gain(evidence, choice.best_fixed, choice.request.delta)
+        points.append({"rows": len(rows), **gain.model_dump()})
     return points
 
 
-def _part(sample: Sample, rows: int) -> Sample:
-    """Whole groups come first or not at all, as they would in a smaller table."""
-    groups = sample.outcomes.groups
-    rank = np.random.default_rng(1).permutation(groups.max() + 1)[groups]
-    return Sample(sample.outcomes.take(np.argsort(rank, kind="stable")[:rows]))
+def _learning_rows(choice: Choice) -> LearningRows:
+    return (choice.shortlist if choice.tested else choice.table.shortlist()).rows
 
 
-def _chain(plan: Plan, sample: Sample) -> tuple[Reader, ...]:
+def _chain(plan: Plan, rows: LearningRows) -> tuple[Reader, ...]:
     """The candidate that a plan came from. Thresholds are redrawn from logistic models."""
     readers = (
-        m.answer if isinstance(m.answer, Reader) else sample.reader("logistic", m.needs)
-        for m in plan.moves
+        move.answer if isinstance(move.answer, Reader) else rows.reader("logistic", move.needs)
+        for move in plan.moves
+        if not isinstance(move.stop_if, Lottery)
     )
     return tuple(dict.fromkeys(filter(None, readers)))

@@ -24,6 +24,7 @@ class Request:
     baseline: str | None = None
     best_guess: bool = False
     cost_unit: float | None = None
+    trust: tuple[str, ...] = ()
 
     @classmethod
     def parse(
@@ -37,6 +38,7 @@ class Request:
         baseline: str | None = None,
         best_guess: bool = False,
         cost_unit: float | None = None,
+        trust: str | Iterable[str] = (),
     ) -> "Request":
         problems = [*delta_problems(delta), *unit_problems(cost_unit)]
         has_goal = max_drop is not None or budget is not None
@@ -66,7 +68,8 @@ class Request:
         if budget is not None:
             limit = "budget", _share("budget", budget, "40%", below=5)
         parsed = Weights() if weights is None else Weights.parse(weights)
-        return cls(parsed, delta, int(steps), limit, baseline, best_guess, cost_unit)
+        trusted = (trust,) if isinstance(trust, str) else tuple(trust)
+        return cls(parsed, delta, int(steps), limit, baseline, best_guess, cost_unit, trusted)
 
     def check(self, outcomes: Outcomes) -> None:
         """Refuse what this table cannot give."""
@@ -97,17 +100,16 @@ class Request:
         )
 
     def goal(self, outcomes: Outcomes) -> Goal | None:
-        """Against the most accurate action unless one is named; of two that tie, the cheaper."""
+        """Against the most accurate action unless one is named."""
         if self.limit is None:
             return None
-        ranks = zip(
-            -outcomes.correct.mean(axis=0),
-            outcomes.cost.mean(axis=0),
-            outcomes.actions,
-            strict=True,
-        )
-        baseline = self.named_baseline(outcomes) or min(ranks)[2]
-        return Goal(kind=self.limit[0], limit=self.limit[1], baseline=baseline)
+        return Goal.of(*self.limit, self.named_baseline(outcomes) or most_accurate(outcomes))
+
+
+def most_accurate(outcomes: Outcomes) -> str:
+    """Of two that tie, the cheaper."""
+    means = -outcomes.correct.mean(axis=0), outcomes.cost.mean(axis=0)
+    return min(zip(*means, outcomes.actions, strict=True))[2]
 
 
 def delta_problems(delta: float) -> list[str]:

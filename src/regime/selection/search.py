@@ -1,7 +1,8 @@
 """Where a decision should start and where it should go next: a beam search that knows no weights.
 
 Logistic models are cheap enough to try at every source and at many pairs and triples. The chains
-that lead at any of a wide range of prices are kept, and the other families join at the best points.
+that lead at any of a wide range of prices are kept, and the other families join at the input,
+the cheapest action and the best point.
 """
 
 from collections import Counter
@@ -13,66 +14,53 @@ import numpy as np
 from regime.arrays import Floats
 from regime.learning.families import FAMILIES
 from regime.runtime.weights import Weights
-from regime.selection.candidates import MOST_STEPS, Chain, Reader, Sample
-from regime.selection.folds import whole_groups
-from regime.selection.picking import best_fixed, gains
-from regime.selection.shortlist import Shortlist
-from regime.selection.trials import Trials
+from regime.selection.candidates import MOST_STEPS, Chain, LearningRows, Reader
+from regime.selection.crossfit import CrossFit, Shortlist
+from regime.selection.picking import best_fixed, scored
+from regime.selection.split import whole_groups
 
 # What a call to the most accurate action is worth, in wrong answers.
 _PRICES = 4.0 ** np.arange(-4, 2)
 _SEARCH_ROWS = 1500
 _MOST_PAIRS, _MOST_TRIPLES = 36, 10
 _KEPT = 2  # of each number of steps, at each price
-_FEW = 12  # with no more chains than this, all are kept
-_FEW_SOURCES = 4  # with no more, every family is tried at each
-_RICH_POINTS = 3  # where every family is tried, besides the input and the cheapest action
 
 
-def cost_weights(sample: Sample, prices: Floats) -> Floats:
+def cost_weights(rows: LearningRows, prices: Floats) -> Floats:
     """Prices as cost weights, so that the unit of cost changes nothing."""
-    correct, _, cost = sample.training.constant.outcomes.reshape(3, -1)
-    return prices / (cost[correct.argmax()] or sample.outcomes.source_cost.mean(axis=0).max() or 1)
+    correct, _, cost = rows.training.constant.outcomes.reshape(3, -1)
+    return prices / (cost[correct.argmax()] or rows.outcomes.source_cost.mean(axis=0).max() or 1)
 
 
-def search(sample: Sample) -> Shortlist:
-    rows = whole_groups(sample.outcomes.groups, _SEARCH_ROWS)
-    scores = _explore(sample if len(rows) == len(sample) else Sample(sample.outcomes.take(rows)))
-    kept = list(scores)
-    if len(kept) > _FEW:
-        kinds = [[chain for chain in scores if len(chain) == 1 + n] for n in range(MOST_STEPS)]
-        kept = [chain for kind in kinds for chain in _leaders(scores, kind, _KEPT)]
-    outcomes = sample.outcomes
-    votes = Counter(
-        chain[0].needs for chain in _leaders(scores, [c for c in scores if len(c) == 1], 1)
-    )
-    points: list[Collection[str]] = [(), [outcomes.actions[outcomes.direct]]]
-    points += [needs for needs, _ in votes.most_common(_RICH_POINTS)]
-    if few := len(outcomes.sources) <= _FEW_SOURCES:
-        points += [*([source] for source in outcomes.sources), outcomes.sources]
-    # A forest is slow, so it gets the input, the best point, and the best chance of an interaction.
-    wooded = [(), *(needs for needs, _ in votes.most_common(1)), *(points[-1:] if few else ())]
-    tried = [(f, point) for f in FAMILIES for point in (wooded if f == "forest" else points)]
+def search(rows: LearningRows) -> tuple[Chain, ...]:
+    some = whole_groups(rows.outcomes.groups, _SEARCH_ROWS)
+    scores = _explore(rows if len(some) == len(rows) else LearningRows(rows.outcomes, some))
+    by_steps = [[chain for chain in scores if len(chain) == 1 + n] for n in range(MOST_STEPS)]
+    kept = [chain for chains in by_steps for chain in _leaders(scores, chains, _KEPT)]
+    outcomes, votes = rows.outcomes, Counter(c[0].needs for c in _leaders(scores, by_steps[0], 1))
+    best = [needs for needs, _ in votes.most_common(1)]
+    tried = [
+        (f, point) for f in FAMILIES for point in ((), [outcomes.actions[outcomes.direct]], *best)
+    ]
     tried += [("logistic", outcomes.sources), ("logistic_prior", outcomes.sources)]
-    readers = dict.fromkeys(filter(None, (sample.reader(*pair) for pair in tried)))
-    hopeful = (r for r in readers if not FAMILIES[r.family].hopeless(sample.training, r.signals))
-    return Shortlist.of(sample, [*kept, *((reader,) for reader in hopeful)])
+    readers = filter(None, (rows.reader(*pair) for pair in tried))
+    return tuple(dict.fromkeys([*kept, *((reader,) for reader in readers)]))
 
 
-def _explore(sample: Sample) -> dict[Chain, Floats]:
+def _explore(rows: LearningRows) -> dict[Chain, Floats]:
     """The logistic chains tried, each with its score at every price."""
-    sources = sample.outcomes.sources
+    sources = rows.outcomes.sources
     scores: dict[Chain, Floats] = {}
-    weights = [Weights(1, 1, float(weight)) for weight in cost_weights(sample, _PRICES)]
+    weights = [Weights(1, 1, float(weight)) for weight in cost_weights(rows, _PRICES)]
 
     def readers(points: Iterable[Collection[str]]) -> list[Reader]:
-        return list(dict.fromkeys(filter(None, (sample.reader("logistic", p) for p in points))))
+        return list(dict.fromkeys(filter(None, (rows.reader("logistic", p) for p in points))))
 
     def score(chains: Iterable[Chain]) -> None:
         if new := [chain for chain in chains if chain not in scores]:
-            shortlist = Shortlist.of(sample, new)
-            trials = (Trials(shortlist, own, best_fixed(sample, own)) for own in weights)
-            found = np.array([gains(own, own.effects).score for own in trials]).T
+            shortlist = Shortlist.of(rows, new)
+            crossfit = (CrossFit(shortlist, own, best_fixed(rows, own)) for own in weights)
+            found = np.array([scored(own, own.effects).score for own in crossfit]).T
             scores.update(zip(shortlist.chains, found, strict=True))
 
     singles = readers([(), *([source] for source in sources)])
@@ -86,11 +74,11 @@ def _explore(sample: Sample) -> dict[Chain, Floats]:
 
     best_single = np.max(list(scores.values()), axis=0) if scores else 0
     cost_rank = dict(
-        zip(sources, sample.outcomes.source_cost.mean(axis=0).argsort().argsort(), strict=True)
+        zip(sources, rows.outcomes.source_cost.mean(axis=0).argsort().argsort(), strict=True)
     )
     pairs = [reader for reader in readers(combinations(sources, 2)) if len(reader.needs) == 2]
     pairs = sorted(pairs, key=lambda reader: -promise(reader.needs))[:_MOST_PAIRS]
-    larger = readers(sorted(sorted(point) for point in sample.points if len(point) > 2))
+    larger = readers(sorted(sorted(point) for point in rows.points if len(point) > 2))
     score(
         [
             *((reader,) for reader in pairs + larger[:_MOST_TRIPLES]),

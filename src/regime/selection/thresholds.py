@@ -10,7 +10,7 @@ from regime.learning.training import Training
 from regime.runtime.encodings import dense
 from regime.runtime.rules import Condition
 from regime.selection.candidates import Move, Plan, Reader
-from regime.selection.trials import Trials
+from regime.selection.crossfit import CrossFit
 
 
 class _Numbers(NamedTuple):
@@ -20,31 +20,31 @@ class _Numbers(NamedTuple):
     scores: Floats  # (names, n) their ranks, centred and of equal spread
 
 
-def as_thresholds(trials: Trials, chain: int) -> tuple[Plan, Floats] | None:
+def as_thresholds(crossfit: CrossFit, chain: int) -> tuple[Plan, Floats] | None:
     """The plan and its effect (3, n). None if some step has no threshold worth testing.
 
     From the last step backwards, each keeps the action that the learned chain gives most often
     there, and cuts the one signal that best tells when that beats what follows.
     """
-    shortlist, actions = trials.shortlist, trials.outcomes.actions
-    training, readers = shortlist.sample.training, shortlist.chains[chain]
-    links, goes_on = (own[chain, -len(readers) :] for own in (shortlist.links, trials.goes_on))
+    shortlist, actions = crossfit.shortlist, crossfit.outcomes.actions
+    training, readers = shortlist.rows.training, shortlist.chains[chain]
+    links, goes_on = (own[chain, -len(readers) :] for own in (shortlist.links, crossfit.goes_on))
     reaches = np.logical_and.accumulate([np.ones(len(training), bool), *goes_on[:-1]])
     moves: list[Move] = []
     for at in reversed(range(len(readers))):
         here, needs = links[at : at + 1], readers[at].needs
         given = np.bincount(
-            trials.action[here[0], reaches[at] & ~goes_on[at]], minlength=len(actions)
+            crossfit.action[here[0], reaches[at] & ~goes_on[at]], minlength=len(actions)
         )
         likeliest = np.argsort(-given, kind="stable")[: 1 if moves else 2].tolist()
         if not given[likeliest[-1]]:
             return None
         # The dearer of the last two is the one to hand over to, also when the signal is missing.
         likeliest = sorted(likeliest, key=lambda action: actions[action] not in needs)
-        stop, *last = (trials.effect(here, np.array([[action]]))[:, 0] for action in likeliest)
+        stop, *last = (crossfit.effect(here, np.array([[action]]))[:, 0] for action in likeliest)
         if last:
             effect, moves = last[0], [Move(needs, None, actions[likeliest[1]])]
-        condition = _best_cut(training, readers[at], trials.worth(stop - effect), reaches[at])
+        condition = _best_cut(training, readers[at], crossfit.saving(stop - effect), reaches[at])
         if condition is None:
             return None
         effect = np.where(condition.holds(training.batch), stop, effect)

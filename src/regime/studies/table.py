@@ -13,7 +13,7 @@ from regime.table.schema import clean
 
 
 class OwnTable(ReadyTable):
-    compare_answers: bool = False
+    compare_answers: bool = True
 
     def read(self, source: str | None) -> pd.DataFrame:
         table = clean(parse_table(read_bytes(source), str(source)))

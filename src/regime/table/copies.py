@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array, csgraph
 
 from regime.arrays import Bools, Floats, Ints
 from regime.runtime.names import TEXT, split
 from regime.table.distinct import Distinct
 from regime.table.matching import Key, exact_keys, near_keys, wording
+from regime.table.rewordings import rewordings
 from regime.table.ties import Ties, fingerprint
 
 _FEWEST_GROUPS = 10  # what a verdict needs
@@ -44,11 +46,13 @@ def group_copies(features: Key, outcomes: Floats, given: Ints | None, ids: np.nd
     for key in exact_keys(features):
         if TEXT in key or np.prod([own.known + 1.0 for own in key.values()]) > _FEWEST_GROUPS:
             ties = Ties(key, outcomes)
-            groups = _join(groups, ties, _copies(ties, features))
+            groups = _join(groups, ties.among(_copies(ties, features)))
             suspects.append(ties)
     for key in near_keys(features):
         ties = Ties(key, outcomes)
-        groups = _join(groups, ties, _improbable(ties, features))
+        groups = _join(groups, ties.among(_improbable(ties, features)))
+    if TEXT in features:
+        groups = _join(groups, rewordings(features[TEXT], groups, outcomes))
     if given is None and groups is start:
         groups = _repeated_table(varying, outcomes, ids, start)
 
@@ -160,14 +164,13 @@ def _repeated_table(features: Key, outcomes: Floats, ids: np.ndarray, alone: Int
     return pd.factorize(groups)[0]
 
 
-def _join(groups: Ints, ties: Ties, copies: Bools) -> Ints:
-    if not copies.any():
+def _join(groups: Ints, copies: Ints) -> Ints:
+    """`copies` has a number for each set of rows that belong together, and -1 for the other rows."""
+    if not len(rows := np.flatnonzero(copies >= 0)):
         return groups
-    from scipy.sparse import coo_array, csgraph
-
-    rows, count = np.flatnonzero(copies[ties.classes]), groups.max() + 1
-    links = groups[rows], groups[ties.member[ties.classes[rows]]]
-    graph = coo_array((np.ones(len(rows)), links), shape=(count, count))
+    count = groups.max() + 1
+    size = count + copies.max() + 1
+    graph = coo_array((np.ones(len(rows)), (groups[rows], count + copies[rows])), (size, size))
     return pd.factorize(csgraph.connected_components(graph, directed=False)[1][groups])[0]
 
 
@@ -181,7 +184,9 @@ def _joined_note(joined: int, count: int, given: bool) -> str:
             f"Some rows are duplicates of rows in another group, so {count + joined:,} groups were "
             f"joined into {count:,}: no copy is tested on a controller that was fitted on another."
         )
-    rows = "1 row is a duplicate" if joined == 1 else f"{joined:,} rows are duplicates"
+    rows = (
+        "1 row is a duplicate" if joined == 1 else f"{joined:,} rows are duplicates or rewordings"
+    )
     return (
         f"{rows} of other rows. Copies were kept together, so the table counts as {count:,} "
         "different inputs, and none is tested on a controller that was fitted on its copy."

@@ -6,20 +6,23 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from regime.arrays import Bools, Floats, Ints
-from regime.runtime.names import TEXT, sources_of, split
+from regime.runtime.names import DIRECT, TEXT, sources_of, split
+from regime.runtime.signals import PAIR_SIGNALS, REPLY_SIGNALS
 from regime.table.distinct import Distinct
 
 _LOOKED_AT = 5000  # rows
 _RARER_OUTCOME = 15  # with fewer rows on either side, a near-perfect split may be luck
 _SUSPICIOUS = 0.99
 _HINDSIGHT = re.compile(r"(^|_)(best_(model|action)|winner|winning|oracle|gold|ground_?truth)(_|$)")
-_REMOVE = "If it is derived from the gold answer or the scores, remove it: no deployed controller could read it."
+_REMOVE = (
+    "If it is derived from the gold answer or the scores, no deployed controller could read it."
+)
 
 
-def leak_warnings(
+def find_leaks(
     signals: Mapping[str, Distinct], actions: Sequence[str], correct: Floats
-) -> Iterator[str]:
-    """At most one warning a signal. `correct` is (n, actions)."""
+) -> Iterator[tuple[str, str]]:
+    """Each likely leak's name, and a warning. `correct` is (n, actions)."""
     rows = np.arange(len(correct))
     if len(rows) > _LOOKED_AT:
         rows = np.random.default_rng(0).choice(len(rows), _LOOKED_AT, replace=False)
@@ -46,9 +49,9 @@ def leak_warnings(
         levels = _levels(signal, rows)
         given = np.flatnonzero(_given_away(levels, events, signal.numeric))
         if len(given) and given[0] < len(told):
-            yield f"{name} predicts {told[given[0]]} suspiciously well. {_REMOVE}"
+            yield name, f"{name} predicts {told[given[0]]} suspiciously well. {_REMOVE}"
         elif _picks_winners(levels, right):
-            yield f"{name} predicts which action wins suspiciously well. {_REMOVE}"
+            yield name, f"{name} predicts which action wins suspiciously well. {_REMOVE}"
         # Two answers may be compared honestly, by a signal that pays for both.
         elif unpaid := [
             (actions[a], actions[b])
@@ -57,12 +60,23 @@ def leak_warnings(
         ]:
             a, b = unpaid[0]
             yield (
-                f"{name} predicts suspiciously well whether {a} and {b} score the same. If it "
-                f"needs both answers, name it {a}+{b}.{split(name)[1]}, so that both calls are "
-                "paid for. If it needs the gold answer, remove it."
+                name,
+                (
+                    f"{name} predicts suspiciously well whether {a} and {b} score the same. If it "
+                    f"needs both answers, name it {a}+{b}.{split(name)[1]}, so that both calls are "
+                    "paid for."
+                ),
             )
         elif name != TEXT and _HINDSIGHT.search(split(name)[1]):
-            yield f"{name} is named like something that is only known afterwards. {_REMOVE}"
+            yield name, f"{name} is named like something that is only known afterwards. {_REMOVE}"
+
+
+def from_a_reply(name: str, actions: Sequence[str]) -> bool:
+    """Whether a gateway computes this signal from models' replies, before any grade is known."""
+    sources, field = sources_of(name, actions), split(name)[1]
+    fields = {1: REPLY_SIGNALS, 2: PAIR_SIGNALS}.get(len(sources), ())
+    says = sources == (DIRECT,) and field.startswith("says_")
+    return set(sources) <= set(actions) and (field in fields or says)
 
 
 def _rivals(right: Bools) -> list[tuple[int, int]]:

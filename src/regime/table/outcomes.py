@@ -1,7 +1,7 @@
 """The outcome table as arrays: all that the statistics ever read."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +9,13 @@ import pandas as pd
 
 from regime.arrays import Floats, Ints
 from regime.errors import InputError
-from regime.runtime.names import ABSTAIN, COST_UNIT, DIRECT, sources_of, split
+from regime.runtime.names import ABSTAIN, COST_UNIT, DIRECT, match_key, sources_of, split
 from regime.table.agreement import agreements, answering
 from regime.table.clocks import find_clocks
 from regime.table.columns import Columns, parent_of, splits_a_number
 from regime.table.copies import group_copies
 from regime.table.distinct import Distinct
-from regime.table.leaks import leak_warnings
+from regime.table.leaks import find_leaks, from_a_reply
 from regime.table.reading import read_table
 from regime.table.schema import clean
 from regime.table.warnings import signal_warnings
@@ -42,6 +42,7 @@ class Outcomes:
     oracles: pd.DataFrame
     notes: tuple[str, ...] = ()  # what the reader should know about how the table was taken
     cost_unit: float | None = None  # the dollars that a cost of 1 stands for
+    leaks: Mapping[str, str] = field(default_factory=dict)  # each likely one, and its note
 
     def __len__(self) -> int:
         return len(self.correct)
@@ -68,16 +69,59 @@ class Outcomes:
             oracles=self.oracles.iloc[rows],
         )
 
+    @property
+    def id_order(self) -> Ints:
+        """The rows in the order of their ids, shorter first so that numbers count up."""
+        ids = pd.Series(self.ids, dtype="string")
+        ranked = ids.argsort().to_numpy()
+        return ranked[ids.str.len().to_numpy(int)[ranked].argsort(kind="stable")]
+
+    def by_id(self) -> "Outcomes":
+        """So that shuffling a table changes nothing."""
+        ordered = self.take(self.id_order)
+        return replace(ordered, groups=pd.factorize(ordered.groups)[0])
+
+    def without_leaks(self, trust: Collection[str] = ()) -> "Outcomes":
+        """Less the signals that look like leaks, unless trusted or computed from a reply."""
+        names = {match_key(name): name for name in (*self.signals, *self.priors)}
+        if unknown := [name for name in trust if match_key(name) not in names]:
+            likely = f"those that look like leaks are {', '.join(self.leaks)}"
+            raise InputError(
+                f"trust {unknown[0]}: the table has no such signal; "
+                + (likely if self.leaks else "none looks like a leak")
+            )
+        trusted = {names[match_key(name)] for name in trust}
+        left_out, fates = [], {}
+        for name, note in self.leaks.items():
+            if name in trusted:
+                fates[note] = " It is used, because you trust it."
+            elif from_a_reply(name, self.actions):
+                fates[note] = " It is used, because a gateway computes it from a reply."
+            else:
+                left_out.append(name)
+                fates[note] = f" It was left out. If it is known in time, pass --trust {name}."
+        return replace(
+            self,
+            signals=self.signals.drop(columns=left_out, errors="ignore"),
+            priors=self.priors.drop(columns=left_out, errors="ignore"),
+            notes=tuple(note + fates.get(note, "") for note in self.notes),
+        )
+
 
 def load_outcomes(
-    table: pd.DataFrame | Path | str, *, abstain: bool = True, compare_answers: bool = False
+    table: pd.DataFrame | Path | str, *, abstain: bool = True, compare_answers: bool | None = False
 ) -> Outcomes:
     """Validate a frame or a file. `abstain` adds that action unless the table has it.
 
-    `compare_answers` adds the signal `a+b.agree` for each pair of actions with answers.
+    `compare_answers` adds the signal `a+b.agree` for each pair of actions with answers. None does
+    so too, but does not insist that there are any.
     """
     frame = clean(table if isinstance(table, pd.DataFrame) else read_table(Path(table)))
-    frame, about_answers = _compared(frame) if compare_answers else (frame, _offer(frame))
+    if compare_answers and len(answering(frame, Columns.parse(frame.columns))) < 2:
+        raise InputError(
+            "--compare-answers needs an <action>.answer column for two actions or more"
+        )
+    frame, about_answers = (frame, []) if compare_answers is False else _compared(frame)
     columns = Columns.parse(frame.columns)
     if declared := [name for name, dtype in frame.dtypes.items() if dtype == "category"]:
         frame = frame.astype(dict.fromkeys(declared, str))
@@ -87,9 +131,9 @@ def load_outcomes(
     if len(actions) < 2:
         raise InputError(f"{actions[0]} is the only action, so there is nothing to choose between")
 
-    def matrix(owners: tuple[str, ...], field: str) -> Floats:
+    def matrix(owners: tuple[str, ...], part: str) -> Floats:
         zeros = np.zeros(len(frame))
-        names = (f"{owner}.{field}" for owner in owners)
+        names = (f"{owner}.{part}" for owner in owners)
         return np.array([frame[name].to_numpy() if name in frame else zeros for name in names]).T
 
     parents = _parents(frame, columns)
@@ -109,13 +153,14 @@ def load_outcomes(
     }
     given = pd.factorize(frame["group"])[0] if "group" in frame else None
     grouping = group_copies(signals | costs, correct, given, ids)
+    leaks = dict(find_leaks(signals, actions, correct))
     notes = (
         *_notes(frame, columns, parents),
         *about_answers,
         *clocks.notes,
         *signal_warnings(signals),
         *grouping.notes,
-        *leak_warnings(signals, actions, correct),
+        *leaks.values(),
     )
     return Outcomes(
         ids=ids,
@@ -132,34 +177,17 @@ def load_outcomes(
         oracles=frame[list(columns.oracles)],
         notes=notes,
         cost_unit=float(frame[COST_UNIT].min()) if COST_UNIT in frame else None,
+        leaks=leaks,
     )
 
 
 def _compared(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    actions = answering(frame, Columns.parse(frame.columns))
-    if len(actions) < 2:
-        has = f"only {actions[0]}.answer" if actions else "none"
-        raise InputError(
-            "--compare-answers needs an <action>.answer column for two actions or more, and the "
-            f"table has {has}"
-        )
     added, shortfall = agreements(frame)
     notes = [shortfall] if shortfall else []
     if names := list(added.columns):
         which = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more like it"
         notes.insert(0, f"Added {which}: 1 where both models gave the same answer, else 0.")
     return pd.concat([frame, added], axis="columns"), notes
-
-
-def _offer(frame: pd.DataFrame) -> list[str]:
-    if any(name.endswith(".agree") for name in frame.columns):
-        return []
-    if len(answering(frame, Columns.parse(frame.columns))) < 2:
-        return []
-    return [
-        "The table has the models' answers, but no signal says whether they agree. Two cheap "
-        "models that agree are often right: try --compare-answers."
-    ]
 
 
 def _direct_action(actions: tuple[str, ...], mean_cost: Floats) -> int:
@@ -195,9 +223,9 @@ def _notes(frame: pd.DataFrame, columns: Columns, parents: dict[str, str]) -> It
             "signal, start the part after its last dot with a letter."
         )
     for name in filter(splits_a_number, columns.signals):
-        owner, field = split(name)
+        owner, part = split(name)
         yield (
-            f"{name} is read as the signal {field} of {owner}. If it holds another model's scores, "
+            f"{name} is read as the signal {part} of {owner}. If it holds another model's scores, "
             f"name it {name}.correct: no deployed controller could read them."
         )
     if ignored := [name for name in columns.ignored if name not in columns.models]:

@@ -37,6 +37,10 @@ class Ties:
         self.member = np.empty(len(self.sizes), dtype=int)  # one row of each class
         self.member[self.classes] = np.arange(len(self.classes))
 
+    def among(self, chosen: Bools) -> Ints:
+        """Each row's class if that is a chosen one, and otherwise -1."""
+        return np.where(chosen[self.classes], self.classes, -1)
+
     def __len__(self) -> int:
         return len(self.sizes)
 

@@ -40,9 +40,8 @@ def cost_warnings(outcomes: Outcomes, weights: Weights) -> list[str]:
     if not costs.any() or not weights.cost or not stake:
         return []
     advice = (
-        "Say what you want with --max-drop (the accuracy that you can give up) or --budget (the "
-        "share of the bill that you can spend). Or scale costs so that the cheapest action "
-        "averages 1, or change the cost weight."
+        "Ask with --max-drop or --budget instead, scale costs so that the cheapest action averages "
+        "1, or change the cost weight."
     )
     if weights.cost * costs.max() < _IRRELEVANT * stake:
         return [

@@ -1,14 +1,25 @@
-"""All the learning of the default protocol, before any weight is known."""
+"""The default protocol's searches, which know no weight and no limit."""
 
+from regime.parallel import one_thread
+from regime.pipeline import searches
 from regime.pipeline.project import Project
-from regime.selection.crossfit import cross_fit
-from regime.selection.folds import by_id
-from regime.selection.measured import measure_signals, save_measurements
-from regime.table.outcomes import load_outcomes
+from regime.selection.choice import SplitTable
+from regime.selection.diagnostics import measure_signals
+from regime.selection.request import most_accurate
 
 
 def run(project: Project, study: str) -> None:
-    outcomes = by_id(load_outcomes(project.table(study, "outcomes"), abstain=False))
-    cross_fit(outcomes).save(project.table(study, "crossfit"))
-    measured = measure_signals(outcomes)
-    save_measurements(project.table(study, "measurements"), measured, len(outcomes))
+    weighed = SplitTable(searches.outcomes_of(project, study, goal=False))
+    with one_thread():
+        weighed.shortlist()
+        weighed.shortlist(every_row=True)
+        if len(weighed.outcomes.actions) > 2 or not project.about(study, "outcomes").get(
+            "abstain_added", True
+        ):
+            for_goals = SplitTable(
+                searches.outcomes_of(project, study, goal=True), weighed.searched
+            )
+            for_goals.shortlist()
+            for_goals.shortlist(floor=most_accurate(for_goals.outcomes))
+    measured = measure_signals(weighed.outcomes)
+    searches.save(project, study, weighed.searched, measured, len(weighed.outcomes))

@@ -7,39 +7,32 @@ import pandas as pd
 import pandera.pandas as pa
 
 from regime import storage
-from regime.evaluation.results import Results
+from regime.parallel import one_thread
+from regime.pipeline import searches
 from regime.pipeline.project import Project
-from regime.runtime.names import ABSTAIN
-from regime.selection.choice import Choice, choose
-from regime.selection.conclusion import conclude
-from regime.selection.crossfit import CrossFit, cross_fit
+from regime.runtime.pricing import spent
+from regime.selection.choice import Choice, SplitTable, choose
 from regime.selection.curves import curves
-from regime.selection.folds import FOLDS, by_id
-from regime.selection.measured import load_measurements, measure_signals
+from regime.selection.diagnostics import measure_signals
+from regime.selection.verdict import conclude
 from regime.table.loss import Losses
-from regime.table.outcomes import load_outcomes
 
 
 def run(project: Project, study: str) -> None:
     request = project.request(Losses.load(project.table(study, "losses")).weights)
-    table = project.read(study, "outcomes")
-    # Under a goal nothing abstains, unless the study's own table had that action.
-    if request.limit and project.about(study, "outcomes").get("abstain_added", True):
-        table = table.drop(columns=[name for name in table if name.startswith(f"{ABSTAIN}.")])
-    as_written = load_outcomes(table, abstain=False)
-    request.check(outcomes := by_id(as_written))
-    if crossfit := CrossFit.load(project.table(study, "crossfit"), outcomes):
-        measured = load_measurements(project.table(study, "measurements"))
-    else:
-        crossfit, measured = cross_fit(outcomes), measure_signals(outcomes)
-    choice = choose(crossfit, request)
-    verdict, controller = conclude(choice, measured)
+    outcomes = searches.outcomes_of(project, study, goal=bool(request.limit), trust=request.trust)
+    request.check(outcomes)
+    searched, measured = searches.load(project, study)
+    if measured is None or request.trust:
+        measured = measure_signals(outcomes)
+    with one_thread():
+        choice = choose(SplitTable(outcomes, searched), request)
+        verdict, controller = conclude(choice, measured)
+        storage.write_json(
+            project.document(study, "curves"), curves(choice, measured.score), indent=None
+        )
+        _write_decisions(project, study, choice)
     document = verdict.to_dict()
-
-    storage.write_json(
-        project.document(study, "curves"), curves(choice, measured.score), indent=None
-    )
-    _write_decisions(project, study, choice, as_written.ids)
     storage.write_together(
         project.reports(study),
         {
@@ -50,30 +43,26 @@ def run(project: Project, study: str) -> None:
     )
 
 
-def _write_decisions(project: Project, study: str, choice: Choice, ids: np.ndarray) -> None:
-    """For the audit: each row's decision out of fold, in the table's order. A fixed action needs no folds."""
-    delivery, outcomes = choice.delivery, choice.delivery.crossfit.outcomes
-    action, spent = delivery.routes.action.copy(), delivery.results.cost.copy()
-    if delivery.pick.plan.level:
-        for policy, own in zip(
-            delivery.fold_policies[:FOLDS], delivery.crossfit.held_out, strict=False
-        ):
-            routes = policy.route(own.batch)
-            action[own.rows], spent[own.rows] = (
-                routes.action,
-                Results.of(own.outcomes, policy, routes).cost,
+def _write_decisions(project: Project, study: str, choice: Choice) -> None:
+    """For the audit: each row's decision by a fit that did not see it. A random mix has two a row."""
+    parts = []
+    for policy, at in choice.out_of_sample():
+        outcomes, batch = choice.table.rows.take(at)
+        for share, branch in policy.branches:
+            action, stage = branch.route(batch)
+            paid = spent(outcomes.source_cost, branch.paid(outcomes.sources)[stage], action)
+            taken = np.array(outcomes.actions)[action]
+            parts.append(
+                pd.DataFrame({"id": outcomes.ids, "action": taken, "share": share, "spent": paid})
             )
-    decisions = pd.DataFrame(
-        {"id": outcomes.ids, "action": np.array(outcomes.actions)[action], "spent": spent}
-    )
     schema = pa.DataFrameSchema(
         {
-            "id": pa.Column(unique=True),
-            "action": pa.Column(checks=pa.Check.isin(outcomes.actions)),
+            "action": pa.Column(checks=pa.Check.isin(choice.table.outcomes.actions)),
+            "share": pa.Column(float, pa.Check.between(0, 1)),
             "spent": pa.Column(float, pa.Check.ge(0)),
         }
     )
-    project.write(study, "decisions", decisions.set_index("id").loc[ids].reset_index(), schema)
+    project.write(study, "decisions", pd.concat(parts).sort_values("id", kind="stable"), schema)
 
 
 def _metrics(verdict: dict[str, Any]) -> dict[str, Any]:

@@ -141,7 +141,7 @@ def learning(verdict: Document, curves: Document) -> Plot:
         [(point["rows"], point[key]) for point in curves["learning"]]
         for key in ("estimate", "low", "high")
     )
-    x = Axis.around("training rows", (0, gain[-1][0]))
+    x = Axis.around("rows learned from", (0, gain[-1][0]))
     series = [
         Series(None, low + high[::-1], ACCENT, line="area"),
         Series(None, [(x.low, 0), (x.high, 0)], line="dotted"),

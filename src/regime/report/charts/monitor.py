@@ -4,7 +4,7 @@ import math
 from datetime import UTC, datetime
 from itertools import accumulate, cycle, pairwise
 
-from regime.monitor.document import Measure, Section, Span
+from regime.monitor.document import Section, Span
 from regime.monitor.measures import LATEST
 from regime.report.charts.plot import (
     ACCENT,
@@ -19,6 +19,7 @@ from regime.report.charts.plot import (
 )
 from regime.report.monitor_words import NAMES
 from regime.report.units import dollars, plain
+from regime.runtime.goal import Figure
 
 _COLOURS = (ACCENT, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK)
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -33,7 +34,7 @@ _MOST_TICKS = 4
 _SETTLED = 0.3  # of the looks, before which the interval is too wide to set the scale
 
 
-def interval(own: Section, measure: Measure) -> Plot:
+def interval(own: Section, measure: Figure) -> Plot:
     looks, x = own.history.looks[measure], _time(own)
     times = [look.time.timestamp() for look in looks]
     estimate, low, high, latest = (

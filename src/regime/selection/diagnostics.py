@@ -1,55 +1,68 @@
-"""The theory's premises, measured; and why its prediction and the selection may differ."""
+"""The paper's diagnostics beside a choice: their premises, measured, and why the two may differ."""
 
 from typing import Any
 
 import numpy as np
 
 from regime.arrays import Floats, Ints
+from regime.parallel import one_thread
 from regime.runtime.pricing import unpaid
-from regime.selection.by_weights import Weighed
-from regime.selection.folds import FOLDS
+from regime.selection import split
+from regime.selection.choice import Choice
+from regime.table.outcomes import Outcomes
 from regime.theory.diagnostics import Measurements, least_trusted
 
 _CELL_ROWS = 3  # as in the paper's routers, a smaller cell takes the best fixed action
 
 
-def premises(
-    weighed: Weighed, measured: Measurements, diagnostics: dict[str, Any]
-) -> dict[str, Any]:
-    losses, fixed, crossfit = weighed.losses, weighed.best_fixed, weighed.delivery.crossfit
-    means = losses.mean(axis=0)
+def measure_signals(outcomes: Outcomes) -> Measurements:
+    """The slow part, which knows no weights."""
+    from regime.theory.features import feature_block
+    from regime.theory.measurements import measure
+
+    groups = outcomes.groups if outcomes.grouped else None
+    with one_thread():  # here, since those imports bring thread pools of their own
+        return measure(
+            feature_block(outcomes.signals), outcomes.correct[:, outcomes.direct], groups
+        )
+
+
+def premises(choice: Choice, measured: Measurements, diagnostics: dict[str, Any]) -> dict[str, Any]:
+    losses, outcomes = choice.losses, choice.table.outcomes
+    means, folds = losses.mean(axis=0), split.folds(outcomes.groups)
     over_direct = diagnostics["instance_ceiling"]
-    head_start = float(means[crossfit.outcomes.direct] - means[fixed])
-    cross_fitted = [
-        cross_fitted_gain(losses, cells, crossfit.folds[0]) for cells in measured.cells.values()
-    ]
+    head_start = float(means[outcomes.direct] - means.min())
+    cross_fitted = [cross_fitted_gain(losses, cells, folds) for cells in measured.cells.values()]
     return {
-        "fallbacks": _fallbacks(weighed, measured.score, diagnostics),
+        "fallbacks": _fallbacks(choice, measured.score, diagnostics),
         # Both ceilings as gains over the best fixed action; the paper's Π2 one is over direct.
         "partition_ceiling": max([0.0, *cross_fitted]),
         "instance_ceiling": None if over_direct is None else max(over_direct - head_start, 0.0),
         "points": [
-            {"needs": list(needs), "oracle_gain": _oracle_gain(weighed, needs)}
-            for needs in dict.fromkeys(reader.needs for reader in crossfit.whole.readers)
+            {"needs": list(needs), "oracle_gain": _oracle_gain(choice, needs)}
+            for needs in dict.fromkeys(reader.needs for reader in choice.shortlist.readers)
         ],
     }
 
 
-def _oracle_gain(weighed: Weighed, needs: tuple[str, ...]) -> float:
+def _oracle_gain(choice: Choice, needs: tuple[str, ...]) -> float:
     """What knowing every outcome would gain over the best fixed action, after paying to read `needs`."""
-    crossfit, weights = weighed.delivery.crossfit, weighed.delivery.pick.weights
-    outcomes, ran = crossfit.outcomes, crossfit.whole.flags([needs])[0]
+    outcomes, weights, ran = (
+        choice.table.outcomes,
+        choice.weights,
+        choice.shortlist.flags([needs])[0],
+    )
     further = weights.loss(
         outcomes.correct, outcomes.risk, unpaid(outcomes.cost, ran[: len(outcomes.actions)])
     )
     least = further.min(axis=1) + weights.cost * (outcomes.source_cost @ ran)
-    return float((weighed.losses[:, weighed.best_fixed] - least).mean())
+    return float(choice.losses.mean(axis=0).min() - least.mean())
 
 
 def cross_fitted_gain(losses: Floats, cells: Ints, folds: Ints) -> float:
     """A partition's gain over the best fixed action, with each cell's action chosen out of fold."""
     realised = np.empty(len(losses))
-    for fold in range(FOLDS):
+    for fold in range(split.FOLDS):
         train, test = folds != fold, np.flatnonzero(folds == fold)
         size = int(cells.max()) + 1
         totals = np.column_stack(
@@ -62,13 +75,13 @@ def cross_fitted_gain(losses: Floats, cells: Ints, folds: Ints) -> float:
 
 
 def _fallbacks(
-    weighed: Weighed, score: Floats | None, diagnostics: dict[str, Any]
+    choice: Choice, score: Floats | None, diagnostics: dict[str, Any]
 ) -> list[dict[str, Any]]:
     """For each other action, whether the least trusted direct answers are wrong often enough."""
     right, wrong = diagnostics["loss_right"], diagnostics["loss_wrong"]
     if score is None or right is None or wrong is None or wrong <= right:
         return []
-    outcomes, losses = weighed.delivery.crossfit.outcomes, weighed.losses
+    outcomes, losses = choice.table.outcomes, choice.losses
     tail = least_trusted(score, diagnostics["q"])
     precision = diagnostics["tail_precision"]
     found = []

@@ -1,18 +1,20 @@
-"""Whether one controller keeps its promise, and if that is not known, why not."""
+"""Whether one controller keeps one constraint, and if that is not known, why not."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from regime.certification.betting import roughly
+from regime.certification.sequential import more_to_hold
 from regime.monitor import measures, selective
-from regime.monitor.document import Fall, Measure, Watched, dated, moment
-from regime.monitor.evidence import more_to_hold
+from regime.monitor.document import Fall, Watched, dated, moment
 from regime.monitor.grades import Grades
-from regime.monitor.judging import Status, Trial, roughly
+from regime.monitor.judging import Trial
 from regime.monitor.measures import Costs, Measured, Rows
 from regime.monitor.promise import Promise
 from regime.monitor.traffic import Sample
-from regime.runtime.goal import Goal
+from regime.runtime.certificate import Certificate, Check, Status, worst
+from regime.runtime.goal import Constraint, Figure
 
 _STALE = 500  # ungraded requests since the last grade: enough to hide a fall
 FEW = 50  # sessions, below which the verdict foretells the next better than they do
@@ -20,20 +22,19 @@ _OUTSIZE = 50  # times the average request
 _NORMAL_WIDTH = 3.5  # standard errors in one of the verdict's intervals, near enough
 
 
-class Standing:
+class Assessment:
     def __init__(
         self,
         samples: Sequence[Sample],
         grades: Grades,
         promise: Promise,
-        goal: Goal | None,
-        baseline: str,
+        constraint: Constraint,
         delta: float,
-        rivals: int = 1,
+        among: int = 1,
     ) -> None:
-        """`rivals` counts the actions that the controller is held against, `baseline` among them."""
-        self.rivals = rivals
-        self.promise, self.goal, self.baseline, self.delta = promise, goal, baseline, delta
+        """`among` counts the goal's constraints, any of which may raise the alarm."""
+        self.promise, self.constraint, self.delta, self.among = promise, constraint, delta, among
+        self.baseline = baseline = constraint.against
         self.rows = Rows(samples, baseline)
         self.grades = grades.against(samples, baseline)
         self.dollars = Costs.in_dollars(samples, baseline)
@@ -42,11 +43,20 @@ class Standing:
 
     @cached_property
     def watched(self) -> Watched | None:
-        if not (goal := self.goal):
-            return Watched(kind="gain", measure="gain", limit=0) if self.promise.verdict else None
-        if goal.kind == "budget":
-            return Watched(kind="budget", measure="bill_share", limit=goal.limit)
-        return Watched(kind="max_drop", measure="accuracy_change", limit=0.0 - goal.limit)
+        wanted = self.constraint
+        if wanted.figure == "gain" and not self.promise.verdict:
+            return None
+        return Watched(kind=wanted.kind, measure=wanted.figure, limit=wanted.limit)
+
+    @property
+    def check(self) -> Check:
+        found = self._deciding.range(self.delta) if self._deciding else None
+        return Check(**dict(self.constraint), status=self.status, found=found)
+
+    @property
+    def tested(self) -> int:
+        """The sampled requests behind its figure."""
+        return int(self._deciding.known.sum()) if self._deciding else 0
 
     @property
     def status(self) -> Status:
@@ -161,21 +171,21 @@ class Standing:
         elif trial.status == "holds" and figure.by_traffic() < trial.floor:
             yield "It holds for the average session, but seems not to for the average request."
 
-    def _measure(self) -> dict[Measure, Measured]:
-        rows, promise, goal = self.rows, self.promise, self.goal
+    def _measure(self) -> dict[Figure, Measured]:
+        rows, promise, wanted = self.rows, self.promise, self.constraint
         accuracy = measures.accuracy_change(rows, self.grades)
-        if goal and goal.kind == "max_drop":  # each missing grade could hide a whole loss
-            accuracy = replace(accuracy, negligible=min(accuracy.negligible, goal.limit / 2))
-        found: dict[Measure, Measured] = {"accuracy_change": accuracy}
+        if wanted.figure == "accuracy_change":  # each missing grade could hide a whole loss
+            accuracy = replace(accuracy, negligible=min(accuracy.negligible, -wanted.limit / 2))
+        found: dict[Figure, Measured] = {"accuracy_change": accuracy}
         priced = bool(self.dollars.known.any())
         by_table = Costs.as_in_table(rows.samples, self.baseline, promise.fixed("cost"))
         costs = self.dollars if priced else by_table
         if costs.baseline[costs.known].any():
-            limit = goal.limit if goal and goal.kind == "budget" else None
+            limit = wanted.limit if wanted.figure == "bill_share" else None
             found["bill_share"] = measures.bill_share(rows, costs, limit)
             if not priced:
                 self.notes.append("Without prices, each call counts as its mean cost in the table.")
-        if rows.samples and not goal and promise.controller and promise.verdict:
+        if rows.samples and wanted.figure == "gain" and promise.controller and promise.verdict:
             weights, unit = promise.controller.weights, promise.cost_unit
             costs = Costs(*(own / unit for own in costs)) if priced and unit else by_table
             if priced and not unit and weights.cost:
@@ -196,9 +206,10 @@ class Standing:
         watched, promised = self.watched, self.promise.figures(self.baseline)
         if not (watched and watched.measure in promised):
             return None
-        found = promised[watched.measure]
+        found, verdict = promised[watched.measure], self.promise.verdict
+        rows = verdict.get("measured_on", verdict["n"])
         lead = (found.estimate - watched.limit) * (-1 if watched.kind == "budget" else 1)
-        variance = self.promise.verdict["n"] * ((found.high - found.low) / _NORMAL_WIDTH) ** 2
+        variance = rows * ((found.high - found.low) / _NORMAL_WIDTH) ** 2
         return roughly(more_to_hold(lead, variance + lead**2, seen, self.delta))
 
     def _waiting(self, figure: Measured) -> int:
@@ -211,15 +222,29 @@ class Standing:
     @cached_property
     def _trial(self) -> Trial | None:
         watched, figure = self.watched, self._deciding
-        return figure.trial(watched.limit, self.delta, self.rivals) if watched and figure else None
+        return figure.trial(watched.limit, self.delta, self.among) if watched and figure else None
 
 
-def weakest(standings: Sequence[Standing]) -> Standing:
-    """Of one controller against each of its rivals; of those with the worst status, the first."""
-    found = min(standings, key=lambda own: ("fails", "unknown", "holds").index(own.status))
-    if found is not standings[0] and found.baseline != found.promise.baseline:
+def weakest(assessments: Sequence[Assessment]) -> Assessment:
+    """Of a goal's constraints, the first that has the worst status."""
+    status = worst(own.status for own in assessments)
+    found = next(own for own in assessments if own.status == status)
+    if found is not assessments[0] and found.baseline != found.promise.baseline:
         found.notes.append(
             f"It must beat every single action. In the table the best was {found.promise.baseline}; "
             f"here it is held against {found.baseline}, where it stands worst."
         )
     return found
+
+
+def certificate(assessments: Sequence[Assessment], deciding: Assessment) -> Certificate | None:
+    if not deciding.watched:
+        return None
+    return Certificate(
+        status=deciding.status,
+        delta=deciding.delta,
+        checks=tuple(own.check for own in assessments),
+        rows=deciding.tested,
+        rows_needed=deciding.graded_needed,
+        anytime=True,
+    )

@@ -1,0 +1,1 @@
+"""Whether a policy meets a goal on new inputs. docs/certificate.md has the whole argument."""

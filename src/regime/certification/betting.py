@@ -1,0 +1,110 @@
+"""A test of a mean that is valid at every number of rows, by betting.
+
+Each row's *slack* is how far inside a limit it is, scaled so that the worst row has −1. We start with
+a wealth of 1, and stake a share of it on each row before we see that row. If the true mean slack is
+0 or less, no way of staking can make wealth grow on average. So, by Ville's inequality, wealth ever
+reaches 1/delta with a chance of delta at most. That is the whole test: the stakes decide only how
+soon a true limit passes.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from regime.arrays import Bools, Floats
+from regime.runtime.certificate import Range
+
+_BETS = 500  # a longer table is bet on in this many blocks, for speed alone
+_HALVINGS = 13  # of the span in which a range's end is looked for
+_POWER = 0.8
+_IN_SIGHT = 20  # a lead that needs more than this many times the rows is as good as none
+
+
+class Draws(NamedTuple):
+    """Independent draws of a figure: the mean of `value` over that of `weight`. Higher is better."""
+
+    value: Floats
+    weight: Floats
+    # (value, weight) at their extremes. No draw's slack is below that of the worst of these.
+    corners: Sequence[tuple[Floats | float, Floats | float]]
+    span: tuple[float, float]  # where the figure must lie
+
+    @property
+    def estimate(self) -> float:
+        return float(self.value.sum() / self.weight.sum())
+
+    def slack(self, limit: float) -> Floats:
+        """Infinite where not even the worst draw could fall short of the limit."""
+        worst = np.array([limit * weight - value for value, weight in self.corners]).max(axis=0)
+        certain = np.full(len(self.value), np.inf)
+        return np.divide(self.value - limit * self.weight, worst, out=certain, where=worst > 0)
+
+    def negated(self) -> "Draws":
+        corners = [(-value, weight) for value, weight in self.corners]
+        return Draws(-self.value, self.weight, corners, (-self.span[1], -self.span[0]))
+
+
+def passes(slack: Floats, delta: float) -> Bools:
+    """For each of several tests, (tests, n): whether its mean slack is shown to be above 0."""
+    tests, rows = slack.shape
+    wealth, squares, seen = np.ones(tests), np.ones(tests), 0
+    passed = np.zeros(tests, bool)
+    with np.errstate(all="ignore"):  # wealth may reach 0 or infinity; either way it is settled
+        for block in np.array_split(slack, min(rows, _BETS), axis=1):
+            # Bolder with more still to win and fewer rows left, after STaR-Bets (arXiv 2505.22422).
+            # tanh keeps the stake below the whole wealth.
+            to_win, variance = -np.log(delta * wealth), squares / (seen + 1)
+            stake = np.tanh(np.sqrt(2 * to_win / (variance * (rows - seen))))
+            # Only a cost above its cap can lose more than all, and then all is lost.
+            wealth *= np.maximum(1 + stake[:, None] * block, 0).prod(axis=1)
+            passed |= wealth >= 1 / delta
+            if passed.all():
+                break
+            squares += (block**2).sum(axis=1)
+            seen += block.shape[1]
+    return passed & (slack.sum(axis=1) >= 0)  # a lucky start is not enough
+
+
+def ranges(draws: Sequence[Draws], limits: Sequence[float | None], delta: float) -> list[Range]:
+    """Each figure's ends are the tightest limits that pass, from below and from above.
+
+    A figure's own limit is tried first, so that its range agrees with its test.
+    """
+    sides = [*draws, *(side.negated() for side in draws)]
+    shown = np.array([side.span[0] for side in sides])
+    doubted = np.array([np.clip(side.estimate, *side.span) for side in sides])
+    estimates, first = doubted[: len(draws)], np.array(limits, float)
+    tried = np.concatenate((first, -first))
+    for _ in range(_HALVINGS + 1):
+        tried = np.where((shown <= tried) & (tried <= doubted), tried, (shown + doubted) / 2)
+        passed = passes(np.array(list(map(Draws.slack, sides, tried))), delta)
+        shown, doubted = np.where(passed, tried, shown), np.where(passed, doubted, tried)
+        tried = (shown + doubted) / 2
+    lows, highs = shown.reshape(2, -1)
+    return [
+        Range(estimate=estimate + 0.0, low=low + 0.0, high=0.0 - high)
+        for estimate, low, high in zip(estimates, lows, highs, strict=True)
+    ]
+
+
+def times_needed(slack: Floats, delta: float) -> float | None:
+    """How many times as many rows like these would pass four times in five. None if out of sight."""
+    if np.isinf(slack).any():
+        return 0.0
+    if (mean := float(slack.mean())) <= 0:
+        return None
+    z = NormalDist().inv_cdf(1 - delta) + NormalDist().inv_cdf(_POWER)
+    # The rows that outweigh the noise, and those that rule out a rare worst case.
+    rows = (z * float(slack.std()) / mean) ** 2 + math.log(1 / delta) / math.log1p(mean)
+    return rows / len(slack) if rows <= _IN_SIGHT * len(slack) else None
+
+
+def roughly(count: float | None) -> int | None:
+    """Two significant digits, rounded up."""
+    if count is None:
+        return None
+    step = 10 ** max(int(math.log10(count)) - 1, 0)
+    return int(math.ceil(count / step) * step)

@@ -1,0 +1,95 @@
+"""Recognising the rows that a controller was made from, so that they certify nothing."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import blake2b
+
+import numpy as np
+
+from regime.arrays import Bools, Floats, Ints
+from regime.runtime.batch import words
+from regime.runtime.figures import Fingerprints
+from regime.runtime.names import TEXT, match_key
+from regime.table.outcomes import Outcomes
+
+_MOST_HASHES = 20_000
+_MOST_COLUMNS = 4
+_TELLS_APART = 0.9  # of the groups, for texts or numbers to stand for a row
+
+
+def fingerprints(outcomes: Outcomes) -> tuple[Fingerprints, ...]:
+    """By each of the text, the measured numbers and the id that tells the rows apart."""
+    distinct = (
+        outcomes.signals.select_dtypes(float).nunique().sort_values(ascending=False, kind="stable")
+    )
+    numbers = tuple(distinct.index[distinct > 10][:_MOST_COLUMNS])
+    found, checks = [], _checks(outcomes)
+    for by, columns in (("text", (TEXT,)), ("numbers", numbers), ("id", ())):
+        keys = _keys(outcomes, by, columns)
+        if keys is not None and len(np.unique(keys)) >= _TELLS_APART * (outcomes.groups.max() + 1):
+            hashes = np.unique(keys << 8 | checks)
+            packed = hashes[:_MOST_HASHES].astype("<u8").view(np.uint8).reshape(-1, 8)[:, :6]
+            text, complete = b64encode(packed.tobytes()).decode(), len(hashes) <= _MOST_HASHES
+            found.append(Fingerprints(by=by, columns=columns, complete=complete, hashes=text))
+    return tuple(found)
+
+
+def seen(stored: Sequence[Fingerprints], outcomes: Outcomes) -> Bools:
+    """The rows that may be from that table, or copies of those. `outcomes` has the same actions.
+
+    A row is recognised by its input alone: going by its outcome would bias the rows that are left.
+    """
+    found, checks = np.zeros(len(outcomes), bool), _checks(outcomes)
+    for own in stored:
+        if (keys := _keys(outcomes, own.by, own.columns)) is None:
+            continue
+        packed = np.frombuffer(b64decode(own.hashes), np.uint8).reshape(-1, 6)
+        hashes = np.pad(packed, ((0, 0), (0, 2))).view("<u8").ravel().astype(np.int64)
+        known, at = hashes >> 8, np.searchsorted(hashes >> 8, keys).clip(max=len(hashes) - 1)
+        matched = known[at] == keys
+        if _same_rows(checks[matched], hashes[at][matched] & 255):
+            found |= matched
+            if not own.complete:  # only below the last hash kept is a row known to be new
+                found |= keys > known[-1]
+                break
+    return np.isin(outcomes.groups, outcomes.groups[found])
+
+
+def _same_rows(now: Ints, then: Ints) -> bool:
+    """Whether matched rows share their outcomes too. New rows may reuse ids, but only by chance do that."""
+    if not len(now) or (now == then).all():
+        return len(now) > 0
+    chance = np.bincount(now, minlength=256) @ np.bincount(then, minlength=256) / len(now) ** 2
+    return bool((now == then).mean() - chance > 3 * np.sqrt(chance * (1 - chance) / len(now)))
+
+
+def _keys(outcomes: Outcomes, by: str, columns: Sequence[str]) -> Ints | None:
+    """None if the table lacks those columns."""
+    if by == "id":
+        return _hashed(str(name).encode(errors="replace") for name in outcomes.ids.tolist())
+    signals = outcomes.signals.rename(columns=match_key)
+    names = list(map(match_key, columns))
+    if not names or not set(names) <= set(
+        signals if by == "text" else signals.select_dtypes(float)
+    ):
+        return None
+    if by == "text":
+        bags = (" ".join(sorted(words(str(text)))) for text in signals[TEXT].tolist())
+        return _hashed(bag.encode(errors="replace") for bag in bags)
+    return _hashed(_as_bytes(signals[names].to_numpy()))
+
+
+def _checks(outcomes: Outcomes) -> Ints:
+    return _hashed(_as_bytes(outcomes.correct)) & 255
+
+
+def _as_bytes(values: Floats) -> Iterator[bytes]:
+    """In single precision, so that a trip through a CSV file or a spreadsheet changes nothing."""
+    with np.errstate(over="ignore"):
+        rows = np.ascontiguousarray(np.nan_to_num(values + 0.0, nan=np.inf), "<f4")
+    return iter(rows.view(f"V{4 * rows.shape[1]}").ravel().tolist())
+
+
+def _hashed(rows: Iterable[bytes]) -> Ints:
+    digests = (int.from_bytes(blake2b(row, digest_size=5).digest()) for row in rows)
+    return np.fromiter(digests, np.int64)

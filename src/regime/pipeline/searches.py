@@ -1,0 +1,75 @@
+"""What `crossfit` hands to `select`: the table's searches, and the measurements of its signals."""
+
+import json
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+import pandera.pandas as pa
+
+from regime import formats, storage
+from regime.pipeline.project import Project
+from regime.runtime.names import ABSTAIN
+from regime.selection.candidates import Chain, Reader
+from regime.table.outcomes import Outcomes, load_outcomes
+from regime.theory.diagnostics import Measurements
+
+Searches = dict[str, tuple[Chain, ...]]
+
+_SEARCHES = pa.DataFrameSchema({"search": pa.Column(str, unique=True), "chains": pa.Column(str)})
+_MEASUREMENTS = pa.DataFrameSchema(
+    {
+        "score": pa.Column(float, pa.Check.between(0, 1), nullable=True),
+        r"^cell_\d+$": pa.Column(int, pa.Check.ge(0), regex=True, required=False),
+    },
+    strict=True,
+)
+
+
+def outcomes_of(
+    project: Project, study: str, *, goal: bool, trust: Collection[str] = ()
+) -> Outcomes:
+    """As `select` takes them. Under a goal nothing abstains, unless the study's own table did."""
+    table = project.read(study, "outcomes")
+    if goal and project.about(study, "outcomes").get("abstain_added", True):
+        table = table.drop(columns=[name for name in table if name.startswith(f"{ABSTAIN}.")])
+    return load_outcomes(table, abstain=False).without_leaks(trust).by_id()
+
+
+def save(
+    project: Project, study: str, searches: Searches, measured: Measurements, rows: int
+) -> None:
+    found = pd.DataFrame({"search": list(searches), "chains": map(json.dumps, searches.values())})
+    storage.write_parquet(
+        project.table(study, "crossfit"), found, _SEARCHES, None, formats.CROSSFIT
+    )
+    score = np.full(rows, np.nan) if measured.score is None else measured.score.astype(float)
+    cells = {f"cell_{k}": cell.astype(int) for k, cell in measured.cells.items()}
+    storage.write_parquet(
+        project.table(study, "measurements"),
+        pd.DataFrame({"score": score, **cells}),
+        _MEASUREMENTS,
+        {"alpha": measured.alpha},
+        formats.MEASUREMENTS,
+    )
+
+
+def load(project: Project, study: str) -> tuple[Searches, Measurements | None]:
+    """Nothing from earlier formats: they held other searches, and the table gives the present ones."""
+    path, measured = project.table(study, "crossfit"), project.table(study, "measurements")
+    if storage.read_meta(path, formats.CROSSFIT)["format"] < formats.CROSSFIT:
+        return {}, None
+    searches = {
+        search: tuple(
+            tuple(Reader(family, tuple(needs), tuple(names)) for family, needs, names in chain)
+            for chain in json.loads(chains)
+        )
+        for search, chains in storage.read_parquet(path, formats.CROSSFIT).itertuples(index=False)
+    }
+    frame = storage.read_parquet(measured, formats.MEASUREMENTS)
+    score = frame.pop("score")
+    return searches, Measurements(
+        alpha=storage.read_meta(measured, formats.MEASUREMENTS)["alpha"],
+        score=score.to_numpy() if score.notna().all() else None,
+        cells={int(name.removeprefix("cell_")): frame[name].to_numpy() for name in frame},
+    )

@@ -1,0 +1,68 @@
+"""A certificate in words: the same ones for a verdict, an evaluation and the monitor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from regime.report import units
+from regime.runtime.certificate import Certificate
+from regime.runtime.goal import Constraint
+
+Tone = Literal["good", "plain", "caution", "bad"]
+
+
+@dataclass(frozen=True)
+class Assurance:
+    """How sure it is."""
+
+    label: str
+    sentence: str
+    tone: Tone
+
+
+def assurance(found: Certificate, rows: int = 0) -> Assurance:
+    """`rows` is the size of the table, if there is one."""
+    sure, live = f"With {units.confidence(found.delta)} confidence", found.anytime
+    claimed = claim(found.checks)
+    if found.status == "holds":
+        scope = "the traffic so far" if live else "new inputs like these"
+        said = f"{sure} {claimed}, on {scope}.{_assumption(found)}"
+        return Assurance("Holds" if live else "Certified", said, "good")
+    if found.status == "fails":
+        broken = claim([check for check in found.checks if check.status == "fails"])
+        said = f"{sure} it {'has not stayed' if live else 'is not'} true that {broken}."
+        return Assurance("Fails", said, "bad")
+    said = f"It is not yet shown that {claimed}."
+    if needed := found.rows_needed:
+        counted = "sampled" if found.checks[0].figure == "bill_share" else "graded"
+        more = f"About {needed:,} more {counted} requests would tell."
+        said += f" {more if live else rows_to_certify(needed, rows)}"
+    return Assurance("Not yet known" if live else "Not certified", said, "caution")
+
+
+def claim(constraints: Sequence[Constraint]) -> str:
+    if len(constraints) > 1 and all(c.figure == "gain" for c in constraints):
+        return "it beats every single model at your weights"
+    return " and ".join(map(_claim, constraints))
+
+
+def rows_to_certify(needed: int, rows: int) -> str:
+    return f"About {needed:,} rows should certify it; the table has {rows:,}."
+
+
+def _claim(constraint: Constraint) -> str:
+    size, against = units.limit(constraint.kind, abs(constraint.limit)), constraint.against
+    return {
+        "accuracy_change": f"its accuracy is at most {size} below {against}'s",
+        "bill_share": f"its bill is at most {size} of {against}'s",
+        "gain": f"it beats always {against} at your weights",
+    }[constraint.figure]
+
+
+def _assumption(found: Certificate) -> str:
+    """Accuracy is bounded, so only a promise about money needs one."""
+    if not found.caps or all(check.figure == "accuracy_change" for check in found.checks):
+        return ""
+    over = f" {found.over_cap:,} of the {found.rows:,} tested rows had one, and count in full."
+    assumed = " That allows for no call dearer than the dearest that it was made from."
+    return assumed + over * bool(found.over_cap)

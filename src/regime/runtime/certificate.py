@@ -1,0 +1,44 @@
+"""What a test of a goal found. A controller, a verdict, an evaluation and the monitor all hold one."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import Field
+
+from regime.runtime.goal import Constraint
+from regime.runtime.stored import Stored
+
+Status = Literal["holds", "fails", "unknown"]
+
+
+class Range(Stored):
+    """Each end holds with confidence 1 − delta."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+class Check(Constraint):
+    status: Status
+    found: Range | None  # None if no row could test it
+
+
+class Certificate(Stored):
+    """It certifies only if its status is `holds`."""
+
+    status: Status
+    delta: float
+    checks: tuple[Check, ...]
+    rows: int  # that tested it
+    rows_needed: int | None = None  # in a table; for live traffic, further sampled requests
+    anytime: bool = False  # valid however often it is looked at
+    # The assumptions: no call to a source costs more than its cap, and no group is larger.
+    caps: dict[str, float] = Field(default_factory=dict)
+    over_cap: int = 0  # the rows on which a call that the test counts cost more
+    largest_group: int = 1
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    """A goal holds if every constraint does, and fails if any does."""
+    return min(statuses, key=("fails", "unknown", "holds").index)

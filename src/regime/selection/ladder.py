@@ -1,0 +1,132 @@
+"""A goal's ladder: policies in the order in which they are tested, the likeliest to pass first.
+
+Everything here is a guess from the learning rows. A bad guess costs money, never validity.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from regime.arrays import Floats
+from regime.runtime.goal import Goal
+from regime.runtime.names import TEXT
+from regime.runtime.policy import Lottery
+from regime.runtime.weights import Weights
+from regime.selection.candidates import LearningRows, Pick, Plan
+from regime.selection.crossfit import CrossFit, Shortlist
+from regime.selection.picking import candidates
+from regime.selection.search import cost_weights
+
+_PRICES = 2.0 ** np.arange(-7, 3)  # of a call to the most accurate action, in wrong answers
+_SHARES = np.arange(100, 0, -1) / 100  # whole percents, which are easier to read and to check
+_RUNGS = 100
+_FEWEST_PERCENT = 5  # a smaller saving is not worth a controller, nor a smaller draw a second rule
+_DIFFERING = 0.5  # under a floor: what a score unlike the baseline's costs, in wrong answers
+
+
+class _Options(NamedTuple):
+    """Every fixed action, and then every learned candidate at every price. Against the baseline."""
+
+    picks: list[Pick]
+    bill: Floats  # (options,) as a share; under a budget, with room for the test
+    change: Floats  # (options,) in accuracy
+    variance: Floats  # (options,) of one row's change
+    covariance: Floats  # (options, actions) of that with each fixed action's
+
+
+def ladder(shortlist: Shortlist, goal: Goal, steps: int) -> list[Pick]:
+    """For each of a range of bills, the best random mix of one option and one fixed action.
+
+    Under a floor the bills fall from the baseline's, and best is surest to keep the floor. Under a
+    budget they rise from the cheapest, and best is most accurate.
+    """
+    rows, floored = shortlist.rows, goal.minimise == "bill"
+    options = _options(shortlist, goal, steps)
+    fixed, share = slice(len(rows.outcomes.actions)), _SHARES[:, None, None]
+
+    def mixed(values: Floats, power: int = 1) -> Floats:
+        """(shares, options, actions)"""
+        return share**power * values[:, None] + (1 - share) ** power * values[fixed]
+
+    bill, change = mixed(options.bill), mixed(options.change)
+    variance = mixed(options.variance, 2) + 2 * share * (1 - share) * options.covariance
+    spread = np.sqrt(np.maximum(variance, 1e-12))
+    score = (goal.limit + change) / spread if floored else change - spread / len(rows) ** 0.5
+    score[1:, fixed][:, np.eye(fixed.stop, dtype=bool)] = -np.inf  # an action mixed with itself
+    score[1:_FEWEST_PERCENT, fixed.stop :] = -np.inf
+
+    by_bill = np.argsort(bill.round(9), axis=None, kind="stable")
+    bills, scores = bill.ravel()[by_bill], score.ravel()[by_bill].round(9)
+    records = np.flatnonzero(scores > np.append(-np.inf, np.maximum.accumulate(scores)[:-1]))
+    dearest = 1 - _FEWEST_PERCENT / 100 if floored else max(goal.limit, bills[0])
+    levels = np.linspace(bills[0], dearest, _RUNGS if dearest >= bills[0] else 0)
+    best = np.unique(
+        by_bill[records][np.searchsorted(bills[records], levels + 1e-9) - 1], sorted=False
+    )
+    best = best[np.argsort(bill.ravel()[best] * (-1 if floored else 1))]
+
+    @cache
+    def simplest(option: int) -> Pick:
+        """A fixed action, if once fitted to all the rows the option takes no other."""
+        policy = rows.policy(pick := options.picks[option])
+        taken = policy.route(rows.training.batch).action
+        return pick if np.ptp(taken) else Pick(Plan.always(policy.actions[taken[0]]), pick.weights)
+
+    def rung(at: int, option: int, action: int) -> Pick:
+        plan, weights = simplest(option)
+        other = rows.outcomes.actions[action]
+        if at == 0 or plan == Plan.always(other):
+            return Pick(plan, weights)
+        return Pick(plan.mixed(other, Lottery(share=at / 100, key=_key(rows))), weights)
+
+    return list(map(rung, *(at.tolist() for at in np.unravel_index(best, bill.shape))))
+
+
+def _options(shortlist: Shortlist, goal: Goal, steps: int) -> _Options:
+    rows, outcomes = shortlist.rows, shortlist.rows.outcomes
+    baseline, count = outcomes.actions.index(goal.baseline), len(rows)
+    fixed = (outcomes.correct - outcomes.correct[:, [baseline]]).T
+    centred = fixed - fixed.mean(axis=1, keepdims=True)
+    # Under a floor, `risk` here is whether an answer's score differs from the baseline's. Each such
+    # row is noise in the test, even where it is a win, so a policy that avoids them gets further.
+    penalty = _DIFFERING * (goal.minimise == "bill")
+
+    def moments(measured: Floats, expected: Floats, extra: Floats) -> tuple[Floats, ...]:
+        return extra, expected, measured.var(axis=1) + 1 / count, measured @ centred.T / count
+
+    cost = outcomes.cost.mean(axis=0)
+    picks = [Pick(Plan.always(action), Weights(1, 0, 0)) for action in outcomes.actions]
+    found = [moments(fixed, fixed.mean(axis=1), cost - cost[baseline])]
+    found[0][2][baseline] = 0
+    for price in cost_weights(rows, _PRICES) if shortlist.chains else ():
+        crossfit = CrossFit(shortlist, Weights(1, penalty, float(price)), baseline)
+        effects, makers, _ = candidates(crossfit, steps)
+        # Take the weight on differing back out, to leave the change in accuracy.
+        measured = effects[0] / (1 - penalty * np.sign(effects[0]))
+        expected = crossfit.blend(effects).mean(axis=1) + penalty * np.abs(measured).mean(axis=1)
+        found.append(moments(measured, expected, effects[2].mean(axis=1, dtype=float)))
+        picks += [Pick(make(), crossfit.weights) for make in makers]
+    extra, change, variance, covariance = map(np.concatenate, zip(*found, strict=True))
+    if goal.minimise != "bill":
+        # The test must rule out a rare dear call, and so allows for about three in the held-out rows.
+        caps = dict(zip(outcomes.sources, outcomes.source_cost.max(axis=0), strict=True))
+        extra += (
+            2 / count * np.array([_dearest(pick.plan, caps, outcomes.actions) for pick in picks])
+        )
+    return _Options(picks, 1 + extra / (cost[baseline] or 1), change, variance, covariance)
+
+
+def _dearest(plan: Plan, caps: Mapping[str, float], actions: Sequence[str]) -> float:
+    return max(
+        sum(caps[source] for source in sorted({*move.needs, action}))
+        for move in plan.moves
+        for action in ([move.answer] if isinstance(move.answer, str) else move.among or actions)
+    )
+
+
+def _key(rows: LearningRows) -> str | None:
+    """Drawing by the text sends one prompt the same way each time. That is random only if texts differ."""
+    texts = rows.training.batch.columns.get(TEXT, ())
+    return rows.training.once("key", lambda: TEXT if len(set(texts)) > 0.9 * len(rows) else None)

@@ -1,0 +1,89 @@
+"""Texts that ask one question in other words. A model of words would learn their answers by heart."""
+
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from regime.arrays import Floats, Ints
+from regime.runtime.batch import words
+from regime.table.distinct import Distinct
+
+# The share of their words that similar texts have in common, each weighed by the square of its
+# rarity. Where one level chains too many texts together, the next is tried.
+_SIMILAR = (0.4, 0.6, 0.8)
+_MOST_WORDINGS = 32  # more texts than this that resemble each other are a topic or a template
+_ROUNDS = 12  # of looking for similar texts; each finds a close pair about half of the time
+
+
+def rewordings(text: Distinct, groups: Ints, outcomes: Floats) -> Ints:
+    """A number for each row, shared by the wordings of one question; -1 where there are no others.
+
+    Questions made from one template look alike too. So similar texts count as one question only
+    if, over the whole table, they also fare alike.
+    """
+    rows = np.flatnonzero(text.codes >= 0)
+    # A text that is asked of several inputs, such as images, does not tell which one is meant.
+    inputs = pd.Series(groups[rows]).groupby(text.codes[rows]).nunique().to_numpy()
+    telling = np.flatnonzero(inputs == 1)
+    telling = telling[np.argsort(text.values[telling])]  # so that the rows' order plays no part
+    family = np.full(text.known + 1, -1)
+    family[telling] = _families(text.values[telling])
+    family = family[text.codes]
+    return family if _fare_alike(family, groups, outcomes) else np.full(len(family), -1)
+
+
+def _families(texts: np.ndarray) -> Ints:
+    """Sets of a few similar texts, found by weighted MinHash."""
+    bags = [tuple(words(text)) for text in texts]
+    word, vocabulary = pd.factorize(np.fromiter(chain.from_iterable(bags), object), sort=True)
+    text = np.repeat(np.arange(len(texts)), [len(bag) for bag in bags])
+    counts = np.bincount(word)
+    weight = np.log(len(texts) / counts) ** 2
+    size = np.bincount(text, weight[word], len(texts))
+    shareable = (counts[word] > 1) & (weight[word] > 0)
+    if not shareable.any():
+        return np.full(len(texts), -1)
+    text, word = text[shareable], word[shareable]
+    has = sparse.csr_array((np.ones(len(text)), (text, word)), (len(texts), len(vocabulary)))
+    present, starts = np.unique(text, return_index=True)
+
+    random, links = np.random.default_rng(0), []
+    for _ in range(_ROUNDS):
+        # Each text draws two of its words, rare ones more readily. Similar texts draw the same.
+        luck = random.exponential(size=(2, len(weight)))[:, word] / weight[word]
+        first, second = np.minimum.reduceat(luck, starts, axis=1)
+        order = np.lexsort((second, first))
+        beside = np.flatnonzero(np.diff(first[order]) == 0)
+        one, other = present[order[beside]], present[order[beside + 1]]
+        links.append(
+            (one, other, 2 * ((has[one] * has[other]) @ weight) / (size[one] + size[other]))
+        )
+    one, other, shared = map(np.concatenate, zip(*links, strict=True))
+
+    family = np.full(len(texts), -1)
+    for level in _SIMILAR:
+        kept = shared >= level
+        graph = sparse.coo_array((shared[kept], (one[kept], other[kept])), (len(texts),) * 2)
+        found = connected_components(graph, directed=False)[1]
+        members = np.bincount(found)[found]
+        few = (family < 0) & (members > 1) & (members <= _MOST_WORDINGS)
+        family[few] = family.max() + 1 + found[few]
+    return family
+
+
+def _fare_alike(family: Ints, groups: Ints, outcomes: Floats) -> bool:
+    """Whether the outcomes of different groups in one family go together, surely and by enough to matter."""
+    centred = pd.DataFrame(outcomes - outcomes.mean(axis=0))
+    by_group = centred.groupby([family, groups]).sum()
+    variance = (by_group**2).sum(axis=1)
+    related = by_group.drop(index=-1, level=0, errors="ignore").groupby(level=0)
+    alone = variance.groupby(level=0).sum().drop(index=-1, errors="ignore")
+    together = (related.sum() ** 2).sum(axis=1) - alone  # each family's covariances
+    if together.sum() <= 3 * np.linalg.norm(together):
+        return False
+    correlation = together.sum() / (alone * (related.size() - 1)).sum()
+    # The second is how much surer the table would look than it is.
+    return bool(correlation >= 0.5 or together.sum() / variance.sum() >= 0.2)
