@@ -14,8 +14,7 @@ import paper_loop
 
 from regime.parallel import run_jobs
 from regime.runtime.names import sources_of
-from regime.runtime.pricing import spent
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights, spent
 from regime.selection.verdict import controller_of
 from regime.table.loss import Losses
 from regime.table.outcomes import load_outcomes

@@ -22,7 +22,7 @@ import simulated
 from sklearn.model_selection import KFold
 
 import regime
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights
 from regime.selection.curves import curves
 from regime.selection.diagnostics import measure_signals
 from regime.selection.verdict import conclude, controller_of

@@ -16,8 +16,8 @@ from regime.certification.certifier import Evidence, WorstCase, rungs_passed
 from regime.certification.results import Rows
 from regime.runtime.goal import Constraint, Goal
 from regime.runtime.policy import Lottery, Policy, Stage
+from regime.runtime.pricing import Weights
 from regime.runtime.rules import Condition
-from regime.runtime.weights import Weights
 from regime.selection import choice
 from regime.selection.candidates import readable
 from regime.selection.verdict import controller_of
@@ -203,13 +203,13 @@ def test_groups_are_seldom_certified_falsely_unless_their_rows_count_as_independ
     assert not within(false_share(world, 300, 60), 60)
 
 
-def test_a_gain_that_just_equals_its_price_is_seldom_certified_unless_the_estimate_decides(
+def test_a_gain_that_just_equals_its_price_is_seldom_certified_unless_the_test_is_lenient(
     monkeypatch,
 ):
     world = "a signal that just pays its price"
     assert within(false_share(world, 300, 30), 30)
-    monkeypatch.setattr(betting, "passes", lambda slack, delta: slack.mean(axis=1) > -0.01)
-    assert not within(false_share(world, 1000, 20), 20)
+    monkeypatch.setattr(betting, "passes", lambda slack, delta: slack.mean(axis=1) > -0.05)
+    assert not within(false_share(world, 300, 30), 30)
 
 
 def test_a_budget_is_seldom_broken_by_long_tailed_costs():

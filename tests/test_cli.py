@@ -6,7 +6,7 @@ import pytest
 import simulated
 from projects import ROOT
 
-from regime.report.frontier import lower_hull
+from regime.report.alternatives import lower_hull
 
 
 def test_help_loads_nothing_heavy(shell, tmp_path):

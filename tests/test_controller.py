@@ -11,8 +11,8 @@ import simulated
 from regime import Controller, InputError
 from regime.learning.families import FAMILIES
 from regime.runtime.files import ControllerFile
+from regime.runtime.pricing import Weights
 from regime.runtime.rules import Condition
-from regime.runtime.weights import Weights
 from regime.selection.candidates import LearningRows, Move, Pick, Plan, readable
 from regime.table.outcomes import load_outcomes
 

@@ -5,7 +5,7 @@ import pytest
 from import_support import LARGE, LOGS, SMALL
 
 from regime.importers import inspect
-from regime.importers.inspect_usage import spending
+from regime.importers.inspect import spending
 
 pytest_plugins = ["import_support"]
 

@@ -3,9 +3,8 @@ import pandas as pd
 import pytest
 import simulated
 
-from regime.runtime.weights import Weights
-from regime.table.outcomes import load_outcomes
-from regime.table.warnings import cost_warnings
+from regime.runtime.pricing import Weights
+from regime.table.outcomes import cost_warnings, load_outcomes
 
 ROWS = 400
 TABLE = simulated.noise(ROWS, 0)

@@ -9,7 +9,7 @@ from regime.paper import synthetics, validation
 from regime.paper.families import instance, pools
 from regime.paper.families.base import Evidence, Inputs
 from regime.paper.protocol import evaluate
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights
 from regime.table.loss import Losses
 from regime.table.outcomes import load_outcomes
 

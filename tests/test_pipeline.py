@@ -18,9 +18,9 @@ from ruamel.yaml import YAML
 
 from regime import InputError, storage
 from regime.pipeline import refresh
+from regime.pipeline.sweeping import settings
 from regime.pipeline.tools import environment
-from regime.runtime.weights import Weights
-from regime.selection.sweep import settings
+from regime.runtime.pricing import Weights
 
 
 def clone(folder, shell, edit):

@@ -20,8 +20,8 @@ from regime.pipeline import expectations
 from regime.report import deploying, sentences, terminal, units
 from regime.report.decision import decide
 from regime.report.evaluation import assess
-from regime.report.flow import flow
 from regime.report.page import Results, render, render_index
+from regime.report.sentences import flow
 
 RELEASED = Path(__file__).parent / "stored/format-1"
 

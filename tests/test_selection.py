@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import regime
 from regime.certification.results import Results
-from regime.learning.pooled import Prior, fit_pooled
+from regime.learning.logistic import Prior, fit_pooled
 from regime.paper.families import instance
 from regime.selection import choice as choosing
 from regime.selection import picking, split

@@ -10,18 +10,18 @@ from replay import replaying
 
 import regime
 from regime import InputError, storage
-from regime.llm import embeddings
+from regime.llm import features
 from regime.llm.questions import load_questions
 from regime.paper.families import instance
 from regime.pipeline import models
 from regime.studies.hallusionbench import annotations
 from regime.table.outcomes import load_outcomes
-from regime.theory.features import feature_block
+from regime.theory.measurements import feature_block
 
 
 def through_replay(root, name, source, monkeypatch, **settings):
     """The study's own loader and features, with replayed replies and stand-in embeddings."""
-    monkeypatch.setattr(embeddings, "embed", lambda text: np.array([1.0, len(text) / 100]))
+    monkeypatch.setattr(features, "embed", lambda text: np.array([1.0, len(text) / 100]))
 
     def answer(choice, prompt):
         last = prompt.rsplit(": ", 1)[-1].split(" / ")[0] if " / " in prompt else "yes"
@@ -158,7 +158,7 @@ def test_shapes_needs_no_server_and_a_live_cascade_decides_as_the_table_does(tmp
         ["source", "id"]
     )
     asked = dict(zip(table["id"], table["input.text"], strict=True))
-    vectors = embeddings.embed_all({*asked.values(), "yes", "no"}, models.cache(project, "shapes"))
+    vectors = features.embed_all({*asked.values(), "yes", "no"}, models.cache(project, "shapes"))
     monkeypatch.setattr("regime.runtime.embeddings.embed", vectors.__getitem__)
     live = []
     for row, question in asked.items():

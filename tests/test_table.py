@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regime import InputError
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights
 from regime.table.columns import Columns
 from regime.table.loss import Losses
-from regime.table.outcomes import load_outcomes
-from regime.table.warnings import cost_warnings
+from regime.table.outcomes import cost_warnings, load_outcomes
 
 CLEAN = pd.DataFrame(
     {

@@ -14,16 +14,14 @@ from regime import storage
 from regime.errors import InputError
 from regime.evaluation.fresh import EvaluationFile, evaluate_on
 from regime.parallel import one_thread
-from regime.runtime.controller import Controller
+from regime.runtime.controller import Controller, summary_of
 from regime.runtime.names import ABSTAIN
-from regime.runtime.verdicts import summary_of
 from regime.selection import choice
 from regime.selection.candidates import MOST_STEPS
 from regime.selection.curves import curves
 from regime.selection.diagnostics import measure_signals
 from regime.selection.request import Request, Share, delta_problems, unit_problems
 from regime.selection.verdict import conclude
-from regime.table.loss import Losses
 from regime.table.outcomes import load_outcomes
 from regime.table.reading import read_table
 
@@ -141,7 +139,7 @@ def select(
         cost_unit=cost_unit,
         trust=trust,
     )
-    if protocol == "paper" and request != Request(request.weights, delta):
+    if protocol == "paper" and request != Request(request.weights, delta=delta):
         raise InputError(
             "goals, baselines, steps, cost units and trust belong to the default protocol"
         )
@@ -154,6 +152,7 @@ def select(
     )
     if protocol == "paper":
         from regime.paper.protocol import evaluate as by_the_paper
+        from regime.table.loss import Losses
 
         losses = Losses.of(outcomes, request.weights)
         return Verdict(

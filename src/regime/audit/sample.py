@@ -178,7 +178,7 @@ def freeze(
     risk_when_wrong: float = 0.0,
 ) -> Sample:
     """An empty sample of the judged answers, with the audit's own corrections taken back out."""
-    from regime.runtime.weights import Weights
+    from regime.runtime.pricing import Weights
     from regime.table.loss import Losses
     from regime.table.outcomes import load_outcomes
 

@@ -17,7 +17,7 @@ import numpy as np
 from regime.arrays import Bools, Floats
 from regime.runtime.certificate import Range
 
-_BETS = 500  # a longer table is bet on in this many blocks, for speed alone
+_BETS = 300  # a longer table is bet on in this many blocks, for speed alone
 _HALVINGS = 13  # of the span in which a range's end is looked for
 _POWER = 0.8
 _IN_SIGHT = 20  # a lead that needs more than this many times the rows is as good as none

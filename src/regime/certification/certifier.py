@@ -14,7 +14,7 @@ from regime.certification.betting import Draws
 from regime.certification.results import Results, Rows
 from regime.runtime.goal import Constraint, Figure, Goal
 from regime.runtime.policy import Policy
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights
 from regime.table.outcomes import Outcomes
 
 TIE = 1e-12  # a gain must be more than rounding

@@ -10,8 +10,7 @@ from regime.arrays import Floats, Ints
 from regime.runtime.batch import Batch
 from regime.runtime.figures import Path, Point, Routed
 from regime.runtime.policy import Policy
-from regime.runtime.pricing import spent
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights, spent
 from regime.table.outcomes import Outcomes
 
 

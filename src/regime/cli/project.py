@@ -53,7 +53,7 @@ def _show_decisions(root: Path) -> None:
     for study in project.params.run:
         stored = storage.read_json(project.reports(study) / "verdict.json", formats.VERDICT)
         say(f"\n{study}:", "dim")
-        show_decision(decide(verdict := verdict_of_today(stored)), verdict)
+        show_decision(decide(verdict_of_today(stored)))
 
 
 @app.command()
@@ -66,10 +66,10 @@ def sweep(
     """Try the paper's seven weight settings, or your own grid, as DVC experiments."""
     from regime.pipeline import sweeping
     from regime.pipeline.project import Project
+    from regime.pipeline.sweeping import settings
     from regime.report import tables
     from regime.report.terminal import show_table
-    from regime.runtime.weights import Weights
-    from regime.selection.sweep import settings
+    from regime.runtime.pricing import Weights
 
     project = Project.here()
     grid = {"correct": correct, "risk": risk, "cost": cost}

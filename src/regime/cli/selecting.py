@@ -1,6 +1,7 @@
 """`regime select`, `regime evaluate` and `regime decide`."""
 
 import csv
+import gc
 import shlex
 import sys
 from enum import StrEnum
@@ -89,6 +90,9 @@ def select(
     ] = None,
 ) -> None:
     """Say which controller a table supports; write verdict.json, report.html, controller.json."""
+    gc.set_threshold(
+        100_000
+    )  # a tenth of a small table's time goes to walking the libraries' objects
     from regime import api
     from regime.errors import InputError
     from regime.parallel import on_cluster

@@ -14,6 +14,7 @@ from regime.table.outcomes import Outcomes
 
 _MOST_HASHES = 20_000
 _MOST_COLUMNS = 4
+_BEYOND_CHANCE = 5  # matches; in large tables, a few rows share their numbers by accident
 _TELLS_APART = 0.9  # of the groups, for texts or numbers to stand for a row
 
 
@@ -57,8 +58,8 @@ def seen(stored: Sequence[Fingerprints], outcomes: Outcomes) -> Bools:
 
 def _same_rows(now: Ints, then: Ints) -> bool:
     """Whether matched rows share their outcomes too. New rows may reuse ids, but only by chance do that."""
-    if not len(now) or (now == then).all():
-        return len(now) > 0
+    if (now == then).all():
+        return len(now) >= _BEYOND_CHANCE
     chance = np.bincount(now, minlength=256) @ np.bincount(then, minlength=256) / len(now) ** 2
     return bool((now == then).mean() - chance > 3 * np.sqrt(chance * (1 - chance) / len(now)))
 

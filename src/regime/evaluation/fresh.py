@@ -21,8 +21,7 @@ from regime.runtime.figures import Against, Fixed, GoalFigures, Point, Routed
 from regime.runtime.goal import Goal
 from regime.runtime.names import ABSTAIN, match_key
 from regime.runtime.policy import Policy
-from regime.runtime.pricing import cheapest
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights, cheapest
 from regime.table.outcomes import Outcomes
 
 _OWN_TABLE = (
@@ -109,9 +108,7 @@ def evaluate_on(
 
     certificate, against, gains = findings.findings(evidence, goal, baseline, delta)
     if known.all() and controller.policy.reachable != {baseline}:
-        untested = (c.model_copy(update={"status": "unknown"}) for c in certificate.checks)
-        changes = {"status": "unknown", "rows": 0, "checks": tuple(untested)}
-        certificate = certificate.model_copy(update=changes)
+        certificate = certificate.untested()
     elif certificate.status == "unknown":
         needed = findings.rows_needed(evidence, goal, delta, len(outcomes))
         certificate = certificate.model_copy(update={"rows_needed": needed})

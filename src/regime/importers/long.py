@@ -7,7 +7,6 @@ from pathlib import Path
 import pandas as pd
 
 from regime.errors import InputError
-from regime.importers.answers import REPLIES, REPLY, settle_answers
 from regime.importers.assembly import ONE_ACTION
 from regime.importers.fields import Fields, Scale, listed, says_dollars, signal_name
 from regime.importers.log import TOKENS, Log
@@ -31,6 +30,10 @@ _ROLES = {
     "output_tokens": ("--tokens", "output_tokens"),
 }
 _NUMBERS = ("correct", "risk", "cost", *TOKENS)
+REPLIES = ("prediction", "generated_answer", "response", "completion", "output")
+REPLY = "reply.text"  # one of those, until it is known whose `answer` is; no signal has this name
+
+_GOLD = "its answers are the same for every model, so they seem to be the gold ones."
 
 
 @dataclass(frozen=True)
@@ -195,3 +198,27 @@ def _different_texts(rows: pd.DataFrame) -> list[str]:
         f"{differ.sum():,} ids, such as {differ.idxmax()!r}, have more than one text, and the first "
         "is kept. Check that --id names the same input in every row."
     ]
+
+
+def settle_answers(rows: pd.DataFrame, chosen: bool) -> tuple[pd.DataFrame, list[str]]:
+    """Rows of id, model and correct, with `answer` the models' own or absent; and any warning.
+
+    `chosen` says that the user named the column, which is then kept whatever it holds.
+    """
+    offered = [name for name in ("answer", REPLY) if name in rows]
+    own = [name for name in offered if not _seems_gold(rows, name, offered)]
+    if chosen:
+        return rows, [] if own else [f"{_GOLD} Check --answer."]
+    settled = rows.drop(columns=offered)
+    if not own:
+        return settled, [f"{_GOLD} They are left out; --answer names the models' own."] * bool(
+            offered
+        )
+    replaced = [f"{_GOLD} The models' replies are kept instead."] * (own[0] != offered[0])
+    return settled.assign(answer=rows[own[0]]), replaced
+
+
+def _seems_gold(rows: pd.DataFrame, name: str, offered: list[str]) -> bool:
+    """One answer an input, though the models were scored otherwise, or replied otherwise."""
+    differs = rows.dropna(subset=name).groupby("id")[["correct", *offered]].nunique().max() > 1
+    return bool(not differs[name] and differs.any())

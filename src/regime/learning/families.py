@@ -8,9 +8,8 @@ import numpy as np
 
 from regime.arrays import Floats
 from regime.learning.forest import fit_forest, unseen_forest
-from regime.learning.gated import fit_gate
 from regime.learning.logistic import fit_logistic, unseen_logistic
-from regime.learning.partition import fit_category, fit_threshold, fit_tree
+from regime.learning.partition import fit_category, fit_gate, fit_threshold, fit_tree
 from regime.learning.training import Training
 from regime.runtime.batch import Kind
 from regime.runtime.names import split

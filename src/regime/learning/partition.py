@@ -1,7 +1,7 @@
-"""Π1: a few regions that a person can read, each with the outcomes that its training rows had."""
+"""Π1: a few regions that a person can read, each with its rows' mean outcomes. Π3 gates by them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,13 +9,14 @@ from regime.arrays import Floats, Ints
 from regime.learning.training import Training
 from regime.runtime.encodings import CategoryEncoding
 from regime.runtime.predictors import Constant
-from regime.runtime.rules import Condition, Region, Rule, Rules, first_match
+from regime.runtime.rules import Condition, Predictor, Region, Rule, Rules, first_match
 from regime.runtime.stored import compact
 
 _SHRINKAGE = 20  # a region starts as this many average rows, so a small one cannot stray far
 _LEAF_ROWS = 10
 _SEARCH_ROWS = 5000  # enough to place a few thresholds; every row still counts in its region
 _THRESHOLD_REGIONS, _TREE_REGIONS = 3, 6
+_FALLBACK_ROWS = 30  # with fewer ungated rows, the fallback learns from all
 
 
 def fit_category(training: Training, names: Sequence[str]) -> Rules:
@@ -159,3 +160,30 @@ def _roundest(low: float, high: float) -> float:
     rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
     inner = (cut for cut in itertools.chain([0.0], rounded) if low < cut < high)
     return next(inner, float(low))
+
+
+def fit_gate(
+    training: Training, priors: Sequence[str], fit_fallback: Callable[[Training], Predictor]
+) -> Rules:
+    """Gate the tails of the most telling prior, and fit the fallback on the rows between."""
+    tails = _tails(training, bands(training, priors))
+    between = np.flatnonzero(first_match(tails, training.batch) == len(tails))
+    rules = (
+        Rule(when=tail, outcomes=outcomes)
+        for tail, outcomes in zip(tails, region_outcomes(training, tails)[:-1], strict=True)
+    )
+    fallback = fit_fallback(training.take(between) if len(between) >= _FALLBACK_ROWS else training)
+    return Rules(rules=tuple(rules), otherwise=fallback)
+
+
+def _tails(training: Training, regions: Sequence[Region]) -> list[Region]:
+    """The rows beyond the outer thresholds; with one threshold, its smaller side."""
+    tests = [condition for region in regions for condition in region]
+    cuts = sorted({test.value for test in tests if isinstance(test.value, float)})
+    if not cuts:
+        return list(regions)
+    low = Condition(signal=tests[0].signal, test="<=", value=cuts[0])
+    high = Condition(signal=tests[0].signal, test=">", value=cuts[-1])
+    if len(cuts) == 1:
+        return [(min(low, high, key=lambda tail: int(tail.holds(training.batch).sum())),)]
+    return [(low,), (high,)]

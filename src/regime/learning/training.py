@@ -3,23 +3,30 @@
 Families predict outcomes, never losses. Weights enter only afterwards, so one fit serves them all.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from scipy.special import ndtri
 
 from regime.arrays import Floats, Ints
-from regime.learning import encoders
 from regime.runtime.batch import Batch, words
-from regime.runtime.encodings import Encoding
+from regime.runtime.encodings import CategoryEncoding, Encoding, NumberEncoding, TextEncoding
 from regime.runtime.predictors import Constant, Readout
+from regime.runtime.stored import compact
 
 Result = TypeVar("Result")
 
 INNER_FOLDS = 8
 _SPLITS = 4  # where each fold takes a fit of its own, the folds are merged to this many
 _ROUNDING = 1e-9
+_KNOTS = 32
+_MOST_LEVELS = 200
+_MOST_WORDS = 5000
+_SEEN_AT_LEAST = 2  # what one training row alone has can teach nothing
 
 
 class Targets(NamedTuple):
@@ -115,12 +122,39 @@ class Training:
         def fit() -> Encoding:
             kind, values = self.batch.kind(name), self.batch.columns[name]
             if kind == "text":
-                return encoders.fit_text(self.words(name))
-            return (
-                encoders.fit_number(values) if kind == "number" else encoders.fit_category(values)
-            )
+                return fit_text(self.words(name))
+            return fit_number(values) if kind == "number" else fit_category(values)
 
         return self.once(("encoding", name), fit)
 
     def encodings(self, names: Iterable[str]) -> dict[str, Encoding]:
         return {name: self.encoding(name) for name in names}
+
+
+def fit_number(values: Floats) -> NumberEncoding:
+    known = np.sort(values[~np.isnan(values)])
+    flags_missing = len(known) < len(values)
+    if not len(known):
+        known = np.zeros(1)
+    knots = np.unique(known[((np.arange(_KNOTS) + 0.5) / _KNOTS * len(known)).astype(int)])
+    if len(knots) < _KNOTS / 2:  # mostly ties, so a rare value would fall outside every quantile
+        knots = np.unique([known[0], *knots, known[-1]])
+    ranks = np.searchsorted(known, knots, "left") + np.searchsorted(known, knots, "right")
+    scores = compact(ndtri(ranks / (2 * len(known))))
+    return NumberEncoding(knots=knots, scores=scores, flags_missing=flags_missing)
+
+
+def fit_category(labels: np.ndarray) -> CategoryEncoding:
+    return CategoryEncoding(levels=_commonest(Counter(labels), _MOST_LEVELS))
+
+
+def fit_text(texts: Sequence[set[str]]) -> TextEncoding:
+    counts = Counter(chain.from_iterable(texts))
+    words = _commonest(counts, _MOST_WORDS)
+    rarity = 1 + np.log(len(texts) / np.array([counts[word] for word in words], dtype=float))
+    return TextEncoding(words=words, rarity=compact(rarity))
+
+
+def _commonest(counts: Counter[str], most: int) -> tuple[str, ...]:
+    repeated = sorted(name for name, count in counts.items() if count >= _SEEN_AT_LEAST)
+    return tuple(sorted(sorted(repeated, key=counts.__getitem__, reverse=True)[:most]))

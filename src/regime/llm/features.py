@@ -1,20 +1,27 @@
 """From generations to the signals and costs of the outcome table."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pandera.pandas as pa
 
+from regime.arrays import Floats
+from regime.errors import InputError
 from regime.llm.cache import Cache
-from regime.llm.costs import costs
-from regime.llm.embeddings import embed_all
 from regime.llm.generation import answers, kept
 from regime.llm.questions import Question
+from regime.llm.requests import digest
 from regime.llm.settings import Plan
+from regime.llm.spending import usage
 from regime.runtime import replies
+from regime.runtime.embeddings import MODEL, embed
+from regime.runtime.endpoints import token_counts
+from regime.runtime.replies import Reply
 from regime.runtime.scoring import parse
 from regime.runtime.signals import (
     call_signals,
@@ -33,6 +40,7 @@ FEATURES = pa.DataFrameSchema(
         ),
     }
 )
+_PAPERS = {"direct": 1.0, "retrieve": 2.0, "defer": 2.3}
 
 
 def features(
@@ -89,3 +97,49 @@ def without_logprobs(generations: pd.DataFrame, plan: Plan) -> list[str]:
         for action, own in answers(generations, plan).groupby("source", sort=False)
         if not any(replies.tokens(json.loads(reply)["choices"][0]) for reply in own["reply"])
     ]
+
+
+def embed_all(texts: Iterable[str], store: Cache) -> dict[str, Floats]:
+    """Each text's embedding. The model is fetched only if the cache lacks one."""
+    by_key = {digest([MODEL, text]): text for text in texts}
+    known = store.get(by_key)
+    try:
+        for key in by_key.keys() - known.keys():
+            known[key] = {"embedding": embed(by_key[key]).tolist()}
+            store.put(key, known[key])
+            store.flush(only_if_due=True)
+    finally:
+        store.close()
+    return {text: np.array(known[key]["embedding"]) for key, text in by_key.items()}
+
+
+def costs(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
+    if plan.in_dollars:
+        found = {name: plan.model_of(name).cost(usage(reply)) for name, reply in calls.items()}
+        if "context" in found:
+            found["retrieve"] += found["context"]
+        found.setdefault("blind", 0.0)  # a question with no image needs no such call
+    elif plan.candidates:
+        found = plan.costs or {name: _tokens(reply) for name, reply in calls.items()}
+    else:
+        found = _papers(calls, plan)
+    sources = plan.answering + plan.probes
+    if unknown := [source for source in sources if math.isnan(found[source])]:
+        raise InputError(
+            f"replies of {', '.join(unknown)} have no token counts; state the study's `costs`"
+        )
+    return {f"{source}.cost": float(found[source]) for source in sources}
+
+
+def _papers(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
+    """A probe costs one call of its model; the samples cost their tokens, measured against direct's."""
+    stated = _PAPERS | plan.costs
+    direct = stated["direct"]
+    probes = {"blind": direct, "verify_direct": direct, "verify_defer": stated["defer"]}
+    if "samples" in calls:
+        probes["samples"] = direct * _tokens(calls["samples"]) / _tokens(calls["direct"])
+    return probes | stated
+
+
+def _tokens(reply: Reply) -> float:
+    return sum(token_counts(usage(reply))) or math.nan

@@ -17,7 +17,7 @@ from regime.monitor.judging import Series, Trial
 from regime.monitor.traffic import Sample
 from regime.runtime.certificate import Range
 from regime.runtime.names import ABSTAIN
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights
 
 LATEST = 200  # sessions
 _LOOKS = 150

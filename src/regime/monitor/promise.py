@@ -6,9 +6,8 @@ from typing import Any, get_args
 
 from regime.errors import InputError
 from regime.runtime.certificate import Range
-from regime.runtime.controller import Controller
+from regime.runtime.controller import Controller, summary_of
 from regime.runtime.goal import Figure, Goal
-from regime.runtime.verdicts import summary_of
 
 
 @dataclass(frozen=True)

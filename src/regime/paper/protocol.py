@@ -1,17 +1,19 @@
 """From an outcome table to the paper's verdict.json."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from threadpoolctl import threadpool_limits
 
 from regime import formats
 from regime.arrays import Floats
 from regime.errors import InputError
-from regime.paper import blocks
 from regime.paper.families import pools
 from regime.paper.families.base import Evidence, Family, Inputs, best_action
 from regime.paper.validation import (
@@ -26,14 +28,24 @@ from regime.paper.validation import (
 from regime.parallel import run_jobs
 from regime.runtime.names import TEXT, sources_of
 from regime.table.loss import Losses
-from regime.table.outcomes import Outcomes
-from regime.table.warnings import cost_warnings
+from regime.table.outcomes import Outcomes, cost_warnings
 from regime.theory.diagnostics import Measurements, diagnose
-from regime.theory.features import feature_block
-from regime.theory.measurements import best_scorer, measure
+from regime.theory.measurements import best_scorer, feature_block, measure
 
 _FEWEST_ROWS = 2 * FOLDS
 _COVERAGES = (0.2, 0.3, 0.4)
+_OVERLAP_STATISTICS = [
+    f"oracle.{name}"
+    # The paper's block has the count twice.
+    for name in (
+        "overlap",
+        "overlap_count",
+        "overlap_count",
+        "overlap_share",
+        "length_ratio",
+        "tfidf_cosine",
+    )
+]
 
 
 def evaluate(
@@ -53,7 +65,7 @@ def evaluate(
             f"too few rows: the table has {len(outcomes)}, and {FOLDS} folds need {_FEWEST_ROWS}"
         )
     if pool == "textvqa":
-        inputs = blocks.textvqa_inputs(outcomes)
+        inputs = textvqa_inputs(outcomes)
         features = feature_block(outcomes.signals.select_dtypes(float))
         contenders, ablations = pools.textvqa(outcomes.direct, outcomes.actions.index("ocr")), []
     else:
@@ -178,7 +190,7 @@ def _rationale_oracle(outcomes: Outcomes, evidence: Evidence, jobs: int) -> dict
     features, fires = evidence.inputs.features, outcomes.oracles[["oracle.fires"]].to_numpy(float)
     rows = {
         name: best(Inputs(np.hstack((features, block)), fires), pools.INSTANCE)
-        for name, block in blocks.rationale_blocks(outcomes.oracles).items()
+        for name, block in rationale_blocks(outcomes.oracles).items()
     }
     rows["rationale gate"] = best(Inputs(features, fires), [pools.rationale_gate(outcomes.direct)])
     return {"deployable": False, "fires": float(fires.mean()), "rows": rows}
@@ -191,3 +203,29 @@ def _notes(outcomes: Outcomes, pool: str) -> Iterator[str]:
         yield "The paper's protocol ignores groups, so related rows can fall in different folds."
     if not outcomes.signals.size:
         yield "The table has no signals, so every family is a fixed action."
+
+
+def textvqa_inputs(outcomes: Outcomes) -> Inputs:
+    """Numbers as they are; each word of a `*.tags` column as an indicator. OCR confidence is first."""
+
+    def block(signals: pd.DataFrame) -> sparse.csr_matrix:
+        numbers = signals.select_dtypes(float).fillna(0).to_numpy()
+        tags: Iterable[str] = (name for name in signals if name != TEXT and name.endswith(".tags"))
+        words = [
+            CountVectorizer(analyzer=str.split, binary=True).fit_transform(signals[t]) for t in tags
+        ]
+        return sparse.hstack([sparse.csr_matrix(numbers), *words], format="csr")
+
+    return Inputs(block(outcomes.signals), block(outcomes.priors))
+
+
+def rationale_blocks(oracles: pd.DataFrame) -> dict[str, Floats]:
+    """Table 4's ever richer views of the gold rationales, each to be added to the signals."""
+    words = TfidfVectorizer(
+        max_features=200, ngram_range=(1, 2), min_df=3, max_df=0.9, stop_words="english"
+    )
+    return {
+        "overlap flag": oracles[["oracle.overlap"]].to_numpy(float),
+        "overlap statistics": oracles[_OVERLAP_STATISTICS].to_numpy(float),
+        "rationale TF-IDF": np.asarray(words.fit_transform(oracles["oracle.rationales"]).toarray()),
+    }

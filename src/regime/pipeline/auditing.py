@@ -9,11 +9,10 @@ import pandas as pd
 
 from regime import formats, storage
 from regime.audit import labels
-from regime.audit.findings import findings
+from regime.audit.findings import Today, findings
 from regime.audit.items import SCALES, of_kind, suspicion
 from regime.audit.sample import Sample, freeze, goal_of
 from regime.audit.scale import Scale
-from regime.audit.sentences import Today
 from regime.errors import InputError
 from regime.llm.judgements import CORRECT, RISK, RISK_WHEN_WRONG
 from regime.llm.prompts import RUBRIC

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from pandera.pandas import DataFrameSchema
 
-    from regime.runtime.weights import Weights
+    from regime.runtime.pricing import Weights
     from regime.selection.request import Request
 
 Table = Literal[
@@ -60,7 +60,7 @@ class Project:
     def check(self) -> None:
         """Find a wrong parameter now, rather than in whichever stage would meet it."""
         from regime.llm.settings import Serving
-        from regime.runtime.weights import Weights
+        from regime.runtime.pricing import Weights
 
         for study in self.params.run:
             self.params.study(study)
@@ -69,7 +69,7 @@ class Project:
 
     def request(self, weights: Weights) -> Request:
         """What `select` is asked. Weights at their defaults give way to a goal."""
-        from regime.runtime.weights import Weights
+        from regime.runtime.pricing import Weights
         from regime.selection.request import Request
 
         return Request.parse(

@@ -37,18 +37,15 @@ class Decision:
     asked: str
     against: str | None  # the action that the figures compare with, unless that is what is chosen
     figures: list[Card]
-    basis: str
+    basis: str  # where the figures come from
     standing: Assurance
     remarks: list[str]
 
 
 def decide(verdict: Document) -> Decision:
     """From a verdict of the default protocol."""
-    chosen, point, baseline = (
-        verdict["chosen"],
-        verdict["controller"],
-        verdict["against"]["baseline"],
-    )
+    chosen, point = verdict["chosen"], verdict["controller"]
+    baseline = verdict["against"]["baseline"]
     headline = sentences.instruction(chosen, point)
     if _keeps_baseline(verdict):
         headline = f"Keep sending every request to {baseline}."
@@ -104,13 +101,13 @@ def about_ranges(delta: float) -> str:
 
 
 def _basis(verdict: Document) -> str:
-    """Which rows the figures come from."""
-    if not verdict["measured_on"] or verdict["chosen"]["action"] == verdict["against"]["baseline"]:
-        return ""
-    if verdict["certificate"]["rows"]:
-        rows = f"{verdict['measured_on']:,} rows that it never saw"
-        return f"Learned from {verdict['learned_from']:,} rows, and measured on {rows}."
-    return "Cross-validated: each row is scored by the controller as fitted without that row."
+    """Which rows the figures come from, and what their ranges mean."""
+    ranges, rows = about_ranges(verdict["delta"]), verdict["measured_on"]
+    if not rows:  # an earlier release's
+        return ranges
+    if not verdict["certificate"]["rows"]:
+        return "Each row is scored by the controller as fitted without it, so the ranges in brackets are approximate."
+    return f"Learned from {verdict['learned_from']:,} rows, and measured on {rows:,} that it never saw. {ranges}"
 
 
 def _bill_span(share: Document) -> str:
@@ -130,11 +127,7 @@ def _bill_span(share: Document) -> str:
 
 def _keeps_baseline(verdict: Document) -> bool:
     goal = verdict["goal"]
-    return (
-        bool(goal)
-        and goal["kind"] == "max_drop"
-        and verdict["chosen"]["action"] == goal["baseline"]
-    )
+    return goal and goal["kind"] == "max_drop" and verdict["chosen"]["action"] == goal["baseline"]
 
 
 def _how_sure(verdict: Document) -> Assurance:
@@ -149,20 +142,14 @@ def _how_sure(verdict: Document) -> Assurance:
         )
         return Assurance("Best single action", sentence, "plain")
     sure = assurance(Certificate.model_validate(verdict["certificate"]), rows)
-    if verdict["certified"]:
-        estimate = " Its accuracy is an estimate; --max-drop certifies that instead."
-        return replace(
-            sure, sentence=sure.sentence + estimate * bool(goal and goal["kind"] == "budget")
-        )
-    if guess and guess["delivered"]:
-        return replace(sure, label="Best guess, not certified")
-    if goal:
+    if verdict["certified"] and goal and goal["kind"] == "budget":
+        estimate = "Its accuracy is an estimate; --max-drop certifies that instead."
+        return replace(sure, sentence=f"{sure.sentence} {estimate}")
+    if verdict["certified"] or (not goal and verdict["gain"]["estimate"] <= 0):
+        return sure
+    if goal and not (guess and guess["delivered"]):
         return replace(sure, sentence=f"This is the cheapest action. {sure.sentence}")
-    return (
-        replace(sure, label="Likely better, not certified")
-        if verdict["gain"]["estimate"] > 0
-        else sure
-    )
+    return replace(sure, label=f"{'Best guess' if goal else 'Likely better'}, not certified")
 
 
 def _unsure(verdict: Document) -> str:

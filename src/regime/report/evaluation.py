@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from regime.report import sentences, units
 from regime.report.certificate import Assurance, assurance
-from regime.report.decision import Decision, figures
+from regime.report.decision import Decision, about_ranges, figures
 from regime.report.sentences import Document
 from regime.runtime.certificate import Certificate
 
@@ -38,7 +38,7 @@ def assess(evaluation: Document) -> Decision:
         sentences.asked(evaluation),
         None if is_baseline else baseline,
         figures(evaluation, evaluation, compared=not is_baseline),
-        "",
+        about_ranges(found.delta),
         sure,
         [],
     )

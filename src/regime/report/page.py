@@ -12,9 +12,8 @@ import jinja2
 from regime.report import alternatives, decision, deploying, sentences, tables, theory, units
 from regime.report.charts import diagnostics, plot, studies, synthetics, tradeoff
 from regime.report.earlier import verdict_of_today
-from regime.report.flow import flow
 from regime.report.published import PUBLISHED
-from regime.report.sentences import Document
+from regime.report.sentences import Document, flow
 
 
 @dataclass(frozen=True)

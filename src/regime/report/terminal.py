@@ -8,11 +8,10 @@ from rich.table import Column, Table
 
 from regime.errors import printable
 from regime.report import tables, theory, units
-from regime.report.decision import Decision, about_ranges, decide
+from regime.report.decision import Decision, decide
 from regime.report.earlier import verdict_of_today
 from regime.report.evaluation import assess
-from regime.report.flow import flow
-from regime.report.sentences import Document
+from regime.report.sentences import Document, flow
 
 _STYLES = {"good": "bold green", "plain": "bold", "caution": "bold yellow", "bad": "bold red"}
 
@@ -26,7 +25,7 @@ def show(verdict: Document) -> None:
         show_table(tables.classes(verdict))
     else:
         decision, chosen = decide(verdict), verdict["chosen"]
-        show_decision(decision, verdict)
+        show_decision(decision)
         if chosen["action"] is None:
             show_flow(verdict["controller"]["paths"])
         # A learned chain's rules only name its models, as the traffic has just done.
@@ -40,13 +39,13 @@ def show(verdict: Document) -> None:
 
 
 def show_evaluation(evaluation: Document) -> None:
-    show_decision(assess(evaluation), evaluation)
+    show_decision(assess(evaluation))
     show_notes(evaluation["notes"])  # they may qualify the certificate
     show_flow(evaluation["paths"])
     show_table(tables.comparison(evaluation, evaluation, losses=not evaluation["goal"]))
 
 
-def show_decision(decision: Decision, document: Document) -> None:
+def show_decision(decision: Decision) -> None:
     say(decision.headline, "bold")
     say(f"Asked for: {decision.asked}.")
     say(f"\nAgainst always {decision.against}:" if decision.against else "")
@@ -61,7 +60,7 @@ def show_decision(decision: Decision, document: Document) -> None:
         ]
     )
     if any(figure.interval for figure in decision.figures):
-        say(f"{decision.basis} {about_ranges(document['delta'])}".lstrip(), "dim")
+        say(decision.basis, "dim")
     say(
         f"\n{decision.standing.label}. {decision.standing.sentence}",
         _STYLES[decision.standing.tone],

@@ -17,7 +17,7 @@ _WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
 
 
 def words(text: str) -> set[str]:
-    return set(re.findall(_WORD, text.lower()))
+    return set(re.findall(r"(?a)\w+" if text.isascii() else _WORD, text.lower()))  # twice as fast
 
 
 class Batch:

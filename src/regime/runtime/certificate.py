@@ -38,6 +38,13 @@ class Certificate(Stored):
     over_cap: int = 0  # the rows on which a call that the test counts cost more
     largest_group: int = 1
 
+    def untested(self) -> "Certificate":
+        """The same goal, for a controller that has seen the rows."""
+        checks = (c.model_copy(update={"status": "unknown", "found": None}) for c in self.checks)
+        return Certificate(
+            status="unknown", delta=self.delta, checks=tuple(checks), rows=0, caps=self.caps
+        )
+
 
 def worst(statuses: Iterable[Status]) -> Status:
     """A goal holds if every constraint does, and fails if any does."""

@@ -1,4 +1,4 @@
-"""The controller that a team deploys."""
+"""The controller that a team deploys, and what its verdict said of it."""
 
 import itertools
 import os
@@ -18,8 +18,8 @@ from regime.runtime.files import AnyFormat, parse
 from regime.runtime.goal import Goal
 from regime.runtime.inputs import Spelling, read_frame, read_row
 from regime.runtime.policy import Policy
+from regime.runtime.pricing import Weights
 from regime.runtime.rules import levels_of
-from regime.runtime.weights import Weights
 from regime.runtime.wording import spell_out
 
 
@@ -146,3 +146,36 @@ class Controller:
 
     def __repr__(self) -> str:
         return f"<Controller {self.family}, sources {self.sources}>"
+
+
+def summary_of(
+    path: Path | None, controller: Controller, *, unnamed: bool = False
+) -> dict[str, Any]:
+    """The keys of `Summary`. A controller of format 1 or 2 has them in its verdict, or not at all."""
+    if table := controller.file.table:
+        return table.model_dump(mode="json")
+    return verdict_beside(path, controller, unnamed=unnamed) if path else {}
+
+
+def verdict_beside(path: Path, controller: Controller, *, unnamed: bool = False) -> dict[str, Any]:
+    """The verdict.json in the folder of the controller's file. Empty if none, or another's.
+
+    The first release named no id. `unnamed` accepts such a verdict if it describes this controller.
+    """
+    beside = path.with_name("verdict.json")
+    verdict = storage.read_json(beside, formats.VERDICT) if beside.exists() else {}
+    if named := (verdict.get("controller") or {}).get("id"):
+        return verdict if named == controller.id else {}
+    return verdict if unnamed and _describes(verdict, controller) else {}
+
+
+def _describes(verdict: dict[str, Any], controller: Controller) -> bool:
+    chosen = verdict.get("chosen") or {}
+    described = (
+        (verdict.get("actions"), list(controller.actions)),
+        (verdict.get("weights"), controller.weights._asdict()),
+        (str(chosen.get("family")).partition("@")[0], controller.family),
+        (chosen.get("signals"), list(controller.signals)),
+        (chosen.get("rules"), controller.rules),
+    )
+    return not controller.goal and all(said == found for said, found in described)

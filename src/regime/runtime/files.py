@@ -12,9 +12,9 @@ from regime.runtime.figures import Fingerprints, Summary
 from regime.runtime.goal import Goal
 from regime.runtime.names import sources_of
 from regime.runtime.policy import Forecast, Lottery, Policy, Stage
+from regime.runtime.pricing import Weights
 from regime.runtime.rules import Predictor
 from regime.runtime.stored import Stored
-from regime.runtime.weights import Weights
 
 
 class _Head(Stored):

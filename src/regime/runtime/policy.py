@@ -11,10 +11,9 @@ from pydantic import Field
 from regime.arrays import Bools, Floats, Ints
 from regime.runtime.batch import Batch, Kind, Row
 from regime.runtime.predictors import Constant, Reads
-from regime.runtime.pricing import cheapest, loss_coefficients, tie
+from regime.runtime.pricing import Weights, cheapest, loss_coefficients, tie
 from regime.runtime.rules import Condition, Predictor, Rules
 from regime.runtime.stored import Stored, Vector
-from regime.runtime.weights import Weights
 
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly, and follow no period of the traffic
 

@@ -13,8 +13,8 @@ from regime.learning.training import Training
 from regime.runtime.batch import Batch
 from regime.runtime.names import sources_of
 from regime.runtime.policy import Forecast, Lottery, Policy, Stage
+from regime.runtime.pricing import Weights
 from regime.runtime.rules import Condition, Predictor
-from regime.runtime.weights import Weights
 from regime.selection import split
 from regime.table.outcomes import Outcomes
 

@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from regime.certification.certifier import Evidence, WorstCase, rungs_passed
 from regime.certification.results import Results, Rows
 from regime.runtime.goal import Goal
 from regime.runtime.policy import Policy
-from regime.runtime.pricing import cheapest
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights, cheapest
 from regime.selection import split
 from regime.selection.candidates import Chain, LearningRows, Pick, Plan, readable
 from regime.selection.crossfit import Shortlist
@@ -68,14 +66,6 @@ class SplitTable:
         return self._shortlists[key]
 
 
-class Rung(NamedTuple):
-    """A policy of a goal's ladder, as the held-out rows show it."""
-
-    pick: Pick
-    merit: float  # what the goal wants high: the share of the bill saved, or the accuracy gained
-    rows_needed: int | None
-
-
 @dataclass(frozen=True)
 class Choice:
     table: SplitTable
@@ -86,7 +76,6 @@ class Choice:
     ladder: list[Pick]  # as it was tested; by weights, one rung
     passed: int  # of its rungs
     certified: bool
-    rows_needed: int | None = None
     guess: Pick | None = None  # a later rung that seems to meet the goal
     withheld: Plan | None = None  # a pick that was not delivered, because it lost out of fold
 
@@ -126,21 +115,15 @@ class Choice:
         if self.tested:
             return self.on_held_out(self.policy)
         parts = self.out_of_sample()
-        results = Results.joined(
-            [Results.of(policy, self.table.rows.take(at)) for policy, at in parts]
-        )
+        results = Results.joined([Results.of(fit, self.table.rows.take(at)) for fit, at in parts])
         outcomes = self.table.outcomes.take(np.concatenate([at for _, at in parts]))
         return Evidence(self.policy, results, outcomes, self.table.worst, self.weights)
 
-    @property
-    def rows_to_beat_all(self) -> int | None:
-        """By weights: the size of a table whose held-out rows would certify a gain like this."""
-        rows = (
-            len(self.evidence.outcomes)
-            * len(self.table.outcomes)
-            / len(self.table.held_out.outcomes)
-        )
-        return findings.rows_needed(self.evidence, self.goal, self.request.delta, rows)
+    def rows_to_certify(self, evidence: Evidence) -> int | None:
+        """The size of a table whose held-out rows would certify a lead like this."""
+        table = self.table
+        rows = len(table.outcomes) * len(evidence.outcomes) / len(table.held_out.outcomes)
+        return findings.rows_needed(evidence, self.goal, self.request.delta, rows)
 
     def on_held_out(self, policy: Policy) -> Evidence:
         return Evidence.of(policy, self.table.held_out, self.table.worst, self.weights)
@@ -169,19 +152,19 @@ def _by_goal(table: SplitTable, request: Request, goal: Goal) -> Choice:
     safe = rungs[passed - 1] if passed else start
     choice = Choice(table, request, goal, shortlist, safe, rungs, passed, certified=passed > 0)
 
-    def measured(rung: Pick) -> Rung:
-        evidence = choice.on_held_out(shortlist.rows.policy(rung))
-        figure = evidence.draws("bill_share" if floored else "accuracy_change", goal.baseline)
-        needed = findings.rows_needed(evidence, goal, request.delta, len(table.outcomes))
-        return Rung(rung, figure.estimate, needed)
+    def merit(evidence: Evidence) -> float:
+        return evidence.draws(
+            "bill_share" if floored else "accuracy_change", goal.baseline
+        ).estimate
 
-    now = measured(safe)
-    enough = now.merit + _WORTH_NAMING[goal.minimise]
-    later = (measured(rung) for rung in reversed(rungs[passed:]))
-    if not (guess := next((r for r in later if r.rows_needed and r.merit >= enough), None)):
-        return replace(choice, rows_needed=None if passed or floored else now.rows_needed)
-    choice = replace(choice, guess=guess.pick, rows_needed=guess.rows_needed)
-    return replace(choice, pick=guess.pick, certified=False) if request.best_guess else choice
+    # The best guess is the furthest rung that more rows would probably certify.
+    enough = merit(choice.evidence) + _WORTH_NAMING[goal.minimise]
+    for rung, policy in reversed(list(zip(rungs, policies, strict=True))[passed:]):
+        evidence = choice.on_held_out(policy)
+        if merit(evidence) >= enough and choice.rows_to_certify(evidence):
+            choice = replace(choice, guess=rung)
+            return replace(choice, pick=rung, certified=False) if request.best_guess else choice
+    return choice
 
 
 def _by_weights(table: SplitTable, request: Request) -> Choice:
@@ -194,9 +177,9 @@ def _by_weights(table: SplitTable, request: Request) -> Choice:
     if passed:
         return choice
 
-    shortlist = table.shortlist(every_row=True)
-    best = pick(shortlist, request.weights, request.steps)
-    choice = replace(choice, shortlist=shortlist, pick=best)
+    whole = table.shortlist(every_row=True)
+    best = tested if whole is shortlist else pick(whole, request.weights, request.steps)
+    choice = replace(choice, shortlist=whole, pick=best)
     if best.plan.level and choice.evidence.draws("gain", choice.best_fixed).estimate > 0:
         return choice
     fixed = Pick(Plan.always(choice.best_fixed), request.weights)

@@ -1,18 +1,16 @@
 """How each candidate does on learning rows that it was not fitted to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from regime.arrays import Bools, Floats, Ints
 from regime.learning.families import FAMILIES
 from regime.runtime.policy import Forecast
-from regime.runtime.pricing import unpaid
+from regime.runtime.pricing import Weights, unpaid
 from regime.runtime.stored import compact
-from regime.runtime.weights import Weights
 from regime.selection.candidates import Chain, LearningRows, Move, Plan, Reader
 from regime.table.outcomes import Outcomes
 
@@ -33,21 +31,12 @@ def standard_error(values: Floats, outcomes: Outcomes) -> Floats:
     return np.sqrt(squares * groups / max(groups - 1, 1)) / len(outcomes)
 
 
-def varying(rows: LearningRows) -> Bools:
-    """(3,) whether correctness, risk and cost differ between rows. If not, they need no predicting."""
-    outcomes = rows.outcomes
-    return np.array(
-        [np.ptp(own, axis=0).any() for own in (outcomes.correct, outcomes.risk, outcomes.cost)]
-    )
-
-
 def predict_unseen(rows: LearningRows, reader: Reader) -> Floats:
-    """(varying fields, A, n): each row's outcomes, as predicted without its inner fold."""
+    """(3, A, n): each row's correctness, risk and cost, as predicted without its inner fold."""
 
     def predict() -> Floats:
         unseen = FAMILIES[reader.family].unseen(rows.training, reader.signals)
-        fields = rows.training.once("varying", lambda: varying(rows))
-        return unseen.T.reshape(3, -1, len(rows))[fields].astype(np.float32)
+        return unseen.T.reshape(3, -1, len(rows)).astype(np.float32)
 
     return rows.training.once(("unseen", reader), predict)
 
@@ -68,16 +57,17 @@ class Shortlist:
     rows: LearningRows
     chains: tuple[Chain, ...]  # the candidates; one of a single reader takes one step
     readers: tuple[Reader, ...]  # theirs, and their logistic models
-    unseen: Floats  # (readers, varying fields, A, n)
+    unseen: Floats  # (readers, 3, A, n)
 
     @classmethod
     def of(cls, rows: LearningRows, chains: Iterable[Chain]) -> "Shortlist":
         chains = tuple(dict.fromkeys(chains))
         own = dict.fromkeys(reader for chain in chains for reader in chain)
         readers = tuple(own | dict.fromkeys(logistic_for(rows, reader) for reader in own))
-        shape = len(readers), varying(rows).sum(), len(rows.outcomes.actions), len(rows)
         unseen = np.array([predict_unseen(rows, reader) for reader in readers], np.float32)
-        return cls(rows, chains, readers, unseen.reshape(shape))
+        return cls(
+            rows, chains, readers, unseen.reshape(-1, 3, len(rows.outcomes.actions), len(rows))
+        )
 
     @cached_property
     def links(self) -> Ints:
@@ -94,24 +84,9 @@ class Shortlist:
     @cached_property
     def ran(self) -> Bools:
         """(readers, sources)"""
-        return self.flags([reader.needs for reader in self.readers])
-
-    def flags(self, needs: Sequence[tuple[str, ...]]) -> Bools:
         sources = self.rows.outcomes.sources
-        return np.array([[s in own for s in sources] for own in needs], bool).reshape(
-            -1, len(sources)
-        )
-
-    @cached_property
-    def expected(self) -> tuple[Floats, Floats, Floats]:
-        """Predicted correctness, risk and cost still to pay: (readers, A, n or 1) each."""
-        first = self.rows.training.outcomes[0].reshape(3, -1, 1).astype(np.float32)
-        predicted = iter(self.unseen.swapaxes(0, 1))
-        correct, risk, cost = (
-            next(predicted) if varies else np.broadcast_to(same, (len(self.readers), *same.shape))
-            for varies, same in zip(varying(self.rows), first, strict=True)
-        )
-        return correct, risk, unpaid(cost, self.ran[:, : len(first[0]), None])
+        flags = [source in reader.needs for reader in self.readers for source in sources]
+        return np.array(flags, bool).reshape(-1, len(sources))
 
     @cached_property
     def cost_of_reading(self) -> Floats:
@@ -131,18 +106,12 @@ class Shortlist:
         return np.where(new.any(axis=2), last, outcomes.direct)
 
 
-class Effect(NamedTuple):
-    """What answering in some way does to each row, against always taking the reference action."""
-
-    measured: Floats  # the loss before cost that it saved: unbiased but noisy
-    predicted: Floats  # the same as the logistic model expects it: steady but biased
-    extra_cost: Floats
-
-
 class CrossFit:
     """A shortlist at one weight vector: where each chain stops, and its effect on each row.
 
-    An effect is kept as one array, (3, ..., n), so that a row can be routed in one operation.
+    An effect, (3, ..., n), is against always taking the reference action. It holds the loss before
+    cost that was saved, which is unbiased but noisy; the same as the logistic model predicts it,
+    which is steady but biased; and the extra cost.
     """
 
     def __init__(self, shortlist: Shortlist, weights: Weights, reference: int) -> None:
@@ -151,13 +120,11 @@ class CrossFit:
         rows = len(outcomes)
         self._measured = rows / (rows + _PREDICTIONS_WORTH)
 
-        correct, risk, cost = shortlist.expected
-        shape = (*correct.shape[:2], rows)
-        self._expected = np.broadcast_to(weights.risk * risk - weights.correct * correct, shape)
-        self._expected = np.ascontiguousarray(self._expected)
-        self._losses = self._expected + weights.cost * cost  # (readers, A, n)
-        self._least = self._losses.min(axis=1)
-        self.action = _first(self._losses == self._least[:, None])  # (readers, n)
+        correct, risk, cost = shortlist.unseen.swapaxes(0, 1)  # (readers, A, n) each
+        self._expected = weights.risk * risk - weights.correct * correct
+        paid = shortlist.ran[:, : len(outcomes.actions), None]
+        self._losses = self._expected + weights.cost * unpaid(cost, paid)
+        self._least, self.action = self._losses.min(axis=1), self._losses.argmin(axis=1)
         real = (weights.risk * outcomes.risk - weights.correct * outcomes.correct).T
         self._saved = np.ascontiguousarray(real[reference] - real, np.float32)
         self._cost = np.ascontiguousarray(outcomes.cost.T, np.float32)
@@ -181,13 +148,8 @@ class CrossFit:
         expected = self._expected.take(cell + (logistics * actions * rows)[:, None])
         ran = self.shortlist.ran[:, :actions].take(action + (readers * actions)[:, None])
         cost = self.shortlist.cost_of_reading[readers] + unpaid(self._cost.take(cell), ran)
-        return np.array(
-            Effect(
-                self._saved.take(cell),
-                self._expected[logistics, self.reference] - expected,
-                cost - self._cost[self.reference],
-            )
-        )
+        predicted = self._expected[logistics, self.reference] - expected
+        return np.array((self._saved.take(cell), predicted, cost - self._cost[self.reference]))
 
     def blend(self, effect: Floats) -> Floats:
         """The loss before cost that an effect saves on each row. More rows trust predictions less."""
@@ -237,13 +199,6 @@ class CrossFit:
     @cached_property
     def _mean_losses(self) -> Floats:
         return self._losses.mean(axis=1)
-
-
-def _first(flags: Bools) -> Ints:
-    """`argmax(axis=1)`, which numpy is slow at when that axis is short."""
-    count = flags.shape[1]
-    countdown = np.arange(count, 0, -1, dtype=np.uint8)[:, None]
-    return count - (flags * countdown).max(axis=1).astype(np.intp)
 
 
 def _regress(features: Floats, saving: Floats) -> tuple[Floats, Bools]:

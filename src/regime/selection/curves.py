@@ -10,12 +10,11 @@ import numpy as np
 
 from regime import formats
 from regime.arrays import Floats, Ints
-from regime.certification import findings
+from regime.certification import betting
 from regime.certification.results import Results
 from regime.runtime.names import ABSTAIN
 from regime.runtime.policy import Lottery
-from regime.runtime.pricing import cheapest
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights, cheapest
 from regime.selection.candidates import LearningRows, Move, Pick, Plan, Reader
 from regime.selection.choice import Choice, choose
 from regime.selection.crossfit import Shortlist
@@ -190,20 +189,16 @@ def _risk_coverage(choice: Choice, direct_score: Floats | None) -> dict[str, Any
 
 def _learning(choice: Choice) -> list[dict[str, float]]:
     """The held-out gain when the controller's kind is learned from a share of the learning rows."""
-    learning, points = _learning_rows(choice), []
+    learning, sizes, draws = _learning_rows(choice), [], []
     for share in _LEARNING_SHARES:
         some = whole_groups(learning.outcomes.groups, max(round(share * len(learning)), 2))
-        rows = LearningRows(learning.outcomes, some) if share < 1 else learning
-        chain = _chain(choice.pick.plan, rows) if choice.pick.plan.level else ()
-        again = (
-            pick(Shortlist.of(rows, [chain]), choice.pick.weights, choice.request.steps)
-            if chain
-            else choice.pick
-        )
-        evidence = choice.on_held_out(rows.policy(again))
-        gain = findings.gain(evidence, choice.best_fixed, choice.request.delta)
-        points.append({"rows": len(rows), **gain.model_dump()})
-    return points
+        rows, again = LearningRows(learning.outcomes, some) if share < 1 else learning, choice.pick
+        if choice.pick.plan.level and (chain := _chain(choice.pick.plan, rows)):
+            again = pick(Shortlist.of(rows, [chain]), choice.pick.weights, choice.request.steps)
+        sizes.append(len(rows))
+        draws.append(choice.on_held_out(rows.policy(again)).draws("gain", choice.best_fixed))
+    gains = betting.ranges(draws, [None] * len(draws), choice.request.delta)
+    return [{"rows": size, **dict(gain)} for size, gain in zip(sizes, gains, strict=True)]
 
 
 def _learning_rows(choice: Choice) -> LearningRows:

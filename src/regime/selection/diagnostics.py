@@ -17,8 +17,7 @@ _CELL_ROWS = 3  # as in the paper's routers, a smaller cell takes the best fixed
 
 def measure_signals(outcomes: Outcomes) -> Measurements:
     """The slow part, which knows no weights."""
-    from regime.theory.features import feature_block
-    from regime.theory.measurements import measure
+    from regime.theory.measurements import feature_block, measure
 
     groups = outcomes.groups if outcomes.grouped else None
     with one_thread():  # here, since those imports bring thread pools of their own
@@ -50,7 +49,7 @@ def _oracle_gain(choice: Choice, needs: tuple[str, ...]) -> float:
     outcomes, weights, ran = (
         choice.table.outcomes,
         choice.weights,
-        choice.shortlist.flags([needs])[0],
+        np.isin(choice.table.outcomes.sources, needs),
     )
     further = weights.loss(
         outcomes.correct, outcomes.risk, unpaid(outcomes.cost, ran[: len(outcomes.actions)])

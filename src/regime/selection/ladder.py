@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regime.arrays import Floats
+from regime.arrays import Floats, Ints
 from regime.runtime.goal import Goal
 from regime.runtime.names import TEXT
 from regime.runtime.policy import Lottery
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights
 from regime.selection.candidates import LearningRows, Pick, Plan
 from regime.selection.crossfit import CrossFit, Shortlist
 from regime.selection.picking import candidates
@@ -57,15 +57,10 @@ def ladder(shortlist: Shortlist, goal: Goal, steps: int) -> list[Pick]:
     score[1:, fixed][:, np.eye(fixed.stop, dtype=bool)] = -np.inf  # an action mixed with itself
     score[1:_FEWEST_PERCENT, fixed.stop :] = -np.inf
 
-    by_bill = np.argsort(bill.round(9), axis=None, kind="stable")
-    bills, scores = bill.ravel()[by_bill], score.ravel()[by_bill].round(9)
-    records = np.flatnonzero(scores > np.append(-np.inf, np.maximum.accumulate(scores)[:-1]))
-    dearest = 1 - _FEWEST_PERCENT / 100 if floored else max(goal.limit, bills[0])
-    levels = np.linspace(bills[0], dearest, _RUNGS if dearest >= bills[0] else 0)
-    best = np.unique(
-        by_bill[records][np.searchsorted(bills[records], levels + 1e-9) - 1], sorted=False
+    best = _best_within(
+        bill.ravel(), score.ravel(), 1 - _FEWEST_PERCENT / 100 if floored else goal.limit
     )
-    best = best[np.argsort(bill.ravel()[best] * (-1 if floored else 1))]
+    best = best[::-1] if floored else best if len(best) else np.array([bill.argmin()])
 
     @cache
     def simplest(option: int) -> Pick:
@@ -82,6 +77,15 @@ def ladder(shortlist: Shortlist, goal: Goal, steps: int) -> list[Pick]:
         return Pick(plan.mixed(other, Lottery(share=at / 100, key=_key(rows))), weights)
 
     return list(map(rung, *(at.tolist() for at in np.unravel_index(best, bill.shape))))
+
+
+def _best_within(bill: Floats, score: Floats, most: float) -> Ints:
+    """The mixes that score best within each of `_RUNGS` bills up to `most`, the cheapest first."""
+    order = np.argsort(bill.round(9), kind="stable")
+    score = score[order].round(9)
+    records = order[score > np.append(-np.inf, np.maximum.accumulate(score)[:-1])]
+    levels = np.linspace(bill.min(), most, _RUNGS if most >= bill.min() else 0)
+    return records[np.unique(np.searchsorted(bill[records], levels + 1e-9) - 1)]
 
 
 def _options(shortlist: Shortlist, goal: Goal, steps: int) -> _Options:
@@ -112,9 +116,7 @@ def _options(shortlist: Shortlist, goal: Goal, steps: int) -> _Options:
     if goal.minimise != "bill":
         # The test must rule out a rare dear call, and so allows for about three in the held-out rows.
         caps = dict(zip(outcomes.sources, outcomes.source_cost.max(axis=0), strict=True))
-        extra += (
-            2 / count * np.array([_dearest(pick.plan, caps, outcomes.actions) for pick in picks])
-        )
+        extra += [2 / count * _dearest(pick.plan, caps, outcomes.actions) for pick in picks]
     return _Options(picks, 1 + extra / (cost[baseline] or 1), change, variance, covariance)
 
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
 from regime.errors import InputError
 from regime.runtime.goal import Goal
 from regime.runtime.names import match_key
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights
 from regime.selection.candidates import MOST_STEPS
 from regime.table.outcomes import Outcomes
 
@@ -18,32 +18,29 @@ Share = float | str  # 0.01, "0.01" or "1%"
 @dataclass(frozen=True)
 class Request:
     weights: Weights
+    limit: tuple[str, float] | None = None  # "max_drop" or "budget", and its size
+    trust: tuple[str, ...] = ()
     delta: float = 0.05
     steps: int = MOST_STEPS
-    limit: tuple[Literal["max_drop", "budget"], float] | None = None
     baseline: str | None = None
     best_guess: bool = False
     cost_unit: float | None = None
-    trust: tuple[str, ...] = ()
 
     @classmethod
     def parse(
         cls,
         weights: str | Iterable[float] | None = None,
         *,
-        delta: float = 0.05,
-        steps: int = MOST_STEPS,
         max_drop: Share | None = None,
         budget: Share | None = None,
-        baseline: str | None = None,
-        best_guess: bool = False,
-        cost_unit: float | None = None,
         trust: str | Iterable[str] = (),
+        **options: Any,
     ) -> "Request":
-        problems = [*delta_problems(delta), *unit_problems(cost_unit)]
+        asked = cls(Weights() if weights is None else Weights.parse(weights), **options)
+        problems = [*delta_problems(asked.delta), *unit_problems(asked.cost_unit)]
         has_goal = max_drop is not None or budget is not None
-        if steps not in range(1, MOST_STEPS + 1):
-            problems.append(f"steps {steps!r}: give a whole number from 1 to {MOST_STEPS}")
+        if asked.steps not in range(1, MOST_STEPS + 1):
+            problems.append(f"steps {asked.steps!r}: give a whole number from 1 to {MOST_STEPS}")
         if max_drop is not None and budget is not None:
             problems.append(
                 "give one goal: max-drop (the least bill) or budget (the most accuracy). "
@@ -54,22 +51,20 @@ class Request:
                 "a goal cannot be mixed with weights: it finds the cost weight for you, and counts "
                 "accuracy alone. Give no weights (in params.yaml, leave `loss` at its defaults), or drop the goal"
             )
-        if best_guess and not has_goal:
+        if asked.best_guess and not has_goal:
             problems.append("best-guess belongs to a goal: add max-drop or budget")
         if problems:
             raise InputError(*problems)
-        limit: tuple[Literal["max_drop", "budget"], float] | None = None
+        limit = None if budget is None else ("budget", _share("budget", budget, "40%", below=5))
         if max_drop is not None:
-            limit = "max_drop", (drop := _share("max-drop", max_drop, "1%", below=1))
-            if drop >= 1:
+            limit = "max_drop", _share("max-drop", max_drop, "1%", below=1)
+            if limit[1] >= 1:
                 raise InputError(
                     f"max-drop {max_drop}: accuracy cannot fall by more than all of it"
                 )
-        if budget is not None:
-            limit = "budget", _share("budget", budget, "40%", below=5)
-        parsed = Weights() if weights is None else Weights.parse(weights)
-        trusted = (trust,) if isinstance(trust, str) else tuple(trust)
-        return cls(parsed, delta, int(steps), limit, baseline, best_guess, cost_unit, trusted)
+        return replace(
+            asked, limit=limit, trust=(trust,) if isinstance(trust, str) else tuple(trust)
+        )
 
     def check(self, outcomes: Outcomes) -> None:
         """Refuse what this table cannot give."""

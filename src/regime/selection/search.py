@@ -13,7 +13,7 @@ import numpy as np
 
 from regime.arrays import Floats
 from regime.learning.families import FAMILIES
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights
 from regime.selection.candidates import MOST_STEPS, Chain, LearningRows, Reader
 from regime.selection.crossfit import CrossFit, Shortlist
 from regime.selection.picking import best_fixed, scored
@@ -59,41 +59,34 @@ def _explore(rows: LearningRows) -> dict[Chain, Floats]:
     def score(chains: Iterable[Chain]) -> None:
         if new := [chain for chain in chains if chain not in scores]:
             shortlist = Shortlist.of(rows, new)
-            crossfit = (CrossFit(shortlist, own, best_fixed(rows, own)) for own in weights)
-            found = np.array([scored(own, own.effects).score for own in crossfit]).T
+            fits = (CrossFit(shortlist, priced, best_fixed(rows, priced)) for priced in weights)
+            found = np.array([scored(fit, fit.effects).score for fit in fits]).T
             scores.update(zip(shortlist.chains, found, strict=True))
 
     singles = readers([(), *([source] for source in sources)])
     score((reader,) for reader in singles)
 
-    def promise(point: Iterable[str]) -> float:
-        """To order points not yet tried: how their sources did alone, and then their cheapness."""
-        alone = [[(r,) for r in singles if r.needs == (source,)] for source in point]
-        lead = sum(float((scores[own[0]] - best_single).max()) if own else -1.0 for own in alone)
-        return float(lead - 1e-3 * sum(cost_rank[source] for source in point))
+    best = np.max(list(scores.values()), axis=0) if scores else 0
+    alone = {chain[0].needs: (found - best).max() for chain, found in scores.items()}
+    by_cost = [sources[at] for at in rows.outcomes.source_cost.mean(axis=0).argsort()]
 
-    best_single = np.max(list(scores.values()), axis=0) if scores else 0
-    cost_rank = dict(
-        zip(sources, rows.outcomes.source_cost.mean(axis=0).argsort().argsort(), strict=True)
-    )
-    pairs = [reader for reader in readers(combinations(sources, 2)) if len(reader.needs) == 2]
-    pairs = sorted(pairs, key=lambda reader: -promise(reader.needs))[:_MOST_PAIRS]
+    def likeliest(points: Iterable[Collection[str]], size: int, most: int) -> list[Reader]:
+        """Of points not yet tried: by how their sources did alone, and then by their cheapness."""
+        found = [reader for reader in readers(points) if len(reader.needs) == size]
+        found.sort(
+            key=lambda r: sum(1e-3 * by_cost.index(s) - alone.get((s,), -1) for s in r.needs)
+        )
+        return found[:most]
+
+    pairs = likeliest(combinations(sources, 2), 2, _MOST_PAIRS)
     larger = readers(sorted(sorted(point) for point in rows.points if len(point) > 2))
-    score(
-        [
-            *((reader,) for reader in pairs + larger[:_MOST_TRIPLES]),
-            *_extended(list(scores), singles + pairs),
-        ]
-    )
+    score([*zip(pairs + larger[:_MOST_TRIPLES]), *_extended(list(scores), singles + pairs)])
 
     beam = list(dict.fromkeys(_leaders(scores, [c for c in scores if len(c[-1].needs) == 2], 1)))
     points = dict.fromkeys(frozenset((*c[-1].needs, source)) for c in beam for source in sources)
-    triples = [reader for reader in readers(points) if len(reader.needs) == 3]
-    triples = sorted(triples, key=lambda reader: -promise(reader.needs))[:_MOST_TRIPLES]
+    triples = likeliest(points, 3, _MOST_TRIPLES)
     routed = _leaders(scores, [c for c in scores if len(c) == 2 and not c[0].needs], 1)
-    score(
-        [*((reader,) for reader in triples), *_extended(beam, triples), *_extended(routed, pairs)]
-    )
+    score([*zip(triples), *_extended(beam, triples), *_extended(routed, pairs)])
     return scores
 
 

@@ -1,5 +1,6 @@
 """From a choice to verdict.json and controller.json. docs/method.md says what each key means."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -12,10 +13,10 @@ from regime.certification.certifier import Evidence
 from regime.certification.results import Results
 from regime.evaluation.fingerprints import fingerprints
 from regime.evaluation.fresh import fixed_figures
-from regime.evaluation.reference import reference
-from regime.runtime.certificate import Certificate, Check, Range
+from regime.runtime.batch import Batch, Kind
+from regime.runtime.certificate import Certificate, Range
 from regime.runtime.controller import Controller
-from regime.runtime.figures import Against, GoalFigures, Routed, Summary
+from regime.runtime.figures import Against, GoalFigures, Routed, Spread, Summary
 from regime.runtime.files import ControllerFile
 from regime.runtime.policy import Policy
 from regime.runtime.rules import Condition
@@ -26,8 +27,11 @@ from regime.selection.choice import Choice
 from regime.selection.crossfit import CrossFit, standard_error
 from regime.selection.diagnostics import disagreement, premises
 from regime.selection.picking import candidates
-from regime.table.warnings import cost_warnings
+from regime.table.outcomes import cost_warnings
 from regime.theory.diagnostics import Measurements, diagnose
+
+_BINS = 10
+_LEVELS = 30
 
 
 class Drawn(Stored):
@@ -119,9 +123,8 @@ class VerdictFile(Summary, _Asked):
 
 def controller_of(choice: Choice) -> Controller:
     outcomes, policy, evidence = choice.table.outcomes, choice.policy, choice.evidence
-    found, against, gains = findings.findings(
-        evidence, choice.goal, choice.baseline, choice.request.delta
-    )
+    goal, delta = choice.goal, choice.request.delta
+    found, against, gains = findings.findings(evidence, goal, choice.baseline, delta)
     summary = Summary(
         n=len(outcomes),
         measured_on=len(evidence.outcomes),
@@ -130,13 +133,13 @@ def controller_of(choice: Choice) -> Controller:
         controller=stated(choice, evidence),
         against=against,
         fixed=fixed_figures(outcomes, choice.weights, gains),
-        reference=reference(policy, choice.table.rows.batch),
+        reference=reference(policy, choice.table.held_out.batch),
         columns=tuple(outcomes.signals),
     )
     file = ControllerFile.of(
         policy,
         choice.pick.plan.family,
-        goal=choice.goal if choice.request.limit else None,
+        goal=goal if choice.request.limit else None,
         cost_unit=choice.request.cost_unit or outcomes.cost_unit,
         certificate=_certificate(choice, found),
         table=summary,
@@ -147,17 +150,10 @@ def controller_of(choice: Choice) -> Controller:
 
 def _certificate(choice: Choice, found: Certificate) -> Certificate:
     """Only the ladder's test certifies. A policy that merely passes a test of its own is unknown."""
-    if choice.certified or (
-        choice.pick.plan == Plan.always(choice.baseline) and choice.request.limit
-    ):
+    if choice.certified or (choice.request.limit and choice.policy.reachable == {choice.baseline}):
         return found
-    needed, changes = choice.rows_needed, dict[str, Any](status="unknown")
-    if not choice.request.limit:
-        needed = choice.rows_to_beat_all
-    if not choice.tested:
-        untested = (Check(**dict(c), status="unknown", found=None) for c in choice.goal.constraints)
-        changes |= {"checks": tuple(untested), "rows": 0, "over_cap": 0}
-    return found.model_copy(update=changes | {"rows_needed": needed})
+    changes = {"status": "unknown", "rows_needed": choice.rows_to_certify(choice.evidence)}
+    return (found if choice.tested else found.untested()).model_copy(update=changes)
 
 
 def stated(choice: Choice, evidence: Evidence) -> Routed:
@@ -208,8 +204,8 @@ def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Contr
         delta=request.delta,
     )
     gain = searched = summary.fixed[choice.best_fixed].gain
-    tested = choice.pick if request.limit else choice.ladder[0]
-    if not (choice.tested and tested == choice.pick):
+    tested, guess = choice.pick if request.limit else choice.ladder[0], _guess(choice)
+    if tested is not choice.pick:
         evidence = choice.on_held_out(choice.table.shortlist().rows.policy(tested))
         searched = findings.gain(evidence, choice.best_fixed, request.delta)
     document = VerdictFile(
@@ -226,8 +222,10 @@ def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Contr
         certificate=certificate,
         learned_from=len(choice.shortlist.rows),
         goal=summary.against.toward(controller.goal),
-        best_guess=_guess(choice),
-        rows_needed=None if choice.certified else certificate.rows_needed or choice.rows_needed,
+        best_guess=guess,
+        rows_needed=guess.rows_needed
+        if guess and not choice.certified
+        else certificate.rows_needed,
         gain=gain,
         searched=searched,
         fold_picks={tested.plan.name: 1},
@@ -245,14 +243,11 @@ def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Contr
 def _guess(choice: Choice) -> Guess | None:
     if not choice.guess:
         return None
-    policy = choice.shortlist.rows.policy(choice.guess)
-    found = findings.against(
-        choice.on_held_out(policy), choice.baseline, choice.request.delta, choice.goal
-    )
+    evidence = choice.on_held_out(choice.shortlist.rows.policy(choice.guess))
     return Guess(
-        **dict(found),
-        chosen=named(choice.guess.plan, policy),
-        rows_needed=choice.rows_needed,
+        **dict(findings.against(evidence, choice.baseline, choice.request.delta, choice.goal)),
+        chosen=named(choice.guess.plan, evidence.policy),
+        rows_needed=choice.rows_to_certify(evidence),
         delivered=choice.guess is choice.pick,
     )
 
@@ -289,3 +284,31 @@ def _notes(choice: Choice) -> Iterator[str]:
         yield "The table has no signals, so only fixed actions were compared."
     if oracles := list(outcomes.oracles):
         yield f"Derived from the answer, so never read: {', '.join(oracles)}."
+
+
+def reference(policy: Policy, batch: Batch) -> dict[str, Spread]:
+    found: dict[str, Spread] = {}
+    stopped = policy.route(batch).stage
+    for at, stage in enumerate(policy.stages):
+        if (reached := stopped >= at).any():
+            for name, kind in sorted(stage.reads):
+                if name not in found:
+                    found[name] = _spread(kind, batch.columns[name][reached])
+    return found
+
+
+def _spread(kind: Kind, values: np.ndarray) -> Spread:
+    if kind == "text":
+        values = np.array([len(text.split()) or np.nan for text in values], float)
+    if kind == "category":
+        common = Counter(values).most_common(_LEVELS)
+        bins = Spread(
+            kind=kind, rows=len(values), levels=tuple(v for v, n in common if v and n > 1)
+        )
+    else:
+        known = np.sort(values[~np.isnan(values)])
+        edges = np.unique(known[np.arange(1, _BINS) * len(known) // _BINS]) if len(known) else known
+        bins = Spread(kind=kind, rows=len(values), edges=tuple(edges.tolist()))
+    return bins.model_copy(
+        update={"shares": tuple((bins.count(values) / len(values)).round(6).tolist())}
+    )

@@ -10,7 +10,7 @@ import pandera.pandas as pa
 
 from regime import formats, storage
 from regime.arrays import Floats
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights
 from regime.table.outcomes import Outcomes
 
 

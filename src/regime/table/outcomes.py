@@ -1,15 +1,19 @@
 """The outcome table as arrays: all that the statistics ever read."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from regime.arrays import Floats, Ints
 from regime.errors import InputError
-from regime.runtime.names import ABSTAIN, COST_UNIT, DIRECT, match_key, sources_of, split
+from regime.runtime.names import ABSTAIN, COST_UNIT, DIRECT, TEXT, match_key, sources_of, split
+from regime.runtime.pricing import Weights
 from regime.table.agreement import agreements, answering
 from regime.table.clocks import find_clocks
 from regime.table.columns import Columns, parent_of, splits_a_number
@@ -18,7 +22,6 @@ from regime.table.distinct import Distinct
 from regime.table.leaks import find_leaks, from_a_reply
 from regime.table.reading import read_table
 from regime.table.schema import clean
-from regime.table.warnings import signal_warnings
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Outcomes:
         """(n, actions)"""
         return self.source_cost[:, : len(self.actions)]
 
-    def take(self, rows: Ints) -> "Outcomes":
+    def take(self, rows: Ints) -> Outcomes:
         return replace(
             self,
             ids=self.ids[rows],
@@ -76,12 +79,12 @@ class Outcomes:
         ranked = ids.argsort().to_numpy()
         return ranked[ids.str.len().to_numpy(int)[ranked].argsort(kind="stable")]
 
-    def by_id(self) -> "Outcomes":
+    def by_id(self) -> Outcomes:
         """So that shuffling a table changes nothing."""
         ordered = self.take(self.id_order)
         return replace(ordered, groups=pd.factorize(ordered.groups)[0])
 
-    def without_leaks(self, trust: Collection[str] = ()) -> "Outcomes":
+    def without_leaks(self, trust: Collection[str] = ()) -> Outcomes:
         """Less the signals that look like leaks, unless trusted or computed from a reply."""
         names = {match_key(name): name for name in (*self.signals, *self.priors)}
         if unknown := [name for name in trust if match_key(name) not in names]:
@@ -230,3 +233,45 @@ def _notes(frame: pd.DataFrame, columns: Columns, parents: dict[str, str]) -> It
         )
     if ignored := [name for name in columns.ignored if name not in columns.models]:
         yield f"Ignored columns: {', '.join(ignored)}."
+
+
+if TYPE_CHECKING:
+    from regime.table.outcomes import Outcomes
+
+_IRRELEVANT, _DOMINANT = 0.001, 1.0  # as shares of what a wrong answer loses
+
+
+def signal_warnings(signals: Mapping[str, Distinct]) -> Iterator[str]:
+    if blank := [name for name, own in signals.items() if own.constant]:
+        yield f"Constant or always missing, so of no use as signals: {', '.join(blank)}."
+    if fine := [
+        name
+        for name, own in signals.items()
+        if not own.numeric and name != TEXT and own.known > max(len(own.cells) / 2, 10)
+    ]:
+        yield (
+            f"Read as categories, but with too many different values to learn from: {', '.join(fine)}. "
+            f"Numbers should have no units, and prose belongs in {TEXT}."
+        )
+
+
+def cost_warnings(outcomes: Outcomes, weights: Weights) -> list[str]:
+    answering = np.array([action != ABSTAIN for action in outcomes.actions])
+    costs, stake = (
+        outcomes.cost.mean(axis=0)[answering],
+        weights.correct + weights.risk * outcomes.risk.any(),
+    )
+    if not costs.any() or not weights.cost or not stake:
+        return []
+    advice = (
+        "Ask with --max-drop or --budget instead, scale costs so that the cheapest action averages "
+        "1, or change the cost weight."
+    )
+    if weights.cost * costs.max() < _IRRELEVANT * stake:
+        return [
+            "Cost is all but irrelevant: no call loses a thousandth of what a wrong answer does. "
+            + advice
+        ]
+    if weights.cost * costs[costs > 0].min() > _DOMINANT * stake:
+        return [f"Cost is all that matters: a call loses more than a wrong answer does. {advice}"]
+    return []

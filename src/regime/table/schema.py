@@ -1,11 +1,12 @@
 """The outcome table's contract. Every problem is reported at once, with its column and row."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pandera.pandas as pa
 
 from regime.arrays import Floats
 from regime.errors import InputError
@@ -13,6 +14,9 @@ from regime.runtime.names import COST_UNIT, TEXT, split
 from regime.table.cells import to_labels, to_numbers
 from regime.table.columns import Columns, canonical_names
 from regime.table.limits import check_size
+
+if TYPE_CHECKING:
+    from pandera.pandas import DataFrameSchema
 
 _ROWS_NAMED = 10
 _REASONS = {"not_nullable": "is missing", "field_uniqueness": "is used by another row too"}
@@ -32,8 +36,10 @@ _UNIT = _Range(
 )
 
 
-def outcome_schema(frame: pd.DataFrame) -> pa.DataFrameSchema:
+def outcome_schema(frame: pd.DataFrame) -> DataFrameSchema:
     """The schema that a cleaned table with these columns must meet."""
+    import pandera.pandas as pa  # a sound table needs none, and starts sooner without
+
     rules = {"id": pa.Column(unique=True), "group": pa.Column()}
     for name, allowed in _ranges(frame, Columns.parse(frame.columns)).items():
         rules[name] = pa.Column(float, pa.Check(allowed.holds, error=allowed.error))
@@ -98,10 +104,12 @@ def clean(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _schema_failures(typed: pd.DataFrame) -> dict[tuple[str, str], pd.Series]:
+    from pandera.errors import SchemaErrors
+
     failures = {}
     try:
         outcome_schema(typed).validate(typed, lazy=True, inplace=True)
-    except pa.errors.SchemaErrors as errors:
+    except SchemaErrors as errors:
         for (name, check), cases in errors.failure_cases.groupby(["column", "check"], sort=False):
             cells = cases.set_index(cases["index"].astype(int))["failure_case"].sort_index()
             failures[name, _REASONS.get(check, check)] = cells

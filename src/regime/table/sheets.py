@@ -11,7 +11,7 @@ import pandas as pd
 
 from regime.errors import InputError
 from regime.runtime.names import TEXT, match_key, split
-from regime.table.decimals import with_decimal_points
+from regime.table.cells import with_decimal_points
 from regime.table.limits import check_size
 
 Numeric = Callable[[str], bool]  # of a header, as `match_key` spells it

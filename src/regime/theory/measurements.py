@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -11,11 +12,26 @@ from sklearn.model_selection import GroupKFold, KFold
 from sklearn.preprocessing import StandardScaler
 
 from regime.arrays import Bools, Floats, Ints
+from regime.runtime.names import TEXT
 from regime.theory.diagnostics import Measurements
 
+_MOST_LEVELS = 100  # so that a column of ids or prose cannot swamp the block
+_LARGEST = 1e100  # its square is still finite
 _STRENGTHS = (0.01, 0.05, 0.1, 0.3, 1.0)
 _CELL_COUNTS = (2, 3, 4, 5, 6, 8)
 _FITTED_ROWS = 10_000  # more would not move an AUC or a centre
+
+
+def feature_block(signals: pd.DataFrame) -> Floats:
+    """(n, d). A missing number is 0, categories are one-hot, and free text is left out."""
+    blocks = [np.empty((len(signals), 0))]
+    for name, column in signals.items():
+        if column.dtype.kind == "f":
+            blocks.append(column.fillna(0).clip(-_LARGEST, _LARGEST).to_numpy()[:, None])
+        elif name != TEXT:
+            levels = sorted(column.value_counts().index[:_MOST_LEVELS])
+            blocks.append(pd.Index(levels).get_indexer(column)[:, None] == np.arange(len(levels)))
+    return np.hstack(blocks)
 
 
 def measure(features: Floats, direct_correct: Floats, groups: Ints | None = None) -> Measurements:

@@ -1,5 +1,8 @@
 """The default protocol's searches, which know no weight and no limit."""
 
+from contextlib import suppress
+
+from regime.errors import InputError
 from regime.parallel import one_thread
 from regime.pipeline import searches
 from regime.pipeline.project import Project
@@ -13,9 +16,7 @@ def run(project: Project, study: str) -> None:
     with one_thread():
         weighed.shortlist()
         weighed.shortlist(every_row=True)
-        if len(weighed.outcomes.actions) > 2 or not project.about(study, "outcomes").get(
-            "abstain_added", True
-        ):
+        with suppress(InputError):  # without abstaining there may be just one action, and no goal
             for_goals = SplitTable(
                 searches.outcomes_of(project, study, goal=True), weighed.searched
             )

@@ -1,7 +1,7 @@
 """Where the weights enter: only this stage and those after it rerun for a new weight."""
 
 from regime.pipeline.project import Project
-from regime.runtime.weights import Weights
+from regime.runtime.pricing import Weights
 from regime.table.loss import Losses
 from regime.table.outcomes import load_outcomes
 

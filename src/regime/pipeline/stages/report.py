@@ -9,9 +9,9 @@ from typing import Any
 
 from regime import formats, storage
 from regime.pipeline.project import Project
+from regime.report.alternatives import frontier_points
 from regime.report.decision import decide
 from regime.report.earlier import verdict_of_today
-from regime.report.frontier import frontier_points
 from regime.report.page import Results, render
 
 _OF_DEFAULT = ("n", "chosen", "gain", "certified")

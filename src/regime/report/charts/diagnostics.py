@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from regime.report.alternatives import frontier_points, lower_hull, placed
 from regime.report.charts.plot import (
     ACCENT,
     CLASS_COLOURS,
@@ -14,7 +15,6 @@ from regime.report.charts.plot import (
     of_class,
     share_tick,
 )
-from regime.report.frontier import frontier_points, lower_hull, placed
 from regime.report.sentences import Document
 from regime.report.units import Money, exact, number
 from regime.theory.bounds import viability_threshold
