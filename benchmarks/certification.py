@@ -45,6 +45,8 @@ WORLDS = {
     "groups, of which the large are hard": World(MAX_DROP, simulated.grouped),
     "reworded questions": World(MAX_DROP, simulated.reworded),
     "four tied baselines, none named": World({"max_drop": 0.02}, simulated.tied_baselines),
+    "eight, each lucky with a cheap twin": World({"max_drop": 0.02}, simulated.twins),
+    "eight, each dearer when it is right": World({"budget": 0.4}, simulated.dear_when_right),
     **{
         f"{count} models just miss the budget": World(BUDGET, partial(simulated.dear, models=count))
         for count in (2, 8, 20)
@@ -85,8 +87,8 @@ def breaks(
     baseline = policy.actions.index(goal.baseline)
     if goal.kind == "max_drop":
         return (correct[np.arange(len(table)), action] - correct[:, baseline]).mean() < -goal.limit
-    cost = np.minimum(cost, [caps[name] for name in policy.actions]) if caps else cost
-    bill = spent(cost, policy.paid(policy.actions)[stage], action).mean()
+    ours = np.minimum(cost, [caps[name] for name in policy.actions]) if caps else cost
+    bill = spent(ours, policy.paid(policy.actions)[stage], action).mean()
     return bill > goal.limit * cost[:, baseline].mean()
 
 

@@ -184,6 +184,26 @@ def tied_baselines(rows: int, seed: int, *, drawn: bool = True) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
+def twins(rows: int, seed: int, *, drawn: bool = True) -> pd.DataFrame:
+    """Luck makes one large model the most accurate, by a hair, and the same luck flatters its twin."""
+    random, table = np.random.default_rng(seed), {}
+    for k in range(8):
+        luck = _draw(random, np.full(rows, 0.9795), drawn)
+        table |= {f"large{k}.correct": 0.9999 + 0.0001 * luck, f"large{k}.cost": 20.0}
+        table |= {f"small{k}.correct": luck, f"small{k}.cost": 1.0}
+    return pd.DataFrame(table)
+
+
+def dear_when_right(rows: int, seed: int, *, drawn: bool = True) -> pd.DataFrame:
+    """Wrong answers are short, so the luckiest large model seems the dearest. Small just misses 40%."""
+    random = np.random.default_rng(seed)
+    table = {"small.correct": _draw(random, np.full(rows, 0.5), drawn), "small.cost": 0.4004 * 0.76}
+    for k in range(8):
+        right = _draw(random, np.full(rows, 0.7), drawn)
+        table |= {f"large{k}.correct": right, f"large{k}.cost": 0.2 + 0.8 * right}
+    return pd.DataFrame(table)
+
+
 def grouped(rows: int, seed: int, *, drawn: bool = True) -> pd.DataFrame:
     """A tenth of the groups have five rows. Small fails only on those, and on all five at once."""
     random = np.random.default_rng(seed)

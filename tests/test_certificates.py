@@ -184,7 +184,7 @@ def false_share(world, rows, runs):
 
 def test_many_close_models_are_seldom_certified_falsely_unless_the_tested_rows_pick(monkeypatch):
     world = "20 models just miss the floor"
-    assert within(false_share(world, 500, 40), 40)
+    assert within(false_share(world, 500, 100), 100)
     monkeypatch.setattr(
         choice.SplitTable, "held_out", property(lambda table: table.rows.take(table.learning))
     )
@@ -212,8 +212,39 @@ def test_a_gain_that_just_equals_its_price_is_seldom_certified_unless_the_test_i
     assert not within(false_share(world, 300, 30), 30)
 
 
-def test_a_budget_is_seldom_broken_by_long_tailed_costs():
-    assert within(false_share("log-normal costs, sigma 1", 500, 40), 40)
+def test_a_lucky_baseline_seldom_gives_a_false_budget_unless_each_spends_all_of_delta(monkeypatch):
+    world = "eight, each dearer when it is right"
+    assert within(false_share(world, 500, 80), 80)
+    monkeypatch.setattr(choice, "chances_to_lead", lambda correct: np.ones(correct.shape[1]))
+    assert not within(false_share(world, 500, 80), 80)
+
+
+def test_long_tailed_costs_seldom_break_a_budget_unless_the_ladder_goes_untested(monkeypatch):
+    world = "log-normal costs, sigma 1"
+    assert within(false_share(world, 500, 40), 40)
+    monkeypatch.setattr(betting, "passes", lambda slack, delta: np.ones(len(slack), bool))
+    assert not within(false_share(world, 500, 40), 40)
+
+
+def test_a_model_that_was_free_in_the_learning_rows_is_not_taken_to_be_free():
+    table = simulated.long_tailed(500, 0, sigma=0).assign(**{"small.cost": 0.0})
+    table.loc[np.setdiff1d(table.index, harness.fit(table).learning)[:3], "small.cost"] = 500
+    assert not regime.select(table, budget=0.4).certified
+
+
+def test_a_mix_takes_turns_where_a_text_recurs_or_is_not_given_also_row_by_row():
+    table = simulated.close(600, 0, models=1, behind=0.1)
+    texts = table.index.map("question {}".format)
+    keyed, turning = (
+        regime.select(table.assign(**{"input.text": given}), max_drop=0.05).controller
+        for given in (texts, texts.where(table.index % 20 > 0, "go on"))
+    )
+    assert (keyed.signals, turning.signals) == (("input.text",), ())
+    for controller in (keyed, turning):
+        whole = controller.decide(table).tolist()
+        assert len(set(whole)) == 2 and whole == controller.decide(table).tolist()
+        assert whole == [controller.decide(table[row : row + 1])[0] for row in table.index]
+        assert whole == [controller.step({}).answer for _ in table.index]
 
 
 def test_a_cost_above_its_cap_is_counted_in_full_and_said(cli, tmp_path):

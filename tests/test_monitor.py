@@ -261,6 +261,18 @@ def test_drift_shows_without_grades_and_fails_nothing(monitor, log, selected):
     assert found["status"] == "unknown" and found["failures"]["fallbacks"] == {"timeout": 100}
 
 
+def test_requests_that_a_mix_drew_are_not_missing_a_signal(monitor, log, selected, tmp_path):
+    stored = json.loads((path := tmp_path / "controller.json").read_text())
+    stored["stages"].insert(0, {"stop_if": {"share": 0.5}, "answer": "small"})
+    path.write_text(json.dumps(stored))
+    records = list(traffic(regime.Controller.load(path).id, 600, sample=0))
+    for drawn in records[::2]:
+        drawn |= {"action": "small", "calls": drawn["calls"][:1], "signals": {"input.words": 400}}
+    write(log, records)
+    (margin,) = (own for own in monitor()["compared"] if own["name"] == "small.margin")
+    assert (margin["requests"], margin["drifted"]) == (300, False)
+
+
 def test_volunteered_feedback_is_shown_apart(monitor, log, controller):
     records = list(traffic(controller, 1000, sample=0.5))
     write(log, records)

@@ -37,10 +37,11 @@ class Draws(NamedTuple):
         return float(self.value.sum() / self.weight.sum())
 
     def slack(self, limit: float) -> Floats:
-        """Infinite where not even the worst draw could fall short of the limit."""
+        """Infinite where no draw within its bounds could fall short of the limit."""
         worst = np.array([limit * weight - value for value, weight in self.corners]).max(axis=0)
-        certain = np.full(len(self.value), np.inf)
-        return np.divide(self.value - limit * self.weight, worst, out=certain, where=worst > 0)
+        slack = self.value - limit * self.weight
+        certain = np.where(slack < -1e-9, -np.inf, np.inf)  # one that does has passed a cap
+        return np.divide(slack, worst, out=certain, where=worst > 0)
 
     def negated(self) -> "Draws":
         corners = [(-value, weight) for value, weight in self.corners]
@@ -65,7 +66,7 @@ def passes(slack: Floats, delta: float) -> Bools:
                 break
             squares += (block**2).sum(axis=1)
             seen += block.shape[1]
-    return passed & (slack.sum(axis=1) >= 0)  # a lucky start is not enough
+        return passed & (slack.sum(axis=1) >= 0)  # a lucky start is not enough
 
 
 def ranges(draws: Sequence[Draws], limits: Sequence[float | None], delta: float) -> list[Range]:
@@ -93,7 +94,7 @@ def ranges(draws: Sequence[Draws], limits: Sequence[float | None], delta: float)
 def times_needed(slack: Floats, delta: float) -> float | None:
     """How many times as many rows like these would pass four times in five. None if out of sight."""
     if np.isinf(slack).any():
-        return 0.0
+        return 0.0 if slack.min() > -np.inf else None
     if (mean := float(slack.mean())) <= 0:
         return None
     z = NormalDist().inv_cdf(1 - delta) + NormalDist().inv_cdf(_POWER)

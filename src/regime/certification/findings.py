@@ -91,12 +91,13 @@ def _negated(ends: Range) -> Range:
 
 
 def _statuses(evidence: Evidence, goal: Goal, delta: float) -> list[Status]:
-    """A constraint fails if its opposite passes, as a tie never does."""
+    """A constraint fails if its opposite passes. One failure fails the goal, so those share delta."""
     opposite = [
         evidence.draws(c.figure, c.against).negated().slack(2 * TIE - floor(c))
         for c in goal.constraints
     ]
-    holds, fails = (betting.passes(np.array(s), delta) for s in (evidence.slack(goal), opposite))
+    holds = betting.passes(evidence.slack(goal), delta)
+    fails = betting.passes(np.array(opposite), delta / len(opposite))
     return [
         "holds" if y else "fails" if n else "unknown" for y, n in zip(holds, fails, strict=True)
     ]

@@ -81,7 +81,8 @@ def _keys(outcomes: Outcomes, by: str, columns: Sequence[str]) -> Ints | None:
 
 
 def _checks(outcomes: Outcomes) -> Ints:
-    return _hashed(_as_bytes(outcomes.correct)) & 255
+    """Coarse, so that scores which were rounded or graded again still match."""
+    return _hashed(_as_bytes((5 * outcomes.correct).round())) & 255
 
 
 def _as_bytes(values: Floats) -> Iterator[bytes]:

@@ -28,6 +28,7 @@ _OWN_TABLE = (
     "These are the rows that the controller was made from, so they certify nothing, and its "
     "accuracy on them may be too high. Go by its verdict, or evaluate it on other rows."
 )
+_UNRECOGNISABLE = "The rows that the controller was made from cannot be told from others, so these are taken to be new."
 
 
 class Deployed(Point):
@@ -89,6 +90,8 @@ def evaluate_on(
             f"{count} were left out, as the controller was, or may have been, made from them."
         )
         notes.insert(0, _OWN_TABLE if known.all() else left_out)
+    elif not any(own.by != "id" or "id" in frame for own in controller.file.fingerprints):
+        notes.append(_UNRECOGNISABLE)
     kept = outcomes.id_order if known.all() else outcomes.id_order[~known[outcomes.id_order]]
     rows = rows.take(kept)
     outcomes, actions = rows.outcomes, outcomes.actions

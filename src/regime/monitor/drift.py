@@ -91,14 +91,16 @@ def _way(called: Sequence[str], action: str) -> str:
 
 def _signals(recent: Sequence[Seen], controller: Controller) -> dict[str, np.ndarray]:
     """Each signal on the requests that came as far as its first reading, as the reference has it."""
-    policy = controller.policy
+    policy = controller.policy.branches[-1][1]
+    if controller.policy.lottery and policy.ran[0]:  # a request that was drawn read no reply
+        recent = [s for s in recent if not all(name.startswith("input.") for name in s.signals)]
     kinds = {name: kind for stage in policy.stages for name, kind in stage.reads}
     columns = {name: _column(recent, name, kind) for name, kind in kinds.items()}
     # Without the text, the route cannot be taken again, and only the calls tell how far it went.
     stopped = None if TEXT in kinds else policy.route(Batch(columns, len(recent))).stage
     found: dict[str, np.ndarray] = {}
     for at, stage in enumerate(policy.stages):
-        reached = np.array([set(policy.ran[at]) <= set(seen.called) for seen in recent])
+        reached = np.array([set(policy.ran[at]) <= set(seen.called) for seen in recent], bool)
         if stopped is not None:
             reached &= stopped >= at
         for name, _ in sorted(stage.reads):

@@ -131,7 +131,8 @@ def _onwards(paths: Sequence[Document], first: str, them: str) -> str:
     def further(path: Document) -> list[str]:
         return [name for name in (*path["ran"], path["action"]) if name not in (first, ABSTAIN)]
 
-    others = list(dict.fromkeys(name for path in paths for name in further(path)))
+    called = dict.fromkeys(name for path in paths for name in further(path))
+    others = [name for name in called if any(p["action"] == name for p in paths)] or list(called)
     passed = sum(path["share"] for path in paths if further(path))
     abstained = sum(path["share"] for path in paths if path["action"] == ABSTAIN)
     parts = (

@@ -17,7 +17,8 @@ from regime.runtime.certificate import Certificate
 from regime.runtime.files import AnyFormat, parse
 from regime.runtime.goal import Goal
 from regime.runtime.inputs import Spelling, read_frame, read_row
-from regime.runtime.policy import Policy
+from regime.runtime.names import TEXT, match_key
+from regime.runtime.policy import Lottery, Policy
 from regime.runtime.pricing import Weights
 from regime.runtime.rules import levels_of
 from regime.runtime.wording import spell_out
@@ -40,7 +41,7 @@ class Controller:
         self._kinds = [dict(sorted(stage.reads)) for stage in self.policy.stages]
         predictors = (s.answer for s in document.stages if not isinstance(s.answer, str))
         self._spell = Spelling(level for own in predictors for level in levels_of(own))
-        self._turns = itertools.count()
+        self._turns, self._rows_decided = itertools.count(), 0
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -105,7 +106,9 @@ class Controller:
             for source in stage.run:
                 if source not in ran:
                     return Step(source, None)
-            action = self.policy.answer(at, read_row(signals, self._kinds[at], self._spell), turn)
+            drawn = type(stage.stop_if) is Lottery and not _has_text(signals)
+            row = {} if drawn else read_row(signals, self._kinds[at], self._spell)
+            action = self.policy.answer(at, row, turn)
             if action is not None:
                 break
         return Step(None, action)
@@ -119,10 +122,15 @@ class Controller:
 
     def decide(self, frame: Any) -> np.ndarray:
         """One action's name for each row of a DataFrame."""
-        return np.array(self.actions, dtype=object)[self.policy.route(self.read(frame)).action]
+        turn = 0
+        if len(frame) < 100:  # too few to split by whole percents, so a mix goes on taking turns
+            turn, self._rows_decided = self._rows_decided, self._rows_decided + len(frame)
+        routes = self.policy.route(self.read(frame), turn)
+        return np.array(self.actions, dtype=object)[routes.action]
 
     def read(self, frame: Any) -> Batch:
-        return read_frame(frame, self.file.signals, self._spell)
+        policy = self.policy if _has_text(frame.columns) else self.policy.branches[-1][1]
+        return read_frame(frame, policy.signals, self._spell)
 
     def to_dict(self) -> dict[str, Any]:
         """controller.json"""
@@ -146,6 +154,11 @@ class Controller:
 
     def __repr__(self) -> str:
         return f"<Controller {self.family}, sources {self.sources}>"
+
+
+def _has_text(names: Collection[Any]) -> bool:
+    """A random mix needs none: without one, it takes turns."""
+    return TEXT in names or TEXT in map(match_key, names)
 
 
 def summary_of(

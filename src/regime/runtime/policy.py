@@ -47,11 +47,10 @@ class Lottery(Stored):
         """Of one ticket, or of an array."""
         return (0.5 + ticket * _GOLDEN) % 1 < self.share
 
-    def tickets(self, batch: Batch) -> Ints:
-        if self.key is None:
-            return np.arange(batch.rows)
-        texts = batch.columns[self.key]
-        return batch.once(texts, lambda: np.array(list(map(_ticket, texts, range(batch.rows)))))
+    def tickets(self, batch: Batch, turn: int) -> Ints:
+        turns = range(turn, turn + batch.rows)
+        texts = batch.columns.get(self.key or "", [""] * batch.rows)
+        return np.array(list(map(_ticket, texts, turns)))
 
 
 def _ticket(text: str, turn: int | None) -> int | None:
@@ -149,7 +148,7 @@ class Policy:
         assert not isinstance(predictor, str)
         return batch.once(predictor, lambda: predictor.predict(batch)) @ self._coefficients[at]
 
-    def route(self, batch: Batch) -> Routes:
+    def route(self, batch: Batch, turn: int = 0) -> Routes:
         action, stopped = np.zeros((2, batch.rows), dtype=int)
         for at, stage in reversed(list(enumerate(self.stages))):
             if isinstance(stage.answer, str):
@@ -165,7 +164,7 @@ class Policy:
                 case Forecast() as forecast:
                     stops = forecast.saving(losses, losses.min(axis=1)) <= 0
                 case Lottery() as lottery:
-                    stops = lottery.draws(lottery.tickets(batch))
+                    stops = lottery.draws(lottery.tickets(batch, turn))
             action, stopped = np.where(stops, own, action), np.where(stops, at, stopped)
         return Routes(action, stopped)
 

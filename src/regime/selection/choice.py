@@ -11,12 +11,13 @@ from regime.certification import findings
 from regime.certification.certifier import Evidence, WorstCase, rungs_passed
 from regime.certification.results import Results, Rows
 from regime.runtime.goal import Goal
+from regime.runtime.names import TEXT
 from regime.runtime.policy import Policy
 from regime.runtime.pricing import Weights, cheapest
 from regime.selection import split
 from regime.selection.candidates import Chain, LearningRows, Pick, Plan, readable
 from regime.selection.crossfit import Shortlist
-from regime.selection.ladder import ladder
+from regime.selection.ladder import chances_to_lead, ladder
 from regime.selection.picking import pick
 from regime.selection.request import Request
 from regime.selection.search import search
@@ -51,6 +52,12 @@ class SplitTable:
     def worst(self) -> WorstCase:
         return WorstCase.of(self.outcomes, priced=self.outcomes.take(self.learning))
 
+    @cached_property
+    def draw_key(self) -> str | None:
+        """Drawing by the text sends a prompt the same way each time. That is random only if none recurs."""
+        texts = self.rows.batch.columns.get(TEXT, ())
+        return TEXT if len(set(texts)) == len(self.outcomes) else None
+
     def shortlist(self, *, every_row: bool = False, floor: str | None = None) -> Shortlist:
         """The candidates of the learning rows, or of all. `floor` is a floor's baseline."""
         outcomes = self.outcomes
@@ -76,6 +83,7 @@ class Choice:
     ladder: list[Pick]  # as it was tested; by weights, one rung
     passed: int  # of its rungs
     certified: bool
+    delta: float  # what the ladder's test spent
     guess: Pick | None = None  # a later rung that seems to meet the goal
     withheld: Plan | None = None  # a pick that was not delivered, because it lost out of fold
 
@@ -123,7 +131,7 @@ class Choice:
         """The size of a table whose held-out rows would certify a lead like this."""
         table = self.table
         rows = len(table.outcomes) * len(evidence.outcomes) / len(table.held_out.outcomes)
-        return findings.rows_needed(evidence, self.goal, self.request.delta, rows)
+        return findings.rows_needed(evidence, self.goal, self.delta, rows)
 
     def on_held_out(self, policy: Policy) -> Evidence:
         return Evidence.of(policy, self.table.held_out, self.table.worst, self.weights)
@@ -144,13 +152,18 @@ def choose(table: SplitTable, request: Request) -> Choice:
 def _by_goal(table: SplitTable, request: Request, goal: Goal) -> Choice:
     floored = goal.minimise == "bill"
     shortlist = table.shortlist(floor=goal.baseline if floored else None)
-    rungs = ladder(shortlist, goal, request.steps)
+    rungs = ladder(shortlist, goal, request.steps, table.draw_key)
     policies = list(map(shortlist.rows.policy, rungs))
-    passed = rungs_passed(policies, goal, table.held_out, table.worst, request.delta)
+    delta = request.delta
+    if request.baseline is None:
+        # The held-out rows helped to name the baseline, so all that they might have named share delta.
+        chances = chances_to_lead(table.outcomes.correct[table.learning])
+        delta *= chances[table.outcomes.actions.index(goal.baseline)]
+    passed = rungs_passed(policies, goal, table.held_out, table.worst, delta)
     # If none passes: the baseline, which loses nothing; or the cheapest, which is nearest the budget.
     start = Pick(Plan.always(goal.baseline), Weights(1, 0, 0)) if floored else rungs[0]
     safe = rungs[passed - 1] if passed else start
-    choice = Choice(table, request, goal, shortlist, safe, rungs, passed, certified=passed > 0)
+    choice = Choice(table, request, goal, shortlist, safe, rungs, passed, passed > 0, delta)
 
     def merit(evidence: Evidence) -> float:
         return evidence.draws(
@@ -173,7 +186,9 @@ def _by_weights(table: SplitTable, request: Request) -> Choice:
     tested = pick(shortlist, request.weights, request.steps)
     policy = shortlist.rows.policy(tested)
     passed = rungs_passed([policy], goal, table.held_out, table.worst, request.delta)
-    choice = Choice(table, request, goal, shortlist, tested, [tested], passed, passed > 0)
+    choice = Choice(
+        table, request, goal, shortlist, tested, [tested], passed, passed > 0, request.delta
+    )
     if passed:
         return choice
 

@@ -8,13 +8,13 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from regime.arrays import Floats, Ints
 from regime.runtime.goal import Goal
-from regime.runtime.names import TEXT
 from regime.runtime.policy import Lottery
 from regime.runtime.pricing import Weights
-from regime.selection.candidates import LearningRows, Pick, Plan
+from regime.selection.candidates import Pick, Plan
 from regime.selection.crossfit import CrossFit, Shortlist
 from regime.selection.picking import candidates
 from regime.selection.search import cost_weights
@@ -36,7 +36,7 @@ class _Options(NamedTuple):
     covariance: Floats  # (options, actions) of that with each fixed action's
 
 
-def ladder(shortlist: Shortlist, goal: Goal, steps: int) -> list[Pick]:
+def ladder(shortlist: Shortlist, goal: Goal, steps: int, key: str | None) -> list[Pick]:
     """For each of a range of bills, the best random mix of one option and one fixed action.
 
     Under a floor the bills fall from the baseline's, and best is surest to keep the floor. Under a
@@ -74,9 +74,18 @@ def ladder(shortlist: Shortlist, goal: Goal, steps: int) -> list[Pick]:
         other = rows.outcomes.actions[action]
         if at == 0 or plan == Plan.always(other):
             return Pick(plan, weights)
-        return Pick(plan.mixed(other, Lottery(share=at / 100, key=_key(rows))), weights)
+        return Pick(plan.mixed(other, Lottery(share=at / 100, key=key)), weights)
 
     return list(map(rung, *(at.tolist() for at in np.unravel_index(best, bill.shape))))
+
+
+def chances_to_lead(correct: Floats) -> Floats:
+    """Roughly each action's chance of being the most accurate in a table that begins with these rows."""
+    mean, covariance = correct.mean(axis=0), np.atleast_2d(np.cov(correct.T))
+    variance = covariance.diagonal()[:, None] + covariance.diagonal() - 2 * covariance
+    error = np.sqrt((variance + 1 / len(correct)) / len(correct))
+    chances = ndtr((mean[:, None] - mean) / error).prod(axis=1) + 1e-12
+    return chances / chances.sum()
 
 
 def _best_within(bill: Floats, score: Floats, most: float) -> Ints:
@@ -126,9 +135,3 @@ def _dearest(plan: Plan, caps: Mapping[str, float], actions: Sequence[str]) -> f
         for move in plan.moves
         for action in ([move.answer] if isinstance(move.answer, str) else move.among or actions)
     )
-
-
-def _key(rows: LearningRows) -> str | None:
-    """Drawing by the text sends one prompt the same way each time. That is random only if texts differ."""
-    texts = rows.training.batch.columns.get(TEXT, ())
-    return rows.training.once("key", lambda: TEXT if len(set(texts)) > 0.9 * len(rows) else None)

@@ -123,7 +123,7 @@ class VerdictFile(Summary, _Asked):
 
 def controller_of(choice: Choice) -> Controller:
     outcomes, policy, evidence = choice.table.outcomes, choice.policy, choice.evidence
-    goal, delta = choice.goal, choice.request.delta
+    goal, delta = choice.goal, choice.delta
     found, against, gains = findings.findings(evidence, goal, choice.baseline, delta)
     summary = Summary(
         n=len(outcomes),
@@ -133,7 +133,7 @@ def controller_of(choice: Choice) -> Controller:
         controller=stated(choice, evidence),
         against=against,
         fixed=fixed_figures(outcomes, choice.weights, gains),
-        reference=reference(policy, choice.table.held_out.batch),
+        reference=reference(policy.branches[-1][1], choice.table.held_out.batch),
         columns=tuple(outcomes.signals),
     )
     file = ControllerFile.of(
@@ -150,9 +150,10 @@ def controller_of(choice: Choice) -> Controller:
 
 def _certificate(choice: Choice, found: Certificate) -> Certificate:
     """Only the ladder's test certifies. A policy that merely passes a test of its own is unknown."""
+    changes: dict[str, object] = {"delta": choice.request.delta}
     if choice.certified or (choice.request.limit and choice.policy.reachable == {choice.baseline}):
-        return found
-    changes = {"status": "unknown", "rows_needed": choice.rows_to_certify(choice.evidence)}
+        return found.model_copy(update=changes)
+    changes |= {"status": "unknown", "rows_needed": choice.rows_to_certify(choice.evidence)}
     return (found if choice.tested else found.untested()).model_copy(update=changes)
 
 
@@ -245,7 +246,7 @@ def _guess(choice: Choice) -> Guess | None:
         return None
     evidence = choice.on_held_out(choice.shortlist.rows.policy(choice.guess))
     return Guess(
-        **dict(findings.against(evidence, choice.baseline, choice.request.delta, choice.goal)),
+        **dict(findings.against(evidence, choice.baseline, choice.delta, choice.goal)),
         chosen=named(choice.guess.plan, evidence.policy),
         rows_needed=choice.rows_to_certify(evidence),
         delivered=choice.guess is choice.pick,

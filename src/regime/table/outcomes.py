@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -234,9 +233,6 @@ def _notes(frame: pd.DataFrame, columns: Columns, parents: dict[str, str]) -> It
     if ignored := [name for name in columns.ignored if name not in columns.models]:
         yield f"Ignored columns: {', '.join(ignored)}."
 
-
-if TYPE_CHECKING:
-    from regime.table.outcomes import Outcomes
 
 _IRRELEVANT, _DOMINANT = 0.001, 1.0  # as shares of what a wrong answer loses
 
