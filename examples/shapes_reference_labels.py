@@ -17,7 +17,7 @@ from regime.pipeline.project import Project
 
 
 def main(path: Path) -> None:
-    judged = with_keys(storage.read_parquet(Project.here().table("shapes", "judgements")))
+    judged = with_keys(Project.here().read("shapes", "judgements"))
     labels = judged["correct"].map({1: "grounded", 0: "contradicted"})
     labels = labels.where(judged["answer"].isin(("yes", "no")), "unverifiable")
     sheet = pd.read_csv(path, dtype=str)

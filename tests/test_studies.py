@@ -1,11 +1,12 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 from openai.types.chat import ChatCompletion
-from projects import ROOT, TO_OUTCOMES, make_project, run_stages, shapes_project
+from projects import ROOT, TO_OUTCOMES, TO_VERDICT, make_project, run_stages, shapes_project
 from replay import replaying
 
 import regime
@@ -136,6 +137,15 @@ def test_live_signals_include_the_cosine_of_the_users_own_passages(monkeypatch):
     reply = json.loads((ROOT / "tests/recorded/chat.json").read_text())
     found = regime.signals("retrieve", reply, question="Why?", context="Sunny", similarity=True)
     assert found["retrieve.context_cosine"] == pytest.approx(0.4 * 0.5)
+
+
+def test_the_walk_through_an_audit_of_shapes_runs_as_written(shell, tmp_path):
+    run_stages(shapes_project(tmp_path), TO_VERDICT)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    walk = (ROOT / "docs/audit.md").read_text().partition("## A walk through")[2]
+    commands, shown = re.findall(r"```\w+\n(.*?)```", walk, re.S)[:2]
+    said = shell("bash", "-ec", commands, cwd=tmp_path)
+    assert set(shown.splitlines()) <= {line.rstrip() for line in said.splitlines()}, said
 
 
 def test_shapes_needs_no_server_and_a_live_cascade_decides_as_the_table_does(tmp_path, monkeypatch):
