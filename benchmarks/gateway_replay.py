@@ -1,4 +1,4 @@
-"""A ladder's test rows through the gateway, against `regime evaluate` on the same rows.
+"""A ladder's test rows through the gateway, against the controller itself on the same rows.
 
 python benchmarks/gateway_replay.py FOLDER/medmcqa.parquet ...
 
@@ -12,11 +12,11 @@ import math
 import re
 import sys
 import tempfile
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import harness
 import numpy as np
 import pandas as pd
 from gateway_rig import HOST, ask, free_port, message, posted, serve, server, whole
@@ -78,22 +78,19 @@ def compare(path: Path) -> bool:
     controller = verdict.controller
     with tempfile.TemporaryDirectory() as name:
         controller.save(Path(name, "controller.json"))
-        Path(name, "verdict.json").write_text(json.dumps(verdict.to_dict()))
         actions = asyncio.run(replay(test.to_dict("records"), controller.actions, Path(name)))
         logged = [record for record in Reader(Path(name)) if record["kind"] == "request"]
 
-    expected = regime.evaluate(controller, test).to_dict()
     differ = int((controller.decide(test) != np.array(actions)).sum())
-    counts = Counter(record["action"] for record in logged)
-    shares = all(round(share * len(test)) == counts[a] for a, share in expected["shares"].items())
-    bill, stated = math.fsum(record["cost"] for record in logged), expected["cost"] * len(test)
+    bill = math.fsum(record["cost"] for record in logged)
+    stated = math.fsum(harness.walk(controller, test)["cost"])
     print(
         f"{path.stem}: {len(test):,} rows, {controller.family}, {controller.steps} steps, "
         f"{len(controller.signals)} signals; "
-        f"{differ} actions differ; shares {'equal' if shares else 'DIFFER'}; "
+        f"{differ} actions differ; "
         f"bill ${bill:.9f} against ${stated:.9f}"
     )
-    return not differ and shares and math.isclose(bill, stated, rel_tol=1e-9)
+    return not differ and math.isclose(bill, stated, rel_tol=1e-9)
 
 
 if __name__ == "__main__":

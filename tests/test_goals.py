@@ -157,7 +157,9 @@ def test_a_budget_is_spent_even_when_it_is_many_times_the_baselines_bill(split):
     assert chosen.certified and 3 < controller_of(chosen).certificate.checks[0].found.estimate <= 4
 
 
-def test_reworded_questions_are_not_learned_by_heart():
+@pytest.mark.parametrize("sampled", [50_000, 500])
+def test_reworded_questions_are_not_learned_by_heart(sampled, monkeypatch):
+    monkeypatch.setattr("regime.table.rewordings._SAMPLED_TEXTS", sampled)
     document = regime.select(simulated.reworded(1200, 0), max_drop=0.02, baseline="large").to_dict()
     assert document["groups"] == pytest.approx(300, abs=5)
     assert 0.15 * document["controller"]["shares"]["small"] <= 0.02

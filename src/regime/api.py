@@ -161,10 +161,8 @@ def select(
 
     request.check(outcomes := outcomes.without_leaks(request.trust).by_id())
     with one_thread():
-        chosen, measured = (
-            choice.choose(choice.SplitTable(outcomes), request),
-            measure_signals(outcomes),
-        )
+        chosen = choice.choose(choice.SplitTable(outcomes), request)
+        measured = measure_signals(outcomes)
         document, controller = conclude(chosen, measured)
     explore = one_thread()(partial(curves, chosen, measured.score))
     return Verdict(document.to_dict(), controller, explore, title)

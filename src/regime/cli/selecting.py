@@ -90,9 +90,7 @@ def select(
     ] = None,
 ) -> None:
     """Say which controller a table supports; write verdict.json, report.html, controller.json."""
-    gc.set_threshold(
-        100_000
-    )  # a tenth of a small table's time goes to walking the libraries' objects
+    gc.set_threshold(100_000)  # or a tenth of the time goes to walking the libraries' objects
     from regime import api
     from regime.errors import InputError
     from regime.parallel import on_cluster

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 
 import numpy as np
+import pandas as pd
 
 from regime.arrays import Bools, Floats, Ints
-from regime.runtime.batch import words
 from regime.runtime.figures import Fingerprints
 from regime.runtime.names import TEXT, match_key
+from regime.table.copies import normalised
 from regime.table.outcomes import Outcomes
 
 _MOST_HASHES = 20_000
@@ -20,15 +21,14 @@ _TELLS_APART = 0.9  # of the groups, for texts or numbers to stand for a row
 
 def fingerprints(outcomes: Outcomes) -> tuple[Fingerprints, ...]:
     """By each of the text, the measured numbers and the id that tells the rows apart."""
-    distinct = (
-        outcomes.signals.select_dtypes(float).nunique().sort_values(ascending=False, kind="stable")
-    )
+    measured = outcomes.signals.head(_MOST_HASHES).select_dtypes(float)
+    distinct = measured.nunique().sort_values(ascending=False, kind="stable")
     numbers = tuple(distinct.index[distinct > 10][:_MOST_COLUMNS])
     found, checks = [], _checks(outcomes)
     for by, columns in (("text", (TEXT,)), ("numbers", numbers), ("id", ())):
         keys = _keys(outcomes, by, columns)
-        if keys is not None and len(np.unique(keys)) >= _TELLS_APART * (outcomes.groups.max() + 1):
-            hashes = np.unique(keys << 8 | checks)
+        if keys is not None and len(pd.unique(keys)) >= _TELLS_APART * (outcomes.groups.max() + 1):
+            hashes = np.sort(pd.unique(keys << 8 | checks))
             packed = hashes[:_MOST_HASHES].astype("<u8").view(np.uint8).reshape(-1, 8)[:, :6]
             text, complete = b64encode(packed.tobytes()).decode(), len(hashes) <= _MOST_HASHES
             found.append(Fingerprints(by=by, columns=columns, complete=complete, hashes=text))
@@ -70,19 +70,18 @@ def _keys(outcomes: Outcomes, by: str, columns: Sequence[str]) -> Ints | None:
         return _hashed(str(name).encode(errors="replace") for name in outcomes.ids.tolist())
     signals = outcomes.signals.rename(columns=match_key)
     names = list(map(match_key, columns))
-    if not names or not set(names) <= set(
-        signals if by == "text" else signals.select_dtypes(float)
-    ):
+    usable = signals if by == "text" else signals.select_dtypes(float)
+    if not names or not set(names) <= set(usable):
         return None
     if by == "text":
-        bags = (" ".join(sorted(words(str(text)))) for text in signals[TEXT].tolist())
-        return _hashed(bag.encode(errors="replace") for bag in bags)
+        return _hashed(normalised(signals[TEXT].fillna("").to_numpy(object)))
     return _hashed(_as_bytes(signals[names].to_numpy()))
 
 
 def _checks(outcomes: Outcomes) -> Ints:
     """Coarse, so that scores which were rounded or graded again still match."""
-    return _hashed(_as_bytes((5 * outcomes.correct).round())) & 255
+    places = [pow(6, at, 251) for at in range(len(outcomes.actions))]
+    return ((5 * outcomes.correct).round() @ places % 251).astype(np.int64)
 
 
 def _as_bytes(values: Floats) -> Iterator[bytes]:

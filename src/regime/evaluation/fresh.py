@@ -28,6 +28,7 @@ _OWN_TABLE = (
     "These are the rows that the controller was made from, so they certify nothing, and its "
     "accuracy on them may be too high. Go by its verdict, or evaluate it on other rows."
 )
+_LEFT_OUT = "{:,} of the table's {:,} rows were left out, as the controller was, or may have been, made from them."
 _UNRECOGNISABLE = "The rows that the controller was made from cannot be told from others, so these are taken to be new."
 
 
@@ -85,11 +86,7 @@ def evaluate_on(
         )
     known = _seen(controller, outcomes, verdict)
     if known.any():
-        count = f"{known.sum():,} of the table's {len(known):,} rows"
-        left_out = (
-            f"{count} were left out, as the controller was, or may have been, made from them."
-        )
-        notes.insert(0, _OWN_TABLE if known.all() else left_out)
+        notes.insert(0, _OWN_TABLE if known.all() else _LEFT_OUT.format(known.sum(), len(known)))
     elif not any(own.by != "id" or "id" in frame for own in controller.file.fingerprints):
         notes.append(_UNRECOGNISABLE)
     kept = outcomes.id_order if known.all() else outcomes.id_order[~known[outcomes.id_order]]
@@ -115,6 +112,10 @@ def evaluate_on(
     elif certificate.status == "unknown":
         needed = findings.rows_needed(evidence, goal, delta, len(outcomes))
         certificate = certificate.model_copy(update={"rows_needed": needed})
+    versus = None
+    if deployed:
+        its_rows = _rows_of(deployed, table, frame).take(kept)
+        versus = _versus(evidence, rows, deployed, its_rows, delta)
     return EvaluationFile(
         **dict(evidence.results.routed(weights, actions)),
         controller=controller.id,
@@ -133,11 +134,7 @@ def evaluate_on(
         certificate=certificate,
         rows_needed=certificate.rows_needed,
         fixed=fixed_figures(outcomes, weights, gains),
-        deployed=_versus(
-            evidence, rows, deployed, _rows_of(deployed, table, frame).take(kept), delta
-        )
-        if deployed
-        else None,
+        deployed=versus,
         notes=[*notes, *outcomes.notes],
     )
 

@@ -135,10 +135,8 @@ def _onwards(paths: Sequence[Document], first: str, them: str) -> str:
     others = [name for name in called if any(p["action"] == name for p in paths)] or list(called)
     passed = sum(path["share"] for path in paths if further(path))
     abstained = sum(path["share"] for path in paths if path["action"] == ABSTAIN)
-    parts = (
-        [f"pass {percent(passed)} of {them} on to {_some(others, 'other models')}"]
-        if passed
-        else []
+    parts = [f"pass {percent(passed)} of {them} on to {_some(others, 'other models')}"] * bool(
+        passed
     )
     parts += [f"abstain on {percent(abstained)}"] * bool(abstained)
     return "; ".join(parts) or "keep its answer"

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from regime.arrays import Floats, Ints
 from regime.certification import findings
 from regime.certification.certifier import Evidence, WorstCase, rungs_passed
 from regime.certification.results import Results, Rows
-from regime.runtime.goal import Goal
+from regime.runtime.goal import Figure, Goal
 from regime.runtime.names import TEXT
 from regime.runtime.policy import Policy
 from regime.runtime.pricing import Weights, cheapest
@@ -165,19 +166,15 @@ def _by_goal(table: SplitTable, request: Request, goal: Goal) -> Choice:
     safe = rungs[passed - 1] if passed else start
     choice = Choice(table, request, goal, shortlist, safe, rungs, passed, passed > 0, delta)
 
-    def merit(evidence: Evidence) -> float:
-        return evidence.draws(
-            "bill_share" if floored else "accuracy_change", goal.baseline
-        ).estimate
-
     # The best guess is the furthest rung that more rows would probably certify.
-    enough = merit(choice.evidence) + _WORTH_NAMING[goal.minimise]
-    for rung, policy in reversed(list(zip(rungs, policies, strict=True))[passed:]):
-        evidence = choice.on_held_out(policy)
-        if merit(evidence) >= enough and choice.rows_to_certify(evidence):
-            choice = replace(choice, guess=rung)
-            return replace(choice, pick=rung, certified=False) if request.best_guess else choice
-    return choice
+    figure: Figure = "bill_share" if floored else "accuracy_change"
+    enough = choice.evidence.draws(figure, goal.baseline).estimate + _WORTH_NAMING[goal.minimise]
+    likely = takewhile(choice.rows_to_certify, map(choice.on_held_out, policies[passed:]))
+    merits = [evidence.draws(figure, goal.baseline).estimate for evidence in likely]
+    if not merits or merits[-1] < enough:
+        return choice
+    choice = replace(choice, guess=(guess := rungs[passed + len(merits) - 1]))
+    return replace(choice, pick=guess, certified=False) if request.best_guess else choice
 
 
 def _by_weights(table: SplitTable, request: Request) -> Choice:

@@ -46,14 +46,10 @@ def premises(choice: Choice, measured: Measurements, diagnostics: dict[str, Any]
 
 def _oracle_gain(choice: Choice, needs: tuple[str, ...]) -> float:
     """What knowing every outcome would gain over the best fixed action, after paying to read `needs`."""
-    outcomes, weights, ran = (
-        choice.table.outcomes,
-        choice.weights,
-        np.isin(choice.table.outcomes.sources, needs),
-    )
-    further = weights.loss(
-        outcomes.correct, outcomes.risk, unpaid(outcomes.cost, ran[: len(outcomes.actions)])
-    )
+    outcomes, weights = choice.table.outcomes, choice.weights
+    ran = np.isin(outcomes.sources, needs)
+    cost = unpaid(outcomes.cost, ran[: len(outcomes.actions)])
+    further = weights.loss(outcomes.correct, outcomes.risk, cost)
     least = further.min(axis=1) + weights.cost * (outcomes.source_cost @ ran)
     return float(choice.losses.mean(axis=0).min() - least.mean())
 

@@ -224,9 +224,7 @@ def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Contr
         learned_from=len(choice.shortlist.rows),
         goal=summary.against.toward(controller.goal),
         best_guess=guess,
-        rows_needed=guess.rows_needed
-        if guess and not choice.certified
-        else certificate.rows_needed,
+        rows_needed=(guess if guess and not choice.certified else certificate).rows_needed,
         gain=gain,
         searched=searched,
         fold_picks={tested.plan.name: 1},
@@ -302,14 +300,11 @@ def _spread(kind: Kind, values: np.ndarray) -> Spread:
     if kind == "text":
         values = np.array([len(text.split()) or np.nan for text in values], float)
     if kind == "category":
-        common = Counter(values).most_common(_LEVELS)
-        bins = Spread(
-            kind=kind, rows=len(values), levels=tuple(v for v, n in common if v and n > 1)
-        )
+        levels = tuple(v for v, n in Counter(values).most_common(_LEVELS) if v and n > 1)
+        bins = Spread(kind=kind, rows=len(values), levels=levels)
     else:
         known = np.sort(values[~np.isnan(values)])
         edges = np.unique(known[np.arange(1, _BINS) * len(known) // _BINS]) if len(known) else known
         bins = Spread(kind=kind, rows=len(values), edges=tuple(edges.tolist()))
-    return bins.model_copy(
-        update={"shares": tuple((bins.count(values) / len(values)).round(6).tolist())}
-    )
+    shares = (bins.count(values) / len(values)).round(6)
+    return bins.model_copy(update={"shares": tuple(shares.tolist())})

@@ -232,9 +232,7 @@ def _doubts(suspects: list[Ties], features: Key, groups: Ints) -> list[str]:
 
 def wording(text: Distinct) -> Distinct:
     """Texts that differ only in case, spacing and punctuation, as one value."""
-    batches = np.array_split(text.values, text.known // _TEXTS_AT_ONCE + 1)
-    hashes = np.concatenate([_hashed(batch) for batch in batches])
-    codes, different = pd.factorize(hashes)
+    codes, different = pd.factorize(np.fromiter(map(hash, normalised(text.values)), np.int64))
     if len(different) == text.known:
         return text
     names = np.full(codes.max() + 2, "", dtype=object)
@@ -242,13 +240,15 @@ def wording(text: Distinct) -> Distinct:
     return Distinct(names[np.append(codes, -1)[text.codes]])
 
 
-def _hashed(texts: np.ndarray) -> Ints:
-    # One long string is quick to go through, and UTF-8 never holds the byte that parts it.
-    joined = b"\xff".join(own.lower().encode() for own in texts).translate(None, _UNSPOKEN)
-    if not joined.replace(b"\xff", b"").isascii():
-        for mark in _WIDE_MARKS:
-            joined = joined.replace(mark.encode(), b"")
-    return np.fromiter(map(hash, joined.split(b"\xff")), dtype=np.int64)
+def normalised(texts: np.ndarray) -> Iterator[bytes]:
+    """Without case, spacing and punctuation. Stored fingerprints depend on this."""
+    for batch in np.array_split(texts, len(texts) // _TEXTS_AT_ONCE + 1):
+        # One long string is quick to go through, and UTF-8 never holds the byte that parts it.
+        joined = b"\xff".join(own.lower().encode() for own in batch).translate(None, _UNSPOKEN)
+        if not joined.replace(b"\xff", b"").isascii():
+            for mark in _WIDE_MARKS:
+                joined = joined.replace(mark.encode(), b"")
+        yield from joined.split(b"\xff")
 
 
 def exact_keys(features: Key) -> Iterator[Key]:

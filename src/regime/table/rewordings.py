@@ -15,6 +15,7 @@ from regime.table.distinct import Distinct
 # rarity. Where one level chains too many texts together, the next is tried.
 _SIMILAR = (0.4, 0.6, 0.8)
 _MOST_WORDINGS = 32  # more texts than this that resemble each other are a topic or a template
+_SAMPLED_TEXTS = 50_000
 _ROUNDS = 12  # of looking for similar texts; each finds a close pair about half of the time
 
 
@@ -28,11 +29,15 @@ def rewordings(text: Distinct, groups: Ints, outcomes: Floats) -> Ints:
     # A text that is asked of several inputs, such as images, does not tell which one is meant.
     inputs = pd.Series(groups[rows]).groupby(text.codes[rows]).nunique().to_numpy()
     telling = np.flatnonzero(inputs == 1)
-    telling = telling[np.argsort(text.values[telling])]  # so that the rows' order plays no part
-    family = np.full(text.known + 1, -1)
-    family[telling] = _families(text.values[telling])
-    family = family[text.codes]
-    return family if _fare_alike(family, groups, outcomes) else np.full(len(family), -1)
+    # Reading a million texts is slow, so a sample first says whether there is anything to find.
+    for one_in in sorted({1 + len(telling) // _SAMPLED_TEXTS, 1}, reverse=True):
+        read = telling[pd.util.hash_array(text.values[telling], categorize=False) % one_in == 0]
+        read = read[np.argsort(text.values[read])]  # so that the rows' order plays no part
+        family = np.full(text.known + 1, -1)
+        family[read] = _families(text.values[read])
+        if not _fare_alike(family := family[text.codes], groups, outcomes):
+            return np.full(len(family), -1)
+    return family
 
 
 def _families(texts: np.ndarray) -> Ints:
@@ -58,9 +63,8 @@ def _families(texts: np.ndarray) -> Ints:
         order = np.lexsort((second, first))
         beside = np.flatnonzero(np.diff(first[order]) == 0)
         one, other = present[order[beside]], present[order[beside + 1]]
-        links.append(
-            (one, other, 2 * ((has[one] * has[other]) @ weight) / (size[one] + size[other]))
-        )
+        common = (has[one] * has[other]) @ weight
+        links.append((one, other, 2 * common / (size[one] + size[other])))
     one, other, shared = map(np.concatenate, zip(*links, strict=True))
 
     family = np.full(len(texts), -1)
