@@ -128,6 +128,22 @@ def test_of_a_table_that_has_grown_only_the_new_rows_count(made):
     )
 
 
+def test_its_own_questions_in_other_words_certify_nothing():
+    table, new = (told_by("text", 600, seed) for seed in (0, 1))
+    controller = selected(table, max_drop=0.08, baseline="large")
+
+    def reworded(rows):
+        asked = (
+            "Quick "
+            + rows["input.text"]
+            + np.where(rows.index % 10, "?", rows.index.map(" no{}".format))
+        )
+        return regime.evaluate(controller, rows.assign(**{"input.text": asked, "id": -rows.index}))
+
+    assert reworded(table).to_dict()["seen"] == 600 and not reworded(table).certified
+    assert reworded(new).certified
+
+
 def test_a_table_too_large_to_remember_whole_is_still_recognised(monkeypatch):
     monkeypatch.setattr(fingerprints, "_MOST_HASHES", 100)
     table, new = (told_by("numbers", 600, seed) for seed in (0, 1))

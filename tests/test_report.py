@@ -186,7 +186,7 @@ def test_released_documents_are_shown_with_what_they_cannot_say(capsys):
     terminal.show(default)
     for text in (capsys.readouterr().out, words(render(Results("t", default, paper=paper)))):
         assert "Call small first" in text and "if small.margin <= 0.395: large-4.1" in text
-        assert "An earlier release made this verdict" in text
+        assert "Certified by an earlier release" in text and "select again" in text
     assert "Use the default protocol before deploying" in words(render(Results("t", paper)))
     summary = json.loads((RELEASED / "project/data/summary/mine.json").read_bytes())
     assert "An earlier release wrote this summary" in words(render_index([summary], {}))

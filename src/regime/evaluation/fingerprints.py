@@ -1,6 +1,7 @@
 """Recognising the rows that a controller was made from, so that they certify nothing."""
 
 from base64 import b64decode, b64encode
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from regime.arrays import Bools, Floats, Ints
+from regime.runtime.batch import words
 from regime.runtime.figures import Fingerprints
 from regime.runtime.names import TEXT, match_key
 from regime.table.copies import normalised
@@ -20,12 +22,13 @@ _TELLS_APART = 0.9  # of the groups, for texts or numbers to stand for a row
 
 
 def fingerprints(outcomes: Outcomes) -> tuple[Fingerprints, ...]:
-    """By each of the text, the measured numbers and the id that tells the rows apart."""
+    """By each of the text, the measured numbers, the id and the key words that tells the rows apart."""
     measured = outcomes.signals.head(_MOST_HASHES).select_dtypes(float)
     distinct = measured.nunique().sort_values(ascending=False, kind="stable")
     numbers = tuple(distinct.index[distinct > 10][:_MOST_COLUMNS])
     found, checks = [], _checks(outcomes)
-    for by, columns in (("text", (TEXT,)), ("numbers", numbers), ("id", ())):
+    texts = (TEXT,) * (len(outcomes) <= _MOST_HASHES)  # a sample of key words would tell nothing
+    for by, columns in (("text", (TEXT,)), ("numbers", numbers), ("id", ()), ("words", texts)):
         keys = _keys(outcomes, by, columns)
         if keys is not None and len(pd.unique(keys)) >= _TELLS_APART * (outcomes.groups.max() + 1):
             hashes = np.sort(pd.unique(keys << 8 | checks))
@@ -48,8 +51,10 @@ def seen(stored: Sequence[Fingerprints], outcomes: Outcomes) -> Bools:
         hashes = np.pad(packed, ((0, 0), (0, 2))).view("<u8").ravel().astype(np.int64)
         known, at = hashes >> 8, np.searchsorted(hashes >> 8, keys).clip(max=len(hashes) - 1)
         matched = known[at] == keys
-        if _same_rows(checks[matched], hashes[at][matched] & 255):
-            found |= matched
+        new = matched & ~found
+        if new.any() and _same_rows(checks[new], hashes[at][new] & 255):
+            # Key words miss some rewordings. Where most rows are such, no other is surely new.
+            found |= matched | (own.by == "words" and new.sum() > (~found).sum() / 2)
             if not own.complete:  # only below the last hash kept is a row known to be new
                 found |= keys > known[-1]
                 break
@@ -70,12 +75,21 @@ def _keys(outcomes: Outcomes, by: str, columns: Sequence[str]) -> Ints | None:
         return _hashed(str(name).encode(errors="replace") for name in outcomes.ids.tolist())
     signals = outcomes.signals.rename(columns=match_key)
     names = list(map(match_key, columns))
-    usable = signals if by == "text" else signals.select_dtypes(float)
+    usable = signals.select_dtypes(float) if by == "numbers" else signals
     if not names or not set(names) <= set(usable):
         return None
-    if by == "text":
-        return _hashed(normalised(signals[TEXT].fillna("").to_numpy(object)))
-    return _hashed(_as_bytes(signals[names].to_numpy()))
+    if by == "numbers":
+        return _hashed(_as_bytes(signals[names].to_numpy()))
+    texts = signals[TEXT].fillna("").to_numpy(object)
+    return _hashed(normalised(texts) if by == "text" else _key_words(texts))
+
+
+def _key_words(texts: np.ndarray) -> Iterator[bytes]:
+    """Each text's three longest words, of those that few others have. A rewording tends to keep them."""
+    counts = Counter(word for text in texts for word in words(text))
+    for text in texts:
+        rare = sorted(word for word in words(text) if counts[word] <= 1 + len(texts) / 20)
+        yield " ".join(sorted(rare, key=len)[-3:]).encode()
 
 
 def _checks(outcomes: Outcomes) -> Ints:

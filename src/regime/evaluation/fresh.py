@@ -26,7 +26,7 @@ from regime.table.outcomes import Outcomes
 
 _OWN_TABLE = (
     "These are the rows that the controller was made from, so they certify nothing, and its "
-    "accuracy on them may be too high. Go by its verdict, or evaluate it on other rows."
+    "accuracy on them may be too high. Evaluate it on other rows."
 )
 _LEFT_OUT = "{:,} of the table's {:,} rows were left out, as the controller was, or may have been, made from them."
 _UNRECOGNISABLE = "The rows that the controller was made from cannot be told from others, so these are taken to be new."

@@ -19,7 +19,7 @@ from regime.runtime.batch import Batch, Kind
 from regime.runtime.controller import Controller
 from regime.runtime.figures import Spread
 from regime.runtime.inputs import Spelling, read_row
-from regime.runtime.names import TEXT
+from regime.runtime.names import TEXT, split
 
 PATHS = "paths"
 # A difference is drift if chance would give it once in a thousand times, and it is large enough to matter.
@@ -92,15 +92,15 @@ def _way(called: Sequence[str], action: str) -> str:
 def _signals(recent: Sequence[Seen], controller: Controller) -> dict[str, np.ndarray]:
     """Each signal on the requests that came as far as its first reading, as the reference has it."""
     policy = controller.policy.branches[-1][1]
-    if controller.policy.lottery and policy.ran[0]:  # a request that was drawn read no reply
-        recent = [s for s in recent if not all(name.startswith("input.") for name in s.signals)]
+    # A model that was drawn at random, or handed a request, was called but not read.
+    read = [{split(name)[0] for name in seen.signals} for seen in recent]
     kinds = {name: kind for stage in policy.stages for name, kind in stage.reads}
     columns = {name: _column(recent, name, kind) for name, kind in kinds.items()}
-    # Without the text, the route cannot be taken again, and only the calls tell how far it went.
+    # Without the text, the route cannot be taken again, and only the signals tell how far it went.
     stopped = None if TEXT in kinds else policy.route(Batch(columns, len(recent))).stage
     found: dict[str, np.ndarray] = {}
     for at, stage in enumerate(policy.stages):
-        reached = np.array([set(policy.ran[at]) <= set(seen.called) for seen in recent], bool)
+        reached = np.array([set(policy.ran[at]) <= own for own in read])
         if stopped is not None:
             reached &= stopped >= at
         for name, _ in sorted(stage.reads):

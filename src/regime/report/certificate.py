@@ -9,6 +9,9 @@ from regime.runtime.certificate import Certificate
 from regime.runtime.goal import Constraint
 
 Tone = Literal["good", "plain", "caution", "bad"]
+_SELECT_AGAIN = (
+    "That tested a controller on the rows that chose it, and so certified too often: select again."
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
     """`rows` is the size of the table, if there is one."""
     sure, live = f"With {units.confidence(found.delta)} confidence", found.anytime
     claimed = claim(found.checks)
+    if found.status == "holds" and not (live or found.rows):
+        return Assurance("Certified by an earlier release", _SELECT_AGAIN, "caution")
     if found.status == "holds":
         scope = "the traffic so far" if live else "new inputs like these"
         said = f"{sure} {claimed}, on {scope}.{_assumption(found)}"
@@ -37,6 +42,8 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
         counted = "sampled" if found.checks[0].figure == "bill_share" else "graded"
         more = f"About {needed:,} more {counted} requests would tell."
         said += f" {more if live else rows_to_certify(needed, rows)}"
+    if found.largest_group > 1:
+        said += f" A group of {found.largest_group:,} rows could go wrong at once, which makes the test stricter."
     return Assurance("Not yet known" if live else "Not certified", said, "caution")
 
 
@@ -63,6 +70,6 @@ def _assumption(found: Certificate) -> str:
     """Accuracy is bounded, so only a promise about money needs one."""
     if not found.caps or all(check.figure == "accuracy_change" for check in found.checks):
         return ""
-    over = f" {found.over_cap:,} of the {found.rows:,} tested rows had one, and count in full."
-    assumed = " That allows for no call dearer than the dearest that it was made from."
+    assumed = " It covers each call up to the cost of that model's dearest in the learning rows."
+    over = f" {found.over_cap:,} of the {found.rows:,} tested rows went above that, and were charged in full."
     return assumed + over * bool(found.over_cap)

@@ -26,7 +26,7 @@ def python(verdict: Document) -> str:
     lines = [
         "import regime",
         "",
-        'controller = regime.Controller.load("controller.json")',
+        'controller = regime.Controller.load("controller.json")  # once, not for each request',
         "",
         f"def answer(question{', known' * bool(own)}):",
         *[f"    # known: a dict of {', '.join(map(_quoted, own))}"] * bool(own),

@@ -4,11 +4,6 @@ from regime.report.sentences import Document, used
 from regime.runtime.certificate import Certificate, Check
 from regime.runtime.goal import Goal
 
-_SELECT_AGAIN = (
-    "An earlier release made this verdict. It tested a controller on the rows that chose it, and "
-    "so certified too often: select again."
-)
-
 
 def verdict_of_today(verdict: Document) -> Document:
     if "certificate" in verdict:
@@ -29,12 +24,7 @@ def verdict_of_today(verdict: Document) -> Document:
         rows=0,
         rows_needed=verdict["rows_needed"],
     )
-    return {
-        **verdict,
-        "certificate": certificate.model_dump(mode="json"),
-        "measured_on": None,
-        "notes": [*verdict["notes"], _SELECT_AGAIN],
-    }
+    return {**verdict, "certificate": certificate.model_dump(mode="json"), "measured_on": None}
 
 
 def _of_the_first_release(verdict: Document) -> Document:

@@ -38,7 +38,7 @@ def assess(evaluation: Document) -> Decision:
         sentences.asked(evaluation),
         None if is_baseline else baseline,
         figures(evaluation, evaluation, compared=not is_baseline),
-        about_ranges(found.delta),
+        about_ranges(found.delta) if found.rows else "On these rows the ranges promise nothing.",
         sure,
         [],
     )

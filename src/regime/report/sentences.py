@@ -87,7 +87,8 @@ def instruction(chosen: Document, point: Document) -> str:
 
 def _cascade(chosen: Document, paths: Sequence[Document], them: str) -> str:
     first = paths[0]["ran"]
-    if len(first) > 1 or all(path["action"] != first[0] for path in paths):
+    kept = sum(p["share"] for p in paths if p["action"] == first[0] and p["ran"] == first)
+    if len(first) > 1 or kept < 0.01:  # then "pass them on" would say nothing
         return f"{listed(first)} first, then route each request{_split(rounded(paths))}"
     return (
         f"{first[0]} first, and {_threshold(chosen, first[0]) or _onwards(paths, first[0], them)}"
@@ -131,8 +132,7 @@ def _onwards(paths: Sequence[Document], first: str, them: str) -> str:
     def further(path: Document) -> list[str]:
         return [name for name in (*path["ran"], path["action"]) if name not in (first, ABSTAIN)]
 
-    called = dict.fromkeys(name for path in paths for name in further(path))
-    others = [name for name in called if any(p["action"] == name for p in paths)] or list(called)
+    others = list(dict.fromkeys(name for path in paths for name in further(path)))
     passed = sum(path["share"] for path in paths if further(path))
     abstained = sum(path["share"] for path in paths if path["action"] == ABSTAIN)
     parts = [f"pass {percent(passed)} of {them} on to {_some(others, 'other models')}"] * bool(

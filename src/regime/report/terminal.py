@@ -35,6 +35,11 @@ def show(verdict: Document) -> None:
         if decision.remarks:
             say("\n".join(["", *decision.remarks]))
         show_table(tables.comparison(verdict, verdict["controller"], losses=not verdict["goal"]))
+        if decision.against and verdict["measured_on"] not in (None, verdict["n"]):
+            say(
+                "The models' figures are of every row; changes and gains, of the held-out ones.",
+                "dim",
+            )
     show_notes(verdict["notes"])
 
 

@@ -89,7 +89,7 @@ class Summary(Stored):
 class Fingerprints(Stored):
     """Hashes by which `evaluate` recognises the rows that a controller was made from."""
 
-    by: str  # "text", "numbers" or "id"
+    by: str  # "text", "numbers", "id" or "words"
     columns: tuple[str, ...]
     complete: bool  # of a large table, only the lowest hashes are kept
     hashes: str  # in base64, six bytes a row: five of those columns, and one of its outcomes
