@@ -30,7 +30,7 @@ from regime.table.loss import Losses
 from regime.table.outcomes import load_outcomes
 
 OUTER_FOLDS = 25
-CHEAP_CALLS = (1, 0.75, 0.002)  # so that many signals are read
+NEW_WEIGHTS = (1, 0.75, 0.05)
 FIRST_DECISION = """
 import re, sys, time, regime
 controller = regime.Controller.load(sys.argv[1])
@@ -66,9 +66,9 @@ def within_a_process() -> None:
     table = simulated.paper_sized()
     split = harness.fit(table)
     measured = measure_signals(split.outcomes)
-    took = seconds(lambda: conclude(harness.choose(split, CHEAP_CALLS), measured), 5)
+    took = seconds(lambda: conclude(harness.choose(split, NEW_WEIGHTS), measured), 5)
     print(f"a verdict for new weights: {took:.3f} s")
-    choice = harness.choose(split, CHEAP_CALLS)
+    choice = harness.choose(split, NEW_WEIGHTS)
     print(f"its report's curves: {seconds(lambda: curves(choice, measured.score)):.2f} s")
 
     sizes = simulated.three_sizes(500, 0)

@@ -217,6 +217,22 @@ def test_a_threshold_is_read_the_right_way_round(rule, otherwise, then):
 
 
 @pytest.mark.parametrize(
+    ("ways", "said"),
+    [
+        ([("a", "a"), ("a", "abstain")], "Call a first, and abstain on 50%."),
+        (
+            [("ab", "a"), ("abc", "c")],
+            "Call a first, then route each request: 50% to a and 50% to c.",
+        ),
+    ],
+)
+def test_a_cascade_that_passes_on_nothing_or_everything_says_who_answers(ways, said):
+    paths = [{"ran": list(ran), "action": to, "share": 0.5} for ran, to in ways]
+    point = {"shares": {to: 0.5 for _, to in ways}, "paths": paths}
+    assert sentences.instruction({"action": None, "class": 2}, point) == said
+
+
+@pytest.mark.parametrize(
     ("drawn", "how"), [(None, ""), ({"action": "b", "share": 0.2}, ", at random")]
 )
 def test_a_cascade_with_an_early_exit_is_not_called_a_router(drawn, how):

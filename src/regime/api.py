@@ -56,9 +56,7 @@ class Verdict:
         texts = {
             "verdict.json": storage.json_text(self._document),
             "report.html": render(results),
-            "controller.json": storage.json_text(self.controller.to_dict(), indent=1)
-            if self.controller
-            else None,
+            "controller.json": self.controller.to_json() if self.controller else None,
         }
         storage.write_together(Path(folder), texts)
         return [name for name, text in texts.items() if text]

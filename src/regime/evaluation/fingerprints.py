@@ -4,6 +4,7 @@ from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -86,9 +87,9 @@ def _keys(outcomes: Outcomes, by: str, columns: Sequence[str]) -> Ints | None:
 
 def _key_words(texts: np.ndarray) -> Iterator[bytes]:
     """Each text's three longest words, of those that few others have. A rewording tends to keep them."""
-    counts = Counter(word for text in texts for word in words(text))
-    for text in texts:
-        rare = sorted(word for word in words(text) if counts[word] <= 1 + len(texts) / 20)
+    bags = list(map(words, texts))
+    common = {word for word, n in Counter(chain(*bags)).items() if n > 1 + len(bags) / 20}
+    for rare in (sorted(bag - common) for bag in bags):
         yield " ".join(sorted(rare, key=len)[-3:]).encode()
 
 

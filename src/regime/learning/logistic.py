@@ -12,7 +12,7 @@ from scipy import sparse
 
 from regime.arrays import Bools, Floats, Ints
 from regime.learning.training import Training
-from regime.runtime.encodings import CategoryEncoding, TextEncoding, dense
+from regime.runtime.encodings import NumberEncoding, Sparse, dense, encoded
 from regime.runtime.names import sources_of
 from regime.runtime.predictors import Constant, Logistic, expit
 from regime.runtime.stored import compact
@@ -51,11 +51,8 @@ def label_scores(training: Training, name: str) -> list[Score]:
 def _scores(training: Training, name: str) -> list[Score]:
     encoding, targets = training.encoding(name), training.targets
     folds = training.coarse_folds
-    if isinstance(encoding, TextEncoding):
-        found = encoding.encode_words(training.words(name))
-    else:
-        assert isinstance(encoding, CategoryEncoding)
-        found = encoding.encode(training.batch.columns[name])
+    found = encoded(training.batch, name, encoding)
+    assert isinstance(found, Sparse) and not isinstance(encoding, NumberEncoding)
     if not encoding.width or not folds.any():
         return []
     features = sparse.csr_array(

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from regime.arrays import Floats, Ints
-from regime.runtime.batch import Batch, words
+from regime.runtime.batch import Batch
 from regime.runtime.encodings import CategoryEncoding, Encoding, NumberEncoding, TextEncoding
 from regime.runtime.predictors import Constant, Readout
 from regime.runtime.stored import compact
@@ -115,14 +115,11 @@ class Training:
         contrasts = (quality - quality.mean(axis=2, keepdims=True)).reshape(len(self), -1)
         return contrasts if quality[:, 1].any() else contrasts[:, : len(self.actions)].copy()
 
-    def words(self, name: str) -> list[set[str]]:
-        return self.once(("words", name), lambda: list(map(words, self.batch.columns[name])))
-
     def encoding(self, name: str) -> Encoding:
         def fit() -> Encoding:
             kind, values = self.batch.kind(name), self.batch.columns[name]
             if kind == "text":
-                return fit_text(self.words(name))
+                return fit_text(self.batch.words)
             return fit_number(values) if kind == "number" else fit_category(values)
 
         return self.once(("encoding", name), fit)

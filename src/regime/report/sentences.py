@@ -135,9 +135,8 @@ def _onwards(paths: Sequence[Document], first: str, them: str) -> str:
     others = list(dict.fromkeys(name for path in paths for name in further(path)))
     passed = sum(path["share"] for path in paths if further(path))
     abstained = sum(path["share"] for path in paths if path["action"] == ABSTAIN)
-    parts = [f"pass {percent(passed)} of {them} on to {_some(others, 'other models')}"] * bool(
-        passed
-    )
+    onto = _some(others, "other models") if others else None
+    parts = [f"pass {percent(passed)} of {them} on to {onto}"] * bool(passed)
     parts += [f"abstain on {percent(abstained)}"] * bool(abstained)
     return "; ".join(parts) or "keep its answer"
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -35,6 +36,10 @@ class Batch:
         if name == TEXT:
             return "text"
         return "number" if self.columns[name].dtype.kind == "f" else "category"
+
+    @cached_property
+    def words(self) -> list[set[str]]:
+        return list(map(words, self.columns[TEXT]))
 
     def once(self, part: object, make: Callable[[], Result]) -> Result:
         """What a part of a controller makes of these rows. Many controllers share their parts."""

@@ -136,8 +136,11 @@ class Controller:
         """controller.json"""
         return self._stored.model_dump(mode="json")
 
+    def to_json(self) -> str:
+        return self._stored.model_dump_json(indent=1) + "\n"
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        storage.write_json(Path(path), self.to_dict(), indent=1)
+        storage.write_text(Path(path), self.to_json())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Controller":

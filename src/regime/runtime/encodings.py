@@ -112,10 +112,7 @@ class TextEncoding(Stored):
     def width(self) -> int:
         return len(self.words)
 
-    def encode(self, texts: np.ndarray) -> Sparse:
-        return self.encode_words([words(text) for text in texts])
-
-    def encode_words(self, texts: list[set[str]]) -> Sparse:
+    def encode(self, texts: list[set[str]]) -> Sparse:
         found = [self._known(text) for text in texts]
         columns = np.array([column for row in found for column in row], dtype=int)
         rows = np.repeat(np.arange(len(found)), [len(row) for row in found])
@@ -141,6 +138,8 @@ Tabular = Annotated[NumberEncoding | CategoryEncoding, Field(discriminator="kind
 
 
 def encoded(batch: Batch, name: str, encoding: Encoding) -> Floats | Sparse:
+    if isinstance(encoding, TextEncoding):
+        return batch.once(encoding, lambda: encoding.encode(batch.words))
     return batch.once(encoding, lambda: encoding.encode(batch.columns[name]))
 
 

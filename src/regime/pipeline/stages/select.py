@@ -36,7 +36,7 @@ def run(project: Project, study: str) -> None:
     storage.write_together(
         project.reports(study),
         {
-            "controller.json": storage.json_text(controller.to_dict(), indent=1),
+            "controller.json": controller.to_json(),
             "verdict.json": storage.json_text(document),
             "metrics.json": storage.json_text({study: _metrics(document)}),
         },
