@@ -222,7 +222,7 @@ def test_a_threshold_is_read_the_right_way_round(rule, otherwise, then):
         ([("a", "a"), ("a", "abstain")], "Call a first, and abstain on 50%."),
         (
             [("ab", "a"), ("abc", "c")],
-            "Call a first, then route each request: 50% to a and 50% to c.",
+            "Call a and b first, then route each request: 50% to a and 50% to c.",
         ),
     ],
 )
