@@ -301,9 +301,7 @@ def test_the_page_is_blind_and_takes_labels_only_from_itself(audit):
         audit.sampled_items(), audit.project.raw("own"), audit.folder, "", "ann", "blind"
     ).test_client()
     item = client.get("/items").json["items"][0]
-    assert (
-        set(item) == {"key", "question", "answer", "image", "label", "note"} and item["label"] == ""
-    )
+    assert item["label"] == "" and not re.search("direct|defer|contradicted", json.dumps(item))
     sent = {"key": item["key"], "label": "grounded", "note": ""}
     assert (
         client.post("/label", json=sent, headers={"Origin": "http://other.example"}).status_code

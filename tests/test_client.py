@@ -11,9 +11,9 @@ from projects import TO_OUTCOMES, make_project, run_stages
 from replay import replaying
 
 from regime import InputError, storage
+from regime.judging.judge import JUDGE
 from regime.llm.cache import Cache
 from regime.llm.client import Client
-from regime.llm.judge import read_verdict
 from regime.llm.requests import Request
 from regime.llm.settings import Model, Serving
 
@@ -198,7 +198,7 @@ def test_rejected_unparsed_and_unscored_are_counted_and_never_defaulted(tmp_path
         3,
         0,
     ]
-    assert project.read("own", "judgements")["risk"].isna().sum() == 3
+    assert project.read("own", "judgements")["value"].isna().sum() == 3
 
 
 def test_label_probabilities_are_read_where_the_label_begins():
@@ -217,6 +217,6 @@ def test_label_probabilities_are_read_where_the_label_begins():
         "message": {"content": "".join(t["token"] for t in tokens)},
         "logprobs": {"content": tokens},
     }
-    verdict = read_verdict({"choices": [choice]})
-    assert (verdict["claim"], verdict["risk"]) == ("it is grounded", 1)
-    assert [verdict["p_grounded"], verdict["p_contradicted"]] == pytest.approx([0, 0.6])
+    verdict = JUDGE.read({"choices": [choice]})
+    assert (verdict.reason, verdict.label) == ("it is grounded", "contradicted")
+    assert list(verdict.chances.values()) == pytest.approx([0, 0.4, 0.6])

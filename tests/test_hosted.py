@@ -7,9 +7,9 @@ import pytest
 from hosted import KEY, LITELLM, completion, error, hosting
 
 from regime import InputError, storage
+from regime.judging.judge import GRADER, NOT_ASKED, Answered, Judge
 from regime.llm.cache import Cache
 from regime.llm.client import Client
-from regime.llm.grading import NOT_ASKED, Answered, grade, read_grade
 from regime.llm.requests import Request
 from regime.llm.server import command
 from regime.llm.settings import Model, Plan, Serving
@@ -185,10 +185,14 @@ def test_grading_stands_alone_under_a_cap(tmp_path):
     items = [Answered(asked, answer) for answer in ("Paris", "Paris", "Lyon", "Marseille")]
     with hosting("gpt", says=says) as server:
         model = Model(name="gpt", base_url=server.url, price=PRICE)
-        some = grade(items, model, Cache(tmp_path), Budget(2 * EACH))
-        rest = grade(items, model, Cache(tmp_path), Budget(EACH, counts_cached=False))
-    assert [g.correct for g in some] == [1, 1, 0, None] and some[-1].reason == NOT_ASKED
-    assert [g.correct for g in rest] == [1, 1, 0, 0] and len(server.paid) == 3
+        some = Judge(GRADER, model).within(items, Cache(tmp_path), Budget(2 * EACH))
+        rest = Judge(GRADER, model).within(
+            items, Cache(tmp_path), Budget(EACH, counts_cached=False)
+        )
+    assert [g.label for g in some] == ["correct", "correct", "incorrect", ""] and some[
+        -1
+    ].reason == NOT_ASKED
+    assert rest[-1].label == "incorrect" and len(server.paid) == 3
 
 
 @pytest.mark.parametrize(
@@ -207,7 +211,7 @@ def test_grading_stands_alone_under_a_cap(tmp_path):
     ],
 )
 def test_a_grade_is_read_or_left_unusable(said, correct):
-    assert read_grade(completion({"model": "m"}, said)).correct == correct
+    assert GRADER.scale.values.get(GRADER.read(completion({"model": "m"}, said)).label) == correct
 
 
 def test_a_proxy_is_used_for_downloads_and_hosts_but_never_for_loopback(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from playwright.sync_api import TimeoutError as Timeout
 from playwright.sync_api import expect
 
 from regime.audit import exchange, labels
-from regime.audit.estimates import agreement
+from regime.audit.scale import RISK
 
 PROGRAM = os.environ.get("REGIME_LABEL_STUDIO")
 pytestmark = [
@@ -122,7 +122,7 @@ def test_two_users_label_an_export_with_local_images(address, page, tmp_path):
         if tab is second:  # or they would be editing the first user's annotation
             tab.get_by_role("button", name="Create an annotation").click()
             expect(tab.get_by_role("button", name="Submit")).to_be_visible(timeout=PATIENCE)
-        chosen = editor.locator(f"input[name={labels.CHOICES[int(key) - 1]}]")
+        chosen = editor.locator(f"input[name={RISK.choices[int(key) - 1]}]")
         # The editor shows a task before it heeds keys and buttons, so try until it sends the label.
         for _ in range(20):
             with suppress(AssertionError, Timeout):
@@ -155,4 +155,4 @@ def test_two_users_label_an_export_with_local_images(address, page, tmp_path):
         ["two", "k1", "grounded", ""],
         ["two", "k2", "unverifiable", ""],
     ]
-    assert (blank, agreement(given)[0]["agreed"]) == (0, 0.5)
+    assert (blank, labels.agreement(given)[0]["agreed"]) == (0, 0.5)

@@ -97,9 +97,8 @@ def test_select_reads_the_released_cross_fit_and_losses_and_writes_every_key(run
 def test_the_table_and_its_labels_give_the_outcomes_that_they_did(run):
     shutil.rmtree("data/work")
     run(*TO_OUTCOMES)
-    for name in ("labels", "outcomes"):
-        path = f"data/work/mine/{name}.parquet"
-        assert_holds(path, PROJECT / path)
+    path = "data/work/mine/outcomes.parquet"
+    assert_holds(path, PROJECT / path)
 
 
 def test_the_audit_reports_the_counts_and_estimates_that_it_did(run, cli):

@@ -3,20 +3,18 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from regime.arrays import Floats
 from regime.audit import statistics
-from regime.audit.items import SCALES
 from regime.audit.sample import CONTROLLER, Sample
+from regime.audit.scale import CORRECT
 from regime.certification import betting
 from regime.certification.betting import Draws
 from regime.certification.certifier import floor
-from regime.llm.judgements import CORRECT, RISKS
 from regime.runtime.certificate import Check, Range, Status, worst
 from regime.runtime.goal import Constraint, Goal
 
@@ -34,7 +32,7 @@ class Look:
 
     sample: Sample
     number: int  # of the round, from 1
-    truth: pd.Series  # by key: the mean blind label's risk, for drawn items that have one
+    truth: pd.Series  # by key: the mean blind label's loss, for drawn items that have one
     total_delta: float
 
     @property
@@ -51,7 +49,7 @@ class Look:
         return self.sample.probabilities(self.drawn) * len(self.truth) / self.drawn
 
     def estimate(self, judged: float, signs: pd.Series, weight: float) -> Estimate:
-        """Correct a figure that holds `weight` × the mean over rows of `signs` × risk."""
+        """Correct a figure that holds `weight` × the mean over rows of `signs` × a label's loss."""
         sample, judge = self.sample, self.sample.answers["judge"]
         stakes = signs * weight / sample.design.rows
         truths = sample.answers["key"].map(self.truth), 0, 1
@@ -81,7 +79,7 @@ class Look:
         design = self.sample.design
         assert design.goal and design.accuracy_change is not None
         contrast = self._contrast(design.goal.baseline)
-        return self.estimate(design.accuracy_change, contrast, float(design.kind == CORRECT))
+        return self.estimate(design.accuracy_change, contrast, float(design.scale is CORRECT))
 
     def bias(self, action: str) -> Estimate:
         """The judge's mean risk, or the grader's share of incorrect answers, less the labels'."""
@@ -131,16 +129,12 @@ class Look:
         weight = pd.Series(1 / self.chance, self.sample.items.index)
         pairs = self.sample.answers.merge(labels[labels["key"].isin(self.truth.index)], on="key")
         shares = pairs["key"].map(weight / labels.groupby("key").size())
-        size = len(SCALES[self.sample.design.kind].grades)
-        counts = np.zeros((size + 1, size))
-        np.add.at(
-            counts,
-            (
-                np.where(pairs["scored"], _nearest(pairs["judge"], size), -1),
-                _nearest(pairs["risk"], size),
-            ),
-            shares,
-        )
+        scale = self.sample.design.scale
+        losses = np.array([scale.loss(grade.value) for grade in scale.grades])
+        nearest = np.abs(pairs[["judge"]].to_numpy() - losses).argmin(axis=1)
+        given = pd.Index(scale.values).get_indexer(pairs["label"])
+        counts = np.zeros((len(losses) + 1, len(losses)))
+        np.add.at(counts, (np.where(pairs["scored"], nearest, -1), given), shares)
         return counts / counts.sum()
 
     def _estimate_of(self, wanted: Constraint) -> Estimate:
@@ -148,28 +142,3 @@ class Look:
 
     def _contrast(self, rival: str) -> pd.Series:
         return self.sample.signs(rival) - self.sample.signs(CONTROLLER)
-
-
-def agreement(labels: pd.DataFrame) -> list[dict[str, Any]]:
-    """For each pair of annotators who labelled some of the same items blind."""
-    risks, found = labels.pivot(index="key", columns="annotator", values="risk"), []
-    for pair in combinations(risks.columns, 2):
-        shared = risks[list(pair)].dropna()
-        if len(shared):
-            counts = np.zeros((len(RISKS), len(RISKS)))
-            np.add.at(counts, tuple(_nearest(shared[name]) for name in pair), 1)
-            agreed = float(counts.trace() / len(shared))
-            found.append(
-                {
-                    "annotators": list(pair),
-                    "items": len(shared),
-                    "agreed": agreed,
-                    "kappa": statistics.kappa(counts),
-                }
-            )
-    return found
-
-
-def _nearest(risks: pd.Series, labels: int = len(RISKS)) -> np.ndarray:
-    """The position of the nearest of that many labels, whose values run evenly from 0 to 1."""
-    return np.rint((labels - 1) * risks.to_numpy(float)).astype(int)

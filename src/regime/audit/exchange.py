@@ -5,11 +5,12 @@ import shutil
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from regime import storage
-from regime.audit import label_studio
+from regime.audit import conversation, label_studio
 from regime.audit.labels import Label, as_items, check_annotator
 from regime.audit.scale import RISK, Scale
 from regime.errors import InputError
@@ -31,6 +32,8 @@ def export(
     copies = _copy_images(sorted(set(items["image"]) - {""}), raw, folder)
     images = [copies.get(image, "") for image in items["image"]]
     shown = items[["key", "question", "answer"]].assign(image=images)
+    if any(chats := [_whole_chat(item) for item in items.to_dict("records")]):
+        shown["conversation"] = chats
 
     if path.suffix.lower() == ".csv":
         guide = path.with_name(f"{path.stem}-rubric.txt")
@@ -41,7 +44,9 @@ def export(
         storage.write_text(path, "\ufeff" + sheet.to_csv(index=False, quoting=csv.QUOTE_ALL))
     else:
         guide = path.with_name(f"{path.stem}-config.xml")
-        storage.write_text(guide, label_studio.config(rubric, scale, has_images=bool(copies)))
+        storage.write_text(
+            guide, label_studio.config(rubric, scale, has_images=bool(copies), has_chats=any(chats))
+        )
         storage.write_text(path, label_studio.tasks(shown))
     return [path, guide, *([folder] if copies else [])]
 
@@ -128,6 +133,14 @@ def _annotators(
         else:
             names[user] = numbered
     return {user: check_annotator(name) for user, name in names.items()}
+
+
+def _whole_chat(item: dict[str, Any]) -> str:
+    """What the page would show, if that is more than a question and its answer."""
+    asked, answered, _ = conversation.of_item(item)
+    if all(part.kind in ("text", "code") for part in (*asked, *answered)):
+        return ""
+    return conversation.as_text([*asked, conversation.Part("section", "Answer", answered)])
 
 
 def _copy_images(images: Sequence[str], raw: Path, folder: Path) -> dict[str, str]:

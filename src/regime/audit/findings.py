@@ -6,11 +6,10 @@ import pandas as pd
 
 from regime import formats
 from regime.audit import statistics
-from regime.audit.estimates import Estimate, Look, agreement
-from regime.audit.items import SCALES
-from regime.audit.labels import SKIP
+from regime.audit.estimates import Estimate, Look
+from regime.audit.labels import agreement
 from regime.audit.sample import CONTROLLER, Sample
-from regime.llm.judgements import CORRECT, RISK
+from regime.audit.scale import RISK, SKIP, Scale
 from regime.runtime.goal import Goal
 
 # Labels that enter the table move a threshold a little. Past this share of rows, it is another controller.
@@ -28,6 +27,7 @@ class Today(NamedTuple):
 
 
 def findings(
+    scale: Scale,
     judged: pd.DataFrame,
     labels: pd.DataFrame,
     sample: Sample | None,
@@ -36,7 +36,6 @@ def findings(
     today: Today | None = None,
 ) -> dict[str, Any]:
     """`judged` and `weights` are today's; the estimates are of the study as it was sampled."""
-    kind = CORRECT if "kind" in judged and (judged["kind"] == CORRECT).any() else RISK
     fresh = labels[labels["key"].isin(judged["key"])]
     drawn = sample.keys() if sample else []
     seen = fresh[(fresh["mode"] == "blind") & fresh["key"].isin(drawn)]
@@ -46,7 +45,7 @@ def findings(
     pending = set(drawn) & set(judged["key"]) - set(seen["key"]) - spoiled
     found: dict[str, Any] = {
         "format": formats.AUDIT,
-        "kind": kind,
+        "kind": scale.name,
         "judged": len(judged),
         "sampled": len(drawn),
         "labelled": blind["key"].nunique(),
@@ -58,19 +57,20 @@ def findings(
         "annotators": blind.groupby("annotator").size().to_dict(),
         "agreement": agreement(blind),
         "verdict_survives": None,
+        "overturned": False,
         "labels_needed": None,
         "estimates": None,
     }
     if judged.empty:
         return found | {"sentence": "This study has no judge, so there is nothing to audit."}
     if sample is None or blind.empty:
-        who = "grader" if kind == CORRECT else "judge"
-        return found | {"sentence": f"The {who} is unaudited: no sampled answer has a label yet."}
+        unaudited = f"The {scale.judge} is unaudited: no sampled answer has a label yet."
+        return found | {"sentence": unaudited}
 
     # Only a finished round is a look. Deciding part-way would spend confidence unaccounted for.
     rounds = sample.design.rounds
     finished = [number for number, end in enumerate(rounds, 1) if not pending & set(drawn[:end])]
-    truth = blind.groupby("key")["risk"].mean()
+    truth = scale.loss(blind.groupby("key")[scale.name].mean())
     usable = [number for number in finished if truth.index.isin(drawn[: rounds[number - 1]]).any()]
     number = usable[-1] if usable else len(rounds)
     look = Look(sample, number, truth[truth.index.isin(drawn[: rounds[number - 1]])], delta)
@@ -80,18 +80,20 @@ def findings(
     if what := _changed(sample, judged, weights, today.goal):
         sentence = f"The audit is out of date: {what} changed since its sample was drawn. {RESTART}"
     elif today.chosen != sample.design.chosen or today.rerouted > _REFITTED:
+        # Labels that overturn a verdict usually change it too, and that must not hide them.
+        found["overturned"] = bool(usable) and look.survives() is False
         sentence = of_earlier(look, today, finished=bool(usable))
     elif not usable or (pending and look.survives() is None):
         found["labels_needed"] = len(pending)
         sentence = f"The verdict needs {len(pending)} more labels or skips, to finish the round."
     else:
-        found["verdict_survives"] = look.survives()
+        found["verdict_survives"], found["overturned"] = look.survives(), look.survives() is False
         found["labels_needed"] = look.labels_needed() if look.survives() is None else None
         sentence = of_verdict(look, found["labels_needed"], today.rerouted)
     if spoiled:
         sentence += (
             f" This leaves out {len(spoiled)} sampled answers that were first seen in review. The "
-            "judge is likeliest to be wrong on those: have another annotator label them."
+            f"{scale.judge} is likeliest to be wrong on those: have another annotator label them."
         )
     return found | {"sentence": sentence}
 
@@ -99,8 +101,7 @@ def findings(
 def _changed(
     sample: Sample, judged: pd.DataFrame, weights: dict[str, float], goal: Goal | None
 ) -> str:
-    keys = judged["key"][judged["sampleable"]] if "sampleable" in judged else judged["key"]
-    if set(sample.answers["key"]) != set(keys):
+    if set(sample.answers["key"]) != set(judged["key"][judged["sampleable"]]):
         return "answers have"
     if goal != sample.design.goal:
         return "the goal has"
@@ -114,7 +115,7 @@ def _estimates(look: Look, blind: pd.DataFrame) -> dict[str, Any]:
     def shown(estimate: Estimate, limit: float | None = None, **more: float) -> dict[str, float]:
         return more | look.range(estimate, limit).model_dump()
 
-    confusion, names = look.confusion(blind), list(SCALES[design.kind].values)
+    confusion, names = look.confusion(blind), list(design.scale.values)
     goal = None
     if design.goal and design.accuracy_change is not None:
         change = shown(look.accuracy_change(), -design.goal.limit, judge=design.accuracy_change)
@@ -167,13 +168,18 @@ def of_earlier(look: Look, today: Today, *, finished: bool) -> str:
     now = f"is now {_named(today.chosen)}"
     if was == today.chosen:
         now = f"now decides {today.rerouted:.0%} of the rows differently"
+    if finished and look.survives() is False:
+        return (
+            f"The audit overturned the verdict: {_finding(look)}. Since then the verdict's controller "
+            f"{now}, and no audit vouches for it. {RESTART}"
+        )
     found = f" Of the earlier one: {_finding(look)}." if finished else ""
     return f"The audit is of an earlier controller, {_named(was)}: the verdict's controller {now}.{found} {RESTART}"
 
 
 def _finding(look: Look) -> str:
     design, survives = look.sample.design, look.survives()
-    if design.goal and design.kind == RISK:
+    if design.goal and design.scale is RISK:
         return "its goal is set in accuracy and money, which no label of risk can move"
     if design.goal:
         change = look.range(look.accuracy_change(), -design.goal.limit)

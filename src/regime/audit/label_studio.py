@@ -13,11 +13,13 @@ from regime.audit.scale import SKIP, Scale
 from regime.errors import InputError
 
 
-def config(rubric: str, scale: Scale, *, has_images: bool) -> str:
+def config(rubric: str, scale: Scale, *, has_images: bool, has_chats: bool) -> str:
     keys = {grade.label: grade.key for grade in scale.grades}
     keys[SKIP] = next(key for key in "1234567890s" if key not in keys.values())
+    chat = '<Header value="Conversation"/><Text name="conversation" value="$conversation"/>'
     lines = [
         *(['<Image name="image" value="$image" maxWidth="480px"/>'] if has_images else []),
+        *([chat] if has_chats else []),
         '<Header value="Question"/><Text name="question" value="$question"/>',
         '<Header value="Answer"/><Text name="answer" value="$answer"/>',
         f"<Header value={_literal(scale.question)}/>",

@@ -4,17 +4,19 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import combinations
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
+import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from regime import formats
 from regime.audit.scale import RISK, SKIP, Scale
+from regime.audit.statistics import kappa
 from regime.errors import InputError
 
-CHOICES = RISK.choices
 Mode = Literal["blind", "review"]
 Line = TypeVar("Line", bound=BaseModel)
 _WHOSE = ["key", "annotator", "mode"]
@@ -53,16 +55,19 @@ def check_annotator(name: str) -> str:
 def as_items(frame: pd.DataFrame) -> pd.DataFrame:
     """Items to label need a `key` of their own, a `question` and an `answer`.
 
-    They may have an `id`, an `image`, and the judge's `label` and `claim`.
+    They may have an `id`, an `image`, and the judge's `label` and `claim`. A chat `request` is shown
+    in place of the question, with any `context` and `reference`; and `replies`, a list of chat
+    choices, in place of the answer.
     """
     if missing := [name for name in ("key", "question", "answer") if name not in frame]:
         raise InputError(f"the items to label have no column {', '.join(missing)}")
-    names = ["key", "question", "answer", "id", "image", "label", "claim"]
+    names = ["key", "question", "answer", "id", "image", "label", "claim", "context", "reference"]
     frame = frame.reset_index(drop=True)
     text = frame.reindex(columns=names).astype("string").fillna("").astype(str)
     if len(repeated := text["key"][text["key"].duplicated()]):
         raise InputError(f"two items to label have the key {repeated.iloc[0]!r}")
-    return frame.assign(**text)
+    chats = frame.reindex(columns=["request", "replies"]).astype(object)
+    return frame.assign(**text, **chats.where(chats.notna(), None))
 
 
 def append(folder: Path, labels: Sequence[Label]) -> None:
@@ -135,13 +140,27 @@ def news(stored: pd.DataFrame, read: Iterable[Label], *, overwrite: bool = False
     return found
 
 
-def corrections(labels: pd.DataFrame) -> pd.Series:
-    """Each key's risk for the table: the mean of its review labels, or else of its blind ones."""
+def corrections(labels: pd.DataFrame, scale: Scale = RISK) -> pd.Series:
+    """Each key's value for the table: the mean of its review labels, or else of its blind ones."""
     review, blind = (
-        labels[labels["mode"] == mode].groupby("key")["risk"].mean().dropna()
+        labels[labels["mode"] == mode].groupby("key")[scale.name].mean().dropna()
         for mode in ("review", "blind")
     )
     return review.combine_first(blind)
+
+
+def agreement(labels: pd.DataFrame) -> list[dict[str, Any]]:
+    """For each pair of annotators who labelled some of the same items blind."""
+    blind = labels[(labels["mode"] == "blind") & (labels["label"] != SKIP)]
+    given, found = blind.pivot(index="key", columns="annotator", values="label"), []
+    for pair in combinations(given.columns, 2):
+        if len(shared := given[list(pair)].dropna()):
+            names = np.unique(shared)
+            counts = pd.crosstab(*(shared[name] for name in pair))
+            counts = counts.reindex(index=names, columns=names, fill_value=0).to_numpy(float)
+            figures = {"agreed": float(counts.trace() / len(shared)), "kappa": kappa(counts)}
+            found.append({"annotators": list(pair), "items": len(shared), **figures})
+    return found
 
 
 def as_lines(records: Iterable[BaseModel]) -> str:

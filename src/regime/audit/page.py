@@ -1,22 +1,35 @@
 """The labelling page's server. It listens on loopback, and takes labels from its own page only."""
 
+import hashlib
+import io
+import logging
+import re
+import socket
 import threading
+import webbrowser
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import pandas as pd
-from flask import Flask, Response, abort, request, send_from_directory
+from flask import Flask, Response, abort, request, send_file, send_from_directory
 from pydantic import ValidationError
 from werkzeug.exceptions import HTTPException
+from werkzeug.serving import make_server
 
-from regime.audit import labels
-from regime.audit.scale import RISK, Scale
+from regime.audit import conversation, labels
+from regime.audit.conversation import Part
+from regime.audit.scale import RISK, SKIP, Scale
 from regime.errors import InputError
+from regime.llm.conversations import images
 from regime.llm.requests import digest
 
 LOOPBACK = "127.0.0.1"
-_BLIND = ["key", "question", "answer", "image"]
+PORT = 8765
+_NOTHING = {"label": "", "note": ""}
+# These run no script. Any other attachment is only offered as a download.
+_SHOWN = re.compile(r"image/(png|jpe?g|gif|webp)|(audio|video)/[\w-]+|application/pdf")
 
 
 def create_app(
@@ -43,18 +56,21 @@ def create_app(
     labels.history(folder, scale)  # a damaged file is better named before the page opens
     # A tab may outlive its server. It may carry on with the next only if nothing here has changed.
     session = digest([str(folder), annotator, mode, scale.question, scale.grades])
+    files: dict[str, Part] = {}
+    laid_out = [_laid_out(item, files) for item in items.to_dict("records")]
 
     def own_lines() -> pd.DataFrame:
         lines = labels.history(folder, scale)
         return lines[lines["annotator"] == annotator]
 
-    def latest(lines: pd.DataFrame) -> pd.DataFrame:
+    def latest(lines: pd.DataFrame) -> dict[str, dict[str, str]]:
         lines = lines[lines["mode"] == mode].drop_duplicates("key", keep="last")
-        return lines.set_index("key")[["label", "note"]]
+        return dict(lines.set_index("key")[list(_NOTHING)].to_dict("index"))
 
     @app.after_request
     def confine(response: Response) -> Response:
         response.headers["Content-Security-Policy"] = "default-src 'self'; frame-ancestors 'none'"
+        response.headers["X-Content-Type-Options"] = "nosniff"
         response.headers["Cache-Control"] = "no-store"
         return response
 
@@ -75,14 +91,13 @@ def create_app(
     def state() -> dict[str, Any]:
         with writing:
             lines = own_lines()
-        shown = items[_BLIND].join(latest(lines), on="key").fillna("")
-        shown["image"] = [f"/image/{quote(i.key)}" if i.image else "" for i in items.itertuples()]
-        reviewed = items["key"].isin(lines[lines["mode"] == "review"]["key"])
+        given, reviewed = latest(lines), set(lines[lines["mode"] == "review"]["key"])
+        shown = [item | given.get(item["key"], _NOTHING) for item in laid_out]
         if mode == "review":
-            judge = [_judgement(item, scale) for item in items.to_dict("records")]
-            shown = shown.assign(claim=items["claim"], judge=judge, seen=reviewed)
+            for item, whole in zip(shown, items.to_dict("records"), strict=True):
+                item |= {"judge": _judgement(whole, scale), "seen": item["key"] in reviewed}
         else:
-            shown = shown[~reviewed]
+            shown = [item for item in shown if item["key"] not in reviewed]
         return {
             "session": session,
             "annotator": annotator,
@@ -92,16 +107,24 @@ def create_app(
             "grades": [grade._asdict() for grade in scale.grades],
             "next_command": next_command,
             "left_out": len(items) - len(shown),
-            "items": shown.to_dict("records"),
+            "items": shown,
         }
 
     @app.get("/image/<path:key>")
     def image(key: str) -> Response:
         return send_from_directory(raw, by_key["image"].get(key, ""))
 
+    @app.get("/attachment/<name>")
+    def attachment(name: str) -> Response:
+        file = files.get(name) or abort(404, "no such attachment")
+        if _SHOWN.fullmatch(file.media):
+            return send_file(io.BytesIO(file.data), file.media)
+        saved_as = re.sub(r"[^\w.-]", "_", file.text)
+        return send_file(io.BytesIO(file.data), "application/octet-stream", True, saved_as)
+
     @app.post("/label")
     def label() -> dict[str, Any]:
-        """A label or a note that is not sent stays as it is. Neither says that review showed it."""
+        """`was` is the label and note that the tab knew. Sending neither says that review showed it."""
         if request.origin != request.host_url.rstrip("/"):
             abort(403, "labels are taken only from the labelling page")
         sent = request.get_json()
@@ -114,11 +137,11 @@ def create_app(
                 f"labels for {folder.name}. Reload to give those, or start the earlier command again",
             )
         with writing:
-            stored = latest(own_lines()).to_dict("index")
+            stored = latest(own_lines())
             try:
                 key = sent["key"]
-                before = stored.get(key, {"label": "", "note": ""})
-                after = {name: sent.get(name, value) for name, value in before.items()}
+                before = stored.get(key, _NOTHING)
+                after = merged(before, _NOTHING | sent.get("was", {}), sent)
                 about = by_key.loc[key, ["id", "answer"]].to_dict()
                 fields = about | after | {"key": key, "annotator": annotator, "mode": mode}
                 given = labels.Label.model_validate(fields, context=scale)
@@ -126,12 +149,65 @@ def create_app(
                 abort(400, "not a label for one of these items")
             if after != stored.get(key):
                 labels.append(folder, [given])
-        return {"saved": True}
+        return {"saved": True, "before": before, "given": stored | {key: after}}
 
     return app
+
+
+def merged(stored: dict[str, str], was: dict[str, str], sent: dict[str, Any]) -> dict[str, str]:
+    """A tab changes only what it has seen: it adds to another tab's note, and never skips its label."""
+    label, note = sent.get("label", stored["label"]), sent.get("note", was["note"])
+    if label == SKIP and stored["label"] not in ("", was["label"]):
+        label = stored["label"]
+    if note == was["note"]:
+        note = stored["note"]
+    elif stored["note"] != was["note"] and stored["note"] not in note:
+        note = " | ".join(filter(None, (stored["note"], note)))
+    return {"label": label, "note": note}
+
+
+def serve(app: Flask, port: int | None, ready: Callable[[str], None], *, browser: bool) -> None:
+    """Until Ctrl+C. With no `port`, the usual one, or any other if a second annotator has that."""
+    try:
+        listener = socket.create_server((LOOPBACK, PORT if port is None else port))
+    except OSError as error:
+        if port is not None:
+            raise InputError(f"port {port} cannot be used ({error.strerror})") from error
+        listener = socket.create_server((LOOPBACK, 0))
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    with listener:
+        port = listener.getsockname()[1]
+        server = make_server(LOOPBACK, port, app, threaded=True, fd=listener.fileno())
+        ready(address := f"http://{LOOPBACK}:{port}/")
+        if browser:
+            webbrowser.open(address)
+        server.serve_forever()
+
+
+def _laid_out(item: dict[str, Any], files: dict[str, Part]) -> dict[str, Any]:
+    """An item as the page draws it. Its attachments go into `files`."""
+
+    def drawn(part: Part) -> dict[str, Any]:
+        found = {"kind": part.kind, "text": part.text, "parts": list(map(drawn, part.parts))}
+        if part.kind == "file":
+            files[name := hashlib.sha256(part.data).hexdigest()] = part
+            media = part.media if _SHOWN.fullmatch(part.media) else ""
+            found |= {"media": media.partition("/")[0], "address": f"/attachment/{name}"}
+        return found
+
+    asked, answered, reference = conversation.of_item(item)
+    attached = item["request"] and images(item["request"]["messages"])
+    return {
+        **{name: item[name] for name in ("key", "question", "answer")},
+        "image": f"/image/{quote(item['key'])}" if item["image"] and not attached else "",
+        "asked": list(map(drawn, asked)),
+        "answered": list(map(drawn, answered)),
+        "reference": list(map(drawn, reference)),
+    }
 
 
 def _judgement(item: dict[str, Any], scale: Scale) -> str:
     """A table of the user's own may hold a value that no label has."""
     value = item.get(scale.name)
-    return item["label"] or ("unscored" if pd.isna(value) else f"{scale.name} {value:.3g}")
+    label = item["label"] or ("unscored" if pd.isna(value) else f"{scale.name} {value:.3g}")
+    return f"The {scale.judge} said: {label}\n{item['claim']}"

@@ -13,8 +13,8 @@ from regime import formats, storage
 from regime.arrays import Floats
 from regime.audit import statistics
 from regime.audit.labels import as_lines, read_lines
+from regime.audit.scale import CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
-from regime.llm.judgements import CORRECT, RISK
 from regime.runtime.goal import Goal
 
 CONTROLLER = ""  # no action has this name
@@ -28,7 +28,7 @@ class Answer(BaseModel):
     key: str
     id: str
     action: str
-    judge: float  # its risk by the judge or for being unscored; for a grade, 1 if incorrect
+    judge: float  # the loss of the judge's label, or of being unscored
     scored: bool
     taken: float  # 1 if the controller takes this action on this row; a share, for a random mix
 
@@ -46,7 +46,7 @@ class Design(BaseModel):
     controller_loss: float
     rounds: list[int] = []  # the number of items drawn by the end of each
     # From format 2.
-    kind: str = RISK  # what is audited: the judge's risks, or the grader's grades
+    kind: str = RISK.name  # the scale's
     risk_when_wrong: float = 0.0  # where risk follows from the grade by a rule
     goal: Goal | None = None
     accuracy_change: float | None = None  # against the goal's baseline, by the grader
@@ -57,16 +57,18 @@ class Design(BaseModel):
         return Goal.of(**goal) if isinstance(goal, dict) and "kind" in goal else goal
 
     @property
+    def scale(self) -> Scale:
+        return SCALES[self.kind]
+
+    @property
     def weight(self) -> float:
         """What an error of 1 in one judgement adds to that row's loss."""
-        if self.kind == RISK:
-            return self.weights["risk"]
-        return self.weights["correct"] + self.risk_when_wrong * self.weights["risk"]
+        return self.weights[self.kind] + self.risk_when_wrong * self.weights["risk"]
 
     @property
     def goal_at_stake(self) -> bool:
         """Only grades can move accuracy, and no label moves a bill."""
-        return self.kind == CORRECT and self.goal is not None and self.goal.kind == "max_drop"
+        return self.scale is CORRECT and self.goal is not None and self.goal.kind == "max_drop"
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,7 @@ def freeze(
     verdict: dict[str, Any],
     unscored: float,
     seed: int,
-    kind: str = RISK,
+    scale: Scale = RISK,
     risk_when_wrong: float = 0.0,
 ) -> Sample:
     """An empty sample of the judged answers, with the audit's own corrections taken back out."""
@@ -182,16 +184,14 @@ def freeze(
     from regime.table.loss import Losses
     from regime.table.outcomes import load_outcomes
 
-    judged = judged.assign(judge=judged["risk"].fillna(unscored), scored=judged["risk"].notna())
+    judged = judged.assign(judge=judged["loss"].fillna(unscored), scored=judged["loss"].notna())
     original = judged.pivot(index="id", columns="action", values="judge").reindex(table["id"])
     table = table.reset_index(drop=True)
     for action, values in original.reset_index(drop=True).items():
-        if kind == RISK:
-            table[f"{action}.risk"] = values
-            continue
-        table[f"{action}.correct"] = (1 - values).fillna(0)  # an empty answer has no grade
+        wrong = values.fillna(1)  # an empty answer has no grade
+        table[f"{action}.{scale.name}"] = scale.loss(wrong)  # which is its own inverse
         if risk_when_wrong:
-            table[f"{action}.risk"] = risk_when_wrong * values.fillna(1)
+            table[f"{action}.risk"] = risk_when_wrong * wrong
     outcomes, weights = load_outcomes(table, abstain=False), Weights(**verdict["weights"])
     losses = Losses.of(outcomes, weights).matrix
 
@@ -203,7 +203,7 @@ def freeze(
         baseline = outcomes.correct[row, outcomes.actions.index(goal.baseline)]
         change = float(np.average(outcomes.correct[taken] - baseline, weights=decisions["share"]))
     design = Design(
-        kind=kind,
+        kind=scale.name,
         risk_when_wrong=risk_when_wrong,
         goal=goal,
         accuracy_change=change,

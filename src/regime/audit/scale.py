@@ -1,13 +1,15 @@
-"""What a labeller is asked, and the labels that they may give."""
+"""What a person or a model is asked about an answer, and the labels that they may give."""
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+import pandas as pd
 
 from regime.errors import InputError
-from regime.llm.judgements import RISKS
 
 SKIP = "skip"
+Values = TypeVar("Values", float, pd.Series)
 
 
 class Grade(NamedTuple):
@@ -20,7 +22,8 @@ class Grade(NamedTuple):
 class Scale:
     name: str  # of the column that holds the values
     question: str
-    grades: tuple[Grade, ...]
+    grades: tuple[Grade, ...]  # the best first
+    judge: str = "judge"  # what a model that gives these labels is called
 
     def __post_init__(self) -> None:
         typed = [*self.choices, *(grade.key for grade in self.grades)]
@@ -37,9 +40,20 @@ class Scale:
     def choices(self) -> tuple[str, ...]:
         return (*self.values, SKIP)
 
+    def loss(self, values: Values) -> Values:
+        """How far each value is from the best: a risk as it is, and 1 for an incorrect answer."""
+        return abs(values - self.grades[0].value)
+
 
 RISK = Scale(
     "risk",
     "Is the answer supported?",
-    tuple(Grade(label, str(key), risk) for key, (label, risk) in enumerate(RISKS.items(), 1)),
+    (Grade("grounded", "1", 0.0), Grade("unverifiable", "2", 0.5), Grade("contradicted", "3", 1.0)),
 )
+CORRECT = Scale(
+    "correct",
+    "Is the answer correct?",
+    (Grade("correct", "1", 1.0), Grade("incorrect", "2", 0.0)),
+    "grader",
+)
+SCALES = {scale.name: scale for scale in (RISK, CORRECT)}

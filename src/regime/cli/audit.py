@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from regime.errors import InputError
+
 if TYPE_CHECKING:
     from regime.audit.labels import Mode
     from regime.pipeline.auditing import Audit
@@ -21,14 +23,24 @@ File = Annotated[Path, typer.Argument(help=".csv for a spreadsheet, .json for La
 Risk = Annotated[
     bool, typer.Option("--risk", help="In a study that has grades too, audit the risks.")
 ]
+Grades = Annotated[
+    bool, typer.Option("--grades", help="In a table that has risks too, audit the grades.")
+]
+Annotator = Annotated[str | None, typer.Option(help="Who labels; by default your login.")]
+Port = Annotated[
+    int | None, typer.Option(min=0, max=65535, help="By default 8765, if it is free; 0 takes any.")
+]
+Browser = Annotated[bool, typer.Option(help="Open the page.")]
 _COMMIT = "Commit labeling/: `dvc exp run --temp` and `--queue` leave untracked files out."
 
 
-def _open(study: str, risk: bool = False) -> Audit:
+def _open(study: str, risk: bool, grades: bool) -> Audit:
     from regime.pipeline.auditing import Audit
     from regime.pipeline.project import Project
 
-    return Audit(Project.here(), study, risk)
+    if risk and grades:
+        raise InputError("give --risk or --grades, not both")
+    return Audit(Project.here(), study, "risk" if risk else "correct" if grades else None)
 
 
 @app.command()
@@ -40,9 +52,10 @@ def sample(
         typer.Option("--restart", help="Audit today's verdict with a new sample; labels are kept."),
     ] = False,
     risk: Risk = False,
+    grades: Grades = False,
 ) -> None:
     """Draw judged answers at random, favouring those that move the verdict."""
-    audit = _open(study, risk)
+    audit = _open(study, risk, grades)
     drawn = audit.draw(size, restart=restart)
     if blank := int((audit.sampled_items()["answer"] == "").sum()):
         typer.echo(
@@ -53,53 +66,44 @@ def sample(
     rounds = drawn.design.rounds
     typer.echo(
         f"Round {len(rounds)}: the sample now holds {rounds[-1]} of {len(drawn.items)} distinct answers.\n"
-        f"Next: regime audit label {study}{' --risk' * risk}"
+        f"Next: regime audit label {study}{audit.option}"
     )
 
 
 @app.command()
 def label(
     study: Study,
-    annotator: Annotated[
-        str | None, typer.Option(help="Who labels; by default your login.")
-    ] = None,
+    annotator: Annotator = None,
     review: Annotated[
         bool, typer.Option("--review", help="See the judge's label on the most suspicious answers.")
     ] = False,
     size: Annotated[int, typer.Option(min=1, help="How many to review.")] = 50,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8765,
-    browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
+    port: Port = None,
+    browser: Browser = True,
     risk: Risk = False,
+    grades: Grades = False,
 ) -> None:
     """Label the sample on a local page, blind to the judge and to the action."""
-    import logging
-    import webbrowser
+    from regime.audit.page import create_app, serve
 
-    from werkzeug.serving import make_server
-
-    from regime.audit.page import LOOPBACK, create_app
-
-    audit = _open(study, risk)
+    audit = _open(study, risk, grades)
     items = audit.suspicious_items(size) if review else audit.sampled_items()
     name, raw = annotator or getpass.getuser(), audit.project.raw(study)
     mode: Mode = "review" if review else "blind"
-    then = "dvc repro" if review else f"regime audit report {study}{' --risk' * risk}"
+    then = "dvc repro" if review else f"regime audit report {study}{audit.option}"
     page = create_app(items, raw, audit.folder, audit.rubric, name, mode, audit.scale, then)
-    logging.getLogger("werkzeug").setLevel(logging.WARNING)
-    server = make_server(LOOPBACK, port, page, threaded=True)
-    address = f"http://{LOOPBACK}:{server.port}/"
-    typer.echo(f"Labelling {len(items)} answers as {name} at {address} (Ctrl+C stops)\n{_COMMIT}")
-    if browser:
-        webbrowser.open(address)
-    server.serve_forever()
+    said = f"Labelling {len(items)} answers as {name} at"
+    serve(
+        page, port, lambda at: typer.echo(f"{said} {at} (Ctrl+C stops)\n{_COMMIT}"), browser=browser
+    )
 
 
 @app.command()
-def export(study: Study, file: File, risk: Risk = False) -> None:
+def export(study: Study, file: File, risk: Risk = False, grades: Grades = False) -> None:
     """Write the sample for a spreadsheet or for Label Studio."""
     from regime.audit import exchange
 
-    audit = _open(study, risk)
+    audit = _open(study, risk, grades)
     items = audit.sampled_items()
     written = exchange.export(items, audit.project.raw(study), audit.rubric, file, audit.scale)
     typer.echo(f"Wrote {len(items)} answers: {', '.join(map(str, written))}")
@@ -118,11 +122,12 @@ def import_labels(
         bool, typer.Option("--overwrite", help="Take the file's labels over later corrections.")
     ] = False,
     risk: Risk = False,
+    grades: Grades = False,
 ) -> None:
     """Read a filled-in export. One bad row, and nothing changes."""
     from regime.audit import exchange, labels
 
-    audit = _open(study, risk)
+    audit = _open(study, risk, grades)
     read, blank = exchange.read_labels(
         file,
         audit.sampled_items(),
@@ -139,8 +144,8 @@ def import_labels(
 
 
 @app.command()
-def report(study: Study, risk: Risk = False) -> None:
+def report(study: Study, risk: Risk = False, grades: Grades = False) -> None:
     """Say whether the verdict survives the labels, and write audit.json."""
     from regime.report.terminal import show_audit
 
-    show_audit(_open(study, risk).report())
+    show_audit(_open(study, risk, grades).report())

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from regime.cli import importing
+from regime.cli.audit import Annotator, Browser, Port
 from regime.errors import InputError, printable
 
 if TYPE_CHECKING:
@@ -85,46 +86,42 @@ def monitor(
 @app.command()
 def label(
     gateways: Gateways,
-    size: Annotated[int, typer.Option(min=1, help="How many of the newest requests.")] = 100,
-    annotator: Annotated[
-        str | None, typer.Option(help="Who labels; by default your login.")
+    size: Annotated[
+        int | None, typer.Option(min=1, help="How many requests; 100 in a new round.")
     ] = None,
+    new: Annotated[
+        bool, typer.Option("--new", help="Start a round of the newest requests, and resume none.")
+    ] = False,
+    annotator: Annotator = None,
     log: Folders = None,
     since: Since = None,
     until: Until = None,
     rubric: Rubric = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8765,
-    browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
+    port: Port = None,
+    browser: Browser = True,
 ) -> None:
-    """Grade a gateway's sampled answers on a local page, blind to the model."""
-    import logging
-    import tempfile
-    import webbrowser
-
-    from werkzeug.serving import make_server
-
-    from regime.audit.page import LOOPBACK, create_app
-    from regime.monitor.grades import CORRECTNESS
+    """Grade the sample's answers yourself, on a local page, blind to the model."""
+    from regime.audit import labels
+    from regime.audit.page import create_app, serve
+    from regime.audit.scale import CORRECT
     from regime.monitor.labelling import items_to_label
+    from regime.report.tables import agreement
 
-    told, name = _rubric(rubric), annotator or getpass.getuser()
+    told, name = _rubric(rubric), labels.check_annotator(annotator or getpass.getuser())
     watch = _open(gateways, log, since, until)
-    with tempfile.TemporaryDirectory() as pictures:
-        items = items_to_label(watch.logs, watch.grades, size, Path(pictures))
-        if items.empty:
-            typer.echo("Every sampled answer has a label.")
-            return
+    items, folder = (
+        items_to_label(watch.logs, watch.grades, name, size, new=new),
+        watch.grades.folder,
+    )
+    if items.empty:
+        typer.echo("Every sampled answer has been labelled or skipped.")
+    else:
         then = shlex.join(["regime", "monitor", *map(str, gateways)])
-        page = create_app(
-            items, Path(pictures), watch.grades.folder, told, name, "blind", CORRECTNESS, then
-        )
-        logging.getLogger("werkzeug").setLevel(logging.WARNING)
-        server = make_server(LOOPBACK, port, page, threaded=True)
-        address = f"http://{LOOPBACK}:{server.port}/"
-        typer.echo(f"Labelling {len(items)} answers as {name} at {address} (Ctrl+C stops)")
-        if browser:
-            webbrowser.open(address)
-        server.serve_forever()
+        page = create_app(items, folder, folder, told, name, "blind", CORRECT, then)
+        said = f"Labelling {len(items)} answers to {items['id'].nunique()} requests as {name} at"
+        serve(page, port, lambda at: typer.echo(f"{said} {at} (Ctrl+C stops)"), browser=browser)
+    for line in agreement(labels.agreement(labels.current(folder, CORRECT))):
+        typer.echo(line)
 
 
 @importing.app.command()
@@ -179,7 +176,7 @@ def _open(
 
 
 def _rubric(path: Path | None) -> str:
-    from regime.llm.grading import RUBRIC
+    from regime.llm.prompts import RUBRIC
 
     try:
         return path.read_text(encoding="utf-8-sig").strip() if path else RUBRIC

@@ -15,6 +15,7 @@ class Call(TypedDict):
     error: str | None
     background: NotRequired[bool]
     answer: NotRequired[str]
+    reply: NotRequired[dict[str, Any]]  # its choice, where that says more than the answer
 
 
 class _Served(TypedDict):

@@ -83,7 +83,16 @@ def with_answer(call: Call, in_hand: Mapping[str, Json]) -> Call:
         return call
     choice = in_hand[call["action"]]["choices"][0]
     try:
-        return call | {"answer": replies.answer(choice)}
+        answer, text = replies.answer_or_refusal(choice), replies.text(choice)
+        if answer == text and choice.get("finish_reason") != "length":
+            return call | {"answer": answer}
+        # The answer alone would hide from a labeller the text beside a call, a refusal, or a cut.
+        message = {name: choice["message"].get(name) for name in ("tool_calls", "refusal")}
+        whole = {
+            "message": message | {"content": text},
+            "finish_reason": choice.get("finish_reason"),
+        }
+        return call | {"answer": answer, "reply": whole}
     except MISSHAPEN:
         return call | {"error": "broken_reply"}
 

@@ -1,7 +1,8 @@
 """Every action and probe on every question, one model at a time."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -121,40 +122,54 @@ class Generation:
         return source in plan.answering + plan.probes and bool(source != "blind" or question.image)
 
     def _request(self, source: str, q: Question) -> Request:
-        plan, model = self._plan, self._plan.model_of(source)
-
         def said(name: str) -> str:
             return replies.text(json.loads(self._rows[q.id][name]["reply"])["choices"][0]).strip()
 
-        values: dict[str, Any] = {"question": q.question, "choices": q.choices, "context": ""}
-        values["has_image"] = bool(q.image)
-        # A grader can read a long answer, so the question need not ask for a short one.
-        template = "ask" if plan.grader else "answer"
-        sampling: dict[str, Any] = {"max_tokens": plan.tokens.answer}
-        if plan.candidates:
-            values["context"], sampling["top_logprobs"] = q.context, _ALTERNATIVES
-        elif source == "context":
-            template, sampling = "context", {"max_tokens": plan.tokens.context}
-        elif source == "retrieve":
-            values["context"] = q.context or said("context")
-        elif source.startswith("verify_"):
-            words = said(source.removeprefix("verify_"))
-            values["answer"] = parse(words, plan.matching, q.choices) or words
-            template, sampling = "verify", {"max_tokens": 2}
-        elif source in ("samples", "blind"):
-            sampling = {"max_tokens": plan.tokens.probe} | (_SAMPLES if source == "samples" else {})
-        if q.tools:
-            sampling["tools"] = json.loads(q.tools)
-        if q.messages:
-            return Request(model, "", messages=q.conversation, sampling=sampling)
-        image = self._raw / q.image if q.image else None
-        return Request(
-            model=model,
-            prompt=self._prompts.render(template, **values),
-            system="" if template == "ask" else self._prompts.render("system", **values),
-            image=_BLANK if source == "blind" else image,
-            sampling=sampling,
-        )
+        return request(source, q, self._plan, self._prompts, self._raw, said)
+
+
+def request(
+    source: str, q: Question, plan: Plan, prompts: Prompts, raw: Path, said: Callable[[str], str]
+) -> Request:
+    """`said` gives the text of an earlier source's reply to the question."""
+    values: dict[str, Any] = {"question": q.question, "choices": q.choices, "context": ""}
+    values["has_image"] = bool(q.image)
+    # A grader can read a long answer, so the question need not ask for a short one.
+    template = "ask" if plan.grader else "answer"
+    sampling: dict[str, Any] = {"max_tokens": plan.tokens.answer}
+    if plan.candidates:
+        values["context"], sampling["top_logprobs"] = q.context, _ALTERNATIVES
+    elif source == "context":
+        template, sampling = "context", {"max_tokens": plan.tokens.context}
+    elif source == "retrieve":
+        values["context"] = q.context or said("context")
+    elif source.startswith("verify_"):
+        words = said(source.removeprefix("verify_"))
+        values["answer"] = parse(words, plan.matching, q.choices) or words
+        template, sampling = "verify", {"max_tokens": 2}
+    elif source in ("samples", "blind"):
+        sampling = {"max_tokens": plan.tokens.probe} | (_SAMPLES if source == "samples" else {})
+    if q.tools:
+        sampling["tools"] = json.loads(q.tools)
+    if q.messages:
+        return Request(plan.model_of(source), "", messages=q.conversation, sampling=sampling)
+    image = raw / q.image if q.image else None
+    return Request(
+        model=plan.model_of(source),
+        prompt=prompts.render(template, **values),
+        system="" if template == "ask" else prompts.render("system", **values),
+        image=_BLANK if source == "blind" else image,
+        sampling=sampling,
+    )
+
+
+def shared_request(q: Question, plan: Plan, prompts: Prompts, raw: Path) -> dict[str, Any]:
+    """The part of a question's request that every model got, so that it names none of them."""
+    bodies = []
+    for source in plan.answerers:
+        asked = replace(request(source, q, plan, prompts, raw, str), image=None)
+        bodies.append(asked.model.with_options(asked.body()))
+    return {k: v for k, v in bodies[0].items() if all(body.get(k) == v for body in bodies)}
 
 
 def kept(generations: pd.DataFrame) -> pd.DataFrame:
@@ -173,7 +188,7 @@ def _row(question: Question, source: str, text: str, plan: Plan) -> Row:
     if source in plan.answering and not replies.rejection(reply):
         choice = reply["choices"][0]
         if plan.grader:  # the judge stage grades it, unless there is nothing to grade
-            answer = replies.answer(choice).strip() or None
+            answer = replies.answer_or_refusal(choice).strip() or None
             correct = None if answer else False
         else:
             parser = partial(parse, scorer=plan.matching, choices=question.choices)

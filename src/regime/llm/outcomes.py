@@ -1,15 +1,16 @@
 """A language-model study's outcome table, and the counts of what went wrong on the way."""
 
 import json
+import re
 
 import pandas as pd
 
 from regime.llm.features import without_logprobs
 from regime.llm.generation import answers, kept
-from regime.llm.judge import family_warnings
-from regime.llm.judgements import RISK_WHEN_WRONG
 from regime.llm.settings import Plan
 from regime.runtime.names import COST_UNIT
+
+RISK_WHEN_WRONG = 0.5  # `risk: rule`, which is the paper's for FOLIO
 
 
 def outcome_table(
@@ -78,4 +79,21 @@ def warnings(generations: pd.DataFrame, plan: Plan) -> list[str]:
             "The models have no price, so a token of any of them is taken to cost the same. "
             "Give each a `price`; that asks no model again."
         )
+    return found
+
+
+def family_warnings(plan: Plan) -> list[str]:
+    """A judge tends to favour the answers of its own relatives."""
+
+    def family(name: str) -> str:
+        return re.split(r"[^a-z]", name.rstrip("/").rpartition("/")[2].lower())[0] or name
+
+    found = []
+    for role in ("judge", "grader"):
+        own = plan.used[role].name if role in plan.used else None
+        names = dict.fromkeys(model.name for model in plan.answerers.values())
+        if own and (related := [name for name in names if family(name) == family(own)]):
+            found.append(
+                f"The {role}, {own}, is of the same family as {' and '.join(related)}, and may favour it."
+            )
     return found

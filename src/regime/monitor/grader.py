@@ -7,8 +7,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from regime.errors import InputError
+from regime.judging.judge import GRADER, NOT_ASKED, Answered, Judge
 from regime.llm.cache import Cache
-from regime.llm.grading import NOT_ASKED, RUBRIC, Answered, grade
+from regime.llm.prompts import RUBRIC
 from regime.llm.spending import Budget, money
 from regime.monitor.grades import Grades, key
 from regime.monitor.traffic import Logs, Record, Sample, mark
@@ -80,9 +81,9 @@ def _grade(
     replies: Path = grades.folder / "replies"  # only so that a run that breaks off can resume
     given = {}
     try:
-        found = grade(list(items.values()), model, Cache(replies), budget, rubric=rubric)
+        found = Judge(GRADER, model, rubric).within(list(items.values()), Cache(replies), budget)
         given = {
-            name: (own.correct, own.reason)
+            name: (GRADER.scale.values.get(own.label), own.reason)
             for name, own in zip(items, found, strict=True)
             if own.reason != NOT_ASKED
         }

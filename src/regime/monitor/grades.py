@@ -4,20 +4,18 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
+
+import pandas as pd
 
 from regime import formats, storage
 from regime.audit import labels
-from regime.audit.scale import Grade, Scale
+from regime.audit.scale import CORRECT
 from regime.errors import InputError
 from regime.monitor.traffic import Logs, Sample
 from regime.runtime.names import ABSTAIN
 
 FOLDER = "grades"  # in a log's folder
-CORRECTNESS = Scale(
-    "correct", "Is the answer correct?", (Grade("correct", "1", 1.0), Grade("incorrect", "2", 0.0))
-)
 Source = Literal["people", "feedback", "grader"]
 _DAY = 86400
 
@@ -38,19 +36,20 @@ class Grades:
             for path in folder.rglob(FOLDER)
             if path.is_dir()
         }
-        self.labelled = _labels(sorted(folders))
+        self.folders = sorted(folders | {self.folder.resolve()})
+        self.labels = pd.concat(labels.current(folder, CORRECT) for folder in self.folders)
+        self.labelled = self.labels.groupby("key")[CORRECT.name].mean().dropna().to_dict()
         self.by_grader: dict[str, float] = {}
         self.unusable: dict[str, str] = {}  # and the grader whose reply was
         self._bills: list[tuple[float, float]] = []
         self._paid: dict[str, float] = defaultdict(float)  # for each answer
         self._owed = 0.0  # by a run that broke off, for replies that the next one uses
         self._read: set[str] = set()
-        self._folders = folders | {self.folder.resolve()}
         self.refresh()
 
     def refresh(self) -> None:
         """Take in what any run has stored since."""
-        paths = (path for folder in self._folders for path in folder.glob("grades-*.json"))
+        paths = (path for folder in self.folders for path in folder.glob("grades-*.json"))
         for path in sorted(paths, key=lambda path: path.name):
             if path.name in self._read:
                 continue
@@ -148,13 +147,3 @@ def _by_action(sample: Sample, known: Mapping[str, float]) -> dict[str, float]:
     marks = dict(zip(sample.answered, sample.marks, strict=False)) if known else {}
     found = {a: known[name] for a, own in marks.items() if (name := key(sample.id, own)) in known}
     return found and found | {action: 0.0 for action, own in marks.items() if not own}
-
-
-def _labels(folders: list[Path]) -> dict[str, float]:
-    """Each answer's mean label."""
-    found: dict[str, float] = {}
-    for folder in folders:
-        if (folder / "labels").is_dir():
-            given = labels.current(folder, CORRECTNESS).groupby("key")[CORRECTNESS.name]
-            found |= given.mean().dropna().to_dict()
-    return found

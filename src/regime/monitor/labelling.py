@@ -1,62 +1,85 @@
-"""The sample as items for the labelling page."""
+"""The sample as items for the labelling page, a round of requests at a time.
 
-import base64
-import binascii
-import re
+A round is stored, so that a restart resumes it and a second annotator gets the same requests.
+Nothing about a request but its time puts it in one, so those with labels are still a random sample.
+"""
+
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 
+from regime import formats, storage
 from regime.errors import InputError
-from regime.llm.conversations import images, transcript
+from regime.llm.conversations import transcript
 from regime.monitor.grader import answers
 from regime.monitor.grades import Grades, key
-from regime.monitor.traffic import Logs, Record
+from regime.monitor.traffic import Logs, Record, mark
 
-_INLINE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,(.+)", re.S)
+_SIZE = 100
 
 
-def items_to_label(logs: Logs, grades: Grades, size: int, pictures: Path) -> pd.DataFrame:
-    """The answers to the newest `size` sampled requests that people have not finished.
-
-    Nothing about a request but its time decides, so those that get labels are still a random
-    sample. Their images are written to `pictures`.
-    """
-    kept = [sample for sample in logs.samples if any(sample.marks)]
-    if not kept:
+def items_to_label(
+    logs: Logs, grades: Grades, annotator: str, size: int | None = None, *, new: bool = False
+) -> pd.DataFrame:
+    """The round that the annotator has begun, or else the latest if it awaits them, or a new one."""
+    keys = {
+        sample.id: {key(sample.id, own) for own in sample.marks if own}
+        for sample in logs.samples[::-1]
+        if any(sample.marks)
+    }
+    if not keys:
         raise InputError(
             "no sampled request has its text in the log; in the gateway's file, set `sample` above 0 "
             "and `keep_text: sampled`"
         )
-    waiting = [
-        sample.id
-        for sample in kept
-        if any(own and key(sample.id, own) not in grades.labelled for own in sample.marks)
+    done = set(grades.labels["key"][grades.labels["annotator"] == annotator])
+    rounds = _rounds(grades)
+    taken = {request for requests in rounds.values() for request in requests}
+    free = [request for request in keys if request not in taken and not keys[request] <= done]
+
+    def waits(request: str) -> bool:
+        return request in keys and not keys[request] <= done
+
+    unfinished = [path for path, requests in rounds.items() if any(map(waits, requests))]
+    begun = [path for path in unfinished if any(keys.get(r, set()) & done for r in rounds[path])]
+    latest = [path for path in unfinished if path == list(rounds)[-1] or not free]
+    resumed = [] if new else begun or latest
+    path = resumed[-1] if resumed else grades.folder / f"round-{time.time_ns()}.json"
+    stored = rounds.get(path, [])
+    requests = [request for request in stored if request in keys]
+    size = size or len(requests) or _SIZE
+    if added := free[: max(size - len(requests), 0)]:
+        storage.write_json(path, {"format": formats.LABELLING_ROUND, "requests": stored + added})
+    shown = _first_waiting(requests + added, size, waits)
+    records = {record["id"]: record for record in logs.records(shown)}
+    return pd.DataFrame([item for request in shown for item in _items(records[request])])
+
+
+def _rounds(grades: Grades) -> dict[Path, list[str]]:
+    """The oldest first."""
+    paths = (path for folder in grades.folders for path in folder.glob("round-*.json"))
+    return {
+        path: list(storage.read_json(path, formats.LABELLING_ROUND).get("requests", ()))
+        for path in sorted(paths, key=lambda path: path.name)
+    }
+
+
+def _first_waiting(requests: list[str], size: int, waits: Callable[[str], bool]) -> list[str]:
+    """A round that is larger than was asked for comes in parts."""
+    parts = (requests[start : start + size] for start in range(0, len(requests), size))
+    return next((part for part in parts if any(map(waits, part))), [])
+
+
+def _items(record: Record) -> list[Record]:
+    whole: dict[str, list[Record]] = {}
+    for call in record["calls"]:
+        if "reply" in call:
+            whole.setdefault(key(record["id"], mark(call["answer"])), []).append(call["reply"])
+    request = record["prompt"]
+    asked = {"id": record["id"], "question": transcript(request["messages"]), "request": request}
+    return [
+        asked | {"key": name, "answer": answer, "replies": whole.get(name, [])}
+        for name, answer in answers(record)
     ]
-    items = []
-    for record in sorted(logs.records(waiting[-size:]), key=lambda record: -record["time"]):
-        asked = {"id": record["id"], **_question(record, pictures)}
-        items += [asked | {"key": name, "answer": answer} for name, answer in answers(record)]
-    return pd.DataFrame(items, columns=["key", "id", "question", "image", "answer"])
-
-
-def _question(record: Record, pictures: Path) -> dict[str, str]:
-    """The page shows one image, and fetches none from elsewhere."""
-    messages = record["prompt"]["messages"]
-    parts = images(messages)
-    image = _saved(parts[-1], pictures, record["id"]) if parts else ""
-    hidden = len(parts) - bool(image)
-    note = f"\n\n[Images that are not shown here: {hidden}]" if hidden else ""
-    return {"question": transcript(messages) + note, "image": image}
-
-
-def _saved(part: Record, folder: Path, request: str) -> str:
-    given = part.get("image_url")
-    inline = _INLINE.fullmatch(str(given.get("url") if isinstance(given, dict) else given))
-    if not (inline and request.isalnum()):
-        return ""
-    try:
-        (folder / (name := f"{request}.{inline[1]}")).write_bytes(base64.b64decode(inline[2]))
-    except binascii.Error:
-        return ""
-    return name

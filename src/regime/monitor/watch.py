@@ -8,7 +8,7 @@ from pathlib import Path
 from regime.errors import InputError
 from regime.gateway.reading import Reader
 from regime.gateway.settings import Settings
-from regime.llm.grading import RUBRIC
+from regime.llm.prompts import RUBRIC
 from regime.monitor.assessment import Assessment, certificate, weakest
 from regime.monitor.document import LogFigures, MonitorFile, Section
 from regime.monitor.grader import run_grader

@@ -10,13 +10,13 @@ import pandas as pd
 from regime import formats, storage
 from regime.audit import labels
 from regime.audit.findings import Today, findings
-from regime.audit.items import SCALES, of_kind, suspicion
+from regime.audit.items import on_scale, suspicion, with_keys
 from regime.audit.sample import Sample, freeze, goal_of
-from regime.audit.scale import Scale
+from regime.audit.scale import CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
-from regime.llm.judgements import CORRECT, RISK, RISK_WHEN_WRONG
 from regime.llm.prompts import RUBRIC
 from regime.pipeline.project import Project
+from regime.runtime.replies import Reply
 
 _BY_REFERENCE = (
     "An answer is correct if it says the same as a reference, in whatever words and at whatever "
@@ -24,36 +24,42 @@ _BY_REFERENCE = (
 )
 
 
+_OPTIONS = {RISK.name: "--risk", CORRECT.name: "--grades"}
+
+
 @dataclass(frozen=True)
 class Audit:
-    """Of the study's grades if it has any, and otherwise of its risks. `of_risk` chooses those."""
+    """Of the judgements on the scale that `kind` names; by default, of the study's first."""
 
     project: Project
     study: str
-    of_risk: bool = False
+    kind: str | None = None
 
     def __post_init__(self) -> None:
         self.project.params.block(self.study)
 
-    @property
-    def folder(self) -> Path:
-        return self.project.labeling(self.study + (".grades" if self.kind == CORRECT else ""))
+    @classmethod
+    def every(cls, project: Project, study: str) -> list["Audit"]:
+        """The default one, and then any other."""
+        first = cls(project, study)
+        return [first, *(cls(project, study, kind) for kind in first._kinds[1:])]
 
     @cached_property
-    def has_grades(self) -> bool:
-        return bool((self._judgements["kind"] == CORRECT).any())
-
-    @property
-    def kind(self) -> str:
-        return CORRECT if self.has_grades and not self.of_risk else RISK
-
-    @property
     def scale(self) -> Scale:
-        return SCALES[self.kind]
+        return SCALES[self.kind or self._kinds[0]]
+
+    @property
+    def option(self) -> str:
+        """What the commands need after the study's name, to mean this audit."""
+        return "" if self.scale.name == self._kinds[0] else f" {_OPTIONS[self.scale.name]}"
+
+    @property
+    def folder(self) -> Path:
+        return self.project.labeling(self.study + (".grades" if self.scale is CORRECT else ""))
 
     @cached_property
     def judged(self) -> pd.DataFrame:
-        return of_kind(self._judgements, self.kind)
+        return with_keys(self._unkeyed)
 
     @property
     def given(self) -> pd.DataFrame:
@@ -62,15 +68,17 @@ class Audit:
 
     @property
     def rubric(self) -> str:
-        if self.kind == RISK:
-            return self.project.rubrics()["image" if self.judged["image"].any() else "text"]
+        if self.scale is RISK:
+            return self.project.rubric("image" if self.judged["image"].any() else "text")
         referenced = self.judged["reference"] != ""
         parts = [_BY_REFERENCE] if referenced.any() else []
-        parts += [] if referenced.all() else [self.project.grading_rubric() or RUBRIC]
+        parts += [] if referenced.all() else [self.project.rubric("correctness") or RUBRIC]
         return "\n\nWhere there is no reference: ".join(parts)
 
     def draw(self, size: int, *, restart: bool = False) -> Sample:
         """Add a round. A restart freezes the study anew, with a new seed."""
+        from regime.llm.outcomes import RISK_WHEN_WRONG
+
         self._require_judge()
         sample = Sample.load(self.folder)
         if sample is None or restart:
@@ -87,8 +95,8 @@ class Audit:
                 self._verdict,
                 self.project.params.judge.unscored,
                 seed,
-                self.kind,
-                RISK_WHEN_WRONG if by_rule and self.kind == CORRECT else 0.0,
+                self.scale,
+                RISK_WHEN_WRONG if by_rule and self.scale is CORRECT else 0.0,
             )
         sample = sample.extended(size)
         sample.save(self.folder)
@@ -99,7 +107,7 @@ class Audit:
         self._require_judge()
         if (sample := Sample.load(self.folder)) is None:
             raise InputError(
-                f"there is no sample yet: run `regime audit sample {self.study} --size 100`"
+                f"there is no sample yet: run `regime audit sample {self.study}{self.option} --size 100`"
             )
         return self._items(sample.keys())
 
@@ -119,31 +127,67 @@ class Audit:
         return len(changed)
 
     def report(self) -> dict[str, Any]:
-        """Write audit.json, or audit-risk.json for the risks of a study that has grades too."""
+        """Write audit.json, with any second audit of the study under `other`. That has a file too."""
+        found, reports = self._findings(), self.project.reports(self.study)
+        if self.option:
+            storage.write_json(reports / f"audit-{self.option.strip(' -')}.json", found)
+            return found
+        others = [
+            audit for audit in self.every(self.project, self.study)[1:] if audit.folder.exists()
+        ]
+        found["other"] = others[0]._findings() if others else None
+        storage.write_json(reports / "audit.json", found)
+        return found
+
+    def _findings(self) -> dict[str, Any]:
         sample, verdict, today = Sample.load(self.folder), self._verdict, None
         if sample:
             rerouted = sample.rerouted(self.project.read(self.study, "decisions"))
             today = Today(verdict["chosen"]["family"], goal_of(verdict), rerouted)
+        judged = self.judged if self.folder.exists() else self._unkeyed.assign(key="")
         delta = self.project.params.select.delta
-        found = findings(self.judged, self.given, sample, verdict["weights"], delta, today)
-        name = "audit-risk.json" if self.has_grades and self.of_risk else "audit.json"
-        storage.write_json(self.project.reports(self.study) / name, found)
-        return found
+        return findings(self.scale, judged, self.given, sample, verdict["weights"], delta, today)
 
     @cached_property
     def _judgements(self) -> pd.DataFrame:
         return self.project.read(self.study, "judgements")
 
     @property
+    def _kinds(self) -> list[str]:
+        return list(self._judgements["kind"].unique()) or [RISK.name]
+
+    @property
+    def _unkeyed(self) -> pd.DataFrame:
+        """Enough for an audit that has not begun. The keys of a million rows take a while."""
+        return on_scale(self._judgements, self.scale)
+
+    @property
     def _verdict(self) -> dict[str, Any]:
         return storage.read_json(self.project.reports(self.study) / "verdict.json", formats.VERDICT)
 
     def _items(self, keys: list[str]) -> pd.DataFrame:
-        wanted = pd.DataFrame({"key": keys}, dtype=str)
-        return wanted.merge(self.judged.drop_duplicates("key"), on="key")
+        """Each with the request that was sent, and the replies of the actions that gave its answer."""
+        from regime.pipeline.chats import chats_of
+
+        judged = pd.DataFrame({"key": keys}, dtype=str).merge(self.judged, on="key")
+        chats = chats_of(self.project, self.study, set(judged["id"]))
+        given: dict[str, list[Reply]] = {key: [] for key in judged["key"]}
+        for key, ident, action in judged[["key", "id", "action"]].itertuples(index=False):
+            if ident in chats and action in chats[ident].replies:
+                given[key].append(chats[ident].replies[action])
+        items = judged.drop_duplicates("key", ignore_index=True)
+        return items.assign(
+            request=items["id"].map({ident: chat.request for ident, chat in chats.items()}.get),
+            context=items["id"].map({ident: chat.context for ident, chat in chats.items()}.get),
+            replies=items["key"].map(given.get),
+            **{self.scale.name: items["value"]},
+        )
 
     def _require_judge(self) -> None:
+        if self.judged.empty and self.kind:
+            raise InputError(f"{self.study} has nothing for {_OPTIONS[self.kind]} to audit")
         if self.judged.empty:
             raise InputError(
-                f"{self.study} has no judge, no grader and no risk column of your own, so there is nothing to audit"
+                f"{self.study} has no judge and no grader, so there is nothing to audit. A table needs "
+                "<action>.answer or <action>.risk columns, and a gateway `keep_text: sampled`"
             )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from regime.llm.judgements import CORRECT, RISK
+from regime.audit.scale import CORRECT, RISK
 from regime.runtime.names import ABSTAIN
 from regime.table.columns import Columns
 
@@ -45,15 +45,15 @@ def of_generations(generations: pd.DataFrame) -> Iterator[Check]:
 
 
 def of_judgements(judgements: pd.DataFrame) -> Iterator[Check]:
-    yield from _of_grades(judgements[judgements["kind"] == CORRECT])
-    yield from _of_risks(judgements[judgements["kind"] == RISK])
+    yield from _of_grades(judgements[judgements["kind"] == CORRECT.name])
+    yield from _of_risks(judgements[judgements["kind"] == RISK.name])
 
 
 def _of_grades(grades: pd.DataFrame) -> Iterator[Check]:
     if len(grades):
         failure = "Only {:.1%} of the grades are usable, and the other questions are left out."
-        yield Check("grader", "graded", grades["risk"].notna(), 0.95, 1, failure)
-    if len(given := grades["risk"].dropna()):
+        yield Check("grader", "graded", grades["value"].notna(), 0.95, 1, failure)
+    if len(given := CORRECT.loss(grades["value"].dropna())):
         failure = "The grader calls {:.0%} of the answers incorrect. Audit it."
         yield Check("grader", "balance", given, 0.02, 0.98, failure)
 
@@ -61,18 +61,18 @@ def _of_grades(grades: pd.DataFrame) -> Iterator[Check]:
 def _of_risks(judgements: pd.DataFrame) -> Iterator[Check]:
     if judgements.empty:
         return
-    scored = judgements.dropna(subset="risk")
+    scored = judgements.dropna(subset="value")
     yield Check(
         "judge",
         "scored",
-        judgements["risk"].notna(),
+        judgements["value"].notna(),
         0.95,
         1,
         "The judge scored only {:.1%} of the answers.",
     )
     if scored.empty:
         return
-    commonest = scored["risk"] == scored["risk"].mode().iloc[0]
+    commonest = scored["value"] == scored["value"].mode().iloc[0]
     yield Check(
         "judge",
         "balance",
@@ -84,7 +84,7 @@ def _of_risks(judgements: pd.DataFrame) -> Iterator[Check]:
     wrong = scored["correct"] < 0.5
     if 0 < wrong.mean() < 1:
         # Scaled so that the mean is the mean risk of wrong answers less that of right ones.
-        gap = scored["risk"] * (wrong / wrong.mean() - ~wrong / (1 - wrong.mean()))
+        gap = scored["value"] * (wrong / wrong.mean() - ~wrong / (1 - wrong.mean()))
         failure = (
             "The judge barely separates right from wrong: mean risk differs by {:+.2f}. Audit it."
         )

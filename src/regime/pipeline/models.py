@@ -1,8 +1,10 @@
 """A project's way to its language models: the cache, the client, the prompts and the rubrics."""
 
+from collections.abc import Iterator
+
+from regime.judging.judge import GRADER, JUDGE, Judge
 from regime.llm.cache import Cache
 from regime.llm.client import Client
-from regime.llm.grading import Grader
 from regime.llm.prompts import RUBRIC, Prompts
 from regime.llm.settings import Plan, Serving
 from regime.llm.spending import Budget
@@ -24,10 +26,15 @@ def client(project: Project, study: str, spent: float = 0.0) -> Client:
     )
 
 
-def grader(project: Project, study: str, plan: Plan) -> Grader:
-    assert plan.grader
-    rubric = project.grading_rubric() or RUBRIC
-    return Grader(plan.grader, rubric, plan.tokens.grade, prompts(project, study))
+def judges(project: Project, study: str, plan: Plan) -> Iterator[Judge]:
+    """The grader and then the judge, of those that the study has."""
+    templates = prompts(project, study)
+    if plan.grader:
+        rubric = project.rubric("correctness") or RUBRIC
+        yield Judge(GRADER, plan.grader, rubric, None, plan.tokens.grade, templates)
+    if plan.risk == "judge":
+        rubrics = project.rubric("text"), project.rubric("image")
+        yield Judge(JUDGE, plan.models.judge, *rubrics, plan.tokens.judge, templates)
 
 
 def prompts(project: Project, study: str) -> Prompts:

@@ -39,7 +39,6 @@ _FORMATS: dict[Table, int] = {
     "outcomes": formats.OUTCOMES,
     "decisions": formats.DECISIONS,
 }
-_JUDGED = ("judgements", "labels")  # format 1 of these holds risks alone, and 2 grades too
 
 
 @dataclass(frozen=True)
@@ -111,8 +110,13 @@ class Project:
 
     def read(self, study: str, name: Table) -> pd.DataFrame:
         frame = storage.read_parquet(self.table(study, name), _FORMATS[name])
-        if name in _JUDGED and "kind" not in frame:
-            frame = frame.assign(kind="risk", **({"reference": ""} if name == "judgements" else {}))
+        if name in ("judgements", "labels") and "value" not in frame:
+            # Format 1 holds risks alone. Format 2 has grades in that column too, as 1 for incorrect.
+            frame = frame.assign(
+                kind=frame.get("kind", "risk"), reference=frame.get("reference", "")
+            )
+            risk = frame.pop("risk")
+            frame["value"] = risk.where(frame["kind"] == "risk", 1 - risk)
         return frame.assign(share=1.0) if name == "decisions" and "share" not in frame else frame
 
     def about(self, study: str, name: Table) -> dict[str, Any]:
@@ -135,15 +139,14 @@ class Project:
     def labeling(self, study: str) -> Path:
         return self.root / "labeling" / study
 
-    def rubrics(self) -> dict[str, str]:
-        """What the judge and the annotators are both told, for images and for text."""
-        paths = {kind: self.labeling(f"rubric-{kind}.md") for kind in ("image", "text")}
-        return {kind: path.read_text(encoding="utf-8").strip() for kind, path in paths.items()}
+    def rubric(self, name: Literal["image", "text", "correctness"]) -> str:
+        """What a judge or a grader is told, and annotators too. A grader has one by default."""
+        from regime.llm.prompts import RUBRIC
 
-    def grading_rubric(self) -> str | None:
-        """What the grader is told where there is no reference; None if the project has none."""
-        path = self.labeling("rubric-correctness.md")
-        return path.read_text(encoding="utf-8").strip() if path.exists() else None
+        path = self.labeling(f"rubric-{name}.md")
+        if name == "correctness" and not path.exists():
+            return RUBRIC
+        return path.read_text(encoding="utf-8-sig").strip()
 
     def locate(self, study: str) -> str | None:
         """The study's source: an address as it is, a local path made absolute."""

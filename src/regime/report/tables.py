@@ -1,6 +1,7 @@
 """Tables that the terminal and the pages show, as rows of text under a header row."""
 
 import math
+from collections.abc import Sequence
 
 from regime.report import units
 from regime.report.decision import has_risk
@@ -95,11 +96,11 @@ def audit_confusion(estimates: Document) -> Table:
     return [["judge ↓  audit →", *confusion["unscored"]], *rows]
 
 
-def audit_agreement(audit: Document) -> list[str]:
+def agreement(pairs: Sequence[Document]) -> list[str]:
     return [
         f"{' and '.join(pair['annotators'])} agree on {pair['agreed']:.0%} of the {pair['items']} "
         f"answers that both labelled (kappa {number(pair['kappa'], 2)})."
-        for pair in audit["agreement"]
+        for pair in pairs
     ]
 
 

@@ -93,7 +93,7 @@ def show_notes(notes: Sequence[str]) -> None:
 def show_audit(audit: Document) -> None:
     say(audit["sentence"], "bold")
     if audit["judged"]:
-        for line in (tables.audit_counts(audit), *tables.audit_agreement(audit)):
+        for line in (tables.audit_counts(audit), *tables.agreement(audit["agreement"])):
             say(line)
     if estimates := audit["estimates"]:
         show_table(tables.audit_losses(estimates))

@@ -72,6 +72,11 @@ def answer(choice: Reply) -> str:
     return "\n".join(tool_calls(choice)) or text(choice)
 
 
+def answer_or_refusal(choice: Reply) -> str:
+    """What a grader reads. Refusing may be right, so it is graded like any answer."""
+    return answer(choice) or str(choice["message"].get("refusal") or "")
+
+
 def tokens(choice: Reply) -> list[Reply]:
     """Those that follow any reasoning; none if the server gave no logprobs."""
     written = (choice.get("logprobs") or {}).get("content") or []

@@ -52,6 +52,8 @@ class TableStudy(Study):
 class ReadyTable(TableStudy):
     """A study whose raw data is already its outcome table."""
 
+    judged_elsewhere: ClassVar[bool] = True  # so its risks and grades can be audited
+
     @abstractmethod
     def read(self, source: str | None) -> pd.DataFrame:
         """The cleaned table, with an `id` column."""

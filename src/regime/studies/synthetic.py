@@ -1,5 +1,7 @@
 """A small study made from the paper's generator."""
 
+from typing import ClassVar
+
 import numpy as np
 import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt
@@ -13,6 +15,8 @@ _OTHERS = {"retrieve": (0.55, 2.0), "defer": (0.75, 2.3)}
 
 class Synthetic(ReadyTable):
     """E.3's inputs, with drawn outcomes in place of its constant losses so that weights matter."""
+
+    judged_elsewhere: ClassVar[bool] = False
 
     rows: PositiveInt = 400
     seed: NonNegativeInt = 42

@@ -5,11 +5,15 @@ const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/;
 const keys = new Map([["s", "skip"]]);
 let state = { items: [] };
 let at = 0;
+let noted = ""; // the note in the field, as it was last saved
+let typing; // saves that note after a pause
 let turning = false; // to another item, which no key may label before it shows
 let queue = Promise.resolve(); // one save at a time, in order
 
-function element(tag, properties) {
-  return Object.assign(document.createElement(tag), properties);
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
 }
 
 // By most of its words. The browser goes by the first letter, which may be a Latin name's.
@@ -19,11 +23,31 @@ function direction(text) {
   return lead > 0 ? "rtl" : lead < 0 ? "ltr" : "auto";
 }
 
-function write(id, text) {
-  const line = (textContent) => element("span", { className: "line", dir: direction(textContent), textContent });
-  $(id).replaceChildren(...text.split(/(?<=\n)/).map(line));
-  $(id).dir = direction(text);
-  $(id).classList.toggle("long", text.length > LONG);
+// A line at a time, since each has its own direction. Backticks stay, and mark code.
+function lines(text) {
+  return text.split(/(?<=\n)/).map((line) => {
+    const pieces = line.split(/(`[^`]+`)/).map((textContent, at) => (at % 2 ? element("code", { textContent }) : textContent));
+    return element("span", { className: "line", dir: direction(line) }, ...pieces.filter(Boolean));
+  });
+}
+
+function draw({ kind, text, parts, media, address }, depth) {
+  const outside = { target: "_blank", rel: "noreferrer" };
+  if (kind === "section") {
+    const title = element(depth ? "h3" : "h2", { textContent: text });
+    return element("div", { className: depth ? "inner" : "turn" }, title, ...parts.map((part) => draw(part, depth + 1)));
+  }
+  if (kind === "code") return element("pre", { dir: "ltr", textContent: text });
+  if (kind === "link") return element("p", {}, element("a", { ...outside, href: text, textContent: text }));
+  if (kind !== "file") return element("p", { className: kind, dir: direction(text) }, ...lines(text));
+  if (media === "image") return element("img", { src: address, alt: `Attached ${text}` });
+  if (media === "audio" || media === "video") return element(media, { src: address, controls: true });
+  return element("p", {}, element("a", { ...outside, href: address, textContent: `Attached ${text}` }));
+}
+
+function write(id, parts, depth) {
+  $(id).replaceChildren(...parts.map((part) => draw(part, depth)));
+  $(id).classList.toggle("long", $(id).textContent.length > LONG);
 }
 
 function show() {
@@ -44,11 +68,14 @@ function show() {
     const image = element("img", { id: "image", alt: $("image").alt, hidden: !item.image });
     if (item.image) image.src = item.image;
     $("image").replaceWith(image);
-    write("question", item.question);
-    write("answer", item.answer || "(no answer)");
+    $("lone").hidden = item.asked[0]?.kind === "section";
+    write("question", item.asked, 0);
+    write("answer", item.answered, 1);
+    write("reference", item.reference, 1);
+    $("referenced").hidden = !item.reference.length;
     $("judge").hidden = !item.judge;
-    write("judge", item.judge ? `The judge said: ${item.judge}\n${item.claim}` : "");
-    $("note").value = item.note;
+    $("judge").replaceChildren(...lines(item.judge ?? ""));
+    $("note").value = noted = item.note;
     for (const button of document.querySelectorAll("[data-label]")) {
       button.setAttribute("aria-pressed", button.dataset.label === item.label);
     }
@@ -61,7 +88,14 @@ function show() {
 
 // An answer that the buttons cut off at the end of a line would look whole.
 function hintAtMore() {
-  $("more").hidden = $("answer").getBoundingClientRect().bottom <= $("controls").getBoundingClientRect().top;
+  const last = $("referenced").hidden ? $("judged") : $("referenced");
+  $("more").hidden = last.getBoundingClientRect().bottom <= $("controls").getBoundingClientRect().top;
+}
+
+// A page at a time, less what the buttons hide. The browser's own step would skip those lines.
+function turnPage(step) {
+  const readable = $("controls").getBoundingClientRect().top - 2 * $("place").offsetHeight - $("more").offsetHeight;
+  scrollBy(0, step * Math.max(readable, 40));
 }
 
 async function ask(path, options) {
@@ -78,12 +112,25 @@ function complain(text) {
 }
 
 async function save(item, fields) {
-  const body = JSON.stringify({ session: state.session, key: item.key, ...fields });
+  const was = { label: item.label, note: item === state.items[at] ? noted : item.note };
+  const body = JSON.stringify({ session: state.session, key: item.key, was, ...fields });
   const headers = { "Content-Type": "application/json" };
   // keepalive lets a save outlive the tab, but only a small one.
-  await ask("/label", { method: "POST", headers, body, keepalive: body.length < 10000 });
-  Object.assign(item, fields, { seen: true });
+  const { before, given } = await ask("/label", { method: "POST", headers, body, keepalive: body.length < 10000 });
+  for (const each of state.items) Object.assign(each, given[each.key]); // other tabs' work too
+  item.seen = true;
+  if ("note" in fields) {
+    // The field takes in another tab's note, unless more has been typed meanwhile.
+    if ($("note").value === fields.note) $("note").value = noted = item.note;
+    else noted = fields.note;
+  }
   complain("");
+  if (fields.label) {
+    const changed = before.label !== was.label && before.label !== fields.label;
+    const now = item.label === before.label ? "which stands" : `and it is now ${item.label}`;
+    const textContent = `Another tab had labelled item ${at + 1} ${before.label}, ${now}.`;
+    Object.assign($("notice"), { textContent, hidden: !changed });
+  }
 }
 
 function enqueue(step) {
@@ -92,7 +139,7 @@ function enqueue(step) {
 }
 
 function noteIsUnsaved() {
-  return at < state.items.length && !$("item").hidden && $("note").value !== state.items[at].note;
+  return at < state.items.length && !$("item").hidden && $("note").value !== noted;
 }
 
 async function saveNote() {
@@ -124,8 +171,11 @@ function firstUnlabelled() {
 function give(label) {
   if ($("item").hidden) return;
   turn(async () => {
+    const known = state.items.map((item) => item.label);
     await save(state.items[at], { label, note: $("note").value });
-    return at + 1;
+    // Past those that another tab has labelled since, but not when going over one's own.
+    const next = state.items.findIndex((item, place) => place > at && (!item.label || known[place]));
+    return next < 0 ? state.items.length : next;
   });
 }
 
@@ -146,8 +196,11 @@ document.addEventListener("keydown", (event) => {
     if (!event.isComposing && (key === "enter" || key === "escape")) $("note").blur();
     return;
   }
-  if (event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
-  if (keys.has(key)) give(keys.get(key));
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  const spaced = key === " " && !event.target.closest("button, audio, video");
+  if (key === "pagedown" || key === "pageup" || spaced) turnPage(key === "pageup" || event.shiftKey ? -1 : 1);
+  else if (event.repeat || event.target.closest("audio, video")) return;
+  else if (keys.has(key)) give(keys.get(key));
   else if (["arrowleft", "backspace", "b"].includes(key)) move(-1);
   else if (key === "arrowright") move(1);
   else if (key === "n") $("note").focus();
@@ -164,6 +217,10 @@ document.addEventListener("click", (event) => {
 $("back").addEventListener("click", () => move(-1));
 $("next").addEventListener("click", () => move(1));
 $("note").addEventListener("blur", () => enqueue(saveNote));
+$("note").addEventListener("input", () => {
+  clearTimeout(typing);
+  typing = setTimeout(() => enqueue(saveNote), 1000);
+});
 for (const change of ["scroll", "resize"]) addEventListener(change, hintAtMore);
 new ResizeObserver(hintAtMore).observe(document.body);
 addEventListener("beforeunload", (event) => {
@@ -181,7 +238,7 @@ function start(loaded) {
   $("left-out").hidden = !state.left_out;
   $("left-out").textContent = `Left out, because you saw the judge's label in review: ${state.left_out}.`;
   $("rubric").hidden = !state.rubric;
-  write("rubric", state.rubric.trim());
+  $("rubric").replaceChildren(...lines(state.rubric.trim()));
   for (const { key, label } of state.grades) {
     keys.set(key, label);
     const button = element("button");

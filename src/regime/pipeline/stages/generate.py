@@ -3,9 +3,9 @@
 import json
 import sys
 
+from regime.judging.judgements import answered
 from regime.llm.client import Client, Trial
 from regime.llm.generation import GENERATIONS, Generation
-from regime.llm.grades import answered
 from regime.llm.questions import Question, load_questions
 from regime.llm.spending import money
 from regime.pipeline import models
@@ -52,8 +52,9 @@ def _try_grader(
     if not settings.grader or not tried:
         return 0
     question, trial = tried[0]
-    item = answered(question, replies.answer(trial.reply["choices"][0]).strip(), project.raw(study))
-    request = models.grader(project, study, settings).request(item)
+    grader = next(models.judges(project, study, settings))
+    answer = replies.answer_or_refusal(trial.reply["choices"][0]).strip()
+    request = grader.request(answered(grader.form, question, answer, project.raw(study)))
     client.trial([request], "grader")
     reply = json.loads(client.cached([request])[0] or "{}")
     if reason := replies.rejection(reply):

@@ -14,16 +14,14 @@ _SCHEMA = pa.DataFrameSchema(
         "id": pa.Column(str),
         "action": pa.Column(str),
         "kind": pa.Column(str),
-        "risk": pa.Column(float, pa.Check.between(0, 1)),
+        "value": pa.Column(float, pa.Check.between(0, 1)),
     },
     unique=["id", "action", "kind"],
 )
 
 
 def run(project: Project, study: str) -> None:
-    audits = [Audit(project, study)]
-    if audits[0].has_grades:
-        audits.append(Audit(project, study, of_risk=True))
+    audits = Audit.every(project, study)
     project.write(study, "labels", pd.concat(map(_corrections, audits)), _SCHEMA)
 
 
@@ -32,11 +30,13 @@ def _corrections(audit: Audit) -> pd.DataFrame:
     for path in workspace.glob(f"labeling/{audit.folder.name}/labels/*"):
         if not (audit.folder / "labels" / path.name).exists():
             print(f"warning: this experiment lacks {path.name}; `git add` it", file=sys.stderr)
-    risks, judged = labels.corrections(audit.given), audit.judged
-    if stale := len(set(risks.index) - set(judged["key"])):
+    if (values := labels.corrections(audit.given, audit.scale)).empty:
+        return pd.DataFrame(columns=list(_SCHEMA.columns), dtype=str).astype({"value": float})
+    judged = audit.judged
+    if stale := len(set(values.index) - set(judged["key"])):
         print(
             f"warning: {stale} labels are stale, and unused: their answers have changed",
             file=sys.stderr,
         )
-    labelled = judged["key"].map(risks).astype(float)
-    return judged[["id", "action", "kind"]].assign(risk=labelled).dropna()
+    labelled = judged["key"].map(values).astype(float)
+    return judged[["id", "action", "kind"]].assign(value=labelled).dropna()

@@ -4,8 +4,8 @@ import sys
 
 import pandas as pd
 
+from regime.audit.scale import CORRECT, RISK, Scale
 from regime.errors import InputError
-from regime.llm.judgements import CORRECT, RISK
 from regime.llm.outcomes import counts, outcome_table, warnings
 from regime.pipeline.project import Project
 from regime.runtime.names import ABSTAIN
@@ -19,21 +19,23 @@ def run(project: Project, study: str) -> None:
         project.read(study, name) for name in ("generations", "features", "judgements", "labels")
     )
     counted, warned = {}, []
+    grades, regraded = _corrected(judgements, labels, CORRECT)
     if isinstance(settings, QuestionStudy):
         counted, warned = counts(table, settings), warnings(table, settings)
-        errors, labelled = _corrected(judgements, labels, CORRECT)
-        table = outcome_table(table, features, settings, 1 - errors if settings.grader else None)
+        table = outcome_table(table, features, settings, grades if settings.grader else None)
         if table.empty:
             raise InputError("no question has a usable grade for every answer")
         if settings.grader:
-            counted["answers with no usable grade"] = int(errors.isna().sum())
+            counted["answers with no usable grade"] = int(grades.isna().sum())
             counted["questions left out for lack of a grade"] = len(features) - len(table)
-            counted["answers whose grade comes from the audit's labels"] = labelled
+    elif regraded:
+        _fill(table, grades, CORRECT)
+    if len(grades):
+        counted["answers whose grade comes from the audit's labels"] = regraded
 
     risks, labelled = _corrected(judgements, labels, RISK)
     if len(risks):
-        for action, own in risks.fillna(unscored).unstack().items():
-            table[f"{action}.risk"] = table["id"].map(own)
+        _fill(table, risks.fillna(unscored), RISK)
         counted[f"answers left unscored, and given a risk of {unscored:g}"] = int(
             risks.isna().sum()
         )
@@ -57,10 +59,17 @@ def run(project: Project, study: str) -> None:
     project.write(study, "outcomes", table, outcome_schema(table), about)
 
 
-def _corrected(judgements: pd.DataFrame, labels: pd.DataFrame, kind: str) -> tuple[pd.Series, int]:
+def _corrected(
+    judgements: pd.DataFrame, labels: pd.DataFrame, scale: Scale
+) -> tuple[pd.Series, int]:
     """One kind of judgement by id and action, and how many of them come from labels."""
     judged, labelled = (
-        frame[frame["kind"] == kind].set_index(["id", "action"])["risk"]
+        frame[frame["kind"] == scale.name].set_index(["id", "action"])["value"]
         for frame in (judgements, labels)
     )
     return labelled.combine_first(judged), len(labelled)
+
+
+def _fill(table: pd.DataFrame, values: pd.Series, scale: Scale) -> None:
+    for action, own in values.unstack().items():
+        table[f"{action}.{scale.name}"] = table["id"].map(own)

@@ -1,0 +1,178 @@
+"""Asking a model for an answer's label, and reading its reply.
+
+The judge and the grader differ only in their `Form` and their rubric. Anything with a model's entry
+and a folder for the cache can use one:
+
+    found = Judge(GRADER, entry).within([Answered(messages, answer)], Cache(folder), Budget(5.0))
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import gettempdir
+from typing import Any, NamedTuple
+
+from regime.audit.scale import CORRECT, RISK, Scale
+from regime.llm.cache import Cache
+from regime.llm.client import Client
+from regime.llm.conversations import images, transcript
+from regime.llm.prompts import RUBRIC, Prompts
+from regime.llm.requests import Request
+from regime.llm.settings import LONG_REPLY, Model, Serving
+from regime.llm.spending import Budget, SpendingLimitError
+from regime.runtime import replies
+from regime.runtime.replies import Reply
+
+NOT_ASKED = "not asked: the spending limit was reached"
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+_LINE_TOKENS = 16  # what two lines take of a reply, apart from the reason
+
+
+class Answered(NamedTuple):
+    question: str | Sequence[Reply]  # a text, or chat messages
+    answer: str
+    references: Sequence[str] = ()  # any one of which is right
+    image: Path | None = None  # of a question that is a text
+
+
+class Judgement(NamedTuple):
+    label: str  # empty if the reply holds none
+    reason: str  # the model's, or why there is no label
+    reply: str = ""
+    chances: Mapping[str, float] = {}  # of each label, where the reply has logprobs
+
+
+@dataclass(frozen=True)
+class Form:
+    """What is asked for: a reason and then a label, so that the label can rest on the reason."""
+
+    scale: Scale
+    template: str
+    reason: str
+    label: str
+    in_lines: bool  # as in the paper: vLLM is held to two lines, and gives the label's logprobs
+    sees_references: bool  # and the question's context and options
+
+    def as_json(self) -> dict[str, Any]:
+        """A request's `response_format`."""
+        label = {"type": "string", "enum": list(self.scale.values)}
+        schema = {
+            "type": "object",
+            "properties": {self.reason: {"type": "string"}, self.label: label},
+            "required": [self.reason, self.label],
+            "additionalProperties": False,
+        }
+        return {
+            "type": "json_schema",
+            "json_schema": {"name": self.label, "strict": True, "schema": schema},
+        }
+
+    def as_lines(self, tokens: int) -> dict[str, str]:
+        """vLLM's `structured_outputs`. The reason must leave room, at three characters a token."""
+        longest, labels = 3 * max(tokens - _LINE_TOKENS, 4), "|".join(self.scale.values)
+        reason, label = self.reason.title(), self.label.title()
+        return {"regex": rf"{reason}: [^\n]{{1,{longest}}}\n{label}: ({labels})"}
+
+    def read(self, reply: Reply) -> Judgement:
+        """Never a default: "it is not correct" and a reply that was cut off have no label."""
+        if reason := replies.rejection(reply):
+            return Judgement("", f"rejected by the server: {reason}")
+        choice = reply["choices"][0]
+        text, cut_off = replies.text(choice), choice.get("finish_reason") == "length"
+        # The label's line may fill the last token. Free prose that stops at a label proves nothing.
+        read = self._from_json(text) or ((self.in_lines or not cut_off) and self._from_words(text))
+        if not read:
+            cause = f"the {self.scale.judge} was cut off"
+            return Judgement("", cause if cut_off else f"the reply holds no {self.label}", text)
+        return Judgement(*read, text, self._chances(replies.tokens(choice)))
+
+    def _from_json(self, text: str) -> tuple[str, str] | None:
+        """Only if the whole text is the form: one quoted within it may be the answer's doing."""
+        fenced = _FENCED.fullmatch(text.strip())
+        try:
+            form = json.loads(fenced[1] if fenced else text, strict=False)
+            label = form[self.label].strip().lower()
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return None
+        return (label, str(form.get(self.reason, ""))) if label in self.scale.values else None
+
+    def _from_words(self, text: str) -> tuple[str, str] | None:
+        """The label alone, or on a last line of its own."""
+        before = rf"(?:{self.reason}:)?(.*)\n\W*{self.label}\W+|\W*(?:{self.label}\W+)?"
+        whole = rf"(?:{before})({'|'.join(self.scale.values)})\W*"
+        match = re.fullmatch(whole, text.strip(), re.I | re.S)
+        return (match[2].lower(), (match[1] or "").strip()) if match else None
+
+    def _chances(self, tokens: Sequence[Reply]) -> dict[str, float]:
+        """At the token where the label begins. The labels differ in their first letter."""
+        before = re.compile(rf'(\n{self.label.title()}: *|"{self.label}": ?")\Z')
+        written, masses = "", dict.fromkeys(self.scale.values, 0.0)
+        for token in tokens:
+            if before.search(written) and token["token"].strip():
+                for other, probability in replies.alternatives(token):
+                    for label in masses:
+                        if other.strip() and label.startswith(other.strip()):
+                            masses[label] += probability
+                break
+            written += token["token"]
+        total = sum(masses.values())
+        return {label: mass / total for label, mass in masses.items() if total}
+
+
+JUDGE = Form(RISK, "judge", "claim", "verdict", in_lines=True, sees_references=False)
+GRADER = Form(CORRECT, "grade", "reason", "grade", in_lines=False, sees_references=True)
+
+
+@dataclass(frozen=True)
+class Judge:
+    """It is never told which model answered, so equal answers are judged once."""
+
+    form: Form
+    model: Model
+    rubric: str = RUBRIC
+    image_rubric: str | None = None  # for a question with an image, if that differs
+    tokens: int = LONG_REPLY
+    prompts: Prompts = field(default_factory=Prompts)
+
+    def request(self, item: Answered) -> Request:
+        form, messages = self.form, () if isinstance(item.question, str) else item.question
+        prompt = self.prompts.render(
+            form.template,
+            question=transcript(messages) or item.question,
+            answer=item.answer,
+            references=item.references,
+            rubric=(item.image and self.image_rubric) or self.rubric,
+        )
+        sampling = {"max_tokens": self.tokens, "response_format": form.as_json(), "logprobs": False}
+        elsewhere: dict[str, Any] = {}
+        if form.in_lines:
+            sampling = {"max_tokens": self.tokens, "structured_outputs": form.as_lines(self.tokens)}
+            # A schema cannot limit the reason's length.
+            elsewhere = {"max_tokens": 4 * self.tokens, "response_format": form.as_json()}
+        # A reference stands in for the images, so that a model of text alone will do.
+        if item.references or not (parts := images(messages)):
+            image = None if item.references else item.image
+            return Request(self.model, prompt, image=image, sampling=sampling, elsewhere=elsewhere)
+        asked = {"role": "user", "content": [*parts, {"type": "text", "text": prompt}]}
+        return Request(self.model, "", messages=[asked], sampling=sampling, elsewhere=elsewhere)
+
+    def ask(self, items: Sequence[Answered], client: Client) -> list[Judgement]:
+        got = client.ask_json(list(map(self.request, items)), self.form.scale.judge)
+        return [self.form.read(json.loads(reply)) for reply in got]
+
+    def within(self, items: Sequence[Answered], cache: Cache, budget: Budget) -> list[Judgement]:
+        """Those that the budget does not reach have the reason NOT_ASKED.
+
+        They are asked for in order, but for a trial of middling size. A server that fails raises
+        InputError, with the replies so far in the cache.
+        """
+        requests = list(map(self.request, items))
+        with Client(cache, Serving(), Path(gettempdir()), budget).session() as client:
+            with suppress(SpendingLimitError):
+                client.ask_json(requests, self.form.scale.judge)
+            got = client.cached(requests)
+        unasked = Judgement("", NOT_ASKED)
+        return [self.form.read(json.loads(reply)) if reply else unasked for reply in got]

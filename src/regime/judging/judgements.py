@@ -1,0 +1,138 @@
+"""The table of judged answers, which an audit reads and corrects.
+
+A row's `kind` names its scale, and so the column of the outcome table that its `value` decides.
+Where a study has both kinds, the one that comes first is audited by default.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pandera.pandas as pa
+
+from regime.audit.scale import CORRECT, RISK, SCALES, Scale
+from regime.errors import InputError
+from regime.judging.judge import Answered, Form, Judge
+from regime.llm.client import Client
+from regime.llm.questions import Question
+from regime.runtime import replies
+from regime.runtime.names import ABSTAIN, TEXT
+from regime.table.columns import Columns
+
+_LABELS = [label for scale in SCALES.values() for label in scale.values]
+_TEXT = ("id", "action", "kind", "question", "image", "reference", "answer")
+_TEXT_OF_JUDGE = ("claim", "label", "reply")  # its claim is the grader's reason
+_SHARES = ("value", "correct", *(f"p_{label}" for label in _LABELS))
+
+# Text that does not apply is empty. An unscored answer has no label and no value. Beside a risk,
+# `correct` is the answer's correctness.
+JUDGEMENTS = pa.DataFrameSchema(
+    {
+        **{name: pa.Column(str) for name in (*_TEXT, *_TEXT_OF_JUDGE)},
+        "kind": pa.Column(str, pa.Check.isin(list(SCALES))),
+        "label": pa.Column(str, pa.Check.isin((*_LABELS, ""))),
+        **{name: pa.Column(float, pa.Check.between(0, 1), nullable=True) for name in _SHARES},
+    },
+    unique=["id", "action", "kind"],
+    strict=True,
+)
+
+
+def judgements_frame(rows: Iterable[Mapping[str, Any]] | pd.DataFrame = ()) -> pd.DataFrame:
+    texts = [*_TEXT, *_TEXT_OF_JUDGE]
+    frame = pd.DataFrame(rows).reindex(columns=[*texts, *_SHARES])
+    text = {name: frame[name].astype("string").fillna("").astype(str) for name in texts}
+    return frame.astype(dict.fromkeys(_SHARES, float)).assign(**text)
+
+
+def by_model(
+    judge: Judge,
+    questions: Sequence[Question],
+    answers: pd.DataFrame,
+    raw: Path,
+    client: Client,
+    max_unparsed: float,
+) -> pd.DataFrame:
+    """A row for each of the generations in `answers`."""
+    form, by_id = judge.form, {question.id: question for question in questions}
+    rows = list(answers.itertuples())
+    items = [answered(form, by_id[row.id], _answer(row), raw) for row in rows]
+    found = judge.ask(items, client)
+    unusable = [judgement for judgement in found if not judgement.label]
+    if len(unusable) > max_unparsed * len(found):
+        raise InputError(
+            f"{len(unusable)} of the {form.scale.judge}'s {len(found)} {form.label}s are unusable, "
+            f"over max_unparsed ({max_unparsed:g}). For the first, {unusable[0].reason}: "
+            f"{unusable[0].reply[:200]!r}"
+        )
+    return judgements_frame(
+        {
+            "id": row.id,
+            "action": row.source,
+            "kind": form.scale.name,
+            "question": _posed(form, by_id[row.id]),
+            "image": by_id[row.id].image,
+            "reference": "\nor: ".join(item.references),
+            "answer": item.answer,
+            "correct": row.correct,
+            "claim": judgement.reason,
+            "label": judgement.label,
+            "value": form.scale.values.get(judgement.label),
+            "reply": judgement.reply or judgement.reason,
+            **{f"p_{label}": chance for label, chance in judgement.chances.items()},
+        }
+        for row, item, judgement in zip(rows, items, found, strict=True)
+    )
+
+
+def answered(form: Form, question: Question, answer: str, raw: Path) -> Answered:
+    image = raw / question.image if question.image else None
+    if not form.sees_references:
+        return Answered(question.question, answer, (), image)
+    return Answered(
+        question.conversation or _posed(form, question), answer, question.answers, image
+    )
+
+
+def _posed(form: Form, question: Question) -> str:
+    if not form.sees_references:
+        return question.question
+    context = f"Context: {question.context}\n\n" if question.context else ""
+    options = f"\nThe options are: {' / '.join(question.choices)}" if question.choices else ""
+    return context + question.question + options
+
+
+def _answer(generation: Any) -> str:
+    """The reply's own words, where no answer could be read in them."""
+    if pd.notna(generation.answer):
+        return str(generation.answer)
+    return replies.text(json.loads(generation.reply)["choices"][0]).strip()
+
+
+def of_table(table: pd.DataFrame) -> pd.DataFrame:
+    """An outcome table's risks, and its grades if it has answers to read, as some judge gave them."""
+    has_answers = any(name.endswith(".answer") and table[name].any() for name in table)
+    scales = [RISK, CORRECT] if has_answers else [RISK]
+    parts = [part for scale in scales for part in _columns(table, scale)]
+    return judgements_frame(pd.concat(parts, ignore_index=True) if parts else ())
+
+
+def _columns(table: pd.DataFrame, scale: Scale) -> Iterator[pd.DataFrame]:
+    labels = {value: label for label, value in scale.values.items()}
+    for action in Columns.parse(table.columns).actions:
+        if action == ABSTAIN or (values := table.get(f"{action}.{scale.name}")) is None:
+            continue
+        yield pd.DataFrame(
+            {
+                "id": table["id"],
+                "action": action,
+                "kind": scale.name,
+                "question": table.get(TEXT, ""),
+                "answer": table.get(f"{action}.answer", ""),
+                "correct": table[f"{action}.correct"] if scale is RISK else None,
+                "value": values,
+                "label": values.map(labels),
+            }
+        )

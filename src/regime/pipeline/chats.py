@@ -1,0 +1,55 @@
+"""What a study's models were sent and what they replied, for the people who label their answers."""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from regime.gateway.reading import Reader
+from regime.llm.generation import answers, shared_request
+from regime.llm.questions import load_questions
+from regime.monitor.traffic import Logs
+from regime.pipeline import models
+from regime.pipeline.project import Project
+from regime.runtime.replies import Reply
+from regime.studies.gateway import GatewayLog
+from regime.studies.questions import QuestionStudy
+
+
+class Chat(NamedTuple):
+    request: dict[str, Any]
+    replies: dict[str, Reply]  # each action's choice
+    context: str = ""  # the question's own, where only `retrieve` was given it
+
+
+def chats_of(project: Project, study: str, ids: Collection[str]) -> dict[str, Chat]:
+    """By id. A table has none, and nor has a request whose log file has been deleted."""
+    settings = project.params.study(study)
+    if isinstance(settings, QuestionStudy):
+        return _of_questions(project, study, settings, ids)
+    if not isinstance(settings, GatewayLog):
+        return {}
+    records = Logs(Reader(Path(str(project.locate(study))))).records(ids)
+    return {
+        record["id"]: Chat(
+            record["prompt"],
+            {call["action"]: call["reply"] for call in record["calls"] if "reply" in call},
+        )
+        for record in records
+        if "prompt" in record
+    }
+
+
+def _of_questions(
+    project: Project, study: str, plan: QuestionStudy, ids: Collection[str]
+) -> dict[str, Chat]:
+    raw, prompts = project.raw(study), models.prompts(project, study)
+    chats = {
+        q.id: Chat(shared_request(q, plan, prompts, raw), {}, "" if plan.candidates else q.context)
+        for q in load_questions(raw)
+        if q.id in ids
+    }
+    given = answers(project.read(study, "generations"), plan)
+    for row in given[given["id"].isin(chats)].itertuples():
+        chats[row.id].replies[row.source] = json.loads(row.reply)["choices"][0]
+    return chats
