@@ -3,6 +3,11 @@
 #                                                            └─ quality ─────────────────────┘
 # DVC does not follow imports, so each stage lists the code that can change its result.
 stages:
+  check:  # first, so that a wrong parameter stops everything
+    cmd: regime stage check
+    params:
+      - params.yaml:
+
   locate:
     foreach: ${run}
     do:
@@ -62,6 +67,9 @@ stages:
         - labeling/rubric-image.md
         - labeling/rubric-text.md
         - src/regime/pipeline/stages/judge.py
+        - src/regime/pipeline/models.py
+        - src/regime/audit/scale.py
+        - src/regime/judging
         - src/regime/studies
         - src/regime/llm
         - src/regime/runtime
@@ -98,6 +106,7 @@ stages:
         - src/regime/pipeline/stages/labels.py
         - src/regime/audit/items.py
         - src/regime/audit/labels.py
+        - src/regime/audit/scale.py
       outs:
         - data/work/${item}/labels.parquet
 

@@ -65,6 +65,17 @@ class Verdict:
     def _curves(self) -> dict[str, Any] | None:
         return self._explore() if self._explore else None
 
+    def _repr_html_(self) -> str | None:
+        """What a notebook shows. The paper's protocol delivers no controller to describe."""
+        from regime.report.charts.tradeoff import tradeoff
+        from regime.report.decision import decide
+        from regime.report.page import render_box
+
+        if not self.controller:
+            return None
+        chart = tradeoff(self._document, self._curves)
+        return render_box(decide(self._document), self._document["notes"], chart)
+
     def __repr__(self) -> str:
         family, gain = self._document["chosen"]["family"], self._document["gain"]["estimate"]
         lead = f"gain {gain:+.3f}"
@@ -88,6 +99,12 @@ class Evaluation:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         storage.write_json(Path(folder, "evaluation.json"), self.to_dict())
+
+    def _repr_html_(self) -> str:
+        from regime.report.evaluation import assess
+        from regime.report.page import render_box
+
+        return render_box(assess(self.to_dict()), self._document.notes)
 
     def __repr__(self) -> str:
         return f"<Evaluation accuracy {self._document.accuracy:.1%}, certified {self.certified}>"

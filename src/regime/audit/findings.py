@@ -76,18 +76,21 @@ def findings(
     look = Look(sample, number, truth[truth.index.isin(drawn[: rounds[number - 1]])], delta)
     found["estimates"] = _estimates(look, blind)
 
+    # Labels that overturn a verdict usually change it too, and that must not hide them.
+    found["overturned"] = bool(usable) and look.survives() is False
     today = today or Today(sample.design.chosen, sample.design.goal, 0.0)
     if what := _changed(sample, judged, weights, today.goal):
-        sentence = f"The audit is out of date: {what} changed since its sample was drawn. {RESTART}"
+        then = f" It overturned the verdict of that time: {_finding(look)}." * found["overturned"]
+        sentence = (
+            f"The audit is out of date: {what} changed since its sample was drawn.{then} {RESTART}"
+        )
     elif today.chosen != sample.design.chosen or today.rerouted > _REFITTED:
-        # Labels that overturn a verdict usually change it too, and that must not hide them.
-        found["overturned"] = bool(usable) and look.survives() is False
         sentence = of_earlier(look, today, finished=bool(usable))
     elif not usable or (pending and look.survives() is None):
         found["labels_needed"] = len(pending)
         sentence = f"The verdict needs {len(pending)} more labels or skips, to finish the round."
     else:
-        found["verdict_survives"], found["overturned"] = look.survives(), look.survives() is False
+        found["verdict_survives"] = look.survives()
         found["labels_needed"] = look.labels_needed() if look.survives() is None else None
         sentence = of_verdict(look, found["labels_needed"], today.rerouted)
     if spoiled:

@@ -1,4 +1,4 @@
-"""`regime report`, `regime sweep` and `regime init`."""
+"""`regime report`, `regime compare`, `regime sweep` and `regime init`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -45,15 +45,41 @@ def report(
 def _show_decisions(root: Path) -> None:
     from regime import formats, storage
     from regime.pipeline.project import Project
-    from regime.report.decision import decide
+    from regime.report.decision import audited, decide
     from regime.report.earlier import verdict_of_today
-    from regime.report.terminal import say, show_decision
+    from regime.report.terminal import say, show_decision, show_notes
 
     project = Project(root)
     for study in project.params.run:
-        stored = storage.read_json(project.reports(study) / "verdict.json", formats.VERDICT)
+        verdict = storage.read_json(project.reports(study) / "verdict.json", formats.VERDICT)
+        summary = storage.read_json(project.summaries / f"{study}.json", formats.SUMMARY)
+        audits = summary.get("audits", ())
         say(f"\n{study}:", "dim")
-        show_decision(decide(verdict_of_today(stored)))
+        show_decision(audited(decide(verdict_of_today(verdict)), audits))
+        for audit in audits:
+            if not audit["current"]:
+                say(audit["sentence"], "bold red" if audit["overturned"] else None)
+        show_notes(summary.get("warnings", ()))
+
+
+@app.command()
+def compare(
+    all_commits: Annotated[
+        bool, typer.Option("--all-commits", help="Earlier commits and their experiments too.")
+    ] = False,
+) -> None:
+    """Show the runs of `dvc exp run` side by side."""
+    from regime.pipeline.experiments import runs
+    from regime.pipeline.project import Project
+    from regime.report import tables
+    from regime.report.terminal import show_table
+
+    project = Project.here()
+    studies = project.params.run
+    found = list(runs(project.root, all_commits=all_commits))
+    if not any(run["studies"] or run["state"] != "success" for run in found):
+        raise InputError("there are no results yet; run `dvc repro` or `dvc exp run` first")
+    show_table(tables.experiments(found, studies), width=120, words=(0, 1, 2, 3, 7))
 
 
 @app.command()
@@ -78,7 +104,7 @@ def sweep(
     )
     show_table(tables.sweep_runs(summary))
     show_table(tables.sweep(summary))
-    typer.echo(f"\nWrote reports/{study}/sweep.json; `dvc exp show` lists the experiments.")
+    typer.echo(f"\nWrote reports/{study}/sweep.json; `regime compare` lists the experiments.")
 
 
 @app.command()

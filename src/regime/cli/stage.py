@@ -15,7 +15,7 @@ app = typer.Typer()
 @app.command()
 def stage(
     name: Annotated[str, typer.Argument(help="A stage of dvc.yaml.")],
-    study: Annotated[str, typer.Argument(help="The study; `index` takes none.")] = "",
+    study: Annotated[str, typer.Argument(help="The study; `check` and `index` take none.")] = "",
 ) -> None:
     """Run one pipeline stage. dvc.yaml calls this; you want `dvc repro`."""
     from regime.pipeline import stages
@@ -25,7 +25,7 @@ def stage(
     if name not in names:
         raise InputError(f"there is no stage {name!r}; the stages are {', '.join(names)}")
     project = Project.here()
-    if name not in ("index", "synthetics"):
+    if name not in ("check", "index", "synthetics"):
         project.params.block(study)
     # A short stage is mostly imports, and those make no garbage worth searching for.
     gc.disable()

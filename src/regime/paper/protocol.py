@@ -16,16 +16,17 @@ from regime.arrays import Floats
 from regime.errors import InputError
 from regime.paper.families import pools
 from regime.paper.families.base import Evidence, Family, Inputs, best_action
+from regime.paper.memory import remembered
 from regime.paper.validation import (
     FOLDS,
     Fold,
     cross_validate,
     inner_losses,
     outer_folds,
+    over_folds,
     over_seeds,
     picked,
 )
-from regime.parallel import run_jobs
 from regime.runtime.names import TEXT, sources_of
 from regime.table.loss import Losses
 from regime.table.outcomes import Outcomes, cost_warnings
@@ -88,7 +89,7 @@ def evaluate(
     loss, best_fixed = families[winner]["loss"], outcomes.actions[best_action(losses.matrix)]
 
     with threadpool_limits(1):
-        measured = measure(features, outcomes.correct[:, outcomes.direct])
+        measured = remembered(measure, features, outcomes.correct[:, outcomes.direct])
     theory = partial(_diagnose, outcomes, losses.matrix, measured)
     return {
         "format": formats.VERDICT,
@@ -158,9 +159,7 @@ def _auto_pick(
 ) -> dict[str, Any]:
     """Appendix F.3. The pick's refit on a fold's training rows is the one already in `parts`."""
     work = partial(_inner_fold, outcomes, features)
-    results = list(
-        run_jobs(work, outer_folds(evidence, families), jobs=jobs, description="Auto-pick")
-    )
+    results = list(over_folds(work, outer_folds(evidence, families), jobs, "Auto-pick"))
     inner, viable = (np.array(part) for part in zip(*results, strict=True))
     excluded = ~viable[:, None] & np.array([family.level == 2 for family in families])
     return {
@@ -173,7 +172,9 @@ def _auto_pick(
 def _inner_fold(outcomes: Outcomes, features: Floats, fold: Fold) -> tuple[Floats, bool]:
     """Each family's inner loss, and whether the training rows' diagnostic allows Π2."""
     seen = outcomes.take(fold.train)
-    alpha, score = best_scorer(features[fold.train], seen.correct[:, seen.direct] >= 0.5)
+    alpha, score = remembered(
+        best_scorer, features[fold.train], seen.correct[:, seen.direct] >= 0.5
+    )
     theory = _diagnose(seen, fold.evidence.losses[fold.train], Measurements(alpha, score, {}))
     needed = theory["diagnostics"]["n_min"]
     return inner_losses(fold), needed is not None and len(seen) >= needed

@@ -1,20 +1,24 @@
 """Five folds by five seeds, neither stratified nor grouped; and the nested auto-pick."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
+from joblib import Memory
 from sklearn.model_selection import KFold
 
 from regime.arrays import Floats, Ints
 from regime.paper.families.base import Evidence, Family
 from regime.paper.families.gated import out_of_fold
+from regime.paper.memory import in_use, remembered, remembering
 from regime.parallel import run_jobs
 
 SEEDS = (42, 73, 104, 135, 166)
 FOLDS = 5
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,29 @@ def inner_losses(fold: Fold) -> Floats:
     return seen.losses[np.arange(len(seen)), actions].mean(axis=1)
 
 
+def over_folds(
+    work: Callable[[Fold], Result], folds: Sequence[Fold], jobs: int, description: str
+) -> Iterator[Result]:
+    """On every core. A fold whose losses have been met before is not worked again."""
+    return run_jobs(
+        partial(_with_memory, in_use(), work), folds, jobs=jobs, description=description
+    )
+
+
+def _with_memory(memory: Memory | None, work: Callable[[Fold], Result], fold: Fold) -> Result:
+    with remembering(memory):
+        return remembered(_worked, work, fold)
+
+
+def _worked(work: Callable[[Fold], Result], fold: Fold) -> Result:
+    """joblib can key on a partial as an argument, but not as the function."""
+    return work(fold)
+
+
 def cross_validate(evidence: Evidence, families: Sequence[Family], jobs: int) -> Floats:
     """(outer folds, families): the test rows' part of the mean loss over all rows."""
     folds = outer_folds(evidence, families)
-    decided = run_jobs(decide_fold, folds, jobs=jobs, description="The paper's folds")
+    decided = over_folds(decide_fold, folds, jobs, "The paper's folds")
     totals = [evidence.losses[f.test, a].sum(axis=1) for f, a in zip(folds, decided, strict=True)]
     return np.array(totals) / len(evidence)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -128,3 +129,26 @@ def checked(model: type[Model], block: object, *where: str, context: object = No
             )
             problems.append(f"params.yaml: {name}: {reason}")
         raise InputError(*problems) from error
+
+
+@contextmanager
+def named_as_parameters() -> Iterator[None]:
+    """An error that starts with an option of `regime select` gets that option's name here."""
+    names = {key.replace("_", "-"): f"select.{key}" for key in Select.model_fields}
+    try:
+        yield
+    except InputError as error:
+        parts = (problem.removeprefix("--").partition(" ") for problem in error.problems)
+        names["weights"] = "loss"
+        raise InputError(
+            *(f"params.yaml: {names.get(first, first)} {rest}" for first, _, rest in parts)
+        ) from error
+
+
+def flattened(block: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    """Each value as text, by its dotted name."""
+    found: dict[str, str] = {}
+    for name, value in block.items():
+        nested = isinstance(value, Mapping)
+        found |= flattened(value, f"{prefix}{name}.") if nested else {f"{prefix}{name}": str(value)}
+    return found

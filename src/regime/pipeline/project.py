@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from regime import formats, storage
 from regime.errors import InputError
-from regime.pipeline.params import Params, checked
+from regime.pipeline.params import Params, checked, named_as_parameters
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,22 +58,26 @@ class Project:
 
     def check(self) -> None:
         """Find a wrong parameter now, rather than in whichever stage would meet it."""
-        from regime.llm.settings import Serving
+        from regime.llm.settings import Plan, Serving
+        from regime.runtime.names import ABSTAIN
         from regime.runtime.pricing import Weights
 
-        for study in self.params.run:
-            self.params.study(study)
+        request = self.request(Weights(**self.params.loss.model_dump()))
         checked(Serving, self.params.serving, "serving")
-        self.request(Weights(**self.params.loss.model_dump()))
+        for name in self.params.run:
+            if isinstance(study := self.params.study(name), Plan):
+                with named_as_parameters():
+                    request.named_baseline((*study.answering, ABSTAIN))
 
     def request(self, weights: Weights) -> Request:
         """What `select` is asked. Weights at their defaults give way to a goal."""
         from regime.runtime.pricing import Weights
         from regime.selection.request import Request
 
-        return Request.parse(
-            None if weights == Weights() else weights, **self.params.select.model_dump()
-        )
+        with named_as_parameters():
+            return Request.parse(
+                None if weights == Weights() else weights, **self.params.select.model_dump()
+            )
 
     @property
     def workspace(self) -> Path:

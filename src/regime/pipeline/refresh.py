@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 
 from regime import storage
 from regime.errors import InputError
+from regime.pipeline.params import flattened
 from regime.pipeline.project import Project
 from regime.pipeline.tools import dvc, environment
 
@@ -58,6 +59,7 @@ def refresh(root: Path, progress: Callable[[str], None] = lambda stage: None) ->
         f"{run or restored}: {_why(before.get(run or restored), after[run or restored])}"
         + (" (restored from the run cache)" if restored else "")
         for run, restored in ran
+        if run != "check"
     ]
 
 
@@ -117,7 +119,7 @@ def _why(before: Mapping[str, Any] | None, after: Mapping[str, Any]) -> str:
     if before is None:
         return "it had never run"
     old, new = (
-        dict(_flat(entry.get("params", {}).get("params.yaml", {}))) for entry in (before, after)
+        flattened(entry.get("params", {}).get("params.yaml", {})) for entry in (before, after)
     )
     reasons = [
         f"{name} went from {old.get(name)} to {new.get(name)}"
@@ -130,12 +132,3 @@ def _why(before: Mapping[str, Any] | None, after: Mapping[str, Any]) -> str:
         if dep not in before.get("deps", ())
     ]
     return "; ".join(reasons) or "its outputs were missing or edited"
-
-
-def _flat(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in block.items():
-        yield from (
-            _flat(value, f"{prefix}{name}.")
-            if isinstance(value, Mapping)
-            else [(prefix + name, value)]
-        )

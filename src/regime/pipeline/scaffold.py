@@ -103,8 +103,9 @@ def _write_stages(root: Path) -> None:
     """The one dvc.yaml, with a version parameter in place of the source code."""
     pipeline = YAML(typ="safe").load(_template() / "dvc.yaml")
     del pipeline["stages"]["synthetics"]
-    for entry in pipeline["stages"].values():
-        stage = entry.get("do", entry)
+    for stage in (entry.get("do", entry) for entry in pipeline["stages"].values()):
+        if "deps" not in stage:  # it reads all the parameters, and no code decides its result
+            continue
         stage["deps"] = [
             dep for dep in stage["deps"] if not dep.startswith(("src/", "reports/synthetics"))
         ]

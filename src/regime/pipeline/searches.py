@@ -1,16 +1,17 @@
 """What `crossfit` hands to `select`: the table's searches, and the measurements of its signals."""
 
 import json
-from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 import pandera.pandas as pa
 
 from regime import formats, storage
+from regime.pipeline.params import named_as_parameters
 from regime.pipeline.project import Project
 from regime.runtime.names import ABSTAIN
 from regime.selection.candidates import Chain, Reader
+from regime.selection.request import Request
 from regime.table.outcomes import Outcomes, load_outcomes
 from regime.theory.diagnostics import Measurements
 
@@ -26,14 +27,20 @@ _MEASUREMENTS = pa.DataFrameSchema(
 )
 
 
-def outcomes_of(
-    project: Project, study: str, *, goal: bool, trust: Collection[str] = ()
-) -> Outcomes:
-    """As `select` takes them. Under a goal nothing abstains, unless the study's own table did."""
+def outcomes_for(project: Project, study: str, request: Request) -> Outcomes:
+    """As `select` takes them, unless the parameters ask what this table cannot give."""
+    outcomes = outcomes_of(project, study, goal=bool(request.limit))
+    with named_as_parameters():
+        request.check(outcomes := outcomes.without_leaks(request.trust).by_id())
+    return outcomes
+
+
+def outcomes_of(project: Project, study: str, *, goal: bool) -> Outcomes:
+    """Under a goal nothing abstains, unless the study's own table did."""
     table = project.read(study, "outcomes")
     if goal and project.about(study, "outcomes").get("abstain_added", True):
         table = table.drop(columns=[name for name in table if name.startswith(f"{ABSTAIN}.")])
-    return load_outcomes(table, abstain=False).without_leaks(trust).by_id()
+    return load_outcomes(table, abstain=False)
 
 
 def save(

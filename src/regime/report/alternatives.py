@@ -9,6 +9,7 @@ from typing import Any
 from regime.report import sentences, units
 from regime.report.decision import has_risk
 from regime.report.sentences import Document, controller_name
+from regime.report.tables import CHOSEN
 from regime.report.units import Money, exact
 
 Point = tuple[float, float]
@@ -37,8 +38,9 @@ def table(verdict: Document, curves: Document) -> list[list[str]]:
         point, fixed = offer["controller"], offer["chosen"]["action"] is not None
         sure = "yes" if offer["certified"] else "–" if fixed and not verdict["goal"] else "no"
         figures = [money(point["cost"]), units.accuracy(point["accuracy"])]
+        delivered = offer.get("delivered") or offer.get("weights") == verdict["weights"]
         return [
-            controller_name(offer["chosen"]),
+            controller_name(offer["chosen"]) + CHOSEN * delivered,
             *figures,
             *[units.number(point["risk"])] * risky,
             sure,
@@ -99,7 +101,10 @@ def weight_map(verdict: Document, curves: Document) -> dict[str, Any]:
         sure = "certified" if cell["certified"] else "not certified"
         gain = f"Gain over always {cell['best_fixed']}: {units.interval(cell['gain'])}, {sure}."
         risk = f", risk {units.number(point['risk'])}" if risky else ""
+        weights = cell["weights"]
+        worth = weights["cost"] and money.rate(0.01 * weights["correct"] / weights["cost"])
         return {
+            "worth": f"One point of accuracy is worth {worth}." if worth else "Cost is ignored.",
             "mark": kind.mark,
             "level": kind.level,
             "certified": cell["certified"],

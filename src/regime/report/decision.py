@@ -1,6 +1,6 @@
 """The one recommendation, in the words that the terminal, the report and the index all show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from regime.report import sentences, units
@@ -59,6 +59,25 @@ def decide(verdict: Document) -> Decision:
         _how_sure(verdict),
         list(_beyond_the_goal(verdict) if goal else _beyond_the_weights(verdict)),
     )
+
+
+def audits_of(audit: Document | None) -> list[Document]:
+    """From audit.json: that of each kind of judgement that the study has had checked, or its first."""
+    return [own for own in (audit, (audit or {}).get("other")) if own and own["judged"]]
+
+
+def in_brief(audit: Document) -> Document:
+    """`current` is whether it overturned the very controller that is delivered."""
+    current = audit["verdict_survives"] is False
+    overturned = audit.get("overturned", current)
+    return {"sentence": audit["sentence"], "overturned": overturned, "current": current}
+
+
+def audited(decision: Decision, audits: Iterable[Document]) -> Decision:
+    """A certificate takes the grades as true, so an audit that overturns it has the last word."""
+    against = " ".join(audit["sentence"] for audit in audits if audit["current"])
+    overturned = Assurance("Overturned by the audit", against, "bad")
+    return replace(decision, standing=overturned) if against else decision
 
 
 def figures(point: Document, document: Document, *, compared: bool = True) -> list[Card]:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -11,6 +12,7 @@ import jinja2
 
 from regime.report import alternatives, decision, deploying, sentences, tables, theory, units
 from regime.report.charts import diagnostics, plot, studies, synthetics, tradeoff
+from regime.report.decision import Decision
 from regime.report.earlier import verdict_of_today
 from regime.report.published import PUBLISHED
 from regime.report.sentences import Document, flow
@@ -28,7 +30,31 @@ class Results:
     quality: Document | None = None
     about: Document | None = None  # models, counts and warnings, from the outcome table's footer
     command: str | None = None  # what made it
-    index: str | None = None  # the address of the page that lists every study
+    in_project: bool = False
+    date: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat())
+
+    @property
+    def audits(self) -> list[Document]:
+        return list(map(decision.in_brief, decision.audits_of(self.audit)))
+
+    @property
+    def decision(self) -> Decision:
+        """Under the default protocol."""
+        return decision.audited(decision.decide(verdict_of_today(self.verdict)), self.audits)
+
+    @property
+    def warnings(self) -> list[str]:
+        notes = [*verdict_of_today(self.verdict)["notes"], *(self.about or {}).get("warnings", ())]
+
+        def said(finding: Document) -> bool:
+            """The table's own notes name most constant signals already."""
+            signal, _, check = finding["check"].rpartition(" ")
+            named = re.compile(rf"(?i)constant.* {re.escape(signal)}(,|\.$|\. )")
+            return check in ("varies", "present") and any(map(named.search, notes))
+
+        findings = self.quality["findings"] if self.quality else ()
+        failed = [own["message"] for own in findings if not own["passed"] and not said(own)]
+        return list(dict.fromkeys(notes + failed))
 
 
 def render(results: Results) -> str:
@@ -36,7 +62,8 @@ def render(results: Results) -> str:
     return fill(
         "report.html",
         **vars(results),
-        warnings=_warnings(results),
+        results=results,
+        warnings=results.warnings,
         alternatives=alternatives,
         decisions=decision,
         deploying=deploying,
@@ -46,6 +73,11 @@ def render(results: Results) -> str:
     )
 
 
+def render_box(said: Decision, notes: Sequence[str], chart: plot.Plot | None = None) -> str:
+    """For a notebook: a fragment, with its own styles."""
+    return fill("notebook.html", decision=said, notes=notes, plot=chart)
+
+
 def render_index(summaries: Sequence[Document], experiments: Mapping[str, Document]) -> str:
     """`experiments` holds the result of each of the paper's controlled ones."""
     return fill(
@@ -53,6 +85,7 @@ def render_index(summaries: Sequence[Document], experiments: Mapping[str, Docume
         title="All studies",
         command="regime report",
         summaries=summaries,
+        date=max((summary.get("date", "") for summary in summaries), default=""),
         experiments={name: synthetics.PLOTS[name](own) for name, own in experiments.items()},
         published=PUBLISHED,
         draw=studies,
@@ -67,20 +100,6 @@ def render_svg(plots: Sequence[plot.Plot]) -> str:
 def fill(template: str, **values: Any) -> str:
     """Templates extend base.html, which wants a `title`; parts.html and plots.html have their macros."""
     return _templates().get_template(template).render(values) + "\n"
-
-
-def _warnings(results: Results) -> list[str]:
-    notes = [*results.verdict["notes"], *(results.about or {}).get("warnings", ())]
-
-    def said(finding: Document) -> bool:
-        """The table's own notes name most constant signals already."""
-        signal, _, check = finding["check"].rpartition(" ")
-        named = re.compile(rf"(?i)constant.* {re.escape(signal)}(,|\.$|\. )")
-        return check in ("varies", "present") and any(map(named.search, notes))
-
-    findings = results.quality["findings"] if results.quality else ()
-    failed = [own["message"] for own in findings if not own["passed"] and not said(own)]
-    return list(dict.fromkeys(notes + failed))
 
 
 @cache

@@ -9,6 +9,8 @@ from regime.report.sentences import Document, class_name, used
 from regime.report.units import Money, exact, interval, number
 
 Table = list[list[str]]
+CHOSEN = " (chosen)"  # ends the first cell of the row that is delivered
+_ASKED = ("loss.", "select.max_drop", "select.budget")
 
 
 def spread(score: Document) -> str:
@@ -30,7 +32,7 @@ def comparison(document: Document, point: Document, *, losses: bool = False) -> 
     header = ["", money.heading, "accuracy", *["risk"] * risky]
     header += ["loss"] * losses + ["gain over it"] * (losses and not only)
     rows = [
-        row(f"always {name}{' (chosen)' * (name == only)}", own, interval(own["gain"]))
+        row(f"always {name}{CHOSEN * (name == only)}", own, interval(own["gain"]))
         for name, own in sorted(document["fixed"].items(), key=lambda pair: -pair[1]["cost"])
     ]
     return [header, *([] if only else [row("this controller", point, "")]), *rows]
@@ -73,7 +75,17 @@ def audit_counts(audit: Document) -> str:
     return f"Distinct answers: {counts}." + (f" Labels by {who}." if who else "")
 
 
-def audit_losses(estimates: Document) -> Table:
+def judge_of(audit: Document) -> str:
+    return "grader" if audit.get("kind") == "correct" else "judge"
+
+
+def audit_losses(audit: Document) -> Table:
+    """Under a goal the loss is only the search's means, so the bias stands alone."""
+    estimates, judge = audit["estimates"], judge_of(audit)
+    if estimates.get("goal"):
+        biases = ([action, interval(bias)] for action, bias in estimates["bias"].items())
+        return [["answers of", f"{judge}'s bias"], *biases]
+
     def cells(name: str, loss: Document, action: str | None) -> list[str]:
         more = (
             interval(estimates[part][action]) if action in estimates[part] else ""
@@ -84,16 +96,17 @@ def audit_losses(estimates: Document) -> Table:
     rows = [cells(f"always {action}", loss, action) for action, loss in estimates["loss"].items()]
     if len(estimates["gain"]) == len(estimates["loss"]):  # the controller is none of them
         rows.insert(0, cells("controller", estimates["controller_loss"], None))
-    return [["", "by the judge", "corrected loss", "judge's bias", "corrected gain over it"], *rows]
+    header = ["", f"by the {judge}", "corrected loss", f"{judge}'s bias", "corrected gain over it"]
+    return [header, *rows]
 
 
-def audit_confusion(estimates: Document) -> Table:
-    confusion = estimates["confusion"]
+def audit_confusion(audit: Document) -> Table:
+    confusion = audit["estimates"]["confusion"]
     rows = [
         [judge, *(f"{share:.1%}" for share in shares.values())]
         for judge, shares in confusion.items()
     ]
-    return [["judge ↓  audit →", *confusion["unscored"]], *rows]
+    return [[f"{judge_of(audit)} ↓  audit →", *confusion["unscored"]], *rows]
 
 
 def agreement(pairs: Sequence[Document]) -> list[str]:
@@ -102,6 +115,32 @@ def agreement(pairs: Sequence[Document]) -> list[str]:
         f"answers that both labelled (kappa {number(pair['kappa'], 2)})."
         for pair in pairs
     ]
+
+
+def experiments(runs: Sequence[Document], studies: Sequence[str]) -> Table:
+    """Study by study, and then any run that has no results. A run of 0.1 lacks some metrics."""
+
+    def row(run: Document, study: str, metrics: Document) -> list[str]:
+        change, share = metrics.get("accuracy_change"), metrics.get("bill_share")
+        said = _ASKED if "asked" in metrics else ()
+        return [
+            study,
+            run["name"],
+            metrics.get("asked", "–" if metrics else run["state"]),
+            metrics.get("baseline", "–"),
+            "–" if change is None else units.points(change),
+            "–" if share is None else units.percent(share),
+            {True: "yes", False: "no"}.get(metrics.get("certified", ""), "–"),
+            " ".join(f"{k}={v}" for k, v in run["changed"].items() if not k.startswith(said)),
+        ]
+
+    named = dict.fromkeys([*studies, *(study for run in runs for study in run["studies"])])
+    rows = [row(run, s, run["studies"][s]) for s in named for run in runs if s in run["studies"]]
+    rows += [row(run, "", {}) for run in runs if run["state"] != "success"]
+    header = ["study", "run", "asked", "baseline", "accuracy change", "bill share", "certified"]
+    if any(cells[-1] for cells in rows):
+        return [[*header, "also changed"], *rows]
+    return [header, *(cells[:-1] for cells in rows)]
 
 
 def sweep(summary: Document) -> Table:

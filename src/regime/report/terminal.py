@@ -1,6 +1,6 @@
 """Results in the terminal: the decision, its traffic, then a compact table."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rich import box
 from rich.console import Console
@@ -96,24 +96,25 @@ def show_audit(audit: Document) -> None:
         for line in (tables.audit_counts(audit), *tables.agreement(audit["agreement"])):
             say(line)
     if estimates := audit["estimates"]:
-        show_table(tables.audit_losses(estimates))
-        show_table(tables.audit_confusion(estimates))
+        show_table(tables.audit_losses(audit))
+        show_table(tables.audit_confusion(audit))
         say(
             f"Kappa {units.number(estimates['kappa'], 2)}. Intervals hold with "
             f"{estimates['confidence']:.1%} confidence in round {estimates['round']}."
         )
 
 
-def show_table(rows: tables.Table) -> None:
+def show_table(rows: tables.Table, *, width: int = 200, words: Collection[int] = (0,)) -> None:
+    """At most `width` wide. The columns of `words` are set from the left."""
     header, *body = rows
     columns = (
-        Column(_spelt(name), justify="right" if i else "left", overflow="fold")
+        Column(_spelt(name), justify="left" if i in words else "right", overflow="fold")
         for i, name in enumerate(header)
     )
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in body:
         table.add_row(*map(_spelt, row))
-    _console().print("", table)
+    _console().print("", table, width=width)
 
 
 def say(text: str, style: str | None = None) -> None:

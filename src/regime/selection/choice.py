@@ -111,7 +111,7 @@ class Choice:
     def baseline(self) -> str:
         if self.request.limit:
             return self.goal.baseline
-        return self.request.named_baseline(self.table.outcomes) or self.best_fixed
+        return self.request.named_baseline(self.table.outcomes.actions) or self.best_fixed
 
     @property
     def tested(self) -> bool:

@@ -26,8 +26,8 @@ from regime.theory.diagnostics import lowest_first
 
 # As multiples of the weight in force.
 _RISK_STEPS = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3)
-_COST_STEPS = (0, 0.125, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 8, 16)
 _DOWN, _UP = (0.9, 0.75, 0.5, 0.25, 0.125, 0), (1.1, 1.25, 1.5, 2, 3, 4, 8, 16)
+_COST_WEIGHTS, _NEGLIGIBLE = 11, 0.005  # of a wrong answer
 _COVERAGES = np.arange(1, 21) / 20
 _LEARNING_SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
 _RUNGS_SHOWN = 25
@@ -72,7 +72,9 @@ def curves(choice: Choice, direct_score: Floats | None) -> dict[str, Any]:
 
 def _rungs(choice: Choice) -> list[dict[str, Any]]:
     """Some of the ladder, from the least bill up. The delivered rung is always among them."""
-    ladder = choice.ladder or [choice.pick]
+    # Where no rung passed, the baseline is delivered, and it comes before them all.
+    beside = [] if any(rung is choice.pick for rung in choice.ladder) else [choice.pick]
+    ladder = beside + choice.ladder
     shown = {*np.linspace(0, len(ladder) - 1, _RUNGS_SHOWN).astype(int).tolist()}
     shown |= {at for at, rung in enumerate(ladder) if rung is choice.pick}
     found = []
@@ -84,6 +86,7 @@ def _rungs(choice: Choice) -> list[dict[str, Any]]:
                 "chosen": named(ladder[at].plan, policy).model_dump(by_alias=True),
                 "controller": point.model_dump(exclude={"paths"}),
                 "certified": at < choice.passed,
+                "delivered": ladder[at] is choice.pick,
             }
         )
     return found
@@ -105,18 +108,32 @@ def _summary(choice: Choice) -> dict[str, Any]:
 
 
 def _scaled(choice: Choice, name: str, steps: tuple[float, ...]) -> list[float]:
-    """Multiples of a weight. One that is 0 has none, so those of a customary value stand in."""
+    """Multiples of a weight. One that is 0 has none, so those of the largest stand in."""
     weights = choice.request.weights
     now = getattr(weights, name)
-    costs = choice.table.outcomes.cost.mean(axis=0)
-    per_unit = costs[costs > 0].min() if name == "cost" and costs.any() else 1.0
-    base = now or getattr(Weights(), name) * max(weights) / per_unit
+    base = now or max(weights)
     return [now if now and step == 1 else float(f"{base * step:.4g}") for step in steps]
+
+
+def _cost_weights(choice: Choice) -> list[float]:
+    """The weight in force, among those that matter in this table, whatever its unit of cost.
+
+    They run from where the dearest call hardly counts, to where the cheapest is as bad as an error.
+    """
+    weights, costs = choice.request.weights, choice.table.outcomes.cost.mean(axis=0)
+    if not costs.any():
+        return [weights.cost]
+    error = max(weights.correct, weights.risk) or 1
+    ends = _NEGLIGIBLE * error / costs.max(), error / costs[costs > 0].min()
+    steps = [float(f"{step:.2g}") for step in np.geomspace(*ends, _COST_WEIGHTS)]
+    if weights.cost:
+        steps.remove(min(steps, key=lambda step: abs(np.log(step / weights.cost))))
+    return sorted({0.0, weights.cost, *steps})
 
 
 def _plane(choice: Choice, summarise: _Summarise) -> dict[str, Any]:
     """The verdict over risk and cost weights: `cells[i][j]` is at `risk[i]` and `cost[j]`."""
-    risks, costs = _scaled(choice, "risk", _RISK_STEPS), _scaled(choice, "cost", _COST_STEPS)
+    risks, costs = _scaled(choice, "risk", _RISK_STEPS), _cost_weights(choice)
     correct = choice.request.weights.correct
     cells = [[summarise(Weights(correct, risk, cost)) for cost in costs] for risk in risks]
     return {"risk": risks, "cost": costs, "cells": cells}
@@ -144,9 +161,12 @@ def _stability(choice: Choice, summarise: _Summarise, name: str) -> dict[str, An
             holds = value
         return {"holds_to": holds, "changes_at": None, "to": None}
 
-    if getattr(weights, name) == 0:
-        return {"down": walk([]), "up": walk(_scaled(choice, name, _COST_STEPS[1:]))}
-    return {"down": walk(_scaled(choice, name, _DOWN)), "up": walk(_scaled(choice, name, _UP))}
+    value = getattr(weights, name)
+    up = _scaled(choice, name, _UP if value else _RISK_STEPS[1:])
+    if name == "cost":
+        up = up if value else []
+        up += [price for price in _cost_weights(choice) if price > max(up, default=0)]
+    return {"down": walk(_scaled(choice, name, _DOWN) if value else []), "up": walk(up)}
 
 
 def _risk_coverage(choice: Choice, direct_score: Floats | None) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a team asks of the selection, checked before any work is done."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,7 +68,7 @@ class Request:
 
     def check(self, outcomes: Outcomes) -> None:
         """Refuse what this table cannot give."""
-        self.named_baseline(outcomes)
+        self.named_baseline(outcomes.actions)
         if not (goal := self.goal(outcomes)):
             return
         cost = outcomes.cost.mean(axis=0)
@@ -84,21 +84,23 @@ class Request:
                 f"{goal.baseline}"
             )
 
-    def named_baseline(self, outcomes: Outcomes) -> str | None:
+    def named_baseline(self, actions: Sequence[str]) -> str | None:
         if self.baseline is None:
             return None
-        for action in outcomes.actions:
+        for action in actions:
             if match_key(action) == match_key(self.baseline):
                 return action
         raise InputError(
-            f"baseline {self.baseline!r}: the table has no such action; it has {', '.join(outcomes.actions)}"
+            f"baseline {self.baseline!r}: the table has no such action; it has {', '.join(actions)}"
         )
 
     def goal(self, outcomes: Outcomes) -> Goal | None:
         """Against the most accurate action unless one is named."""
         if self.limit is None:
             return None
-        return Goal.of(*self.limit, self.named_baseline(outcomes) or most_accurate(outcomes))
+        return Goal.of(
+            *self.limit, self.named_baseline(outcomes.actions) or most_accurate(outcomes)
+        )
 
 
 def most_accurate(outcomes: Outcomes) -> str:

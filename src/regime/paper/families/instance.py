@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from regime.arrays import Floats, Ints
 from regime.paper.families.base import Predict
+from regime.paper.memory import remembered
 
 _BOOSTING = {"max_iter": 200, "learning_rate": 0.05, "random_state": 42}
 
@@ -32,7 +33,9 @@ def narasimhan(x: Floats, losses: Floats, correct: Floats, *, depth: int) -> Pre
 
 def selective(x: Floats, losses: Floats, correct: Floats) -> Predict:
     """Predict each action's correctness, and price it by its mean loss when right and when wrong."""
-    models = [_correctness(x, column) if np.ptp(column) else None for column in correct.T]
+    models = [
+        remembered(_correctness, x, column) if np.ptp(column) else None for column in correct.T
+    ]
 
     def expected(unseen: Floats, action: int) -> Floats:
         loss, right, model = losses[:, action], correct[:, action], models[action]

@@ -7,13 +7,14 @@ from sklearn.tree import DecisionTreeClassifier
 
 from regime.arrays import Floats, Ints
 from regime.paper.families.base import Predict, best_action
+from regime.paper.memory import remembered
 from regime.theory.measurements import fit_kmeans
 
 _CELL_ROWS = 3  # a smaller cell takes the best fixed action
 
 
 def kmeans(x: Floats, losses: Floats, correct: Floats, *, k: int, seed: int = 42) -> Predict:
-    model = fit_kmeans(x, min(k, len(x)), seed)
+    model = remembered(fit_kmeans, x, min(k, len(x)), seed)
     actions = cell_actions(model.labels_, k, losses)
     return lambda unseen: actions[model.predict(unseen)]
 

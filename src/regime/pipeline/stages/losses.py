@@ -7,6 +7,7 @@ from regime.table.outcomes import load_outcomes
 
 
 def run(project: Project, study: str) -> None:
+    project.check()  # also where dvc.yaml has no stage for that, or this one is run alone
     loss = project.params.loss
     outcomes = load_outcomes(project.table(study, "outcomes"), abstain=False)
     losses = Losses.of(outcomes, Weights.parse((loss.correct, loss.risk, loss.cost)))

@@ -14,13 +14,15 @@ def run(project: Project, study: str) -> None:
 
 def _evaluate(project: Project, study: str) -> dict[str, Any]:
     # Imported here, so that switching the protocol off saves their start-up time too.
+    from regime.paper.memory import memory_in, remembering
     from regime.paper.protocol import evaluate
     from regime.table.loss import Losses
     from regime.table.outcomes import load_outcomes
 
-    return evaluate(
-        load_outcomes(project.table(study, "outcomes"), abstain=False),
-        Losses.load(project.table(study, "losses")),
-        pool=project.about(study, "outcomes")["pool"],
-        **project.params.paper.model_dump(exclude={"enabled"}),
-    )
+    with remembering(memory_in(project.workspace / ".cache" / "paper")):
+        return evaluate(
+            load_outcomes(project.table(study, "outcomes"), abstain=False),
+            Losses.load(project.table(study, "losses")),
+            pool=project.about(study, "outcomes")["pool"],
+            **project.params.paper.model_dump(exclude={"enabled"}),
+        )

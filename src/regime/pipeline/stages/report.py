@@ -10,7 +10,6 @@ from typing import Any
 from regime import formats, storage
 from regime.pipeline.project import Project
 from regime.report.alternatives import frontier_points
-from regime.report.decision import decide
 from regime.report.earlier import verdict_of_today
 from regime.report.page import Results, render
 
@@ -30,19 +29,19 @@ def run(project: Project, study: str) -> None:
     about, ran = project.about(study, "outcomes"), "skipped" not in paper
 
     verdict, beside = dict(verdict_of_today(verdict)), paper if ran else None
-    page = render(
-        Results(
-            study, verdict, curves, beside, audit, quality, about, "regime report", "../index.html"
-        )
-    )
-    storage.write_text(reports / "report.html", page)
+    results = Results(study, verdict, curves, beside, audit, quality, about, "regime report", True)
+    storage.write_text(reports / "report.html", render(results))
     _write_csv(reports / "plots" / "frontier.csv", frontier_points(verdict, curves))
     _write_csv(reports / "plots" / "learning.csv", curves["learning"])
     summary = {
         "format": formats.SUMMARY,
         "study": study,
         "about": about,
-        "decision": asdict(decide(verdict)),  # in words, so that the index says what the page says
+        "date": results.date,
+        # In words, so that the index says what the page says.
+        "decision": asdict(results.decision),
+        "audits": results.audits,
+        "warnings": results.warnings,
         "default": {key: verdict[key] for key in _OF_DEFAULT},
         "paper": {key: paper[key] for key in _OF_PAPER} if ran else None,
     }

@@ -14,14 +14,14 @@ from regime.runtime.pricing import spent
 from regime.selection.choice import Choice, SplitTable, choose
 from regime.selection.curves import curves
 from regime.selection.diagnostics import measure_signals
+from regime.selection.request import most_accurate
 from regime.selection.verdict import conclude
 from regime.table.loss import Losses
 
 
 def run(project: Project, study: str) -> None:
     request = project.request(Losses.load(project.table(study, "losses")).weights)
-    outcomes = searches.outcomes_of(project, study, goal=bool(request.limit), trust=request.trust)
-    request.check(outcomes)
+    outcomes = searches.outcomes_for(project, study, request)
     searched, measured = searches.load(project, study)
     if measured is None or request.trust:
         measured = measure_signals(outcomes)
@@ -38,7 +38,7 @@ def run(project: Project, study: str) -> None:
         {
             "controller.json": controller.to_json(),
             "verdict.json": storage.json_text(document),
-            "metrics.json": storage.json_text({study: _metrics(document)}),
+            "metrics.json": storage.json_text({study: _metrics(document, choice)}),
         },
     )
 
@@ -65,16 +65,23 @@ def _write_decisions(project: Project, study: str, choice: Choice) -> None:
     project.write(study, "decisions", pd.concat(parts).sort_values("id", kind="stable"), schema)
 
 
-def _metrics(verdict: dict[str, Any]) -> dict[str, Any]:
-    """Few, and under the study's name, or `dvc exp show` would head each with its file's path."""
-    metrics = {
+def _metrics(verdict: dict[str, Any], choice: Choice) -> dict[str, Any]:
+    """Few, and under the study's name, or `dvc exp show` would head each with its file's path.
+
+    Accuracy and the bill are against the baseline that a goal would have. The best single action
+    moves with the weights, so runs that were measured against it could not be compared.
+    """
+    request, outcomes, ours = choice.request, choice.table.outcomes, verdict["controller"]
+    baseline = request.named_baseline(outcomes.actions) or most_accurate(outcomes)
+    theirs, asked = verdict["fixed"][baseline], "weights {:g}, {:g}, {:g}".format(*request.weights)
+    free = 1.0 if not ours["cost"] else None  # the same bill, or no share of a bill of nothing
+    return {
+        "asked": "{} {:g}".format(*request.limit) if request.limit else asked,
+        "baseline": baseline,
+        "accuracy_change": round(ours["accuracy"] - theirs["accuracy"], 4),
+        "bill_share": round(ours["cost"] / theirs["cost"], 4) if theirs["cost"] else free,
+        "certified": verdict["certified"],
         "class": verdict["chosen"]["class"],
         "loss": round(verdict["chosen"]["loss"], 4),
         "gain": round(verdict["gain"]["estimate"], 4),
-        "certified": verdict["certified"],
     }
-    if goal := verdict["goal"]:
-        metrics |= {
-            key: round(goal[key]["estimate"], 4) for key in ("accuracy_change", "bill_share")
-        }
-    return metrics

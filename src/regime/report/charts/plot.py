@@ -17,7 +17,7 @@ CLASS_MARKERS: tuple[Marker, ...] = ("square", "triangle", "circle", "diamond")
 INK, GREY, ACCENT, LIMIT = "#1c2430", CLASS_COLOURS[0], "#0072b2", "#b3541e"
 
 _MOST_TICKS = 5  # that fit across a phone
-_LETTER = 2.6  # the percentage of a phone's plot that one letter takes
+_LETTER = 3.4  # the percentage of the plot, on a phone 320 pixels wide, that one letter takes
 
 
 @dataclass(frozen=True)

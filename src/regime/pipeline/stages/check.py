@@ -1,0 +1,7 @@
+"""Every parameter, before anything slow runs or any result is replaced."""
+
+from regime.pipeline.project import Project
+
+
+def run(project: Project, _: str) -> None:
+    project.check()
