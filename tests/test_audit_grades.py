@@ -128,7 +128,8 @@ def test_the_risks_of_a_graded_study_are_audited_apart(cli, project):
     assert cli("audit", "import", "own", "a.csv", "--annotator", "computed", "--risk")[0] == 0
     table = run_stages(project, ("labels", "outcomes")).read("own", "outcomes")
     assert table.filter(like=".risk").sum().sum() == 5 and table["small.correct"].all()
-    assert "The grader is unaudited" in Audit(project, "own").report()["sentence"]
+    found = Audit(project, "own").report()
+    assert "The grader is unaudited" in found["sentence"] and found["other"]["labelled"] == 5
 
 
 def test_an_audit_never_vouches_for_a_controller_that_is_no_longer_the_verdict(cli, project):

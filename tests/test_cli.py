@@ -39,9 +39,7 @@ def test_select_then_decide_and_the_page_in_a_browser(cli, page, tmp_path):
     assert page.inner_text("h1") == said.splitlines()[0] and "--jobs 1" in page.inner_text("footer")
     assert f"{gain:+.3f}" in page.inner_text("#gain") and name in page.inner_text(".answer")
     page.locator("#cost").press("End")
-    assert page.inner_text("#cost-weight") == "0.8" and f"{gain:+.3f}" not in page.inner_text(
-        "#gain"
-    )
+    assert page.inner_text("#cost-weight") == "1" and f"{gain:+.3f}" not in page.inner_text("#gain")
     assert len(requested) == 1 and page.locator("img").count() == 0
 
 

@@ -1,18 +1,25 @@
 """The labelling page in a browser, serving a plain frame with no project."""
 
+import base64
 import errno
+import io
+import json
 import os
+import re
 import shutil
 import threading
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from werkzeug.serving import make_server
 
 from regime import InputError
-from regime.audit import labels
+from regime.audit import exchange, labels
+from regime.audit.conversation import prose
 from regime.audit.page import LOOPBACK, create_app
 from regime.audit.scale import RISK, Grade, Scale
 
@@ -215,3 +222,114 @@ def test_the_page_asks_any_question(desk):
     assert labels.current(desk.folder, scale)["correct"].tolist() == [0, 1]
     with pytest.raises(InputError, match="'wrong' is not one of grounded"):
         labels.current(desk.folder)
+
+
+def call(name, ident, **arguments):
+    return {"id": ident, "function": {"name": name, "arguments": json.dumps(arguments)}}
+
+
+def held(media, data):
+    return f"data:{media};base64,{base64.b64encode(data).decode()}"
+
+
+def chat():
+    Image.new("RGB", (30, 20)).save(picture := io.BytesIO(), "png")
+    attached = [
+        {"type": "text", "text": "<b>Weather?</b>\n```py\nx = 1\n```\nUse `metric`."},
+        *[{"type": "image_url", "image_url": {"url": held("image/png", picture.getvalue())}}] * 2,
+        {"type": "image_url", "image_url": {"url": "https://example.org/far.png"}},
+        {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}},
+        {"type": "file", "file": {"filename": "a.txt", "file_data": held("text/plain", b"inside")}},
+        {"type": "file", "file": {"filename": "a.svg", "file_data": held("image/svg+xml", b"<")}},
+        {"type": "file", "file": {"file_id": "file-7"}},
+    ]
+    calls = [call("weather", "call_1", city="Oslo"), call("weather", "call_2", city="Rome")]
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "assistant", "content": None, "refusal": "Not that."},
+        {"role": "user", "content": attached},
+        {"role": "assistant", "content": "Checking.", "tool_calls": calls},
+        {"role": "tool", "tool_call_id": "call_2", "content": "hot"},
+        {"role": "tool", "tool_call_id": "call_1", "content": "cold"},
+    ]
+    tool = {"name": "weather", "description": "Today's.", "parameters": {"type": "object"}}
+    request = {"model": "secret", "messages": messages, "tools": [{"function": tool}]}
+    request["response_format"] = {"type": "json_object"}
+    reply = {
+        "message": {"content": "Once more.", "tool_calls": [call("weather", "c", city="Bern")]}
+    }
+    return ITEMS.head(1).assign(
+        request=[request], replies=[[reply]], answer='weather({"city": "Bern"})'
+    )
+
+
+def test_the_page_shows_all_that_the_model_saw_and_said(desk, tab):
+    fetched = []
+    tab.on("request", note := lambda request: fetched.append(request.url))
+    desk.open(chat())
+    tab.remove_listener("request", note)
+    in_order = (
+        "Tool weather.*Today's.*json_object.*System.*Be brief.*Refuses.*Not that.*<b>Weather.*far.png"
+        ".*inside.*a.svg.*file-7.*Checking.*Oslo.*cold.*Rome.*hot.*Answer to label.*Once more.*Bern"
+    )
+    shown = tab.inner_text("#item")
+    assert re.search(in_order, shown, re.S) and not re.search("secret|call_1|Read as", shown)
+    for code in ("x = 1", "`metric`"):
+        expect(tab.get_by_text(code).last).to_have_css("font-family", re.compile("monospace"))
+    expect(tab.locator("#question img").nth(1)).to_have_js_property("naturalWidth", 30)
+    assert tab.locator("audio").count() == 1 and not any("example.org" in url for url in fetched)
+    svg = tab.request.get(tab.get_by_text("a.svg").evaluate("link => link.href"))
+    assert svg.headers["content-type"] == "application/octet-stream"
+
+
+def test_a_sheet_holds_the_conversation_too(tmp_path):
+    exchange.export(chat(), tmp_path, "", tmp_path / "sheet.csv")
+    whole = pd.read_csv(tmp_path / "sheet.csv")["conversation"][0]
+    assert re.search("Today's.*Oslo.*cold.*Once more", whole, re.S)
+
+
+@given(st.text(st.sampled_from("`~\n {}a;)-")))
+def test_setting_code_apart_loses_no_character(text):
+    assert "".join("".join(part.text for part in prose(text)).split()) == "".join(text.split())
+
+
+@pytest.mark.parametrize("key", ["PageDown", "Space"])
+def test_paging_shows_every_line(desk, tab, key):
+    desk.open(ITEMS.assign(answer="\n".join(f"line {n}" for n in range(120))))
+    readable, seen = (
+        """() => [...document.querySelectorAll("#answer .line")].filter((line) => {
+          const { top, bottom } = line.getBoundingClientRect();
+          return top >= 0 && bottom <= controls.getBoundingClientRect().top;
+        }).map((line) => line.textContent.trim())""",
+        set(),
+    )
+    for _ in range(10):
+        seen |= set(tab.evaluate(readable))
+        tab.keyboard.press(key)
+    assert len(seen) == 120
+
+
+def test_a_stale_tab_loses_no_label_and_no_note(desk, tab):
+    desk.open()
+    elsewhere = desk.app.test_client()
+    for key in "ab":
+        sent = {"key": key, "label": "contradicted", "note": f"about {key}"}
+        elsewhere.post("/label", json=sent, headers={"Origin": "http://localhost"})
+    desk.press("s", 3)
+    desk.shows("notice", "labelled item 1 contradicted, which stands")
+    sent = {"key": "c", "note": "theirs"}
+    elsewhere.post("/label", json=sent, headers={"Origin": "http://localhost"})
+    tab.keyboard.type("nmine\n")
+    desk.press("1", ("done", "All done"))
+    assert desk.stored("label", "note") == [
+        ["contradicted", "about a"],
+        ["contradicted", "about b"],
+        ["grounded", "theirs | mine"],
+    ]
+
+
+def test_a_note_is_saved_while_it_is_still_being_typed(desk, tab):
+    desk.open()
+    with tab.expect_response("**/label"):
+        tab.keyboard.type("nhalf a thought")
+    assert labels.history(desk.folder)["note"].iloc[-1] == "half a thought"

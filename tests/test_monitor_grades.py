@@ -8,8 +8,15 @@ import sys
 
 import pytest
 from gateway_mock import COSTS, Rig, cascade
+from monitor_logs import deploy, traffic, write
 from playwright.sync_api import expect
 
+from regime.audit.conversation import answered, as_text
+from regime.audit.labels import Label, append
+from regime.audit.scale import CORRECT
+from regime.gateway.sampling import with_answer
+from regime.monitor.labelling import items_to_label
+from regime.monitor.watch import Watch
 from regime.pipeline.tools import environment
 
 GOAL = {"kind": "max_drop", "limit": 0.01, "baseline": "large"}
@@ -157,3 +164,47 @@ def test_labels_from_the_page_overrule_the_grader(rig, monitor, request):
     _, found = monitor()
     assert found["sampled"]["sources"] == {"people": 2, "grader": 1}
     assert found["accuracy_change"]["estimate"] == pytest.approx(-1 / 3)
+
+
+def test_labelling_goes_in_rounds_that_resume_and_are_shared(tmp_path):
+    controller = deploy(tmp_path)
+
+    def arrive(first, count):
+        write(tmp_path / "log", traffic(controller, count, first=first))
+
+    def opened(annotator, size=None, **options):
+        watch = Watch.open([tmp_path / "gateway.yaml"])
+        return items_to_label(watch.logs, watch.grades, annotator, size, **options)
+
+    def give(items, annotator, label):
+        given = items[["key", "id", "answer"]].assign(annotator=annotator, label=label)
+        made = [Label.model_validate(row, context=CORRECT) for row in given.to_dict("records")]
+        append(tmp_path / "log/grades", made)
+
+    def numbers(items):
+        return [int(request, 16) for request in items["id"].unique()]
+
+    arrive(0, 10)
+    first = opened("ana", 3)
+    give(first.head(3), "ana", "skip")
+    arrive(10, 2)
+    assert numbers(first) == numbers(opened("ana")) == numbers(opened("bo", 3)) == [9, 8, 7]
+    give(first, "bo", "skip")
+    assert numbers(opened("bo", 3)) == [11, 10, 6]  # skipped ones take no place in it
+    assert numbers(opened("ana", 3)) == [9, 8, 7]
+    assert numbers(opened("cy", 2, new=True)) == [5, 4]
+
+
+def test_the_log_keeps_a_refusal_and_the_text_beside_a_call():
+    called = {
+        "content": "One moment.",
+        "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}],
+    }
+    for message, answer, shown in (
+        (called, "f({})", "One moment.\n[Calls f]\n{}"),
+        ({"content": None, "refusal": "No."}, "No.", "[Refuses]\nNo."),
+    ):
+        reply = {"choices": [{"message": message}]}
+        logged = with_answer({"action": "small", "error": None}, {"small": reply})
+        assert logged["answer"] == answer
+        assert as_text(answered(answer, [logged["reply"]])) == shown

@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import simulated
+from sklearn.cluster import KMeans
 
 import regime
 from regime.paper import synthetics, validation
 from regime.paper.families import instance, pools
 from regime.paper.families.base import Evidence, Inputs
+from regime.paper.memory import memory_in, remembering
 from regime.paper.protocol import evaluate
 from regime.runtime.pricing import Weights
 from regime.table.loss import Losses
@@ -101,3 +103,20 @@ def test_the_controlled_experiments_give_the_reference_losses():
     )
     assert list(phases.values()) == pytest.approx([0.2377, 0.2089, 0.1789], abs=2e-4)
     assert [prior["2"], prior["3"]] == pytest.approx([0.2571, 0.2295], abs=2e-4)
+
+
+def test_remembered_fits_are_not_repeated_and_change_no_result(tmp_path, monkeypatch):
+    monkeypatch.setattr(validation, "SEEDS", (42,))
+    monkeypatch.setitem(instance._BOOSTING, "max_iter", 3)
+    outcomes, fitted, fit = load_outcomes(simulated.cascade(60, 0)), [], KMeans.fit
+    monkeypatch.setattr(KMeans, "fit", lambda *given: fitted.append(1) or fit(*given))
+
+    def verdict(cost, memory):
+        fitted.clear()
+        with remembering(memory):
+            return evaluate(outcomes, Losses.of(outcomes, Weights(1, 1, cost)), jobs=1)
+
+    first = verdict(0.05, memory_in(tmp_path))
+    assert fitted
+    second = verdict(0.3, memory_in(tmp_path))
+    assert not fitted and second == verdict(0.3, None) != first

@@ -13,7 +13,7 @@ import pandas as pd
 import psutil
 import pytest
 import simulated
-from projects import ROOT, make_project
+from projects import ROOT, TO_VERDICT, make_project, run_stages
 from ruamel.yaml import YAML
 
 from regime import InputError, storage
@@ -79,19 +79,31 @@ def only_synthetic(params):
     params["run"], params["paper"]["enabled"] = ["synthetic"], False
 
 
-def test_a_new_weight_reruns_only_what_depends_on_it(shell, tmp_path):
-    shell("dvc", "repro", cwd=clone(tmp_path, shell, only_synthetic))
-    assert ran(shell("dvc", "repro", cwd=tmp_path)) == set()
-    weighted = ran(shell("dvc", "exp", "run", "-S", "loss.risk=0.75", cwd=tmp_path))
-    assert weighted == {"losses", "select", "paper", "audit", "report", "index"}
-    assert storage.read_json(tmp_path / "reports/synthetic/verdict.json")["weights"]["risk"] == 0.75
-    documented = re.search("^dvc exp show .*", (ROOT / "docs/pipeline.md").read_text(), re.M)[0]
-    assert shell("sh", "-c", f"{documented} --csv", cwd=tmp_path).splitlines()[0].split(",") == [
-        "Experiment",
-        *(f"synthetic.{metric}" for metric in ("loss", "gain", "certified")),
-        *(f"loss.{weight}" for weight in Weights._fields),
-        *("select.max_drop", "select.budget"),
-    ]
+def test_a_wrong_parameter_stops_an_experiment_before_it_replaces_anything(shell, tmp_path):
+    root = clone(tmp_path, shell, only_synthetic)
+    for change, named in (("select.max_drop=much", "select.max_drop"), ("+selct.steps=1", "selct")):
+        with pytest.raises(AssertionError, match=f"error: params.yaml: {named}") as refused:
+            shell("dvc", "exp", "run", "-S", change, cwd=root)
+        assert ran(str(refused.value)) == {"check"}
+        assert shell("git", "diff", "--name-only", cwd=root).split() == ["params.yaml"]
+        shell("git", "checkout", "params.yaml", cwd=root)
+
+
+def test_runs_by_weights_are_measured_against_the_baseline_of_a_goal(tmp_path):
+    """At this price abstaining is the best single action, and has no bill to take a share of."""
+    project = make_project(tmp_path, "synthetic", {"rows": 60}, loss={"cost": 5.0})
+    run_stages(project, TO_VERDICT)
+    metrics = json.loads((project.reports("synthetic") / "metrics.json").read_text())["synthetic"]
+    best = project.read("synthetic", "outcomes").filter(like=".correct").mean().max()
+    assert (metrics["bill_share"], metrics["accuracy_change"]) == (0, round(-best, 4))
+
+
+def test_a_baseline_that_no_model_has_is_refused_before_any_is_asked(tmp_path):
+    study = {"kind": "questions", "candidates": ["small", "large"], "scorer": "normalised"}
+    models = {name: {"name": name} for name in study["candidates"]}
+    project = make_project(tmp_path, "own", study, models=models, select={"baseline": "big"})
+    with pytest.raises(InputError, match=r"select\.baseline 'big'.*small, large"):
+        run_stages(project, ["locate"])
 
 
 @pytest.mark.slow
@@ -141,6 +153,8 @@ def test_a_project_from_the_wheel_runs_and_shares_its_data_through_a_remote(shel
         ({"loss": {"risk": "high"}}, {}, "loss.risk"),
         ({"serving": {"concurency": 1}}, {}, "serving.concurency"),
         ({"run": ["absent"]}, {}, "no studies.absent"),
+        ({"select": {"budget": 40}}, {}, "select.budget 40"),
+        ({"select": {"steps": 9}}, {}, "select.steps 9"),
         ({"format": 2}, {}, "newer"),
         ({}, {"rows": -1}, "studies.synthetic.rows"),
         ({}, {"kind": "base"}, "no kind of study"),

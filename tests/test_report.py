@@ -163,7 +163,7 @@ def test_a_project_says_the_same_on_its_index_and_warns_of_a_constant_signal_onc
         assert decision.headline in text and "weights correct 1, risk 1, cost 0.05" in text
         assert all(figure.detail in text for figure in decision.figures)
     assert page.count("input.flat") == page.count("small.none") == 1
-    assert "large is right on" in page and "All studies" in page
+    assert "large is right on" in page and "large is right on" in index
 
 
 def test_an_evaluation_says_whether_the_goal_holds_on_new_rows():

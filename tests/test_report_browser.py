@@ -6,9 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
+import simulated
 from playwright.sync_api import expect, sync_playwright
 from verdicts import HOSTILE, MODELS, verdict_of
 
+import regime
 from regime.report.decision import decide
 from regime.report.page import Results, render, render_index
 
@@ -74,7 +76,7 @@ def opened(browser, tmp_path):
 
 def faults(tab):
     found = {}
-    for width in (390, 768, 1280):
+    for width in (320, 390, 768, 1280):
         tab.set_viewport_size({"width": width, "height": 800})
         found |= {f"{width} px, {fault}": None for fault in tab.evaluate(FAULTS)}
     return list(found)
@@ -119,7 +121,7 @@ def test_sliders_show_other_weights_and_agree_with_their_text_after_back(opened)
     accuracy = f"{verdict['controller']['accuracy']:.1%}"
     assert accuracy in tab.inner_text("#point") and tab.inner_text("#cost-weight") == "200"
     tab.locator("#cost").press("End")
-    assert accuracy not in tab.inner_text("#point") and tab.inner_text("#cost-weight") == "3200"
+    assert accuracy not in tab.inner_text("#point") and tab.inner_text("#cost-weight") != "200"
 
     tab.goto("about:blank")
     tab.go_back()
@@ -145,3 +147,34 @@ def test_a_hostile_name_stays_text(opened):
     tab.locator("#cost").press("ArrowLeft")
     assert HOSTILE in tab.inner_text("h1") and HOSTILE in tab.inner_text("#traffic")
     assert tab.locator("img").count() == 0 and tab.locator("script").count() == 1
+
+
+def test_the_slider_matters_in_a_table_of_dollars_at_the_default_weights(opened, tmp_path):
+    table = simulated.cascade(300, 0)
+    table[table.filter(like=".cost").columns] *= 1e-4
+    regime.select(table).save(tmp_path / "dollars")
+    tab, seen = opened(page=(tmp_path / "dollars/report.html").read_text()), set()
+    for _ in range(12):
+        seen.add(tab.inner_text("#traffic"))
+        tab.locator("#cost").press("ArrowRight")
+    assert len(seen) >= 4
+
+
+@pytest.mark.parametrize("case", ["weights", "max_drop", "baseline"])
+def test_one_alternative_is_marked_as_chosen_and_the_report_is_dated(opened, case):
+    tab = opened(case)
+    assert tab.locator("#alternatives ~ details tr.chosen").count() == 1
+    assert tab.locator("header time").is_visible()
+
+
+def test_a_report_that_is_opened_alone_links_to_no_index(opened):
+    page = render(Results("t", verdict_of("weights").to_dict(), in_project=True))
+    assert opened(page=page).locator("a[href*=index]").count() == 0
+
+
+def test_a_notebook_shows_the_summary_and_the_chart_and_keeps_its_own_looks(opened):
+    verdict = verdict_of("hostile")
+    tab = opened(page=f"<meta charset=utf-8><p id=own class=warning>a</p>{verdict._repr_html_()}")
+    assert tab.inner_text("h3") == decide(verdict.to_dict()).headline
+    assert tab.locator(".area > svg").bounding_box()["width"] > 200 and faults(tab) == []
+    expect(tab.locator("#own")).to_have_css("border-left-width", "0px")

@@ -173,8 +173,8 @@ def of_earlier(look: Look, today: Today, *, finished: bool) -> str:
         now = f"now decides {today.rerouted:.0%} of the rows differently"
     if finished and look.survives() is False:
         return (
-            f"The audit overturned the verdict: {_finding(look)}. Since then the verdict's controller "
-            f"{now}, and no audit vouches for it. {RESTART}"
+            f"The audit overturned the verdict: {_finding(look)}. The controller has been chosen again "
+            f"since, and {now}; no audit vouches for that one. {RESTART}"
         )
     found = f" Of the earlier one: {_finding(look)}." if finished else ""
     return f"The audit is of an earlier controller, {_named(was)}: the verdict's controller {now}.{found} {RESTART}"
@@ -187,9 +187,10 @@ def _finding(look: Look) -> str:
     if design.goal:
         change = look.range(look.accuracy_change(), -design.goal.limit)
         value, low, high = (100 * end for _, end in change)
+        ends = f" ({low:+.1f} to {high:+.1f})" * (high - low > 0.05)
         figure = (
-            f"by the audit's labels, accuracy on these rows changes by {value:+.1f} points "
-            f"({low:+.1f} to {high:+.1f}) against always {design.goal.baseline}"
+            f"by the audit's labels, accuracy on these rows changes by {value:+.1f} points{ends} "
+            f"against always {design.goal.baseline}"
         )
         if design.goal_at_stake:
             return f"{figure}, and the goal allows a fall of {100 * design.goal.limit:g}"

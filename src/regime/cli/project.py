@@ -80,6 +80,10 @@ def compare(
     if not any(run["studies"] or run["state"] != "success" for run in found):
         raise InputError("there are no results yet; run `dvc repro` or `dvc exp run` first")
     show_table(tables.experiments(found, studies), width=120, words=(0, 1, 2, 3, 7))
+    typer.echo(
+        "\nAccuracy is in points against the baseline's, and the bill is a share of its bill.\n"
+        "Weights are of correctness, risk and cost. `dvc exp apply RUN` brings a run back."
+    )
 
 
 @app.command()

@@ -224,7 +224,7 @@ def identity(model: Model) -> list[Any]:
 
 
 class Serving(_Settings):
-    """The `serving` block. No stage depends on it, so changing it reruns nothing."""
+    """The `serving` block. No result depends on it, so changing it asks no model again."""
 
     endpoints: dict[str, list[str]] = {}  # a model's name to the addresses of its replicas
     command: list[str] = Field(

@@ -118,7 +118,7 @@ def agreement(pairs: Sequence[Document]) -> list[str]:
 
 
 def experiments(runs: Sequence[Document], studies: Sequence[str]) -> Table:
-    """Study by study, and then any run that has no results. A run of 0.1 lacks some metrics."""
+    """Study by study, and then any run that has no results. Version 0.1 wrote fewer some metrics."""
 
     def row(run: Document, study: str, metrics: Document) -> list[str]:
         change, share = metrics.get("accuracy_change"), metrics.get("bill_share")
@@ -131,13 +131,13 @@ def experiments(runs: Sequence[Document], studies: Sequence[str]) -> Table:
             "–" if change is None else units.points(change),
             "–" if share is None else units.percent(share),
             {True: "yes", False: "no"}.get(metrics.get("certified", ""), "–"),
-            " ".join(f"{k}={v}" for k, v in run["changed"].items() if not k.startswith(said)),
+            "\n".join(f"{k}={v}" for k, v in run["changed"].items() if not k.startswith(said)),
         ]
 
     named = dict.fromkeys([*studies, *(study for run in runs for study in run["studies"])])
     rows = [row(run, s, run["studies"][s]) for s in named for run in runs if s in run["studies"]]
     rows += [row(run, "", {}) for run in runs if run["state"] != "success"]
-    header = ["study", "run", "asked", "baseline", "accuracy change", "bill share", "certified"]
+    header = ["study", "run", "asked", "baseline", "accuracy", "bill", "certified"]
     if any(cells[-1] for cells in rows):
         return [[*header, "also changed"], *rows]
     return [header, *(cells[:-1] for cells in rows)]

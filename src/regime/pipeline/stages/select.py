@@ -73,7 +73,7 @@ def _metrics(verdict: dict[str, Any], choice: Choice) -> dict[str, Any]:
     """
     request, outcomes, ours = choice.request, choice.table.outcomes, verdict["controller"]
     baseline = request.named_baseline(outcomes.actions) or most_accurate(outcomes)
-    theirs, asked = verdict["fixed"][baseline], "weights {:g}, {:g}, {:g}".format(*request.weights)
+    theirs, asked = verdict["fixed"][baseline], "weights {:g},{:g},{:g}".format(*request.weights)
     free = 1.0 if not ours["cost"] else None  # the same bill, or no share of a bill of nothing
     return {
         "asked": "{} {:g}".format(*request.limit) if request.limit else asked,

@@ -29,7 +29,7 @@ _SEGMENTS = 48  # a straight line bends on a logarithmic axis
 _Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
 
 # The widths of the plotting area that each labelling must suit; page.css switches between them.
-_WIDTHS = {"narrow": (280, 380, 490), "wide": (490, 600, 700)}
+_WIDTHS = {"tiny": (220, 250, 280), "narrow": (280, 380, 490), "wide": (490, 600, 700)}
 _LETTER, _LINE, _MARKER = 7.2, 15, 5  # pixels, for a broad 12 px font
 _GAPS = (9, 22, 36, 52, 70)
 _DIRECTIONS = ((1, 0), (-1, 0), (0, -1), (0, 1), (1, 1), (-1, -1), (-1, 1), (1, -1))
