@@ -1,6 +1,8 @@
-# locate ─ fetch ─ generate ─┬─ judge ─ labels ─┬─ outcomes ─┬─ crossfit ─┬─ select ─ audit ─┬─ report ─ index
-#                            └─ features ───────┘            ├─ losses ───┴─ paper ──────────┤
-#                                                            └─ quality ─────────────────────┘
+# check, and then for each study:
+# locate ─ fetch ─ generate ─┬─ judge ────┬─ outcomes ─┬─ crossfit ─ select ─┬─ paper ─┬─ report ─ index
+#                            └─ features ─┘            │                     └─────────┤
+#                                                      └─ quality ─────────────────────┘
+# A stage takes a second to start, so a quick step shares the stage of the one that follows it.
 # DVC does not follow imports, so each stage lists the code that can change its result.
 stages:
   check:  # first, so that a wrong parameter stops everything
@@ -96,30 +98,18 @@ stages:
       outs:
         - data/work/${item}/features.parquet
 
-  labels:
-    foreach: ${run}
-    do:
-      cmd: regime stage labels ${item}
-      deps:
-        - data/work/${item}/judgements.parquet
-        - labeling
-        - src/regime/pipeline/stages/labels.py
-        - src/regime/audit/items.py
-        - src/regime/audit/labels.py
-        - src/regime/audit/scale.py
-      outs:
-        - data/work/${item}/labels.parquet
-
   outcomes:
     foreach: ${run}
     do:
-      cmd: regime stage outcomes ${item}
+      cmd: regime stage labels,outcomes ${item}
       deps:
         - data/work/${item}/generations.parquet
         - data/work/${item}/judgements.parquet
         - data/work/${item}/features.parquet
-        - data/work/${item}/labels.parquet
+        - labeling
+        - src/regime/pipeline/stages/labels.py
         - src/regime/pipeline/stages/outcomes.py
+        - src/regime/audit
         - src/regime/studies
         - src/regime/llm
         - src/regime/runtime
@@ -129,6 +119,7 @@ stages:
         - models
         - studies.${item}
       outs:
+        - data/work/${item}/labels.parquet
         - data/work/${item}/outcomes.parquet
 
   quality:
@@ -163,27 +154,15 @@ stages:
         - data/work/${item}/crossfit.parquet
         - data/work/${item}/measurements.parquet
 
-  losses:
-    foreach: ${run}
-    do:
-      cmd: regime stage losses ${item}
-      deps:
-        - data/work/${item}/outcomes.parquet
-        - src/regime/pipeline/stages/losses.py
-        - src/regime/table
-      params: [loss]
-      outs:
-        - data/work/${item}/losses.parquet
-
   select:
     foreach: ${run}
     do:
-      cmd: regime stage select ${item}
+      cmd: regime stage losses,select ${item}
       deps:
         - data/work/${item}/outcomes.parquet
         - data/work/${item}/crossfit.parquet
         - data/work/${item}/measurements.parquet
-        - data/work/${item}/losses.parquet
+        - src/regime/pipeline/stages/losses.py
         - src/regime/pipeline/stages/select.py
         - src/regime/pipeline/searches.py
         - src/regime/table
@@ -193,8 +172,9 @@ stages:
         - src/regime/certification
         - src/regime/evaluation
         - src/regime/selection
-      params: [select]
+      params: [loss, select]
       outs:
+        - data/work/${item}/losses.parquet
         - data/work/${item}/curves.json
         - data/work/${item}/decisions.parquet
         - reports/${item}/verdict.json: {cache: false}
@@ -217,36 +197,26 @@ stages:
       outs:
         - reports/${item}/paper/verdict.json: {cache: false}
 
-  audit:
-    foreach: ${run}
-    do:
-      cmd: regime stage audit ${item}
-      deps:
-        - data/work/${item}/judgements.parquet
-        - data/work/${item}/decisions.parquet
-        - reports/${item}/verdict.json
-        - labeling
-        - src/regime/pipeline/auditing.py
-        - src/regime/certification
-        - src/regime/audit
-      params: [select]
-      outs:
-        - reports/${item}/audit.json: {cache: false}
-
   report:
     foreach: ${run}
     do:
-      cmd: regime stage report ${item}
+      cmd: regime stage audit,report ${item}
       deps:
         - data/work/${item}/outcomes.parquet
         - data/work/${item}/curves.json
         - data/work/${item}/quality.json
         - reports/${item}/verdict.json
         - reports/${item}/paper/verdict.json
-        - reports/${item}/audit.json
+        - data/work/${item}/judgements.parquet
+        - data/work/${item}/decisions.parquet
+        - labeling
+        - src/regime/pipeline/auditing.py
         - src/regime/pipeline/stages/report.py
+        - src/regime/certification
+        - src/regime/audit
         - src/regime/report
       outs:
+        - reports/${item}/audit.json: {cache: false}
         - reports/${item}/report.html: {cache: false}
         - data/summary/${item}.json: {cache: false}
       plots:

@@ -19,7 +19,7 @@ from regime.pipeline.tools import environment
 
 ROWS = 90
 TOOL = {"type": "function", "function": {"name": "look_up", "description": "Finds a number."}}
-AFTER_SELECT = {"select", "audit", "report", "index"}
+AFTER_SELECT = {"select", "report", "index"}
 
 
 def small_says(number):
@@ -133,7 +133,7 @@ def test_the_three_uses_by_weights_and_by_a_goal(kind, shell, cli, page, tmp_pat
 
     pages_say("is unaudited")
     asks = {
-        "weights": (["loss.cost=0.02"], AFTER_SELECT | {"losses", "paper"}),
+        "weights": (["loss.cost=0.02"], AFTER_SELECT | {"paper"}),
         "goal": (["select.max_drop=0.2"], AFTER_SELECT),
     }
     for name, (changes, reruns) in asks.items():

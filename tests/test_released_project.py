@@ -69,11 +69,10 @@ def run(cli, tmp_path, monkeypatch):
     return run
 
 
-def test_the_pipeline_keeps_every_released_stage_and_output():
+def test_the_pipeline_keeps_every_released_output():
     today = stages_of(Path(__file__).parent.parent)
-    for name, released in STAGES.items():
-        assert today[name]["cmd"] == released["cmd"]
-        assert outputs_of(today[name]) >= outputs_of(released), name
+    was, now = (set().union(*map(outputs_of, own.values())) for own in (STAGES, today))
+    assert now >= was
 
 
 # select, audit and report have tests below. quality and crossfit are slow, and left out.

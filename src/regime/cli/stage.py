@@ -14,7 +14,7 @@ app = typer.Typer()
 
 @app.command()
 def stage(
-    name: Annotated[str, typer.Argument(help="A stage of dvc.yaml.")],
+    steps: Annotated[str, typer.Argument(help="A stage's steps, with commas between.")],
     study: Annotated[str, typer.Argument(help="The study; `check` and `index` take none.")] = "",
 ) -> None:
     """Run one pipeline stage. dvc.yaml calls this; you want `dvc repro`."""
@@ -22,14 +22,15 @@ def stage(
     from regime.pipeline.project import Project
 
     names = [module.name for module in pkgutil.iter_modules(stages.__path__)]
-    if name not in names:
-        raise InputError(f"there is no stage {name!r}; the stages are {', '.join(names)}")
     project = Project.here()
-    if name not in ("check", "index", "synthetics"):
-        project.params.block(study)
-    # A short stage is mostly imports, and those make no garbage worth searching for.
-    gc.disable()
-    module = importlib.import_module(f"{stages.__name__}.{name}")
-    gc.freeze()
-    gc.enable()
-    module.run(project, study)
+    for name in steps.split(","):
+        if name not in names:
+            raise InputError(f"there is no stage {name!r}; the stages are {', '.join(names)}")
+        if name not in ("check", "index", "synthetics"):
+            project.params.block(study)
+        # A short step is mostly imports, and those make no garbage worth searching for.
+        gc.disable()
+        module = importlib.import_module(f"{stages.__name__}.{name}")
+        gc.freeze()
+        gc.enable()
+        module.run(project, study)

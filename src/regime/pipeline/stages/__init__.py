@@ -1,1 +1,1 @@
-"""One module a DVC stage, each with a `run(project, study)`."""
+"""One module a step of a DVC stage, each with a `run(project, study)`."""

@@ -1,4 +1,4 @@
-"""Where the weights enter: only this stage and those after it rerun for a new weight."""
+"""Where the weights enter: only this step and those after it rerun for a new weight."""
 
 from regime.pipeline.project import Project
 from regime.runtime.pricing import Weights
