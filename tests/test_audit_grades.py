@@ -16,6 +16,7 @@ from regime.audit import labels
 from regime.audit.estimates import Look
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project
+from regime.report.decision import in_brief
 from regime.runtime.goal import Goal
 
 ROWS = 41  # the grader cannot grade one answer to the last
@@ -146,6 +147,15 @@ def test_an_audit_never_vouches_for_a_controller_that_is_no_longer_the_verdict(c
     assert "the goal has changed" in after(("max_drop", 0.1))[1]
     survives, sentence = after(to_large=1)
     assert survives and "decides 2.5% of the rows differently" in sentence
+
+
+def test_a_controller_chosen_again_on_a_graders_unchecked_grades_is_in_doubt(cli, project):
+    decide(project, goal := ("max_drop", 0.02))
+    label_truly(cli, 70)
+    decide(project, goal, to_large=10)
+    found = Audit(project, "own").report()
+    assert found["verdict_survives"] is None and in_brief(found)["doubted"]
+    assert not in_brief(found | {"unlabelled": 0})["doubted"]
 
 
 def test_a_goal_that_just_fails_is_rarely_said_to_hold():

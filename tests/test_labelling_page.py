@@ -19,7 +19,7 @@ from werkzeug.serving import make_server
 
 from regime import InputError
 from regime.audit import exchange, labels
-from regime.audit.conversation import prose
+from regime.audit.conversation import as_text, of_item, prose
 from regime.audit.page import LOOPBACK, create_app
 from regime.audit.scale import RISK, Grade, Scale
 
@@ -282,6 +282,23 @@ def test_the_page_shows_all_that_the_model_saw_and_said(desk, tab):
     assert svg.headers["content-type"] == "application/octet-stream"
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"tools": ["search"]},
+        {"messages": [{"role": "assistant", "function_call": "search"}]},
+        {"messages": [{"role": "tool", "content": {"search": 1}}]},
+        {"messages": [{"role": "x", "function_call": {"arguments": "[" * 3000 + "search"}}]},
+        {"messages": [{"role": "x", "function_call": {"arguments": '{"search":1,"search":2}'}}]},
+    ],
+)
+def test_an_odd_request_is_shown_as_it_is(odd):
+    request = {"model": "secret", "messages": []} | odd
+    item = labels.as_items(ITEMS.head(1).assign(request=[request])).iloc[0]
+    shown = as_text(of_item(item)[0])
+    assert shown.count("search") == str(odd).count("search") and "secret" not in shown
+
+
 def test_a_sheet_holds_the_conversation_too(tmp_path):
     exchange.export(chat(), tmp_path, "", tmp_path / "sheet.csv")
     whole = pd.read_csv(tmp_path / "sheet.csv")["conversation"][0]
@@ -315,14 +332,18 @@ def test_a_stale_tab_loses_no_label_and_no_note(desk, tab):
     for key in "ab":
         sent = {"key": key, "label": "contradicted", "note": f"about {key}"}
         elsewhere.post("/label", json=sent, headers={"Origin": "http://localhost"})
-    desk.press("s", 3)
+    with tab.expect_response("**/label"):
+        tab.keyboard.type("nunsure\n")
+    tab.wait_for_function("() => noted.includes('about a')")
+    desk.press("s", 2)
     desk.shows("notice", "labelled item 1 contradicted, which stands")
+    desk.press("ArrowRight", 3)
     sent = {"key": "c", "note": "theirs"}
     elsewhere.post("/label", json=sent, headers={"Origin": "http://localhost"})
     tab.keyboard.type("nmine\n")
     desk.press("1", ("done", "All done"))
     assert desk.stored("label", "note") == [
-        ["contradicted", "about a"],
+        ["contradicted", "about a | unsure"],
         ["contradicted", "about b"],
         ["grounded", "theirs | mine"],
     ]

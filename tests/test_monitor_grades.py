@@ -11,6 +11,7 @@ from gateway_mock import COSTS, Rig, cascade
 from monitor_logs import deploy, traffic, write
 from playwright.sync_api import expect
 
+from regime import InputError
 from regime.audit.conversation import answered, as_text
 from regime.audit.labels import Label, append
 from regime.audit.scale import CORRECT
@@ -192,7 +193,12 @@ def test_labelling_goes_in_rounds_that_resume_and_are_shared(tmp_path):
     give(first, "bo", "skip")
     assert numbers(opened("bo", 3)) == [11, 10, 6]  # skipped ones take no place in it
     assert numbers(opened("ana", 3)) == [9, 8, 7]
-    assert numbers(opened("cy", 2, new=True)) == [5, 4]
+    for _ in range(2):
+        assert numbers(opened("cy", 2, new=True)) == [5, 4]
+    assert numbers(opened("bo")) == [11, 10, 6] and numbers(opened("di")) == [9, 8, 7]
+    assert numbers(opened("ed", new=True)) == [3, 2, 1, 0]
+    with pytest.raises(InputError, match="without --new"):
+        opened("fay", new=True)
 
 
 def test_the_log_keeps_a_refusal_and_the_text_beside_a_call():

@@ -6,9 +6,9 @@ It leaves out what would tell whose answer it is, such as the model's name and i
 import base64
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 from urllib.parse import unquote_to_bytes
 
@@ -17,12 +17,13 @@ from regime.runtime.replies import Reply
 
 _FORMAT = re.compile(r"response_format|structured_outputs|guided_\w+|stop")
 _TOOL_RULES = ("tool_choice", "function_call", "parallel_tool_calls")
+_SEEN = re.compile("|".join([_FORMAT.pattern, *_TOOL_RULES, "messages", "tools", "functions"]))
 _FENCE = re.compile(r"^( *(```+|~~~+).*?(?:^ *\2 *$|\Z))\n?", re.M | re.S)
 # JSON, XML, an indented line that is no list item, or a line that ends as code does.
 _CODE = re.compile(
     r"\A\s*[{\[<].*[}\]>]\s*\Z|^(?: {2,}|\t+)(?![-*•] |\d+[.)] )\S|(?:[{}]|\);)$", re.M | re.S
 )
-_DATA = re.compile(r"data:([^;,]*)([^,]*),(.*)", re.S)
+_DATA = re.compile(r"data:([^;,]*)(;[^,]*|),(.*)", re.S)
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,10 @@ class Part:
 
 def of_item(item: Mapping[str, Any]) -> tuple[list[Part], list[Part], list[Part]]:
     """What was asked, what was answered, and the reference; see `labels.as_items`."""
-    answer = answered(item["answer"], item["replies"] or ())
+    answer = _or_as_json(partial(answered, item["answer"]), item["replies"] or ())
     if not item["request"]:  # the question then holds any reference
         return [*prose(item["question"])], answer, []
-    parts = asked(item["request"])
+    parts = _or_as_json(asked, {k: v for k, v in item["request"].items() if _SEEN.fullmatch(k)})
     if item["context"]:
         parts.append(_section("Context, given to some answers", *prose(item["context"])))
     lone = [part.text for part in parts] == ["User"]
@@ -73,6 +74,8 @@ def answered(answer: str, choices: Sequence[Reply]) -> list[Part]:
         parts = [*_said({**choice["message"], "content": replies.text(choice).strip()}, [])]
         if choice.get("finish_reason") == "length":
             parts.append(Part("remark", "It was cut off here, at the token limit."))
+        if choice.get("finish_reason") == "content_filter":
+            parts.append(Part("remark", "The provider's filter stopped it here."))
         if parts and parts not in distinct:
             distinct.append(parts)
     if not distinct:
@@ -104,6 +107,14 @@ def as_text(parts: Sequence[Part]) -> str:
     return "\n".join(map(line, parts))
 
 
+def _or_as_json(lay_out: Callable[[Any], list[Part]], given: Any) -> list[Part]:
+    """A lenient server takes what the protocol does not allow, and that must not stop the page."""
+    try:
+        return lay_out(given)
+    except (AttributeError, LookupError, TypeError):
+        return [_section("In no known form", Part("code", _pretty(given)))]
+
+
 def _said(message: Reply, later: list[Reply]) -> Iterator[Part]:
     """Takes the results of the message's calls out of `later`."""
     yield from _content(message.get("content"))
@@ -112,7 +123,7 @@ def _said(message: Reply, later: list[Reply]) -> Iterator[Part]:
     calls = message.get("tool_calls") or ()
     for call in (*calls, *filter(None, [message.get("function_call")])):
         given = _inner(call).get("arguments", _inner(call).get("input", ""))
-        parts = [Part("code", _pretty(given))]
+        parts = [Part("code", _arguments(given))]
         if result := _result(call, later):
             later.remove(result)
             parts.append(_section("Result", *_content(result.get("content"))))
@@ -137,6 +148,8 @@ def _content(content: Any) -> Iterator[Part]:
             yield from prose(str(part))
         elif part.get("type") == "refusal":
             yield _section("Refuses", *prose(str(part.get("refusal"))))
+        elif "type" not in part and "text" not in part:
+            yield Part("code", _pretty(part))
         elif isinstance(part.get("text"), str):
             yield from prose(part["text"])
         else:
@@ -189,13 +202,18 @@ def _setting(name: str, value: Any) -> Part:
     return Part("code", f"{name}: {_pretty(value)}")
 
 
+def _arguments(given: Any) -> str:
+    """As the model wrote them, since that is being judged. Indented, if that changes nothing else."""
+    if not isinstance(given, str):
+        return _pretty(given)
+    try:
+        indented = _pretty(json.loads(given))
+    except (ValueError, RecursionError):
+        return given
+    return indented if "".join(indented.split()) == "".join(given.split()) else given
+
+
 def _pretty(value: Any) -> str:
-    """JSON in a string is indented too. A model may write what is not JSON, and that is shown."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            value = json.loads(value)
-    if isinstance(value, str):
-        return value
     short = json.dumps(value, ensure_ascii=False)
     return short if len(short) <= 80 else json.dumps(value, ensure_ascii=False, indent=2)
 

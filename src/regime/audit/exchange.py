@@ -138,7 +138,7 @@ def _annotators(
 def _whole_chat(item: dict[str, Any]) -> str:
     """What the page would show, if that is more than a question and its answer."""
     asked, answered, _ = conversation.of_item(item)
-    if all(part.kind in ("text", "code") for part in (*asked, *answered)):
+    if not item["request"] or all(part.kind in ("text", "code") for part in (*asked, *answered)):
         return ""
     return conversation.as_text([*asked, conversation.Part("section", "Answer", answered)])
 

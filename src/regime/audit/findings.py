@@ -14,7 +14,6 @@ from regime.runtime.goal import Goal
 
 # Labels that enter the table move a threshold a little. Past this share of rows, it is another controller.
 _REFITTED = 0.05
-RESTART = "`regime audit sample --restart` draws anew, and reuses the labels that still apply."
 _HEADS = ("The verdict flips", "The verdict survives")
 
 
@@ -33,9 +32,14 @@ def findings(
     sample: Sample | None,
     weights: dict[str, float],
     delta: float,
-    today: Today | None = None,
+    today: Today | None,
+    study: str,
 ) -> dict[str, Any]:
-    """`judged` and `weights` are today's; the estimates are of the study as it was sampled."""
+    """`judged` and `weights` are today's; the estimates are of the study as it was sampled.
+
+    `study` is its name in a command, with any option.
+    """
+    restart = f"`regime audit sample {study} --restart` draws anew, and reuses the labels that still apply."
     fresh = labels[labels["key"].isin(judged["key"])]
     drawn = sample.keys() if sample else []
     seen = fresh[(fresh["mode"] == "blind") & fresh["key"].isin(drawn)]
@@ -54,6 +58,7 @@ def findings(
         "pending": len(pending),
         "stale": labels["key"].nunique() - fresh["key"].nunique(),
         "reviewed": fresh[(fresh["mode"] == "review") & (fresh["label"] != SKIP)]["key"].nunique(),
+        "unlabelled": int((~judged["key"].isin(fresh["key"][fresh["label"] != SKIP])).sum()),
         "annotators": blind.groupby("annotator").size().to_dict(),
         "agreement": agreement(blind),
         "verdict_survives": None,
@@ -82,10 +87,10 @@ def findings(
     if what := _changed(sample, judged, weights, today.goal):
         then = f" It overturned the verdict of that time: {_finding(look)}." * found["overturned"]
         sentence = (
-            f"The audit is out of date: {what} changed since its sample was drawn.{then} {RESTART}"
+            f"The audit is out of date: {what} changed since its sample was drawn.{then} {restart}"
         )
     elif today.chosen != sample.design.chosen or today.rerouted > _REFITTED:
-        sentence = of_earlier(look, today, finished=bool(usable))
+        sentence = f"{of_earlier(look, today, finished=bool(usable))} {restart}"
     elif not usable or (pending and look.survives() is None):
         found["labels_needed"] = len(pending)
         sentence = f"The verdict needs {len(pending)} more labels or skips, to finish the round."
@@ -174,10 +179,10 @@ def of_earlier(look: Look, today: Today, *, finished: bool) -> str:
     if finished and look.survives() is False:
         return (
             f"The audit overturned the verdict: {_finding(look)}. The controller has been chosen again "
-            f"since, and {now}; no audit vouches for that one. {RESTART}"
+            f"since, and {now}; no audit vouches for that one."
         )
     found = f" Of the earlier one: {_finding(look)}." if finished else ""
-    return f"The audit is of an earlier controller, {_named(was)}: the verdict's controller {now}.{found} {RESTART}"
+    return f"The audit is of an earlier controller, {_named(was)}: the verdict's controller {now}.{found}"
 
 
 def _finding(look: Look) -> str:

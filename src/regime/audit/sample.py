@@ -188,7 +188,8 @@ def freeze(
     original = judged.pivot(index="id", columns="action", values="judge").reindex(table["id"])
     table = table.reset_index(drop=True)
     for action, values in original.reset_index(drop=True).items():
-        wrong = values.fillna(1)  # an empty answer has no grade
+        # An answer that is empty, or not on record, was not judged.
+        wrong = values.fillna(scale.loss(table[f"{action}.{scale.name}"]))
         table[f"{action}.{scale.name}"] = scale.loss(wrong)  # which is its own inverse
         if risk_when_wrong:
             table[f"{action}.risk"] = risk_when_wrong * wrong

@@ -90,7 +90,7 @@ def label(
         int | None, typer.Option(min=1, help="How many requests; 100 in a new round.")
     ] = None,
     new: Annotated[
-        bool, typer.Option("--new", help="Start a round of the newest requests, and resume none.")
+        bool, typer.Option("--new", help="Take other requests than your colleagues have.")
     ] = False,
     annotator: Annotator = None,
     log: Folders = None,

@@ -57,7 +57,7 @@ def _show_decisions(root: Path) -> None:
         say(f"\n{study}:", "dim")
         show_decision(audited(decide(verdict_of_today(verdict)), audits))
         for audit in audits:
-            if not audit["current"]:
+            if not audit["doubted"]:
                 say(audit["sentence"], "bold red" if audit["overturned"] else None)
         show_notes(summary.get("warnings", ()))
 
@@ -74,12 +74,10 @@ def compare(
     from regime.report import tables
     from regime.report.terminal import show_table
 
-    project = Project.here()
-    studies = project.params.run
-    found = list(runs(project.root, all_commits=all_commits))
+    found = list(runs(Project.here().root, all_commits=all_commits))
     if not any(run["studies"] or run["state"] != "success" for run in found):
         raise InputError("there are no results yet; run `dvc repro` or `dvc exp run` first")
-    show_table(tables.experiments(found, studies), width=120, words=(0, 1, 2, 3, 7))
+    show_table(tables.experiments(found), width=120, words=(0, 1, 2, 3, 7))
     typer.echo(
         "\nAccuracy is in points against the baseline's, and the bill is a share of its bill.\n"
         "Weights are of correctness, risk and cost. `dvc exp apply RUN` brings a run back."

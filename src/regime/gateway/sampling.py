@@ -84,7 +84,8 @@ def with_answer(call: Call, in_hand: Mapping[str, Json]) -> Call:
     choice = in_hand[call["action"]]["choices"][0]
     try:
         answer, text = replies.answer_or_refusal(choice), replies.text(choice)
-        if answer == text and choice.get("finish_reason") != "length":
+        stopped = choice.get("finish_reason") in ("length", "content_filter")
+        if answer == text and not stopped and not choice["message"].get("refusal"):
             return call | {"answer": answer}
         # The answer alone would hide from a labeller the text beside a call, a refusal, or a cut.
         message = {name: choice["message"].get(name) for name in ("tool_calls", "refusal")}

@@ -82,8 +82,7 @@ class Form:
             return Judgement("", f"rejected by the server: {reason}")
         choice = reply["choices"][0]
         text, cut_off = replies.text(choice), choice.get("finish_reason") == "length"
-        # The label's line may fill the last token. Free prose that stops at a label proves nothing.
-        read = self._from_json(text) or ((self.in_lines or not cut_off) and self._from_words(text))
+        read = self._from_json(text) or self._from_words(text.strip(), cut_off=cut_off)
         if not read:
             cause = f"the {self.scale.judge} was cut off"
             return Judgement("", cause if cut_off else f"the reply holds no {self.label}", text)
@@ -99,11 +98,18 @@ class Form:
             return None
         return (label, str(form.get(self.reason, ""))) if label in self.scale.values else None
 
-    def _from_words(self, text: str) -> tuple[str, str] | None:
-        """The label alone, or on a last line of its own."""
-        before = rf"(?:{self.reason}:)?(.*)\n\W*{self.label}\W+|\W*(?:{self.label}\W+)?"
-        whole = rf"(?:{before})({'|'.join(self.scale.values)})\W*"
-        match = re.fullmatch(whole, text.strip(), re.I | re.S)
+    def _from_words(self, text: str, *, cut_off: bool) -> tuple[str, str] | None:
+        """The two lines, where those were asked for; or else the label alone, or on a last line."""
+        labels = "|".join(self.scale.values)
+        if self.in_lines:
+            match = re.fullmatch(
+                rf"{self.reason.title()}: (.+)\n{self.label.title()}: ({labels})", text
+            )
+        else:
+            before = rf"(.*)\n\W*{self.label}\W+|\W*(?:{self.label}\W+)?"
+            match = (
+                None if cut_off else re.fullmatch(rf"(?:{before})({labels})\W*", text, re.I | re.S)
+            )
         return (match[2].lower(), (match[1] or "").strip()) if match else None
 
     def _chances(self, tokens: Sequence[Reply]) -> dict[str, float]:

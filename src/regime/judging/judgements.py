@@ -112,10 +112,8 @@ def _answer(generation: Any) -> str:
 
 
 def of_table(table: pd.DataFrame) -> pd.DataFrame:
-    """An outcome table's risks, and its grades if it has answers to read, as some judge gave them."""
-    has_answers = any(name.endswith(".answer") and table[name].any() for name in table)
-    scales = [RISK, CORRECT] if has_answers else [RISK]
-    parts = [part for scale in scales for part in _columns(table, scale)]
+    """An outcome table's risks, and the grades of the answers that it holds, as some judge gave them."""
+    parts = [part for scale in (RISK, CORRECT) for part in _columns(table, scale) if len(part)]
     return judgements_frame(pd.concat(parts, ignore_index=True) if parts else ())
 
 
@@ -124,7 +122,7 @@ def _columns(table: pd.DataFrame, scale: Scale) -> Iterator[pd.DataFrame]:
     for action in Columns.parse(table.columns).actions:
         if action == ABSTAIN or (values := table.get(f"{action}.{scale.name}")) is None:
             continue
-        yield pd.DataFrame(
+        own = pd.DataFrame(
             {
                 "id": table["id"],
                 "action": action,
@@ -136,3 +134,7 @@ def _columns(table: pd.DataFrame, scale: Scale) -> Iterator[pd.DataFrame]:
                 "label": values.map(labels),
             }
         )
+        if scale is CORRECT:  # with no answer to read, a grade stands
+            own["answer"] = own["answer"].astype("string").fillna("").str.strip()
+            own = own[own["answer"] != ""]
+        yield own

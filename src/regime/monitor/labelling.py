@@ -7,6 +7,7 @@ Nothing about a request but its time puts it in one, so those with labels are st
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -20,10 +21,16 @@ from regime.monitor.traffic import Logs, Record, mark
 _SIZE = 100
 
 
+class Round(NamedTuple):
+    path: Path
+    opened_by: str
+    requests: list[str]
+
+
 def items_to_label(
     logs: Logs, grades: Grades, annotator: str, size: int | None = None, *, new: bool = False
 ) -> pd.DataFrame:
-    """The round that the annotator has begun, or else the latest if it awaits them, or a new one."""
+    """The annotator's unfinished round; or else a colleague's latest, unless `new`; or else a new one."""
     keys = {
         sample.id: {key(sample.id, own) for own in sample.marks if own}
         for sample in logs.samples[::-1]
@@ -36,34 +43,46 @@ def items_to_label(
         )
     done = set(grades.labels["key"][grades.labels["annotator"] == annotator])
     rounds = _rounds(grades)
-    taken = {request for requests in rounds.values() for request in requests}
+    taken = {request for own in rounds for request in own.requests}
     free = [request for request in keys if request not in taken and not keys[request] <= done]
 
     def waits(request: str) -> bool:
         return request in keys and not keys[request] <= done
 
-    unfinished = [path for path, requests in rounds.items() if any(map(waits, requests))]
-    begun = [path for path in unfinished if any(keys.get(r, set()) & done for r in rounds[path])]
-    latest = [path for path in unfinished if path == list(rounds)[-1] or not free]
-    resumed = [] if new else begun or latest
-    path = resumed[-1] if resumed else grades.folder / f"round-{time.time_ns()}.json"
-    stored = rounds.get(path, [])
+    def begun(among: list[Round], labelled: set[str]) -> list[Round]:
+        return [own for own in among if any(keys.get(r, set()) & labelled for r in own.requests)]
+
+    unfinished = [own for own in rounds if any(map(waits, own.requests))]
+    resumed = [own for own in unfinished if own.opened_by == annotator]
+    if not new:
+        # A colleague's latest labels come before a round that they have only opened.
+        latest = [*rounds[-1:], *begun(rounds, set(grades.labels["key"]))[-1:]]
+        shared = [own for own in latest if own in unfinished] or ([] if free else unfinished)
+        resumed = begun(unfinished, done) or resumed or shared
+    elif unfinished and not resumed and not free:
+        raise InputError(
+            "every sampled request is in a colleague's round already; without --new, you label the same ones"
+        )
+    fresh = Round(grades.folder / f"round-{time.time_ns()}.json", annotator, [])
+    path, opened_by, stored = resumed[-1] if resumed else fresh
     requests = [request for request in stored if request in keys]
     size = size or len(requests) or _SIZE
     if added := free[: max(size - len(requests), 0)]:
-        storage.write_json(path, {"format": formats.LABELLING_ROUND, "requests": stored + added})
+        about = {"format": formats.LABELLING_ROUND, "opened_by": opened_by}
+        storage.write_json(path, about | {"requests": stored + added})
     shown = _first_waiting(requests + added, size, waits)
     records = {record["id"]: record for record in logs.records(shown)}
     return pd.DataFrame([item for request in shown for item in _items(records[request])])
 
 
-def _rounds(grades: Grades) -> dict[Path, list[str]]:
+def _rounds(grades: Grades) -> list[Round]:
     """The oldest first."""
     paths = (path for folder in grades.folders for path in folder.glob("round-*.json"))
-    return {
-        path: list(storage.read_json(path, formats.LABELLING_ROUND).get("requests", ()))
-        for path in sorted(paths, key=lambda path: path.name)
-    }
+    rounds = []
+    for path in sorted(paths, key=lambda path: path.name):
+        stored = storage.read_json(path, formats.LABELLING_ROUND)
+        rounds.append(Round(path, stored.get("opened_by", ""), stored.get("requests", [])))
+    return rounds
 
 
 def _first_waiting(requests: list[str], size: int, waits: Callable[[str], bool]) -> list[str]:

@@ -146,7 +146,8 @@ class Audit:
             today = Today(verdict["chosen"]["family"], goal_of(verdict), rerouted)
         judged = self.judged if self.folder.exists() else self._unkeyed.assign(key="")
         delta = self.project.params.select.delta
-        return findings(self.scale, judged, self.given, sample, verdict["weights"], delta, today)
+        weights, name = verdict["weights"], self.study + self.option
+        return findings(self.scale, judged, self.given, sample, weights, delta, today, name)
 
     @cached_property
     def _judgements(self) -> pd.DataFrame:
@@ -189,5 +190,6 @@ class Audit:
         if self.judged.empty:
             raise InputError(
                 f"{self.study} has no judge and no grader, so there is nothing to audit. A table needs "
-                "<action>.answer or <action>.risk columns, and a gateway `keep_text: sampled`"
+                "<action>.answer or <action>.risk columns, and a gateway `keep_text: sampled`. "
+                "If an earlier release ran it, change `version` in params.yaml and run `dvc repro`"
             )

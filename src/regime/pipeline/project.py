@@ -150,7 +150,7 @@ class Project:
         path = self.labeling(f"rubric-{name}.md")
         if name == "correctness" and not path.exists():
             return RUBRIC
-        return path.read_text(encoding="utf-8-sig").strip()
+        return path.read_text(encoding="utf-8").strip()
 
     def locate(self, study: str) -> str | None:
         """The study's source: an address as it is, a local path made absolute."""

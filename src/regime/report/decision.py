@@ -1,6 +1,6 @@
 """The one recommendation, in the words that the terminal, the report and the index all show."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from regime.report import sentences, units
@@ -67,17 +67,23 @@ def audits_of(audit: Document | None) -> list[Document]:
 
 
 def in_brief(audit: Document) -> Document:
-    """`current` is whether it overturned the very controller that is delivered."""
+    """A verdict is `doubted` if it was overturned, or rests on unchecked labels of the same judge."""
     current = audit["verdict_survives"] is False
     overturned = audit.get("overturned", current)
-    return {"sentence": audit["sentence"], "overturned": overturned, "current": current}
+    doubted = current or (overturned and audit["unlabelled"] > 0)
+    said = {"sentence": audit["sentence"], "overturned": overturned}
+    return said | {"current": current, "doubted": doubted}
 
 
-def audited(decision: Decision, audits: Iterable[Document]) -> Decision:
+def audited(decision: Decision, audits: Sequence[Document]) -> Decision:
     """A certificate takes the grades as true, so an audit that overturns it has the last word."""
-    against = " ".join(audit["sentence"] for audit in audits if audit["current"])
-    overturned = Assurance("Overturned by the audit", against, "bad")
-    return replace(decision, standing=overturned) if against else decision
+    if not (against := " ".join(audit["sentence"] for audit in audits if audit["doubted"])):
+        return decision
+    label = "Overturned by the audit"
+    if not any(audit["current"] for audit in audits):
+        label = "In doubt after the audit"
+        against = f"It still rests on judgements that nobody has checked. {against}"
+    return replace(decision, standing=Assurance(label, against, "bad"))
 
 
 def figures(point: Document, document: Document, *, compared: bool = True) -> list[Card]:

@@ -117,11 +117,12 @@ def agreement(pairs: Sequence[Document]) -> list[str]:
     ]
 
 
-def experiments(runs: Sequence[Document], studies: Sequence[str]) -> Table:
-    """Study by study, and then any run that has no results. Version 0.1 wrote fewer some metrics."""
+def experiments(runs: Sequence[Document]) -> Table:
+    """Study by study, and then any run that has no results. Version 0.1 wrote fewer metrics."""
 
     def row(run: Document, study: str, metrics: Document) -> list[str]:
         change, share = metrics.get("accuracy_change"), metrics.get("bill_share")
+        sure = {True: "yes", False: "no"}.get(metrics.get("certified", ""), "–")
         said = _ASKED if "asked" in metrics else ()
         return [
             study,
@@ -130,11 +131,11 @@ def experiments(runs: Sequence[Document], studies: Sequence[str]) -> Table:
             metrics.get("baseline", "–"),
             "–" if change is None else units.points(change),
             "–" if share is None else units.percent(share),
-            {True: "yes", False: "no"}.get(metrics.get("certified", ""), "–"),
+            "overturned" if study in run["doubted"] else sure,
             "\n".join(f"{k}={v}" for k, v in run["changed"].items() if not k.startswith(said)),
         ]
 
-    named = dict.fromkeys([*studies, *(study for run in runs for study in run["studies"])])
+    named = dict.fromkeys(study for run in runs for study in run["studies"])
     rows = [row(run, s, run["studies"][s]) for s in named for run in runs if s in run["studies"]]
     rows += [row(run, "", {}) for run in runs if run["state"] != "success"]
     header = ["study", "run", "asked", "baseline", "accuracy", "bill", "certified"]

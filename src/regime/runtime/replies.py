@@ -61,7 +61,7 @@ def tool_calls(choice: Reply) -> list[str]:
         try:
             given = json.loads(arguments) if isinstance(arguments, str) else arguments
             arguments = json.dumps(given, sort_keys=True, ensure_ascii=False)
-        except ValueError:
+        except (ValueError, RecursionError):
             pass  # a model may write what is not JSON, and that is then its call
         found.append(f"{called.get('name')}({arguments})")
     return found

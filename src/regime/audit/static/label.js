@@ -5,6 +5,7 @@ const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/;
 const keys = new Map([["s", "skip"]]);
 let state = { items: [] };
 let at = 0;
+let labelled = ""; // the label that the page has shown for this item
 let noted = ""; // the note in the field, as it was last saved
 let typing; // saves that note after a pause
 let turning = false; // to another item, which no key may label before it shows
@@ -76,6 +77,7 @@ function show() {
     $("judge").hidden = !item.judge;
     $("judge").replaceChildren(...lines(item.judge ?? ""));
     $("note").value = noted = item.note;
+    labelled = item.label;
     for (const button of document.querySelectorAll("[data-label]")) {
       button.setAttribute("aria-pressed", button.dataset.label === item.label);
     }
@@ -112,7 +114,7 @@ function complain(text) {
 }
 
 async function save(item, fields) {
-  const was = { label: item.label, note: item === state.items[at] ? noted : item.note };
+  const was = item === state.items[at] ? { label: labelled, note: noted } : { label: item.label, note: item.note };
   const body = JSON.stringify({ session: state.session, key: item.key, was, ...fields });
   const headers = { "Content-Type": "application/json" };
   // keepalive lets a save outlive the tab, but only a small one.

@@ -72,4 +72,5 @@ def _corrected(
 
 def _fill(table: pd.DataFrame, values: pd.Series, scale: Scale) -> None:
     for action, own in values.unstack().items():
-        table[f"{action}.{scale.name}"] = table["id"].map(own)
+        judged, column = table["id"].map(own), f"{action}.{scale.name}"
+        table[column] = judged.fillna(table[column]) if column in table else judged
