@@ -8,12 +8,15 @@ import audit_coverage
 import pandas as pd
 import pytest
 from hosted import hosting
+from monitor_logs import deploy, traffic, write
 from pandera.pandas import DataFrameSchema
 from projects import TO_OUTCOMES, make_project, run_stages
 
 from regime import formats, storage
 from regime.audit import labels
 from regime.audit.estimates import Look
+from regime.audit.scale import CORRECT
+from regime.monitor.grader import answers
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project
 from regime.report.decision import in_brief
@@ -156,6 +159,40 @@ def test_a_controller_chosen_again_on_a_graders_unchecked_grades_is_in_doubt(cli
     found = Audit(project, "own").report()
     assert found["verdict_survives"] is None and in_brief(found)["doubted"]
     assert not in_brief(found | {"unlabelled": 0})["doubted"]
+
+
+def test_a_studys_refusal_is_graded(tmp_path):
+    def says(body):
+        refusal = {"message": {"content": None, "refusal": "I will not."}}
+        return {"small": refusal, "large": "Yes."}.get(body["model"], '{"grade": "correct"}')
+
+    (tmp_path / "q.jsonl").write_text(json.dumps({"question": "Something harmful?"}))
+    study = {"kind": "questions", "source": "q.jsonl", "candidates": ["small", "large"]}
+    with hosting("small", "large", "grader", says=says) as server:
+        models = {name: {"name": name, "base_url": server.url} for name in server.models}
+        study["scorer"] = {"grader": "grader"}
+        project = run_stages(make_project(tmp_path, "own", study, models=models), TO_OUTCOMES[:3])
+    graded = project.read("own", "judgements")
+    assert graded[["answer", "value"]].iloc[0].tolist() == ["I will not.", 1]
+
+
+def test_an_audit_of_a_log_leaves_out_what_people_graded_and_what_cannot_be_read(tmp_path):
+    records = list(traffic(deploy(tmp_path), 12))
+    by_hand, textless, *_ = (record for record in records if record["kind"] == "sample")
+    for call in textless["calls"]:
+        del call["answer"]
+    del textless["prompt"]
+    write(tmp_path / "log", records)
+    about = {"id": by_hand["id"], "label": "correct", "annotator": "computed"}
+    given = [about | {"key": key, "answer": answer} for key, answer in answers(by_hand)]
+    made = [labels.Label.model_validate(fields, context=CORRECT) for fields in given]
+    labels.append(tmp_path / "log/grades", made)
+    project = make_project(tmp_path, "live", {"kind": "gateway", "source": "log"})
+    table = run_stages(project, TO_OUTCOMES).read("live", "outcomes")
+    assert set(table["id"]) - set(Audit(project, "live").judged["id"]) == {
+        by_hand["id"],
+        textless["id"],
+    }
 
 
 def test_a_goal_that_just_fails_is_rarely_said_to_hold():

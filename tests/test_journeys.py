@@ -149,7 +149,7 @@ def test_the_three_uses_by_weights_and_by_a_goal(kind, shell, cli, page, tmp_pat
                 shown = {benchmark: "Answer only yes or no", table: "Number"}.get(
                     kind, "Finds a number."
                 )
-                expect(page.locator("#question")).to_contain_text(shown, timeout=30_000)
+                expect(page.locator("#item")).to_contain_text(shown, timeout=30_000)
                 page.keyboard.press("s")
                 expect(page.locator("#count")).to_contain_text("1 skipped")
         label_truly(tmp_path / f"{name}.csv")

@@ -269,8 +269,9 @@ def test_the_page_shows_all_that_the_model_saw_and_said(desk, tab):
     desk.open(chat())
     tab.remove_listener("request", note)
     in_order = (
-        "Tool weather.*Today's.*json_object.*System.*Be brief.*Refuses.*Not that.*<b>Weather.*far.png"
+        "System.*Be brief.*Refuses.*Not that.*<b>Weather.*far.png"
         ".*inside.*a.svg.*file-7.*Checking.*Oslo.*cold.*Rome.*hot.*Answer to label.*Once more.*Bern"
+        ".*json_object.*Tool weather.*Today's"
     )
     shown = tab.inner_text("#item")
     assert re.search(in_order, shown, re.S) and not re.search("secret|call_1|Read as", shown)
@@ -295,14 +296,14 @@ def test_the_page_shows_all_that_the_model_saw_and_said(desk, tab):
 def test_an_odd_request_is_shown_as_it_is(odd):
     request = {"model": "secret", "messages": []} | odd
     item = labels.as_items(ITEMS.head(1).assign(request=[request])).iloc[0]
-    shown = as_text(of_item(item)[0])
+    shown = "".join(map(as_text, of_item(item)))
     assert shown.count("search") == str(odd).count("search") and "secret" not in shown
 
 
 def test_a_sheet_holds_the_conversation_too(tmp_path):
     exchange.export(chat(), tmp_path, "", tmp_path / "sheet.csv")
     whole = pd.read_csv(tmp_path / "sheet.csv")["conversation"][0]
-    assert re.search("Today's.*Oslo.*cold.*Once more", whole, re.S)
+    assert re.search("Oslo.*cold.*Once more.*Today's", whole, re.S)
 
 
 @given(st.text(st.sampled_from("`~\n {}a;)-")))
@@ -335,9 +336,8 @@ def test_a_stale_tab_loses_no_label_and_no_note(desk, tab):
     with tab.expect_response("**/label"):
         tab.keyboard.type("nunsure\n")
     tab.wait_for_function("() => noted.includes('about a')")
-    desk.press("s", 2)
+    desk.press("s", 3)
     desk.shows("notice", "labelled item 1 contradicted, which stands")
-    desk.press("ArrowRight", 3)
     sent = {"key": "c", "note": "theirs"}
     elsewhere.post("/label", json=sent, headers={"Origin": "http://localhost"})
     tab.keyboard.type("nmine\n")

@@ -17,7 +17,7 @@ from regime.runtime.replies import Reply
 
 _FORMAT = re.compile(r"response_format|structured_outputs|guided_\w+|stop")
 _TOOL_RULES = ("tool_choice", "function_call", "parallel_tool_calls")
-_SEEN = re.compile("|".join([_FORMAT.pattern, *_TOOL_RULES, "messages", "tools", "functions"]))
+_TERMS = re.compile("|".join([_FORMAT.pattern, *_TOOL_RULES, "tools", "functions"]))
 _FENCE = re.compile(r"^( *(```+|~~~+).*?(?:^ *\2 *$|\Z))\n?", re.M | re.S)
 # JSON, XML, an indented line that is no list item, or a line that ends as code does.
 _CODE = re.compile(
@@ -38,33 +38,42 @@ class Part:
 
 
 def of_item(item: Mapping[str, Any]) -> tuple[list[Part], list[Part], list[Part]]:
-    """What was asked, what was answered, and the reference; see `labels.as_items`."""
+    """What was asked, what was answered, and what to judge it by; see `labels.as_items`.
+
+    That last is the reference, the format and the tools, which would push the answer off the screen.
+    """
     answer = _or_as_json(partial(answered, item["answer"]), item["replies"] or ())
     if not item["request"]:  # the question then holds any reference
         return [*prose(item["question"])], answer, []
-    parts = _or_as_json(asked, {k: v for k, v in item["request"].items() if _SEEN.fullmatch(k)})
+    parts = _or_as_json(turns, item["request"]["messages"])
     if item["context"]:
         parts.append(_section("Context, given to some answers", *prose(item["context"])))
+    beside = [_section("Reference answer", *prose(item["reference"]))] if item["reference"] else []
+    beside += _or_as_json(terms, {k: v for k, v in item["request"].items() if _TERMS.fullmatch(k)})
     lone = [part.text for part in parts] == ["User"]
-    return [*parts[0].parts] if lone else parts, answer, [*prose(item["reference"])]
+    return [*parts[0].parts] if lone else parts, answer, beside
 
 
-def asked(request: Mapping[str, Any]) -> list[Part]:
-    """The tools, the format, and each turn. A tool's result stands with its call."""
+def terms(request: Mapping[str, Any]) -> list[Part]:
     tools = [*(request.get("tools") or ()), *(request.get("functions") or ())]
     offered = [_section(f"Tool {_name(tool)}", *_definition(tool)) for tool in tools]
     offered += [
         _setting(name, request[name]) for name in _TOOL_RULES if request.get(name) is not None
     ]
     form = [_setting(k, v) for k, v in request.items() if _FORMAT.fullmatch(k) and v]
-    sections = [_section("Tools offered", *offered), _section("Format asked for", *form)]
-    waiting = list(request["messages"])
+    sections = [_section("Format asked for", *form), _section("Tools offered", *offered)]
+    return [section for section in sections if section.parts]
+
+
+def turns(messages: Sequence[Reply]) -> list[Part]:
+    """A tool's result stands with its call."""
+    sections, waiting = [], list(messages)
     while waiting:
         message = waiting.pop(0)
         name = f" ({message['name']})" if message.get("name") else ""
         parts = [*_said(message, waiting)] or [Part("remark", "(empty)")]
         sections.append(_section(f"{str(message.get('role')).capitalize()}{name}", *parts))
-    return [section for section in sections if section.parts]
+    return sections
 
 
 def answered(answer: str, choices: Sequence[Reply]) -> list[Part]:

@@ -137,10 +137,12 @@ def _annotators(
 
 def _whole_chat(item: dict[str, Any]) -> str:
     """What the page would show, if that is more than a question and its answer."""
-    asked, answered, _ = conversation.of_item(item)
-    if not item["request"] or all(part.kind in ("text", "code") for part in (*asked, *answered)):
+    asked, answered, beside = conversation.of_item(item | {"reference": ""})
+    if not item["request"] or all(
+        part.kind in ("text", "code") for part in (*asked, *answered, *beside)
+    ):
         return ""
-    return conversation.as_text([*asked, conversation.Part("section", "Answer", answered)])
+    return conversation.as_text([*asked, conversation.Part("section", "Answer", answered), *beside])
 
 
 def _copy_images(images: Sequence[str], raw: Path, folder: Path) -> dict[str, str]:

@@ -39,7 +39,7 @@ def findings(
 
     `study` is its name in a command, with any option.
     """
-    restart = f"`regime audit sample {study} --restart` draws anew, and reuses the labels that still apply."
+    restart = f"For a new sample, in which answers keep their labels, run: regime audit sample {study} --restart"
     fresh = labels[labels["key"].isin(judged["key"])]
     drawn = sample.keys() if sample else []
     seen = fresh[(fresh["mode"] == "blind") & fresh["key"].isin(drawn)]
@@ -173,16 +173,16 @@ def of_verdict(look: Look, needed: int | None, rerouted: float) -> str:
 
 def of_earlier(look: Look, today: Today, *, finished: bool) -> str:
     was = look.sample.design.chosen
-    now = f"is now {_named(today.chosen)}"
-    if was == today.chosen:
-        now = f"now decides {today.rerouted:.0%} of the rows differently"
+    now = f"decides {today.rerouted:.0%} of the rows differently"
+    if was != today.chosen and today.rerouted <= _REFITTED:
+        now = "is of another kind"
     if finished and look.survives() is False:
         return (
             f"The audit overturned the verdict: {_finding(look)}. The controller has been chosen again "
             f"since, and {now}; no audit vouches for that one."
         )
     found = f" Of the earlier one: {_finding(look)}." if finished else ""
-    return f"The audit is of an earlier controller, {_named(was)}: the verdict's controller {now}.{found}"
+    return f"The audit is of an earlier controller. Today's, chosen again with any labels, {now}.{found}"
 
 
 def _finding(look: Look) -> str:
@@ -210,4 +210,4 @@ def _finding(look: Look) -> str:
 
 
 def _named(family: str) -> str:
-    return family.replace("always@", "always ")
+    return family.replace("@", " ") if family.startswith("always@") else "the controller"

@@ -195,14 +195,14 @@ def _laid_out(item: dict[str, Any], files: dict[str, Part]) -> dict[str, Any]:
             found |= {"media": media.partition("/")[0], "address": f"/attachment/{name}"}
         return found
 
-    asked, answered, reference = conversation.of_item(item)
+    asked, answered, beside = conversation.of_item(item)
     attached = item["request"] and images(item["request"]["messages"])
     return {
         **{name: item[name] for name in ("key", "question", "answer")},
         "image": f"/image/{quote(item['key'])}" if item["image"] and not attached else "",
         "asked": list(map(drawn, asked)),
         "answered": list(map(drawn, answered)),
-        "reference": list(map(drawn, reference)),
+        "beside": list(map(drawn, beside)),
     }
 
 

@@ -63,9 +63,15 @@ def sample(
             "add <action>.answer columns, and sample again with --restart.",
             err=True,
         )
-    rounds = drawn.design.rounds
+    block = audit.project.params.block(study)
+    if block.get("kind", study) == "gateway" and not block.get("until"):
+        typer.echo(
+            f"warning: give {study} an `until`, or new requests will outdate this audit", err=True
+        )
+    rounds, known = drawn.design.rounds, len(set(drawn.keys()) & set(audit.given["key"]))
     typer.echo(
-        f"Round {len(rounds)}: the sample now holds {rounds[-1]} of {len(drawn.items)} distinct answers.\n"
+        f"Round {len(rounds)}: the sample now holds {rounds[-1]} of {len(drawn.items)} distinct answers"
+        f"{f', and {known} of them are labelled already' * bool(known)}.\n"
         f"Next: regime audit label {study}{audit.option}"
     )
 

@@ -82,6 +82,8 @@ def compare(
         "\nAccuracy is in points against the baseline's, and the bill is a share of its bill.\n"
         "Weights are of correctness, risk and cost. `dvc exp apply RUN` brings a run back."
     )
+    if any(run["state"] == "failed" for run in found):
+        typer.echo("`dvc queue logs RUN` says why one failed.")
 
 
 @app.command()

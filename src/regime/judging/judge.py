@@ -166,8 +166,8 @@ class Judge:
         return Request(self.model, "", messages=[asked], sampling=sampling, elsewhere=elsewhere)
 
     def ask(self, items: Sequence[Answered], client: Client) -> list[Judgement]:
-        got = client.ask_json(list(map(self.request, items)), self.form.scale.judge)
-        return [self.form.read(json.loads(reply)) for reply in got]
+        got = client.ask(list(map(self.request, items)), self.form.scale.judge)
+        return list(map(self.form.read, got))
 
     def within(self, items: Sequence[Answered], cache: Cache, budget: Budget) -> list[Judgement]:
         """Those that the budget does not reach have the reason NOT_ASKED.

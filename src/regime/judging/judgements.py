@@ -65,7 +65,7 @@ def by_model(
         raise InputError(
             f"{len(unusable)} of the {form.scale.judge}'s {len(found)} {form.label}s are unusable, "
             f"over max_unparsed ({max_unparsed:g}). For the first, {unusable[0].reason}: "
-            f"{unusable[0].reply[:200]!r}"
+            f"{unusable[0].reply[:200]!r}. Replies are cached: to ask a mended model again, give it a new `revision`"
         )
     return judgements_frame(
         {

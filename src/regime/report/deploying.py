@@ -4,6 +4,7 @@ import json
 
 from regime.report.sentences import Document, listed
 from regime.runtime.names import ABSTAIN, TEXT, sources_of
+from regime.runtime.signals import INPUT_SIGNALS
 
 _FROM_THE_QUESTION = {TEXT: "question", "input.words": "len(question.split())"}
 
@@ -14,7 +15,7 @@ def signals(verdict: Document) -> list[list[str]]:
     def origin(signal: str) -> str:
         if sources := sources_of(signal, verdict["actions"]):
             return f"the {'reply' if len(sources) == 1 else 'replies'} of {listed(sources)}"
-        return "the request" if signal in _FROM_THE_QUESTION else "you, with each request"
+        return "the request" if signal in INPUT_SIGNALS else "you, with each request"
 
     return [["signal", "comes from"], *([s, origin(s)] for s in verdict["chosen"]["signals"])]
 

@@ -72,7 +72,10 @@ def audit_counts(audit: Document) -> str:
     }
     counts = ", ".join(f"{audit[key]} {word}" for key, word in words.items())
     who = ", ".join(f"{name} ({count})" for name, count in audit["annotators"].items())
-    return f"Distinct answers: {counts}." + (f" Labels by {who}." if who else "")
+    early = " Until the round is finished, its estimates are provisional." * bool(
+        who and audit["pending"]
+    )
+    return f"Distinct answers: {counts}." + (f" Labels by {who}." if who else "") + early
 
 
 def judge_of(audit: Document) -> str:

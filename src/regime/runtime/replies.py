@@ -144,6 +144,8 @@ def trimmed(reply: Reply, *, every_position: bool) -> dict[str, Any]:
         message: dict[str, Any] = {"content": _encodable(text(whole))}
         if calls := whole["message"].get("tool_calls"):
             message["tool_calls"] = calls
+        if refusal := whole["message"].get("refusal"):
+            message["refusal"] = _encodable(str(refusal))
         kept = [token(t, every_position or i == 0) for i, t in enumerate(tokens(whole))]
         return {
             "message": message,

@@ -52,8 +52,6 @@ class TableStudy(Study):
 class ReadyTable(TableStudy):
     """A study whose raw data is already its outcome table."""
 
-    judged_elsewhere: ClassVar[bool] = True  # so its risks and grades can be audited
-
     @abstractmethod
     def read(self, source: str | None) -> pd.DataFrame:
         """The cleaned table, with an `id` column."""
@@ -66,3 +64,7 @@ class ReadyTable(TableStudy):
 
     def table(self, raw: Path) -> pd.DataFrame:
         return storage.read_parquet(raw / "table.parquet", formats.OUTCOMES)
+
+    def to_audit(self, table: pd.DataFrame, source: Path) -> pd.DataFrame:
+        """The rows whose risks and grades came from some judge."""
+        return table

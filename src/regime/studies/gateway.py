@@ -14,6 +14,7 @@ from regime.monitor.grades import Grades
 from regime.monitor.table import sample_table
 from regime.monitor.traffic import Logs, Period
 from regime.studies.base import ReadyTable
+from regime.table.columns import Columns
 
 
 class GatewayLog(ReadyTable):
@@ -43,6 +44,14 @@ class GatewayLog(ReadyTable):
         table, said = sample_table(logs, Grades(logs), without=self.without, partial=self.partial)
         print(*said, sep="\n", file=sys.stderr)
         return table
+
+    def to_audit(self, table: pd.DataFrame, source: Path) -> pd.DataFrame:
+        """Not those that people graded: they would be checked against themselves."""
+        logs = Logs(Reader(source))
+        grades, actions = Grades(logs), Columns.parse(table.columns).actions
+        graded = ((sample.id, grades.of(sample, actions)) for sample in logs.samples)
+        by_people = [ident for ident, own in graded if own and own.source == "people"]
+        return table[~table["id"].isin(by_people)]
 
 
 STUDY = GatewayLog

@@ -72,8 +72,7 @@ function show() {
     $("lone").hidden = item.asked[0]?.kind === "section";
     write("question", item.asked, 0);
     write("answer", item.answered, 1);
-    write("reference", item.reference, 1);
-    $("referenced").hidden = !item.reference.length;
+    write("beside", item.beside, 0);
     $("judge").hidden = !item.judge;
     $("judge").replaceChildren(...lines(item.judge ?? ""));
     $("note").value = noted = item.note;
@@ -90,7 +89,7 @@ function show() {
 
 // An answer that the buttons cut off at the end of a line would look whole.
 function hintAtMore() {
-  const last = $("referenced").hidden ? $("judged") : $("referenced");
+  const last = $("beside").lastChild ?? $("judged");
   $("more").hidden = last.getBoundingClientRect().bottom <= $("controls").getBoundingClientRect().top;
 }
 
@@ -173,10 +172,10 @@ function firstUnlabelled() {
 function give(label) {
   if ($("item").hidden) return;
   turn(async () => {
-    const known = state.items.map((item) => item.label);
+    const revising = Boolean(labelled);
     await save(state.items[at], { label, note: $("note").value });
-    // Past those that another tab has labelled since, but not when going over one's own.
-    const next = state.items.findIndex((item, place) => place > at && (!item.label || known[place]));
+    // Past those that have a label, unless the annotator is going over their own.
+    const next = state.items.findIndex((item, place) => place > at && (revising || !item.label));
     return next < 0 ? state.items.length : next;
   });
 }

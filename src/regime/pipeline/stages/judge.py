@@ -1,6 +1,7 @@
 """The grader's grade and the judge's label for each answer. Empty for a study that has neither."""
 
 import sys
+from pathlib import Path
 
 import pandas as pd
 
@@ -18,8 +19,8 @@ from regime.studies.questions import QuestionStudy
 def run(project: Project, study: str) -> None:
     settings, generations = project.params.study(study), project.read(study, "generations")
     judged = judgements_frame()
-    if isinstance(settings, ReadyTable) and settings.judged_elsewhere:
-        judged = of_table(generations)
+    if isinstance(settings, ReadyTable):
+        judged = of_table(settings.to_audit(generations, Path(project.locate(study) or "")))
     elif isinstance(settings, QuestionStudy) and (settings.grader or settings.risk == "judge"):
         judged = _ask(project, study, settings, answers(generations, settings))
     project.write(study, "judgements", judged, JUDGEMENTS)
