@@ -49,7 +49,8 @@ class Request:
         if has_goal and weights is not None:
             problems.append(
                 "a goal cannot be mixed with weights: it finds the cost weight for you, and counts "
-                "accuracy alone. Give no weights (in params.yaml, leave `loss` at its defaults: correct 1, risk 1, cost 0.05), or drop the goal"
+                "accuracy alone. Give no weights (in params.yaml, leave `loss` at its defaults: "
+                "correct 1, risk 1, cost 0.05), or drop the goal"
             )
         if asked.best_guess and not has_goal:
             problems.append("best-guess belongs to a goal: add max-drop or budget")
