@@ -50,6 +50,7 @@ stages:
         - src/regime/pipeline/stages/generate.py
         - src/regime/studies
         - src/regime/llm
+        - src/regime/models
         - src/regime/runtime
       params:
         - models
@@ -106,6 +107,7 @@ stages:
         - data/work/${item}/generations.parquet
         - data/work/${item}/judgements.parquet
         - data/work/${item}/features.parquet
+        - data/work/${item}/raw
         - labeling
         - src/regime/pipeline/stages/labels.py
         - src/regime/pipeline/stages/outcomes.py

@@ -62,6 +62,20 @@ class Models:
             return _error(422, "stream_options.include_usage: Extra inputs are not permitted")
         if fault == "Gemini's wrong key":
             return _error(400, "API key not valid. Please pass a valid API key.")
+        if fault == "no credit":
+            return _error(400, "Your credit balance is too low to access the Anthropic API.")
+        if fault == "Gemini's limit":
+            details = [{"@type": "google.rpc.RetryInfo", "retryDelay": "38.5s"}]
+            return web.json_response([{"error": {"code": 429, "details": details}}], status=429)
+        if fault == "filtered":
+            return web.json_response({"choices": [{"finish_reason": "content_filter: OTHER"}]})
+        if fault == "reasons" and (
+            field := next(iter({"max_tokens", "temperature"} & set(body)), 0)
+        ):
+            instead = " Use 'max_completion_tokens' instead." * (field == "max_tokens")
+            return _error(400, f"Unsupported parameter: '{field}' is not supported.{instead}")
+        if isinstance(fault, list):  # the very bytes of a stream
+            return await _scripted(request, fault)
         if isinstance(fault, int):
             return _error(fault, f"status {fault} for {request.headers.get('authorization')}")
         if meant := {"LiteLLM's wrong key": 401, "LiteLLM's wrong model": 404}.get(fault):
@@ -99,6 +113,12 @@ class Models:
             top = [{"token": f"t{i}", "logprob": math.log(p)} for i, p in enumerate(chances)]
             token = top[0] | {"token": text, "top_logprobs": top[: body.get("top_logprobs", 0)]}
             logprobs = {"content": [7] if fault == "odd logprobs" else [token]}
+        if fault == "no alternatives":
+            logprobs["content"][0]["top_logprobs"] = []
+        if fault in ("empty", "cut off"):
+            message, finish = (
+                (message | {"content": ""}, finish) if fault == "empty" else (message, "length")
+            )
         choice = {"index": 0, "message": message, "logprobs": logprobs, "finish_reason": finish}
         reply = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1}
         reply |= {"model": f"{model}-model-2026", "choices": [choice], "vendor": "kept"}
@@ -137,6 +157,18 @@ class Models:
             await send([], usage=USAGE)
         await response.write(b"data: [DONE]\n\n")
         return response
+
+
+async def _scripted(request, pieces):
+    """A piece that is a 1-tuple is sent again and again."""
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(request)
+    for piece in pieces:
+        while isinstance(piece, tuple):
+            await response.write(piece[0].encode())
+            await asyncio.sleep(0.01)
+        await response.write(piece.encode())
+    return response
 
 
 def _error(status, message):

@@ -168,18 +168,20 @@ def test_a_tool_loop_stays_with_its_model(rig, client, controller, stream):
     assert [record["route"] for record in rig.log()] == ["controller", "session"]
 
 
-def test_a_session_stays_with_its_model_over_a_failed_turn(rig):
+def test_a_session_keeps_its_model_over_a_failed_turn_and_moves_only_up(rig):
     rig.start()
 
     def action(question, session):
         return rig.chat(question, {"x-regime-session": session}).headers["x-regime-action"]
 
-    assert [action("easy", "ann@example.org"), action("hard", "ann@example.org")] == ["small"] * 2
     assert [action("hard", "bo"), action("easy", "bo")] == ["large"] * 2
+    assert rig.models.asked == ["small", "large", "large"]
+    assert action("easy", "ann@example.org") == "small"
     rig.models.faults["small"] = 500
     assert action("easy", "ann@example.org") == "large"
     rig.models.faults.clear()
-    assert action("hard", "ann@example.org") == "small"
+    turns = [action(question, "ann@example.org") for question in ("easy", "hard", "easy")]
+    assert turns == ["small", "large", "large"]
     sessions = [record["session"] for record in rig.log()]
     assert len(set(sessions)) == 2
     assert "ann" not in str(sessions)
@@ -268,6 +270,7 @@ def test_a_failed_model_goes_to_the_fallback(rig, controller, stream):
         reply = rig.chat(stream=stream)
         assert (reply.status, reply.headers["x-regime-action"]) == (200, "large")
         assert reply.headers["x-regime-fallback"] == reason
+        rig.state.upstreams["small"].health.answered()  # or it would be rested
     assert rig.metrics()['fallbacks_total{reason="broken_reply"}'] == 2
     for record, reason in zip(rig.log(), faults.values(), strict=True):
         assert record["fallback"] == reason
@@ -322,18 +325,21 @@ def test_when_the_fallback_is_down_a_reply_in_hand_answers_or_else_an_error(rig,
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_callers_own_error_comes_back_as_it_is(rig, stream):
+def test_a_refusal_goes_on_to_the_next_model_and_comes_back_if_all_refuse(rig, stream):
     rig.start()
     rig.models.faults["small"] = 400
+    assert rig.chat(stream=stream).headers["x-regime-action"] == "large"
+    rig.models.faults["large"] = 400
     reply = rig.chat(stream=stream)
     assert (reply.status, reply.json["error"]["type"]) == (400, "upstream")
-    assert rig.models.asked == ["small"]
+    rig.models.faults["small"] = 429
+    assert rig.chat(stream=stream).status == 429  # trying again would work
 
 
 def test_an_error_that_comes_back_does_not_quote_our_key(rig, monkeypatch):
     monkeypatch.setenv("KEY", "upstream-secret")
     rig.start(models={name: rig.entry(name, api_key_env="KEY") for name in COSTS})
-    rig.models.faults["small"] = 400
+    rig.models.faults |= {"small": 400, "large": 400}
     assert rig.chat().json["error"]["message"] == "status 400 for Bearer [key]"
 
 
@@ -343,7 +349,9 @@ def test_a_server_that_refuses_our_count_of_a_streams_tokens_still_streams(rig):
     reply = rig.chat("hard", stream=True)
     assert (reply.status, reply.headers["x-regime-path"]) == (200, "small,large")
     assert reply.text.endswith("[DONE]\n\n")
-    assert rig.chat("hard", stream=True, stream_options={"include_usage": True}).status == 422
+    assert (
+        rig.chat(model="large", stream=True, stream_options={"include_usage": True}).status == 422
+    )
 
 
 def test_a_stream_that_breaks_off_is_an_error_and_no_short_answer(rig, client):

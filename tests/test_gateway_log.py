@@ -54,7 +54,7 @@ def test_every_sampled_request_is_accounted_for(rig):
     until(lambda: rig.metrics().get('samples_total{result="incomplete"}'))
     rig.models.hold["large"] = threading.Event()
     rig.chat(), rig.chat()
-    rig.models.faults["small"] = 400
+    rig.models.faults |= {"small": 400, "large": 400}
     rig.chat()
 
     samples = {sample["id"]: sample for sample in rig.log("sample")}

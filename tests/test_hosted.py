@@ -14,7 +14,7 @@ from regime.llm.requests import Request
 from regime.llm.server import command
 from regime.llm.settings import Model, Plan, Serving
 from regime.llm.spending import Budget, usage
-from regime.runtime.endpoints import proxy_for
+from regime.models.client import proxy_for
 from regime.studies.download import read_bytes
 
 PRICE = [10, 100]

@@ -199,12 +199,79 @@ def test_the_saving_does_not_turn_on_which_long_requests_were_sampled(monitor, l
     assert monitor()["money"]["baseline"] == pytest.approx(sizes.sum() * COSTS["large"])
 
 
-def test_a_very_dear_request_that_slows_the_alarm_is_named(monitor, log, tmp_path):
-    controller, sizes = deploy(tmp_path, ("budget", 0.5)), np.where(np.arange(900) == 5, 200, 1)
+@pytest.mark.parametrize("huge", [[5], [0, 500], [5, 6, 7]])
+def test_one_huge_request_does_not_blind_it_and_recurring_ones_are_named(
+    monitor, log, tmp_path, huge
+):
+    controller, sizes = deploy(tmp_path, ("budget", 0.5)), np.ones(900)
+    sizes[huge] = 10_000
     records = [*traffic(controller, 600), *traffic(controller, 300, first=600, easy=0.3)]
     write(log, resized(records, sizes))
-    assert "at 2026-03-01 00:00 UTC was far dearer" in monitor()["warnings"][0]
-    assert monitor("--since", "2026-03-01T00:01")["status"] == "fails"
+    found = monitor()
+    assert (found["status"] == "fails") == (len(huge) < 3)
+    assert ("far dearer" if len(huge) == 3 else "would drown the others") in found["said"]
+
+
+def unanswered(records, every, error="http_500", status=502):
+    """One request in `every` gets no answer."""
+    for record in records:
+        if int(record["id"], 16) % every:
+            yield record
+        elif record["kind"] == "request":
+            calls = [record["calls"][0] | {"action": a, "error": error} for a in COSTS]
+            yield record | {"action": None, "error": error, "status": status, "calls": calls}
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "found"),
+    [("http_500", 502, "fails"), ("http_400", 400, "holds"), ("cancelled", 499, "holds")],
+)
+def test_an_unanswered_request_is_a_wrong_answer_unless_it_was_the_callers_doing(
+    monitor, log, controller, error, status, found
+):
+    write(log, unanswered(traffic(controller, 1500), 8, error, status))
+    assert monitor()["status"] == found
+
+
+def test_unanswered_requests_weigh_no_more_where_only_some_are_graded(monitor, log, controller):
+    graded = np.random.default_rng(0).random(6000) < 0.25
+    records = unanswered(traffic(controller, 6000), 50)
+    write(log, (r for r in records if r["kind"] != "feedback" or graded[int(r["id"], 16)]))
+    assert monitor()["accuracy_change"]["estimate"] == pytest.approx(-0.02, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("more", "reason"),
+    [
+        (lambda c: traffic(c, 600, first=900, sample=0), "when the grades stop"),
+        (lambda c: traffic(c, 300, first=900, sample=0), "served with none"),
+        (lambda c: unanswered(traffic(c, 300, first=900, sample=1e-9), 2), "got no answer"),
+    ],
+)
+def test_holds_speaks_only_for_traffic_that_the_sample_stands_for(
+    monitor, log, controller, more, reason
+):
+    write(log, traffic(controller, 900))
+    assert monitor()["status"] == "holds"
+    write(log, more(controller), "replica")
+    found = monitor()
+    assert found["status"] == "unknown" and reason in found["reason"]
+
+
+def test_a_sliding_window_needs_more_evidence_for_its_alarm(monitor, log, controller):
+    write(log, traffic(controller, 900, fall=0.2))
+    fixed, sliding = (monitor("--since", since)["fall"] for since in ("2026-01-01", "99999d"))
+    assert fixed["alarm"] < sliding["alarm"]
+
+
+def test_a_refit_prices_old_calls_at_todays_prices(cli, log, tmp_path, controller):
+    write(log, traffic(controller, 30))
+    settings = json.loads((tmp_path / "gateway.yaml").read_text())
+    settings["models"]["small"]["price"] = [1.5, 6]
+    (tmp_path / "gateway.yaml").write_text(json.dumps(settings))
+    assert "30 requests were logged at other prices" in cli("import", "gateway", "gateway.yaml")[1]
+    table = pd.read_parquet("outcomes.parquet")
+    assert (table["small.cost"] / table["large.cost"]).tolist() == pytest.approx([0.6] * 30)
 
 
 def test_a_few_missing_grades_cannot_hide_a_tight_goals_failure(monitor, log, tmp_path):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import getpass
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -66,16 +68,19 @@ def monitor(
 
     asked = Request.parse(delta=delta, max_drop=max_drop, budget=budget, baseline=baseline)
     told = _rubric(rubric)
-    watch, broken = _open(gateways, log, since, until), None
+    with _never_exit_1():
+        watch, broken = _open(gateways, log, since, until), None
     try:
-        warnings = watch.grade(told) if grade else []
+        with _never_exit_1():
+            warnings = watch.grade(told) if grade else []
     except (InputError, OSError) as error:  # the grades so far may already raise the alarm
         warnings, broken = [f"Grading broke off: {' '.join(str(error).split())}"], error
-    found = watch.report(asked, warnings)
     arguments = [*map(str, gateways), *(f"--log={folder}" for folder in log or ())]
     arguments += [f"--rubric={rubric}"] if rubric else []
-    report.save(found, out, arguments)
-    report.show(found, arguments)
+    with _never_exit_1():
+        found = watch.report(asked, warnings)
+        report.save(found, out, arguments)
+        report.show(found, arguments)
     typer.echo(f"\nWrote monitor.json, monitor.html in {out}")
     if found.status == "fails":
         raise typer.Exit(1)
@@ -148,12 +153,27 @@ def gateway(
     watch = _open(gateways, log, since, until)
     for line in watch.grade(told) if grade else ():
         typer.secho(printable(WARNING + line), fg="yellow")
-    table, said = sample_table(watch.logs, watch.grades, without=without or (), partial=partial)
+    table, said = sample_table(
+        watch.logs, watch.grades, models=watch.models, without=without or (), partial=partial
+    )
     save(table, out)
     for line in said:
         typer.secho(printable(line), fg="yellow" if line.startswith(WARNING) else None)
     then = shlex.join(["regime", "select", str(out), *_goal_flags(watch.goal, list(table))])
     typer.echo(printable(f"Wrote {out}. Next: {then}"))
+
+
+@contextmanager
+def _never_exit_1() -> Iterator[None]:
+    """Python would exit with 1, which here means that the goal fails."""
+    try:
+        yield
+    except (InputError, OSError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"cannot make sense of the log, or of a controller or verdict kept in it ({error!r})"
+        ) from error
 
 
 def _goal_flags(goal: Goal | None, columns: list[str]) -> list[str]:

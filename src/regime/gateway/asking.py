@@ -16,9 +16,13 @@ SESSION, SIGNALS = "x-regime-session", "x-regime-signals"
 _READ = {
     "stream": (bool, "true or false"),
     "stream_options": (dict, "an object"),
+    "tools": (list, "a list"),
     "logprobs": (bool, "true or false"),
     "top_logprobs": (int, "a whole number"),
 }
+_CALLERS_TOOLS = ("function", "custom")  # the provider runs any other kind itself
+_ACTS = ("web_search_options", "search_parameters", "plugins", "mcp_servers", "data_sources")
+_STORES = ("store", "metadata")
 
 
 def bad(message: str) -> Refusal:
@@ -75,3 +79,16 @@ def answered_tool(body: Json) -> str | None:
     """The id of the tool call whose result this request brings, if it is a turn of a tool loop."""
     last = body["messages"][-1]
     return str(last.get("tool_call_id")) if last.get("role") == "tool" else None
+
+
+def repeatable(body: Json) -> Json | None:
+    """The request without what it would store. None if a provider would act on it, as by searching."""
+    tools = body.get("tools") or ()
+    ours = all(isinstance(t, dict) and t.get("type", "function") in _CALLERS_TOOLS for t in tools)
+    if not ours or any(body.get(name) is not None for name in _ACTS):
+        return None
+    return {name: value for name, value in body.items() if name not in _STORES}
+
+
+def token_limit(body: Json) -> Any:
+    return body.get("max_completion_tokens") or body.get("max_tokens")

@@ -1,24 +1,22 @@
 """A controller that has been checked against the gateway's file: all that it reads can be had."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import Any
 
 from regime import storage
 from regime.errors import InputError
+from regime.gateway import conditions
 from regime.gateway.log import CONTROLLERS
 from regime.gateway.settings import Settings
 from regime.gateway.streams import Json
 from regime.runtime.controller import Controller, summary_of
-from regime.runtime.names import ABSTAIN, match_key, split
+from regime.runtime.names import ABSTAIN, match_key, sources_of, split
 from regime.runtime.signals import INPUT_SIGNALS, PAIR_SIGNALS, PROBES, signals
 
 CALLERS_CHANNELS = ("input", "prior")
 _FROM_LOGPROBS = ("margin", "logprob")
 _BLANK = {"choices": [{"message": {"content": ""}, "finish_reason": "stop"}]}
-_RANGES = {"margin": (0, 1), "logprob": (-math.inf, 0)}
-_ROUNDING = 1e-6
 
 
 class Deployment:
@@ -29,6 +27,10 @@ class Deployment:
         self.id = controller.id
         self.verdict = summary_of(settings.controller, controller)
         self.models = tuple(name for name in controller.actions if name in settings.models)
+
+        made, chosen = controller.file.conditions, bool(settings.scorer or settings.choices)
+        self.choices = settings.choices or (() if chosen and not made.by_study else made.choices)
+        self.scorer = settings.scorer if chosen and not made.by_study else made.scorer
 
         # What can be computed is found by computing it, on empty replies.
         self._mirrored: set[str] = set()  # b+a.agree, where a+b.agree says the same
@@ -46,28 +48,54 @@ class Deployment:
             for field in PAIR_SIGNALS
         } - set(self.reads)
 
+        self.baseline = (
+            controller.goal.baseline if controller.goal else self.verdict.get("best_fixed")
+        )
+        self.ranked = sorted(self.models, key=self._strength)  # the weakest first
+        self.top = [name for name in self.ranked if name in controller.policy.reachable][-1:]
+        read = {
+            source for name in controller.signals for source in sources_of(name, controller.actions)
+        }
+        self.unread = set(controller.sources) - read
+
         doubted = [name for name in self.reads if name not in settings.trust_signals]
-        self.unchecked = unchecked(doubted, self.verdict)
+        doubted = [] if made.by_study else doubted
+        self.live = conditions.LiveCheck(doubted, self.verdict.get("reference", {}))
+        self.unchecked = conditions.unchecked(doubted, self.verdict)
         problems = [
             *self._unserved(),
             *(self._why_not(name) for name in others if not _given(name)),
-            *doubts(doubted, controller.signals, self.verdict),
+            *conditions.differences(controller, settings),
+            *conditions.doubts(doubted, controller.signals, self.verdict),
         ]
+        self.has_budget = bool(controller.goal and controller.goal.kind == "budget")
+        self.over_budget = conditions.over_budget(controller, settings, self.verdict)
+        if self.over_budget and made.models:
+            problems.append(f"{self.over_budget}. Put those prices in the study, and run it again")
         if problems:
             raise InputError(*(f"{settings.controller}: {problem}" for problem in problems))
 
     def signals(self, replies: Mapping[str, Json]) -> dict[str, Any]:
         """Those of these models' replies to one request, by the code that a study runs."""
         *_, last = replies
-        scorer, choices = self._settings.scorer, self._settings.choices
         found = signals(
-            last, replies[last], earlier=replies, messages=(), scorer=scorer, choices=choices
+            last,
+            replies[last],
+            earlier=replies,
+            messages=(),
+            scorer=self.scorer,
+            choices=self.choices,
         )
         return {
             name: value
             for name, value in found.items()
             if name not in self._mirrored and not name.startswith("input.")
         }
+
+    def may_lack(self, signal: str) -> bool | None:
+        """Whether the table had rows without it, so the certificate covers them. None if not known."""
+        shares = self.verdict.get("reference", {}).get(signal, {}).get("shares")
+        return shares[-1] > 0 if shares else None
 
     def keep(self) -> None:
         """Copy the controller beside the log, to outlive a replacement; before format 3, with its verdict."""
@@ -80,6 +108,11 @@ class Deployment:
             and not (folder / "verdict.json").exists()
         ):
             storage.write_json(folder / "verdict.json", self.verdict)
+
+    def _strength(self, action: str) -> tuple[float, float]:
+        """Its accuracy in the table; where that is not on record, its price."""
+        accuracy = self.verdict.get("fixed", {}).get(action, {}).get("accuracy", 0)
+        return accuracy, sum((self._settings.models[action].price or ())[:2])
 
     def _unserved(self) -> Iterator[str]:
         reachable, goal = self.controller.policy.reachable, self.controller.goal
@@ -109,28 +142,3 @@ class Deployment:
 
 def _given(signal: str) -> bool:
     return split(signal)[0] in CALLERS_CHANNELS
-
-
-def doubts(computed: Iterable[str], read: Iterable[str], verdict: Json) -> Iterator[str]:
-    """A problem for each of the `computed` signals that the training table shows to be another."""
-    columns = {*read, *verdict.get("columns", ())}
-    for signal in computed:
-        owner, field = split(signal)
-        low, high = _RANGES.get(field, (-math.inf, math.inf))
-        deciles = verdict.get("reference", {}).get(signal, {}).get("edges", ())
-        # `regime import lm-eval` writes these two together, and a study writes no entropy.
-        if field == "margin" and f"{owner}.entropy" in columns:
-            why = "is an imported margin over options, where a live one is over first tokens"
-        elif odd := [v for v in deciles if not low - _ROUNDING <= v <= high + _ROUNDING]:
-            why = f"had values such as {odd[0]:g} in training, which a live one cannot have"
-        else:
-            continue
-        yield (
-            f"reads {signal}, which {why}. Select again on a study's table, or without that "
-            f"column; if you know that the two are the same, add `trust_signals: [{signal}]`"
-        )
-
-
-def unchecked(computed: Iterable[str], verdict: Json) -> list[str]:
-    """The margins whose origin nothing records."""
-    return [] if "columns" in verdict else [s for s in computed if split(s)[1] == "margin"]

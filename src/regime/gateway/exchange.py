@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import math
 import secrets
 import time
 from contextlib import aclosing
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from aiohttp import web
@@ -13,8 +14,8 @@ from aiohttp import web
 from regime.errors import InputError
 from regime.gateway import asking, sampling, streams
 from regime.gateway.answering import EVENTS, abstention, receipt
-from regime.gateway.failures import JSON, MISSHAPEN, Failure, Refusal
-from regime.gateway.records import Request, bill
+from regime.gateway.failures import JSON, MISSHAPEN, Failure, Refusal, explained
+from regime.gateway.records import HUNG_UP, Request, bill
 from regime.gateway.sessions import digest
 from regime.gateway.settings import ROUTED
 from regime.gateway.state import State
@@ -22,9 +23,8 @@ from regime.gateway.streams import Json
 from regime.gateway.upstream import Answer, as_asked
 from regime.runtime import replies
 from regime.runtime.controller import Step
-from regime.runtime.names import ABSTAIN, TEXT
-
-_HUNG_UP = 499  # nginx's status for it
+from regime.runtime.endpoints import token_counts
+from regime.runtime.names import ABSTAIN, TEXT, split
 
 _say = logging.getLogger("regime")
 
@@ -35,11 +35,15 @@ class Exchange:
         self._deployment = state.deployment
         self._start = time.perf_counter()
         self._answers: dict[str, Answer] = {}
+        self._unusable: set[str] = set()  # of those answers
+        self._ticket: int | None = None
         self._inputs: dict[str, Any] = {}
         self._signals: dict[str, Any] = {}
 
         routed, session = body["model"] == ROUTED, request.headers.get(asking.SESSION)
         rate = state.settings.sample if routed else 0.0
+        if routed and (usual := self._deployment.controller.file.conditions.request):
+            self._body = body | {k: v for k, v in usual.items() if body.get(k) is None}
         self._record = Request(
             kind="request",
             id=secrets.token_hex(16),
@@ -65,11 +69,11 @@ class Exchange:
         try:
             return await self._route()
         except (Failure, Refusal) as error:
-            refusal = error.refusal() if isinstance(error, Failure) else error
+            refusal = explained([error]) if isinstance(error, Failure) else error
             record["action"], record["status"], record["error"] = None, refusal.status, refusal.code
             return refusal.response(receipt(record))
         except (asyncio.CancelledError, ConnectionError):
-            record["status"], record["error"] = _HUNG_UP, "cancelled"
+            record["status"], record["error"] = HUNG_UP, "cancelled"
             raise asyncio.CancelledError from None
         finally:
             self._finish()
@@ -84,52 +88,116 @@ class Exchange:
 
         self._inputs = asking.input_signals(self._body, self._request.headers, self._deployment)
         tool = asking.answered_tool(self._body)
-        pinned = state.sessions.model(self._tool_key(tool)) if tool else None
-        if pinned := pinned or state.sessions.model(record["session"]):
+        calling = state.sessions.get(self._tool_key(tool)) if tool else None
+        kept = state.sessions.get(record["session"] or "")
+        if calling or kept:
             record["route"] = "session"
         try:
-            return await self._reply(pinned or await self._decide())
+            action = calling or (kept if tool else None) or await self._choose(kept)
+            if action not in self._answers and action in state.upstreams:
+                self._skip_if_resting(action)
+            return await self._reply(action, final=action == self._deployment.baseline)
         except Failure as failure:
             record["fallback"] = failure.reason
             return await self._fall_back(failure)
 
+    async def _choose(self, kept: str | None) -> str:
+        """A conversation keeps its model, and so its prompt cache, unless a stronger one is called for."""
+        ranked = self._deployment.ranked
+        if kept not in ranked:
+            return await self._decide()
+        assert kept
+        if [kept] == self._deployment.top:
+            return kept
+        action = await self._decide()
+        return kept if action in ranked[: ranked.index(kept)] else action
+
     async def _decide(self) -> str:
-        deployment = self._deployment
+        deployment, messages = self._deployment, self._body["messages"]
+        if lottery := deployment.controller.policy.lottery:
+            self._ticket = self._state.draws.ticket(lottery, messages, self._record["session"])
+        if deployment.live.contradiction and not deployment.has_budget:
+            raise Failure("the controller", "signal_contradicted")
         ran: list[str] = []
-        while (step := self._step(ran)).run:
-            logprobs = step.run in deployment.needs_logprobs
-            answer = await self._ask(step.run, logprobs)
-            ran.append(step.run)
+        while source := (step := self._step(ran)).run:
+            ran.append(source)
+            if source in deployment.unread and self._step(ran).answer == source:
+                return source  # it may stream
+            self._skip_if_resting(source)
+            answer = await self._ask(source, source in deployment.needs_logprobs)
             try:
                 self._signals = deployment.signals({s: self._answers[s].reply for s in ran})
+                flaw = self._flaw(source, answer.reply)
             except MISSHAPEN as error:
-                del self._answers[step.run]
+                del self._answers[source]
                 self._record["calls"][-1]["error"] = "broken_reply"
-                raise Failure(step.run, "broken_reply") from error
-            if logprobs and _lacks_logprobs(answer.reply["choices"][0]):
-                raise Failure(step.run, "no_logprobs")
+                raise Failure(source, "broken_reply") from error
+            if flaw:
+                self._unusable.add(source)
+                raise Failure(source, flaw)
         return str(step.answer)
+
+    def _flaw(self, source: str, reply: Json) -> str | None:
+        """Why a reply's signals cannot be taken for confidence, if they cannot."""
+        choice, deployment = reply["choices"][0], self._deployment
+        if not replies.answer(choice).strip():
+            return "empty_reply"
+        limit, written = asking.token_limit(self._body), token_counts(reply.get("usage"))[1]
+        wanted = isinstance(limit, int) and not written < limit  # any model would stop there
+        if choice.get("finish_reason") == "content_filter" or (
+            choice.get("finish_reason") == "length" and not wanted
+        ):
+            return "cut_off"
+        for name in deployment.reads:
+            if split(name)[0] == source and math.isnan(self._signals[name]):
+                known = deployment.may_lack(name)
+                # Some servers give no logprobs with a call of a tool, in a study too.
+                if not (choice["message"].get("tool_calls") if known is None else known):
+                    return "no_logprobs" if source in deployment.needs_logprobs else "no_signal"
+        return None
 
     def _step(self, ran: list[str]) -> Step:
         try:
-            return self._deployment.controller.step(self._inputs | self._signals, ran)
+            signals = self._inputs | self._signals
+            return self._deployment.controller.step(signals, ran, ticket=self._ticket)
         except Exception as error:
             if isinstance(error, InputError) and asking.SIGNALS in self._request.headers:
                 raise asking.bad(f"{asking.SIGNALS}: {error}") from error
             _say.exception("The controller could not decide.")
             raise Failure("the controller", "controller_error") from error
 
+    def _skip_if_resting(self, action: str) -> None:
+        if self._state.upstreams[action].health.resting:
+            self._state.probe(action, self._body)
+            raise Failure(action, "resting")
+
     async def _fall_back(self, failure: Failure) -> web.StreamResponse:
-        """The fallbacks that have not failed already; then the latest reply that is in hand."""
-        self._state.report(failure)
+        """The fallbacks, the baseline, the latest reply in hand, and then any other of the models.
+
+        Last come a reply that was unusable, and then the models that are resting.
+        """
+        state, deployment, failures = self._state, self._deployment, [failure]
+        state.report(failure)
         failed = {call["action"] for call in self._record["calls"] if call["error"]}
-        for action in dict.fromkeys((*self._state.settings.fallback, *reversed(self._answers))):
-            if action not in failed:
-                try:
-                    return await self._reply(action)
-                except Failure as another:
-                    self._state.report(failure := another)
-        raise failure
+        wanted = (*state.settings.fallback, deployment.baseline, *reversed(self._answers))
+        left = [
+            action
+            for action in dict.fromkeys((*wanted, *reversed(deployment.ranked)))
+            if action in state.upstreams and action not in failed and action != ABSTAIN
+        ]
+
+        def doubt(action: str) -> int:
+            if action in self._answers:
+                return action in self._unusable
+            return 2 * state.upstreams[action].health.resting
+
+        for action in sorted(left, key=doubt):
+            try:
+                return await self._reply(action)
+            except Failure as another:
+                state.report(another)
+                failures.append(another)
+        raise explained(failures)
 
     async def _ask(self, action: str, logprobs: bool) -> Answer:
         record, upstream = self._record, self._state.upstreams[action]
@@ -139,7 +207,8 @@ class Exchange:
         self._answers[action] = answer
         return answer
 
-    async def _reply(self, action: str) -> web.StreamResponse:
+    async def _reply(self, action: str, *, final: bool = True) -> web.StreamResponse:
+        """Unless it is `final`, an empty whole reply is a Failure."""
         record, body = self._record, self._body
         if action == ABSTAIN and action not in self._state.upstreams:
             answer = abstention(record, body, self._state.settings.abstain)
@@ -151,6 +220,9 @@ class Exchange:
             answer = await self._ask(action, logprobs=False)
 
         try:
+            if not final and not replies.answer_or_refusal(answer.reply["choices"][0]).strip():
+                self._unusable.add(action)
+                raise Failure(action, "empty_reply")
             shown = as_asked(answer.reply, body)
             if record["stream"]:
                 usage = (body.get("stream_options") or {}).get("include_usage")
@@ -164,7 +236,7 @@ class Exchange:
         return web.Response(body=data, headers=receipt(record) | kind)
 
     async def _relay(self, action: str) -> web.StreamResponse:
-        """Nothing is sent before the model's first event, so until then another may take over."""
+        """Nothing is sent before the model's first words, so until then another may take over."""
         record, settings = self._record, self._state.settings
         assembly = streams.Assembly(text=record["sampled"] or settings.keep_text == "all")
         events = self._state.upstreams[action].stream(
@@ -175,10 +247,10 @@ class Exchange:
             record["action"] = action
             response = web.StreamResponse(headers=receipt(record, streaming=True) | EVENTS)
             await response.prepare(self._request)
-            await response.write(first)
             try:
+                await self._write(response, first)
                 async for event in events:
-                    await response.write(event)
+                    await self._write(response, event)
             except Failure as failure:
                 refusal = Refusal.of(502, failure.reason, f"The stream broke off ({failure}).")
                 record["status"], record["error"] = refusal.status, refusal.code
@@ -189,14 +261,24 @@ class Exchange:
         await response.write_eof(streams.DONE)
         return response
 
+    async def _write(self, response: web.StreamResponse, data: bytes) -> None:
+        """A caller that stops reading must not hold a model's connection for ever."""
+        try:
+            async with asyncio.timeout(self._state.settings.limits.timeout):
+                await response.write(data)
+        except TimeoutError:
+            if self._request.transport:
+                self._request.transport.abort()
+            raise ConnectionResetError from None
+
     def _answered(self, action: str, reply: Json) -> None:
         record, sessions = self._record, self._state.sessions
         if record["route"] != "direct" and action != ABSTAIN:
             for choice in reply["choices"]:
                 for call in choice["message"].get("tool_calls") or ():
-                    sessions.pin(self._tool_key(str(call.get("id"))), action)
-            if record["session"]:
-                sessions.pin(record["session"], action)
+                    sessions[self._tool_key(str(call.get("id")))] = action
+            if session := record["session"]:  # a turn that fell back moves no conversation
+                sessions[session] = (record["fallback"] and sessions.get(session)) or action
         record["action"], record["status"], record["error"] = action, 200, None
 
     def _tool_key(self, call_id: str) -> str:
@@ -211,12 +293,14 @@ class Exchange:
             name: self._signals[name] for name in self._deployment.reads if name in self._signals
         }
         record["signals"] = self._inputs | read
+        if contradiction := self._deployment.live.add(self._signals):
+            _say.error("The controller's signal is not the table's: %s.", contradiction)
         for name in self._deployment.controller.signals:
             if (value := record["signals"].get(name, 0)) is None or value != value:
                 state.metrics.count("missing_signals_total", name)
         in_hand = {action: answer.reply for action, answer in self._answers.items()}
         if state.settings.keep_text == "all":
-            record["prompt"] = self._body
+            record["prompt"] = cast(Any, self._body)
             record["calls"] = [sampling.with_answer(call, in_hand) for call in record["calls"]]
         else:
             record["signals"].pop(TEXT, None)
@@ -224,10 +308,3 @@ class Exchange:
         state.metrics.request(record)
         if record["sampled"]:
             sampling.start(state, self._deployment, record, self._body, self._inputs, in_hand)
-
-
-def _lacks_logprobs(choice: Json) -> bool:
-    """Some servers give none with a call of a tool. That is no fault: nor did they in the study."""
-    if (choice.get("logprobs") or {}).get("content") or choice["message"].get("tool_calls"):
-        return False
-    return bool(replies.text(choice))

@@ -1,6 +1,6 @@
 """The two ways in which a request goes wrong."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import orjson
 from aiohttp import web
@@ -11,17 +11,33 @@ MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 
 class Failure(Exception):
-    """Not the caller's fault, so another model may answer. `reason` is a word for the log."""
+    """One model gave no answer, so another may. `reason` is a word for the log.
 
-    def __init__(self, source: str, reason: str, retry_after: str | None = None) -> None:
+    With a `refusal` it blamed the request, in words that the caller may read.
+    """
+
+    def __init__(self, source: str, reason: str) -> None:
         super().__init__(f"{source}: {reason}")
-        self.reason, self.retry_after = reason, retry_after
+        self.reason = reason
+        self.retry_after: str | None = None
+        self.refusal: Refusal | None = None
 
-    def refusal(self) -> "Refusal":
-        """What the caller gets if none does. Never the upstream's words, which may quote our key."""
-        status = {"timeout": 504, "http_429": 429}.get(self.reason, 502)
-        headers = {"retry-after": self.retry_after} if self.retry_after else {}
-        return Refusal.of(status, self.reason, f"No model could answer ({self}).", headers)
+
+def explained(failures: Sequence[Failure]) -> "Refusal":
+    """What the caller gets if no model answers: what tells them most about what to do.
+
+    Waiting mends a rate limit, and a refusal says what to change. Other words of a server's are
+    never passed on, since they may quote our key.
+    """
+    limited = [failure for failure in failures if failure.reason == "http_429"]
+    refusals = [failure.refusal for failure in failures if failure.refusal]
+    if refusals and not limited:
+        return refusals[-1]
+    telling = (limited or failures)[-1]
+    status = {"timeout": 504, "http_429": 429}.get(telling.reason, 502)
+    headers = {"retry-after": telling.retry_after} if telling.retry_after else {}
+    said = f"No model could answer ({'; '.join(map(str, failures))})."
+    return Refusal.of(status, telling.reason, said, headers)
 
 
 class Refusal(Exception):

@@ -3,10 +3,12 @@
 import contextlib
 import io
 import logging
+import os
 import secrets
 import threading
 import time
 from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -28,8 +30,9 @@ _say = logging.getLogger("regime")
 class Writer:
     """Appends only to files that it made, so processes may share a folder."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *, private: bool = False) -> None:
+        """A `private` log, which holds prompts, is for its owner alone."""
+        self.folder, self._opener = folder, partial(os.open, mode=0o600 if private else 0o666)
         self.lost = 0  # records
         self.failing = False
         self._told = 0  # how many of the lost ones the log itself has owned up to
@@ -115,7 +118,8 @@ class Writer:
             self._close()
         self.folder.mkdir(parents=True, exist_ok=True)
         stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
-        self._file = io.FileIO(self.folder / f"{PREFIX}{stamp}-{secrets.token_hex(4)}.jsonl", "x")
+        path = self.folder / f"{PREFIX}{stamp}-{secrets.token_hex(4)}.jsonl"
+        self._file = io.FileIO(path, "x", opener=self._opener)
         self._day = day
         return self._file
 

@@ -5,6 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+
 from regime.gateway.records import Call, Request
 
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
@@ -24,7 +32,9 @@ _METRICS = {
     "log_lost_total": ("Records that could not be written to the log.",),
     "log_failing": ("1 while the log cannot be written.",),
     "controller_refused": ("1 while controller.json is not the controller that serves.",),
+    "signal_contradicted": ("1 once live values show a signal to be another than the table's.",),
     "controller_info": ("The controller that serves.", "id"),
+    "resting": ("1 while callers are not made to wait for a model.", "action"),
     "requests_in_flight": ("Requests in hand.",),
 }
 
@@ -34,6 +44,7 @@ class Metrics:
         self._counts: dict[tuple[object, ...], float] = defaultdict(int)
         self._buckets = [0] * (len(_SECONDS) + 1)
         self._seconds = 0.0
+        self._present: Mapping[tuple[object, ...], float] = {}
 
     def count(self, *name_and_labels: object, by: float = 1) -> None:
         self._counts[name_and_labels] += by
@@ -56,27 +67,21 @@ class Metrics:
             if call["cost"] is None and not call["error"]:
                 self.count("unpriced_calls_total", action)
 
-    def text(self, present: Mapping[tuple[object, ...], float]) -> str:
+    def text(self, present: Mapping[tuple[object, ...], float]) -> bytes:
         """With the `present` values of those that are kept elsewhere."""
-        values, lines = {**self._counts, **present}, []
+        self._present = present
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        """The library only formats: its own counters take a lock on each count."""
+        every = {**self._counts, **self._present}
         for name, (meaning, *labels) in _METRICS.items():
-            kind = "counter" if name.endswith("_total") else "gauge"
-            lines += [f"# HELP regime_{name} {meaning}", f"# TYPE regime_{name} {kind}"]
-            own = {key[1:]: value for key, value in values.items() if key[0] == name}
-            for given, value in (own if labels else own or {(): 0}).items():
-                pairs = ",".join(f'{k}="{_escaped(v)}"' for k, v in zip(labels, given, strict=True))
-                lines.append(f"regime_{name}{'{' + pairs + '}' if pairs else ''} {value}")
-        return "\n".join((*lines, *self._histogram(), ""))
-
-    def _histogram(self) -> Iterator[str]:
-        name = "regime_request_seconds"
-        yield f"# HELP {name} From a chat request's arrival to its reply's end."
-        yield f"# TYPE {name} histogram"
-        for edge, count in zip((*_SECONDS, "+Inf"), accumulate(self._buckets), strict=True):
-            yield f'{name}_bucket{{le="{edge}"}} {count}'
-        yield f"{name}_sum {self._seconds}"
-        yield f"{name}_count {sum(self._buckets)}"
-
-
-def _escaped(label: object) -> str:
-    return str(label).replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"regime_{name}", meaning, labels=labels)
+            values = {key[1:]: value for key, value in every.items() if key[0] == name}
+            for given, value in (values if labels else values or {(): 0}).items():
+                family.add_metric(list(map(str, given)), value)
+            yield family
+        buckets = list(zip(map(str, (*_SECONDS, "+Inf")), accumulate(self._buckets), strict=True))
+        meaning = "From a chat request's arrival to its reply's end."
+        yield HistogramMetricFamily("regime_request_seconds", meaning, buckets, self._seconds)

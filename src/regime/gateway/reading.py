@@ -2,21 +2,17 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import orjson
+from pydantic import Field, TypeAdapter
 
 from regime import formats, storage
 from regime.errors import InputError
 from regime.gateway.log import CONTROLLERS, PREFIX
-from regime.gateway.records import Feedback, Lost, Request, Sample
+from regime.gateway.records import Record
 
-_FIELDS = {
-    "request": Request.__required_keys__,
-    "sample": Sample.__required_keys__,
-    "feedback": Feedback.__required_keys__,
-    "lost": Lost.__required_keys__,
-}
+_LINE: TypeAdapter[Any] = TypeAdapter(Annotated[Record, Field(discriminator="kind")])
 
 
 class Reader:
@@ -67,7 +63,7 @@ def _record(line: bytes, path: Path) -> dict[str, Any] | None:
     try:
         record = orjson.loads(line)
         newer = record["format"] > formats.GATEWAY_LOG
-        whole = newer or record.keys() >= _FIELDS[record["kind"]]
+        whole = newer or _LINE.validator.isinstance_python(record, strict=True)
     except (ValueError, TypeError, KeyError):
         return None
     if newer:

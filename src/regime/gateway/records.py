@@ -1,16 +1,25 @@
-"""The lines of the gateway's log. docs/gateway.md says what each field means."""
+"""The lines of the gateway's log, as they are written and as they are checked on reading.
 
-from typing import Any, Literal, NotRequired, TypedDict
+docs/gateway.md says what each field means.
+"""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict  # pydantic takes the standard one only from Python 3.12
 
 Route = Literal["controller", "session", "direct"]
+Amount = Annotated[float, Field(ge=0, le=1e10)]  # dollars, tokens, or seconds
+Share = Annotated[float, Field(ge=0, le=1)]
+HUNG_UP = 499  # nginx's status for it
 
 
 class Call(TypedDict):
     action: str
     model: str | None  # as the upstream reported it
-    input_tokens: int | None
-    output_tokens: int | None
-    cost: float | None  # dollars; None where the upstream gave no token counts
+    input_tokens: Amount | None
+    output_tokens: Amount | None
+    cost: Amount | None  # dollars; None where the upstream gave no token counts
     seconds: float
     error: str | None
     background: NotRequired[bool]
@@ -18,21 +27,27 @@ class Call(TypedDict):
     reply: NotRequired[dict[str, Any]]  # its choice, where that says more than the answer
 
 
+class _Prompt(TypedDict):
+    """What is read of a request's body, which is kept whole."""
+
+    messages: list[dict[str, Any]]
+
+
 class _Served(TypedDict):
     """What a sample repeats from its request, so that it can be read alone."""
 
     id: str
-    time: float
+    time: Amount
     controller: str
     session: str | None
     route: Route
     action: str | None
     fallback: str | None
-    cost: float
-    sample_rate: float
-    signals: dict[str, Any]
+    cost: Amount
+    sample_rate: Share
+    signals: dict[Any, Any]
     calls: list[Call]
-    prompt: NotRequired[dict[str, Any]]
+    prompt: NotRequired[_Prompt]
 
 
 class Request(_Served):
@@ -47,20 +62,20 @@ class Request(_Served):
 class Sample(_Served):
     kind: Literal["sample"]
     skipped: str | None
-    background_cost: float
+    background_cost: Amount
 
 
 class Feedback(TypedDict):
     kind: Literal["feedback"]
-    time: float
+    time: Amount
     id: str
     action: str | None
-    correct: float
+    correct: Share
 
 
 class Lost(TypedDict):
     kind: Literal["lost"]
-    time: float
+    time: Amount
     records: int
 
 

@@ -160,11 +160,13 @@ class Routes:
             ("log_lost_total",): state.log.lost,
             ("log_failing",): int(state.log.failing),
             ("controller_refused",): int(state.refused),
+            ("signal_contradicted",): int(bool(state.deployment.live.contradiction)),
             ("controller_info", state.deployment.id): 1,
             ("requests_in_flight",): self.in_flight - 1,
+            **{("resting", a): int(own.health.resting) for a, own in state.upstreams.items()},
         }
         headers = {"content-type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=state.metrics.text(present).encode(), headers=headers)
+        return web.Response(body=state.metrics.text(present), headers=headers)
 
 
 def _overloaded(limit: str) -> Refusal:

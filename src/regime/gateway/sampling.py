@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
+from regime.gateway.asking import repeatable
 from regime.gateway.deployment import Deployment
-from regime.gateway.failures import MISSHAPEN, Failure, Refusal
+from regime.gateway.failures import MISSHAPEN, Failure
 from regime.gateway.records import Call, Request, Sample, bill
 from regime.gateway.state import State
 from regime.gateway.streams import Json
@@ -25,10 +26,12 @@ def start(
     """Every sampled request gets one record, which says why if its other actions did not run."""
     reused = [call for call in request["calls"] if call["action"] in in_hand]
     calls: list[Call] = []
+    copy = repeatable(body)
 
     async def ask(action: str) -> None:
-        with suppress(Failure, Refusal):  # the call's record has the error
-            in_hand[action] = (await state.upstreams[action].ask(body, calls, logprobs=True)).reply
+        assert copy
+        with suppress(Failure):  # the call's record has the error
+            in_hand[action] = (await state.upstreams[action].ask(copy, calls, logprobs=True)).reply
 
     async def ask_the_others() -> None:
         await asyncio.gather(
@@ -55,7 +58,7 @@ def start(
             calls=every,
         )
         if state.settings.keeps_text(sampled=True) and not skipped:
-            sample["prompt"] = body
+            sample["prompt"] = cast(Any, body)
             sample["calls"] = [with_answer(call, in_hand) for call in every]
         else:
             sample["signals"].pop(TEXT, None)
@@ -70,6 +73,8 @@ def start(
 
     if request["error"]:
         write("unanswered")
+    elif not copy:
+        write("side_effects")
     elif len(state.samples) >= state.settings.limits.samples:
         write("overloaded")
     else:

@@ -86,9 +86,9 @@ async def running(
             finally:
                 watching.cancel()
                 await runner.cleanup()
-                for sample in state.samples:
-                    sample.cancel()
-                await asyncio.wait((watching, *state.samples))
+                for task in (background := (*state.samples, *state.probes)):
+                    task.cancel()
+                await asyncio.wait((watching, *background))
 
 
 async def _drain(routes: Routes, state: State) -> None:
@@ -127,8 +127,13 @@ def _notes(state: State) -> Iterator[str]:
     if deployment.from_callers:
         yield f"Callers must send {', '.join(deployment.from_callers)} in {asking.SIGNALS}."
     if any(name.endswith(".agree") for name in deployment.reads):
-        scorer = settings.scorer or ("choice" if settings.choices else "normalised")
-        yield f"Answers are compared by `scorer: {scorer}`, which should be the table's way too."
+        scorer = deployment.scorer or ("choice" if deployment.choices else "normalised")
+        yield f"Answers are compared by `scorer: {scorer}`."
+    if deployment.over_budget:
+        yield (
+            f"The table does not say how long its calls were. If all are as long, {deployment.over_budget}. "
+            "`regime monitor` measures the bill."
+        )
     if not deployment.verdict:
         yield "No verdict.json beside it names it, so the monitor cannot tell drift from training."
         if not (
@@ -145,8 +150,9 @@ def _notes(state: State) -> Iterator[str]:
     absent = [a for a in deployment.controller.actions if a not in (*deployment.models, ABSTAIN)]
     if absent and settings.sample:
         yield f"Not in `models`, so never sampled, and in no refit: {', '.join(absent)}."
-    if not settings.fallback:
-        yield "No `fallback` is set: a request fails if its first model does."
+    extra = set(settings.models) - {*deployment.models, *settings.fallback, settings.grader}
+    if extra and settings.sample:
+        yield f"Not among the controller's actions, so never sampled: {', '.join(sorted(extra))}."
     kept = {"none": "no", "sampled": "sampled requests'", "all": "all"}[settings.keep_text]
     yield f"Logging to {settings.log}, with {kept} prompts and answers."
 

@@ -1,8 +1,14 @@
-"""Which model each conversation and tool loop is with."""
+"""What is remembered of conversations and tool loops: their model, and their draw in a random mix."""
 
 import hashlib
-import time
-from collections import OrderedDict
+import itertools
+from collections.abc import Sequence
+
+from cachetools import TTLCache
+
+from regime.runtime import replies
+from regime.runtime.policy import Lottery, ticket_of
+from regime.runtime.replies import Reply
 
 
 def digest(*parts: str) -> str:
@@ -11,22 +17,29 @@ def digest(*parts: str) -> str:
     return hashlib.blake2b(joined, digest_size=10).hexdigest()
 
 
-class Sessions:
-    """Forgets one that has been idle for too long, and the longest idle when it is full."""
+class Draws:
+    """One ticket for each conversation. A lone request gets the one that `step` would give it."""
 
     def __init__(self, most: int, idle_seconds: float) -> None:
-        self._most, self._idle_seconds = most, idle_seconds
-        self._pinned: OrderedDict[str, tuple[str, float]] = OrderedDict()
+        self._turns = itertools.count()
+        self._tickets: TTLCache[str, int] = TTLCache(most, idle_seconds)
+        self._sequels: TTLCache[str, str] = TTLCache(most, idle_seconds)
 
-    def model(self, key: str | None) -> str | None:
-        if key is None or key not in self._pinned:
-            return None
-        action, used = self._pinned[key]
-        return action if time.monotonic() - used < self._idle_seconds else None
-
-    def pin(self, key: str, action: str) -> None:
-        """The first model to answer keeps the session, even over a turn that fell back."""
-        self._pinned[key] = self.model(key) or action, time.monotonic()
-        self._pinned.move_to_end(key)
-        if len(self._pinned) > self._most:
-            self._pinned.popitem(last=False)
+    def ticket(self, lottery: Lottery, messages: Sequence[Reply], session: str | None) -> int:
+        if session:
+            return ticket_of(session)
+        asked = [at for at, message in enumerate(messages) if message["role"] == "user"]
+        opener = replies.content(messages[asked[0]]) if asked else ""
+        name, by_text = digest(opener), bool(lottery.key and opener)
+        if len(asked) < 2 and by_text:
+            return ticket_of(opener)
+        if len(asked) < 2:
+            ticket = self._tickets[name] = next(self._turns)
+            return ticket
+        # Many conversations may open alike. The first keeps its draw, and the rest go by what follows.
+        sequel = digest(*map(replies.content, messages[: asked[1] + 1]))
+        first = self._sequels[name] = self._sequels.get(name, sequel)
+        if first != sequel:
+            return ticket_of(sequel)
+        ticket = self._tickets[name] = self._tickets.get(name, ticket_of(opener))
+        return ticket

@@ -28,7 +28,8 @@ class _Block(BaseModel):
 
 
 class Limits(_Block):
-    timeout: PositiveFloat = 120  # seconds for a whole reply, or of silence in a stream
+    timeout: PositiveFloat = 120  # seconds for a whole reply, or without progress in a stream
+    stream: PositiveFloat = 1800  # seconds for a whole stream
     drain: PositiveFloat = 25  # seconds after SIGTERM; Kubernetes kills at 30
     requests: PositiveInt = 2000  # at once
     body_mb: PositiveFloat = 20
@@ -52,6 +53,7 @@ class Settings(_Block):
     scorer: Scorer | None = None
     choices: tuple[str, ...] = ()
     trust_signals: tuple[str, ...] = ()
+    trust_models: tuple[str, ...] = ()
     api_key_env: str = "REGIME_API_KEY"
     limits: Limits = Limits()
 

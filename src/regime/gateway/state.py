@@ -8,14 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
+from cachetools import TTLCache
 
 from regime.errors import InputError
+from regime.gateway.asking import repeatable
 from regime.gateway.deployment import Deployment
 from regime.gateway.failures import Failure
 from regime.gateway.log import Writer
 from regime.gateway.metrics import Metrics
-from regime.gateway.sessions import Sessions
+from regime.gateway.records import Call
+from regime.gateway.sessions import Draws
 from regime.gateway.settings import Settings
+from regime.gateway.streams import Json
 from regime.gateway.upstream import Upstream
 
 _WATCH_SECONDS = 0.5
@@ -30,17 +34,19 @@ class State:
         self.deployment = Deployment(settings)
         self.refused = False  # whether controller.json has since become one that cannot serve
         self.upstreams = {
-            action: Upstream(action, entry, http, limits.timeout)
+            action: Upstream(action, entry, http, limits)
             for action, entry in settings.models.items()
         }
         # Callers may also name a model as its server does.
         self.named = {entry.name: action for action, entry in reversed(settings.models.items())}
         self.named |= {action: action for action in settings.models}
-        self.sessions = Sessions(limits.sessions, limits.session_idle)
-        self.log = Writer(settings.log)
+        self.sessions: TTLCache[str, str] = TTLCache(limits.sessions, limits.session_idle)
+        self.draws = Draws(limits.sessions, limits.session_idle)
+        self.log = Writer(settings.log, private=settings.keep_text != "none")
         self.metrics = Metrics()
         self.random = random.Random()
         self.samples: set[asyncio.Task[None]] = set()
+        self.probes: set[asyncio.Task[None]] = set()
         self._callers_send = set(self.deployment.from_callers)
         self._quiet_until: dict[str, float] = {}
 
@@ -49,6 +55,25 @@ class State:
         if (now := time.monotonic()) >= self._quiet_until.get(str(failure), 0):
             self._quiet_until[str(failure)] = now + 60
             _say.warning("Falling back: %s.", failure)
+
+    def probe(self, action: str, body: Json) -> None:
+        """Try a resting model on a request that it would have had, while nobody waits for it."""
+        upstream, calls = self.upstreams[action], list[Call]()
+
+        async def ask(copy: Json) -> None:
+            try:
+                with suppress(Failure):
+                    await upstream.ask(copy, calls, logprobs=False)
+                    _say.info("%s answers again.", action)
+            finally:
+                upstream.health.probing = False
+                self.metrics.calls(calls, "probe")
+
+        if upstream.health.wants_probe:
+            upstream.health.probing = True
+            greeting = {"messages": [{"role": "user", "content": "Say hello."}]}
+            self.probes.add(task := asyncio.create_task(ask(repeatable(body) or greeting)))
+            task.add_done_callback(self.probes.discard)
 
     async def watch(self) -> None:
         """Take up each new controller.json. A request in hand keeps the one that it began with."""

@@ -1,16 +1,43 @@
 """Between a whole chat completion and the server-sent events of a streamed one."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
+import aiohttp
 import orjson
 
+from regime.runtime import replies
+
 Json = dict[str, Any]
+_LINE_END = re.compile(rb"\r\n|\r|\n")
 DONE = b"data: [DONE]\n\n"
 
 
 def event(data: bytes) -> bytes:
     return b"data: " + data + b"\n\n"
+
+
+async def data_of(stream: aiohttp.StreamReader) -> AsyncGenerator[bytes]:
+    """Each event's data. It may span lines, and some servers leave out the blank one that ends it."""
+    rest, data = b"", b""
+    while True:
+        arrived = await stream.readany()
+        *lines, rest = _LINE_END.split(rest + (arrived or b"\n\n"))
+        for line in lines:
+            if line.startswith(b"data:"):
+                more = line[5:].strip()
+                if data.endswith(b"}") and more.startswith((b"{", b"[DONE]")):
+                    yield data
+                    data = b""
+                data += more
+            elif data and not line and data.endswith((b"}", b"]")):
+                yield data
+                data = b""
+        if not arrived:
+            if data:
+                yield data
+            return
 
 
 def replay(reply: Json, with_usage: bool) -> bytes:
@@ -45,7 +72,8 @@ class Assembly:
         self._text = text
         self._pieces: dict[str, list[str]] = {}
         self._tokens: list[Json] = []
-        self._tools: dict[int, Json] = {}
+        self._tools: list[Json] = []
+        self._latest: dict[int, Json] = {}  # the call that each index now stands for
         self._finish: str | None = None
         self._usage: Json | None = None
         self._begun = False
@@ -59,33 +87,43 @@ class Assembly:
         if self._begun:
             self._finish = self._finish or "stop"
 
-    def add(self, chunk: Json) -> None:
-        self._usage = chunk.get("usage") or self._usage
+    def add(self, chunk: Json) -> bool:
+        """Returns whether the chunk says something, in any choice."""
+        self._usage, says = chunk.get("usage") or self._usage, False
         for choice in chunk["choices"]:
+            delta = choice.get("delta") or {}
+            says |= any(value for key, value in delta.items() if key != "role")
             if choice.get("index"):
                 continue
             self._begun, self._finish = True, choice.get("finish_reason") or self._finish
-            delta = choice.get("delta") or {}
             for part in delta.get("tool_calls") or ():
                 self._add_tool(part)
             if self._text:
                 self._tokens += (choice.get("logprobs") or {}).get("content") or ()
-                for key, piece in delta.items():
-                    if isinstance(piece, str) and key != "role":
+                for key, piece in (delta | {"content": replies.content(delta)}).items():
+                    if piece and isinstance(piece, str) and key != "role":
                         self._pieces.setdefault(key, []).append(piece)
+        return says
 
     def _add_tool(self, part: Json) -> None:
-        blank = {"id": None, "type": "function", "function": {"name": "", "arguments": ""}}
-        tool = self._tools.setdefault(part.get("index", len(self._tools)), blank)
-        tool["id"] = part.get("id") or tool["id"]
-        for key in ("name", "arguments"):
-            tool["function"][key] += (part.get("function") or {}).get(key) or ""
+        """Some servers give no index, or 0 to every call, or the id and the name in every piece."""
+        index, ident = part.get("index") or 0, part.get("id")
+        kind, field = ("custom", "input") if "custom" in part else ("function", "arguments")
+        tool = self._latest.get(index)
+        if tool is None or (ident and tool["id"] and ident != tool["id"]):
+            tool = self._latest[index] = {"id": None, "type": kind, kind: {"name": "", field: ""}}
+            self._tools.append(tool)
+        tool["id"], given, called = ident or tool["id"], part.get(kind) or {}, tool.get(kind, {})
+        if (name := given.get("name")) and name != called["name"]:
+            called["name"] += name
+        if piece := given.get(field):
+            called[field] += piece if isinstance(piece, str) else orjson.dumps(piece).decode()
 
     def reply(self) -> Json:
         message: Json = {"role": "assistant", "content": None}
         message |= {key: "".join(pieces) for key, pieces in self._pieces.items()}
         if self._tools:
-            message["tool_calls"] = list(self._tools.values())
+            message["tool_calls"] = self._tools
         logprobs = {"content": self._tokens} if self._tokens else None
         choice = {"message": message, "logprobs": logprobs, "finish_reason": self._finish}
         return {"choices": [choice], "usage": self._usage}

@@ -1,25 +1,33 @@
-"""Calling one model: the caller's body goes out, and a reply, a Failure or a Refusal comes back."""
+"""Calling one model: the caller's body goes out, and a reply or a Failure comes back."""
 
 import asyncio
+import logging
 import math
+import re
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import aiohttp
 import orjson
 
 from regime.errors import InputError
 from regime.gateway.failures import JSON, MISSHAPEN, Failure, Refusal
+from regime.gateway.health import Health
 from regime.gateway.records import Call
-from regime.gateway.streams import Assembly, Json, event
+from regime.gateway.settings import Limits
+from regime.gateway.streams import Assembly, Json, data_of, event
+from regime.models.chat import CallError
+from regime.models.client import Endpoint
+from regime.models.dialect import SAMPLING, Dialect
 from regime.runtime import replies
-from regime.runtime.endpoints import ModelEntry, meant_status, proxy_for, token_counts, without_key
+from regime.runtime.endpoints import ModelEntry, token_counts
 
 # A margin needs the two likeliest tokens, behind the sampled one. Some hosts give at most five.
 TOP_LOGPROBS = 5
-_CALLERS_FAULT = (400, 413, 415, 422)  # a 401 or a 404 is about our key or our model's name
+_UNSUPPORTED = re.compile("unsupported|not support", re.I)  # as against a caller's wrong value
+_say = logging.getLogger("regime")
 
 
 class Answer(NamedTuple):
@@ -54,59 +62,69 @@ def as_asked(reply: Json, body: Json) -> Json:
 
 class Upstream:
     def __init__(
-        self, action: str, entry: ModelEntry, http: aiohttp.ClientSession, timeout: float
+        self, action: str, entry: ModelEntry, http: aiohttp.ClientSession, limits: Limits
     ) -> None:
         if entry.base_url is None:
             raise InputError(f"models.{action}: needs a base_url, since a gateway starts no model")
-        self.action, self._entry, self._http, self._timeout = action, entry, http, timeout
-        self._url = f"{entry.base_url}/chat/completions"
-        self._headers = {"content-type": JSON}  # none of the caller's, which may hold its key
-        self._key = entry.api_key()
-        if self._key:
-            self._headers["authorization"] = f"Bearer {self._key}"
-        # Looked up once: aiohttp's trust_env would do it in a thread for every call.
-        self._proxy = proxy_for(self._url)
+        self.action, self._entry, self._limits = action, entry, limits
+        self._endpoint = Endpoint(http, entry.base_url, entry.api_key())
+        self.health, self._dialect = Health(), Dialect()
 
     async def ask(self, body: Json, calls: list[Call], *, logprobs: bool) -> Answer:
         """A whole reply, even to a body that asks for a stream. The call is added to `calls`."""
         if body.get("stream"):
             body = {k: v for k, v in body.items() if k not in ("stream", "stream_options")}
         with self._recorded(calls) as call:
-            async with asyncio.timeout(self._timeout), await self._post(body, logprobs) as response:
-                raw = await response.read()
-            reply = orjson.loads(raw)
+            async with asyncio.timeout(self._limits.timeout):
+                reply, raw = await self._endpoint.read(await self._post(body, logprobs))
             self._note(call, reply)
-            if replies.fault(reply):
-                raise Failure(self.action, "broken_reply")
-            return Answer(reply, raw)
+            return Answer(cast(Json, reply), raw)
 
     async def stream(
         self, body: Json, calls: list[Call], assembly: Assembly, *, logprobs: bool
     ) -> AsyncGenerator[bytes]:
-        """The events for the caller, as they come and without the last, [DONE]."""
-        options = body.get("stream_options") or {}
+        """The events for the caller, as they come and without the last, [DONE].
+
+        Those that say nothing wait for the first that does, so until then another model may take
+        over. Only one that says something puts off the timeout.
+        """
+        options, limits, now = body.get("stream_options") or {}, self._limits, time.monotonic
+        end, deadline = now() + limits.stream, now() + limits.timeout
+        held: list[bytes] | None = []
         with self._recorded(calls) as call:
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(limits.timeout):
                 response = await self._open(body, logprobs)
-            async with response, aclosing(self._events(response)) as events:
-                async for data in events:
-                    if data == b"[DONE]":
-                        assembly.end()
+            async with response, aclosing(data_of(response.content)) as events:
+                while True:
+                    async with asyncio.timeout(min(deadline, end) - now()):
+                        data = await anext(events, None)
+                    if data in (None, b"[DONE]"):
                         break
                     chunk = orjson.loads(data)
                     if chunk.get("error"):
-                        raise Failure(self.action, "broken_reply")
+                        raise CallError(200, "the stream is broken")
                     chunk["choices"] = chunk.get("choices") or []
                     self._note(call, chunk)
-                    assembly.add(chunk)
+                    says = assembly.add(chunk)
                     shown = as_asked(chunk, body)
                     if chunk.get("usage") and not options.get("include_usage"):
                         if not chunk["choices"]:
                             continue
                         shown = shown | {"usage": None}
-                    yield event(data if shown is chunk else orjson.dumps(shown))
+                    sent = event(data if shown is chunk else orjson.dumps(shown))
+                    if held is not None and not says:
+                        held.append(sent)
+                        continue
+                    paused = now()
+                    yield b"".join((*(held or ()), sent))
+                    # The time that a caller takes to read is not the model's.
+                    held, deadline = None, now() + (limits.timeout if says else deadline - paused)
+            if data:
+                assembly.end()
             if not assembly.finished:
-                raise Failure(self.action, "broken_reply")
+                raise CallError(200, "the stream is broken")
+            if held is not None:
+                yield b"".join(held)
 
     async def _open(self, body: Json, logprobs: bool) -> aiohttp.ClientResponse:
         """A stream with its token counts, unless the server refuses to be asked for them."""
@@ -114,55 +132,44 @@ class Upstream:
         counted = body | {"stream_options": options | {"include_usage": True}}
         try:
             return await self._post(counted, logprobs)
-        except Refusal as refusal:
-            if options or b"stream_options" not in refusal.body:
+        except CallError as error:
+            if options or not error.of_the_request or "stream_options" not in error.body:
                 raise
         return await self._post(body, logprobs)
 
-    async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
-        rest = b""
-        while True:
-            async with asyncio.timeout(self._timeout):
-                arrived = await response.content.readany()
-            *lines, rest = (rest + (arrived or b"\n")).split(b"\n")
-            for line in lines:
-                if line.startswith(b"data:") and (data := line[5:].strip()):
-                    yield data
-            if not arrived:
-                return
-
-    async def _post(self, body: Json, logprobs: bool) -> aiohttp.ClientResponse:
-        sent = body
+    async def _post(
+        self, body: Json, logprobs: bool, trying: Dialect | None = None
+    ) -> aiohttp.ClientResponse:
+        sent, dialect = body, trying or self._dialect
         if logprobs and self._entry.options.get("logprobs", True):
             top = max(body.get("top_logprobs") or 0, TOP_LOGPROBS)
             sent = body | {"logprobs": True, "top_logprobs": top}
-        whole = self._entry.with_options(sent)
+        whole = dialect.spelt(sent, self._entry)
         if not whole.get("logprobs") and "top_logprobs" in self._entry.options:
             whole.pop("top_logprobs", None)  # servers refuse it alone
-        response = await self._http.post(
-            self._url,
-            data=orjson.dumps(whole),
-            headers=self._headers,
-            proxy=self._proxy,
-            allow_redirects=False,
-        )
-        if response.status == 200:
-            return response
-        async with response:
-            said = await response.read()
-        status = meant_status(response.status, said)
-        if sent is not body and status in (*_CALLERS_FAULT, 403) and b"logprobs" in said.lower():
-            return await self._post(body, logprobs=False)  # it may be our addition that it refuses
-        if status in _CALLERS_FAULT:
-            shown = without_key(said.decode(errors="replace"), self._key).encode()
-            raise Refusal(status, f"http_{status}", shown, {"content-type": response.content_type})
-        wait = response.headers.get("retry-after", "")
-        raise Failure(self.action, f"http_{status}", wait if wait.isdecimal() else None)
+        try:
+            response = await self._endpoint.open(whole)
+        except CallError as error:
+            if not error.of_the_request:
+                raise
+            complaint = f"{error.field} {error.message}"
+            if sent is not body and "logprobs" in complaint.lower():
+                return await self._post(
+                    body, False, trying
+                )  # it may be our addition that it refuses
+            mended = dialect.mended(whole, self._entry, complaint, SAMPLING)
+            if not (mended and _UNSUPPORTED.search(complaint)):
+                raise
+            return await self._post(body, logprobs, mended)
+        if trying and trying.refused - self._dialect.refused:
+            self._dialect = Dialect(refused=self._dialect.refused | trying.refused)
+            _say.warning("%s is now sent %s.", self.action, ", ".join(self._dialect.changes()))
+        return response
 
-    def _note(self, call: Call, reply: Json) -> None:
+    def _note(self, call: Call, reply: replies.Reply) -> None:
         if isinstance(model := reply.get("model"), str) and model:
             call["model"] = model
-        if usage := reply.get("usage"):
+        if usage := replies.billed(reply):
             read, written = (None if math.isnan(n) else int(n) for n in token_counts(usage))
             cost = self._entry.cost(usage)
             call["input_tokens"], call["output_tokens"] = read, written
@@ -184,15 +191,16 @@ class Upstream:
         start = time.perf_counter()
         try:
             yield call
-        except Failure as failure:
-            call["error"] = failure.reason
-            raise
-        except Refusal as refusal:
-            call["error"] = refusal.code
-            raise
-        except (OSError, aiohttp.ClientError, *MISSHAPEN) as error:
+            self.health.answered()
+        except (CallError, OSError, aiohttp.ClientError, *MISSHAPEN) as error:
             call["error"] = reason = _reason(error)
-            raise Failure(self.action, reason) from error
+            failure = Failure(self.action, reason)
+            if isinstance(error, CallError):
+                self._note(call, {"usage": error.usage})
+                failure.retry_after = str(math.ceil(error.wait)) if error.wait else None
+                failure.refusal = _passed_on(error) if error.of_the_request else None
+            (self.health.answered if failure.refusal else self.health.failed)()
+            raise failure from error
         except (asyncio.CancelledError, GeneratorExit):
             call["error"] = "cancelled"
             raise
@@ -200,7 +208,16 @@ class Upstream:
             call["seconds"] = round(time.perf_counter() - start, 5)
 
 
+def _passed_on(error: CallError) -> Refusal:
+    code = f"http_{error.status}"
+    if not error.body.startswith("{"):  # OpenAI's clients read only an object
+        return Refusal.of(error.status, code, error.message)
+    return Refusal(error.status, code, error.body.encode(), {"content-type": JSON})
+
+
 def _reason(error: Exception) -> str:
+    if isinstance(error, CallError) and error.status != 200:
+        return f"http_{error.status}"
     if isinstance(error, TimeoutError):
         return "timeout"
     if isinstance(error, OSError | aiohttp.ClientConnectionError):

@@ -13,15 +13,16 @@ from tqdm import tqdm
 
 from regime.errors import InputError
 from regime.llm.connection import Connection, RefusedError, ServerError
-from regime.llm.dialect import Dialect
 from regime.llm.requests import Request
 from regime.llm.settings import Serving
 from regime.llm.spending import Budget, SpendingLimitError
+from regime.models.dialect import SAMPLING, Dialect
 from regime.runtime import replies
 from regime.runtime.replies import Reply
 
 _TRIALS = 3  # inputs to try, since one that fails may be at fault itself
 _OF_ONE_INPUT = re.compile("context|length|too l|image|content|policy|moderation|prompt", re.I)
+_SPARE = (*SAMPLING, "n", "logprobs", "response_format")
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
@@ -56,7 +57,7 @@ class Batch:
         name, hosted = self._model.name, bool(self._model.base_url)
         owners = set()
         for server in self._servers:
-            served = await server.models()
+            served = await server.endpoint.models()
             if served and name not in served and not hosted:
                 raise InputError(
                     f"the server at {server.url} serves {', '.join(served)}, not {name}"
@@ -146,10 +147,10 @@ class Batch:
         dialect, bill = self.dialect, partial(self._budget.charge, request)
         while True:
             try:
-                reply = await server.complete(body := dialect.body(request), bill)
+                reply = await server.complete(body := request.sent(dialect), bill)
                 break
             except RefusedError as refusal:
-                mended = dialect.mended(request, f"{refusal.field} {refusal}")
+                mended = dialect.mended(body, self._model, f"{refusal.field} {refusal}", _SPARE)
                 if mended is None:
                     raise
                 dialect = mended

@@ -14,11 +14,11 @@ from tqdm import tqdm
 from regime.llm import spending
 from regime.llm.batch import Batch
 from regime.llm.cache import Cache
-from regime.llm.dialect import Dialect
 from regime.llm.requests import Request, digest
 from regime.llm.server import addresses, endpoints
 from regime.llm.settings import Model, Serving
 from regime.llm.spending import Budget, money
+from regime.models.dialect import Dialect
 from regime.runtime import replies
 from regime.runtime.replies import Reply
 

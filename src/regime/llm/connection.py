@@ -1,20 +1,18 @@
-"""One server's chat completions: its key, its retries, and what its errors mean."""
+"""One server, for a study: its key, its retries, and which errors end them."""
 
 import asyncio
-import json
 import os
 import random
-import re
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import aiohttp
 
 from regime.llm.settings import Model
+from regime.models.chat import CallError
+from regime.models.client import Endpoint
 from regime.runtime import replies
-from regime.runtime.endpoints import meant_status, proxy_for, without_key
 from regime.runtime.replies import Reply
 
 _VLLM_KEY = "VLLM_API_KEY"
@@ -42,24 +40,12 @@ class Connection:
     def __init__(self, http: aiohttp.ClientSession, url: str, model: Model, retries: int) -> None:
         self.url = url
         self.fault: str | None = None  # why the client has given this server up
-        self._http, self._model, self._retries = http, model, retries
+        self._model, self._retries = model, retries
         self._key, self._variable = model.api_key(), model.api_key_env
         if not (model.api_key_env or model.base_url):  # a vLLM server of the user's own
             self._key, self._variable = os.environ.get(_VLLM_KEY, "").strip(), _VLLM_KEY
-        self._settings: dict[str, Any] = {
-            "headers": {"Authorization": f"Bearer {self._key}"} if self._key else {},
-            "proxy": proxy_for(url),
-            "allow_redirects": False,
-        }
+        self.endpoint = Endpoint(http, url, self._key)
         self._answered, self._resume_at = 0, 0.0
-
-    async def models(self) -> dict[str, str | None]:
-        """The owner of each model that the server lists; empty if it will not say."""
-        with suppress(aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
-            async with self._http.get(f"{self.url}/models", **self._settings) as response:
-                listed = json.loads(await response.read())["data"]
-                return {model["id"]: model.get("owned_by") for model in listed}
-        return {}
 
     async def complete(self, body: Mapping[str, Any], bill: Callable[[Any], None]) -> Reply:
         """A usable completion. `bill` gets the usage of every attempt that reports one."""
@@ -86,25 +72,19 @@ class Connection:
 
     async def _attempt(self, body: Mapping[str, Any], bill: Callable[[Any], None]) -> Reply:
         try:
-            address = f"{self.url}/chat/completions"
-            async with self._http.post(address, json=body, **self._settings) as response:
-                content = await response.read()
+            reply, _ = await self.endpoint.read(await self.endpoint.open(body))
+        except CallError as error:
+            if error.status == 200:
+                bill(error.usage)
+            raise self._error(error) from None
         except TimeoutError:
             raise _PassingError("no reply within serving.timeout", 0, False) from None
         except aiohttp.ClientError as error:
             # A proxy's address may hold a password, and these errors repeat it.
             hidden = isinstance(error, aiohttp.ClientHttpProxyError | aiohttp.InvalidURL)
             raise _PassingError(type(error).__name__ if hidden else str(error), 0, False) from None
-        try:
-            reply = json.loads(content)
-        except ValueError:
-            reply = None
-        if response.status != 200 or (isinstance(reply, dict) and reply.get("error")):
-            status = meant_status(response.status, content)
-            raise self._error(status, response.headers, reply or content.decode(errors="replace"))
-        if isinstance(reply, dict):
-            bill(reply.get("usage"))
-        if fault := replies.fault(reply) or self._unreadable(reply):
+        bill(replies.billed(reply))
+        if fault := self._unreadable(reply):
             raise _PassingError(f"its reply is unusable: {fault}", 0, False)
         return reply
 
@@ -117,32 +97,20 @@ class Connection:
         unknown = self._model.price and not self._model.cost(reply.get("usage")) >= 0
         return "it has no token counts, so its cost is unknown" if unknown else None
 
-    def _error(self, status: int, headers: Mapping[str, str], body: Any) -> Exception:
-        error = body.get("error", body) if isinstance(body, dict) else body
-        error = error if isinstance(error, dict) else {"message": error}
-        reason = str(error.get("message") or error)
-        if status == 200:  # as OpenRouter sends an error that came after its headers
-            status = error["code"] if isinstance(error.get("code"), int) else 500
-        of_this_request = status == 403 and re.search("logprobs|moderation", reason)
-        if status in (400, 413, 422) or of_this_request:
-            return RefusedError(self._shown(reason), self._shown(str(error.get("param") or "")))
+    def _error(self, error: CallError) -> Exception:
+        status, said = error.status, f"{error.status}, {error.message}"
+        if error.of_the_request:
+            return RefusedError(self._shown(error.message), self._shown(error.field))
         if status == 401:  # its message may quote a part of the key
             if self._key:
                 return ServerError(f"401, it refuses the key in {self._variable}")
             return ServerError(f"401, it wants a key; set {self._variable or 'api_key_env'}")
-        out_of_credit = "insufficient_quota" in (error.get("code"), error.get("type"))
-        if (status in (408, 409, 429) or status >= 500) and not out_of_credit:
-            return _PassingError(f"{status}, {reason}", _wait(headers), status == 429)
-        return ServerError(self._shown(f"{status}, {reason}"))
+        if status in (200, 408, 409, 429) or status >= 500:
+            return _PassingError(
+                error.message if status == 200 else said, error.wait, status == 429
+            )
+        return ServerError(self._shown(said))
 
     def _shown(self, reason: str) -> str:
         """A server's words, fit for a log or the cache."""
-        return " ".join(without_key(reason, self._key).split())[:_LONGEST_REASON]
-
-
-def _wait(headers: Mapping[str, str]) -> float:
-    """The seconds that the server asks for, or 0."""
-    for name, unit in (("Retry-After-Ms", 1e-3), ("Retry-After", 1)):
-        with suppress(KeyError, ValueError):
-            return max(0, float(headers[name]) * unit)
-    return 0
+        return " ".join(self.endpoint.without_key(reason).split())[:_LONGEST_REASON]

@@ -2,12 +2,18 @@
 
 import json
 import re
+from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from regime.llm.features import without_logprobs
 from regime.llm.generation import answers, kept
+from regime.llm.questions import Question
 from regime.llm.settings import Plan
+from regime.llm.spending import usage
+from regime.runtime.conditions import Conditions, Measured
+from regime.runtime.endpoints import token_counts
 from regime.runtime.names import COST_UNIT
 
 RISK_WHEN_WRONG = 0.5  # `risk: rule`, which is the paper's for FOLIO
@@ -47,6 +53,27 @@ def _scaled(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
     names = [f"{source}.cost" for source in plan.answering + plan.probes]
     scaled = {name: table[name] / unit for name in names}
     return table.assign(**scaled, **({COST_UNIT: unit} if plan.in_dollars else {}))
+
+
+def conditions(questions: Sequence[Question], generations: pd.DataFrame, plan: Plan) -> Conditions:
+    models, given = {}, answers(generations, plan)
+    for action, model in plan.answerers.items():
+        replies = map(json.loads, given["reply"][given["source"] == action])
+        tokens = np.mean([token_counts(usage(reply)) for reply in replies], axis=0).round(3)
+        models[action] = Measured(
+            name=model.name,
+            options=model.options,
+            price=model.price if plan.in_dollars else None,
+            tokens=None if np.isnan(tokens).any() else tokens.tolist(),
+        )
+    choices = {question.choices for question in questions}
+    return Conditions(
+        by_study=True,
+        models=models,
+        request={"temperature": 0},
+        scorer=plan.matching,
+        choices=choices.pop() if plan.matching == "choice" and len(choices) == 1 else (),
+    )
 
 
 def counts(generations: pd.DataFrame, plan: Plan) -> dict[str, int]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from regime.llm.settings import Model, identity
+from regime.models.dialect import VLLM_ONLY, Dialect
 from regime.runtime import replies
 
 # Sent in full: vLLM fills whatever a request omits from the checkpoint's own generation config.
@@ -26,6 +27,8 @@ _GREEDY = {
     "logprobs": True,
     "top_logprobs": 20,
 }
+# OpenAI's defaults. Only vLLM has to be told them, and some models refuse to be.
+_DEFAULTS = {"top_p": 1, "presence_penalty": 0, "frequency_penalty": 0}
 
 
 def digest(content: object) -> str:
@@ -67,6 +70,22 @@ class Request:
         body = self.model.with_options(self.sampling)
         most = body.get("max_completion_tokens") or body.get("max_tokens") or math.inf
         return most * body.get("n", 1)
+
+    def sent(self, dialect: Dialect) -> dict[str, Any]:
+        """Its body, as a server of this dialect is sent it."""
+        body = self.body()
+        if not dialect.vllm:
+            body = {
+                name: value
+                for name, value in (body | self.elsewhere).items()
+                if name not in VLLM_ONLY and (name, value) not in _DEFAULTS.items()
+            }
+            if not self.messages and not self.image:
+                body["messages"][-1]["content"] = self.prompt
+        body = dialect.spelt(body, self.model)
+        if not body.get("logprobs"):
+            body = {k: v for k, v in body.items() if k not in ("logprobs", "top_logprobs")}
+        return body
 
     def body(self) -> dict[str, Any]:
         """As vLLM takes it, before the model's own options."""

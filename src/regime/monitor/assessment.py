@@ -4,39 +4,41 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from regime.certification.betting import roughly
 from regime.certification.sequential import more_to_hold
 from regime.monitor import measures, selective
 from regime.monitor.document import Fall, Watched, dated, moment
-from regime.monitor.grades import Grades
+from regime.monitor.grades import Graded, Grades
 from regime.monitor.judging import Trial
-from regime.monitor.measures import Costs, Measured, Rows
+from regime.monitor.measures import OUTSIZE, Costs, Measured, Rows
 from regime.monitor.promise import Promise
-from regime.monitor.traffic import Sample
+from regime.monitor.traffic import UNANSWERED, Sample, Traffic
 from regime.runtime.certificate import Certificate, Check, Status, worst
 from regime.runtime.goal import Constraint, Figure
 
 _STALE = 500  # ungraded requests since the last grade: enough to hide a fall
+_UNSEEN = 0.05  # of the requests, that may be served with no chance of being sampled
 FEW = 50  # sessions, below which the verdict foretells the next better than they do
-_OUTSIZE = 50  # times the average request
 _NORMAL_WIDTH = 3.5  # standard errors in one of the verdict's intervals, near enough
 
 
 class Assessment:
     def __init__(
         self,
-        samples: Sequence[Sample],
+        traffic: Traffic,
         grades: Grades,
         promise: Promise,
         constraint: Constraint,
         delta: float,
         among: int = 1,
     ) -> None:
-        """`among` counts the goal's constraints, any of which may raise the alarm."""
+        """`among` counts the tests that may raise the alarm, such as the goal's constraints."""
         self.promise, self.constraint, self.delta, self.among = promise, constraint, delta, among
         self.baseline = baseline = constraint.against
-        self.rows = Rows(samples, baseline)
-        self.grades = grades.against(samples, baseline)
+        samples, self.grades = _with_unanswered(traffic, grades, baseline)
+        self.traffic, self.rows = traffic, Rows(samples, baseline)
         self.dollars = Costs.in_dollars(samples, baseline)
         self.notes: list[str] = []
         self.measured = self._measure()
@@ -129,11 +131,11 @@ class Assessment:
             last = dated(moment(figure.series.time[-1]))
             yield f"No request since {last} has {what} yet."
         # Forgetting it in time would bring false alarms wherever rare, long requests make the saving.
-        if self.status != "fails" and figure.reach.max() > _OUTSIZE * figure.reach.mean():
+        if self.status != "fails" and figure.reach.max() > OUTSIZE * figure.reach.mean():
             when = dated(moment(self.rows.time[figure.reach.argmax()]))
             yield (
                 f"A sampled request at {when} was far dearer than the rest, and allowing for more "
-                "like it slows the alarm. If it was a one-off, give --since a later time."
+                "like it slows the alarm. If such requests are over, give --since a later time."
             )
         found, overall = figure.range(self.delta), figure.figure(by_traffic=True)
         if not (figure.selective or found.low <= overall <= found.high):
@@ -166,10 +168,36 @@ class Assessment:
             )
         elif figure.selective and trial.status == "unknown":
             yield "The sample is graded selectively. Grade all of it, or a part drawn at random."
-        elif trial.status == "holds" and self._waiting(figure) >= _STALE:
-            yield f"It held until {dated(moment(figure.series.time[-1]))}, when the grades stop."
-        elif trial.status == "holds" and figure.by_traffic() < trial.floor:
+        elif trial.status == "holds":
+            yield from self._beyond_the_sample(figure, trial)
+
+    def _beyond_the_sample(self, figure: Measured, trial: Trial) -> Iterator[str]:
+        """Why what holds for the sample may not hold for all that callers got."""
+        traffic, (first, last) = self.traffic, figure.series.time[[0, -1]]
+        times, undrawable = np.asarray(traffic.times), np.asarray(traffic.undrawable)
+        expected = (times > last).sum() / self.rows.weight[figure.span.stop - 1]
+        if max(self._waiting(figure), expected, (undrawable > last).sum()) >= _STALE:
+            yield f"It held until {dated(moment(last))}, when the grades stop."
+        elif (unseen := (undrawable > first).sum() / (times >= first).sum()) > _UNSEEN:
+            yield f"It holds where `sample` is set, and {unseen:.0%} of the requests were served with none."
+        lost = sum(self.baseline not in own.agreeing for own in traffic.unanswered) / len(times)
+        sampled = np.mean(self._unanswered)
+        if (
+            figure.bill is None
+            and trial.worst.band(self.delta).low[0] - (lost - sampled) < trial.floor
+        ):
+            yield f"It holds for the sample, but {lost:.1%} of all the requests got no answer."
+        if figure.by_traffic() < trial.floor:
             yield "It holds for the average session, but seems not to for the average request."
+        costs, wanted = self.dollars, self.constraint
+        if wanted.figure == "bill_share" and costs.known.any():
+            served, baseline = (own[costs.known].sum() for own in (costs.served, costs.baseline))
+            if served > wanted.limit * baseline:
+                yield "It holds but for the dearest requests, which take the bill over the budget."
+
+    @cached_property
+    def _unanswered(self) -> np.ndarray:
+        return np.array([sample.action == UNANSWERED for sample in self.rows.samples], bool)
 
     def _measure(self) -> dict[Figure, Measured]:
         rows, promise, wanted = self.rows, self.promise, self.constraint
@@ -179,7 +207,17 @@ class Assessment:
         found: dict[Figure, Measured] = {"accuracy_change": accuracy}
         priced = bool(self.dollars.known.any())
         by_table = Costs.as_in_table(rows.samples, self.baseline, promise.fixed("cost"))
-        costs = self.dollars if priced else by_table
+        # An unanswered request is a wrong answer, and no saving.
+        dollars, by_table = (
+            Costs(*np.where(self._unanswered, 0, own)) for own in (self.dollars, by_table)
+        )
+        dollars, outsize = dollars.without_one_offs()
+        if outsize and priced:
+            self.notes.append(
+                f"The {outsize} dearest of the sampled requests would drown the others, so in the "
+                "intervals each counts as the next dearest does. The dollars are in full."
+            )
+        costs = dollars if priced else by_table
         if costs.baseline[costs.known].any():
             limit = wanted.limit if wanted.figure == "bill_share" else None
             found["bill_share"] = measures.bill_share(rows, costs, limit)
@@ -223,6 +261,30 @@ class Assessment:
     def _trial(self) -> Trial | None:
         watched, figure = self.watched, self._deciding
         return figure.trial(watched.limit, self.delta, self.among) if watched and figure else None
+
+
+def _with_unanswered(
+    traffic: Traffic, grades: Grades, baseline: str
+) -> tuple[list[Sample], list[Graded | None]]:
+    """The samples in order of time, with their grades.
+
+    An unanswered request is wrong, and the baseline right unless it refused too. It counts where
+    the answered one before it is graded, or grading a part of the sample would give it more weight.
+    """
+    answered = sorted(traffic.samples.values())
+    given = dict(zip((own.id for own in answered), grades.against(answered, baseline), strict=True))
+    drawn = [own for own in traffic.unanswered if own.rate and own.id not in given]
+    samples, counts = [], not answered or given[answered[0].id] is not None
+    for sample in sorted([*answered, *drawn]):
+        if sample.action != UNANSWERED:
+            counts = given[sample.id] is not None
+        elif counts:
+            correct = {UNANSWERED: 0.0, baseline: float(baseline not in sample.agreeing)}
+            given[sample.id] = Graded("unanswered", correct)
+        else:
+            continue
+        samples.append(sample)
+    return samples, [given[sample.id] for sample in samples]
 
 
 def weakest(assessments: Sequence[Assessment]) -> Assessment:

@@ -27,7 +27,7 @@ def run_grader(
     """
     if not model.base_url:
         raise InputError(f"the grader, {model.name}, needs a base_url")
-    grades.folder.mkdir(parents=True, exist_ok=True)
+    grades.make_folder()
     with FileLock(grades.folder / ".lock"):
         grades.refresh()
         waiting = [sample for sample in logs.samples[::-1] if _lacks(sample, grades, model)]

@@ -16,7 +16,7 @@ from regime.monitor.traffic import Logs, Sample
 from regime.runtime.names import ABSTAIN
 
 FOLDER = "grades"  # in a log's folder
-Source = Literal["people", "feedback", "grader"]
+Source = Literal["people", "feedback", "grader", "unanswered"]
 _DAY = 86400
 
 
@@ -46,6 +46,10 @@ class Grades:
         self._owed = 0.0  # by a run that broke off, for replies that the next one uses
         self._read: set[str] = set()
         self.refresh()
+
+    def make_folder(self) -> None:
+        """For its owner alone: labels hold answers, and a grader's reasons may quote a prompt."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def refresh(self) -> None:
         """Take in what any run has stored since."""

@@ -69,6 +69,7 @@ def items_to_label(
     size = size or len(requests) or _SIZE
     if added := free[: max(size - len(requests), 0)]:
         about = {"format": formats.LABELLING_ROUND, "opened_by": opened_by}
+        grades.make_folder()
         storage.write_json(path, about | {"requests": stored + added})
     shown = _first_waiting(requests + added, size, waits)
     records = {record["id"]: record for record in logs.records(shown)}

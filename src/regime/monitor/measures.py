@@ -21,6 +21,8 @@ from regime.runtime.pricing import Weights
 
 LATEST = 200  # sessions
 _LOOKS = 150
+OUTSIZE = 50  # times the average request
+_ONE_OFFS = 2
 
 
 class Costs(NamedTuple):
@@ -56,6 +58,20 @@ class Costs(NamedTuple):
     @property
     def known(self) -> Bools:
         return ~np.isnan(self.served + self.baseline)
+
+    def without_one_offs(self) -> tuple["Costs", int]:
+        """With the dearest two scaled down to the next, if they are outsize; and how many were.
+
+        A test must allow for more of whatever it has seen, so one huge request would blind it. A
+        third shows that they recur, and then they all count in full.
+        """
+        most = np.nan_to_num(self.most)
+        usual = np.sort(most)[:-_ONE_OFFS]
+        if len(usual) < OUTSIZE or usual[-1] > OUTSIZE * usual.mean():
+            return self, 0
+        outsize = most > OUTSIZE * usual.mean()
+        scale = np.divide(usual[-1], most, out=np.ones(len(most)), where=outsize)
+        return Costs(*(own * scale for own in self)), int(outsize.sum())
 
 
 class Rows:

@@ -98,7 +98,10 @@ def _money(
     answered, costs = len(traffic.times) - traffic.errors.total(), assessed.dollars.baseline
     known, each, basis = ~np.isnan(costs), math.nan, None
     if baseline and baseline.price and traffic.tokens:
-        each, basis = baseline.cost(traffic.tokens) / traffic.tokens["calls"], "tokens"
+        each, basis = (
+            baseline.cost({k: n / traffic.tokens["calls"] for k, n in traffic.tokens.items()}),
+            "tokens",
+        )
     if known.any() and known.sum() >= min(_ENOUGH, answered):
         each, basis = _from_the_sample(assessed, known, baseline, each), "sample"
     bill = each * answered if basis else None
@@ -137,7 +140,7 @@ def _sampled(assessed: Assessment) -> Sampled:
     accuracy, samples = assessed.measured.get("accuracy_change"), assessed.rows.samples
     graded = [(s, own) for s, own in zip(samples, assessed.grades, strict=True) if own]
     by_action = defaultdict(list)
-    for _, own in graded:
+    for own in (own for _, own in graded if own.source != "unanswered"):
         for action, correct in own.correct.items():
             by_action[action].append(correct)
     return Sampled(

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import permutations, product
 from typing import Any
 
@@ -19,6 +19,7 @@ from regime.monitor.grades import Graded, Grades
 from regime.monitor.promise import readable
 from regime.monitor.traffic import Logs, Record, Sample
 from regime.monitor.watch import gaps
+from regime.runtime.endpoints import ModelEntry
 from regime.runtime.names import CHANNELS, TEXT, match_key, sources_of, split
 from regime.runtime.signals import PAIR_SIGNALS
 from regime.table.cells import to_numbers
@@ -30,12 +31,18 @@ _OTHERS_FLAGS = re.compile(
 
 
 def sample_table(
-    logs: Logs, grades: Grades, *, without: Collection[str] = (), partial: bool = False
+    logs: Logs,
+    grades: Grades,
+    *,
+    models: Mapping[str, ModelEntry] | None = None,
+    without: Collection[str] = (),
+    partial: bool = False,
 ) -> tuple[pd.DataFrame, list[str]]:
     """A row for each sampled request whose answers are all graded, and what was left out.
 
     A sample holds every action's outcome, whichever controller served it, so all controllers'
-    samples are used. `partial` accepts a sample that was graded selectively.
+    samples are used. `partial` accepts a sample that was graded selectively. Calls
+    that were logged at other prices than those of `models` are priced again.
     """
     samples = logs.samples
     if not samples:
@@ -53,7 +60,17 @@ def sample_table(
         )
     warnings = [*_check_selection(samples, graded, actions, partial), *gaps(logs)]
 
-    rows = [_row(record, kept[record["id"]], actions) for record in logs.records(kept)]
+    rows, repriced = [], 0
+    for record in logs.records(kept):
+        calls = [
+            _at_todays_price(call, (models or {}).get(call["action"])) for call in record["calls"]
+        ]
+        repriced += calls != record["calls"]
+        rows.append(_row({**record, "calls": calls}, kept[record["id"]], actions))
+    if repriced:
+        warnings.append(
+            f"{repriced:,} requests were logged at other prices, and are priced at today's."
+        )
     frame = pd.DataFrame(rows).set_index("id").loc[list(kept)]
     frame = frame.drop(columns=[] if frame["group"].duplicated().any() else ["group"])
     frame, unpriced = _priced(_either_order(frame, actions), actions)
@@ -132,6 +149,18 @@ def _check_selection(
             f"only {share:.0%} of the sample is graded; its answers must have had no say in which."
         ]
     return []
+
+
+def _at_todays_price(call: Record, model: ModelEntry | None) -> Record:
+    """The log does not say which tokens were cached, so any cost that today's price allows stands."""
+    read, written = call["input_tokens"], call["output_tokens"]
+    if not (model and model.price) or read is None or written is None:
+        return call
+    usage = {"prompt_tokens": read, "completion_tokens": written}
+    least, most = model.cost_range(usage)
+    if call["cost"] is not None and least * (1 - 1e-9) <= call["cost"] <= most * (1 + 1e-9):
+        return call
+    return {**call, "cost": model.cost(usage)}
 
 
 def _row(record: Record, graded: Graded, actions: list[str]) -> dict[str, Any]:

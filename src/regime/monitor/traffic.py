@@ -16,11 +16,14 @@ from typing import Any, NamedTuple
 
 from regime.errors import InputError
 from regime.gateway.reading import Reader
-from regime.monitor.shapes import is_sound
+from regime.gateway.records import HUNG_UP
 from regime.runtime.names import ABSTAIN, TEXT
 
 Record = Mapping[str, Any]
+UNANSWERED = ""  # in place of an action
 RECENT = 2000  # the requests that drift is judged on, so that a long past hides none
+_REFUSALS = ("http_400", "http_413", "http_415", "http_422")
+_AGO = re.compile(r"(\d+(?:\.\d+)?)([hd])")
 
 
 class Period(NamedTuple):
@@ -28,10 +31,12 @@ class Period(NamedTuple):
 
     since: float = -math.inf
     until: float = math.inf
+    slides: bool = False  # `since` was given as how long ago
 
     @classmethod
     def parse(cls, since: object = None, until: object = None) -> "Period":
         period = cls(_moment("since", since, -math.inf), _moment("until", until, math.inf))
+        period = period._replace(slides=bool(_AGO.fullmatch(str(since).strip())))
         if period.since >= period.until:
             raise InputError(f"since {since} is not before until {until}")
         return period
@@ -41,7 +46,7 @@ ALWAYS = Period()
 
 
 class Sample(NamedTuple):
-    """A request that was drawn at random, and answered."""
+    """A request that was drawn at random."""
 
     time: float
     id: str
@@ -50,7 +55,9 @@ class Sample(NamedTuple):
     action: str
     cost: float  # of what the caller was served; NaN if a call had no price
     called: tuple[str, ...]  # for the caller
-    agreeing: tuple[str, ...]  # the others that gave the caller's answer
+    agreeing: tuple[
+        str, ...
+    ]  # the others that gave the caller's answer; or, if it got none, that refused
     answered: tuple[str, ...]
     costs: tuple[float, ...]  # of those that answered
     marks: tuple[str, ...]  # of their answers, if the text is kept
@@ -92,6 +99,8 @@ class Traffic:
     unsampled: dict[str, str | None] = field(default_factory=dict)  # each id's action
     drawn: set[str] = field(default_factory=set)
     samples: dict[str, Sample] = field(default_factory=dict)
+    unanswered: list[Sample] = field(default_factory=list)  # sampled or not; `rate` is 0 if not
+    undrawable: array = field(default_factory=lambda: array("d"))  # when `sample` was 0
     sample_spend: dict[str, float] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)
 
@@ -116,6 +125,13 @@ class Traffic:
             self.errors[record["error"]] += 1
         elif chosen:
             self.decided[action] += 1
+        if not record["sample_rate"]:
+            self.undrawable.append(when)
+        # Not a caller that left, or whose request the gateway could not read.
+        if action is None and record["status"] != HUNG_UP and record["error"] != "invalid_request":
+            refused = _names([call for call in record["calls"] if call["error"] in _REFUSALS])
+            drawn = about, record["session"], record["sample_rate"] * record["sampled"]
+            self.unanswered.append(Sample(when, *drawn, UNANSWERED, cost, (), refused, (), (), ()))
         if record["fallback"]:
             self.fallbacks[record["fallback"]] += 1
         if record["sampled"]:
@@ -184,9 +200,7 @@ class Logs:
         misshapen = 0
         for record in reader:
             try:
-                if not is_sound(record):
-                    misshapen += 1
-                elif record["kind"] == "feedback":
+                if record["kind"] == "feedback":
                     self._add_feedback(record)
                 elif not period.since <= record["time"] < period.until:
                     continue
@@ -215,7 +229,7 @@ class Logs:
         """These samples' whole records, text and all, from a second pass."""
         wanted = set(ids)
         for record in self.reader if wanted else ():
-            if record["kind"] == "sample" and is_sound(record) and record["id"] in wanted:
+            if record["kind"] == "sample" and record["id"] in wanted:
                 wanted.remove(record["id"])
                 yield record
 
@@ -249,7 +263,7 @@ def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
 def _moment(name: str, given: object, default: float) -> float:
     if given is None:
         return default
-    if ago := re.fullmatch(r"(\d+(?:\.\d+)?)([hd])", text := str(given).strip()):
+    if ago := _AGO.fullmatch(text := str(given).strip()):
         return time.time() - float(ago[1]) * {"h": 3600, "d": 86400}[ago[2]]
     try:
         moment = datetime.fromisoformat(text)

@@ -16,9 +16,12 @@ from regime.monitor.grades import Grades
 from regime.monitor.promise import Promise, readable
 from regime.monitor.section import section
 from regime.monitor.traffic import ALWAYS, Logs, Period, Traffic
+from regime.runtime.endpoints import ModelEntry
 from regime.runtime.goal import Goal
 from regime.runtime.names import ABSTAIN, match_key
 from regime.selection.request import Request
+
+_DAYS = 365
 
 
 @dataclass
@@ -79,6 +82,10 @@ class Watch:
         )
 
     @property
+    def models(self) -> dict[str, ModelEntry]:
+        return {key: entry for own in self.gateways[::-1] for key, entry in own.models.items()}
+
+    @property
     def goal(self) -> Goal | None:
         """That of the controller which served last."""
         return next((self.promise(name).goal for name in self.logs.traffic), None)
@@ -90,7 +97,7 @@ class Watch:
 
     def _section(self, name: str, traffic: Traffic, asked: Request, serving: bool) -> Section:
         promise = self.promise(name)
-        models = {key: entry for own in self.gateways[::-1] for key, entry in own.models.items()}
+        models = self.models
         actions = list(promise.controller.actions if promise.controller else models)
         # A gateway needs no model for an action that the controller never takes.
         at_hand = {ABSTAIN, *models}.union(*{own.answered for own in traffic.samples.values()})
@@ -116,12 +123,13 @@ class Watch:
             goal = Goal.of(goal.kind, goal.limit, baseline)
         if asked.limit:
             goal = Goal.of(*asked.limit, baseline)
-        samples = sorted(traffic.samples.values())
         beaten = [] if goal or asked.baseline else beaten
         rivals = [baseline, *(own for own in beaten if own in at_hand and own != baseline)]
         constraints = (goal or Goal.beating(rivals)).constraints
+        # A window that slides starts a new test on each run, so a year of daily ones share delta.
+        alarms = len(constraints) * (_DAYS if self.period.slides else 1)
         assessments = [
-            Assessment(samples, self.grades, promise, constraint, asked.delta, len(constraints))
+            Assessment(traffic, self.grades, promise, constraint, asked.delta, alarms)
             for constraint in constraints
         ]
         deciding = weakest(assessments)
@@ -144,7 +152,7 @@ class Watch:
             spend=math.fsum(own.spend for own in sections),
             direct_requests=logs.direct,
             direct_spend=logs.direct_spend,
-            grading_spend=self.grades.spent(*self.period),
+            grading_spend=self.grades.spent(self.period.since, self.period.until),
             unmatched_feedback=len(unmatched),
             lost_records=logs.lost,
             damaged_lines=logs.damaged,

@@ -1,6 +1,7 @@
 """What `crossfit` hands to `select`: the table's searches, and the measurements of its signals."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandera.pandas as pa
 from regime import formats, storage
 from regime.pipeline.params import named_as_parameters
 from regime.pipeline.project import Project
+from regime.runtime.conditions import Conditions
 from regime.runtime.names import ABSTAIN
 from regime.selection.candidates import Chain, Reader
 from regime.selection.request import Request
@@ -38,9 +40,11 @@ def outcomes_for(project: Project, study: str, request: Request) -> Outcomes:
 def outcomes_of(project: Project, study: str, *, goal: bool) -> Outcomes:
     """Under a goal nothing abstains, unless the study's own table did."""
     table = project.read(study, "outcomes")
-    if goal and project.about(study, "outcomes").get("abstain_added", True):
+    about = project.about(study, "outcomes")
+    if goal and about.get("abstain_added", True):
         table = table.drop(columns=[name for name in table if name.startswith(f"{ABSTAIN}.")])
-    return load_outcomes(table, abstain=False)
+    made = Conditions.model_validate(about.get("conditions", {}))
+    return replace(load_outcomes(table, abstain=False), conditions=made)
 
 
 def save(

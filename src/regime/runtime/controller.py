@@ -96,17 +96,23 @@ class Controller:
 
         return hashlib.sha256(self._stored.model_dump_json().encode()).hexdigest()[:12]
 
-    def step(self, signals: Mapping[str, Any], ran: Collection[str] = ()) -> Step:
+    def step(
+        self, signals: Mapping[str, Any], ran: Collection[str] = (), *, ticket: int | None = None
+    ) -> Step:
         """What to do next for one input. Reads only the input's signals and those of `ran`.
 
-        Start each input with nothing run: that is when a random mix draws.
+        Start each input with nothing run: that is when a random mix draws. A `ticket` takes the place
+        of the input's text or turn in that draw, so inputs that share one are drawn alike.
         """
-        turn = None if any(source in ran for source in self.sources) else next(self._turns)
+        begun = any(source in ran for source in self.sources)
+        turn = None if begun else next(self._turns) if ticket is None else ticket
         for at, stage in enumerate(self.policy.stages):
             for source in stage.run:
                 if source not in ran:
                     return Step(source, None)
-            drawn = type(stage.stop_if) is Lottery and not _has_text(signals)
+            drawn = type(stage.stop_if) is Lottery and (
+                ticket is not None or not _has_text(signals)
+            )
             row = {} if drawn else read_row(signals, self._kinds[at], self._spell)
             action = self.policy.answer(at, row, turn)
             if action is not None:

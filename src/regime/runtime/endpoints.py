@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -12,10 +11,17 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from regime.errors import InputError
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-_LOOPBACK = re.compile(r"localhost|::1|127\.[\d.]+")
 _OURS = ("model", "messages", "stream", "n")  # fields of a request that `options` may not set
-# LiteLLM's, which would look a strange key up in a database, and Gemini's.
-_WRONG_KEY = (b'"no_db_connection"', b"Please pass a valid API key")
+
+
+class LongContext(BaseModel):
+    """Past so many input tokens, the whole call's prices are multiplied. These are OpenAI's and Google's."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    above: int = Field(gt=0)
+    input: Dollars = 2
+    output: Dollars = 1.5
 
 
 class ModelEntry(BaseModel):
@@ -26,8 +32,13 @@ class ModelEntry(BaseModel):
     name: str = Field(min_length=1)  # as its server knows it
     base_url: str | None = None  # without one, a study starts vLLM
     api_key_env: str | None = None
-    # Dollars a million tokens: input, output and, if it is cheaper, cached input.
-    price: Annotated[tuple[Dollars, ...], Field(min_length=2, max_length=3)] | None = None
+    # Dollars a million tokens: input, output and, if they differ, input read from and written to a cache.
+    price: Annotated[tuple[Dollars, ...], Field(min_length=2, max_length=4)] | None = None
+    long_context: LongContext | None = None
+    tiers: dict[str, Dollars] = {
+        "flex": 0.5,
+        "priority": 2,
+    }  # a reply's service_tier multiplies its cost
     options: dict[str, Any] = {}  # further fields of each request; null leaves a field out
     revision: str = "main"
     image_options: dict[str, Any] = {}  # vLLM's --mm-processor-kwargs
@@ -52,11 +63,11 @@ class ModelEntry(BaseModel):
     @field_validator("price", mode="before")
     @classmethod
     def _in_and_out(cls, given: Any) -> Any:
-        if given is None or (isinstance(given, list | tuple) and len(given) in (2, 3)):
+        if given is None or (isinstance(given, list | tuple) and len(given) in (2, 3, 4)):
             return given
         raise ValueError(
             "must be [input, output] in dollars a million tokens, such as [2.5, 10]; "
-            "a third number is for cached input"
+            "a third number is for cached input, and a fourth for input that is written to the cache"
         )
 
     @field_validator("options")
@@ -88,11 +99,30 @@ class ModelEntry(BaseModel):
             return math.nan
         assert usage is not None
         details = usage.get("prompt_tokens_details")
-        cached = _count(details, "cached_tokens")
-        cached = 0 if math.isnan(cached) else min(cached, read)
-        fresh_price, written_price, cached_price = (*self.price, self.price[0])[:3]
-        dollars = (read - cached) * fresh_price + cached * cached_price + written * written_price
-        return dollars / 1e6
+        cached = min(_count(details, "cached_tokens", 0), read)
+        stored = min(_count(details, "cache_write_tokens", 0), read - cached)
+        fresh, output, from_cache, to_cache = (*self.price, self.price[0], self.price[0])[:4]
+        reading = (read - cached - stored) * fresh + cached * from_cache + stored * to_cache
+        writing = written * output
+        if (long := self.long_context) and read > long.above:
+            reading, writing = reading * long.input, writing * long.output
+        return (reading + writing) * self.tiers.get(str(usage.get("service_tier")), 1) / 1e6
+
+    def cost_range(self, usage: Mapping[str, Any]) -> tuple[float, float]:
+        """The least and the most that these token counts may cost, whatever was cached, at any tier."""
+        kinds = ("none", "cached_tokens", "cache_write_tokens")
+        costs = [
+            self.cost(
+                {
+                    **usage,
+                    "service_tier": tier,
+                    "prompt_tokens_details": {kind: usage["prompt_tokens"]},
+                }
+            )
+            for kind in kinds
+            for tier in (None, *self.tiers)
+        ]
+        return min(costs), max(costs)
 
 
 def token_counts(usage: Mapping[str, Any] | None) -> tuple[float, float]:
@@ -103,38 +133,21 @@ def token_counts(usage: Mapping[str, Any] | None) -> tuple[float, float]:
     return read, rest if rest > written else written
 
 
-def meant_status(status: int, said: bytes) -> int:
-    """Some servers answer 400 to a wrong key or model, as if the request were at fault."""
-    if status == 400 and any(words in said for words in _WRONG_KEY):
-        return 401
-    return 404 if status == 400 and b"Invalid model name passed in" in said else status
-
-
-def without_key(said: str, key: str | None) -> str:
-    """A server's words may quote the key that it was sent."""
-    return re.sub(rf"(?<![^\W_]){re.escape(key)}(?![^\W_])", "[key]", said) if key else said
-
-
 def base_url(address: str) -> str:
     """What comes before /chat/completions. An address with no path gets the usual /v1."""
     parts = urlsplit(address.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("must start with http:// or https://, as https://api.openai.com/v1 does")
+    if "/openai/deployments/" in parts.path:
+        raise ValueError(
+            f"for Azure, give https://{parts.hostname}/openai/v1, and the deployment as the `name`"
+        )
     if parts.username or parts.password or parts.query or parts.fragment:
         raise ValueError("must hold no password and no query; name a key with api_key_env")
     path = parts.path.rstrip("/").removesuffix("/chat/completions")
     return parts._replace(path=path or "/v1").geturl()
 
 
-def proxy_for(url: str) -> str | None:
-    """The environment's proxy, if any. A model on loopback is always reached directly."""
-    from urllib.request import getproxies, proxy_bypass  # slow to load, and deciding needs neither
-
-    parts = urlsplit(url)
-    direct = _LOOPBACK.fullmatch(parts.hostname or "") or proxy_bypass(parts.netloc)
-    return None if direct else getproxies().get(parts.scheme)
-
-
-def _count(counts: object, name: str) -> float:
+def _count(counts: object, name: str, absent: float = math.nan) -> float:
     count = counts.get(name) if isinstance(counts, Mapping) else None
-    return count if isinstance(count, int | float) and count >= 0 else math.nan
+    return count if isinstance(count, int | float) and count >= 0 else absent

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from regime import formats
 from regime.runtime.batch import Kind
 from regime.runtime.certificate import Certificate
+from regime.runtime.conditions import Conditions
 from regime.runtime.figures import Fingerprints, Summary
 from regime.runtime.goal import Goal
 from regime.runtime.names import sources_of
@@ -31,6 +32,7 @@ class ControllerFile(_Head):
     goal: Goal | None = None
     cost_unit: float | None = Field(default=None, gt=0)
     certificate: Certificate | None = None
+    conditions: Conditions = Conditions()
     table: Summary | None = None
     stages: tuple[Stage, ...] = Field(min_length=1)
     fingerprints: tuple[Fingerprints, ...] = ()

@@ -53,8 +53,12 @@ class Lottery(Stored):
         return np.array(list(map(_ticket, texts, turns)))
 
 
+def ticket_of(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
+
+
 def _ticket(text: str, turn: int | None) -> int | None:
-    return zlib.crc32(text.encode(errors="replace")) if text else turn
+    return ticket_of(text) if text else turn
 
 
 class Stage(Stored):

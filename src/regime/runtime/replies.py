@@ -9,7 +9,8 @@ Reply = Mapping[str, Any]
 _IMPOSSIBLE = -9999.0  # how vLLM and OpenAI send minus infinity
 _THINKING_STARTS = ("<think>", "[THINK]")
 _THINKING_ENDS = ("</think>", "[/THINK]", "<|channel|>final<|message|>")
-_USAGE = ("prompt_tokens", "completion_tokens", "total_tokens")
+_USAGE = ("prompt_tokens", "completion_tokens", "total_tokens", "service_tier")
+_CACHED = ("cached_tokens", "cache_write_tokens")
 
 
 def rejection(reply: Reply) -> str | None:
@@ -32,6 +33,12 @@ def fault(reply: object) -> str | None:
         if choice.get("finish_reason") in ("abort", "error"):
             return f"the server gave up on it ({choice['finish_reason']})"
     return None if choices else "it has no choices"
+
+
+def billed(reply: Reply) -> Reply | None:
+    """Its usage, with the tier of service that prices it."""
+    usage, tier = reply.get("usage"), reply.get("service_tier")
+    return {**usage, "service_tier": tier} if tier and isinstance(usage, Mapping) else usage
 
 
 def content(message: Reply) -> str:
@@ -153,10 +160,11 @@ def trimmed(reply: Reply, *, every_position: bool) -> dict[str, Any]:
             "logprobs": {"content": kept},
         }
 
-    given = reply.get("usage") or {}
+    given = billed(reply) or {}
     usage = {name: given[name] for name in _USAGE if name in given}
-    if cached := (given.get("prompt_tokens_details") or {}).get("cached_tokens"):
-        usage["prompt_tokens_details"] = {"cached_tokens": cached}
+    details = given.get("prompt_tokens_details") or {}
+    if cached := {name: details[name] for name in _CACHED if details.get(name)}:
+        usage["prompt_tokens_details"] = cached
     choices = [choice(whole) for whole in reply["choices"]]
     return {"model": reply.get("model"), "choices": choices, "usage": usage}
 

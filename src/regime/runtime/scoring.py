@@ -4,7 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-Scorer = Literal["choice", "exact", "normalised"]
+from regime.runtime.cells import answer_key
+
+Scorer = Literal["choice", "exact", "caseless", "normalised", "number"]
 
 _ARTICLES = frozenset(("a", "an", "the"))
 _OTHER_WORDS_FOR = {"uncertain": ("unknown", "cannot", "insufficient")}
@@ -13,6 +15,7 @@ _TERM = re.compile(
     r"(?:(?<![\w)-])[-−])?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+)[^\W_]*"
     r"|[^\W_]+(?:\+\+|#)?"
 )
+_NUMBER = re.compile(r"(?:(?<![\w)-])[-−])?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+)")
 # Letters that are no option's name: "I'd", "e.g.", and "a" or "I" at the head of a phrase.
 _PROSE = re.compile(
     r"\w+['’]\w+|\b(?:e\.g|i\.e)\b"
@@ -36,15 +39,23 @@ def normalise(text: str) -> str:
 
 
 def parse(text: str, scorer: Scorer, choices: Sequence[str] = ()) -> str | None:
-    """The answer that a reply gives, or None if it gives none. Never a default."""
+    """The answer that a reply gives, or None if it gives none. Never a default.
+
+    Two answers agree where this is equal: in a table, a study and a gateway alike.
+    """
     if scorer == "choice":
         return _first_choice(text.strip(), choices)
+    if scorer == "number":  # the last, since the working comes first
+        numbers = _NUMBER.findall(text)
+        return answer_key(_spelt(numbers[-1])) if numbers else None
+    if scorer == "caseless":
+        return answer_key(text) or None
     return (text.strip() if scorer == "exact" else normalise(text)) or None
 
 
 def is_correct(answer: str | None, golds: Sequence[str], scorer: Scorer) -> bool:
-    tidy = normalise if scorer == "normalised" else str.strip
-    return answer is not None and answer.strip() in map(tidy, golds)
+    wanted = (gold.strip() if scorer == "choice" else parse(gold, scorer) for gold in golds)
+    return answer is not None and answer.strip() in wanted
 
 
 def _spelt(term: str) -> str:

@@ -142,6 +142,7 @@ def controller_of(choice: Choice) -> Controller:
         goal=goal if choice.request.limit else None,
         cost_unit=choice.request.cost_unit or outcomes.cost_unit,
         certificate=_certificate(choice, found),
+        conditions=outcomes.conditions,
         table=summary,
         fingerprints=fingerprints(outcomes),
     )

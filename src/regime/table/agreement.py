@@ -7,13 +7,16 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from regime.runtime.cells import answer_key
+from regime.runtime.conditions import Conditions
 from regime.runtime.names import match_key
+from regime.runtime.scoring import parse
 from regime.table.cells import to_labels, to_numbers
 from regime.table.columns import Columns, canonical_names
 from regime.table.limits import LIMITS
 
 Pair = tuple[str, str]
+_SAMPLED, _NEARLY_ALL = 2000, 0.95
+_MOST_CHOICES = 26
 
 
 def with_agreements(frame: pd.DataFrame) -> pd.DataFrame:
@@ -46,13 +49,33 @@ def agreements(frame: pd.DataFrame) -> tuple[pd.DataFrame, str | None]:
     said = {}
     for action in dict.fromkeys(action for pair in pairs for action in pair):
         codes, answers = pd.factorize(to_labels(frame[f"{action}.answer"]))
-        own = [numbers.setdefault(answer_key(answer), len(numbers)) for answer in answers.tolist()]
+        own = [
+            numbers.setdefault(parse(answer, "caseless") or "", len(numbers))
+            for answer in answers.tolist()
+        ]
         said[action] = np.array(own, dtype=np.int32)[codes]
     agree = np.empty((len(pairs), len(frame)))
     for column, (a, b) in zip(agree, pairs, strict=True):
         column[:] = (said[a] == said[b]) & (said[a] > 0)
     names = [f"{a}+{b}.agree" for a, b in pairs]
     return pd.DataFrame(agree.T, index=frame.index, columns=names, copy=False), shortfall
+
+
+def comparison(frame: pd.DataFrame) -> Conditions:
+    """How to read a live reply so that it is like these answers, which were often extracted."""
+    columns = [to_labels(frame[name].head(_SAMPLED)) for name in frame if name.endswith(".answer")]
+    given = pd.Series(np.concatenate([np.array([], object), *columns]))
+    counts = given[given != ""].value_counts()
+    if counts.empty:
+        return Conditions()
+    numbers = [parse(answer, "number") == parse(answer, "caseless") for answer in counts.index]
+    if counts[numbers].sum() >= _NEARLY_ALL * counts.sum():
+        return Conditions(scorer="number")
+    words = counts[[len(answer.split()) == 1 for answer in counts.index]]
+    if len(counts) <= _MOST_CHOICES and len(words) == len(counts):
+        spelt = {parse(answer, "caseless"): answer for answer in counts.index[::-1]}
+        return Conditions(scorer="choice", choices=tuple(sorted(spelt.values())))
+    return Conditions(scorer="caseless")
 
 
 def answering(frame: pd.DataFrame, columns: Columns) -> list[str]:

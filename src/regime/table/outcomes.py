@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from regime import formats, storage
 from regime.arrays import Floats, Ints
 from regime.errors import InputError
+from regime.runtime.conditions import Conditions
 from regime.runtime.names import ABSTAIN, COST_UNIT, DIRECT, TEXT, match_key, sources_of, split
 from regime.runtime.pricing import Weights
-from regime.table.agreement import agreements, answering
+from regime.table.agreement import agreements, answering, comparison
 from regime.table.clocks import find_clocks
 from regime.table.columns import Columns, parent_of, splits_a_number
 from regime.table.copies import group_copies
@@ -45,6 +48,7 @@ class Outcomes:
     notes: tuple[str, ...] = ()  # what the reader should know about how the table was taken
     cost_unit: float | None = None  # the dollars that a cost of 1 stands for
     leaks: Mapping[str, str] = field(default_factory=dict)  # each likely one, and its note
+    conditions: Conditions = field(default_factory=Conditions)
 
     def __len__(self) -> int:
         return len(self.correct)
@@ -123,7 +127,9 @@ def load_outcomes(
         raise InputError(
             "--compare-answers needs an <action>.answer column for two actions or more"
         )
+    given_columns = len(frame.columns)
     frame, about_answers = (frame, []) if compare_answers is False else _compared(frame)
+    conditions = comparison(frame) if len(frame.columns) > given_columns else Conditions()
     columns = Columns.parse(frame.columns)
     if declared := [name for name, dtype in frame.dtypes.items() if dtype == "category"]:
         frame = frame.astype(dict.fromkeys(declared, str))
@@ -180,7 +186,18 @@ def load_outcomes(
         notes=notes,
         cost_unit=float(frame[COST_UNIT].min()) if COST_UNIT in frame else None,
         leaks=leaks,
+        conditions=_recorded(table) or conditions,
     )
+
+
+def _recorded(table: pd.DataFrame | Path | str) -> Conditions | None:
+    """What a study left in the footer of its table."""
+    if isinstance(table, pd.DataFrame) or Path(table).suffix != ".parquet":
+        return None
+    with suppress(InputError):  # another program wrote it
+        if made := storage.read_meta(Path(table), formats.OUTCOMES).get("conditions"):
+            return Conditions.model_validate(made)
+    return None
 
 
 def _compared(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

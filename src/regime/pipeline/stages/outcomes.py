@@ -6,10 +6,14 @@ import pandas as pd
 
 from regime.audit.scale import CORRECT, RISK, Scale
 from regime.errors import InputError
-from regime.llm.outcomes import counts, outcome_table, warnings
+from regime.llm.outcomes import conditions, counts, outcome_table, warnings
+from regime.llm.questions import load_questions
 from regime.pipeline.project import Project
+from regime.runtime.conditions import Conditions
 from regime.runtime.names import ABSTAIN
 from regime.studies.questions import QuestionStudy
+from regime.studies.table import OwnTable
+from regime.table.agreement import comparison
 from regime.table.schema import clean, outcome_schema
 
 
@@ -18,10 +22,11 @@ def run(project: Project, study: str) -> None:
     table, features, judgements, labels = (
         project.read(study, name) for name in ("generations", "features", "judgements", "labels")
     )
-    counted, warned = {}, []
+    counted, warned, made = {}, [], Conditions()
     grades, regraded = _corrected(judgements, labels, CORRECT)
     if isinstance(settings, QuestionStudy):
         counted, warned = counts(table, settings), warnings(table, settings)
+        made = conditions(load_questions(project.raw(study)), table, settings)
         table = outcome_table(table, features, settings, grades if settings.grader else None)
         if table.empty:
             raise InputError("no question has a usable grade for every answer")
@@ -30,6 +35,8 @@ def run(project: Project, study: str) -> None:
             counted["questions left out for lack of a grade"] = len(features) - len(table)
     elif regraded:
         _fill(table, grades, CORRECT)
+    if isinstance(settings, OwnTable) and settings.compare_answers:
+        made = comparison(table)
     if len(grades):
         counted["answers whose grade comes from the audit's labels"] = regraded
 
@@ -50,6 +57,7 @@ def run(project: Project, study: str) -> None:
         "counts": counted,
         "abstain_added": adds_abstain,
         "warnings": warned,
+        "conditions": made.model_dump(mode="json"),
         "models": settings.model_names,
         "pool": settings.pool,
         "paper_name": settings.paper_name,

@@ -1,0 +1,1 @@
+"""Calling a model, for studies, judges and the gateway alike. It needs only the slim install."""

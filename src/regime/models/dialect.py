@@ -1,0 +1,63 @@
+"""How one model wants a request spelt, learnt from what it refuses. A refusal costs nothing.
+
+A study and a gateway both learn it, so that a request is mended alike in both.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from regime.runtime.endpoints import ModelEntry
+
+VLLM_ONLY = ("top_k", "min_p", "repetition_penalty", "structured_outputs")
+# A model that lacks one of these still answers the question that was asked.
+SAMPLING = ("top_p", "presence_penalty", "frequency_penalty", "temperature", "seed")
+_FEW_ALTERNATIVES = 5
+
+
+@dataclass(frozen=True)
+class Dialect:
+    vllm: bool = False
+    refused: frozenset[str] = frozenset()
+
+    def spelt(self, body: Mapping[str, Any], model: ModelEntry) -> dict[str, Any]:
+        """The body as the model is sent it, with its entry's options."""
+        body = dict(body)
+        # The older name goes first, because Ollama would ignore the newer and write without limit.
+        renamed = "max_tokens" in self.refused or "max_completion_tokens" in model.options
+        if renamed and "max_tokens" in body:
+            body["max_completion_tokens"] = body.pop("max_tokens")
+        if "top_logprobs" in self.refused:
+            body["top_logprobs"] = _FEW_ALTERNATIVES
+        for name in self.refused - {"top_logprobs"}:
+            body.pop(name, None)
+        return model.with_options(body)
+
+    def mended(
+        self, sent: Mapping[str, Any], model: ModelEntry, complaint: str, spare: Collection[str]
+    ) -> "Dialect | None":
+        """One that avoids the fields complained of, if it can. `spare` are those that may go."""
+        ours = sent.keys() - model.options.keys()
+        named = ours.intersection(re.findall(r"\w+", complaint.lower()))
+        if self.vllm and named.intersection(VLLM_ONLY):
+            return replace(self, vllm=False)
+        refused = named.intersection(spare)
+        if "max_tokens" in named and re.search("support.*max_completion_tokens", complaint):
+            refused.add("max_tokens")
+        if "top_logprobs" in named and "logprobs" in spare:
+            if sent["top_logprobs"] > _FEW_ALTERNATIVES:
+                refused = (refused | {"top_logprobs"}) - {"logprobs"}
+            elif "logprobs" in ours:
+                refused.add("logprobs")
+        return replace(self, refused=self.refused | refused) if refused - self.refused else None
+
+    def changes(self) -> list[str]:
+        """In words, for the user."""
+        instead = {
+            "max_tokens": "max_completion_tokens for max_tokens",
+            "top_logprobs": f"{_FEW_ALTERNATIVES} top_logprobs",
+            "n": "a request for each sample",
+        }
+        moot = {"top_logprobs"} if "logprobs" in self.refused else set()
+        return [instead.get(name, f"no {name}") for name in sorted(self.refused - moot)]

@@ -1,0 +1,25 @@
+"""How a table was made, as far as that is on record. A gateway must do the same, or not serve."""
+
+from typing import Any
+
+from pydantic import Field
+
+from regime.runtime.scoring import Scorer
+from regime.runtime.stored import Stored
+
+
+class Measured(Stored):
+    """The model behind an action."""
+
+    name: str
+    options: dict[str, Any]
+    price: tuple[float, ...] | None  # where the table's costs came from it
+    tokens: tuple[float, float] | None  # read and written, in the average call
+
+
+class Conditions(Stored):
+    by_study: bool = False  # so the signals were computed as a gateway computes them
+    models: dict[str, Measured] = Field(default_factory=dict)
+    request: dict[str, Any] = Field(default_factory=dict)  # fields that every request had
+    scorer: Scorer | None = None  # how two answers were compared
+    choices: tuple[str, ...] = ()
