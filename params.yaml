@@ -30,7 +30,7 @@ judge:
   unscored: 0.5  # the risk of an answer whose verdict is unusable
 
 models: {}  # the models that studies name; see docs/studies.md
-#   small: {name: gpt-4o-mini, base_url: https://api.openai.com/v1, api_key_env: OPENAI_API_KEY, price: [0.15, 0.6]}
+#   small: {name: gpt-6-luna, base_url: https://api.openai.com/v1, api_key_env: OPENAI_API_KEY, price: [0.1, 0.5], options: {reasoning_effort: none}}
 
 studies:
   synthetic: {rows: 400, seed: 42}

@@ -1,6 +1,6 @@
 """The gateway's speed beside a bare relay and a LiteLLM proxy, its memory, and its slim install.
 
-python benchmarks/gateway.py --litellm PATH/bin/litellm [speed] [memory] [streams] [slim]
+python benchmarks/gateway.py --litellm PATH/bin/litellm [speed] [memory] [hung] [streams] [slim]
 
 Each server is one process on loopback, in front of a model that answers at once with 20 tokens.
 """
@@ -12,6 +12,7 @@ import math
 import os
 import resource
 import secrets
+import socket
 import statistics
 import subprocess
 import sys
@@ -27,7 +28,7 @@ from gateway_rig import HOST, ask, free_port, message, posted, serve, server, wh
 
 from regime.gateway.reading import Reader
 
-PARTS = ("speed", "memory", "streams", "slim")
+PARTS = ("speed", "memory", "hung", "streams", "slim")
 TOKENS, AT_ONCE, ROUNDS, SECONDS = 20, 32, 3, 2
 REQUESTS, STREAMS = 100_000, 1000
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM starts only with one, so the gateway checks it too
@@ -197,6 +198,24 @@ def memory(folder: Path) -> None:
     print(f"{records - before:,} were logged; reading takes {each:.1f} s of CPU a million")
 
 
+def hung(folder: Path) -> None:
+    """Small takes connections and never answers. The timeout is 2 s."""
+    settings = json.loads((folder / "gateway.yaml").read_text())
+    with socket.create_server((HOST, 0), backlog=4096) as silent:
+        settings["models"]["small"]["base_url"] = f"http://{HOST}:{silent.getsockname()[1]}/v1"
+        settings |= {"controller": "../controller.json", "limits": {"timeout": 2, "drain": 1}}
+        (own := folder / "hung").mkdir()
+        (own / "gateway.yaml").write_text(json.dumps(settings))
+        with server(serve(port := free_port()), port, own, REGIME_API_KEY=KEY):
+            waits = asyncio.run(load(port, request(), AT_ONCE, 20, math.inf))
+            named = asyncio.run(load(port, request("large"), AT_ONCE, 5, math.inf))
+    ours, theirs = (1000 * statistics.quantiles(own, n=100)[-1] for own in (waits, named))
+    print(
+        f"one model hung: {sum(wait > 1 for wait in waits)} of {len(waits):,} requests waited for it; "
+        f"99% took under {ours:.0f} ms, against {theirs:.0f} ms for the other by name"
+    )
+
+
 def streams(folder: Path) -> None:
     async def hold(port: int, gateway: psutil.Process) -> None:
         connections = [await asyncio.open_connection(HOST, port) for _ in range(STREAMS)]
@@ -271,7 +290,7 @@ def main() -> None:
         with server(command, port, folder) as direct:
             if "speed" in given.parts:
                 speed(folder, port, direct, given.litellm)
-            for part in (memory, streams, slim):
+            for part in (memory, hung, streams, slim):
                 if part.__name__ in given.parts:
                     part(folder)
 
