@@ -61,6 +61,7 @@ async def running(
     key = _key(settings, host)
     async with connections() as http:
         state = State(settings, http)
+        await state.identify(state.deployment)
         routes = Routes(state, key)
         runner = web.AppRunner(
             routes.app(), handler_cancellation=True, access_log=None, shutdown_timeout=_LAST_WRITES

@@ -75,6 +75,10 @@ class State:
             self.probes.add(task := asyncio.create_task(ask(repeatable(body) or greeting)))
             task.add_done_callback(self.probes.discard)
 
+    async def identify(self, deployment: Deployment) -> None:
+        if deployment.controller.file.conditions.by_study:
+            await asyncio.gather(*(self.upstreams[name].identify() for name in deployment.models))
+
     async def watch(self) -> None:
         """Take up each new controller.json. A request in hand keeps the one that it began with."""
         while True:
@@ -100,6 +104,7 @@ class State:
             self.metrics.count("reloads_total", "refused")
             _say.error("Refused the new controller, and kept %s: %s", old.id, error)
             return
+        await self.identify(new)
         self.deployment, self.refused = new, False
         if new.id != old.id:
             self.metrics.count("reloads_total", "taken")

@@ -6,7 +6,8 @@ import math
 import re
 import time
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import aiohttp
@@ -20,12 +21,13 @@ from regime.gateway.settings import Limits
 from regime.gateway.streams import Assembly, Json, data_of, event
 from regime.models.chat import CallError
 from regime.models.client import Endpoint
-from regime.models.dialect import SAMPLING, Dialect
+from regime.models.dialect import NEUTRAL, SAMPLING, Dialect
 from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
 
 # A margin needs the two likeliest tokens, behind the sampled one. Some hosts give at most five.
 TOP_LOGPROBS = 5
+_IDENTIFY_SECONDS = 2
 _UNSUPPORTED = re.compile("unsupported|not support", re.I)  # as against a caller's wrong value
 _say = logging.getLogger("regime")
 
@@ -69,6 +71,13 @@ class Upstream:
         self.action, self._entry, self._limits = action, entry, limits
         self._endpoint = Endpoint(http, entry.base_url, entry.api_key())
         self.health, self._dialect = Health(), Dialect()
+
+    async def identify(self) -> None:
+        """Whether it is vLLM, which a study sends more fields. One that is slow to say is not waited for."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_IDENTIFY_SECONDS):
+                if owner := (await self._endpoint.models()).get(self._entry.name):
+                    self._dialect = replace(self._dialect, vllm=owner == "vllm")
 
     async def ask(self, body: Json, calls: list[Call], *, logprobs: bool) -> Answer:
         """A whole reply, even to a body that asks for a stream. The call is added to `calls`."""
@@ -144,7 +153,7 @@ class Upstream:
         if logprobs and self._entry.options.get("logprobs", True):
             top = max(body.get("top_logprobs") or 0, TOP_LOGPROBS)
             sent = body | {"logprobs": True, "top_logprobs": top}
-        whole = dialect.spelt(sent, self._entry)
+        whole = dialect.spelt(NEUTRAL | sent if dialect.vllm else sent, self._entry)
         if not whole.get("logprobs") and "top_logprobs" in self._entry.options:
             whole.pop("top_logprobs", None)  # servers refuse it alone
         try:
@@ -162,7 +171,7 @@ class Upstream:
                 raise
             return await self._post(body, logprobs, mended)
         if trying and trying.refused - self._dialect.refused:
-            self._dialect = Dialect(refused=self._dialect.refused | trying.refused)
+            self._dialect = replace(trying, refused=self._dialect.refused | trying.refused)
             _say.warning("%s is now sent %s.", self.action, ", ".join(self._dialect.changes()))
         return response
 

@@ -12,23 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from regime.llm.settings import Model, identity
-from regime.models.dialect import VLLM_ONLY, Dialect
+from regime.models.dialect import NEUTRAL, VLLM_ONLY, Dialect
 from regime.runtime import replies
 
-# Sent in full: vLLM fills whatever a request omits from the checkpoint's own generation config.
-_GREEDY = {
-    "temperature": 0,
-    "top_p": 1,
-    "top_k": 0,
-    "min_p": 0,
-    "repetition_penalty": 1,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-    "logprobs": True,
-    "top_logprobs": 20,
-}
-# OpenAI's defaults. Only vLLM has to be told them, and some models refuse to be.
-_DEFAULTS = {"top_p": 1, "presence_penalty": 0, "frequency_penalty": 0}
+_GREEDY = {"temperature": 0, **NEUTRAL, "logprobs": True, "top_logprobs": 20}
 
 
 def digest(content: object) -> str:
@@ -78,7 +65,7 @@ class Request:
             body = {
                 name: value
                 for name, value in (body | self.elsewhere).items()
-                if name not in VLLM_ONLY and (name, value) not in _DEFAULTS.items()
+                if name not in VLLM_ONLY and (name, value) not in NEUTRAL.items()
             }
             if not self.messages and not self.image:
                 body["messages"][-1]["content"] = self.prompt

@@ -11,6 +11,15 @@ from typing import Any
 from regime.runtime.endpoints import ModelEntry
 
 VLLM_ONLY = ("top_k", "min_p", "repetition_penalty", "structured_outputs")
+# vLLM fills whatever a request omits from the checkpoint's own generation config, so it is told these.
+NEUTRAL = {
+    "top_p": 1,
+    "top_k": 0,
+    "min_p": 0,
+    "repetition_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+}
 # A model that lacks one of these still answers the question that was asked.
 SAMPLING = ("top_p", "presence_penalty", "frequency_penalty", "temperature", "seed")
 _FEW_ALTERNATIVES = 5
