@@ -25,7 +25,9 @@ import regime
 from regime.gateway.reading import Reader
 
 TRAINING_ROWS, MAX_DROP = 500, 0.03
-PRICE = 1e-9  # dollars a million input tokens: so small that a whole number makes up any cost
+PRICE = (
+    1e-4  # dollars a million input tokens: so small that a whole number all but makes up any cost
+)
 
 
 def completion(row: dict[str, Any], model: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import threading
 import pytest
 from gateway_mock import COSTS, Rig, asking, cascade, staged, until
 
+from regime.gateway.health import Health
 from regime.models import chat
 from regime.runtime.endpoints import ModelEntry
 
@@ -88,6 +89,7 @@ def test_a_resting_model_is_still_asked_if_no_other_can_answer(rig):
     "stream",
     [
         [chunk(role="assistant", content="")],
+        [chunk("stop", role="assistant", content=""), "data: [DONE]\n\n"],
         [(": keep-alive\n\n",)],
         [(chunk(content=""),)],
         [chunk(role="assistant"), 'data: {"error": {"message": "overloaded"}}\n\n'],
@@ -176,6 +178,42 @@ def test_a_mix_draws_for_each_conversation(rig, keyed, opener):
         assert len(set(took[opener == "hello" :])) == 1
         models.append(took[-1])
     assert 18 <= models.count("small") <= 42
+
+
+def test_requests_that_share_their_examples_draw_apart(rig):
+    mix = staged(((), None, "small"), ((), None, "large"))
+    mix["stages"][0]["stop_if"] = {"share": 0.5}
+    rig.start(mix)
+    examples = [{"role": role, "content": "2"} for role in ("user", "assistant") * 3]
+    for number in range(60):
+        rig.chat(messages=[*examples, {"role": "user", "content": str(number)}])
+    assert 18 <= rig.models.asked.count("small") <= 42
+
+
+def test_a_model_that_callers_give_up_on_is_rested():
+    health = Health()
+    health.answered(5)
+    for waited in (9, 9, 9, 11, 11):
+        health.abandoned(waited)
+    assert not health.resting
+    health.abandoned(11)
+    assert health.resting
+
+
+def test_a_value_that_is_refused_is_no_reason_to_drop_another(rig):
+    rig.start(ALWAYS_SMALL)
+    rig.models.faults["small"] = "reasons"
+    assert rig.chat(temperature=1.5).status == 200
+    rig.models.faults.clear()
+    rig.chat(temperature=0.2)
+    assert rig.models.received[-1].body["temperature"] == 0.2
+
+
+def test_half_an_emoji_is_answered_and_logged_and_options_may_have_numbers_as_keys(rig):
+    rig.models.answer = lambda *_: ("so \ud83d", 0.9)
+    rig.start(keep_text="all")
+    rig.state.upstreams["small"]._entry.options["logit_bias"] = {50256: -100}
+    assert rig.chat().status == 200 and rig.log()[0]["calls"][0]["answer"] == "so ?"
 
 
 def test_cache_writes_long_contexts_and_tiers_are_priced():

@@ -224,13 +224,18 @@ def unanswered(records, every, error="http_500", status=502):
 
 @pytest.mark.parametrize(
     ("error", "status", "found"),
-    [("http_500", 502, "fails"), ("http_400", 400, "holds"), ("cancelled", 499, "holds")],
+    [("http_500", 502, "fails"), ("http_400", 400, "holds"), ("cancelled", 499, "unknown")],
 )
 def test_an_unanswered_request_is_a_wrong_answer_unless_it_was_the_callers_doing(
     monitor, log, controller, error, status, found
 ):
     write(log, unanswered(traffic(controller, 1500), 8, error, status))
     assert monitor()["status"] == found
+
+
+def test_a_budget_does_not_hold_by_leaving_callers_unanswered(monitor, log, tmp_path):
+    write(log, unanswered(traffic(deploy(tmp_path, ("budget", 0.6)), 1500), 4))
+    assert "got no answer or gave up" in monitor()["reason"]
 
 
 def test_unanswered_requests_weigh_no_more_where_only_some_are_graded(monitor, log, controller):

@@ -8,16 +8,21 @@ import numpy as np
 
 from regime.gateway.settings import Settings
 from regime.gateway.streams import Json
-from regime.runtime.conditions import Conditions
+from regime.runtime.conditions import Conditions, Measured
 from regime.runtime.controller import Controller
+from regime.runtime.endpoints import ModelEntry
 from regime.runtime.names import split
 
 # A mean log-probability under -12 is worse than drawing each token at random.
 _RANGES = {"margin": (0, 1), "logprob": (-12, 0)}
+_REPORTING = ("stream_options", "logprobs", "top_logprobs")
 _ROUNDING = 1e-6
 _READINGS = 200  # of a signal, before it is judged. Its meaning does not change, so once will do.
 _FAR, _NEARER = 0.5, 0.3  # distances between two distributions, from 0 to 1
 _OFTEN = 0.2
+_RARE_MEAN = (
+    -3
+)  # a tenth of replies below it would be gibberish, so easier traffic is not the cause
 
 
 def differences(controller: Controller, settings: Settings) -> Iterator[str]:
@@ -28,7 +33,7 @@ def differences(controller: Controller, settings: Settings) -> Iterator[str]:
         used.intersection(made.models, settings.models) - {*settings.trust_models}
     ):
         for field in ("name", "options"):
-            was, now = (getattr(own[action], field) for own in (made.models, settings.models))
+            was, now = (_of(own[action], field) for own in (made.models, settings.models))
             if was != now:
                 yield (
                     f"it was certified with models.{action}.{field} {was!r}, and the gateway has "
@@ -48,6 +53,13 @@ def differences(controller: Controller, settings: Settings) -> Iterator[str]:
             "takes the action retrieve, and a gateway retrieves nothing: that entry is direct's "
             "model. Point it at a service of yours that retrieves and then answers"
         )
+
+
+def _of(model: Measured | ModelEntry, field: str) -> object:
+    """Less the options that change what is reported, and no answer."""
+    if field == "name":
+        return model.name
+    return {name: value for name, value in model.options.items() if name not in _REPORTING}
 
 
 def retrieves_nothing(settings: Settings) -> bool:
@@ -151,7 +163,7 @@ class LiveCheck:
                 return f"was 1 on {agreed:.0%} of the table's rows, and is on none of the live ones"
             return None
         as_means, as_sums = (_distance(own, edges, shares) for own in (values, values * lengths))
-        if as_means > _FAR and as_sums < as_means - _NEARER:
+        if edges and edges[0] < _RARE_MEAN and as_means > _FAR and as_sums < as_means - _NEARER:
             return "is a mean over the tokens here, and the table's values are those of a sum"
         return None
 

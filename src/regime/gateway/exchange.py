@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import secrets
 import time
 from contextlib import aclosing
 from typing import Any, cast
@@ -15,7 +14,7 @@ from regime.errors import InputError
 from regime.gateway import asking, sampling, streams
 from regime.gateway.answering import EVENTS, abstention, receipt
 from regime.gateway.failures import JSON, MISSHAPEN, Failure, Refusal, explained
-from regime.gateway.records import HUNG_UP, Request, bill
+from regime.gateway.records import HUNG_UP, bill
 from regime.gateway.sessions import digest
 from regime.gateway.settings import ROUTED
 from regime.gateway.state import State
@@ -41,28 +40,9 @@ class Exchange:
         self._signals: dict[str, Any] = {}
 
         routed, session = body["model"] == ROUTED, request.headers.get(asking.SESSION)
-        rate = state.settings.sample if routed else 0.0
         if routed and (usual := self._deployment.controller.file.conditions.request):
             self._body = body | {k: v for k, v in usual.items() if body.get(k) is None}
-        self._record = Request(
-            kind="request",
-            id=secrets.token_hex(16),
-            time=round(time.time(), 3),
-            controller=self._deployment.id,
-            session=digest(session) if session else None,
-            route="controller" if routed else "direct",
-            stream=bool(body.get("stream")),
-            sample_rate=rate,
-            sampled=state.random.random() < rate,  # before anything about the request is known
-            signals={},
-            calls=[],
-            action=None,
-            fallback=None,
-            status=500,
-            error="internal",
-            cost=0.0,
-            seconds=0.0,
-        )
+        self._record = state.record(routed=routed, session=session, stream=bool(body.get("stream")))
 
     async def run(self) -> web.StreamResponse:
         record = self._record
@@ -99,7 +79,7 @@ class Exchange:
             return await self._reply(action, final=action == self._deployment.baseline)
         except Failure as failure:
             record["fallback"] = failure.reason
-            return await self._fall_back(failure)
+            return await self._fall_back(failure, kept)
 
     async def _choose(self, kept: str | None) -> str:
         """A conversation keeps its model, and so its prompt cache, unless a stronger one is called for."""
@@ -171,15 +151,15 @@ class Exchange:
             self._state.probe(action, self._body)
             raise Failure(action, "resting")
 
-    async def _fall_back(self, failure: Failure) -> web.StreamResponse:
-        """The fallbacks, the baseline, the latest reply in hand, and then any other of the models.
+    async def _fall_back(self, failure: Failure, kept: str | None) -> web.StreamResponse:
+        """The conversation's model, the fallbacks, the baseline, a reply in hand, and any other model.
 
         Last come a reply that was unusable, and then the models that are resting.
         """
         state, deployment, failures = self._state, self._deployment, [failure]
         state.report(failure)
         failed = {call["action"] for call in self._record["calls"] if call["error"]}
-        wanted = (*state.settings.fallback, deployment.baseline, *reversed(self._answers))
+        wanted = (kept, *state.settings.fallback, deployment.baseline, *reversed(self._answers))
         left = [
             action
             for action in dict.fromkeys((*wanted, *reversed(deployment.ranked)))
@@ -191,6 +171,8 @@ class Exchange:
                 return action in self._unusable
             return 2 * state.upstreams[action].health.resting
 
+        for action in left:
+            state.probe(action, self._body)
         for action in sorted(left, key=doubt):
             try:
                 return await self._reply(action)
@@ -208,14 +190,14 @@ class Exchange:
         return answer
 
     async def _reply(self, action: str, *, final: bool = True) -> web.StreamResponse:
-        """Unless it is `final`, an empty whole reply is a Failure."""
+        """Unless it is `final`, an empty reply is a Failure."""
         record, body = self._record, self._body
         if action == ABSTAIN and action not in self._state.upstreams:
             answer = abstention(record, body, self._state.settings.abstain)
         elif action in self._answers:
             answer = self._answers[action]
         elif record["stream"]:
-            return await self._relay(action)
+            return await self._relay(action, final)
         else:
             answer = await self._ask(action, logprobs=False)
 
@@ -235,7 +217,7 @@ class Exchange:
             raise Failure(action, "broken_reply") from error
         return web.Response(body=data, headers=receipt(record) | kind)
 
-    async def _relay(self, action: str) -> web.StreamResponse:
+    async def _relay(self, action: str, final: bool) -> web.StreamResponse:
         """Nothing is sent before the model's first words, so until then another may take over."""
         record, settings = self._record, self._state.settings
         assembly = streams.Assembly(text=record["sampled"] or settings.keep_text == "all")
@@ -244,6 +226,10 @@ class Exchange:
         )
         async with aclosing(events):
             first = await anext(events)
+            if not (assembly.said or final):
+                self._answers[action] = Answer(reply := assembly.reply(), orjson.dumps(reply))
+                self._unusable.add(action)
+                raise Failure(action, "empty_reply")
             record["action"] = action
             response = web.StreamResponse(headers=receipt(record, streaming=True) | EVENTS)
             await response.prepare(self._request)
@@ -277,8 +263,8 @@ class Exchange:
             for choice in reply["choices"]:
                 for call in choice["message"].get("tool_calls") or ():
                     sessions[self._tool_key(str(call.get("id")))] = action
-            if session := record["session"]:  # a turn that fell back moves no conversation
-                sessions[session] = (record["fallback"] and sessions.get(session)) or action
+            if record["session"] and not record["fallback"]:  # which moves no conversation
+                sessions[record["session"]] = action
         record["action"], record["status"], record["error"] = action, 200, None
 
     def _tool_key(self, call_id: str) -> str:

@@ -26,17 +26,18 @@ class Failure(Exception):
 def explained(failures: Sequence[Failure]) -> "Refusal":
     """What the caller gets if no model answers: what tells them most about what to do.
 
-    Waiting mends a rate limit, and a refusal says what to change. Other words of a server's are
-    never passed on, since they may quote our key.
+    A refusal goes back as it is only if every model refused, since otherwise trying again may work.
+    Other words of a server's are never passed on: they may quote our key.
     """
-    limited = [failure for failure in failures if failure.reason == "http_429"]
+    passing = [failure for failure in failures if not failure.refusal]
     refusals = [failure.refusal for failure in failures if failure.refusal]
-    if refusals and not limited:
+    if not passing:
         return refusals[-1]
-    telling = (limited or failures)[-1]
+    telling = next((failure for failure in passing if failure.reason == "http_429"), passing[-1])
     status = {"timeout": 504, "http_429": 429}.get(telling.reason, 502)
     headers = {"retry-after": telling.retry_after} if telling.retry_after else {}
     said = f"No model could answer ({'; '.join(map(str, failures))})."
+    said += f" The refusal: {refusals[-1].body[:500].decode(errors='replace')}" if refusals else ""
     return Refusal.of(status, telling.reason, said, headers)
 
 

@@ -9,6 +9,7 @@ _FIRST_REST, _LONGEST_REST = 1.0, 30.0  # seconds until the next probe; each fai
 class Health:
     def __init__(self) -> None:
         self._failures, self._rest, self._probe_at = 0, _FIRST_REST, 0.0
+        self._slowest = _FIRST_REST / 2  # of late, in seconds
         self.probing = False
 
     @property
@@ -19,8 +20,14 @@ class Health:
     def wants_probe(self) -> bool:
         return self.resting and not self.probing and time.monotonic() >= self._probe_at
 
-    def answered(self) -> None:
+    def answered(self, seconds: float = 0) -> None:
         self._failures, self._rest = 0, _FIRST_REST
+        self._slowest = max(seconds, 0.99 * self._slowest, _FIRST_REST / 2)
+
+    def abandoned(self, seconds: float) -> None:
+        """Callers may give up on a hung model before the timeout does."""
+        if seconds > 2 * self._slowest:
+            self.failed()
 
     def failed(self) -> None:
         if self.resting:

@@ -22,6 +22,7 @@ class Call(TypedDict):
     cost: Amount | None  # dollars; None where the upstream gave no token counts
     seconds: float
     error: str | None
+    price: NotRequired[list[float] | None]  # of input and output, at the time
     background: NotRequired[bool]
     answer: NotRequired[str]
     reply: NotRequired[dict[str, Any]]  # its choice, where that says more than the answer

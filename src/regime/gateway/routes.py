@@ -16,6 +16,7 @@ from regime.gateway.settings import ROUTED
 from regime.gateway.state import State
 
 _ID = re.compile(r"[0-9a-f]{32}")
+_CHAT = "/v1/chat/completions"
 _MB = 1_000_000
 
 
@@ -30,7 +31,7 @@ class Routes:
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[self._guard])
-        app.router.add_post("/v1/chat/completions", self._chat)
+        app.router.add_post(_CHAT, self._chat)
         app.router.add_post("/v1/feedback", self._feedback)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/v1/models/{name:.+}", self._models)
@@ -52,6 +53,10 @@ class Routes:
             response = self._rejected(Refusal.of(error.status, "unknown_route", message))
         except Refusal as refusal:
             response = self._rejected(refusal)
+            if refusal.code == "overloaded" and request.path == _CHAT:  # a caller got no answer
+                record = self._state.record(routed=True)
+                record["status"], record["error"] = refusal.status, refusal.code
+                self._state.log.write(record)
         finally:
             self.in_flight -= 1
         if self.draining:

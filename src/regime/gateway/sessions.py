@@ -28,18 +28,16 @@ class Draws:
     def ticket(self, lottery: Lottery, messages: Sequence[Reply], session: str | None) -> int:
         if session:
             return ticket_of(session)
-        asked = [at for at, message in enumerate(messages) if message["role"] == "user"]
-        opener = replies.content(messages[asked[0]]) if asked else ""
-        name, by_text = digest(opener), bool(lottery.key and opener)
-        if len(asked) < 2 and by_text:
-            return ticket_of(opener)
-        if len(asked) < 2:
-            ticket = self._tickets[name] = next(self._turns)
-            return ticket
-        # Many conversations may open alike. The first keeps its draw, and the rest go by what follows.
-        sequel = digest(*map(replies.content, messages[: asked[1] + 1]))
-        first = self._sequels[name] = self._sequels.get(name, sequel)
-        if first != sequel:
-            return ticket_of(sequel)
-        ticket = self._tickets[name] = self._tickets.get(name, ticket_of(opener))
+        texts = [replies.content(m) if m["role"] == "user" else m["role"] for m in messages]
+        asked = [at for at, message in enumerate(messages) if message["role"] == "user"] or [0]
+        *before, now = (digest(*texts[: at + 1]) for at in asked[-2:])
+        if not before:
+            by_text = lottery.key and texts[asked[0]]
+            ticket = ticket_of(texts[asked[0]]) if by_text else next(self._turns)
+        # Many conversations may open alike. The first keeps its draw, and the rest draw again.
+        elif before[0] in self._tickets and self._sequels.setdefault(before[0], now) == now:
+            ticket = self._tickets.get(before[0], 0)
+        else:
+            ticket = ticket_of(digest(now, *map(replies.content, messages)))
+        self._tickets[now] = ticket
         return ticket

@@ -1,8 +1,10 @@
 """What all requests share."""
 
 import asyncio
+import itertools
 import logging
 import random
+import secrets
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -16,8 +18,8 @@ from regime.gateway.deployment import Deployment
 from regime.gateway.failures import Failure
 from regime.gateway.log import Writer
 from regime.gateway.metrics import Metrics
-from regime.gateway.records import Call
-from regime.gateway.sessions import Draws
+from regime.gateway.records import Call, Request
+from regime.gateway.sessions import Draws, digest
 from regime.gateway.settings import Settings
 from regime.gateway.streams import Json
 from regime.gateway.upstream import Upstream
@@ -50,6 +52,29 @@ class State:
         self._callers_send = set(self.deployment.from_callers)
         self._quiet_until: dict[str, float] = {}
 
+    def record(self, *, routed: bool, session: str | None = None, stream: bool = False) -> Request:
+        """For a request that has just come."""
+        rate = self.settings.sample if routed else 0.0
+        return Request(
+            kind="request",
+            id=secrets.token_hex(16),
+            time=round(time.time(), 3),
+            controller=self.deployment.id,
+            session=digest(session) if session else None,
+            route="controller" if routed else "direct",
+            stream=stream,
+            sample_rate=rate,
+            sampled=self.random.random() < rate,  # before anything about the request is known
+            signals={},
+            calls=[],
+            action=None,
+            fallback=None,
+            status=500,
+            error="internal",
+            cost=0.0,
+            seconds=0.0,
+        )
+
     def report(self, failure: Failure) -> None:
         """Tell the terminal too, once a minute for each kind, where a wrong address is seen at once."""
         if (now := time.monotonic()) >= self._quiet_until.get(str(failure), 0):
@@ -77,11 +102,14 @@ class State:
 
     async def identify(self, deployment: Deployment) -> None:
         if deployment.controller.file.conditions.by_study:
-            await asyncio.gather(*(self.upstreams[name].identify() for name in deployment.models))
+            waiting = (self.upstreams[name] for name in deployment.models)
+            await asyncio.gather(*(own.identify() for own in waiting if not own.identified))
 
     async def watch(self) -> None:
         """Take up each new controller.json. A request in hand keeps the one that it began with."""
-        while True:
+        for round_ in itertools.count(1):
+            if round_.bit_count() == 1 and round_ > 8:  # a server may start later than we do
+                await self.identify(self.deployment)
             with suppress(OSError):  # the log reports the disk, and we try again
                 await asyncio.to_thread(self.deployment.keep)
             await asyncio.sleep(_WATCH_SECONDS)

@@ -76,7 +76,7 @@ class Assembly:
         self._latest: dict[int, Json] = {}  # the call that each index now stands for
         self._finish: str | None = None
         self._usage: Json | None = None
-        self._begun = False
+        self._begun = self.said = False
 
     @property
     def finished(self) -> bool:
@@ -103,6 +103,7 @@ class Assembly:
                 for key, piece in (delta | {"content": replies.content(delta)}).items():
                     if piece and isinstance(piece, str) and key != "role":
                         self._pieces.setdefault(key, []).append(piece)
+        self.said |= says
         return says
 
     def _add_tool(self, part: Json) -> None:

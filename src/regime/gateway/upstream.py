@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 
 import aiohttp
 import orjson
+from cachetools import LRUCache
 
 from regime.errors import InputError
 from regime.gateway.failures import JSON, MISSHAPEN, Failure, Refusal
@@ -71,12 +72,15 @@ class Upstream:
         self.action, self._entry, self._limits = action, entry, limits
         self._endpoint = Endpoint(http, entry.base_url, entry.api_key())
         self.health, self._dialect = Health(), Dialect()
+        self._spurned: LRUCache[tuple[str, str], bool] = LRUCache(64)  # fields, with their values
+        self.identified = False
 
     async def identify(self) -> None:
         """Whether it is vLLM, which a study sends more fields. One that is slow to say is not waited for."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_IDENTIFY_SECONDS):
                 if owner := (await self._endpoint.models()).get(self._entry.name):
+                    self.identified = True
                     self._dialect = replace(self._dialect, vllm=owner == "vllm")
 
     async def ask(self, body: Json, calls: list[Call], *, logprobs: bool) -> Answer:
@@ -132,8 +136,8 @@ class Upstream:
                 assembly.end()
             if not assembly.finished:
                 raise CallError(200, "the stream is broken")
-            if held is not None:
-                yield b"".join(held)
+        if held is not None:
+            yield b"".join(held)
 
     async def _open(self, body: Json, logprobs: bool) -> aiohttp.ClientResponse:
         """A stream with its token counts, unless the server refuses to be asked for them."""
@@ -149,7 +153,8 @@ class Upstream:
     async def _post(
         self, body: Json, logprobs: bool, trying: Dialect | None = None
     ) -> aiohttp.ClientResponse:
-        sent, dialect = body, trying or self._dialect
+        sent, spurned = body, {k for k in SAMPLING if (k, str(body.get(k))) in self._spurned}
+        dialect = trying or replace(self._dialect, refused=self._dialect.refused | spurned)
         if logprobs and self._entry.options.get("logprobs", True):
             top = max(body.get("top_logprobs") or 0, TOP_LOGPROBS)
             sent = body | {"logprobs": True, "top_logprobs": top}
@@ -167,12 +172,19 @@ class Upstream:
                     body, False, trying
                 )  # it may be our addition that it refuses
             mended = dialect.mended(whole, self._entry, complaint, SAMPLING)
-            if not (mended and _UNSUPPORTED.search(complaint)):
+            as_in_a_study = whole.get("temperature") == 0 and "temperature" in complaint
+            if not (mended and (as_in_a_study or _UNSUPPORTED.search(complaint))):
                 raise
             return await self._post(body, logprobs, mended)
-        if trying and trying.refused - self._dialect.refused:
-            self._dialect = replace(trying, refused=self._dialect.refused | trying.refused)
-            _say.warning("%s is now sent %s.", self.action, ", ".join(self._dialect.changes()))
+        if trying:
+            # One caller's value may be all that it refuses, so others' values are still sent.
+            self._spurned.update(
+                {(k, str(body.get(k))): True for k in trying.refused & {*SAMPLING}}
+            )
+            self._dialect = replace(trying, refused=trying.refused - {*SAMPLING})
+            _say.warning(
+                "%s is sent %s.", self.action, ", ".join(trying.changes()) or "no vLLM fields"
+            )
         return response
 
     def _note(self, call: Call, reply: replies.Reply) -> None:
@@ -183,6 +195,7 @@ class Upstream:
             cost = self._entry.cost(usage)
             call["input_tokens"], call["output_tokens"] = read, written
             call["cost"] = None if math.isnan(cost) else cost
+            call["price"] = list(self._entry.price[:2]) if self._entry.price else None
 
     @contextmanager
     def _recorded(self, calls: list[Call]) -> Iterator[Call]:
@@ -200,7 +213,7 @@ class Upstream:
         start = time.perf_counter()
         try:
             yield call
-            self.health.answered()
+            self.health.answered(time.perf_counter() - start)
         except (CallError, OSError, aiohttp.ClientError, *MISSHAPEN) as error:
             call["error"] = reason = _reason(error)
             failure = Failure(self.action, reason)
@@ -212,6 +225,8 @@ class Upstream:
             raise failure from error
         except (asyncio.CancelledError, GeneratorExit):
             call["error"] = "cancelled"
+            if call["model"] is None:
+                self.health.abandoned(time.perf_counter() - start)
             raise
         finally:
             call["seconds"] = round(time.perf_counter() - start, 5)

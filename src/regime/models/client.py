@@ -39,7 +39,7 @@ class Endpoint:
 
     async def open(self, body: Mapping[str, Any]) -> aiohttp.ClientResponse:
         """A response of status 200, still to be read; or else CallError."""
-        data = orjson.dumps(chat.for_host(dict(body), self._host))
+        data = _encoded(chat.for_host(dict(body), self._host))
         response = await self._http.post(self.url + chat.PATH, data=data, **self._settings)
         if response.status == 200:
             return response
@@ -76,8 +76,17 @@ def proxy_for(url: str) -> str | None:
     return None if direct else getproxies().get(parts.scheme)
 
 
+def _encoded(body: Mapping[str, Any]) -> bytes:
+    try:
+        return orjson.dumps(body)
+    except (
+        TypeError
+    ):  # it refuses keys that are numbers, as in YAML's logit_bias, and half an emoji
+        return json.dumps(body).encode()
+
+
 def _decoded(raw: bytes) -> Any:
     try:
         return orjson.loads(raw)
     except ValueError:  # it refuses -Infinity, and half of an emoji where a reply was cut off
-        return json.loads(raw)
+        return json.loads(json.dumps(json.loads(raw), ensure_ascii=False).encode(errors="replace"))

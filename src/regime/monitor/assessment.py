@@ -1,8 +1,10 @@
 """Whether one controller keeps one constraint, and if that is not known, why not."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 
@@ -19,7 +21,7 @@ from regime.runtime.certificate import Certificate, Check, Status, worst
 from regime.runtime.goal import Constraint, Figure
 
 _STALE = 500  # ungraded requests since the last grade: enough to hide a fall
-_UNSEEN = 0.05  # of the requests, that may be served with no chance of being sampled
+_UNSEEN = 0.05  # of the requests, that "holds" may leave out
 FEW = 50  # sessions, below which the verdict foretells the next better than they do
 _NORMAL_WIDTH = 3.5  # standard errors in one of the verdict's intervals, near enough
 
@@ -187,6 +189,8 @@ class Assessment:
             and trial.worst.band(self.delta).low[0] - (lost - sampled) < trial.floor
         ):
             yield f"It holds for the sample, but {lost:.1%} of all the requests got no answer."
+        if (without := lost + traffic.gave_up / len(times)) > _UNSEEN:
+            yield f"It holds for what was answered, but {without:.0%} of the callers got no answer or gave up."
         if figure.by_traffic() < trial.floor:
             yield "It holds for the average session, but seems not to for the average request."
         costs, wanted = self.dollars, self.constraint
@@ -268,17 +272,19 @@ def _with_unanswered(
 ) -> tuple[list[Sample], list[Graded | None]]:
     """The samples in order of time, with their grades.
 
-    An unanswered request is wrong, and the baseline right unless it refused too. It counts where
-    the answered one before it is graded, or grading a part of the sample would give it more weight.
+    An unanswered request is wrong, and the baseline right unless it refused too. They count at
+    the rate at which the latest answered ones are graded, or grading a part would give them more weight.
     """
     answered = sorted(traffic.samples.values())
     given = dict(zip((own.id for own in answered), grades.against(answered, baseline), strict=True))
     drawn = [own for own in traffic.unanswered if own.rate and own.id not in given]
-    samples, counts = [], not answered or given[answered[0].id] is not None
+    samples, credit = [], 0.5
+    lately = deque((given[own.id] is not None for own in answered[:FEW]), maxlen=FEW)
     for sample in sorted([*answered, *drawn]):
         if sample.action != UNANSWERED:
-            counts = given[sample.id] is not None
-        elif counts:
+            lately.append(given[sample.id] is not None)
+        elif (credit := credit + (fmean(lately) if lately else 1)) >= 1:
+            credit -= 1
             correct = {UNANSWERED: 0.0, baseline: float(baseline not in sample.agreeing)}
             given[sample.id] = Graded("unanswered", correct)
         else:

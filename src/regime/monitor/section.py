@@ -197,7 +197,8 @@ def _left_out(assessed: Assessment, grades: Grades) -> Iterator[str]:
 
 
 def _gaps(traffic: Traffic) -> Iterator[str]:
-    if missing := len(traffic.drawn.difference(traffic.sample_spend)):
+    unanswered = (own.id for own in traffic.unanswered)
+    if missing := len(traffic.drawn.difference(traffic.sample_spend, unanswered)):
         yield f"{missing:,} more requests were drawn, whose sample is still running or was lost."
     for action, count in traffic.unpriced.items():
         yield f"{count:,} calls to {action} have no price or no token counts, and are in no bill."

@@ -152,15 +152,19 @@ def _check_selection(
 
 
 def _at_todays_price(call: Record, model: ModelEntry | None) -> Record:
-    """The log does not say which tokens were cached, so any cost that today's price allows stands."""
     read, written = call["input_tokens"], call["output_tokens"]
     if not (model and model.price) or read is None or written is None:
         return call
     usage = {"prompt_tokens": read, "completion_tokens": written}
-    least, most = model.cost_range(usage)
-    if call["cost"] is not None and least * (1 - 1e-9) <= call["cost"] <= most * (1 + 1e-9):
-        return call
-    return {**call, "cost": model.cost(usage)}
+    if (was := call.get("price")) and call["cost"]:  # in proportion, which keeps a cache's discount
+        before, now = (read * price[0] + written * price[1] for price in (was, model.price))
+        return {**call, "cost": call["cost"] * now / before} if before and before != now else call
+    # An earlier release logged no price, nor what was cached. Any cost that today's price allows stands.
+    least = model.cost(usage | {"prompt_tokens_details": {"cached_tokens": read}})
+    allowed = (
+        call["cost"] is not None and least * 0.999 <= call["cost"] <= model.cost(usage) * 1.001
+    )
+    return call if allowed else {**call, "cost": model.cost(usage)}
 
 
 def _row(record: Record, graded: Graded, actions: list[str]) -> dict[str, Any]:

@@ -100,6 +100,7 @@ class Traffic:
     drawn: set[str] = field(default_factory=set)
     samples: dict[str, Sample] = field(default_factory=dict)
     unanswered: list[Sample] = field(default_factory=list)  # sampled or not; `rate` is 0 if not
+    gave_up: int = 0  # callers that hung up before a word
     undrawable: array = field(default_factory=lambda: array("d"))  # when `sample` was 0
     sample_spend: dict[str, float] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)
@@ -127,6 +128,7 @@ class Traffic:
             self.decided[action] += 1
         if not record["sample_rate"]:
             self.undrawable.append(when)
+        self.gave_up += record["status"] == HUNG_UP and not record["action"]
         # Not a caller that left, or whose request the gateway could not read.
         if action is None and record["status"] != HUNG_UP and record["error"] != "invalid_request":
             refused = _names([call for call in record["calls"] if call["error"] in _REFUSALS])

@@ -136,7 +136,7 @@ def remarks(own: Section) -> Iterator[str]:
         f"{a} {error}": n for a, errors in failures.calls.items() for error, n in errors.items()
     }
     for what, counts in (
-        ("Requests with no whole answer, which are in no estimate", failures.unanswered),
+        ("Requests with no whole answer", failures.unanswered),
         ("Fallbacks", failures.fallbacks),
         ("Failed calls", calls),
         ("Skipped samples", failures.skipped_samples),

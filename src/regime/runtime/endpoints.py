@@ -108,22 +108,6 @@ class ModelEntry(BaseModel):
             reading, writing = reading * long.input, writing * long.output
         return (reading + writing) * self.tiers.get(str(usage.get("service_tier")), 1) / 1e6
 
-    def cost_range(self, usage: Mapping[str, Any]) -> tuple[float, float]:
-        """The least and the most that these token counts may cost, whatever was cached, at any tier."""
-        kinds = ("none", "cached_tokens", "cache_write_tokens")
-        costs = [
-            self.cost(
-                {
-                    **usage,
-                    "service_tier": tier,
-                    "prompt_tokens_details": {kind: usage["prompt_tokens"]},
-                }
-            )
-            for kind in kinds
-            for tier in (None, *self.tiers)
-        ]
-        return min(costs), max(costs)
-
 
 def token_counts(usage: Mapping[str, Any] | None) -> tuple[float, float]:
     """The tokens read, and those written with the reasoning among them. NaN if not reported."""
