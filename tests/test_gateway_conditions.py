@@ -52,7 +52,7 @@ REPLIES = st.fixed_dictionaries(
 @settings(max_examples=25)
 @given(controllers(), st.lists(st.tuples(REPLIES, st.booleans()), min_size=10, max_size=10))
 def test_the_gateway_step_and_evaluate_take_one_path_at_one_cost(stored, inputs):
-    asked = {f"{n}{' more' * (n % 2)}": said for n, (said, _) in enumerate(inputs)}
+    asked = {f" {n}{' more' * (n % 2)}\n": said for n, (said, _) in enumerate(inputs)}
     with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
         rig.models.answer = lambda model, question: asked[question][model]
         rig.start(stored)
@@ -118,6 +118,20 @@ def test_a_gateway_sends_what_the_study_sent_but_for_its_limit_on_tokens(rig, st
         )
         assert request.body == {k: v for k, v in body.items() if k != "max_tokens"}
     assert len(rig.models.received) == 2
+
+
+def test_a_controller_refitted_from_the_log_keeps_its_conditions(rig, studied, cli):
+    rig.start(studied[0], sample=1)
+    for number in range(12):
+        about = {"id": rig.chat(f"q{number}").headers["x-regime-id"], "correct": number % 2}
+        for action in ("small", "large"):
+            rig.send("/v1/feedback", about | {"action": action})
+    rig.stop()
+    table = rig.folder / "recent.parquet"
+    assert cli("import", "gateway", rig.folder / "gateway.yaml", "--out", table)[0] == 0
+    made = regime.select(table).controller.file.conditions
+    assert (made.request, made.scorer) == ({"temperature": 0}, "exact")
+    assert (made.models["small"].name, made.models["small"].tokens) == ("small-model", (100, 50))
 
 
 @pytest.mark.parametrize(

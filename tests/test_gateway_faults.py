@@ -50,6 +50,22 @@ def test_a_reply_that_stops_at_the_callers_own_limit_is_whole(rig):
     ]
 
 
+def test_an_empty_last_reply_gives_way_to_any_other_and_is_sent_if_all_are_empty(rig):
+    rig.start()
+    rig.models.faults["large"] = "empty"
+    assert rig.chat("hard").json["choices"][0]["message"]["content"] == "small says so"
+    rig.models.faults["small"] = "empty"
+    assert rig.chat().status == 200
+
+
+def test_an_entrys_limit_on_tokens_is_a_ceiling(rig):
+    rig.start(models={name: rig.entry(name, options={"max_tokens": 300}) for name in COSTS})
+    for limit in ({"max_completion_tokens": 5}, {"max_tokens": 900}):
+        rig.chat(**limit)
+    sent = [{k: v for k, v in own.body.items() if "max" in k} for own in rig.models.received]
+    assert sent == [{"max_tokens": 5}, {"max_tokens": 300}]
+
+
 def test_geminis_delay_reaches_the_caller(rig):
     rig.start()
     rig.models.faults |= dict.fromkeys(COSTS, "Gemini's limit")

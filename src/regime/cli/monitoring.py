@@ -147,7 +147,7 @@ def gateway(
 ) -> None:
     """From the graded sample in a gateway's log."""
     from regime.importers.assembly import WARNING, save
-    from regime.monitor.table import sample_table
+    from regime.monitor.table import conditions, sample_table
 
     told = _rubric(rubric)
     watch = _open(gateways, log, since, until)
@@ -156,7 +156,12 @@ def gateway(
     table, said = sample_table(
         watch.logs, watch.grades, models=watch.models, without=without or (), partial=partial
     )
-    save(table, out)
+    made = conditions(watch.logs, watch.gateways[0])
+    save(table, out, {"conditions": made.model_dump(mode="json")})
+    if out.suffix.lower() == ".csv" and made.request:
+        said.append(
+            f"{WARNING}a CSV file cannot record the temperature that was served; use .parquet."
+        )
     for line in said:
         typer.secho(printable(line), fg="yellow" if line.startswith(WARNING) else None)
     then = shlex.join(["regime", "select", str(out), *_goal_flags(watch.goal, list(table))])

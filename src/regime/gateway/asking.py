@@ -22,6 +22,7 @@ _READ = {
 }
 _CALLERS_TOOLS = ("function", "custom")  # the provider runs any other kind itself
 _ACTS = ("web_search_options", "search_parameters", "plugins", "mcp_servers", "data_sources")
+TOKEN_LIMITS = ("max_completion_tokens", "max_tokens")
 _STORES = ("store", "metadata")
 
 
@@ -91,4 +92,4 @@ def repeatable(body: Json) -> Json | None:
 
 
 def token_limit(body: Json) -> Any:
-    return body.get("max_completion_tokens") or body.get("max_tokens")
+    return next(filter(None, map(body.get, TOKEN_LIMITS)), None)

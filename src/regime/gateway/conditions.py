@@ -12,10 +12,19 @@ from regime.runtime.conditions import Conditions, Measured
 from regime.runtime.controller import Controller
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.names import split
+from regime.runtime.scoring import Scorer
 
 # A mean log-probability under -12 is worse than drawing each token at random.
 _RANGES = {"margin": (0, 1), "logprob": (-12, 0)}
-_REPORTING = ("stream_options", "logprobs", "top_logprobs")
+_REPORTING = (
+    "stream_options",
+    "logprobs",
+    "top_logprobs",
+    "service_tier",
+    "store",
+    "metadata",
+    "user",
+)
 _ROUNDING = 1e-6
 _READINGS = 200  # of a signal, before it is judged. Its meaning does not change, so once will do.
 _FAR, _NEARER = 0.5, 0.3  # distances between two distributions, from 0 to 1
@@ -32,15 +41,15 @@ def differences(controller: Controller, settings: Settings) -> Iterator[str]:
     for action in sorted(
         used.intersection(made.models, settings.models) - {*settings.trust_models}
     ):
-        for field in ("name", "options"):
+        for field in ("name", "revision", "options"):
             was, now = (_of(own[action], field) for own in (made.models, settings.models))
             if was != now:
                 yield (
                     f"it was certified with models.{action}.{field} {was!r}, and the gateway has "
-                    f"{now!r}. Run the study with that, or if it answers the same, add "
+                    f"{now!r}. Select again with that, or if it answers the same, add "
                     f"`trust_models: [{action}]`"
                 )
-    if made.by_study and (agreements := [s for s in controller.signals if s.endswith(".agree")]):
+    if made.by_regime and (agreements := [s for s in controller.signals if s.endswith(".agree")]):
         if settings.scorer not in (None, made.scorer):
             yield (
                 f"reads {agreements[0]}, by `scorer: {made.scorer}`, and the gateway has "
@@ -56,10 +65,17 @@ def differences(controller: Controller, settings: Settings) -> Iterator[str]:
 
 
 def _of(model: Measured | ModelEntry, field: str) -> object:
-    """Less the options that change what is reported, and no answer."""
-    if field == "name":
-        return model.name
+    """Less the options that change no answer."""
+    if field != "options":
+        return getattr(model, field)
     return {name: value for name, value in model.options.items() if name not in _REPORTING}
+
+
+def comparing(made: Conditions, settings: Settings) -> tuple[Scorer, tuple[str, ...]]:
+    """The scorer and its choices. The file's replace those that were only inferred from a table."""
+    if made.scorer and (made.by_regime or not (settings.scorer or settings.choices)):
+        return made.scorer, settings.choices or made.choices
+    return settings.scorer or ("choice" if settings.choices else "normalised"), settings.choices
 
 
 def retrieves_nothing(settings: Settings) -> bool:
@@ -68,9 +84,12 @@ def retrieves_nothing(settings: Settings) -> bool:
 
 
 def over_budget(controller: Controller, settings: Settings, verdict: Json) -> str | None:
-    """If the gateway's prices would break it. Without recorded tokens, all calls are taken to be as long."""
+    """If the gateway's prices would break it, or end the saving.
+
+    Without recorded tokens, all calls are taken to be as long.
+    """
     goal, made = controller.goal, controller.file.conditions
-    if not (goal and goal.kind == "budget" and verdict.get("against")):
+    if not (goal and verdict.get("against", {}).get("bill_share")):
         return None
     paths, cost = (
         verdict["controller"]["paths"],
@@ -87,12 +106,10 @@ def over_budget(controller: Controller, settings: Settings, verdict: Json) -> st
         return None
     # What was certified is the upper end. An estimate of ours must itself pass the limit.
     bill = verdict["against"]["bill_share"]["high" if made.models else "estimate"] * rise
-    if bill <= goal.limit:
-        return None
-    return (
-        f"at the gateway's prices its bill may be {bill:.0%} of {goal.baseline}'s, over its budget of "
-        f"{goal.limit:.0%}"
-    )
+    said = f"at the gateway's prices its bill may be {bill:.0%} of {goal.baseline}'s"
+    if goal.kind == "budget":
+        return f"{said}, over its budget of {goal.limit:.0%}" if bill > goal.limit else None
+    return f"{said}, so it saves nothing" if bill > 1 else None
 
 
 def _repriced(action: str, cost: float, made: Conditions, settings: Settings) -> float:

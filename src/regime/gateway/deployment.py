@@ -28,9 +28,8 @@ class Deployment:
         self.verdict = summary_of(settings.controller, controller)
         self.models = tuple(name for name in controller.actions if name in settings.models)
 
-        made, chosen = controller.file.conditions, bool(settings.scorer or settings.choices)
-        self.choices = settings.choices or (() if chosen and not made.by_study else made.choices)
-        self.scorer = settings.scorer if chosen and not made.by_study else made.scorer
+        made = controller.file.conditions
+        self.scorer, self.choices = conditions.comparing(made, settings)
 
         # What can be computed is found by computing it, on empty replies.
         self._mirrored: set[str] = set()  # b+a.agree, where a+b.agree says the same
@@ -59,18 +58,23 @@ class Deployment:
         self.unread = set(controller.sources) - read
 
         doubted = [name for name in self.reads if name not in settings.trust_signals]
-        doubted = [] if made.by_study else doubted
+        doubted = [] if made.by_regime else doubted
         self.live = conditions.LiveCheck(doubted, self.verdict.get("reference", {}))
         self.unchecked = conditions.unchecked(doubted, self.verdict)
         problems = [
             *self._unserved(),
             *(self._why_not(name) for name in others if not _given(name)),
+            *(
+                f"reads the logprobs of {name}, which its `options` turn off"
+                for name in sorted(self.needs_logprobs)
+                if not settings.models[name].options.get("logprobs", True)
+            ),
             *conditions.differences(controller, settings),
             *conditions.doubts(doubted, controller.signals, self.verdict),
         ]
         self.has_budget = bool(controller.goal and controller.goal.kind == "budget")
         self.over_budget = conditions.over_budget(controller, settings, self.verdict)
-        if self.over_budget and made.models:
+        if self.over_budget and made.models and self.has_budget:
             problems.append(f"{self.over_budget}. Put those prices in the study, and run it again")
         if problems:
             raise InputError(*(f"{settings.controller}: {problem}" for problem in problems))
@@ -92,10 +96,10 @@ class Deployment:
             if name not in self._mirrored and not name.startswith("input.")
         }
 
-    def may_lack(self, signal: str) -> bool | None:
-        """Whether the table had rows without it, so the certificate covers them. None if not known."""
+    def may_lack(self, signal: str) -> bool:
+        """Unless it is on record that every row of the table had it."""
         shares = self.verdict.get("reference", {}).get(signal, {}).get("shares")
-        return shares[-1] > 0 if shares else None
+        return not shares or shares[-1] > 0
 
     def keep(self) -> None:
         """Copy the controller beside the log, to outlive a replacement; before format 3, with its verdict."""

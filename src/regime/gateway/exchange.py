@@ -76,7 +76,7 @@ class Exchange:
             action = calling or (kept if tool else None) or await self._choose(kept)
             if action not in self._answers and action in state.upstreams:
                 self._skip_if_resting(action)
-            return await self._reply(action, final=action == self._deployment.baseline)
+            return await self._reply(action, final=False)
         except Failure as failure:
             record["fallback"] = failure.reason
             return await self._fall_back(failure, kept)
@@ -129,11 +129,10 @@ class Exchange:
         ):
             return "cut_off"
         for name in deployment.reads:
-            if split(name)[0] == source and math.isnan(self._signals[name]):
-                known = deployment.may_lack(name)
-                # Some servers give no logprobs with a call of a tool, in a study too.
-                if not (choice["message"].get("tool_calls") if known is None else known):
-                    return "no_logprobs" if source in deployment.needs_logprobs else "no_signal"
+            # Some servers give no logprobs with a call of a tool, in a study too.
+            excused = choice["message"].get("tool_calls") and deployment.may_lack(name)
+            if split(name)[0] == source and math.isnan(self._signals[name]) and not excused:
+                return "no_logprobs" if source in deployment.needs_logprobs else "no_signal"
         return None
 
     def _step(self, ran: list[str]) -> Step:
@@ -173,12 +172,15 @@ class Exchange:
 
         for action in left:
             state.probe(action, self._body)
-        for action in sorted(left, key=doubt):
+        while left:
+            left.remove(action := min(left, key=doubt))
+            final = action in self._unusable
             try:
-                return await self._reply(action)
+                return await self._reply(action, final=final)
             except Failure as another:
                 state.report(another)
                 failures.append(another)
+                left += [action] if action in self._unusable and not final else []
         raise explained(failures)
 
     async def _ask(self, action: str, logprobs: bool) -> Answer:

@@ -128,13 +128,11 @@ def _notes(state: State) -> Iterator[str]:
     if deployment.from_callers:
         yield f"Callers must send {', '.join(deployment.from_callers)} in {asking.SIGNALS}."
     if any(name.endswith(".agree") for name in deployment.reads):
-        scorer = deployment.scorer or ("choice" if deployment.choices else "normalised")
-        yield f"Answers are compared by `scorer: {scorer}`."
+        scorer = deployment.scorer
+        among = f", among {', '.join(deployment.choices)}" * (scorer == "choice")
+        yield f"Answers are compared by `scorer: {scorer}`{among}."
     if deployment.over_budget:
-        yield (
-            f"The table does not say how long its calls were. If all are as long, {deployment.over_budget}. "
-            "`regime monitor` measures the bill."
-        )
+        yield f"By a rough estimate, {deployment.over_budget}. `regime monitor` measures the bill."
     if not deployment.verdict:
         yield "No verdict.json beside it names it, so the monitor cannot tell drift from training."
         if not (

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from cachetools import TTLCache
 
 from regime.runtime import replies
+from regime.runtime.cells import to_label
 from regime.runtime.policy import Lottery, ticket_of
 from regime.runtime.replies import Reply
 
@@ -32,8 +33,8 @@ class Draws:
         asked = [at for at, message in enumerate(messages) if message["role"] == "user"] or [0]
         *before, now = (digest(*texts[: at + 1]) for at in asked[-2:])
         if not before:
-            by_text = lottery.key and texts[asked[0]]
-            ticket = ticket_of(texts[asked[0]]) if by_text else next(self._turns)
+            text = lottery.key and to_label(texts[asked[0]])  # as `step` reads it
+            ticket = ticket_of(text) if text else next(self._turns)
         # Many conversations may open alike. The first keeps its draw, and the rest draw again.
         elif before[0] in self._tickets and self._sequels.setdefault(before[0], now) == now:
             ticket = self._tickets.get(before[0], 0)

@@ -101,7 +101,7 @@ class State:
             task.add_done_callback(self.probes.discard)
 
     async def identify(self, deployment: Deployment) -> None:
-        if deployment.controller.file.conditions.by_study:
+        if deployment.controller.file.conditions.request:
             waiting = (self.upstreams[name] for name in deployment.models)
             await asyncio.gather(*(own.identify() for own in waiting if not own.identified))
 

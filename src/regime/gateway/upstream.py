@@ -15,6 +15,7 @@ import orjson
 from cachetools import LRUCache
 
 from regime.errors import InputError
+from regime.gateway.asking import TOKEN_LIMITS, token_limit
 from regime.gateway.failures import JSON, MISSHAPEN, Failure, Refusal
 from regime.gateway.health import Health
 from regime.gateway.records import Call
@@ -159,6 +160,14 @@ class Upstream:
             top = max(body.get("top_logprobs") or 0, TOP_LOGPROBS)
             sent = body | {"logprobs": True, "top_logprobs": top}
         whole = dialect.spelt(NEUTRAL | sent if dialect.vllm else sent, self._entry)
+        if (cap := token_limit(self._entry.options)) and (wanted := token_limit(body)):
+            whole = {
+                k: v for k, v in whole.items() if k not in TOKEN_LIMITS or k in self._entry.options
+            }
+            if (
+                isinstance(wanted, int) and wanted < cap
+            ):  # an entry's limit only ever lowers a caller's
+                whole |= {name: wanted for name in TOKEN_LIMITS if name in whole}
         if not whole.get("logprobs") and "top_logprobs" in self._entry.options:
             whole.pop("top_logprobs", None)  # servers refuse it alone
         try:

@@ -77,9 +77,10 @@ def assemble(
     return pd.concat([table, agree], axis="columns"), said
 
 
-def save(table: pd.DataFrame, path: Path) -> None:
+def save(table: pd.DataFrame, path: Path, about: Mapping[str, object] | None = None) -> None:
+    """`about` goes in a parquet file's footer."""
     if path.suffix.lower() == ".parquet":
-        storage.write_parquet(path, table, outcome_schema(table), version=formats.OUTCOMES)
+        storage.write_parquet(path, table, outcome_schema(table), about, version=formats.OUTCOMES)
     elif path.suffix.lower() == ".csv":
         prose = [name for name in table if name == TEXT or name.endswith(".answer")]
         shown = table.assign(

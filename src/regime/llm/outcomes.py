@@ -62,13 +62,14 @@ def conditions(questions: Sequence[Question], generations: pd.DataFrame, plan: P
         tokens = np.mean([token_counts(usage(reply)) for reply in replies], axis=0).round(3)
         models[action] = Measured(
             name=model.name,
+            revision=model.revision,
             options=model.options,
             price=model.price if plan.in_dollars else None,
             tokens=None if np.isnan(tokens).any() else tokens.tolist(),
         )
     choices = {question.choices for question in questions}
     return Conditions(
-        by_study=True,
+        by_regime=True,
         models=models,
         request={"temperature": 0},
         scorer=plan.matching,

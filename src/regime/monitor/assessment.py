@@ -116,6 +116,11 @@ class Assessment:
         figure = self._deciding or self.measured.get("accuracy_change")
         if not figure:
             return
+        if lost := self._unanswered.sum():
+            yield (
+                f"{lost:,} of the sampled requests got no answer, and count as wrong. If a model was "
+                "down, a refit will not help: set --since to when it came back."
+            )
         what = "grades" if figure.bill is None else "costs"
         if figure.bill is not None and not figure.known.all():
             yield (

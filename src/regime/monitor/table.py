@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from regime.errors import InputError
+from regime.gateway.conditions import comparing
+from regime.gateway.settings import Settings
 from regime.importers.assembly import WARNING, assemble
 from regime.importers.log import Log, as_text
 from regime.monitor import selective
@@ -19,12 +21,14 @@ from regime.monitor.grades import Graded, Grades
 from regime.monitor.promise import readable
 from regime.monitor.traffic import Logs, Record, Sample
 from regime.monitor.watch import gaps
+from regime.runtime.conditions import Conditions, Measured
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.names import CHANNELS, TEXT, match_key, sources_of, split
 from regime.runtime.signals import PAIR_SIGNALS
 from regime.table.cells import to_numbers
 from regime.table.schema import clean
 
+_CALLS_MEASURED = 2000
 _OTHERS_FLAGS = re.compile(
     r" \(--no-dollars if not\)| Give --cost or --price\."
 )  # of other imports
@@ -97,6 +101,33 @@ def sample_table(
     recounts = tuple(f"{action}: " for action in actions)
     said = [_OTHERS_FLAGS.sub("", line) for line in said if not line.startswith(recounts)]
     return table, [*counted, *said, *(WARNING + line for line in warnings)]
+
+
+def conditions(logs: Logs, gateway: Settings | None = None) -> Conditions:
+    """Those of the newest samples, which the next controller must be served under too."""
+    name, newest = next(pair for pair in logs.traffic.items() if pair[1].samples)
+    kept = logs.reader.controller_folder(name)
+    controller = readable(kept / "controller.json") if kept else None
+    served = controller.file.conditions if controller else Conditions()
+    if gateway is None:
+        # The log's costs may be at other prices than the controller's study had.
+        unpriced = {a: own.model_copy(update={"price": None}) for a, own in served.models.items()}
+        return served.model_copy(update={"models": unpriced})
+    records = logs.records(list(newest.samples)[-_CALLS_MEASURED:])
+    calls = pd.DataFrame(call for record in records for call in record["calls"])
+    tokens = calls[["input_tokens", "output_tokens"]].astype(float).groupby(calls["action"]).mean()
+    models = {
+        action: Measured(
+            **entry.model_dump(include={"name", "revision", "options", "price"}),
+            tokens=None if tokens.loc[action].hasnans else tokens.loc[action].round(3).tolist(),
+        )
+        for action, entry in gateway.models.items()
+        if action in tokens.index
+    }
+    scorer, choices = comparing(served, gateway)
+    return Conditions(
+        by_regime=True, models=models, request=served.request, scorer=scorer, choices=choices
+    )
 
 
 def _actions(logs: Logs, without: Collection[str]) -> list[str]:

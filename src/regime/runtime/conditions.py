@@ -12,13 +12,14 @@ class Measured(Stored):
     """The model behind an action."""
 
     name: str
+    revision: str
     options: dict[str, Any]
     price: tuple[float, ...] | None  # where the table's costs came from it
     tokens: tuple[float, float] | None  # read and written, in the average call
 
 
 class Conditions(Stored):
-    by_study: bool = False  # so the signals were computed as a gateway computes them
+    by_regime: bool = False  # a study or a gateway, so its signals are a gateway's
     models: dict[str, Measured] = Field(default_factory=dict)
     request: dict[str, Any] = Field(default_factory=dict)  # fields that every request had
     scorer: Scorer | None = None  # how two answers were compared

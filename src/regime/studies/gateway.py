@@ -11,8 +11,9 @@ from pydantic import field_validator, model_validator
 from regime.errors import InputError
 from regime.gateway.reading import Reader
 from regime.monitor.grades import Grades
-from regime.monitor.table import sample_table
+from regime.monitor.table import conditions, sample_table
 from regime.monitor.traffic import Logs, Period
+from regime.runtime.conditions import Conditions
 from regime.studies.base import ReadyTable
 from regime.table.columns import Columns
 
@@ -44,6 +45,9 @@ class GatewayLog(ReadyTable):
         table, said = sample_table(logs, Grades(logs), without=self.without, partial=self.partial)
         print(*said, sep="\n", file=sys.stderr)
         return table
+
+    def conditions(self, source: str) -> Conditions:
+        return conditions(Logs(Reader(Path(source)), Period.parse(self.since, self.until)))
 
     def to_audit(self, table: pd.DataFrame, source: Path) -> pd.DataFrame:
         """Not those that people graded: they would be checked against themselves."""

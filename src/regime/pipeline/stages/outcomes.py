@@ -11,6 +11,7 @@ from regime.llm.questions import load_questions
 from regime.pipeline.project import Project
 from regime.runtime.conditions import Conditions
 from regime.runtime.names import ABSTAIN
+from regime.studies.gateway import GatewayLog
 from regime.studies.questions import QuestionStudy
 from regime.studies.table import OwnTable
 from regime.table.agreement import comparison
@@ -37,6 +38,8 @@ def run(project: Project, study: str) -> None:
         _fill(table, grades, CORRECT)
     if isinstance(settings, OwnTable) and settings.compare_answers:
         made = comparison(table)
+    if isinstance(settings, GatewayLog):
+        made = settings.conditions(str(project.locate(study)))
     if len(grades):
         counted["answers whose grade comes from the audit's labels"] = regraded
 
