@@ -29,9 +29,8 @@ _ROUNDING = 1e-6
 _READINGS = 200  # of a signal, before it is judged. Its meaning does not change, so once will do.
 _FAR, _NEARER = 0.5, 0.3  # distances between two distributions, from 0 to 1
 _OFTEN = 0.2
-_RARE_MEAN = (
-    -3
-)  # a tenth of replies below it would be gibberish, so easier traffic is not the cause
+# A tenth of replies below it would be gibberish, so easier traffic is not the cause.
+_RARE_MEAN = -3
 
 
 def differences(controller: Controller, settings: Settings) -> Iterator[str]:

@@ -35,7 +35,6 @@ class Exchange:
         self._start = time.perf_counter()
         self._answers: dict[str, Answer] = {}
         self._unusable: set[str] = set()  # of those answers
-        self._ticket: int | None = None
         self._inputs: dict[str, Any] = {}
         self._signals: dict[str, Any] = {}
 
@@ -94,14 +93,14 @@ class Exchange:
 
     async def _decide(self) -> str:
         deployment, messages = self._deployment, self._body["messages"]
-        if lottery := deployment.controller.policy.lottery:
-            self._ticket = self._state.draws.ticket(lottery, messages, self._record["session"])
+        lottery, session = deployment.controller.policy.lottery, self._record["session"]
+        ticket = self._state.draws.ticket(lottery, messages, session) if lottery else None
         if deployment.live.contradiction and not deployment.has_budget:
             raise Failure("the controller", "signal_contradicted")
         ran: list[str] = []
-        while source := (step := self._step(ran)).run:
+        while source := (step := self._step(ran, ticket)).run:
             ran.append(source)
-            if source in deployment.unread and self._step(ran).answer == source:
+            if source in deployment.unread and self._step(ran, ticket).answer == source:
                 return source  # it may stream
             self._skip_if_resting(source)
             answer = await self._ask(source, source in deployment.needs_logprobs)
@@ -129,16 +128,17 @@ class Exchange:
         ):
             return "cut_off"
         for name in deployment.reads:
+            if split(name)[0] != source or not math.isnan(self._signals[name]):
+                continue
             # Some servers give no logprobs with a call of a tool, in a study too.
-            excused = choice["message"].get("tool_calls") and deployment.may_lack(name)
-            if split(name)[0] == source and math.isnan(self._signals[name]) and not excused:
+            if not (choice["message"].get("tool_calls") and deployment.may_lack(name)):
                 return "no_logprobs" if source in deployment.needs_logprobs else "no_signal"
         return None
 
-    def _step(self, ran: list[str]) -> Step:
+    def _step(self, ran: list[str], ticket: int | None) -> Step:
         try:
             signals = self._inputs | self._signals
-            return self._deployment.controller.step(signals, ran, ticket=self._ticket)
+            return self._deployment.controller.step(signals, ran, ticket=ticket)
         except Exception as error:
             if isinstance(error, InputError) and asking.SIGNALS in self._request.headers:
                 raise asking.bad(f"{asking.SIGNALS}: {error}") from error

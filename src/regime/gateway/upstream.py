@@ -159,17 +159,7 @@ class Upstream:
         if logprobs and self._entry.options.get("logprobs", True):
             top = max(body.get("top_logprobs") or 0, TOP_LOGPROBS)
             sent = body | {"logprobs": True, "top_logprobs": top}
-        whole = dialect.spelt(NEUTRAL | sent if dialect.vllm else sent, self._entry)
-        if (cap := token_limit(self._entry.options)) and (wanted := token_limit(body)):
-            whole = {
-                k: v for k, v in whole.items() if k not in TOKEN_LIMITS or k in self._entry.options
-            }
-            if (
-                isinstance(wanted, int) and wanted < cap
-            ):  # an entry's limit only ever lowers a caller's
-                whole |= {name: wanted for name in TOKEN_LIMITS if name in whole}
-        if not whole.get("logprobs") and "top_logprobs" in self._entry.options:
-            whole.pop("top_logprobs", None)  # servers refuse it alone
+        whole = _for_model(sent, self._entry, dialect)
         try:
             response = await self._endpoint.open(whole)
         except CallError as error:
@@ -177,9 +167,8 @@ class Upstream:
                 raise
             complaint = f"{error.field} {error.message}"
             if sent is not body and "logprobs" in complaint.lower():
-                return await self._post(
-                    body, False, trying
-                )  # it may be our addition that it refuses
+                # It may be our addition that it refuses.
+                return await self._post(body, False, trying)
             mended = dialect.mended(whole, self._entry, complaint, SAMPLING)
             as_in_a_study = whole.get("temperature") == 0 and "temperature" in complaint
             if not (mended and (as_in_a_study or _UNSUPPORTED.search(complaint))):
@@ -239,6 +228,18 @@ class Upstream:
             raise
         finally:
             call["seconds"] = round(time.perf_counter() - start, 5)
+
+
+def _for_model(body: Json, entry: ModelEntry, dialect: Dialect) -> Json:
+    """With the entry's options, of which a token limit only ever lowers a caller's."""
+    whole = dialect.spelt(NEUTRAL | body if dialect.vllm else body, entry)
+    if (cap := token_limit(entry.options)) and (wanted := token_limit(body)):
+        whole = {k: v for k, v in whole.items() if k not in TOKEN_LIMITS or k in entry.options}
+        if isinstance(wanted, int) and wanted < cap:
+            whole |= {name: wanted for name in TOKEN_LIMITS if name in whole}
+    if not whole.get("logprobs") and "top_logprobs" in entry.options:
+        whole.pop("top_logprobs", None)  # servers refuse it alone
+    return whole
 
 
 def _passed_on(error: CallError) -> Refusal:

@@ -174,7 +174,6 @@ def _joined(reply: Reply, more: Reply) -> Reply:
     usage: dict[str, Any] = {name: sum(usage[name] for usage in usages) for name in counted}
     details = [part.get("prompt_tokens_details") or {} for part in usages]
     usage["prompt_tokens_details"] = {
-        name: sum(d.get(name) or 0 for d in details)
-        for name in ("cached_tokens", "cache_write_tokens")
+        name: sum(d.get(name) or 0 for d in details) for name in replies.CACHED
     }
     return {**reply, "choices": [*reply["choices"], *more["choices"]], "usage": usage}

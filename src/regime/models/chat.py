@@ -11,7 +11,7 @@ import orjson
 from regime.runtime import replies
 
 PATH = "/chat/completions"
-_OF_THE_REQUEST = (400, 413, 415, 422)  # a 401 or a 404 is about our key or our model's name
+OF_THE_REQUEST = (400, 413, 415, 422)  # a 401 or a 404 is about our key or our model's name
 # Errors whose status misleads: the status, words in the body, and what it means.
 _MEANT = (
     (400, '"no_db_connection"', 401),  # LiteLLM, which would look a strange key up in a database
@@ -52,7 +52,7 @@ class CallError(Exception):
 
     @property
     def of_the_request(self) -> bool:
-        return self.status in _OF_THE_REQUEST
+        return self.status in OF_THE_REQUEST
 
 
 def authorised(key: str) -> dict[str, str]:

@@ -19,9 +19,10 @@ from regime.monitor import selective
 from regime.monitor.document import dated, moment
 from regime.monitor.grades import Graded, Grades
 from regime.monitor.promise import readable
-from regime.monitor.traffic import Logs, Record, Sample
+from regime.monitor.traffic import Logs, Record, Sample, Traffic
 from regime.monitor.watch import gaps
 from regime.runtime.conditions import Conditions, Measured
+from regime.runtime.controller import Controller
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.names import CHANNELS, TEXT, match_key, sources_of, split
 from regime.runtime.signals import PAIR_SIGNALS
@@ -29,9 +30,8 @@ from regime.table.cells import to_numbers
 from regime.table.schema import clean
 
 _CALLS_MEASURED = 2000
-_OTHERS_FLAGS = re.compile(
-    r" \(--no-dollars if not\)| Give --cost or --price\."
-)  # of other imports
+# Advice that names the flags of other imports.
+_OTHERS_FLAGS = re.compile(r" \(--no-dollars if not\)| Give --cost or --price\.")
 
 
 def sample_table(
@@ -105,9 +105,7 @@ def sample_table(
 
 def conditions(logs: Logs, gateway: Settings | None = None) -> Conditions:
     """Those of the newest samples, which the next controller must be served under too."""
-    name, newest = next(pair for pair in logs.traffic.items() if pair[1].samples)
-    kept = logs.reader.controller_folder(name)
-    controller = readable(kept / "controller.json") if kept else None
+    newest, controller = _newest_sampled(logs)
     served = controller.file.conditions if controller else Conditions()
     if gateway is None:
         # The log's costs may be at other prices than the controller's study had.
@@ -130,14 +128,19 @@ def conditions(logs: Logs, gateway: Settings | None = None) -> Conditions:
     )
 
 
+def _newest_sampled(logs: Logs) -> tuple[Traffic, Controller | None]:
+    """The traffic of the newest controller that has samples, and that controller if it was kept."""
+    name, newest = next(pair for pair in logs.traffic.items() if pair[1].samples)
+    kept = logs.reader.controller_folder(name)
+    return newest, readable(kept / "controller.json") if kept else None
+
+
 def _actions(logs: Logs, without: Collection[str]) -> list[str]:
     """Those of the newest controller that has samples, the cheapest first.
 
     A fallback that is not among its actions is never sampled, so it has no column.
     """
-    name, newest = next(pair for pair in logs.traffic.items() if pair[1].samples)
-    kept = logs.reader.controller_folder(name)
-    controller = readable(kept / "controller.json") if kept else None
+    newest, controller = _newest_sampled(logs)
     cost: dict[str, float] = defaultdict(float)
     for sample in newest.samples.values():
         for action, paid in zip(sample.answered, sample.costs, strict=True):

@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 from regime.errors import InputError
 from regime.gateway.reading import Reader
 from regime.gateway.records import HUNG_UP
+from regime.models.chat import OF_THE_REQUEST
 from regime.runtime.names import ABSTAIN, TEXT
 
 Record = Mapping[str, Any]
 UNANSWERED = ""  # in place of an action
 RECENT = 2000  # the requests that drift is judged on, so that a long past hides none
-_REFUSALS = ("http_400", "http_413", "http_415", "http_422")
+_REFUSALS = tuple(f"http_{status}" for status in OF_THE_REQUEST)
 _AGO = re.compile(r"(\d+(?:\.\d+)?)([hd])")
 
 

@@ -14,7 +14,6 @@ from regime.audit.items import on_scale, suspicion, with_keys
 from regime.audit.sample import Sample, freeze, goal_of
 from regime.audit.scale import CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
-from regime.llm.prompts import RUBRIC
 from regime.pipeline.project import Project
 from regime.runtime.replies import Reply
 
@@ -72,7 +71,7 @@ class Audit:
             return self.project.rubric("image" if self.judged["image"].any() else "text")
         referenced = self.judged["reference"] != ""
         parts = [_BY_REFERENCE] if referenced.any() else []
-        parts += [] if referenced.all() else [self.project.rubric("correctness") or RUBRIC]
+        parts += [] if referenced.all() else [self.project.rubric("correctness")]
         return "\n\nWhere there is no reference: ".join(parts)
 
     def draw(self, size: int, *, restart: bool = False) -> Sample:

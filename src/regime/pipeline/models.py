@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from regime.judging.judge import GRADER, JUDGE, Judge
 from regime.llm.cache import Cache
 from regime.llm.client import Client
-from regime.llm.prompts import RUBRIC, Prompts
+from regime.llm.prompts import Prompts
 from regime.llm.settings import Plan, Serving
 from regime.llm.spending import Budget
 from regime.pipeline.params import checked
@@ -30,7 +30,7 @@ def judges(project: Project, study: str, plan: Plan) -> Iterator[Judge]:
     """The grader and then the judge, of those that the study has."""
     templates = prompts(project, study)
     if plan.grader:
-        rubric = project.rubric("correctness") or RUBRIC
+        rubric = project.rubric("correctness")
         yield Judge(GRADER, plan.grader, rubric, None, plan.tokens.grade, templates)
     if plan.risk == "judge":
         rubrics = project.rubric("text"), project.rubric("image")

@@ -148,9 +148,10 @@ class Project:
         from regime.llm.prompts import RUBRIC
 
         path = self.labeling(f"rubric-{name}.md")
-        if name == "correctness" and not path.exists():
-            return RUBRIC
-        return path.read_text(encoding="utf-8").strip()
+        default = RUBRIC if name == "correctness" else ""
+        if default and not path.exists():
+            return default
+        return path.read_text(encoding="utf-8").strip() or default
 
     def locate(self, study: str) -> str | None:
         """The study's source: an address as it is, a local path made absolute."""

@@ -10,7 +10,7 @@ _IMPOSSIBLE = -9999.0  # how vLLM and OpenAI send minus infinity
 _THINKING_STARTS = ("<think>", "[THINK]")
 _THINKING_ENDS = ("</think>", "[/THINK]", "<|channel|>final<|message|>")
 _USAGE = ("prompt_tokens", "completion_tokens", "total_tokens", "service_tier")
-_CACHED = ("cached_tokens", "cache_write_tokens")
+CACHED = ("cached_tokens", "cache_write_tokens")
 
 
 def rejection(reply: Reply) -> str | None:
@@ -163,7 +163,7 @@ def trimmed(reply: Reply, *, every_position: bool) -> dict[str, Any]:
     given = billed(reply) or {}
     usage = {name: given[name] for name in _USAGE if name in given}
     details = given.get("prompt_tokens_details") or {}
-    if cached := {name: details[name] for name in _CACHED if details.get(name)}:
+    if cached := {name: details[name] for name in CACHED if details.get(name)}:
         usage["prompt_tokens_details"] = cached
     choices = [choice(whole) for whole in reply["choices"]]
     return {"model": reply.get("model"), "choices": choices, "usage": usage}
