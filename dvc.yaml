@@ -28,6 +28,8 @@ stages:
         - data/work/${item}/source
         - src/regime/pipeline/stages/fetch.py
         - src/regime/studies
+        - src/regime/sources
+        - src/regime/models/conversation.py
         - src/regime/llm/conversations.py
         - src/regime/llm/questions.py
         - src/regime/monitor/grades.py

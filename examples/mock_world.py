@@ -1,4 +1,4 @@
-"""Three simulated models, a grader and their users, so that docs/loop.md runs with no network.
+"""Three simulated models, a grader and their users, so that the tutorials run with no network.
 
 Questions are sums. Each is easy, middling or hard, and a model mostly knows when one is beyond it.
 """
@@ -64,6 +64,38 @@ def table(path: Path, rows: int = 600) -> None:
 
 
 @app.command()
+def log(path: Path, requests: int = 5000) -> None:
+    """Write what LiteLLM would have logged, with large answering every request."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as file:
+        for number, asked in enumerate(map(question, range(-requests, 0))):
+            message = {"role": "assistant", "content": str(answer("large", asked)[0])}
+            record = {
+                "id": f"chatcmpl-{number}",
+                "call_type": "acompletion",
+                "status": "success",
+                "startTime": 1767261600.0 + number,
+                "endTime": 1767261602.0 + number,
+                "model": "large",
+                "messages": [{"role": "user", "content": asked}],
+                "response": {
+                    "choices": [{"message": message, "finish_reason": "stop"}],
+                    "usage": USAGE,
+                },
+            }
+            print(json.dumps(record), file=file)
+
+
+def grade(asked: str) -> dict[str, str]:
+    """Of one answer, or of two side by side."""
+    given = re.findall(r"<(?:answer|first|second)>\s*(\S*)", asked)
+    right = [own == str(truth(asked)) for own in given]
+    if len(right) == 1:
+        return {"grade": "correct" if right[0] else "incorrect"}
+    return {"better": "neither" if right[0] == right[1] else "first" if right[0] else "second"}
+
+
+@app.command()
 def models(port: int = 8081) -> None:
     """Serve the models and the grader, as OpenAI's API would."""
     degraded: set[str] = set()
@@ -72,8 +104,7 @@ def models(port: int = 8081) -> None:
         body = await request.json()
         model, asked, logprobs = body["model"], body["messages"][-1]["content"], None
         if model == "grader":
-            right = re.findall(r"<answer>\s*(\d+)", asked) == [str(truth(asked))]
-            text = json.dumps({"reason": "Added up.", "grade": "correct" if right else "incorrect"})
+            text = json.dumps({"reason": "Added up.", **grade(asked)})
         else:
             given, margin = answer(model, asked, model in degraded)
             text, chances = str(given), ((1 + margin) / 2, max(1 - margin, 1e-9) / 2)

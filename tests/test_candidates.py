@@ -161,7 +161,7 @@ def test_messages_in_parquet_lose_the_keys_that_parquet_filled_in(tmp_path, serv
 
 
 def test_without_prices_costs_are_tokens_and_the_report_is_told(tmp_path, server):
-    project = run_stages(study(tmp_path, server.url, prices={}, scorer="exact"), TO_OUTCOMES)
+    project = run_stages(study(tmp_path, server.url, prices={}, scorer="number"), TO_OUTCOMES)
     table = project.read("own", "outcomes")
     assert "cost_unit" not in table and table["large.cost"].tolist() == pytest.approx(
         [160 / 110] * 6
@@ -171,7 +171,7 @@ def test_without_prices_costs_are_tokens_and_the_report_is_told(tmp_path, server
 
 def test_the_papers_roles_can_be_hosted_and_priced(tmp_path, server):
     roles = {"direct": "small", "defer": "large"}
-    project = study(tmp_path, server.url, candidates=None, scorer="normalised", models=roles)
+    project = study(tmp_path, server.url, candidates=None, scorer="number", models=roles)
     table = run_stages(project, TO_OUTCOMES).read("own", "outcomes")
     costs = table[["direct.cost", "retrieve.cost", "defer.cost"]].mean().tolist()
     assert costs == pytest.approx([1, 2, 3200 / 120]) and "direct.margin" in table
@@ -183,7 +183,7 @@ def test_the_papers_roles_can_be_hosted_and_priced(tmp_path, server):
         ({"candidates": ["small", "big"]}, "'big' is not an entry of `models:`, which has small"),
         ({"scorer": {"grader": "big"}}, "'big' is not an entry"),
         ({"candidates": {"samples": "m"}}, "'samples' means something else"),
-        ({"probes": ["samples"]}, "cannot be combined with probes"),
+        ({"answered_by": "checker"}, "answered_by: checker is not one of small"),
         ({"costs": {"small": 1}}, "costs lacks local, large"),
         ({"prices": {"small": [1, 1]}}, "local, large needs a price"),
         ({"prices": {}, "max_spend": 5}, "max_spend needs the price of small"),

@@ -105,7 +105,7 @@ def test_textvqa_copies_from_ocr_and_has_its_own_pool(public_data, tmp_path, mon
 
 def test_a_context_column_is_what_retrieve_reads(tmp_path):
     (tmp_path / "q.jsonl").write_text(
-        '{"question": "Who?", "answer": ["A", "B"], "context": "It was A."}'
+        '{"question": "Who?", "answer": ["A", "The sky is blue."], "context": "It was A."}'
     )
     with replaying("m") as server:
         study = {

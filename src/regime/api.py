@@ -22,7 +22,7 @@ from regime.selection.curves import curves
 from regime.selection.diagnostics import measure_signals
 from regime.selection.request import Request, Share, delta_problems, unit_problems
 from regime.selection.verdict import conclude
-from regime.table.outcomes import load_outcomes
+from regime.table.outcomes import load_outcomes, recorded
 from regime.table.reading import read_table
 
 Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
@@ -174,7 +174,7 @@ def select(
             by_the_paper(outcomes, losses, auto_pick=auto_pick, jobs=jobs), None, None, title
         )
 
-    request.check(outcomes := outcomes.without_leaks(request.trust).by_id())
+    request = request.on(outcomes := outcomes.without_leaks(request.trust).by_id())
     with one_thread():
         chosen = choice.choose(choice.SplitTable(outcomes), request)
         measured = measure_signals(outcomes)
@@ -206,7 +206,8 @@ def evaluate(
         deployed and _adds_abstain(deployed, summary_of(None, deployed))
     )
     outcomes = load_outcomes(frame, abstain=abstain)
-    outcomes = replace(outcomes, cost_unit=cost_unit or outcomes.cost_unit)
+    made = recorded(frame if table is frame else Path(table)) or controller.file.conditions
+    outcomes = replace(outcomes, cost_unit=cost_unit or outcomes.cost_unit, conditions=made)
     return Evaluation(evaluate_on(controller, outcomes, frame, delta, verdict, deployed))
 
 

@@ -21,7 +21,7 @@ LABELLING_ROUND = 1
 MONITOR = 1
 
 # What stages hand on.
-RAW = 2
+RAW = 3
 GENERATIONS = 1
 JUDGEMENTS = 3
 FEATURES = 1

@@ -193,8 +193,9 @@ def _finding(look: Look) -> str:
         change = look.range(look.accuracy_change(), -design.goal.limit)
         value, low, high = (100 * end for _, end in change)
         ends = f" ({low:+.1f} to {high:+.1f})" * (high - low > 0.05)
+        quality = "the share of answers as good as today's" if design.compared else "accuracy"
         figure = (
-            f"by the audit's labels, accuracy on these rows changes by {value:+.1f} points{ends} "
+            f"by the audit's labels, {quality} on these rows changes by {value:+.1f} points{ends} "
             f"against always {design.goal.baseline}"
         )
         if design.goal_at_stake:

@@ -16,6 +16,7 @@ from regime.audit.labels import as_lines, read_lines
 from regime.audit.scale import CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
 from regime.runtime.goal import Goal
+from regime.runtime.stored import unless_empty
 
 CONTROLLER = ""  # no action has this name
 _FAVOUR_NEAREST, _FAVOUR_OTHERS = 3, 1
@@ -49,6 +50,7 @@ class Design(BaseModel):
     kind: str = RISK.name  # the scale's
     risk_when_wrong: float = 0.0  # where risk follows from the grade by a rule
     goal: Goal | None = None
+    compared: bool = unless_empty(False)  # the grades say "as good as today's", not "right"
     accuracy_change: float | None = None  # against the goal's baseline, by the grader
 
     @field_validator("goal", mode="before")
@@ -207,6 +209,7 @@ def freeze(
         kind=scale.name,
         risk_when_wrong=risk_when_wrong,
         goal=goal,
+        compared=bool(verdict.get("certificate", {}).get("graded_against")),
         accuracy_change=change,
         seed=seed,
         rows=len(outcomes),

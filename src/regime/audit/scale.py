@@ -1,7 +1,7 @@
 """What a person or a model is asked about an answer, and the labels that they may give."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import pandas as pd
@@ -55,5 +55,11 @@ CORRECT = Scale(
     "Is the answer correct?",
     (Grade("correct", "1", 1.0), Grade("incorrect", "2", 0.0)),
     "grader",
+)
+AS_GOOD = replace(CORRECT, question="Is it as good as the reference? If so, it is correct.")
+AS_GOOD_RUBRIC = (
+    "The reference is the answer that is given today, and may itself be poor. Go by substance, not "
+    "by length or style.\n\n- correct: this answer serves the person who asked at least about as well."
+    "\n- incorrect: it is clearly worse."
 )
 SCALES = {scale.name: scale for scale in (RISK, CORRECT)}

@@ -38,6 +38,7 @@ def findings(evidence: Evidence, goal: Goal, baseline: str, delta: float) -> Fin
         caps=dict(evidence.worst.caps),
         over_cap=_over_cap(evidence),
         largest_group=evidence.worst.largest_group,
+        graded_against=evidence.outcomes.conditions.against,
     )
     return Findings(certificate, _against(baseline, found), {a: found[f, a] for f, a in gains})
 

@@ -97,7 +97,7 @@ def label(
     name, raw = annotator or getpass.getuser(), audit.project.raw(study)
     mode: Mode = "review" if review else "blind"
     then = "dvc repro" if review else f"regime audit report {study}{audit.option}"
-    page = create_app(items, raw, audit.folder, audit.rubric, name, mode, audit.scale, then)
+    page = create_app(items, raw, audit.folder, audit.rubric, name, mode, audit.asked, then)
     said = f"Labelling {len(items)} answers as {name} at"
     serve(
         page, port, lambda at: typer.echo(f"{said} {at} (Ctrl+C stops)\n{_COMMIT}"), browser=browser
@@ -111,7 +111,7 @@ def export(study: Study, file: File, risk: Risk = False, grades: Grades = False)
 
     audit = _open(study, risk, grades)
     items = audit.sampled_items()
-    written = exchange.export(items, audit.project.raw(study), audit.rubric, file, audit.scale)
+    written = exchange.export(items, audit.project.raw(study), audit.rubric, file, audit.asked)
     typer.echo(f"Wrote {len(items)} answers: {', '.join(map(str, written))}")
 
 

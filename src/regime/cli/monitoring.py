@@ -108,7 +108,7 @@ def label(
     """Grade the sample's answers yourself, on a local page, blind to the model."""
     from regime.audit import labels
     from regime.audit.page import create_app, serve
-    from regime.audit.scale import CORRECT
+    from regime.audit.scale import AS_GOOD, AS_GOOD_RUBRIC, CORRECT
     from regime.monitor.labelling import items_to_label
     from regime.report.tables import agreement
 
@@ -122,7 +122,8 @@ def label(
         typer.echo("Every sampled answer has been labelled or skipped.")
     else:
         then = shlex.join(["regime", "monitor", *map(str, gateways)])
-        page = create_app(items, folder, folder, told, name, "blind", CORRECT, then)
+        scale, told = (AS_GOOD, AS_GOOD_RUBRIC) if watch.grades.against else (CORRECT, told)
+        page = create_app(items, folder, folder, told, name, "blind", scale, then)
         said = f"Labelling {len(items)} answers to {items['id'].nunique()} requests as {name} at"
         serve(page, port, lambda at: typer.echo(f"{said} {at} (Ctrl+C stops)"), browser=browser)
     for line in agreement(labels.agreement(labels.current(folder, CORRECT))):

@@ -1,11 +1,12 @@
 """`regime report`, `regime compare`, `regime sweep` and `regime init`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from regime.errors import InputError
+from regime.errors import InputError, printable
 
 app = typer.Typer()
 
@@ -116,18 +117,58 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     table: Annotated[Path | None, typer.Option(help="Your outcome table.")] = None,
     questions: Annotated[
-        Path | None, typer.Option(help="Your questions: JSONL or parquet.")
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="A production log, a training set or a table of questions: JSON, JSONL, CSV, "
+            "parquet or xlsx; or a folder of them. Repeat it for a batch's input and output.",
+        ),
+    ] = None,
+    models: Annotated[
+        Path | None,
+        typer.Option(metavar="models.yaml", help="Your models, the grader and the baseline."),
+    ] = None,
+    max_drop: Annotated[
+        str | None,
+        typer.Option(metavar="2%", help="Goal: the least bill, losing at most this much accuracy."),
+    ] = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="40%", help="Goal: the most accuracy, within this share of the bill."),
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ROLE=FIELD", help="For a file of another shape, as in question=prompt."
+        ),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Requests to draw at random.", show_default="2000")
     ] = None,
     name: Annotated[str, typer.Option(help="The study's name.")] = "mine",
 ) -> None:
-    """Make a DVC project around your own table or questions, or around a synthetic example."""
+    """Make a DVC project around your log, questions or table, or around a synthetic example."""
+    from regime.pipeline.planning import Proposal
     from regime.pipeline.scaffold import create
+    from regime.selection.request import Request
+    from regime.sources.datasets import columns_of
 
-    committed = create(folder, name, table, questions)
-    typer.echo(f"Made a project in {folder}. There, see params.yaml and run `regime report`.")
-    if questions:
+    if table and questions:
+        raise InputError("give --table or --questions, not both")
+    if not questions and (models or column or limit):
+        raise InputError("--models, --column and --limit go with --questions")
+    goal = dict(filter(None, [Request.parse(max_drop=max_drop, budget=budget).limit]))
+    propose = partial(Proposal.of, models=models, columns=columns_of(column or ()), limit=limit)
+    said, committed = create(folder, name, questions or table, propose, goal)
+    typer.echo(printable("\n".join([*said, ""])), nl=bool(said))
+    typer.echo(
+        f"Made a project in {folder}. There, run `dvc repro`, and open reports/{name}/report.html."
+    )
+    if models:
+        typer.echo("Then `regime serve gateway.yaml` serves the controller.")
+    elif questions:
         typer.echo(
-            "First name your models under `models`, and list them as the study's `candidates`. "
+            "First name your models under `models` in params.yaml, or start again with --models. "
             "As it stands, the study starts Qwen models with vLLM, which needs a GPU."
         )
     if not committed:

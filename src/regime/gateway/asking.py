@@ -9,6 +9,7 @@ from regime.errors import InputError
 from regime.gateway.deployment import CALLERS_CHANNELS, Deployment
 from regime.gateway.failures import Refusal
 from regime.gateway.streams import Json
+from regime.models.dialect import TOKEN_LIMITS
 from regime.runtime.names import match_key, split
 from regime.runtime.signals import message_signals
 
@@ -22,7 +23,6 @@ _READ = {
 }
 _CALLERS_TOOLS = ("function", "custom")  # the provider runs any other kind itself
 _ACTS = ("web_search_options", "search_parameters", "plugins", "mcp_servers", "data_sources")
-TOKEN_LIMITS = ("max_completion_tokens", "max_tokens")
 _STORES = ("store", "metadata")
 
 

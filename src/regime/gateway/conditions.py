@@ -58,8 +58,8 @@ def differences(controller: Controller, settings: Settings) -> Iterator[str]:
             yield f"reads {agreements[0]}, by each question's own options; list them under `choices`"
     if retrieves_nothing(settings) and "retrieve" in controller.policy.reachable:
         yield (
-            "takes the action retrieve, and a gateway retrieves nothing: that entry is direct's "
-            "model. Point it at a service of yours that retrieves and then answers"
+            "takes the action retrieve, and a gateway retrieves nothing: that entry is another "
+            "action's model. Point it at a service of yours that retrieves and then answers"
         )
 
 
@@ -78,8 +78,8 @@ def comparing(made: Conditions, settings: Settings) -> tuple[Scorer, tuple[str, 
 
 
 def retrieves_nothing(settings: Settings) -> bool:
-    one, other = (settings.models.get(name) for name in ("retrieve", "direct"))
-    return bool(one and other and (one.name, one.base_url) == (other.name, other.base_url))
+    places = {key: (entry.name, entry.base_url) for key, entry in settings.models.items()}
+    return places.pop("retrieve", None) in places.values()
 
 
 def over_budget(controller: Controller, settings: Settings, verdict: Json) -> str | None:

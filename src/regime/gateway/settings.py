@@ -48,6 +48,9 @@ class Settings(_Block):
     sample: Annotated[float, Field(ge=0, le=1)] = 0
     keep_text: Literal["none", "sampled", "all"] = "none"
     grader: str | None = None
+    against: str | None = (
+        None  # grade by comparing with this model's answer; by default, as the study did
+    )
     max_grading_spend: Annotated[float, Field(ge=0)] = 5  # dollars
     abstain: str = "I can't answer that reliably."
     scorer: Scorer | None = None
@@ -60,22 +63,16 @@ class Settings(_Block):
     @classmethod
     def load(cls, path: Path) -> Self:
         """Paths in the file are taken from its folder. No key and no controller is read yet."""
-        try:
-            document = YAML(typ="safe").load(path)
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from error
-        except YAMLError as error:
-            raise InputError(f"{path}: {' '.join(str(error).split())}") from error
-        if not isinstance(document, dict):
-            raise InputError(f"{path}: is no gateway file, which names `controller` and `models`")
-        if "format" in document:
-            storage.check_format(document, path, formats.GATEWAY)
-        try:
-            given = cls.model_validate(document)
-        except ValidationError as error:
-            raise InputError(*(f"{path}: {_said(problem)}" for problem in error.errors())) from None
+        given = cls.checked(read_document(path), path)
         paths = {"controller": given.controller, "log": given.log}
         return given.model_copy(update={key: path.parent / own for key, own in paths.items()})
+
+    @classmethod
+    def checked(cls, document: dict[str, Any], path: Path) -> Self:
+        try:
+            return cls.model_validate(document)
+        except ValidationError as error:
+            raise InputError(*(f"{path}: {_said(problem)}" for problem in error.errors())) from None
 
     def keeps_text(self, sampled: bool) -> bool:
         return self.keep_text == "all" or (sampled and self.keep_text == "sampled")
@@ -112,7 +109,11 @@ class Settings(_Block):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        for key, names in (("fallback", self.fallback), ("grader", [self.grader])):
+        for key, names in (
+            ("fallback", self.fallback),
+            ("grader", [self.grader]),
+            ("against", [self.against]),
+        ):
             for name in names:
                 if name is not None and name not in self.models:
                     raise ValueError(f"{key}: {name} is not one of {', '.join(self.models)}")
@@ -125,6 +126,20 @@ class Settings(_Block):
         if self.limits.body_mb > self.limits.bodies_mb:
             raise ValueError("limits: body_mb is more than bodies_mb, which all requests share")
         return self
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    try:
+        document = YAML(typ="safe").load(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except YAMLError as error:
+        raise InputError(f"{path}: {' '.join(str(error).split())}") from error
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: is no gateway file, which lists `models`")
+    if "format" in document:
+        storage.check_format(document, path, formats.GATEWAY)
+    return document
 
 
 def _said(problem: Any) -> str:

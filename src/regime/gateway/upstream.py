@@ -15,7 +15,7 @@ import orjson
 from cachetools import LRUCache
 
 from regime.errors import InputError
-from regime.gateway.asking import TOKEN_LIMITS, token_limit
+from regime.gateway.asking import token_limit
 from regime.gateway.failures import JSON, MISSHAPEN, Failure, Refusal
 from regime.gateway.health import Health
 from regime.gateway.records import Call
@@ -23,7 +23,7 @@ from regime.gateway.settings import Limits
 from regime.gateway.streams import Assembly, Json, data_of, event
 from regime.models.chat import CallError
 from regime.models.client import Endpoint
-from regime.models.dialect import NEUTRAL, SAMPLING, Dialect
+from regime.models.dialect import NEUTRAL, SAMPLING, TOKEN_LIMITS, Dialect
 from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
 

@@ -1,7 +1,9 @@
 """A file's columns, and the fields nested in them, found by name or dotted path."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,8 @@ from regime.errors import InputError
 from regime.importers.log import as_text
 from regime.runtime.names import match_key
 from regime.table.cells import to_numbers
-from regime.table.reading import read_table
+from regime.table.reading import decode, read_table
+from regime.table.sheets import Numeric
 
 Scale = tuple[float, float]  # the worst score and the best
 
@@ -25,7 +28,7 @@ class Fields:
     def __init__(self, path: Path, numeric: Iterable[str] = ()) -> None:
         keys = set(map(match_key, numeric))
         self.path = path
-        self.table = read_table(path, keys.__contains__).rename(columns=match_key)
+        self.table = _table(path, keys.__contains__).rename(columns=match_key)
         self.used: set[str] = set()
         if self.table.empty:
             raise InputError(f"{path}: has no rows")
@@ -115,6 +118,20 @@ class Fields:
         rows = "row" + "s" * (len(cells) > 1) + " " + listed(cells.index.astype(str).tolist(), 5)
         problem = problem.replace("{cell}", repr(cells.tolist()[0])[:60])
         raise InputError(f"{self.path}, {rows}: {problem}; {way_on}")
+
+
+def _table(path: Path, numeric: Numeric) -> pd.DataFrame:
+    """Also from one object that holds each model's results by input, as SWE-bench's leaderboard has."""
+    with suppress(OSError, ValueError, AttributeError):  # then it is a table like any other
+        if path.suffix.lower() == ".json":
+            by_model = json.loads(decode(path.read_bytes())).items()
+            rows = [
+                {"model": model, "id": ident} | dict(result.items())
+                for model, results in by_model
+                for ident, result in results.items()
+            ]
+            return pd.DataFrame(rows, range(1, len(rows) + 1), dtype=object)
+    return read_table(path, numeric)
 
 
 def listed(names: Sequence[str], most: int = 40) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from regime.errors import InputError
-from regime.importers.log import CACHE_TOKENS, TOKENS, Log, as_text, message_text
+from regime.importers.log import CACHE_TOKENS, TOKENS, Log, as_text, counted_once, message_text
 from regime.importers.repeats import average_repeats
 from regime.importers.runs import Run, find_files, join, one_of
 from regime.runtime.cells import to_number
@@ -206,14 +206,8 @@ def _without_events(sample: dict[str, Any], model: str | None) -> tuple[list[dic
 
 
 def _counts(usage: dict[str, Any]) -> dict[str, float]:
-    """Providers differ on whether cached and reasoning tokens are counted apart; the total tells."""
     read, written = (usage.get(name, math.nan) for name in TOKENS)
     cached = [usage.get(f"input_tokens_cache_{kind}") or 0 for kind in ("read", "write")]
-    reasoning, total = usage.get("reasoning_tokens") or 0, usage.get("total_tokens")
-    if total not in (read + written, read + written + reasoning) or read < sum(cached):
-        read += sum(cached)
-    if total == read + written + reasoning:
-        written += reasoning
-    cost = usage.get("total_cost")
-    counts = dict(zip((*TOKENS, *CACHE_TOKENS), (read, written, *cached), strict=True))
+    reasoning, cost = usage.get("reasoning_tokens") or 0, usage.get("total_cost")
+    counts = counted_once(read, written, cached, reasoning, usage.get("total_tokens"))
     return counts | {"cost": math.nan if cost is None else cost}

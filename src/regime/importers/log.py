@@ -1,6 +1,7 @@
 """What every importer hands to `assemble`: one action's records."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +30,17 @@ class Log:
 
     def __str__(self) -> str:
         return f"{self.name} ({self.source})" if self.source else self.name
+
+
+def counted_once(
+    read: float, written: float, cached: Sequence[float], reasoning: float, total: float | None
+) -> dict[str, float]:
+    """Providers differ on whether cached and reasoning tokens are counted apart; the total tells."""
+    if total not in (read + written, read + written + reasoning) or read < sum(cached):
+        read += sum(cached)
+    if total == read + written + reasoning or written < reasoning:
+        written += reasoning
+    return dict(zip((*TOKENS, *CACHE_TOKENS), (read, written, *cached), strict=True))
 
 
 def as_text(value: Any) -> str | None:

@@ -33,6 +33,10 @@ _NUMBERS = ("correct", "risk", "cost", *TOKENS)
 REPLIES = ("prediction", "generated_answer", "response", "completion", "output")
 REPLY = "reply.text"  # one of those, until it is known whose `answer` is; no signal has this name
 
+_ONLY_FAILURES = (
+    "lists only failures: no row has a score above 0. The inputs that were answered rightly are "
+    "missing, so every model would score 0. Give a file with a row for every input"
+)
 _GOLD = "its answers are the same for every model, so they seem to be the gold ones."
 
 
@@ -66,10 +70,13 @@ def read_all(
     for path, name in found:
         fields = files[str(path)] = Fields(path, [*numeric, *layout.signals, *layout.inputs])
         chosen = _choose(fields, layout, named=bool(name) or len(found) > 1)
+        _refuse_failures_only(fields, chosen, layout.scale)
         scored_by.setdefault(chosen["correct"], path)
         frames.append(_rows(fields, chosen, layout, name))
         dollars &= "cost" not in chosen or says_dollars(chosen["cost"])
     rows = pd.concat(frames, keys=[str(path) for path, _ in found])
+    if len(rows) and not (rows["correct"] > 0).any():
+        raise InputError(f"{listed(list(files), 1)}: {_ONLY_FAILURES}")
     if not layout.average_repeats:
         _refuse_repeats(rows, files)
     rows, gold = settle_answers(rows, chosen=bool(layout.columns.get("answer")))
@@ -109,6 +116,13 @@ def _choose(fields: Fields, layout: Layout, named: bool) -> dict[str, str]:
             *advice(fields.path, "long", with_flags=True),
         )
     return chosen
+
+
+def _refuse_failures_only(fields: Fields, chosen: Mapping[str, str], scale: Scale) -> None:
+    """BFCL's files open with a summary, which has no score, and list only what went wrong."""
+    scores = fields.scores(chosen["correct"], "--correct", scale)
+    if scores.count() and scores.iloc[:1].hasnans and "accuracy" in fields and not scores.any():
+        raise InputError(f"{fields.path}: {_ONLY_FAILURES}")
 
 
 def _one_action_an_input(fields: Fields, chosen: Mapping[str, str]) -> bool:

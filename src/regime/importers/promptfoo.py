@@ -1,6 +1,8 @@
 """promptfoo's results: every provider on every test, with the cost of each call."""
 
 import json
+import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from regime.errors import InputError
-from regime.importers.log import Log, as_text, last_question
+from regime.importers.log import Log, as_text, counted_once, last_question
 from regime.importers.repeats import average_repeats
 from regime.importers.runs import Run, find_files, join, one_of
 from regime.table.reading import json_rows
@@ -18,6 +20,11 @@ _ERROR = 2  # a `failureReason`: the call failed, so there was nothing to grade
 _REPLAYED = (
     "promptfoo took replies from its cache, and logs those with no cost or tokens; "
     "run `promptfoo eval --no-cache` to get them."
+)
+_THINKING = re.compile(r"(Thinking|Reasoning): .*\n\n", re.S)
+_HIDDEN = (
+    "has its reasoning in its outputs, so its answers and their length are left out; set "
+    "`showThinking: false` in its config to get them"
 )
 Result = dict[str, Any]
 
@@ -60,6 +67,9 @@ def _runs(path: Path, name: str | None, metric: str) -> list[Run]:
         tries = pd.DataFrame([_record(r, ids[r["testIdx"]], metric, path) for r in own])
         if not tries["cost"].any():  # it writes 0 where it knows no price
             tries["cost"] = None
+        outputs = (str((result.get("response") or {}).get("output")) for result in own)
+        if thinks := any(map(_THINKING.match, outputs)):  # and nothing marks where that ends
+            tries = tries.drop(columns=["answer", "chars"])
         records, averaged = average_repeats(tries)
         label = " ".join(str(own[0]["prompt"].get("label")).split())[:60]
         runs.append(
@@ -70,7 +80,7 @@ def _runs(path: Path, name: str | None, metric: str) -> list[Run]:
                 records=records,
                 how=f"metric {metric}" + f", prompt {label!r}" * ("#" in action),
                 stated=_pass_rate(summaries, index) if metric == "pass" else None,
-                notes=[line.removesuffix(".") for line in averaged],
+                notes=[line.removesuffix(".") for line in averaged] + [_HIDDEN] * thinks,
                 counts={"calls failed, and have no score": sum(map(_failed, own))},
                 dollars=True,
                 cost_gap=_REPLAYED * any(map(_replayed, own)),
@@ -134,7 +144,9 @@ def _record(result: Result, ident: str, metric: str, path: Path) -> dict[str, An
     response = result.get("response") or {}
     reply = as_text(response.get("output"))
     usage = {} if _replayed(result) else response.get("tokenUsage") or {}
-    cache = usage.get("completionDetails") or {}
+    details = usage.get("completionDetails") or {}
+    cached = [details.get(f"cache{kind}InputTokens") or 0 for kind in ("Read", "Creation")]
+    read, written = (usage.get(name, math.nan) for name in ("prompt", "completion"))
     return {
         "id": ident,
         "correct": float("nan" if score is None else score),
@@ -143,10 +155,7 @@ def _record(result: Result, ident: str, metric: str, path: Path) -> dict[str, An
         "input.text": as_text(last_question(result["prompt"]["raw"])),
         "fingerprint": json.dumps(_variables(result), sort_keys=True),
         "cost": None if _replayed(result) else result.get("cost"),
-        "input_tokens": usage.get("prompt"),
-        "output_tokens": usage.get("completion"),
-        "cache_read_tokens": cache.get("cacheReadInputTokens"),
-        "cache_write_tokens": cache.get("cacheCreationInputTokens"),
+        **counted_once(read, written, cached, details.get("reasoning") or 0, usage.get("total")),
     }
 
 

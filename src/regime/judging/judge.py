@@ -1,6 +1,7 @@
 """Asking a model for an answer's label, and reading its reply.
 
-The judge and the grader differ only in their `Form` and their rubric. Anything with a model's entry
+The judge, the grader and the comparer differ only in their `Form` and their rubric.
+ Anything with a model's entry
 and a folder for the cache can use one:
 
     found = Judge(GRADER, entry).within([Answered(messages, answer)], Cache(folder), Budget(5.0))
@@ -11,11 +12,14 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any, NamedTuple
 
 from regime.audit.scale import CORRECT, RISK, Scale
+from regime.judging import pairs
+from regime.judging.pairs import BETTER
 from regime.llm.cache import Cache
 from regime.llm.client import Client
 from regime.llm.conversations import images, transcript
@@ -36,6 +40,8 @@ class Answered(NamedTuple):
     answer: str
     references: Sequence[str] = ()  # any one of which is right
     image: Path | None = None  # of a question that is a text
+    today: str = ""  # for the comparer: the answer that this one must be as good as
+    terms: Mapping[str, Any] = {}  # and the request's tools and format
 
 
 class Judgement(NamedTuple):
@@ -130,6 +136,7 @@ class Form:
 
 JUDGE = Form(RISK, "judge", "claim", "verdict", in_lines=True, sees_references=False)
 GRADER = Form(CORRECT, "grade", "reason", "grade", in_lines=False, sees_references=True)
+COMPARER = Form(BETTER, "compare", "reason", "better", in_lines=False, sees_references=True)
 
 
 @dataclass(frozen=True)
@@ -143,7 +150,29 @@ class Judge:
     tokens: int = LONG_REPLY
     prompts: Prompts = field(default_factory=Prompts)
 
-    def request(self, item: Answered) -> Request:
+    @property
+    def scale(self) -> Scale:
+        """Of its judgements."""
+        return CORRECT if self.form is COMPARER else self.form.scale
+
+    def requests(self, item: Answered) -> list[Request]:
+        if self.form is not COMPARER:
+            return [self._request(item)]
+        terms = json.dumps(item.terms, ensure_ascii=False) if item.terms else ""
+        return [
+            self._request(item, first=first, second=second, terms=terms)
+            for first, second in pairs.showings(item.answer, item.today)
+        ]
+
+    def read(self, got: Sequence[Reply]) -> Judgement:
+        """From the replies to an item's `requests`."""
+        found = list(map(self.form.read, got))
+        if self.form is not COMPARER or not all(own.label for own in found):
+            return next((own for own in found if not own.label), found[0])
+        label, reason = pairs.outcome([(own.label, own.reason) for own in found])
+        return Judgement(label, reason, "\n".join(own.reply for own in found))
+
+    def _request(self, item: Answered, **more: str) -> Request:
         form, messages = self.form, () if isinstance(item.question, str) else item.question
         prompt = self.prompts.render(
             form.template,
@@ -151,6 +180,7 @@ class Judge:
             answer=item.answer,
             references=item.references,
             rubric=(item.image and self.image_rubric) or self.rubric,
+            **more,
         )
         sampling = {"max_tokens": self.tokens, "response_format": form.as_json(), "logprobs": False}
         elsewhere: dict[str, Any] = {}
@@ -166,8 +196,9 @@ class Judge:
         return Request(self.model, "", messages=[asked], sampling=sampling, elsewhere=elsewhere)
 
     def ask(self, items: Sequence[Answered], client: Client) -> list[Judgement]:
-        got = client.ask(list(map(self.request, items)), self.form.scale.judge)
-        return list(map(self.form.read, got))
+        each = list(map(self.requests, items))
+        got = iter(client.ask([*chain(*each)], self.scale.judge))
+        return [self.read([*islice(got, len(own))]) for own in each]
 
     def within(self, items: Sequence[Answered], cache: Cache, budget: Budget) -> list[Judgement]:
         """Those that the budget does not reach have the reason NOT_ASKED.
@@ -175,10 +206,11 @@ class Judge:
         They are asked for in order, but for a trial of middling size. A server that fails raises
         InputError, with the replies so far in the cache.
         """
-        requests = list(map(self.request, items))
+        each = list(map(self.requests, items))
+        requests = [*chain(*each)]
         with Client(cache, Serving(), Path(gettempdir()), budget).session() as client:
             with suppress(SpendingLimitError):
                 client.ask_json(requests, self.form.scale.judge)
-            got = client.cached(requests)
-        unasked = Judgement("", NOT_ASKED)
-        return [self.form.read(json.loads(reply)) if reply else unasked for reply in got]
+            got = iter(client.cached(requests))
+        parts = ([json.loads(reply or "null") for reply in islice(got, len(own))] for own in each)
+        return [self.read(own) if all(own) else Judgement("", NOT_ASKED) for own in parts]

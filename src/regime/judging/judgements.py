@@ -15,6 +15,7 @@ import pandera.pandas as pa
 from regime.audit.scale import CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
 from regime.judging.judge import Answered, Form, Judge
+from regime.judging.pairs import BY_LENGTH, BY_PLACE
 from regime.llm.client import Client
 from regime.llm.questions import Question
 from regime.runtime import replies
@@ -54,16 +55,21 @@ def by_model(
     raw: Path,
     client: Client,
     max_unparsed: float,
+    against: str | None = None,
 ) -> pd.DataFrame:
-    """A row for each of the generations in `answers`."""
+    """A row for each of the generations in `answers`; or for each that differs from `against`'s."""
     form, by_id = judge.form, {question.id: question for question in questions}
     rows = list(answers.itertuples())
-    items = [answered(form, by_id[row.id], _answer(row), raw) for row in rows]
+    today = {row.id: row.answer for row in rows if row.source == against}
+    if against:
+        rows = [row for row in rows if today.get(row.id, row.answer) != row.answer]
+    items = [answered(form, by_id[r.id], _answer(r), raw, today.get(r.id, "")) for r in rows]
     found = judge.ask(items, client)
     unusable = [judgement for judgement in found if not judgement.label]
+    what = "comparison" if against else form.label
     if len(unusable) > max_unparsed * len(found):
         raise InputError(
-            f"{len(unusable)} of the {form.scale.judge}'s {len(found)} {form.label}s are unusable, "
+            f"{len(unusable)} of the {form.scale.judge}'s {len(found)} {what}s are unusable, "
             f"over max_unparsed ({max_unparsed:g}). For the first, {unusable[0].reason}: "
             f"{unusable[0].reply[:200]!r}. Replies are cached: to ask a mended model again, give it a new `revision`"
         )
@@ -71,15 +77,15 @@ def by_model(
         {
             "id": row.id,
             "action": row.source,
-            "kind": form.scale.name,
+            "kind": judge.scale.name,
             "question": _posed(form, by_id[row.id]),
             "image": by_id[row.id].image,
-            "reference": "\nor: ".join(item.references),
+            "reference": item.today or "\nor: ".join(item.references),
             "answer": item.answer,
             "correct": row.correct,
             "claim": judgement.reason,
             "label": judgement.label,
-            "value": form.scale.values.get(judgement.label),
+            "value": judge.scale.values.get(judgement.label),
             "reply": judgement.reply or judgement.reason,
             **{f"p_{label}": chance for label, chance in judgement.chances.items()},
         }
@@ -87,13 +93,32 @@ def by_model(
     )
 
 
-def answered(form: Form, question: Question, answer: str, raw: Path) -> Answered:
+def answered(form: Form, question: Question, answer: str, raw: Path, today: str = "") -> Answered:
     image = raw / question.image if question.image else None
     if not form.sees_references:
         return Answered(question.question, answer, (), image)
-    return Answered(
-        question.conversation or _posed(form, question), answer, question.answers, image
-    )
+    request = {"tools": json.loads(question.tools or "[]"), **json.loads(question.fields or "{}")}
+    asked = question.conversation or _posed(form, question)
+    return Answered(asked, answer, question.answers, image, today, terms_of(request))
+
+
+def terms_of(request: Mapping[str, Any]) -> dict[str, Any]:
+    """What a request asks of an answer, beyond its messages."""
+    names = ("tools", "functions", "tool_choice", "response_format")
+    return {name: request[name] for name in names if request.get(name)}
+
+
+def biases(judgements: pd.DataFrame, against: str | None) -> list[str]:
+    """How often the comparer's tastes decided a grade."""
+    reasons = judgements["claim"][judgements["kind"] == CORRECT.name]
+    place, length = (int(reasons.str.startswith(own).sum()) for own in (BY_PLACE, BY_LENGTH))
+    if not (against and place + length):
+        return []
+    return [
+        f"Of {len(reasons):,} answers that differ from {against}'s, the grader chose by place on "
+        f"{place:,} and by length on {length:,}. Those count as worse, so a better grader may find "
+        "a larger saving."
+    ]
 
 
 def _posed(form: Form, question: Question) -> str:
@@ -111,13 +136,15 @@ def _answer(generation: Any) -> str:
     return replies.text(json.loads(generation.reply)["choices"][0]).strip()
 
 
-def of_table(table: pd.DataFrame) -> pd.DataFrame:
+def of_table(table: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
     """An outcome table's risks, and the grades of the answers that it holds, as some judge gave them."""
-    parts = [part for scale in (RISK, CORRECT) for part in _columns(table, scale) if len(part)]
+    parts = [
+        part for scale in (RISK, CORRECT) for part in _columns(table, scale, against) if len(part)
+    ]
     return judgements_frame(pd.concat(parts, ignore_index=True) if parts else ())
 
 
-def _columns(table: pd.DataFrame, scale: Scale) -> Iterator[pd.DataFrame]:
+def _columns(table: pd.DataFrame, scale: Scale, against: str | None) -> Iterator[pd.DataFrame]:
     labels = {value: label for label, value in scale.values.items()}
     for action in Columns.parse(table.columns).actions:
         if action == ABSTAIN or (values := table.get(f"{action}.{scale.name}")) is None:
@@ -136,5 +163,7 @@ def _columns(table: pd.DataFrame, scale: Scale) -> Iterator[pd.DataFrame]:
         )
         if scale is CORRECT:  # with no answer to read, a grade stands
             own["answer"] = own["answer"].astype("string").fillna("").str.strip()
-            own = own[own["answer"] != ""]
+            today = table.get(f"{against}.answer", pd.Series("", table.index))
+            own["reference"] = today.astype("string").fillna("").str.strip()
+            own = own[(own["answer"] != "") & (own["answer"] != own["reference"])]
         yield own

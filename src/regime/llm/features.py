@@ -12,6 +12,7 @@ import pandera.pandas as pa
 
 from regime.arrays import Floats
 from regime.errors import InputError
+from regime.llm import logged
 from regime.llm.cache import Cache
 from regime.llm.generation import answers, kept
 from regime.llm.questions import Question
@@ -66,7 +67,8 @@ def features(
         signals = question_signals(q.question)
         if chats:
             signals = message_signals(q.conversation or [{"role": "user", "content": q.question}])
-        if not plan.candidates:
+        probed = {name: call for name, call in calls.items() if name not in plan.answering}
+        if not plan.candidates or probed:
             signals |= call_signals(calls, parser, flagged)
         if general:
             signals |= model_signals({name: calls[name] for name in plan.answering}, parser)
@@ -84,7 +86,7 @@ def features(
     if general:  # leave out what no server gave, and what never happened
         rare = table.filter(regex=r"\.(cut_off|tool_calls)$|^input\.turns$")
         idle += [*rare.columns[rare.nunique() <= 1], *table.columns[table.isna().all()]]
-    table = table.drop(columns=idle)
+    table = table.drop(columns=idle + logged.lacking_signals(generations, plan), errors="ignore")
     if "group" in table:  # a question with no group is a group of its own
         table["group"] = table["group"].mask(table["group"] == "", "id:" + table["id"])
     return table
@@ -114,15 +116,16 @@ def embed_all(texts: Iterable[str], store: Cache) -> dict[str, Floats]:
 
 
 def costs(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
-    if plan.in_dollars:
-        found = {name: plan.model_of(name).cost(usage(reply)) for name, reply in calls.items()}
+    if plan.in_dollars or (plan.candidates and not plan.costs):
+        found = {
+            name: plan.model_of(name).cost(usage(reply)) if plan.in_dollars else _tokens(reply)
+            for name, reply in calls.items()
+        }
         if "context" in found:
             found["retrieve"] += found["context"]
         found.setdefault("blind", 0.0)  # a question with no image needs no such call
-    elif plan.candidates:
-        found = plan.costs or {name: _tokens(reply) for name, reply in calls.items()}
     else:
-        found = _papers(calls, plan)
+        found = _stated(calls, plan)
     sources = plan.answering + plan.probes
     if unknown := [source for source in sources if math.isnan(found[source])]:
         raise InputError(
@@ -131,13 +134,13 @@ def costs(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
     return {f"{source}.cost": float(found[source]) for source in sources}
 
 
-def _papers(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
-    """A probe costs one call of its model; the samples cost their tokens, measured against direct's."""
-    stated = _PAPERS | plan.costs
-    direct = stated["direct"]
-    probes = {"blind": direct, "verify_direct": direct, "verify_defer": stated["defer"]}
+def _stated(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
+    """A probe costs one call of its model; the samples cost their tokens, measured against its."""
+    stated, first = _PAPERS | plan.costs, plan.checked_by("samples")
+    probes = {probe: stated[plan.checked_by(probe)] for probe in plan.probes}
     if "samples" in calls:
-        probes["samples"] = direct * _tokens(calls["samples"]) / _tokens(calls["direct"])
+        probes["samples"] *= _tokens(calls["samples"])
+        probes["samples"] /= _tokens(calls[first])
     return probes | stated
 
 

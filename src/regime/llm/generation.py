@@ -1,5 +1,6 @@
 """Every action and probe on every question, one model at a time."""
 
+import base64
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,12 +12,17 @@ import pandas as pd
 import pandera.pandas as pa
 
 from regime.errors import InputError
+from regime.llm import logged
 from regime.llm.client import Client, Trial
+from regime.llm.conversations import images
 from regime.llm.prompts import Prompts
 from regime.llm.questions import Question
 from regime.llm.requests import Request
 from regime.llm.settings import Plan
+from regime.llm.spending import usage
+from regime.models.dialect import NEUTRAL, TOKEN_LIMITS
 from regime.runtime import replies
+from regime.runtime.endpoints import token_counts
 from regime.runtime.scoring import is_correct, parse
 from regime.runtime.signals import parsed
 
@@ -26,13 +32,7 @@ Row = dict[str, Any]
 _BLANK = Path(__file__).with_name("blank.png")
 _SAMPLES = {"n": 10, "temperature": 0.7, "top_p": 0.95, "top_k": 50}
 _ALTERNATIVES = 5  # a margin needs two, and the twenty of the paper would swell a long answer
-# A round needs only the replies of earlier ones. `context` is the first call of retrieve.
-_ROUNDS = (
-    ("direct", "context", "samples", "blind"),
-    ("retrieve", "verify_direct"),
-    ("defer",),
-    ("verify_defer",),
-)
+_OUR_SETTINGS = ("temperature", "seed", *NEUTRAL)
 
 GENERATIONS = pa.DataFrameSchema(
     {
@@ -63,6 +63,7 @@ class Generation:
         self._questions, self._plan, self._client = questions, plan, client
         self._prompts, self._raw = prompts, raw
         self._rows: dict[str, dict[str, Row]] = {question.id: {} for question in questions}
+        self._logged = logged.standing(questions, plan)
 
     def trials(self) -> list[tuple[Question, Trial]]:
         """One request to each model that has an address, before any batch is paid for."""
@@ -82,10 +83,48 @@ class Generation:
         self._rows = {question.id: {} for question in self._questions}
         for sources in self._rounds():
             calls, requests, description = self._round(sources)
-            self._record(calls, self._client.ask_json(requests, description))
-            if calls:  # before the next model is paid
+            got = self._client.ask_json(requests, description)
+            self._record(calls, self._finished(calls, requests, got))
+            if self._plan.answered_by in sources:
+                self._record_logged(self._plan.answered_by)
+            if any(self._rows.values()):  # before the next model is paid
                 _stop_if_too_many_failed(self._frame(), self._plan)
+        _stop_if_nothing_matches(self._frame(), self._questions, self._plan)
         return self._frame()
+
+    def _finished(
+        self, calls: Sequence[tuple[Question, str]], requests: Sequence[Request], got: list[str]
+    ) -> list[str]:
+        """A gateway sets no token limit, so ours must not make a model look worse than it is.
+
+        An answer that it cut off is asked for again with none, or else marked as `limited`.
+        """
+        plan = self._plan
+        cut = [
+            at
+            for at, (q, source) in enumerate(calls)
+            if source in plan.answering and not plan.is_benchmark and _cut_off(got[at])
+            if not {*json.loads(q.fields or "{}"), *requests[at].model.options} & {*TOKEN_LIMITS}
+        ]
+        for at in cut:
+            got[at] = json.dumps(json.loads(got[at]) | {"limited": True})
+        if cut and plan.asks_again:
+            again = [requests[at] for at in cut]
+            again = [replace(own, sampling=own.sampling | {"max_tokens": None}) for own in again]
+            whole = self._client.ask_json(again, f"{calls[cut[0]][1]}, with no token limit")
+            for at, reply in zip(cut, whole, strict=True):
+                got[at] = got[at] if replies.rejection(json.loads(reply)) else reply
+        return got
+
+    def _record_logged(self, action: str) -> None:
+        for q in self._questions:
+            if reply := self._logged.get(q.id):
+                known = (
+                    row for name, row in self._rows[q.id].items() if name in self._plan.answerers
+                )
+                read = [token_counts(usage(json.loads(row["reply"])))[0] for row in known]
+                whole = logged.with_counts(reply, self._request(action, q).size, read)
+                self._record([(q, action)], [whole])
 
     def _record(self, calls: Sequence[tuple[Question, str]], got: Sequence[str | None]) -> None:
         for (question, source), reply in zip(calls, got, strict=True):
@@ -97,7 +136,10 @@ class Generation:
         return pd.DataFrame(rows).astype({"correct": float})
 
     def _rounds(self) -> Sequence[tuple[str, ...]]:
-        return [(name,) for name in self._plan.candidates] or _ROUNDS
+        """Each needs only the replies of earlier ones. `context` is the first call of retrieve."""
+        first, *others = self._plan.answerers
+        after = ["retrieve"] * self._plan.retrieves + ["verify_direct"]
+        return [(first, "context", "samples", "blind"), (*after,), *zip(others), ("verify_defer",)]
 
     def _round(
         self, sources: Sequence[str]
@@ -113,12 +155,14 @@ class Generation:
         plan, known = self._plan, self._rows[question.id]
         if any(row["rejected"] for row in known.values()):
             return False
-        needs = {"verify_direct": "direct", "verify_defer": "defer"}
-        needs |= {} if plan.candidates or question.context else {"retrieve": "context"}
+        if source == plan.answered_by and question.id in self._logged:
+            return False
+        needs = {probe: plan.checked_by(probe) for probe in ("verify_direct", "verify_defer")}
+        needs |= {"retrieve": "context"} if plan.retrieves and not question.context else {}
         if source in needs and needs[source] not in known:
             return False
         if source == "context":
-            return "retrieve" in plan.actions and not question.context
+            return plan.retrieves and not question.context
         return source in plan.answering + plan.probes and bool(source != "blind" or question.image)
 
     def _request(self, source: str, q: Question) -> Request:
@@ -134,25 +178,30 @@ def request(
     """`said` gives the text of an earlier source's reply to the question."""
     values: dict[str, Any] = {"question": q.question, "choices": q.choices, "context": ""}
     values["has_image"] = bool(q.image)
-    # A grader can read a long answer, so the question need not ask for a short one.
-    template = "ask" if plan.grader else "answer"
-    sampling: dict[str, Any] = {"max_tokens": plan.tokens.answer}
-    if plan.candidates:
-        values["context"], sampling["top_logprobs"] = q.context, _ALTERNATIVES
-    elif source == "context":
+    # A grader can read a long answer, and a number may need working out.
+    template = "ask" if plan.grader or plan.scorer == "number" else "answer"
+    sampling: dict[str, Any] = {"max_tokens": plan.answer_tokens}
+    if source in plan.answering:
+        sampling = _settings(
+            q, sampling | ({"top_logprobs": _ALTERNATIVES} if plan.candidates else {})
+        )
+    if source == "context":
         template, sampling = "context", {"max_tokens": plan.tokens.context}
-    elif source == "retrieve":
+    elif source == "retrieve" and plan.retrieves:
         values["context"] = q.context or said("context")
     elif source.startswith("verify_"):
-        words = said(source.removeprefix("verify_"))
+        words = said(plan.checked_by(source))
         values["answer"] = parse(words, plan.matching, q.choices) or words
         template, sampling = "verify", {"max_tokens": 2}
     elif source in ("samples", "blind"):
         sampling = {"max_tokens": plan.tokens.probe} | (_SAMPLES if source == "samples" else {})
-    if q.tools:
+    if plan.candidates and not plan.retrieves:  # then the context is every model's
+        values["context"] = q.context
+    if q.tools and (template in ("ask", "answer") or not q.messages):
         sampling["tools"] = json.loads(q.tools)
-    if q.messages:
-        return Request(plan.model_of(source), "", messages=q.conversation, sampling=sampling)
+    if q.messages and template in ("ask", "answer"):
+        messages = _conversation(q, values["context"], blind=source == "blind")
+        return Request(plan.model_of(source), "", messages=messages, sampling=sampling)
     image = raw / q.image if q.image else None
     return Request(
         model=plan.model_of(source),
@@ -161,6 +210,26 @@ def request(
         image=_BLANK if source == "blind" else image,
         sampling=sampling,
     )
+
+
+def _settings(q: Question, ours: dict[str, Any]) -> dict[str, Any]:
+    """The question's own win. One that was logged goes as it was, but for logprobs and a limit."""
+    own = json.loads(q.fields or "{}")
+    unset = [*_OUR_SETTINGS] * q.logged + ["max_tokens"] * ("max_completion_tokens" in own)
+    return ours | dict.fromkeys(unset) | own
+
+
+def _conversation(q: Question, context: str, *, blind: bool) -> list[dict[str, Any]]:
+    """Its messages: with any context before the user's last, and for `blind` with black images."""
+    messages = q.conversation
+    for part in images(messages) if blind else ():
+        black = base64.b64encode(_BLANK.read_bytes()).decode()
+        part["image_url"] = {"url": f"data:image/png;base64,{black}"}
+    for message in [own for own in messages if context and own["role"] == "user"][-1:]:
+        said, given = f"Context: {context}\n\n", message["content"] or ""
+        whole = isinstance(given, str)
+        message["content"] = said + given if whole else [{"type": "text", "text": said}, *given]
+    return messages
 
 
 def shared_request(q: Question, plan: Plan, prompts: Prompts, raw: Path) -> dict[str, Any]:
@@ -202,6 +271,30 @@ def _row(question: Question, source: str, text: str, plan: Plan) -> Row:
         "answer": answer,
         "correct": correct,
     }
+
+
+def _cut_off(reply: str) -> bool:
+    return any(own["finish_reason"] == "length" for own in json.loads(reply).get("choices", ()))
+
+
+def _stop_if_nothing_matches(
+    generations: pd.DataFrame, questions: Sequence[Question], plan: Plan
+) -> None:
+    """Then the scorer does not suit the references, and every figure would be of that."""
+    given = answers(generations, plan)
+    given = given[given["source"] != plan.answered_by]  # which may be the references themselves
+    if plan.grader or given.empty or given["correct"].any():
+        return
+    row = given.iloc[-1]
+    wanted = next(q.answers[0] for q in questions if q.id == row["id"])
+    said = replies.answer(json.loads(row["reply"])["choices"][0])
+    numeric = plan.scorer != "number" and all(parse(q.answers[0], "number") for q in questions)
+    raise InputError(
+        f"no candidate ever matches the references by `scorer: {plan.scorer}`. On question "
+        f"{row['id']}, {row['source']} said {said[-200:]!r}, and the reference is {wanted[-200:]!r}. "
+        f"Use {'`scorer: number` to compare the last numbers, or ' * numeric}"
+        "`scorer: {grader: MODEL}` to have a model read them"
+    )
 
 
 def _stop_if_too_many_failed(generations: pd.DataFrame, plan: Plan) -> None:

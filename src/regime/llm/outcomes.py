@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from regime.llm import logged
 from regime.llm.features import without_logprobs
 from regime.llm.generation import answers, kept
 from regime.llm.questions import Question
@@ -15,6 +16,7 @@ from regime.llm.spending import usage
 from regime.runtime.conditions import Conditions, Measured
 from regime.runtime.endpoints import token_counts
 from regime.runtime.names import COST_UNIT
+from regime.runtime.replies import answer
 
 RISK_WHEN_WRONG = 0.5  # `risk: rule`, which is the paper's for FOLIO
 
@@ -35,6 +37,10 @@ def outcome_table(
             correct = correct.fillna(
                 grades[grades.index.isin([action], "action")].droplevel("action")
             )
+        if plan.against:  # an answer is as good as itself, and nothing compares with an empty one
+            today = generations[generations["source"] == plan.against].set_index("id")["answer"]
+            today = today.loc[table.index]
+            correct = correct.mask(own["answer"] == today, 1.0).where(today.notna())
         columns[f"{action}.correct"] = correct
         columns[f"{action}.answer"] = own["answer"]
         if plan.risk == "rule":
@@ -55,7 +61,9 @@ def _scaled(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
     return table.assign(**scaled, **({COST_UNIT: unit} if plan.in_dollars else {}))
 
 
-def conditions(questions: Sequence[Question], generations: pd.DataFrame, plan: Plan) -> Conditions:
+def conditions(
+    questions: Sequence[Question], generations: pd.DataFrame, table: pd.DataFrame, plan: Plan
+) -> Conditions:
     models, given = {}, answers(generations, plan)
     for action, model in plan.answerers.items():
         replies = map(json.loads, given["reply"][given["source"] == action])
@@ -67,14 +75,35 @@ def conditions(questions: Sequence[Question], generations: pd.DataFrame, plan: P
             price=model.price if plan.in_dollars else None,
             tokens=None if np.isnan(tokens).any() else tokens.tolist(),
         )
+    own = [q.answers == (_said(q),) for q in questions if q.reply]
+    as_references = not plan.grader and bool(own) and all(own)
     choices = {question.choices for question in questions}
     return Conditions(
         by_regime=True,
         models=models,
-        request={"temperature": 0},
+        request={} if questions[0].logged else {"temperature": 0},
         scorer=plan.matching,
         choices=choices.pop() if plan.matching == "choice" and len(choices) == 1 else (),
+        baseline=plan.against or plan.answered_by,
+        against=plan.answered_by if as_references else plan.against,
+        cut_short=_cut_short(given, table, plan),
     )
+
+
+def _said(question: Question) -> str:
+    return answer(json.loads(question.reply)["choices"][0]).strip()
+
+
+def _cut_short(given: pd.DataFrame, table: pd.DataFrame, plan: Plan) -> dict[str, int]:
+    """Each action's answers that our token limit may have spoilt. An option once named stands."""
+    limited = given[["limited" in json.loads(reply) for reply in given["reply"]]]
+    if plan.scorer == "choice":
+        limited = limited[limited["answer"].isna()]
+    found = {}
+    for action, own in limited.groupby("source", sort=False):
+        right = table["id"][(table[f"{action}.correct"] == 1) & (action != plan.against)]
+        found[str(action)] = int((~own["id"].isin(right)).sum())
+    return {action: count for action, count in found.items() if count}
 
 
 def counts(generations: pd.DataFrame, plan: Plan) -> dict[str, int]:
@@ -84,9 +113,8 @@ def counts(generations: pd.DataFrame, plan: Plan) -> dict[str, int]:
     for action in plan.answering:
         own = given[given["source"] == action]
         fault = "were empty" if plan.grader else "could not be parsed"
-        found[f"answers of {action} that {fault}, and count as wrong"] = int(
-            own["answer"].isna().sum()
-        )
+        fate = "leave nothing to compare with" if action == plan.against else "count as wrong"
+        found[f"answers of {action} that {fault}, and {fate}"] = int(own["answer"].isna().sum())
         if plan.candidates or plan.grader:  # the paper's answers are cut short on purpose
             ends = [json.loads(reply)["choices"][0]["finish_reason"] for reply in own["reply"]]
             found[f"answers of {action} that were cut off at the token limit"] = ends.count(
@@ -96,8 +124,8 @@ def counts(generations: pd.DataFrame, plan: Plan) -> dict[str, int]:
 
 
 def warnings(generations: pd.DataFrame, plan: Plan) -> list[str]:
-    found = family_warnings(plan)
-    if lacking := without_logprobs(generations, plan):
+    found = [*logged.notes(generations, plan), *family_warnings(plan)]
+    if lacking := [a for a in without_logprobs(generations, plan) if a != plan.answered_by]:
         found.append(
             f"No logprobs came with the replies of {', '.join(lacking)}, "
             "so the signals there are length and agreement."

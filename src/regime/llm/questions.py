@@ -1,6 +1,7 @@
 """The table of questions that every language-model study starts from."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pandera.pandas as pa
 from regime import formats, storage
 
 _FILE = "questions.parquet"
-_OPTIONAL = ("image", "group", "context", "category", "messages", "tools")
+_OPTIONAL = ("image", "group", "context", "category", "messages", "tools", "fields", "reply")
 _SCHEMA = pa.DataFrameSchema(
     {
         "id": pa.Column(str, unique=True),
@@ -41,14 +42,23 @@ class Question:
     category: str = ""
     messages: str = ""
     tools: str = ""
+    fields: str = ""  # of its request, such as response_format, as JSON
+    reply: str = ""  # the file's own, if the study has `answered_by`
+    logged: bool = False  # it was really sent, so we add no setting of ours
 
     @property
     def conversation(self) -> list[dict[str, Any]]:
         return json.loads(self.messages or "[]")
 
 
-def save_questions(raw: Path, questions: list[Question]) -> None:
-    storage.write_parquet(raw / _FILE, pd.DataFrame(questions), _SCHEMA, version=formats.RAW)
+def save_questions(raw: Path, questions: list[Question], notes: Sequence[str] = ()) -> None:
+    """`notes` say how the source was read."""
+    about = {"notes": list(notes)}
+    storage.write_parquet(raw / _FILE, pd.DataFrame(questions), _SCHEMA, about, formats.RAW)
+
+
+def notes_on_source(raw: Path) -> list[str]:
+    return list(storage.read_meta(raw / _FILE, formats.RAW).get("notes", ()))
 
 
 def load_questions(raw: Path) -> list[Question]:

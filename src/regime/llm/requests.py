@@ -15,6 +15,7 @@ from regime.llm.settings import Model, identity
 from regime.models.dialect import NEUTRAL, VLLM_ONLY, Dialect
 from regime.runtime import replies
 
+BYTES_A_TOKEN = 4  # roughly
 _GREEDY = {"temperature": 0, **NEUTRAL, "logprobs": True, "top_logprobs": 20}
 
 
@@ -33,7 +34,7 @@ class Request:
     prompt: str
     system: str = ""
     image: Path | None = None
-    sampling: dict[str, Any] = field(default_factory=dict)
+    sampling: dict[str, Any] = field(default_factory=dict)  # None leaves a field of ours out
     messages: Sequence[dict[str, Any]] = ()
     elsewhere: dict[str, Any] = field(default_factory=dict)  # `sampling` for servers but vLLM
 
@@ -88,7 +89,7 @@ class Request:
             **_GREEDY,
             **self.sampling,
         }
-        if body["temperature"]:
+        if body["temperature"] and "seed" not in body:
             # Sample i uses seed + i, so neighbouring seeds would share samples; hashes do not.
             body["seed"] = int(self.key[:7], 16)
-        return body
+        return {name: value for name, value in body.items() if value is not None}

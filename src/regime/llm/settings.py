@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from itertools import combinations
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -52,12 +52,13 @@ class Models(_Settings):
 
 class Graded(_Settings):
     grader: Model
+    against: str | None = None  # the candidate whose answer the others' must be as good as
 
 
 class Tokens(_Settings):
     """The most that each kind of call may write."""
 
-    answer: PositiveInt = 32
+    answer: PositiveInt = 32  # the paper's; see `Plan.answer_tokens`
     context: PositiveInt = 96
     probe: PositiveInt = 8
     judge: PositiveInt = 64
@@ -67,11 +68,15 @@ class Tokens(_Settings):
 class Plan(_Settings):
     """The part of a study's block that concerns language models.
 
-    Its actions are `candidates`, or else the paper's `actions`, played by `models`. Validate it
-    with params.yaml's `models:` as the context, and their names can stand for their entries.
+    Its models are `candidates`, or else the paper's two, which are named direct and defer. The
+    first model retrieves and is probed. Validate it with params.yaml's `models:` as the context,
+    and their names can stand for their entries.
     """
 
+    is_benchmark: ClassVar[bool] = True  # whose protocol cuts answers short on purpose
+
     candidates: dict[str, Model] = {}
+    answered_by: str | None = None  # the candidate that the source's own answers stand for
     models: Models = Models()
     actions: tuple[Action, ...] = ("direct", "retrieve", "defer")
     probes: tuple[Probe, ...] = ()
@@ -90,7 +95,35 @@ class Plan(_Settings):
     @property
     def answering(self) -> tuple[str, ...]:
         """The actions, abstaining apart."""
-        return tuple(self.candidates) or self.actions
+        if not self.candidates:
+            return self.actions
+        first, *others = self.candidates
+        asked = "actions" in self.model_fields_set and "retrieve" in self.actions
+        return (first, *["retrieve"] * (asked and "retrieve" not in self.candidates), *others)
+
+    @property
+    def retrieves(self) -> bool:
+        """A candidate may bear that name too, and is then a model like any other."""
+        return "retrieve" in self.answering and "retrieve" not in self.candidates
+
+    def checked_by(self, probe: str) -> str:
+        """The model whose answer a probe verifies: the first, or the last."""
+        return list(self.answerers)[-1 if probe == "verify_defer" else 0]
+
+    @property
+    def against(self) -> str | None:
+        return self.scorer.against if isinstance(self.scorer, Graded) else None
+
+    @property
+    def asks_again(self) -> bool:
+        """Whether an answer that our token limit cut off is asked for again, with none."""
+        generous = bool(self.candidates or self.grader)
+        return generous and not self.is_benchmark and "answer" not in self.tokens.model_fields_set
+
+    @property
+    def answer_tokens(self) -> int:
+        short = "answer" in self.tokens.model_fields_set or not (self.candidates or self.grader)
+        return self.tokens.answer if short else LONG_REPLY
 
     @property
     def grader(self) -> Model | None:
@@ -118,9 +151,7 @@ class Plan(_Settings):
         return not self.costs and all(model.price for model in self.answerers.values())
 
     def model_of(self, source: str) -> Model:
-        if self.candidates:
-            return self.candidates[source]
-        return self.models.defer if source.endswith("defer") else self.models.direct
+        return self.answerers.get(source) or self.answerers[self.checked_by(source)]
 
     @model_validator(mode="before")
     @classmethod
@@ -152,8 +183,6 @@ class Plan(_Settings):
             block["scorer"] = {**scorer, "grader": entry(scorer["grader"])}
         if names:
             block.setdefault("risk", "none")
-        if (names or isinstance(scorer, Mapping)) and isinstance(block.get("tokens", {}), Mapping):
-            block["tokens"] = {"answer": LONG_REPLY, **block.get("tokens", {})}
         return block
 
     @field_validator("scorer", mode="before")
@@ -182,21 +211,26 @@ class Plan(_Settings):
     @model_validator(mode="after")
     def _actions_fit(self) -> Self:
         if self.candidates:
-            papers = {"actions", "probes"} & self.model_fields_set
-            if papers := papers | {"direct", "defer"} & self.models.model_fields_set:
-                raise ValueError(f"candidates cannot be combined with {', '.join(sorted(papers))}")
+            if roles := {"direct", "defer"} & self.models.model_fields_set:
+                raise ValueError(
+                    f"candidates take the place of models.{min(roles)}; leave that out"
+                )
         elif "direct" not in self.actions:
             raise ValueError("actions must include direct")
         elif "verify_defer" in self.probes and "defer" not in self.actions:
             raise ValueError("the probe verify_defer needs the action defer")
+        for key, name in (("answered_by", self.answered_by), ("against", self.against)):
+            if name is not None and name not in self.answerers:
+                raise ValueError(f"{key}: {name} is not one of {', '.join(self.answerers)}")
         return self
 
     @model_validator(mode="after")
     def _costs_are_known(self) -> Self:
-        sources = self.candidates or (*get_args(Action), *get_args(Probe))
+        sources = (*(self.answering if self.candidates else get_args(Action)), *get_args(Probe))
         if unknown := [name for name in self.costs if name not in sources]:
             raise ValueError(f"costs: {', '.join(unknown)} is not one of {', '.join(sources)}")
-        if self.costs and (lacking := [name for name in self.candidates if name not in self.costs]):
+        stated = self.answering if self.costs and self.candidates else ()
+        if lacking := [name for name in stated if name not in self.costs]:
             raise ValueError(f"costs lacks {', '.join(lacking)}")
         unpriced = [name for name, model in self.answerers.items() if not model.price]
         if not self.costs and 0 < len(unpriced) < len(self.answerers):

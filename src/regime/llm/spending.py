@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from regime.errors import InputError
-from regime.llm.requests import Request
+from regime.llm.requests import BYTES_A_TOKEN, Request
 from regime.runtime import replies
 from regime.runtime.endpoints import token_counts
 from regime.runtime.replies import Reply
 
 _ROUNDING = 1e-12
+_UNLIMITED = 2**17  # tokens: the most that hosted models write when they are given no limit
 
 
 class SpendingLimitError(InputError):
@@ -64,7 +65,8 @@ class Budget:
         read, written = (request.model.price or (0, 0))[:2]
         # The dearest reply so far stands for what cannot be counted here: images and templates.
         unseen = self._dearest.get(request.model.name, 0)
-        return unseen + (read * request.size + (written and written * request.longest)) / 1e6
+        longest = request.longest if request.longest < math.inf else _UNLIMITED
+        return unseen + (read * request.size + written * longest) / 1e6
 
 
 def estimate(tried: Request, reply: Reply, rest: Sequence[Request]) -> tuple[float, float]:
@@ -72,8 +74,8 @@ def estimate(tried: Request, reply: Reply, rest: Sequence[Request]) -> tuple[flo
     assert tried.model.price
     read_price, written_price = (price / 1e6 for price in tried.model.price[:2])
     read, written = token_counts(reply["usage"])
-    # A token holds about four bytes, which puts the others' inputs beside the known one.
-    reading = read_price * sum(max(read + (other.size - tried.size) / 4, 1) for other in rest)
+    more = ((other.size - tried.size) / BYTES_A_TOKEN for other in rest)
+    reading = read_price * sum(max(read + tokens, 1) for tokens in more)
     longest = written_price and written_price * sum(other.longest for other in rest)
     return reading + written_price * written * len(rest), reading + longest
 

@@ -40,6 +40,7 @@ class Assessment:
         self.promise, self.constraint, self.delta, self.among = promise, constraint, delta, among
         self.baseline = baseline = constraint.against
         samples, self.grades = _with_unanswered(traffic, grades, baseline)
+        self.graded_against = grades.against
         self.traffic, self.rows = traffic, Rows(samples, baseline)
         self.dollars = Costs.in_dollars(samples, baseline)
         self.notes: list[str] = []
@@ -281,7 +282,7 @@ def _with_unanswered(
     the rate at which the latest answered ones are graded, or grading a part would give them more weight.
     """
     answered = sorted(traffic.samples.values())
-    given = dict(zip((own.id for own in answered), grades.against(answered, baseline), strict=True))
+    given = dict(zip((own.id for own in answered), grades.beside(answered, baseline), strict=True))
     drawn = [own for own in traffic.unanswered if own.rate and own.id not in given]
     samples, credit = [], 0.5
     lately = deque((given[own.id] is not None for own in answered[:FEW]), maxlen=FEW)
@@ -320,4 +321,5 @@ def certificate(assessments: Sequence[Assessment], deciding: Assessment) -> Cert
         rows=deciding.tested,
         rows_needed=deciding.graded_needed,
         anytime=True,
+        graded_against=deciding.graded_against,
     )

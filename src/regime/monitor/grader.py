@@ -1,18 +1,19 @@
 """Having the gateway's grader grade the sample, within its cap."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
 from regime.errors import InputError
-from regime.judging.judge import GRADER, NOT_ASKED, Answered, Judge
+from regime.judging.judge import COMPARER, GRADER, NOT_ASKED, Answered, Judge
+from regime.judging.judgements import terms_of
 from regime.llm.cache import Cache
 from regime.llm.prompts import RUBRIC
 from regime.llm.spending import Budget, money
-from regime.monitor.grades import Grades, key
-from regime.monitor.traffic import Logs, Record, Sample, mark
+from regime.monitor.grades import Grades
+from regime.monitor.traffic import Logs, Sample
 from regime.runtime.endpoints import ModelEntry
 
 _BATCH = 5000  # requests whose text is in memory at once
@@ -45,16 +46,8 @@ def run_grader(
     return []
 
 
-def answers(record: Record) -> Iterator[tuple[str, str]]:
-    """A sample's distinct answers by key, in an order that does not tell whose they are."""
-    given = (call["answer"] for call in record["calls"] if not call["error"])
-    keyed = {key(record["id"], own): answer for answer in given if (own := mark(answer))}
-    return iter(sorted(keyed.items()))
-
-
 def _lacks(sample: Sample, grades: Grades, model: ModelEntry) -> bool:
-    names = (key(sample.id, own) for own in sample.marks if own)
-    unasked = any(_unasked(name, grades, model) for name in names)
+    unasked = any(_unasked(name, grades, model) for name in grades.keys(sample).values())
     return unasked and grades.of(sample, sample.answered) is None
 
 
@@ -73,17 +66,20 @@ def _grade(
     """Whether the budget reached them all. What was spent is stored even if the grader fails."""
     records = sorted(logs.records([sample.id for sample in batch]), key=lambda r: -r["time"])
     items = {
-        name: Answered(record["prompt"]["messages"], answer)
+        name: Answered(
+            record["prompt"]["messages"], answer, today=today, terms=terms_of(record["prompt"])
+        )
         for record in records
-        for name, answer in answers(record)
+        for name, answer, today in grades.to_grade(record)
         if _unasked(name, grades, model)
     }
     replies: Path = grades.folder / "replies"  # only so that a run that breaks off can resume
     given = {}
     try:
-        found = Judge(GRADER, model, rubric).within(list(items.values()), Cache(replies), budget)
+        judge = Judge(COMPARER if grades.against else GRADER, model, rubric)
+        found = judge.within(list(items.values()), Cache(replies), budget)
         given = {
-            name: (GRADER.scale.values.get(own.label), own.reason)
+            name: (judge.scale.values.get(own.label), own.reason)
             for name, own in zip(items, found, strict=True)
             if own.reason != NOT_ASKED
         }

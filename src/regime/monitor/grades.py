@@ -12,7 +12,9 @@ from regime import formats, storage
 from regime.audit import labels
 from regime.audit.scale import CORRECT
 from regime.errors import InputError
-from regime.monitor.traffic import Logs, Sample
+from regime.monitor.promise import readable
+from regime.monitor.traffic import Logs, Record, Sample, mark
+from regime.runtime.controller import Controller
 from regime.runtime.names import ABSTAIN
 
 FOLDER = "grades"  # in a log's folder
@@ -26,7 +28,14 @@ class Graded(NamedTuple):
 
 
 class Grades:
-    def __init__(self, logs: Logs) -> None:
+    def __init__(self, logs: Logs, against: str | None = None) -> None:
+        """With `against`, a grade says whether an answer is as good as that action's.
+
+        By default that is as the newest controller's table was graded.
+        """
+        self.against = against or next(
+            (own.file.conditions.against for own in kept_controllers(logs)), None
+        )
         self._feedback = logs.feedback
         self.commented: set[str] = set().union(*logs.feedback.values())  # requests with feedback
         self.folder = logs.reader.folders[0] / FOLDER  # where new ones go
@@ -88,7 +97,7 @@ class Grades:
 
     def spent_on(self, samples: Iterable[Sample]) -> float:
         """Whenever they were graded. A batch's bill is shared evenly among its answers."""
-        names = (key(sample.id, own) for sample in samples for own in set(sample.marks))
+        names = (name for sample in samples for name in {*self.keys(sample).values()})
         return sum((self._paid.get(name, 0.0) for name in names), 0.0)
 
     def spent_today(self) -> float:
@@ -111,7 +120,7 @@ class Grades:
                 return Graded(source, correct | silent)
         return None
 
-    def against(self, samples: Sequence[Sample], baseline: str) -> list[Graded | None]:
+    def beside(self, samples: Sequence[Sample], baseline: str) -> list[Graded | None]:
         """Of each request's answer and the baseline's.
 
         Callers see one answer. Their feedback is then whole only where the baseline gave it, and
@@ -131,23 +140,49 @@ class Grades:
 
     def stumped(self, sample: Sample) -> bool:
         """Whether the grader was asked about one of its answers, and gave no grade."""
-        names = (key(sample.id, own) for own in sample.marks)
+        names = self.keys(sample).values()
         return any(name in self.unusable and name not in self.by_grader for name in names)
 
+    def keys(self, sample: Sample) -> dict[str, str]:
+        """By action, for each answer that needs a grade. Equal answers share theirs."""
+        return self._keys(sample.id, dict(zip(sample.answered, sample.marks, strict=False)))
+
+    def to_grade(self, record: Record) -> Iterator[tuple[str, str, str]]:
+        """Each such key of a sample, its answer and today's; in an order that does not tell whose."""
+        said = {call["action"]: call["answer"] for call in record["calls"] if not call["error"]}
+        keys = self._keys(record["id"], {action: mark(own) for action, own in said.items()})
+        for name, answer in sorted({name: said[action] for action, name in keys.items()}.items()):
+            yield name, answer, said[self.against] if self.against else ""
+
+    def _keys(self, request: str, marks: Mapping[str, str]) -> dict[str, str]:
+        if not self.against:
+            return {action: f"{request}-{own}" for action, own in marks.items() if own}
+        today = marks.get(self.against)
+        differing = {a: own for a, own in marks.items() if today and own and own != today}
+        return {action: f"{request}-{own}-vs-{today}" for action, own in differing.items()}
+
     def _sources(self, sample: Sample) -> Iterator[tuple[Source, dict[str, float]]]:
-        yield "people", _by_action(sample, self.labelled)
-        said = {action: self.said(sample.id, action, sample.action) for action in sample.answered}
-        yield "feedback", {action: own for action, own in said.items() if own is not None}
-        yield "grader", _by_action(sample, self.by_grader)
+        marks = dict(zip(sample.answered, sample.marks, strict=False))
+        keys, today = self._keys(sample.id, marks), marks.get(self.against or "")
+        # An empty answer is wrong, and today's is as good as itself.
+        plain = {a: float(bool(own)) for a, own in marks.items() if not own or own == today}
+
+        def graded(known: Mapping[str, float]) -> dict[str, float]:
+            """The plain ones count only once the others have been looked at."""
+            found = {action: known[name] for action, name in keys.items() if name in known}
+            return found and found | plain
+
+        yield "people", graded(self.labelled)
+        heard = ((a, self.said(sample.id, a, sample.action)) for a in sample.answered)
+        said = {action: own for action, own in heard if own is not None}
+        if self.against:
+            bar = said.get(self.against)
+            said = {} if bar is None else {a: float(own >= bar) for a, own in said.items()}
+        yield "feedback", said
+        yield "grader", plain if today and not keys else graded(self.by_grader)
 
 
-def key(request: str, mark: str) -> str:
-    """Of one answer to one request, whichever actions gave it."""
-    return f"{request}-{mark}"
-
-
-def _by_action(sample: Sample, known: Mapping[str, float]) -> dict[str, float]:
-    """An empty answer is wrong, but only counts once the others have been looked at."""
-    marks = dict(zip(sample.answered, sample.marks, strict=False)) if known else {}
-    found = {a: known[name] for a, own in marks.items() if (name := key(sample.id, own)) in known}
-    return found and found | {action: 0.0 for action, own in marks.items() if not own}
+def kept_controllers(logs: Logs) -> Iterator[Controller]:
+    """Those that served, the newest first."""
+    folders = filter(None, map(logs.reader.controller_folder, logs.traffic))
+    return filter(None, (readable(folder / "controller.json") for folder in folders))

@@ -14,8 +14,7 @@ import pandas as pd
 from regime import formats, storage
 from regime.errors import InputError
 from regime.llm.conversations import transcript
-from regime.monitor.grader import answers
-from regime.monitor.grades import Grades, key
+from regime.monitor.grades import Grades
 from regime.monitor.traffic import Logs, Record, mark
 
 _SIZE = 100
@@ -31,12 +30,8 @@ def items_to_label(
     logs: Logs, grades: Grades, annotator: str, size: int | None = None, *, new: bool = False
 ) -> pd.DataFrame:
     """The annotator's unfinished round; or else a colleague's latest, unless `new`; or else a new one."""
-    keys = {
-        sample.id: {key(sample.id, own) for own in sample.marks if own}
-        for sample in logs.samples[::-1]
-        if any(sample.marks)
-    }
-    if not keys:
+    keys = {s.id: own for s in logs.samples[::-1] if (own := {*grades.keys(s).values()})}
+    if not any(any(sample.marks) for sample in logs.samples):
         raise InputError(
             "no sampled request has its text in the log; in the gateway's file, set `sample` above 0 "
             "and `keep_text: sampled`"
@@ -44,10 +39,11 @@ def items_to_label(
     done = set(grades.labels["key"][grades.labels["annotator"] == annotator])
     rounds = _rounds(grades)
     taken = {request for own in rounds for request in own.requests}
-    free = [request for request in keys if request not in taken and not keys[request] <= done]
 
     def waits(request: str) -> bool:
         return request in keys and not keys[request] <= done
+
+    free = [request for request in keys if request not in taken and waits(request)]
 
     def begun(among: list[Round], labelled: set[str]) -> list[Round]:
         return [own for own in among if any(keys.get(r, set()) & labelled for r in own.requests)]
@@ -73,7 +69,7 @@ def items_to_label(
         storage.write_json(path, about | {"requests": stored + added})
     shown = _first_waiting(requests + added, size, waits)
     records = {record["id"]: record for record in logs.records(shown)}
-    return pd.DataFrame([item for request in shown for item in _items(records[request])])
+    return pd.DataFrame([item for request in shown for item in _items(records[request], grades)])
 
 
 def _rounds(grades: Grades) -> list[Round]:
@@ -92,14 +88,20 @@ def _first_waiting(requests: list[str], size: int, waits: Callable[[str], bool])
     return next((part for part in parts if any(map(waits, part))), [])
 
 
-def _items(record: Record) -> list[Record]:
+def _items(record: Record, grades: Grades) -> list[Record]:
     whole: dict[str, list[Record]] = {}
     for call in record["calls"]:
         if "reply" in call:
-            whole.setdefault(key(record["id"], mark(call["answer"])), []).append(call["reply"])
+            whole.setdefault(mark(call["answer"]), []).append(call["reply"])
     request = record["prompt"]
     asked = {"id": record["id"], "question": transcript(request["messages"]), "request": request}
     return [
-        asked | {"key": name, "answer": answer, "replies": whole.get(name, [])}
-        for name, answer in answers(record)
+        asked
+        | {
+            "key": name,
+            "answer": answer,
+            "reference": today,
+            "replies": whole.get(mark(answer), []),
+        }
+        for name, answer, today in grades.to_grade(record)
     ]

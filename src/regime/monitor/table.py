@@ -110,7 +110,7 @@ def conditions(logs: Logs, gateway: Settings | None = None) -> Conditions:
     if gateway is None:
         # The log's costs may be at other prices than the controller's study had.
         unpriced = {a: own.model_copy(update={"price": None}) for a, own in served.models.items()}
-        return served.model_copy(update={"models": unpriced})
+        return served.model_copy(update={"models": unpriced, "cut_short": {}})
     records = logs.records(list(newest.samples)[-_CALLS_MEASURED:])
     calls = pd.DataFrame(call for record in records for call in record["calls"])
     tokens = calls[["input_tokens", "output_tokens"]].astype(float).groupby(calls["action"]).mean()
@@ -124,7 +124,13 @@ def conditions(logs: Logs, gateway: Settings | None = None) -> Conditions:
     }
     scorer, choices = comparing(served, gateway)
     return Conditions(
-        by_regime=True, models=models, request=served.request, scorer=scorer, choices=choices
+        by_regime=True,
+        models=models,
+        request=served.request,
+        scorer=scorer,
+        choices=choices,
+        baseline=gateway.against or served.baseline,
+        against=gateway.against or served.against,
     )
 
 

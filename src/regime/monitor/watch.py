@@ -39,7 +39,12 @@ class Watch:
         gateways = [Settings.load(file) for file in files]
         named = [own.log for own in gateways if not folders or own.log.is_dir()]
         logs = Logs(Reader(*dict.fromkeys((*named, *folders))), period)
-        return cls(gateways, period, logs, Grades(logs))
+        return cls(
+            gateways,
+            period,
+            logs,
+            Grades(logs, next((g.against for g in gateways if g.against), None)),
+        )
 
     def grade(self, rubric: str = RUBRIC) -> list[str]:
         """With the first grader that a file names, if any does. Returns warnings."""

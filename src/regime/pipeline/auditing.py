@@ -12,7 +12,7 @@ from regime.audit import labels
 from regime.audit.findings import Today, findings
 from regime.audit.items import on_scale, suspicion, with_keys
 from regime.audit.sample import Sample, freeze, goal_of
-from regime.audit.scale import CORRECT, RISK, SCALES, Scale
+from regime.audit.scale import AS_GOOD, AS_GOOD_RUBRIC, CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
 from regime.pipeline.project import Project
 from regime.runtime.replies import Reply
@@ -48,6 +48,12 @@ class Audit:
         return SCALES[self.kind or self._kinds[0]]
 
     @property
+    def asked(self) -> Scale:
+        """As a labeller is shown it."""
+        against = self.project.about(self.study, "outcomes").get("conditions", {}).get("against")
+        return AS_GOOD if against and self.scale is CORRECT else self.scale
+
+    @property
     def option(self) -> str:
         """What the commands need after the study's name, to mean this audit."""
         return "" if self.scale.name == self._kinds[0] else f" {_OPTIONS[self.scale.name]}"
@@ -69,6 +75,8 @@ class Audit:
     def rubric(self) -> str:
         if self.scale is RISK:
             return self.project.rubric("image" if self.judged["image"].any() else "text")
+        if self.asked is AS_GOOD:
+            return AS_GOOD_RUBRIC
         referenced = self.judged["reference"] != ""
         parts = [_BY_REFERENCE] if referenced.any() else []
         parts += [] if referenced.all() else [self.project.rubric("correctness")]

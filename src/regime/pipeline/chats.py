@@ -45,7 +45,7 @@ def _of_questions(
 ) -> dict[str, Chat]:
     raw, prompts = project.raw(study), models.prompts(project, study)
     chats = {
-        q.id: Chat(shared_request(q, plan, prompts, raw), {}, "" if plan.candidates else q.context)
+        q.id: Chat(shared_request(q, plan, prompts, raw), {}, q.context * plan.retrieves)
         for q in load_questions(raw)
         if q.id in ids
     }

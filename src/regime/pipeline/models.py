@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from regime.judging.judge import GRADER, JUDGE, Judge
+from regime.judging.judge import COMPARER, GRADER, JUDGE, Judge
 from regime.llm.cache import Cache
 from regime.llm.client import Client
 from regime.llm.prompts import Prompts
@@ -21,9 +21,8 @@ def client(project: Project, study: str, spent: float = 0.0) -> Client:
     serving, plan = checked(Serving, project.params.serving, "serving"), project.params.study(study)
     assert isinstance(plan, Plan)
     logs, budget = project.reply_cache.parent / "logs", Budget(plan.max_spend, spent)
-    return Client(
-        cache(project, study), serving, logs, budget, expects_answers=plan.max_unparsed < 1
-    )
+    expects = plan.max_unparsed < 1 and not plan.asks_again
+    return Client(cache(project, study), serving, logs, budget, expects_answers=expects)
 
 
 def judges(project: Project, study: str, plan: Plan) -> Iterator[Judge]:
@@ -31,7 +30,14 @@ def judges(project: Project, study: str, plan: Plan) -> Iterator[Judge]:
     templates = prompts(project, study)
     if plan.grader:
         rubric = project.rubric("correctness")
-        yield Judge(GRADER, plan.grader, rubric, None, plan.tokens.grade, templates)
+        yield Judge(
+            COMPARER if plan.against else GRADER,
+            plan.grader,
+            rubric,
+            None,
+            plan.tokens.grade,
+            templates,
+        )
     if plan.risk == "judge":
         rubrics = project.rubric("text"), project.rubric("image")
         yield Judge(JUDGE, plan.models.judge, *rubrics, plan.tokens.judge, templates)

@@ -3,6 +3,7 @@
 import io
 import shutil
 import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,10 @@ from ruamel.yaml import YAML
 from regime import storage
 from regime.errors import InputError
 from regime.llm.prompts import DEFAULTS
-from regime.pipeline.params import Params
+from regime.pipeline.planning import Proposal, template
+from regime.pipeline.project import Project
 from regime.pipeline.tools import dvc, git
+from regime.table.outcomes import load_outcomes
 
 _COPIED = (
     "prompts",
@@ -23,85 +26,118 @@ _COPIED = (
     ".dvcignore",
 )
 _GRADING_RUBRIC = "rubric-correctness.md"
-# Local ones, so that nothing is spent before the user has chosen.
-_STARTING_MODELS = {"small": "Qwen/Qwen2.5-3B-Instruct", "large": "Qwen/Qwen2.5-7B-Instruct"}
+_GATEWAY = """# For `regime serve gateway.yaml`. A running gateway takes up each new controller.json, also an
+# experiment's, so in production point `controller` at a copy.
+"""
 
 
-def create(folder: Path, name: str, table: Path | None, questions: Path | None) -> bool:
-    """Returns whether the first commit, which `dvc exp` needs, could be made."""
-    if table and questions:
-        raise InputError("give --table or --questions, not both")
+def create(
+    folder: Path,
+    name: str,
+    given: Path | Sequence[Path] | None = None,
+    propose: Callable[[Path], Proposal] | None = None,
+    select: Mapping[str, Any] = {},
+) -> tuple[list[str], bool]:
+    """Around a table; or around files of questions, which `propose` reads.
+
+    Returns what to tell the user, and whether the first commit, which `dvc exp` needs, could be made.
+    """
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder}: is not empty")
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        root = Path(scratch)
-        _write_params(root, name, _study(root, table, questions))
+        root, said = Path(scratch), []
+        if propose and isinstance(given, Sequence):
+            source = _questions(root, given)
+            said = _write_proposal(root, name, source, propose(root / source), select)
+        else:
+            assert not isinstance(given, Sequence)
+            _write_params(root, name, _table(root, given), select)
         _write_stages(root)
         for part in _COPIED:
             (root / part).parent.mkdir(exist_ok=True)
-            (shutil.copytree if (_template() / part).is_dir() else shutil.copyfile)(
-                _template() / part, root / part
+            (shutil.copytree if (template() / part).is_dir() else shutil.copyfile)(
+                template() / part, root / part
             )
         shutil.copyfile(DEFAULTS / _GRADING_RUBRIC, root / "labeling" / _GRADING_RUBRIC)
-        storage.write_text(root / ".gitignore", "/.cache/\n/data/work/\n/dvc_plots/\n")
-        shutil.copytree(root, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        storage.write_text(root / ".gitignore", "/.cache/\n/data/work/\n/dvc_plots/\n/log/\n")
+        shutil.copytree(
+            root, folder, symlinks=True, dirs_exist_ok=True, copy_function=shutil.copyfile
+        )
     git(folder, "init", "--quiet")
     dvc(folder, "init", "--quiet")
-    shutil.copyfile(_template() / ".dvc" / "config", folder / ".dvc" / "config")
+    shutil.copyfile(template() / ".dvc" / "config", folder / ".dvc" / "config")
     git(folder, "add", "--all")
     try:
         git(folder, "commit", "--quiet", "--message", "Start a Regime project")
     except InputError:  # git does not know who the user is
-        return False
-    return True
+        return said, False
+    return said, True
 
 
-def _template() -> Path:
-    """A wheel carries the checkout's own files; an editable install reads them in place."""
-    package = Path(storage.__file__).parent
-    return package / "template" if (package / "template").is_dir() else package.parent.parent
+def _table(root: Path, table: Path | None) -> dict[str, Any]:
+    """The user's file is checked first."""
+    if not table:
+        return {"kind": "synthetic"}
+    load_outcomes(table)
+    (root / "data").mkdir()
+    shutil.copyfile(table, root / "data" / f"table{table.suffix}")
+    return {"kind": "table", "source": f"data/table{table.suffix}"}
 
 
-def _study(root: Path, table: Path | None, questions: Path | None) -> dict[str, Any]:
-    """The user's file is checked first. Questions stay where they are, beside their images."""
-    if table:
-        from regime.table.outcomes import load_outcomes
-
-        load_outcomes(table)
-        (root / "data").mkdir()
-        shutil.copyfile(table, root / "data" / f"table{table.suffix}")
-        return {"kind": "table", "source": f"data/table{table.suffix}"}
-    if questions:
-        from regime.studies.download import read_benchmark
-
-        first = next(iter(read_benchmark(str(questions), ())), {})
-        if "question" not in first and "messages" not in first:
-            raise InputError(f"{questions}: has no column question, and none called messages")
-        study: dict[str, Any] = {"kind": "questions", "source": str(questions.resolve())}
-        if "answer" in first and isinstance(first.get("question"), str):
-            return study | {"scorer": "choice" if "choices" in first else "normalised"}
-        return study | {"candidates": list(_STARTING_MODELS), "scorer": {"grader": "large"}}
-    return {"kind": "synthetic"}
+def _questions(root: Path, files: Sequence[Path]) -> Path:
+    """They stay where they are, out of git and beside their images. Several get a folder of links."""
+    if absent := [path for path in files if not path.exists()]:
+        raise InputError(f"{absent[0]}: No such file or directory")
+    if len(files) == 1:
+        return files[0].resolve()
+    if folders := [path for path in files if path.is_dir()]:
+        raise InputError(f"{folders[0]}: give one folder, or several files")
+    (root / (links := Path("data", "source"))).mkdir(parents=True)
+    for number, path in enumerate(files, start=1):
+        (root / links / f"{number:03}-{path.name}").symlink_to(path.resolve())
+    return links
 
 
-def _write_params(root: Path, name: str, study: dict[str, Any]) -> None:
-    params = YAML().load(_template() / "params.yaml")
+def _write_proposal(
+    root: Path, name: str, source: Path, proposal: Proposal, select: Mapping[str, Any]
+) -> list[str]:
+    said, study = (
+        list(proposal.account()),
+        {"kind": "questions", "source": str(source), **proposal.study},
+    )
+    study |= {"max_spend": proposal.max_spend} if proposal.max_spend else {}
+    models = proposal.team["models"] if "candidates" in study else {}
+    _write_params(root, name, study, {**select, "baseline": proposal.baseline}, models)
+    if gateway := proposal.gateway(name):
+        _dump(gateway, root / "gateway.yaml", _GATEWAY)
+    return said
+
+
+def _write_params(
+    root: Path,
+    name: str,
+    study: dict[str, Any],
+    select: Mapping[str, Any],
+    models: Mapping[str, Any] = {},
+) -> None:
+    params = YAML().load(template() / "params.yaml")
     params.insert(
         1, "version", version("regime-select"), "change it after an upgrade, to rerun the stages"
     )
     params["run"][:], params["synthetics"][:], params["studies"] = [name], [], {name: study}
     params["paper"]["enabled"] = False
-    if "candidates" in study:
-        params["models"] = {key: {"name": model} for key, model in _STARTING_MODELS.items()}
+    params["select"].update(select)
+    if models:
+        params["models"] = dict(models)
     _dump(params, root / "params.yaml")
-    Params.load(root / "params.yaml")
+    Project(root).check()
 
 
 def _write_stages(root: Path) -> None:
     """The one dvc.yaml, with a version parameter in place of the source code."""
-    pipeline = YAML(typ="safe").load(_template() / "dvc.yaml")
+    pipeline = YAML(typ="safe").load(template() / "dvc.yaml")
     del pipeline["stages"]["synthetics"]
     for stage in (entry.get("do", entry) for entry in pipeline["stages"].values()):
         if "deps" not in stage:  # it reads all the parameters, and no code decides its result
@@ -113,7 +149,7 @@ def _write_stages(root: Path) -> None:
     _dump(pipeline, root / "dvc.yaml")
 
 
-def _dump(document: object, path: Path) -> None:
+def _dump(document: object, path: Path, comment: str = "") -> None:
     text = io.StringIO()
     YAML().dump(document, text)
-    storage.write_text(path, text.getvalue())
+    storage.write_text(path, comment + text.getvalue())

@@ -29,12 +29,12 @@ _MEASUREMENTS = pa.DataFrameSchema(
 )
 
 
-def outcomes_for(project: Project, study: str, request: Request) -> Outcomes:
+def outcomes_for(project: Project, study: str, request: Request) -> tuple[Outcomes, Request]:
     """As `select` takes them, unless the parameters ask what this table cannot give."""
     outcomes = outcomes_of(project, study, goal=bool(request.limit))
     with named_as_parameters():
-        request.check(outcomes := outcomes.without_leaks(request.trust).by_id())
-    return outcomes
+        outcomes = outcomes.without_leaks(request.trust).by_id()
+        return outcomes, request.on(outcomes)
 
 
 def outcomes_of(project: Project, study: str, *, goal: bool) -> Outcomes:

@@ -46,7 +46,13 @@ def table(verdict: Document, curves: Document) -> list[list[str]]:
             sure,
         ]
 
-    header = ["controller", money.heading, "accuracy", *["risk"] * risky, "certified"]
+    header = [
+        "controller",
+        money.heading,
+        units.Quality.of(verdict).heading,
+        *["risk"] * risky,
+        "certified",
+    ]
     runs = [(row, list(same)) for row, same in groupby(offered(verdict, curves), cells)]
     if verdict["goal"]:
         return [header, *map(list, dict.fromkeys(tuple(row) for row, _ in runs))]
@@ -83,7 +89,9 @@ def _change(walk: Document, verdict: Document) -> str:
     facts = ["certified" if to["certified"] else "not certified"]
     if point := to.get("controller"):
         rate = Money(verdict["cost_unit"]).rate(point["cost"])
-        facts[:0] = [rate, f"{units.accuracy(point['accuracy'])} accurate"]
+        quality = units.Quality.of(verdict)
+        right = quality.heading if quality.against else "accurate"
+        facts[:0] = [rate, f"{units.accuracy(point['accuracy'])} {right}"]
     other = "another of its kind" if name == controller_name(verdict["chosen"]) else name
     return f"At {at} it is {other} ({', '.join(facts)})."
 
@@ -104,12 +112,14 @@ def weight_map(verdict: Document, curves: Document) -> dict[str, Any]:
         weights = cell["weights"]
         worth = weights["cost"] and money.rate(0.01 * weights["correct"] / weights["cost"])
         return {
-            "worth": f"One point of accuracy is worth {worth}." if worth else "Cost is ignored.",
+            "worth": f"One point of {units.Quality.of(verdict)} is worth {worth}."
+            if worth
+            else "Cost is ignored.",
             "mark": kind.mark,
             "level": kind.level,
             "certified": cell["certified"],
             "choice": name[0].upper() + name[1:],
-            "point": f"Accuracy {units.accuracy(point['accuracy'])}{risk}, at {money.rate(point['cost'])}.",
+            "point": f"{units.Quality.of(verdict)(point['accuracy'])}{risk}, at {money.rate(point['cost'])}.",
             "traffic": f"It sends {sentences.traffic(point['shares'])}.",
             "gain": gain if chosen["class"] else "No controller is reliably ahead of it.",
         }

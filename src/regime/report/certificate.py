@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from regime.report import units
+from regime.report.units import Quality
 from regime.runtime.certificate import Certificate
 from regime.runtime.goal import Constraint
 
@@ -26,7 +27,8 @@ class Assurance:
 def assurance(found: Certificate, rows: int = 0) -> Assurance:
     """`rows` is the size of the table, if there is one."""
     sure, live = f"With {units.confidence(found.delta)} confidence", found.anytime
-    claimed = claim(found.checks)
+    quality = Quality(found.graded_against)
+    claimed = claim(found.checks, quality)
     if found.status == "holds" and not (live or found.rows):
         return Assurance("Certified by an earlier release", _SELECT_AGAIN, "caution")
     if found.status == "holds":
@@ -34,7 +36,7 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
         said = f"{sure} {claimed}, on {scope}.{_assumption(found)}"
         return Assurance("Holds" if live else "Certified", said, "good")
     if found.status == "fails":
-        broken = claim([check for check in found.checks if check.status == "fails"])
+        broken = claim([check for check in found.checks if check.status == "fails"], quality)
         said = f"{sure} it {'has not stayed' if live else 'is not'} true that {broken}."
         return Assurance("Fails", said, "bad")
     said = f"It is not yet shown that {claimed}."
@@ -47,20 +49,22 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
     return Assurance("Not yet known" if live else "Not certified", said, "caution")
 
 
-def claim(constraints: Sequence[Constraint]) -> str:
+def claim(constraints: Sequence[Constraint], quality: Quality) -> str:
     if len(constraints) > 1 and all(c.figure == "gain" for c in constraints):
         return "it beats every single model at your weights"
-    return " and ".join(map(_claim, constraints))
+    return " and ".join(_claim(constraint, quality) for constraint in constraints)
 
 
 def rows_to_certify(needed: int, rows: int) -> str:
     return f"About {needed:,} rows should certify it; the table has {rows:,}."
 
 
-def _claim(constraint: Constraint) -> str:
+def _claim(constraint: Constraint, quality: Quality) -> str:
     size, against = units.limit(constraint.kind, abs(constraint.limit)), constraint.against
+    if constraint.figure == "accuracy_change" and against == quality.against:
+        return f"its answers are {quality.floor(-constraint.limit)}"
     return {
-        "accuracy_change": f"its accuracy is at most {size} below {against}'s",
+        "accuracy_change": f"its {quality} is at most {size} below {against}'s",
         "bill_share": f"its bill is at most {size} of {against}'s",
         "gain": f"it beats always {against} at your weights",
     }[constraint.figure]

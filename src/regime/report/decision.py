@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from regime.report import sentences, units
 from regime.report.certificate import Assurance, assurance, rows_to_certify
 from regime.report.sentences import Document
-from regime.report.units import Money
+from regime.report.units import Money, Quality
 from regime.runtime.certificate import Certificate
 from regime.runtime.names import ABSTAIN, TEXT
 
@@ -91,22 +91,25 @@ def figures(point: Document, document: Document, *, compared: bool = True) -> li
     against, money = document["against"], Money(document["cost_unit"])
     base, label = document["fixed"][against["baseline"]], "Bill" if money.cost_unit else "Cost"
     right, risk = units.accuracy(point["accuracy"]), units.number(point["risk"])
+    quality = Quality.of(document)
     found = [
         Card(label, money(point["cost"]), detail=money.per),
-        Card("Accuracy", right),
+        Card(quality.title, f"on {right}" if quality.against else right),
         Card("Risk", risk, detail="of an unsupported answer, from 0 to 1"),
     ]
     if compared:
         change = against["accuracy_change"]
         found[1:] = [
             Card(
-                "Accuracy",
+                quality.title,
                 f"{units.points(change['estimate'])} points",
                 units.span(change, units.points),
                 f"{right}, against {units.accuracy(base['accuracy'])}",
             ),
             Card("Risk", risk, detail=f"against {units.number(base['risk'])}"),
         ]
+        if quality.against == against["baseline"]:
+            found[1] = as_good(change, quality)
     if compared and (share := against["bill_share"]):
         found[0] = Card(
             label,
@@ -115,6 +118,15 @@ def figures(point: Document, document: Document, *, compared: bool = True) -> li
             f"{money(point['cost'])} {money.per}, against {money(base['cost'])}",
         )
     return found if has_risk(document) else found[:2]
+
+
+def as_good(change: Document, quality: Quality, detail: str = "of requests") -> Card:
+    """From the change against the model that the answers were compared with."""
+
+    def share(change: float) -> str:
+        return units.accuracy(min(1 + change, 1))
+
+    return Card(quality.title, f"on {share(change['estimate'])}", units.span(change, share), detail)
 
 
 def has_risk(document: Document) -> bool:
@@ -157,8 +169,11 @@ def _keeps_baseline(verdict: Document) -> bool:
 
 def _how_sure(verdict: Document) -> Assurance:
     goal, guess, rows = verdict["goal"], verdict["best_guess"], verdict["n"]
+    quality = Quality.of(verdict)
     if _keeps_baseline(verdict):
-        within = f"within {sentences.limit(goal)} of its accuracy"
+        within = f"within {sentences.limit(goal)} of its {quality}"
+        if quality.against == goal["baseline"]:
+            within = quality.floor(goal["limit"])
         sentence = f"On these {rows:,} rows, nothing cheaper surely stays {within}."
         return Assurance("No saving is certified", sentence, "plain")
     if not goal and verdict["chosen"]["action"] is not None:
@@ -168,7 +183,7 @@ def _how_sure(verdict: Document) -> Assurance:
         return Assurance("Best single action", sentence, "plain")
     sure = assurance(Certificate.model_validate(verdict["certificate"]), rows)
     if verdict["certified"] and goal and goal["kind"] == "budget":
-        estimate = "Its accuracy is an estimate; --max-drop certifies that instead."
+        estimate = f"Its {quality} is an estimate; --max-drop certifies that instead."
         return replace(sure, sentence=f"{sure.sentence} {estimate}")
     if verdict["certified"] or (not goal and verdict["gain"]["estimate"] <= 0):
         return sure
@@ -184,6 +199,7 @@ def _unsure(verdict: Document) -> str:
 
 def _beyond_the_goal(verdict: Document) -> Iterator[str]:
     guess, money = verdict["best_guess"], Money(verdict["cost_unit"])
+    quality = Quality.of(verdict)
     if guess and guess["delivered"]:
         yield "You asked for the best guess. Without --best-guess you get the safe choice."
     elif guess:
@@ -196,7 +212,7 @@ def _beyond_the_goal(verdict: Document) -> Iterator[str]:
         yield (
             f"{'A bolder' if verdict['certified'] else 'The best'} guess is "
             f"{sentences.controller_name(guess['chosen'])}. Against {guess['baseline']} it costs "
-            f"{units.bill_change(share)}{saving}, and accuracy changes by "
+            f"{units.bill_change(share)}{saving}, and {'the ' * bool(quality.against)}{quality} changes by "
             f"{units.points(change['estimate'])} points{f' ({ends})' if ends else ''}. "
             f"{_unsure(verdict)}--best-guess delivers it, uncertified."
         )
@@ -232,7 +248,7 @@ def _beyond_the_weights(verdict: Document) -> Iterator[str]:
             yield f"Better signals would help more than more rows.{_signals_to_add(verdict)}"
     if weights["cost"] and weights["correct"]:
         worth = money.rate(0.01 * weights["correct"] / weights["cost"])
-        yield f"Your weights say that one point of accuracy is worth {worth}.{_forgone(verdict, point)}"
+        yield f"Your weights say that one point of {Quality.of(verdict)} is worth {worth}.{_forgone(verdict, point)}"
     yield _GOALS
 
 

@@ -11,7 +11,7 @@ from regime.monitor.document import Compared, MonitorFile, Section, dated
 from regime.monitor.measures import LATEST
 from regime.report import units
 from regime.report.certificate import Assurance, assurance
-from regime.report.decision import Card
+from regime.report.decision import Card, as_good
 from regime.report.sentences import used
 from regime.report.tables import Table
 from regime.runtime.goal import Figure
@@ -99,7 +99,7 @@ def shares(own: Section) -> Table:
     columns = [
         ("traffic", _rounded(own.shares), units.percent),
         ("promised", _rounded(promised), units.percent),
-        ("accuracy if always called", right, units.accuracy),
+        (f"{_quality(own).heading} if always called", right, units.accuracy),
         ("in the table", in_table if right else {}, units.accuracy),
     ]
     shown = [column for column in columns if column[1]]
@@ -190,7 +190,8 @@ def models(own: Section) -> Table:
 
 
 def _figure(own: Section, measure: Figure) -> Card:
-    label = {"accuracy_change": "Accuracy", "bill_share": "Share of the bill", "gain": "Gain"}[
+    quality = _quality(own)
+    label = {"accuracy_change": quality.title, "bill_share": "Share of the bill", "gain": "Gain"}[
         measure
     ]
     spell, unit = SPELL[measure], " points" * (measure == "accuracy_change")
@@ -201,8 +202,15 @@ def _figure(own: Section, measure: Figure) -> Card:
     on = "the sample" if measure == "bill_share" else _count(own.graded, "graded request")
     if measure != "bill_share" and own.sampled.sessions < own.graded:
         on += f" in {_count(own.sampled.sessions, 'session')}"
+    if measure == "accuracy_change" and quality.against and quality.against == own.baseline:
+        expected = f"; the verdict said {units.accuracy(1 + promised.estimate)}" if promised else ""
+        return as_good(dict(found), quality, f"of {on}{expected}")
     ends = units.span(dict(found), spell)
     return Card(label, spell(found.estimate) + unit, ends, f"on {on}{expected}")
+
+
+def _quality(own: Section) -> units.Quality:
+    return units.Quality(own.certificate.graded_against if own.certificate else None)
 
 
 def _saving(amount: float) -> str:
@@ -231,6 +239,8 @@ def _fall(own: Section) -> str:
     measure = own.watched.measure
     spell, unit = SPELL[measure], " points" * (measure == "accuracy_change")
     name = NAMES[measure].partition(",")[0]
+    if measure == "accuracy_change" and _quality(own).against:
+        name = f"change in the {_quality(own)}"
     stretch = f"On the {fall.requests:,} sampled requests since {dated(fall.since)}"
     lately = f", and on the latest {LATEST}, {spell(fall.latest)}" * (fall.requests > 2 * LATEST)
     return f"{stretch}, the {name} is about {spell(fall.estimate)}{unit}{lately}."

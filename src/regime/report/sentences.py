@@ -149,9 +149,13 @@ def asked(document: Document) -> str:
     """The goal, or else the weights."""
     if not (goal := document["goal"]):
         return f"the least loss at weights {weights(document['weights'])}"
+    quality = units.Quality.of(document)
     if goal["kind"] == "budget":
-        return f"the most accuracy within {limit(goal)} of {goal['baseline']}'s bill"
-    return f"the least bill within {limit(goal)} of {goal['baseline']}'s accuracy"
+        most = f"answers {quality.heading}" if quality.against else "accuracy"
+        return f"the most {most} within {limit(goal)} of {goal['baseline']}'s bill"
+    if quality.against == goal["baseline"]:
+        return f"the least bill, with answers {quality.floor(goal['limit'])}"
+    return f"the least bill within {limit(goal)} of {goal['baseline']}'s {quality}"
 
 
 def weights(given: Mapping[str, float]) -> str:

@@ -29,7 +29,7 @@ def comparison(document: Document, point: Document, *, losses: bool = False) -> 
         cells += [number(own["risk"])] * risky
         return cells + [number(own["loss"])] * losses + [gain] * (losses and not only)
 
-    header = ["", money.heading, "accuracy", *["risk"] * risky]
+    header = ["", money.heading, units.Quality.of(document).heading, *["risk"] * risky]
     header += ["loss"] * losses + ["gain over it"] * (losses and not only)
     rows = [
         row(f"always {name}{CHOSEN * (name == only)}", own, interval(own["gain"]))

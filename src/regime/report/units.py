@@ -56,6 +56,37 @@ def accuracy(share: float) -> str:
     return f"{share:.1%}"
 
 
+@dataclass(frozen=True)
+class Quality:
+    """What right answers are called: accuracy, unless they were graded against one model's."""
+
+    against: str | None
+
+    @classmethod
+    def of(cls, document: Mapping[str, Any]) -> "Quality":
+        return cls((document.get("certificate") or {}).get("graded_against"))
+
+    @property
+    def heading(self) -> str:
+        return f"as good as {self.against}'s" if self.against else "accuracy"
+
+    @property
+    def title(self) -> str:
+        return self.heading[0].upper() + self.heading[1:]
+
+    def __str__(self) -> str:
+        return f"share of answers {self.heading}" if self.against else "accuracy"
+
+    def __call__(self, share: float) -> str:
+        return (
+            f"{self.title} on {accuracy(share)}" if self.against else f"Accuracy {accuracy(share)}"
+        )
+
+    def floor(self, drop: float) -> str:
+        """Against the model that it was graded against."""
+        return f"{self.heading} on at least {exact(100 * (1 - drop))}% of requests"
+
+
 def confidence(delta: float) -> str:
     return f"{exact(100 * (1 - delta))}%"
 

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from regime.runtime.goal import Constraint
-from regime.runtime.stored import Stored
+from regime.runtime.stored import Stored, unless_empty
 
 Status = Literal["holds", "fails", "unknown"]
 
@@ -37,13 +37,14 @@ class Certificate(Stored):
     caps: dict[str, float] = Field(default_factory=dict)
     over_cap: int = 0  # the rows on which a call that the test counts cost more
     largest_group: int = 1
+    # If set, an answer is right when it is as good as this action's, and accuracy is their share.
+    graded_against: str | None = unless_empty()
 
     def untested(self) -> "Certificate":
         """The same goal, for a controller that has seen the rows."""
         checks = (c.model_copy(update={"status": "unknown", "found": None}) for c in self.checks)
-        return Certificate(
-            status="unknown", delta=self.delta, checks=tuple(checks), rows=0, caps=self.caps
-        )
+        kept = self.model_dump(include={"delta", "caps", "graded_against"})
+        return Certificate(status="unknown", checks=tuple(checks), rows=0, **kept)
 
 
 def worst(statuses: Iterable[Status]) -> Status:

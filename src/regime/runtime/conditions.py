@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from regime.runtime.scoring import Scorer
-from regime.runtime.stored import Stored
+from regime.runtime.stored import Stored, unless_empty
 
 
 class Measured(Stored):
@@ -24,3 +24,6 @@ class Conditions(Stored):
     request: dict[str, Any] = Field(default_factory=dict)  # fields that every request had
     scorer: Scorer | None = None  # how two answers were compared
     choices: tuple[str, ...] = ()
+    baseline: str | None = unless_empty()  # today's model, if the study names it
+    against: str | None = unless_empty()  # `correct` means: as good as this action's answer
+    cut_short: dict[str, int] = unless_empty({})  # answers that a token limit of ours spoilt

@@ -129,7 +129,8 @@ def mean_logprob(choice: Reply) -> float:
 def word_probability(choice: Reply, word: str) -> float:
     """The first token's mass on a word, in any letter case and with or without a space."""
     first = [pair for token in tokens(choice)[:1] for pair in alternatives(token)]
-    return sum(p for token, p in first if token.strip().lower() == word) if first else math.nan
+    masses = (p for token, p in first if token.strip().lower() == word)
+    return sum(masses, 0.0) if first else math.nan
 
 
 def trimmed(reply: Reply, *, every_position: bool) -> dict[str, Any]:

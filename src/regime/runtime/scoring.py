@@ -1,7 +1,10 @@
 """From a model's words to an answer, and from an answer to right or wrong."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise, zip_longest
+from operator import add
 from typing import Literal
 
 from regime.runtime.cells import answer_key
@@ -10,12 +13,11 @@ Scorer = Literal["choice", "exact", "caseless", "normalised", "number"]
 
 _ARTICLES = frozenset(("a", "an", "the"))
 _OTHER_WORDS_FOR = {"uncertain": ("unknown", "cannot", "insufficient")}
-# A number with its sign and decimals, or a word with the marks that make C into C++ or C#.
-_TERM = re.compile(
-    r"(?:(?<![\w)-])[-−])?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+)[^\W_]*"
-    r"|[^\W_]+(?:\+\+|#)?"
-)
 _NUMBER = re.compile(r"(?:(?<![\w)-])[-−])?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+)")
+# A number with its sign and decimals, a word with the marks that make C into C++ or C#, or a sign.
+_TERM = re.compile(rf"{_NUMBER.pattern}[^\W_]*|[^\W_]+(?:\+\+|#)?|\*\*|\S")
+_JOINING = ("-", "−", "–", "/")  # between words they are punctuation, and elsewhere arithmetic
+_BRACKETS = frozenset("()[]{}")
 # Letters that are no option's name: "I'd", "e.g.", and "a" or "I" at the head of a phrase.
 _PROSE = re.compile(
     r"\w+['’]\w+|\b(?:e\.g|i\.e)\b"
@@ -30,12 +32,15 @@ def words(text: str) -> list[str]:
 
 
 def normalise(text: str) -> str:
-    """Lower case, with no punctuation and no articles. Signs and decimal points stay."""
-    terms = [_spelt(term) for term in _TERM.findall(text.lower())]
-    if not terms:  # the answer may be a symbol, such as ≤
+    """Lower case, with no punctuation and no articles. Marks, symbols and decimal points stay."""
+    terms = list(_placed(text).values())
+    if not any(map(_is_word, terms)):
         return _PUNCTUATION.sub("", text)
-    # An article comes before something, so the A of "vitamin A" is none.
-    return " ".join([*(term for term in terms[:-1] if term not in _ARTICLES), terms[-1]])
+    # An article comes before a word, so the A of "vitamin A" or of "A+" is none.
+    pairs = zip_longest(terms, terms[1:], fillvalue="")
+    kept = [term for term, after in pairs if not (term in _ARTICLES and _is_word(after))]
+    gaps = (" " * (_is_word(one) and _is_word(other)) for one, other in pairwise(["", *kept]))
+    return "".join(map(add, gaps, kept))
 
 
 def parse(text: str, scorer: Scorer, choices: Sequence[str] = ()) -> str | None:
@@ -62,7 +67,7 @@ def _spelt(term: str) -> str:
     """One spelling for each number."""
     if term.isalnum():
         return term
-    return re.sub(r"^(-?)\.", r"\g<1>0.", term.replace("−", "-").replace(",", ""))
+    return re.sub(r"^(-?)\.", r"\g<1>0.", term.replace("−", "-").replace("–", "-").replace(",", ""))
 
 
 def _first_choice(text: str, choices: Sequence[str]) -> str | None:
@@ -86,5 +91,36 @@ def _first_choice(text: str, choices: Sequence[str]) -> str | None:
 
 
 def _placed(text: str) -> dict[int, str]:
-    """The text's terms, by where each starts."""
-    return {term.start(): _spelt(term[0].lower()) for term in _TERM.finditer(text)}
+    """The text's words, numbers and symbols, by where each starts."""
+    text = unicodedata.normalize("NFC", text)
+    # To Python's patterns, a vowel sign or a tone mark is no part of a word.
+    plain = text if text.isascii() else "".join("x" if _is_mark(c) else c for c in text)
+    found = [(term.start(), text[term.start() : term.end()]) for term in _TERM.finditer(plain)]
+    kept = {start: term for at, (start, term) in enumerate(found) if _counts(found, at, text)}
+    if sum(not _is_word(term) for term in kept.values()) > 1:  # a formula, so its brackets count
+        kept |= {start: term for start, term in found if term in _BRACKETS}
+    return {start: _spelt(kept[start].lower()) for start in sorted(kept)}
+
+
+def _counts(terms: Sequence[tuple[int, str]], at: int, text: str) -> bool:
+    """Whether a term can change an answer, as the minus of x-1 does and that of well-known does not."""
+    start, term = terms[at]
+    if _is_word(term):
+        return True
+    beside = [own for _, own in (*terms[max(at - 1, 0) : at], *terms[at + 1 : at + 2])]
+    before, after = text[start - 1 : start], text[start + len(term) :][:1]
+    between = bool(before.strip()) == bool(after.strip())
+    if term in _JOINING:
+        return not (between and any(len(own) > 1 and own[0].isalpha() for own in beside))
+    if term in ("*", "**"):  # or else it is Markdown's emphasis
+        operands = (_is_word(own) or own in _BRACKETS for own in beside)
+        return between and len(beside) == 2 and all(operands)
+    return term in "%‰" or (unicodedata.category(term)[0] == "S" and term != "`")
+
+
+def _is_word(term: str) -> bool:
+    return any(character.isalnum() or _is_mark(character) for character in term)
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character)[0] == "M" and character != "\ufe0f"

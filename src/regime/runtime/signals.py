@@ -121,8 +121,11 @@ def call_signals(
     calls: Mapping[str, Reply], parser: Parser, flagged: Sequence[str] = ()
 ) -> dict[str, float]:
     """Those of the paper's actions and probes. `flagged` answers of direct get an indicator."""
+    models = [name for name in calls if name not in (*PROBES, "retrieve")]
+    named = not set(models) <= set(ACTIONS)  # then the first plays direct, and the last defer
+    roles = {"direct": models[0], "defer": models[-1]} if named else {}
     found = dict(
-        pair for source, reply in calls.items() for pair in _own_signals(source, reply, parser)
+        pair for name, reply in calls.items() for pair in _own_signals(name, reply, parser, roles)
     )
     answers = _answers(calls, parser)
     for one, other in combinations([a for a in ACTIONS if a in answers], 2):
@@ -131,8 +134,8 @@ def call_signals(
         found |= {
             f"direct.says_{'_'.join(words(a))}": float(answers["direct"] == a) for a in flagged
         }
-        if "blind" in answers:
-            found["direct+blind.differs"] = float(answers["blind"] != answers["direct"])
+    if "blind" in answers and (first := roles.get("direct", "direct")) in answers:
+        found[f"{first}+blind.differs"] = float(answers["blind"] != answers[first])
     return found
 
 
@@ -184,7 +187,9 @@ def _answers(calls: Mapping[str, Reply], parser: Parser) -> dict[str, str | None
     return {source: parsed(reply["choices"][0], parser) for source, reply in calls.items()}
 
 
-def _own_signals(source: str, reply: Reply, parser: Parser) -> Iterator[tuple[str, float]]:
+def _own_signals(
+    source: str, reply: Reply, parser: Parser, roles: Mapping[str, str]
+) -> Iterator[tuple[str, float]]:
     first = reply["choices"][0]
     yes, no = (replies.word_probability(first, word) for word in ("yes", "no"))
     values = {"margin": replies.margin(first), "logprob": replies.mean_logprob(first)}
@@ -196,7 +201,8 @@ def _own_signals(source: str, reply: Reply, parser: Parser) -> Iterator[tuple[st
         values |= {"yes_minus_no": yes - no, "top": replies.top_two(first)[0]}
     elif source in get_args(Probe):
         # Verifying needs the answer first, so the signal's name charges for both calls.
-        source = f"{source.removeprefix('verify_')}+{source}"
+        role = source.removeprefix("verify_")
+        source = f"{roles.get(role, role)}+{source}"
         says_yes = float("yes" in words(replies.text(first)))
         values = {"p_yes": yes, "p_no": no, "yes_minus_no": yes - no, "says_yes": says_yes}
     return ((f"{source}.{name}", value) for name, value in values.items())

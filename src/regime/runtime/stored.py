@@ -4,11 +4,16 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 
 
 class Stored(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+def unless_empty(default: Any = None) -> Any:
+    """A field that is written only if it holds something, so that a file without it keeps its id."""
+    return Field(default=default, exclude_if=lambda value: not value)
 
 
 def _array_of(dtype: type, dimensions: int) -> Callable[[Any], np.ndarray]:

@@ -182,7 +182,8 @@ def _by_weights(table: SplitTable, request: Request) -> Choice:
     goal, shortlist = Goal.beating(table.outcomes.actions), table.shortlist()
     tested = pick(shortlist, request.weights, request.steps)
     policy = shortlist.rows.policy(tested)
-    passed = rungs_passed([policy], goal, table.held_out, table.worst, request.delta)
+    fair = not table.outcomes.conditions.cut_short  # to every action that it must beat
+    passed = rungs_passed([policy] * fair, goal, table.held_out, table.worst, request.delta)
     choice = Choice(
         table, request, goal, shortlist, tested, [tested], passed, passed > 0, request.delta
     )

@@ -67,11 +67,23 @@ class Request:
             asked, limit=limit, trust=(trust,) if isinstance(trust, str) else tuple(trust)
         )
 
-    def check(self, outcomes: Outcomes) -> None:
-        """Refuse what this table cannot give."""
-        self.named_baseline(outcomes.actions)
-        if not (goal := self.goal(outcomes)):
-            return
+    def on(self, outcomes: Outcomes) -> "Request":
+        """With today's model as the baseline, if the table names one. Refuses what it cannot give."""
+        today = outcomes.conditions.baseline
+        asked = replace(
+            self, baseline=self.baseline or (today if today in outcomes.actions else None)
+        )
+        asked.named_baseline(outcomes.actions)
+        if goal := asked.goal(outcomes):
+            asked._check(goal, outcomes)
+        return asked
+
+    def _check(self, goal: Goal, outcomes: Outcomes) -> None:
+        right = dict(zip(outcomes.actions, outcomes.correct.sum(axis=0), strict=True))
+        for action, count in outcomes.conditions.cut_short.items():
+            might_lead = not self.baseline and right.get(action, 0) + count >= right[goal.baseline]
+            if goal.kind == "max_drop" and (action == goal.baseline or might_lead):
+                raise InputError(cut_short(action, count))
         cost = outcomes.cost.mean(axis=0)
         if not (full := cost[outcomes.actions.index(goal.baseline)]):
             raise InputError(
@@ -102,6 +114,14 @@ class Request:
         return Goal.of(
             *self.limit, self.named_baseline(outcomes.actions) or most_accurate(outcomes)
         )
+
+
+def cut_short(action: str, count: int) -> str:
+    return (
+        f"The study's token limit cut off {count:,} of {action}'s answers. That makes it look worse "
+        "than it is, so nothing can be certified against it. Raise `tokens.answer`, or leave it out. "
+        "A limit that holds in production too belongs in the model's `options`, as max_tokens."
+    )
 
 
 def most_accurate(outcomes: Outcomes) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Any, Literal
 
 import numpy as np
@@ -27,6 +28,7 @@ from regime.selection.choice import Choice
 from regime.selection.crossfit import CrossFit, standard_error
 from regime.selection.diagnostics import disagreement, premises
 from regime.selection.picking import candidates
+from regime.selection.request import cut_short
 from regime.table.outcomes import cost_warnings
 from regime.theory.diagnostics import Measurements, diagnose
 
@@ -280,6 +282,7 @@ def _notes(choice: Choice) -> Iterator[str]:
     yield from outcomes.notes
     if not choice.request.limit:
         yield from cost_warnings(outcomes, choice.request.weights)
+        yield from starmap(cut_short, outcomes.conditions.cut_short.items())
     if not choice.table.rows.batch.columns:
         yield "The table has no signals, so only fixed actions were compared."
     if oracles := list(outcomes.oracles):

@@ -1,8 +1,12 @@
 """Getting a study's files from an address or a local path."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import urlsplit
 
 import fsspec
 
@@ -29,6 +33,18 @@ def read_bytes(source: str | None) -> bytes:
             f"{source} cannot be downloaded ({type(error).__name__}: {error}). "
             "Set the study's `source` to a local copy."
         ) from error
+
+
+@contextmanager
+def local(source: str | None) -> Iterator[Path]:
+    """The source as a path, for as long as the block lasts."""
+    if source and not is_address(source):
+        yield Path(source)
+        return
+    with TemporaryDirectory() as folder:
+        content, path = read_bytes(source), Path(folder, Path(urlsplit(str(source)).path).name)
+        path.write_bytes(content)
+        yield path
 
 
 def _options(source: str) -> dict[str, Any]:

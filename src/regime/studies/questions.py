@@ -1,60 +1,45 @@
 """Studies that put questions to language models. `kind: questions` reads a user's own."""
 
+import base64
 import hashlib
 import io
 import json
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
+from pydantic import Field
 
 from regime.errors import InputError
-from regime.llm.conversations import transcript
+from regime.llm.conversations import images, transcript
 from regime.llm.questions import Question, save_questions
 from regime.llm.settings import Models, Plan
-from regime.runtime.signals import PROBES
-from regime.studies import chats
+from regime.runtime import replies
+from regime.runtime.scoring import parse
+from regime.sources import reading
+from regime.sources.datasets import Role
+from regime.sources.reading import Reading
+from regime.sources.shape import Entry
 from regime.studies.base import Study
-from regime.studies.download import is_address, read_benchmark, read_bytes
+from regime.studies.download import is_address, local, read_bytes
 
 
 class QuestionStudy(Study, Plan):
+    """A benchmark is a subclass that writes `read`."""
+
     flagged: ClassVar[tuple[str, ...]] = ()  # answers of direct that are signals of their own
     counts_words: ClassVar[bool] = True  # whether the question's length is a signal
 
     def fetch(self, source: str | None, raw: Path) -> None:
-        questions = []
-        for question in self.read(source, raw):
-            questions.append(question)
-            if len(questions) == self.limit:
-                break
-        if problems := list(self._problems(questions)):
-            raise InputError(*problems[:20])
-        save_questions(raw, questions)
+        save_questions(raw, self.checked(list(islice(self.read(source, raw), self.limit))))
 
     def read(self, source: str | None, raw: Path) -> Iterator[Question]:
         """The questions in order, with their images put in `raw`."""
-        for number, row in enumerate(read_benchmark(source, ()), start=1):
-            text = {
-                name: "".join(_texts(row.get(name)))
-                for name in ("id", "group", "context", "category")
-            }
-            text["id"] = text["id"] or str(number)
-            try:
-                messages, tools = chats.of_row(row, fills_keys=str(source).endswith(".parquet"))
-                image = chats.last_image(messages) if messages else row.get("image")
-            except ValueError as error:
-                raise InputError(f"question {text['id']}: {error}") from error
-            yield Question(
-                **text,
-                question=transcript(messages) or "".join(_texts(row.get("question"))),
-                answers=_texts(row.get("answer")),
-                choices=_texts(row.get("choices")),
-                image=store_image(image, source, raw),
-                messages=json.dumps(messages) if messages else "",
-                tools=json.dumps(tools) if tools else "",
-            )
+        raise NotImplementedError
 
     def oracles(self, raw: Path, answers: pd.Series) -> pd.DataFrame:
         """`oracle.*` columns, from direct's answers by id."""
@@ -69,28 +54,98 @@ class QuestionStudy(Study, Plan):
         papers = {role: model.name for role, model in Models()}
         return not self.candidates and self.model_names.items() <= papers.items()
 
+    def checked(self, questions: list[Question]) -> list[Question]:
+        if problems := list(self._problems(questions)):
+            raise InputError(*problems[:20])
+        return questions
+
     def _problems(self, questions: list[Question]) -> Iterator[str]:
         if not questions:
             yield "the source holds no questions"
-        templated = {*self.answering, *self.probes} & {"retrieve", *PROBES} - {"samples"}
-        if templated and not self.candidates and any(q.messages for q in questions):
-            yield (
-                f"{', '.join(sorted(templated))} cannot be run on chat messages; "
-                "list `candidates`, or set `actions: [direct, defer]`"
-            )
         seen = set()
         for q in questions:
             if q.id in seen:
                 yield f"question {q.id}: another has the same id"
             seen.add(q.id)
-            if not q.question:
-                yield f"question {q.id}: has no `question` and no `messages`"
+            if q.messages and q.context and "retrieve" not in self.answering:
+                yield f"question {q.id}: messages are sent as they are, so put its context in them"
             elif not q.answers and not self.grader:
                 yield f"question {q.id}: has no `answer`; give one, or set scorer to {{grader: MODEL}}"
             elif self.scorer == "choice" and not q.choices:
                 yield f"question {q.id}: has no choices; give some, or set scorer to normalised"
             elif self.scorer == "choice" and not set(q.answers) <= set(q.choices):
                 yield f"question {q.id}: its answer {q.answers[0]!r} is not one of its choices"
+            elif self.scorer == "number" and not any(parse(own, "number") for own in q.answers):
+                yield f"question {q.id}: its answer {q.answers[0][:60]!r} holds no number"
+
+
+class OwnQuestions(QuestionStudy):
+    columns: dict[Role, str] = Field(default_factory=dict)
+    shuffle: bool | None = None  # whether `limit` draws at random; by default, as the shape says
+
+    is_benchmark = False
+
+    def fetch(self, source: str | None, raw: Path) -> None:
+        with local(source) as path:
+            found = reading.read(path, self.columns, self.limit, self.shuffle)
+        questions = self.questions(found, source, raw)
+        print(*found.notes, sep="\n", file=sys.stderr)
+        eventful = found.counts or found.shape.shuffled or (found.unused and not self.is_benchmark)
+        save_questions(raw, self.checked(questions), [" ".join(found.notes)] if eventful else [])
+
+    def questions(self, found: Reading, source: str | None, raw: Path) -> list[Question]:
+        """What is left out here is counted in `found`."""
+        questions = [self._question(entry, found, source, raw) for entry in found.entries]
+        if self.answered_by and not any(q.reply for q in questions):
+            raise InputError(
+                f"answered_by: {source} holds no answers, read as {found.shape.name}. Name their "
+                "field, as in `columns: {reply: FIELD}`, or leave answered_by out"
+            )
+        referenced = [q for q in questions if q.answers]
+        # In a table of questions, a missing answer is a slip that can be mended.
+        marked = found.shape.shuffled or any(entry.remark for entry in found.entries)
+        if self.grader or not (referenced and marked):
+            return questions
+        if lacking := len(questions) - len(referenced):
+            found.counts["were left out, because they have no reference to score by"] = lacking
+        return referenced
+
+    def _question(self, entry: Entry, found: Reading, source: str | None, raw: Path) -> Question:
+        if entry.messages and entry.image:
+            raise InputError(
+                f"question {entry.id}: messages are sent as they are, so put its image in them"
+            )
+        fields = {name: value for name, value in entry.request.items() if name != "tools"}
+        question = Question(
+            id=entry.id,
+            question=_encodable(transcript(entry.messages) or entry.question),
+            answers=tuple(map(_encodable, entry.answers)),
+            choices=entry.choices,
+            image=store_image(entry.image or _last_image(entry), source, raw),
+            group=entry.group,
+            context=entry.context,
+            category=entry.category,
+            messages=json.dumps(entry.messages) if entry.messages else "",
+            tools=json.dumps(entry.request["tools"]) if "tools" in entry.request else "",
+            fields=json.dumps(fields) if fields else "",
+            logged=found.shape.logged,
+        )
+        return self._with_todays_answer(question, entry) if self.answered_by else question
+
+    def _with_todays_answer(self, question: Question, entry: Entry) -> Question:
+        """Under a rule it is also the reference, where there is no other. A grader judges it too."""
+        reply, answers = entry.reply, question.answers
+        if not reply and answers and "reply" not in self.columns:
+            reply = {"choices": [{"message": {"content": answers[0]}, "finish_reason": "stop"}]}
+        if not reply:
+            return question
+        said = replies.answer(reply["choices"][0]).strip()
+        if self.grader and answers == (said,):
+            answers = ()
+        elif not self.grader and not answers and said and not entry.remark:
+            answers = (_encodable(said),)
+        kept = replies.trimmed(reply | {"model": entry.model}, every_position=False)
+        return replace(question, reply=json.dumps(kept), answers=answers)
 
 
 def store_image(image: Any, source: str | None, raw: Path) -> str:
@@ -103,7 +158,8 @@ def store_image(image: Any, source: str | None, raw: Path) -> str:
         return ""
     name = image if isinstance(image, str) else "an embedded image"
     if isinstance(image, str):
-        image = read_bytes(image if is_address(image) else str(Path(source or "").parent / image))
+        beside = Path(source or "") if Path(source or "").is_dir() else Path(source or "").parent
+        image = read_bytes(image if is_address(image) else str(beside / image))
     try:
         kind = (Image.open(io.BytesIO(image)).format or "png").lower()
     except UnidentifiedImageError as error:
@@ -114,10 +170,20 @@ def store_image(image: Any, source: str | None, raw: Path) -> str:
     return path.as_posix()
 
 
-def _texts(cell: Any) -> tuple[str, ...]:
-    cells = cell if pd.api.types.is_list_like(cell) and not isinstance(cell, dict) else [cell]
-    cells = [json.dumps(item, default=list) if isinstance(item, dict) else item for item in cells]
-    return tuple(str(item).strip() for item in cells if not pd.isna(item) and str(item).strip())
+def _last_image(entry: Entry) -> bytes | None:
+    """Of those that the messages hold themselves, rather than by address."""
+    given = [part.get("image_url") for part in images(entry.messages)]
+    urls = [str(url.get("url") if isinstance(url, dict) else url) for url in given]
+    held = [url.partition(";base64,")[2] for url in urls if url.startswith("data:")]
+    try:
+        return base64.b64decode(held[-1]) if held else None
+    except ValueError as error:
+        raise InputError(f"question {entry.id}: its image is damaged ({error})") from error
 
 
-STUDY = QuestionStudy
+def _encodable(text: str) -> str:
+    """A log may end a text in half of an emoji, which no file can hold."""
+    return text.encode(errors="replace").decode()
+
+
+STUDY = OwnQuestions

@@ -186,11 +186,11 @@ def load_outcomes(
         notes=notes,
         cost_unit=float(frame[COST_UNIT].min()) if COST_UNIT in frame else None,
         leaks=leaks,
-        conditions=_recorded(table) or conditions,
+        conditions=recorded(table) or conditions,
     )
 
 
-def _recorded(table: pd.DataFrame | Path | str) -> Conditions | None:
+def recorded(table: pd.DataFrame | Path | str) -> Conditions | None:
     """What a study left in the footer of its table."""
     if isinstance(table, pd.DataFrame) or Path(table).suffix != ".parquet":
         return None

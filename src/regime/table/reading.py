@@ -2,6 +2,7 @@
 
 import csv
 import json
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -59,10 +60,17 @@ def json_rows(content: bytes) -> dict[int, dict[str, Any]]:
 
 
 def decode(content: bytes) -> str:
+    return content.decode(encoding_of(content))
+
+
+def encoding_of(content: bytes, *, whole: bool = True) -> str:
+    """Of a file, or of its start, which may end inside a character."""
+    if not whole and not content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        content = content.rstrip(bytes(range(128, 256)))
     best = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
     if best is None:
         raise InputError("is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    return str(best).removeprefix("\ufeff")
+    return "utf_8_sig" if best.encoding in ("utf_8", "ascii") else best.encoding
 
 
 def _parse(content: bytes, suffix: str, numeric: Numeric | None) -> pd.DataFrame:

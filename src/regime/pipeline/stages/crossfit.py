@@ -26,6 +26,7 @@ def run(project: Project, study: str) -> None:
         with suppress(InputError):  # without abstaining there may be just one action, and no goal
             for_goals = split(goal=True, searched=weighed.searched)
             for_goals.shortlist()
-            for_goals.shortlist(floor=most_accurate(for_goals.outcomes))
+            today = for_goals.outcomes.conditions.baseline
+            for_goals.shortlist(floor=today or most_accurate(for_goals.outcomes))
     measured = measure_signals(weighed.outcomes)
     searches.save(project, study, weighed.searched, measured, len(weighed.outcomes))

@@ -54,13 +54,27 @@ def _try_grader(
     question, trial = tried[0]
     grader = next(models.judges(project, study, settings))
     answer = replies.answer_or_refusal(trial.reply["choices"][0]).strip()
-    request = grader.request(answered(grader.form, question, answer, project.raw(study)))
+    todays = json.loads(question.reply) if question.reply else tried[-1][1].reply
+    today = replies.answer_or_refusal(todays["choices"][0]).strip()
+    item = answered(grader.form, question, answer, project.raw(study), today)
+    if not (requests := grader.requests(item)):
+        return 0
+    request = requests[0]
     client.trial([request], "grader")
     reply = json.loads(client.cached([request])[0] or "{}")
     if reason := replies.rejection(reply):
         print(f"warning: the grader refused its trial request: {reason}", file=sys.stderr)
     elif reply and settings.grader.price:
-        return settings.grader.cost(reply["usage"]) * sum(trial.left + 1 for _, trial in tried)
+        graded = (
+            own
+            for _, own in tried
+            if own.request.model != settings.answerers.get(settings.against or "")
+        )
+        return (
+            settings.grader.cost(reply["usage"])
+            * len(requests)
+            * sum(own.left + 1 for own in graded)
+        )
     return 0
 
 

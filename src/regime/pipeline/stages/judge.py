@@ -13,6 +13,7 @@ from regime.llm.questions import load_questions
 from regime.pipeline import models
 from regime.pipeline.project import Project
 from regime.studies.base import ReadyTable
+from regime.studies.gateway import GatewayLog
 from regime.studies.questions import QuestionStudy
 
 
@@ -20,7 +21,9 @@ def run(project: Project, study: str) -> None:
     settings, generations = project.params.study(study), project.read(study, "generations")
     judged = judgements_frame()
     if isinstance(settings, ReadyTable):
-        judged = of_table(settings.to_audit(generations, Path(project.locate(study) or "")))
+        source = project.locate(study) or ""
+        against = settings.conditions(source).against if isinstance(settings, GatewayLog) else None
+        judged = of_table(settings.to_audit(generations, Path(source)), against)
     elif isinstance(settings, QuestionStudy) and (settings.grader or settings.risk == "judge"):
         judged = _ask(project, study, settings, answers(generations, settings))
     project.write(study, "judgements", judged, JUDGEMENTS)
@@ -33,11 +36,13 @@ def _ask(project: Project, study: str, plan: QuestionStudy, given: pd.DataFrame)
     questions, parts = load_questions(raw), []
     with models.client(project, study, spent).session() as client:
         for judge in models.judges(project, study, plan):
-            grading = judge.form.scale is CORRECT
+            grading = judge.scale is CORRECT
             asked = given.dropna(subset="answer") if grading else given  # an empty one is wrong
-            parts.append(by_model(judge, questions, asked, raw, client, plan.max_unparsed))
+            against = plan.against if grading else None
+            parts.append(by_model(judge, questions, asked, raw, client, plan.max_unparsed, against))
             if grading:
-                grades = parts[-1]["value"].set_axis(asked.index)
+                by_answer = parts[-1].set_index(["id", "action"])["value"]
+                grades = given.join(by_answer, on=["id", "source"])["value"]
                 given = given.assign(correct=given["correct"].fillna(grades))
     if client.budget.spent:
         print(f"The study has cost {client.budget}, the cache included.", file=sys.stderr)

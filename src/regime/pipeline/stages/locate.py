@@ -13,8 +13,8 @@ from regime.pipeline.project import Project
 def run(project: Project, study: str) -> None:
     project.check()  # also where dvc.yaml has no stage for that, or this one is run alone
     source = project.locate(study)
-    # A log grows. Other folders are data sets, too large to hash for an edit that never comes.
-    is_log = project.params.block(study).get("kind", study) == "gateway"
+    # A log grows. A benchmark's folder is too large to hash for an edit that never comes.
+    is_log = project.params.block(study).get("kind", study) in ("gateway", "questions")
     with storage.atomic(project.source(study)) as scratch:
         if source and (Path(source).is_file() or (is_log and Path(source).is_dir())):
             scratch.symlink_to(source)

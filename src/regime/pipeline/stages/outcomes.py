@@ -6,8 +6,9 @@ import pandas as pd
 
 from regime.audit.scale import CORRECT, RISK, Scale
 from regime.errors import InputError
+from regime.judging.judgements import biases
 from regime.llm.outcomes import conditions, counts, outcome_table, warnings
-from regime.llm.questions import load_questions
+from regime.llm.questions import load_questions, notes_on_source
 from regime.pipeline.project import Project
 from regime.runtime.conditions import Conditions
 from regime.runtime.names import ABSTAIN
@@ -26,11 +27,14 @@ def run(project: Project, study: str) -> None:
     counted, warned, made = {}, [], Conditions()
     grades, regraded = _corrected(judgements, labels, CORRECT)
     if isinstance(settings, QuestionStudy):
-        counted, warned = counts(table, settings), warnings(table, settings)
-        made = conditions(load_questions(project.raw(study)), table, settings)
-        table = outcome_table(table, features, settings, grades if settings.grader else None)
+        raw, generations = project.raw(study), table
+        counted = counts(generations, settings)
+        warned = [*notes_on_source(raw), *warnings(generations, settings)]
+        table = outcome_table(generations, features, settings, grades if settings.grader else None)
         if table.empty:
             raise InputError("no question has a usable grade for every answer")
+        made = conditions(load_questions(raw), generations, table, settings)
+        warned += biases(judgements, settings.against)
         if settings.grader:
             counted["answers with no usable grade"] = int(grades.isna().sum())
             counted["questions left out for lack of a grade"] = len(features) - len(table)

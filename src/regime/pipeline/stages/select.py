@@ -21,7 +21,7 @@ from regime.table.loss import Losses
 
 def run(project: Project, study: str) -> None:
     request = project.request(Losses.load(project.table(study, "losses")).weights)
-    outcomes = searches.outcomes_for(project, study, request)
+    outcomes, request = searches.outcomes_for(project, study, request)
     searched, measured = searches.load(project, study)
     if measured is None or request.trust:
         measured = measure_signals(outcomes)

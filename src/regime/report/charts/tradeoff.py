@@ -21,7 +21,7 @@ from regime.report.charts.plot import (
     share_tick,
 )
 from regime.report.sentences import Document
-from regime.report.units import Money
+from regime.report.units import Money, Quality
 from regime.runtime.names import ABSTAIN
 
 _WIDE_RANGE = 15  # of costs, beyond which the cheap models would crowd into a corner
@@ -71,7 +71,7 @@ def tradeoff(verdict: Document, curves: Document | None) -> Plot:
     x = Axis.around(
         money.heading + " (log scale)" * log, costs + [0] * (not log), money.tick, log=log
     )
-    y = Axis.around("accuracy", accuracies, share_tick, margin=0.1)
+    y = Axis.around(Quality.of(verdict).heading, accuracies, share_tick, margin=0.1)
     y = Axis(y.title, y.low, y.high, [tick for tick in y.ticks if 0 <= tick[0] <= 1])
 
     others = [

@@ -1,0 +1,100 @@
+"""Messages and tools in the form of chat completions, from the forms of the other protocols.
+
+What is in that form already comes back as it is.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+Json = dict[str, Any]
+_TEXTS = ("text", "input_text", "output_text")
+_IMAGES = ("image", "input_image", "uri", "blob")
+_CALLS = ("tool_use", "tool_call", "function_call")
+_RESULTS = ("tool_result", "tool_call_response", "function_call_output")
+_REASONING = ("thinking", "redacted_thinking", "reasoning")  # signed, so of use to one model only
+
+
+def as_chat(items: Iterable[Mapping[str, Any]]) -> list[Json]:
+    """Each item is a message or, as in Responses, a call or its result standing alone."""
+    chat: list[Json] = []
+    for item in items:
+        if "role" in item:
+            chat += _messages(item)
+        elif item.get("type") in _CALLS and chat and chat[-1]["role"] == "assistant":
+            chat[-1] = chat[-1] | {"tool_calls": [*chat[-1].get("tool_calls", ()), _call(item)]}
+        elif item.get("type") not in _REASONING:
+            role = "user" if item.get("type") in _RESULTS else "assistant"
+            chat += _messages({"role": role, "content": [item]})
+    return chat
+
+
+def as_tool(tool: Mapping[str, Any]) -> Json:
+    """One that the provider runs itself has no such form, and stays as it is."""
+    if "function" in tool or not (
+        tool.get("type", "function") == "function" or "input_schema" in tool
+    ):
+        return dict(tool)
+    function = {key: tool[key] for key in ("name", "description", "strict") if tool.get(key)}
+    schema = tool.get("parameters") or tool.get("input_schema")
+    return {"type": "function", "function": function | ({"parameters": schema} if schema else {})}
+
+
+def _messages(message: Mapping[str, Any]) -> Iterator[Json]:
+    """Chat completions give each tool's result a message of its own."""
+    blocks = message.get("content")
+    if not isinstance(blocks, list):
+        yield dict(message)
+        return
+    parts, calls = [], []
+    for block in blocks:
+        kind = block.get("type") if isinstance(block, Mapping) else None
+        if kind in _RESULTS:
+            yield _result(block)
+        elif kind in _CALLS:
+            calls.append(_call(block))
+        elif kind not in _REASONING:
+            parts.append(_part(block) if kind else block)
+    if parts == blocks:
+        yield dict(message)
+    elif parts or calls:
+        lone = len(parts) == 1 and isinstance(parts[0], Mapping) and parts[0].get("type") == "text"
+        called = {"tool_calls": calls} if calls and not message.get("tool_calls") else {}
+        yield {**message, "content": parts[0]["text"] if lone else parts or None, **called}
+
+
+def _part(block: Mapping[str, Any]) -> Any:
+    if block["type"] in _TEXTS and not (block["type"] == "text" and "text" in block):
+        return {"type": "text", "text": _first(block, "text", "value", "content") or ""}
+    if block["type"] not in _IMAGES or block.get("modality", "image") != "image":
+        return block
+    source = block.get("source") or block
+    url = _first(source, "url", "image_url", "uri", "value")
+    if data := _first(source, "data", "base64", "content"):
+        url = f"data:{_first(source, 'media_type', 'mime_type')};base64,{data}"
+    return {"type": "image_url", "image_url": {"url": url}} if url else block
+
+
+def _call(block: Mapping[str, Any]) -> Json:
+    arguments = _first(block, "arguments", "input", "args")
+    function = {
+        "name": block.get("name"),
+        "arguments": _text({} if arguments is None else arguments),
+    }
+    return {"id": _first(block, "call_id", "id"), "type": "function", "function": function}
+
+
+def _result(block: Mapping[str, Any]) -> Json:
+    given = _first(block, "content", "output", "response", "result")
+    if isinstance(given, list) and all(isinstance(b, Mapping) and "text" in b for b in given):
+        given = "\n".join(b["text"] for b in given)
+    about = _first(block, "tool_use_id", "call_id", "id")
+    return {"role": "tool", "tool_call_id": about, "content": _text("" if given is None else given)}
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _first(block: Mapping[str, Any], *names: str) -> Any:
+    return next((block[name] for name in names if block.get(name) is not None), None)
