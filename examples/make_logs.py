@@ -1,4 +1,4 @@
-"""Write simulated lm-evaluation-harness logs of three models, for the tutorial.
+"""Write simulated lm-evaluation-harness logs of three models, for docs/evaluations.md.
 
 python examples/make_logs.py FOLDER [SEED]
 """

@@ -91,10 +91,11 @@ def _of_risks(judgements: pd.DataFrame) -> Iterator[Check]:
         yield Check("judge", "separation", gap, 0.2, 1.001, failure)
 
 
-def of_outcomes(outcomes: pd.DataFrame) -> Iterator[Check]:
+def of_outcomes(outcomes: pd.DataFrame, against: str | None = None) -> Iterator[Check]:
+    """Answers were graded `against` one action's, if any, which is then always right."""
     columns = Columns.parse(outcomes.columns)
     for action in columns.actions:
-        if action != ABSTAIN:
+        if action not in (ABSTAIN, against):
             failure = _literal(action) + " is right on {:.1%} of the rows; check its scoring."
             yield Check(
                 "outcomes",

@@ -75,6 +75,8 @@ def read(
         try:
             entry = shape.read(row := Row(shape.join(parts) if shape.join else parts[0]))
             _check(entry, shape)
+            if shape.is_request:
+                shape.is_request(row)  # which uses a field too
         except UnusableError as reason:
             reading.counts[f"were left out, because {reason}"] += 1
         except _MALFORMED as error:

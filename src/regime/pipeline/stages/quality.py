@@ -17,10 +17,11 @@ def run(project: Project, study: str) -> None:
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
     import great_expectations as gx
 
+    against = project.about(study, "outcomes").get("conditions", {}).get("against")
     checks = [
-        check
-        for name in ("generations", "judgements", "outcomes")
-        for check in getattr(expectations, f"of_{name}")(project.read(study, name))
+        *expectations.of_generations(project.read(study, "generations")),
+        *expectations.of_judgements(project.read(study, "judgements")),
+        *expectations.of_outcomes(project.read(study, "outcomes"), against),
     ]
     # Data Docs have timestamps in their paths, so they are no stage's output.
     docs = project.root / ".cache" / "data-docs" / study
