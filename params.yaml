@@ -14,6 +14,8 @@ select:
   max_drop: null  # the least bill, losing at most this much accuracy, such as 0.01
   budget: null  # the most accuracy, within this share of the bill, such as 0.4
   baseline: null  # the action that a goal compares with; null is the most accurate
+  protect: null  # floors for segments, such as ["input.category=law:1%"], or "input.category:5%" for each
+  max_latency: null  # 95% of requests are answered by then, such as 4s; or p50=1.5s
   best_guess: false  # deliver a better controller that is not certified to meet the goal
   cost_unit: null  # the dollars that a cost of 1 stands for, if the table does not say
   steps: 3  # the most decisions for one input

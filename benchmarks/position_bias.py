@@ -28,7 +28,8 @@ def show(name: str, said: list[list[str]]) -> None:
     print(
         f"{name:38} {len(said):3} pairs; first place {np.mean([first == 'first', second == 'first']):4.0%}; "
         f"same place twice {np.mean((first == second) & (first != 'neither')):4.0%}; false passes: "
-        f"shown first {np.mean(first != 'second'):4.0%}, shown second {np.mean(second != 'first'):4.0%}, ours {ours:4.0%}"
+        f"shown first {np.mean(first != 'second'):4.0%}, shown second {np.mean(second != 'first'):4.0%}, "
+        f"ours {ours:4.0%}"
     )
 
 

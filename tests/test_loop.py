@@ -59,3 +59,20 @@ def test_the_loop_runs_as_written(tmp_path):
 
 def _without_figures(text):
     return re.sub(r"\b[0-9a-f]{12}\b|\d+", "#", text)
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_as_written(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    (tmp_path / "examples").mkdir()
+    for name in ("examples/models.yaml", "examples/mock_world.py"):
+        (tmp_path / name).write_text((ROOT / name).read_text().replace("8081", port))
+    page = (ROOT / "docs/tutorial.md").read_text()
+    script = "trap 'kill $(jobs -p)' EXIT\n" + "".join(re.findall(r"```bash\n(.*?)```", page, re.S))
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=tmp_path, env=environment(), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    for line in "".join(re.findall(r"```text\n(.*?)```", page, re.S)).splitlines():
+        assert " ".join(line.split()) in " ".join(done.stdout.split())

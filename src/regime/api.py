@@ -20,7 +20,8 @@ from regime.selection import choice
 from regime.selection.candidates import MOST_STEPS
 from regime.selection.curves import curves
 from regime.selection.diagnostics import measure_signals
-from regime.selection.request import Request, Share, delta_problems, unit_problems
+from regime.selection.promises import Latency, Protect, Share
+from regime.selection.request import Request, delta_problems, unit_problems
 from regime.selection.verdict import conclude
 from regime.table.outcomes import load_outcomes, recorded
 from regime.table.reading import read_table
@@ -117,6 +118,8 @@ def select(
     max_drop: Share | None = None,
     budget: Share | None = None,
     baseline: str | None = None,
+    protect: Protect | None = None,
+    max_latency: Latency | None = None,
     best_guess: bool = False,
     steps: int = MOST_STEPS,
     cost_unit: float | None = None,
@@ -135,6 +138,10 @@ def select(
     delivers a better one that seems to meet the goal but is not certified. Without a goal, the
     `weights` of correctness, risk and cost decide, and `abstain` adds that action.
 
+    A goal may also `protect` segments, as {"input.topic=law": 0.01, "input.tier": 0.05}: that one, and
+    each level of that category, may lose so much at most. `max_latency` is the seconds within which
+    95% of requests must be answered, or other percentiles' as {"p50": 1.5}.
+
     A controller takes at most `steps` decisions. `cost_unit` is the dollars that a cost of 1 stands
     for. Agreement between models' answers is a signal, unless `compare_answers` is false. A signal
     that looks like a leak is left out, unless `trust` names it. Certificates hold with confidence
@@ -150,6 +157,8 @@ def select(
         max_drop=max_drop,
         budget=budget,
         baseline=baseline,
+        protect=protect,
+        max_latency=max_latency,
         best_guess=best_guess,
         cost_unit=cost_unit,
         trust=trust,
@@ -174,7 +183,7 @@ def select(
             by_the_paper(outcomes, losses, auto_pick=auto_pick, jobs=jobs), None, None, title
         )
 
-    request = request.on(outcomes := outcomes.without_leaks(request.trust).by_id())
+    outcomes, request = request.on(outcomes)
     with one_thread():
         chosen = choice.choose(choice.SplitTable(outcomes), request)
         measured = measure_signals(outcomes)

@@ -34,7 +34,7 @@ class Draws(NamedTuple):
 
     @property
     def estimate(self) -> float:
-        return float(self.value.sum() / self.weight.sum())
+        return float(self.value.sum() / (self.weight.sum() or 1))
 
     def slack(self, limit: float) -> Floats:
         """Infinite where no draw within its bounds could fall short of the limit."""
@@ -91,16 +91,21 @@ def ranges(draws: Sequence[Draws], limits: Sequence[float | None], delta: float)
     ]
 
 
-def times_needed(slack: Floats, delta: float) -> float | None:
-    """How many times as many rows like these would pass four times in five. None if out of sight."""
+def times_needed(slack: Floats, delta: float, in_sight: float = _IN_SIGHT) -> float | None:
+    """How many times as many rows like these would pass. None if that is out of sight."""
     if np.isinf(slack).any():
         return 0.0 if slack.min() > -np.inf else None
-    if (mean := float(slack.mean())) <= 0:
-        return None
+    times = float(rows_to_pass(slack.mean(), slack.std(), delta)) / len(slack)
+    return times if times <= in_sight and times < math.inf else None
+
+
+def rows_to_pass(mean: Floats, spread: Floats, delta: float) -> Floats:
+    """About how many slacks of this mean and spread pass four times in five. Infinite if none would."""
     z = NormalDist().inv_cdf(1 - delta) + NormalDist().inv_cdf(_POWER)
+    lead = np.where(mean > 0, mean, np.nan)
     # The rows that outweigh the noise, and those that rule out a rare worst case.
-    rows = (z * float(slack.std()) / mean) ** 2 + math.log(1 / delta) / math.log1p(mean)
-    return rows / len(slack) if rows <= _IN_SIGHT * len(slack) else None
+    rows = (z * spread / lead) ** 2 + math.log(1 / delta) / np.log1p(lead)
+    return np.where(mean > 0, rows, np.inf)
 
 
 def roughly(count: float | None) -> int | None:

@@ -12,7 +12,7 @@ from regime.arrays import Floats, Ints
 from regime.certification import betting
 from regime.certification.betting import Draws
 from regime.certification.results import Results, Rows
-from regime.runtime.goal import Constraint, Figure, Goal
+from regime.runtime.goal import Constraint, Figure, Goal, Segment
 from regime.runtime.policy import Policy
 from regime.runtime.pricing import Weights
 from regime.table.outcomes import Outcomes
@@ -49,7 +49,7 @@ def rungs_passed(
 def floor(constraint: Constraint) -> float:
     """The least that the mean of its draws may be."""
     limit = constraint.limit
-    return {"accuracy_change": limit, "bill_share": -limit, "gain": limit + TIE}[constraint.figure]
+    return {"bill_share": -limit, "gain": limit + TIE}.get(constraint.figure, limit)
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,31 @@ class Evidence:
 
     def slack(self, goal: Goal) -> Floats:
         """(constraints, groups)"""
-        return np.array([self.draws(c.figure, c.against).slack(floor(c)) for c in goal.constraints])
+        return np.array([self.of_constraint(c).slack(floor(c)) for c in goal.constraints])
 
-    def draws(self, figure: Figure, against: str) -> Draws:
+    def of_constraint(self, wanted: Constraint) -> Draws:
+        if wanted.seconds is None:
+            return self.draws(wanted.figure, wanted.against, wanted.segment)
+        assert self.results.seconds is not None
+        on_time = self.results.shares @ (self.results.seconds <= wanted.seconds)
+        return self._by_group(Draws(on_time, np.ones(len(on_time)), [(0, 1), (1, 1)], (0, 1)))
+
+    def draws(self, figure: Figure, against: str, segment: Segment | None = None) -> Draws:
+        if (figure, against) not in self._rows:
+            self._rows[figure, against] = self._by_row(figure, against)
+        rows = self._rows[figure, against]
+        if segment is None:
+            return self._by_group(rows)
+        inside, guard = 1.0 * self.outcomes.inside(segment), self.policy.guard
+        if guard and guard.keeps(segment) and self.policy.stages[0].answer == against:
+            rows = rows._replace(corners=[(0, 1)], span=(0, 0))  # it cannot lose anything
+        return self._by_group(
+            Draws(rows.value * inside, inside, [*rows.corners, (0, 0)], rows.span)
+        )
+
+    def _by_group(self, rows: Draws) -> Draws:
         """Rows of one group may depend on each other, so a draw is a whole group's sum."""
-        value, weight, corners, span = self._by_row(figure, against)
+        value, weight, corners, span = rows
         size, group = self.worst.largest_group, self._order
         return Draws(
             np.bincount(group, value).astype(float),
@@ -110,6 +130,10 @@ class Evidence:
             least, most = -stake - weights.cost * besides, stake + weights.cost * differs * cap
         span = min(least, value.mean()), max(most, value.mean())  # a cost may pass its cap
         return Draws(value, np.ones(len(value)), [(least, 1), (most, 1)], span)
+
+    @cached_property
+    def _rows(self) -> dict[tuple[Figure, str], Draws]:
+        return {}
 
     @cached_property
     def _order(self) -> Ints:

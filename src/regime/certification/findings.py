@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regime.arrays import Floats
 from regime.certification import betting
 from regime.certification.certifier import TIE, Evidence, floor
 from regime.runtime.certificate import Certificate, Check, Range, Status, worst
@@ -26,8 +27,17 @@ class Findings(NamedTuple):
 def findings(evidence: Evidence, goal: Goal, baseline: str, delta: float) -> Findings:
     gains: list[tuple[Figure, str]] = [("gain", action) for action in evidence.outcomes.actions]
     found = ranges(evidence, [*_compared(baseline), *gains], delta, goal)
+    more = goal.beyond_the_average
+    draws = list(map(evidence.of_constraint, more))
+    own = dict(
+        zip(more, betting.ranges(draws, list(map(floor, more)), delta) if more else (), strict=True)
+    )
     checks = tuple(
-        Check(**dict(wanted), status=status, found=found[wanted.figure, wanted.against])
+        Check(
+            **dict(wanted),
+            status=status,
+            found=own.get(wanted) or found[wanted.figure, wanted.against],
+        )
         for wanted, status in zip(goal.constraints, _statuses(evidence, goal, delta), strict=True)
     )
     certificate = Certificate(
@@ -59,12 +69,19 @@ def rows_needed(evidence: Evidence, goal: Goal, delta: float, rows: float) -> in
     return betting.roughly(rows * max(filter(None, (_LEAST_GROWTH, *times))))
 
 
+def rows_for(slack: Floats, delta: float, rows: int) -> int | None:
+    """The same for one constraint, however far off that is. None if it seems to be broken."""
+    times = betting.times_needed(slack, delta, in_sight=np.inf)
+    return None if times is None else betting.roughly(rows * max(times, _LEAST_GROWTH))
+
+
 def ranges(
     evidence: Evidence, wanted: Iterable[tuple[Figure, str]], delta: float, goal: Goal | None = None
 ) -> dict[tuple[Figure, str], Range]:
     """For each figure and the action that it is against. A share of a free bill has none."""
     outcomes = evidence.outcomes
-    floors = {(c.figure, c.against): floor(c) for c in (goal.constraints if goal else ())}
+    overall = [c for c in goal.constraints if not (c.segment or c.seconds)] if goal else ()
+    floors = {(c.figure, c.against): floor(c) for c in overall}
     free = {outcomes.actions[at] for at in np.flatnonzero(~outcomes.cost.any(axis=0))}
     pairs = [
         (f, a) for f, a in dict.fromkeys([*wanted, *floors]) if f != "bill_share" or a not in free
@@ -94,8 +111,7 @@ def _negated(ends: Range) -> Range:
 def _statuses(evidence: Evidence, goal: Goal, delta: float) -> list[Status]:
     """A constraint fails if its opposite passes. One failure fails the goal, so those share delta."""
     opposite = [
-        evidence.draws(c.figure, c.against).negated().slack(2 * TIE - floor(c))
-        for c in goal.constraints
+        evidence.of_constraint(c).negated().slack(2 * TIE - floor(c)) for c in goal.constraints
     ]
     holds = betting.passes(evidence.slack(goal), delta)
     fails = betting.passes(np.array(opposite), delta / len(opposite))

@@ -111,6 +111,7 @@ def long(
     signal: Annotated[list[str] | None, column("A signal known once that model has run.")] = None,
     inputs: Inputs = None,
     cost_column: Annotated[str | None, column("The cost of that call.")] = None,
+    seconds: Annotated[str | None, column("How long it took; milliseconds if named …_ms.")] = None,
     tokens: Annotated[str | None, column("Token counts, for --price.", metavar="IN,OUT")] = None,
     scale: Scale = "1",
     average_repeats: Annotated[
@@ -131,7 +132,7 @@ def long(
     if tokens and not (read and written):
         raise InputError(f"--tokens {tokens}: name two columns, as in input_tokens,output_tokens")
     columns = {"id": ",".join(id or ()), "model": model, "correct": correct, "answer": answer}
-    columns |= {"input.text": text, "group": group, "cost": cost_column}
+    columns |= {"input.text": text, "group": group, "cost": cost_column, "seconds": seconds}
     columns |= {"input_tokens": read, "output_tokens": written}
     layout = Layout(columns, signal or (), inputs or (), read_scale(scale), average_repeats)
     with reading(files, "long", deliberate=bool(correct)) as sources:

@@ -189,7 +189,16 @@ def _goal_flags(goal: Goal | None, columns: list[str]) -> list[str]:
     if not goal:
         return ["--max-drop", "1%"]
     against = ["--baseline", goal.baseline] if f"{goal.baseline}.correct" in columns else []
-    return [f"--{goal.kind.replace('_', '-')}", f"{100 * goal.limit:g}%", *against]
+    more = []
+    for own in goal.beyond_the_average:
+        if own.segment:
+            more += [
+                "--protect",
+                f"{own.segment.column}={own.segment.level}:{100 * abs(own.limit):g}%",
+            ]
+        else:
+            more += ["--max-latency", f"p{100 * own.limit:g}={own.seconds:g}s"]
+    return [f"--{goal.kind.replace('_', '-')}", f"{100 * goal.limit:g}%", *against, *more]
 
 
 def _open(

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from regime.cli.selecting import MaxLatency, Protect
 from regime.errors import InputError, printable
 
 app = typer.Typer()
@@ -46,6 +47,7 @@ def report(
 def _show_decisions(root: Path) -> None:
     from regime import formats, storage
     from regime.pipeline.project import Project
+    from regime.report import breakdown
     from regime.report.decision import audited, decide
     from regime.report.earlier import verdict_of_today
     from regime.report.terminal import say, show_decision, show_notes
@@ -57,6 +59,8 @@ def _show_decisions(root: Path) -> None:
         audits = summary.get("audits", ())
         say(f"\n{study}:", "dim")
         show_decision(audited(decide(verdict_of_today(verdict)), audits))
+        for remark in breakdown.remarks(verdict_of_today(verdict)):
+            say(remark)
         for audit in audits:
             if not audit["doubted"]:
                 say(audit["sentence"], "bold red" if audit["overturned"] else None)
@@ -136,6 +140,8 @@ def init(
         str | None,
         typer.Option(metavar="40%", help="Goal: the most accuracy, within this share of the bill."),
     ] = None,
+    protect: Protect = None,
+    max_latency: MaxLatency = None,
     column: Annotated[
         list[str] | None,
         typer.Option(
@@ -157,7 +163,11 @@ def init(
         raise InputError("give --table or --questions, not both")
     if not questions and (models or column or limit):
         raise InputError("--models, --column and --limit go with --questions")
-    goal = dict(filter(None, [Request.parse(max_drop=max_drop, budget=budget).limit]))
+    more = {"protect": protect or None, "max_latency": max_latency or None}
+    asked = Request.parse(
+        max_drop=max_drop, budget=budget, protect=protect, max_latency=max_latency
+    )
+    goal = dict(filter(None, [asked.limit])) | more
     propose = partial(Proposal.of, models=models, columns=columns_of(column or ()), limit=limit)
     said, committed = create(folder, name, questions or table, propose, goal)
     typer.echo(printable("\n".join([*said, ""])), nl=bool(said))

@@ -26,6 +26,19 @@ _CostUnit = Annotated[
     float | None,
     typer.Option(metavar="DOLLARS", help="What a cost of 1 stands for: 1 if costs are in dollars."),
 ]
+Protect = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="input.topic=law:1%",
+        help="With a goal: the most that a segment may lose. input.topic:1% protects each level.",
+    ),
+]
+MaxLatency = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="4s", help="With a goal: 95% of requests finish by then. Or p50=1.5s, p99=10s."
+    ),
+]
 _RequireCertified = Annotated[
     bool,
     typer.Option("--require-certified", help="Exit 1 unless the goal or the gain is certified."),
@@ -49,6 +62,8 @@ def select(
             metavar="ACTION", help="What a goal compares with; by default, the most accurate."
         ),
     ] = None,
+    protect: Protect = None,
+    max_latency: MaxLatency = None,
     best_guess: Annotated[
         bool,
         typer.Option("--best-guess", help="Deliver a goal's best guess, though not certified."),
@@ -107,6 +122,8 @@ def select(
             max_drop=max_drop,
             budget=budget,
             baseline=baseline,
+            protect=protect,
+            max_latency=max_latency,
             best_guess=best_guess,
             steps=steps,
             cost_unit=cost_unit,

@@ -14,6 +14,7 @@ from regime.certification import findings
 from regime.certification.certifier import Evidence, WorstCase
 from regime.certification.results import Results, Rows
 from regime.errors import InputError
+from regime.evaluation.breakdown import Breakdown, breakdown
 from regime.evaluation.fingerprints import seen
 from regime.runtime.certificate import Certificate, Range
 from regime.runtime.controller import Controller
@@ -42,7 +43,7 @@ class Deployed(Point):
     gain: Range
 
 
-class EvaluationFile(Routed):
+class EvaluationFile(Breakdown, Routed):
     format: int = formats.EVALUATION
     controller: str  # its id
     family: str
@@ -74,6 +75,12 @@ def evaluate_on(
 ) -> EvaluationFile:
     """`frame` holds the signals of `table`. `verdict` is what is known of the controller's own."""
     outcomes, notes = aligned(controller, table)
+    protected = (
+        {own.segment.column for own in controller.goal.constraints if own.segment}
+        if controller.goal
+        else ()
+    )
+    outcomes = outcomes.as_categories(protected)
     rows, weights = Rows(outcomes, controller.read(frame)), controller.weights
     trained_unit = controller.cost_unit or verdict.get("cost_unit")
     # Our cost weight and caps are so much a dollar, in any table.
@@ -101,12 +108,15 @@ def evaluate_on(
         raise InputError(
             f"{baseline} costs nothing in this table, so no share of its bill can be checked"
         )
+    if any(own.seconds for own in goal.constraints):
+        outcomes.require_times(controller.policy.reachable)
     worst = WorstCase.of(outcomes, priced=outcomes)
     stored = controller.certificate.caps if controller.certificate else {}
     caps = {source: max(cap, stored.get(source, 0) / rate) for source, cap in worst.caps.items()}
     evidence = Evidence.of(controller.policy, rows, replace(worst, caps=caps), weights)
 
     certificate, against, gains = findings.findings(evidence, goal, baseline, delta)
+    detail = breakdown(evidence, goal, baseline, certificate)
     if known.all() and controller.policy.reachable != {baseline}:
         certificate = certificate.untested()
     elif certificate.status == "unknown":
@@ -118,6 +128,7 @@ def evaluate_on(
         versus = _versus(evidence, rows, deployed, its_rows, delta)
     return EvaluationFile(
         **dict(evidence.results.routed(weights, actions)),
+        **dict(detail),
         controller=controller.id,
         family=controller.family,
         n=len(outcomes),
@@ -173,6 +184,8 @@ def _versus(
         correct=np.column_stack((theirs.correct, outcomes.correct)),
         risk=np.column_stack((theirs.risk, outcomes.risk)),
         source_cost=np.column_stack((theirs.cost, outcomes.source_cost)),
+        seconds=None,
+        first_token=None,
     )
     worst = replace(ours.worst, caps={**ours.worst.caps, name: float(theirs.cost.max())})
     evidence = replace(ours, outcomes=outcomes, worst=worst)
@@ -228,6 +241,7 @@ def aligned(
         )
     actions = [place.get(match_key(action), 0) for action in controller.actions]
     others = [a for at, a in enumerate(outcomes.actions) if at not in actions and a != ABSTAIN]
+    sources = actions + [place[match_key(probe)] for probe in probes]
     kept = replace(
         outcomes,
         actions=controller.actions,
@@ -235,7 +249,9 @@ def aligned(
         direct=0,
         correct=outcomes.correct[:, actions],
         risk=outcomes.risk[:, actions],
-        source_cost=outcomes.source_cost[:, actions + [place[match_key(p)] for p in probes]],
+        source_cost=outcomes.source_cost[:, sources],
+        seconds=None if outcomes.seconds is None else outcomes.seconds[:, sources],
+        first_token=None if outcomes.first_token is None else outcomes.first_token[:, sources],
     )
     note = (
         f"Left out of every comparison, as the controller does not know them: {', '.join(others)}. "

@@ -10,6 +10,7 @@ from regime.gateway import conditions
 from regime.gateway.log import CONTROLLERS
 from regime.gateway.settings import Settings
 from regime.gateway.streams import Json
+from regime.runtime.cells import to_label
 from regime.runtime.controller import Controller, summary_of
 from regime.runtime.names import ABSTAIN, match_key, sources_of, split
 from regime.runtime.signals import INPUT_SIGNALS, PAIR_SIGNALS, PROBES, signals
@@ -95,6 +96,11 @@ class Deployment:
             for name, value in found.items()
             if name not in self._mirrored and not name.startswith("input.")
         }
+
+    def keeps_on_baseline(self, inputs: Mapping[str, Any]) -> bool:
+        """Whether a request is of a protected segment that may not save."""
+        guard = self.controller.policy.guard
+        return bool(guard and guard.holds_for({k: to_label(inputs.get(k)) for k in guard.free}))
 
     def may_lack(self, signal: str) -> bool:
         """Unless it is on record that every row of the table had it."""

@@ -83,7 +83,7 @@ class Exchange:
     async def _choose(self, kept: str | None) -> str:
         """A conversation keeps its model, and so its prompt cache, unless a stronger one is called for."""
         ranked = self._deployment.ranked
-        if kept not in ranked:
+        if kept not in ranked or self._deployment.keeps_on_baseline(self._inputs):
             return await self._decide()
         assert kept
         if [kept] == self._deployment.top:

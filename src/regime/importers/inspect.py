@@ -164,7 +164,7 @@ def _stated(header: dict[str, Any], scorer: str) -> tuple[float | None, str]:
 
 
 def spending(sample: dict[str, Any], model: str | None) -> dict[str, float]:
-    """Tokens and dollars, NaN where unknown; with flags for `others` called and for `unsure`."""
+    """Tokens, dollars and seconds, NaN where unknown; with flags for `others` called and for `unsure`."""
     calls = list(_solver_calls(sample.get("events") or ()))
     usages = [usage for call in calls if (usage := (call.get("output") or {}).get("usage"))]
     unsure = False
@@ -176,7 +176,12 @@ def spending(sample: dict[str, Any], model: str | None) -> dict[str, float]:
         for name in (*TOKENS, *CACHE_TOKENS, "cost")
     }
     others = len({call.get("model") for call in calls}) > 1
-    return {**totals, "others": others, "unsure": unsure}
+    # A call's working time leaves out waits for a connection and retries. One from its cache took none.
+    times = [
+        math.nan if call.get("cache") == "read" else call.get("working_time") or math.nan
+        for call in calls
+    ]
+    return {**totals, "seconds": sum(times) or math.nan, "others": others, "unsure": unsure}
 
 
 def _solver_calls(events: Any) -> Iterator[dict[str, Any]]:

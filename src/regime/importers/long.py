@@ -1,5 +1,6 @@
 """Long tables: one row for each input and model, in one file or in a file a model."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from regime.importers.recognition import advice
 from regime.importers.repeats import average_repeats
 from regime.importers.runs import find_files
 from regime.runtime.names import TEXT, match_key
+from regime.table.cells import to_numbers
 
 TABLES = ("*.csv", "*.tsv", "*.json", "*.jsonl", "*.parquet", "*.xlsx")
 # Each role's flag, and the columns that fill it without one.
@@ -26,10 +28,11 @@ _ROLES = {
     "group": ("--group", "group"),
     "risk": ("risk", "risk"),
     "cost": ("--cost-column", "cost"),
+    "seconds": ("--seconds", "seconds", "latency_s", "latency_seconds", "latency_ms"),
     "input_tokens": ("--tokens", "input_tokens"),
     "output_tokens": ("--tokens", "output_tokens"),
 }
-_NUMBERS = ("correct", "risk", "cost", *TOKENS)
+_NUMBERS = ("correct", "risk", "cost", "seconds", *TOKENS)
 REPLIES = ("prediction", "generated_answer", "response", "completion", "output")
 REPLY = "reply.text"  # one of those, until it is known whose `answer` is; no signal has this name
 
@@ -152,11 +155,14 @@ def _rows(
     rows["correct"] = fields.scores(chosen["correct"], "--correct", layout.scale)
     # A cost that is no number matters only if it is used: --cost may stand in for it.
     readers = dict.fromkeys(_NUMBERS, fields.numbers)
+    readers["seconds"] = lambda name, flag: to_numbers(fields.column(name, flag))[0]
     if not layout.average_repeats:
         readers["cost"] = fields.column
     for role, column in chosen.items():
         if role not in rows:
             rows[role] = readers.get(role, fields.text)(column, _ROLES[role][0])
+    if re.search(r"(^|[\W_])ms$|Ms$|[Mm]illis", chosen.get("seconds", "")):
+        rows["seconds"] = rows["seconds"] / 1000
     if not layout.columns.get("answer") and (reply := fields.first(*REPLIES)):
         rows[REPLY] = fields.text(reply, "--answer")
     declared = [column for column in fields.table if column.startswith("input.")]

@@ -155,6 +155,9 @@ def _record(result: Result, ident: str, metric: str, path: Path) -> dict[str, An
         "input.text": as_text(last_question(result["prompt"]["raw"])),
         "fingerprint": json.dumps(_variables(result), sort_keys=True),
         "cost": None if _replayed(result) else result.get("cost"),
+        "seconds": math.nan
+        if response.get("cached")
+        else (result.get("latencyMs") or math.nan) / 1000,
         **counted_once(read, written, cached, details.get("reasoning") or 0, usage.get("total")),
     }
 

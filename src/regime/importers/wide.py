@@ -16,6 +16,7 @@ from regime.table.cells import to_numbers
 # What follows a model's column in the names of its others. RouterBench's costs are dollars.
 _ROUTERBENCH = "|total_cost"
 _COSTS = (_ROUTERBENCH, "_cost", ".cost", " cost", "_cost_usd", ".cost_usd")
+_SECONDS = ("_seconds", ".seconds", " seconds")
 _ANSWERS = ("|model_response", "_response", "_answer", ".answer", " answer")
 
 
@@ -31,7 +32,9 @@ def read(
     Each model is a column, or NAME=COLUMN. `columns` may name those of id, group and input.text.
     """
     typed = [column for model in models for column in (model, model.partition("=")[2])]
-    fields = Fields(path, [*inputs, *(column + end for column in typed for end in ("", *_COSTS))])
+    fields = Fields(
+        path, [*inputs, *(column + end for column in typed for end in ("", *_COSTS, *_SECONDS))]
+    )
     if not models:
         raise InputError(
             f"{path}: give --model for each column of scores; {_score_like(fields)}",
@@ -46,10 +49,12 @@ def read(
         records = about.assign(correct=fields.scores(column, "--model", scale))
         if cost := fields.first(*(column + end for end in _COSTS)):
             records["cost"] = fields.numbers(cost, "--cost")
+        if seconds := fields.first(*(column + end for end in _SECONDS)):
+            records["seconds"] = to_numbers(fields.column(seconds, "--model"))[0]
         if answer := fields.first(*(column + end for end in _ANSWERS)):
             records["answer"] = _unwrapped(fields.text(answer, "--model"))
         dollars = cost is not None and (cost.endswith(_ROUTERBENCH) or says_dollars(cost))
-        said = [f"read from {', '.join(filter(None, (column, cost, answer)))}."]
+        said = [f"read from {', '.join(filter(None, (column, cost, seconds, answer)))}."]
         logs.append(Log(name, records.set_index("id"), said, dollars=dollars, source=str(path)))
     return logs, fields.ignored()
 
@@ -92,6 +97,6 @@ def _score_like(fields: Fields) -> str:
     for name, column in fields.table.items():
         values, unread = to_numbers(column)
         scores = unread.empty and values.notna().any() and values.dropna().between(0, 1).all()
-        if scores and not match_key(name).endswith(_COSTS):
+        if scores and not match_key(name).endswith(_COSTS + _SECONDS):
             names.append(str(name))
     return f"these hold values from 0 to 1: {listed(names)}" if names else fields.listing()

@@ -176,4 +176,5 @@ def _joined(reply: Reply, more: Reply) -> Reply:
     usage["prompt_tokens_details"] = {
         name: sum(d.get(name) or 0 for d in details) for name in replies.CACHED
     }
-    return {**reply, "choices": [*reply["choices"], *more["choices"]], "usage": usage}
+    choices, seconds = [*reply["choices"], *more["choices"]], reply["seconds"] + more["seconds"]
+    return {**reply, "choices": choices, "usage": usage, "seconds": seconds}

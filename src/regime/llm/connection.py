@@ -71,6 +71,7 @@ class Connection:
                 return reply
 
     async def _attempt(self, body: Mapping[str, Any], bill: Callable[[Any], None]) -> Reply:
+        start = time.perf_counter()  # of this attempt alone, so with no wait of ours and no retry
         try:
             reply, _ = await self.endpoint.read(await self.endpoint.open(body))
         except CallError as error:
@@ -86,7 +87,7 @@ class Connection:
         bill(replies.billed(reply))
         if fault := self._unreadable(reply):
             raise _PassingError(f"its reply is unusable: {fault}", 0, False)
-        return reply
+        return {**reply, "seconds": round(time.perf_counter() - start, 4)}
 
     def _unreadable(self, reply: Reply) -> str | None:
         try:

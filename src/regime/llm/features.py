@@ -72,7 +72,7 @@ def features(
             signals |= call_signals(calls, parser, flagged)
         if general:
             signals |= model_signals({name: calls[name] for name in plan.answering}, parser)
-        rows.append(known | signals | costs(calls, plan))
+        rows.append(known | signals | costs(calls, plan) | seconds(calls, plan))
         asked = signals["input.text"]
         pairs.append(text_pairs(calls, parser, asked, q.context) if plan.similarity else {})
     vectors = embed_all(
@@ -83,6 +83,7 @@ def features(
     )
 
     idle = [name for name in ("group", "input.category") if not table[name].any()]
+    idle += [name for name in table.filter(regex=r"\.seconds$") if not table[name].any()]
     if general:  # leave out what no server gave, and what never happened
         rare = table.filter(regex=r"\.(cut_off|tool_calls)$|^input\.turns$")
         idle += [*rare.columns[rare.nunique() <= 1], *table.columns[table.isna().all()]]
@@ -132,6 +133,16 @@ def costs(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
             f"replies of {', '.join(unknown)} have no token counts; state the study's `costs`"
         )
     return {f"{source}.cost": float(found[source]) for source in sources}
+
+
+def seconds(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
+    """NaN for a reply that an earlier release cached, or that a log holds without its time."""
+    found = {"blind": 0.0} | {
+        name: float(own.get("seconds", math.nan)) for name, own in calls.items()
+    }
+    if "context" in found:
+        found["retrieve"] += found["context"]
+    return {f"{source}.seconds": found[source] for source in plan.answering + plan.probes}
 
 
 def _stated(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:

@@ -14,6 +14,7 @@ from regime.monitor import measures, selective
 from regime.monitor.document import Fall, Watched, dated, moment
 from regime.monitor.grades import Graded, Grades
 from regime.monitor.judging import Trial
+from regime.monitor.latency import Timeliness
 from regime.monitor.measures import OUTSIZE, Costs, Measured, Rows
 from regime.monitor.promise import Promise
 from regime.monitor.traffic import UNANSWERED, Sample, Traffic
@@ -39,7 +40,7 @@ class Assessment:
         """`among` counts the tests that may raise the alarm, such as the goal's constraints."""
         self.promise, self.constraint, self.delta, self.among = promise, constraint, delta, among
         self.baseline = baseline = constraint.against
-        samples, self.grades = _with_unanswered(traffic, grades, baseline)
+        samples, self.grades = _with_unanswered(traffic, grades, constraint)
         self.graded_against = grades.against
         self.traffic, self.rows = traffic, Rows(samples, baseline)
         self.dollars = Costs.in_dollars(samples, baseline)
@@ -66,7 +67,19 @@ class Assessment:
     @property
     def status(self) -> Status:
         status = self._trial.status if self._trial else "unknown"
+        if status == "unknown" and self._on_the_baseline:
+            return "holds"
         return "unknown" if status == "holds" and self.reason else status
+
+    @property
+    def _on_the_baseline(self) -> bool:
+        """Such a segment loses only if the baseline fails it, which would raise the alarm."""
+        segment, controller = self.constraint.segment, self.promise.controller
+        if not (segment and controller):
+            return False
+        guard = controller.policy.guard
+        kept = guard.keeps(segment) if guard else self.promise.always_takes(self.baseline)
+        return kept and self.fall is None
 
     @cached_property
     def reason(self) -> str | None:
@@ -87,6 +100,7 @@ class Assessment:
             requests=int(figure.series.requests[figure.series.time >= since].sum()),
             estimate=figure.figure(since),
             latest=figure.looks(self.delta)[-1].latest,
+            of=self.constraint if self.constraint.segment else None,
         )
 
     @property
@@ -165,6 +179,8 @@ class Assessment:
             yield f"{lacks} Give --max-drop or --budget to watch a goal."
         elif watched.limit == 0 and self.promise.always_takes(self.baseline):
             yield f"It always calls {self.baseline}, so there is no difference to watch."
+        elif not self.rows.samples and self.constraint.segment and self.traffic.samples:
+            yield "No request of that segment has been sampled yet."
         elif not self.rows.samples:
             yield "No request has been sampled yet; `sample` in the gateway's file sets the share."
         elif not (figure and trial):
@@ -176,7 +192,7 @@ class Assessment:
             )
         elif figure.selective and trial.status == "unknown":
             yield "The sample is graded selectively. Grade all of it, or a part drawn at random."
-        elif trial.status == "holds":
+        elif trial.status == "holds" and not self.constraint.segment:
             yield from self._beyond_the_sample(figure, trial)
 
     def _beyond_the_sample(self, figure: Measured, trial: Trial) -> Iterator[str]:
@@ -252,7 +268,7 @@ class Assessment:
     def _as_promised(self, seen: int) -> int | None:
         """From the spread behind the verdict's own interval."""
         watched, promised = self.watched, self.promise.figures(self.baseline)
-        if not (watched and watched.measure in promised):
+        if self.constraint.segment or not (watched and watched.measure in promised):
             return None
         found, verdict = promised[watched.measure], self.promise.verdict
         rows = verdict.get("measured_on", verdict["n"])
@@ -273,17 +289,24 @@ class Assessment:
         return figure.trial(watched.limit, self.delta, self.among) if watched and figure else None
 
 
+Watching = Assessment | Timeliness
+
+
 def _with_unanswered(
-    traffic: Traffic, grades: Grades, baseline: str
+    traffic: Traffic, grades: Grades, constraint: Constraint
 ) -> tuple[list[Sample], list[Graded | None]]:
     """The samples in order of time, with their grades.
 
     An unanswered request is wrong, and the baseline right unless it refused too. They count at
     the rate at which the latest answered ones are graded, or grading a part would give them more weight.
     """
-    answered = sorted(traffic.samples.values())
+    baseline, segment = constraint.against, constraint.segment
+    answered, unanswered = (
+        [own for own in samples if not segment or own.is_in(segment)]
+        for samples in (sorted(traffic.samples.values()), traffic.unanswered)
+    )
     given = dict(zip((own.id for own in answered), grades.beside(answered, baseline), strict=True))
-    drawn = [own for own in traffic.unanswered if own.rate and own.id not in given]
+    drawn = [own for own in unanswered if own.rate and own.id not in given]
     samples, credit = [], 0.5
     lately = deque((given[own.id] is not None for own in answered[:FEW]), maxlen=FEW)
     for sample in sorted([*answered, *drawn]):
@@ -311,15 +334,18 @@ def weakest(assessments: Sequence[Assessment]) -> Assessment:
     return found
 
 
-def certificate(assessments: Sequence[Assessment], deciding: Assessment) -> Certificate | None:
-    if not deciding.watched:
+def certificate(
+    watching: Sequence[Watching], lead: Assessment, deciding: Watching
+) -> Certificate | None:
+    """`lead` is of all the traffic, and `deciding` has the worst status."""
+    if not lead.watched:
         return None
     return Certificate(
         status=deciding.status,
-        delta=deciding.delta,
-        checks=tuple(own.check for own in assessments),
-        rows=deciding.tested,
+        delta=lead.delta,
+        checks=tuple(own.check for own in watching),
+        rows=lead.tested,
         rows_needed=deciding.graded_needed,
         anytime=True,
-        graded_against=deciding.graded_against,
+        graded_against=lead.graded_against,
     )

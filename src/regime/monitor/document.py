@@ -5,8 +5,8 @@ from typing import Literal
 
 from regime import formats
 from regime.runtime.certificate import Certificate, Range, Status
-from regime.runtime.goal import Figure, Kind
-from regime.runtime.stored import Stored
+from regime.runtime.goal import Constraint, Figure, Kind
+from regime.runtime.stored import Stored, unless_empty
 
 
 class Watched(Stored):
@@ -25,6 +25,7 @@ class Fall(Stored):
     requests: int
     estimate: float  # of the watched figure
     latest: float  # the same over the last few sessions, which shows a recovery
+    of: Constraint | None = unless_empty()  # if it is of a segment, or of the latency
 
 
 class Money(Stored):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from regime.arrays import Bools
 from regime.monitor import drift
-from regime.monitor.assessment import Assessment
+from regime.monitor.assessment import Assessment, Watching
 from regime.monitor.document import (
     Failures,
     History,
@@ -37,11 +37,13 @@ def section(
     controller: str,
     traffic: Traffic,
     assessed: Assessment,
+    deciding: Watching,
     certificate: Certificate | None,
     grades: Grades,
     models: Mapping[str, ModelEntry],
     serving: bool,
 ) -> Section:
+    """The figures are those of `assessed`, and the status that of the constraint that stands worst."""
     promise, measured, delta = assessed.promise, assessed.measured, assessed.delta
     compared, seen = drift.comparisons(traffic, promise), drift.models_seen(traffic)
     actions = promise.controller.actions if promise.controller else ()
@@ -53,10 +55,10 @@ def section(
     return Section(
         controller=controller,
         serving=serving,
-        status=assessed.status,
+        status=deciding.status,
         certificate=certificate,
-        reason=assessed.reason,
-        graded_needed=assessed.graded_needed,
+        reason=deciding.reason,
+        graded_needed=deciding.graded_needed,
         watched=assessed.watched,
         baseline=assessed.baseline,
         certified=promise.verdict.get("certified"),
@@ -75,7 +77,7 @@ def section(
         gain=ranges.get("gain"),
         promised=promise.figures(assessed.baseline),
         table_accuracy=promise.fixed("accuracy"),
-        fall=assessed.fall,
+        fall=deciding.fall,
         volunteered=_volunteered(traffic, grades),
         drift=list(drift.drift(traffic, compared, seen)),
         compared=compared,

@@ -218,6 +218,7 @@ def _row(record: Record, graded: Graded, actions: list[str]) -> dict[str, Any]:
         if (action := call["action"]) in actions and not call["error"]:
             row[f"{action}.correct"] = graded.correct[action]
             row[f"{action}.cost"] = math.nan if call["cost"] is None else call["cost"]
+            row[f"{action}.seconds"] = float(call["seconds"])
             row[f"{action}.answer"] = as_text(call.get("answer"))
     return row
 

@@ -18,12 +18,15 @@ from regime.errors import InputError
 from regime.gateway.reading import Reader
 from regime.gateway.records import HUNG_UP
 from regime.models.chat import OF_THE_REQUEST
-from regime.runtime.names import ABSTAIN, TEXT
+from regime.runtime.cells import to_label
+from regime.runtime.goal import Segment
+from regime.runtime.names import ABSTAIN, TEXT, match_key
 
 Record = Mapping[str, Any]
 UNANSWERED = ""  # in place of an action
 RECENT = 2000  # the requests that drift is judged on, so that a long past hides none
 _REFUSALS = tuple(f"http_{status}" for status in OF_THE_REQUEST)
+_GIVEN = ("input.", "prior.")
 _AGO = re.compile(r"(\d+(?:\.\d+)?)([hd])")
 
 
@@ -63,6 +66,10 @@ class Sample(NamedTuple):
     costs: tuple[float, ...]  # of those that answered
     marks: tuple[str, ...]  # of their answers, if the text is kept
     usage: dict[str, float] | None = None  # the tokens of the call that answered the caller
+    inputs: Mapping[str, Any] = {}  # the caller's signals, which name its segments
+
+    def is_in(self, segment: Segment) -> bool:
+        return to_label(self.inputs.get(segment.column)) == segment.level
 
     def has(self, action: str) -> bool:
         """Whether that action's answer is at hand. Abstaining needs no call."""
@@ -87,6 +94,8 @@ class Traffic:
 
     times: array = field(default_factory=lambda: array("d"))
     costs: array = field(default_factory=lambda: array("d"))
+    seconds: array = field(default_factory=lambda: array("d"))  # infinite if a model failed it
+    left: array = field(default_factory=lambda: array("b"))  # whether the caller was at fault
     actions: list[str | None] = field(default_factory=list)  # None if there was no whole answer
     decided: Counter[str] = field(default_factory=Counter)  # where the controller chose, by action
     later_turns: int = 0
@@ -122,6 +131,9 @@ class Traffic:
         self.times.append(when)
         self.costs.append(cost)
         self.actions.append(action)
+        left = record["status"] == HUNG_UP or record["error"] == "invalid_request"
+        self.left.append(left)
+        self.seconds.append(record["seconds"] if action or left else math.inf)
         self.later_turns += record["route"] == "session"
         if action is None:
             self.errors[record["error"]] += 1
@@ -130,11 +142,11 @@ class Traffic:
         if not record["sample_rate"]:
             self.undrawable.append(when)
         self.gave_up += record["status"] == HUNG_UP and not record["action"]
-        # Not a caller that left, or whose request the gateway could not read.
-        if action is None and record["status"] != HUNG_UP and record["error"] != "invalid_request":
+        if action is None and not left:
             refused = _names([call for call in record["calls"] if call["error"] in _REFUSALS])
             drawn = about, record["session"], record["sample_rate"] * record["sampled"]
-            self.unanswered.append(Sample(when, *drawn, UNANSWERED, cost, (), refused, (), (), ()))
+            lost = Sample(when, *drawn, UNANSWERED, cost, (), refused, (), (), ())
+            self.unanswered.append(lost._replace(inputs=_inputs(record["signals"])))
         if record["fallback"]:
             self.fallbacks[record["fallback"]] += 1
         if record["sampled"]:
@@ -173,6 +185,7 @@ class Traffic:
             tuple(math.nan if call["cost"] is None else float(call["cost"]) for call in whole),
             tuple(mark(call["answer"]) for call in whole) if "prompt" in record else (),
             next((_usage(call) for call in own if call["action"] == action), None),
+            _inputs(signals),
         )
 
     def _add_calls(self, calls: list[Record], when: float, answering: str | None) -> None:
@@ -247,6 +260,12 @@ def mark(answer: str) -> str:
     """Equal answers to a request have one mark, and an empty one has none."""
     text = answer.strip().encode(errors="replace")
     return hashlib.blake2b(text, digest_size=4).hexdigest() if text else ""
+
+
+def _inputs(signals: Record) -> dict[str, Any]:
+    return {
+        match_key(k): v for k, v in signals.items() if k != TEXT and k.lower().startswith(_GIVEN)
+    }
 
 
 def _usage(call: Record) -> dict[str, float]:

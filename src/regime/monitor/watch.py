@@ -9,13 +9,15 @@ from regime.errors import InputError
 from regime.gateway.reading import Reader
 from regime.gateway.settings import Settings
 from regime.llm.prompts import RUBRIC
-from regime.monitor.assessment import Assessment, certificate, weakest
+from regime.monitor.assessment import Assessment, Watching, certificate, weakest
 from regime.monitor.document import LogFigures, MonitorFile, Section
 from regime.monitor.grader import run_grader
 from regime.monitor.grades import Grades
+from regime.monitor.latency import Timeliness
 from regime.monitor.promise import Promise, readable
 from regime.monitor.section import section
 from regime.monitor.traffic import ALWAYS, Logs, Period, Traffic
+from regime.runtime.certificate import worst
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.goal import Goal
 from regime.runtime.names import ABSTAIN, match_key
@@ -123,16 +125,16 @@ class Watch:
                     f"baseline {asked.baseline!r}: the actions are {', '.join(actions)}"
                 )
             baseline = wanted[0] if wanted else baseline
-        goal = promise.goal
+        goal, more = promise.goal, promise.goal.beyond_the_average if promise.goal else ()
         if goal and baseline != goal.baseline:
             goal = Goal.of(goal.kind, goal.limit, baseline)
         if asked.limit:
             goal = Goal.of(*asked.limit, baseline)
         beaten = [] if goal or asked.baseline else beaten
         rivals = [baseline, *(own for own in beaten if own in at_hand and own != baseline)]
-        constraints = (goal or Goal.beating(rivals)).constraints
+        constraints = [own for own in (goal or Goal.beating(rivals)).constraints if own not in more]
         # A window that slides starts a new test on each run, so a year of daily ones share delta.
-        alarms = len(constraints) * (_DAYS if self.period.slides else 1)
+        alarms = (len(constraints) + len(more)) * (_DAYS if self.period.slides else 1)
         assessments = [
             Assessment(traffic, self.grades, promise, constraint, asked.delta, alarms)
             for constraint in constraints
@@ -144,8 +146,17 @@ class Watch:
             )
         if any(own.grader and own.models[own.grader].price is None for own in self.gateways):
             deciding.notes.append("The grader has no price, so its cost is in no figure.")
-        found = certificate(assessments, deciding)
-        return section(name, traffic, deciding, found, self.grades, models, serving)
+        others: list[Watching] = [
+            Timeliness(traffic, own, asked.delta, alarms)
+            if own.seconds
+            else Assessment(traffic, self.grades, promise, own, asked.delta, alarms)
+            for own in more
+        ]
+        status = worst(own.status for own in (deciding, *others))
+        alike = [own for own in (deciding, *others) if own.status == status]
+        weak = next((own for own in alike if own.fall), alike[0])
+        found = certificate([*assessments, *others], deciding, weak)
+        return section(name, traffic, deciding, weak, found, self.grades, models, serving)
 
     def _figures(self, sections: list[Section], warnings: list[str]) -> LogFigures:
         logs, unmatched = self.logs, self.grades.commented

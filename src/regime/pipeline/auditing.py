@@ -154,7 +154,12 @@ class Audit:
         judged = self.judged if self.folder.exists() else self._unkeyed.assign(key="")
         delta = self.project.params.select.delta
         weights, name = verdict["weights"], self.study + self.option
-        return findings(self.scale, judged, self.given, sample, weights, delta, today, name)
+        found = findings(self.scale, judged, self.given, sample, weights, delta, today, name)
+        if sample and any(own["limit"] is not None for own in verdict.get("segments") or ()):
+            found["sentence"] += (
+                " That is of the average: the audit does not test the segments' floors."
+            )
+        return found
 
     @cached_property
     def _judgements(self) -> pd.DataFrame:

@@ -41,6 +41,8 @@ class Select(_Block):
     max_drop: float | str | None = None
     budget: float | str | None = None
     baseline: str | None = None
+    protect: dict[str, float | str] | list[str] | str | None = None
+    max_latency: dict[str, float | str] | list[str] | float | str | None = None
     best_guess: bool = False
     cost_unit: float | None = None
     trust: str | list[str] = []

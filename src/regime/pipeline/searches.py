@@ -33,8 +33,7 @@ def outcomes_for(project: Project, study: str, request: Request) -> tuple[Outcom
     """As `select` takes them, unless the parameters ask what this table cannot give."""
     outcomes = outcomes_of(project, study, goal=bool(request.limit))
     with named_as_parameters():
-        outcomes = outcomes.without_leaks(request.trust).by_id()
-        return outcomes, request.on(outcomes)
+        return request.on(outcomes)
 
 
 def outcomes_of(project: Project, study: str, *, goal: bool) -> Outcomes:

@@ -7,9 +7,10 @@ from typing import Literal
 from regime.report import units
 from regime.report.units import Quality
 from regime.runtime.certificate import Certificate
-from regime.runtime.goal import Constraint
+from regime.runtime.goal import Constraint, Segment
 
 Tone = Literal["good", "plain", "caution", "bad"]
+_NAMED = 3  # segments
 _SELECT_AGAIN = (
     "That tested a controller on the rows that chose it, and so certified too often: select again."
 )
@@ -39,6 +40,9 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
         broken = claim([check for check in found.checks if check.status == "fails"], quality)
         said = f"{sure} it {'has not stayed' if live else 'is not'} true that {broken}."
         return Assurance("Fails", said, "bad")
+    open_ = [check for check in found.checks if check.status != "holds"]
+    if any(check.segment or check.seconds for check in found.checks) and open_:
+        claimed = claim(open_, quality)
     said = f"It is not yet shown that {claimed}."
     if needed := found.rows_needed:
         counted = "sampled" if found.checks[0].figure == "bill_share" else "graded"
@@ -52,7 +56,25 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
 def claim(constraints: Sequence[Constraint], quality: Quality) -> str:
     if len(constraints) > 1 and all(c.figure == "gain" for c in constraints):
         return "it beats every single model at your weights"
-    return " and ".join(_claim(constraint, quality) for constraint in constraints)
+    alike: dict[object, list[Constraint]] = {}
+    for own in constraints:
+        alike.setdefault((own.segment.column, own.limit) if own.segment else own, []).append(own)
+    claims = [_floor(own) if own[0].segment else _claim(own[0], quality) for own in alike.values()]
+    return ", and ".join(claims)
+
+
+def segment_name(segment: Segment) -> str:
+    return f"{segment.column}={segment.level}" if segment.level else f"{segment.column} missing"
+
+
+def _floor(floors: Sequence[Constraint]) -> str:
+    """Of segments of one category, with one limit."""
+    segments = [own.segment for own in floors if own.segment]
+    size = units.limit("max_drop", abs(floors[0].limit))
+    if len(segments) > _NAMED:
+        return f"each of {len(segments)} levels of {segments[0].column} loses at most {size}"
+    verb = "each lose" if len(segments) > 1 else "loses"
+    return f"{' and '.join(map(segment_name, segments))} {verb} at most {size}"
 
 
 def rows_to_certify(needed: int, rows: int) -> str:
@@ -60,6 +82,9 @@ def rows_to_certify(needed: int, rows: int) -> str:
 
 
 def _claim(constraint: Constraint, quality: Quality) -> str:
+    if constraint.seconds:
+        share = units.exact(100 * constraint.limit)
+        return f"{share}% of requests are answered within {units.seconds(constraint.seconds)}"
     size, against = units.limit(constraint.kind, abs(constraint.limit)), constraint.against
     if constraint.figure == "accuracy_change" and against == quality.against:
         return f"its answers are {quality.floor(-constraint.limit)}"
@@ -72,7 +97,9 @@ def _claim(constraint: Constraint, quality: Quality) -> str:
 
 def _assumption(found: Certificate) -> str:
     """Accuracy is bounded, so only a promise about money needs one."""
-    if not found.caps or all(check.figure == "accuracy_change" for check in found.checks):
+    if not found.caps or all(
+        check.figure in ("accuracy_change", "on_time") for check in found.checks
+    ):
         return ""
     assumed = " It covers each call up to the cost of that model's dearest in the learning rows."
     over = f" {found.over_cap:,} of the {found.rows:,} tested rows went above that, and were charged in full."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from regime.report import sentences, units
+from regime.report import breakdown, sentences, units
 from regime.report.certificate import Assurance, assurance, rows_to_certify
 from regime.report.sentences import Document
 from regime.report.units import Money, Quality
@@ -40,6 +40,7 @@ class Decision:
     basis: str  # where the figures come from
     standing: Assurance
     remarks: list[str]
+    warnings: Sequence[str] = ()  # what the average hides
 
 
 def decide(verdict: Document) -> Decision:
@@ -57,7 +58,11 @@ def decide(verdict: Document) -> Decision:
         figures(point, verdict, compared=chosen["action"] != baseline),
         _basis(verdict),
         _how_sure(verdict),
-        list(_beyond_the_goal(verdict) if goal else _beyond_the_weights(verdict)),
+        [
+            *breakdown.remarks(verdict),
+            *(_beyond_the_goal if goal else _beyond_the_weights)(verdict),
+        ],
+        list(breakdown.warnings(verdict)),
     )
 
 
@@ -117,7 +122,14 @@ def figures(point: Document, document: Document, *, compared: bool = True) -> li
             _bill_span(share),
             f"{money(point['cost'])} {money.per}, against {money(base['cost'])}",
         )
-    return found if has_risk(document) else found[:2]
+    found = found if has_risk(document) else found[:2]
+    if latency := document.get("latency"):
+        p50, p95, *theirs = map(units.seconds, latency.values())
+        detail = (
+            f"for half, and for 95% of requests{'; against {} and {}'.format(*theirs) * compared}"
+        )
+        found.append(Card("Latency", f"{p50} and {p95}", detail=detail))
+    return found
 
 
 def as_good(change: Document, quality: Quality, detail: str = "of requests") -> Card:
@@ -174,6 +186,14 @@ def _how_sure(verdict: Document) -> Assurance:
         within = f"within {sentences.limit(goal)} of its {quality}"
         if quality.against == goal["baseline"]:
             within = quality.floor(goal["limit"])
+        if len(verdict["certificate"]["checks"]) > 1:
+            found = Certificate.model_validate(verdict["certificate"])
+            sentence = f"On these {rows:,} rows, nothing cheaper surely meets the whole goal."
+            if found.status == "fails":
+                sentence += f" Nor does {goal['baseline']}. {assurance(found).sentence}"
+            return Assurance(
+                "No saving is certified", sentence, "bad" if found.status == "fails" else "plain"
+            )
         sentence = f"On these {rows:,} rows, nothing cheaper surely stays {within}."
         return Assurance("No saving is certified", sentence, "plain")
     if not goal and verdict["chosen"]["action"] is not None:
@@ -187,6 +207,8 @@ def _how_sure(verdict: Document) -> Assurance:
         return replace(sure, sentence=f"{sure.sentence} {estimate}")
     if verdict["certified"] or (not goal and verdict["gain"]["estimate"] <= 0):
         return sure
+    if goal and len(verdict["certificate"]["checks"]) > 1 and not (guess and guess["delivered"]):
+        return replace(sure, sentence=f"This comes nearest to the goal. {sure.sentence}")
     if goal and not (guess and guess["delivered"]):
         return replace(sure, sentence=f"This is the cheapest action. {sure.sentence}")
     return replace(sure, label=f"{'Best guess' if goal else 'Likely better'}, not certified")
@@ -220,7 +242,7 @@ def _beyond_the_goal(verdict: Document) -> Iterator[str]:
         own["cost"] for own in verdict["fixed"].values()
     ):
         yield "The baseline is the cheapest action already. To buy accuracy, ask for a --budget over 100%."
-    elif _keeps_baseline(verdict):
+    elif _keeps_baseline(verdict) and not verdict.get("obstacles"):
         yield f"Nothing cheaper even seems to meet the goal, so allow a larger drop.{_signals_to_add(verdict)}"
     if verdict["chosen"]["action"] is None and not verdict["chosen"]["class"] and not guess:
         yield f"No controller that reads signals is certified to do better than this mix.{_signals_to_add(verdict)}"

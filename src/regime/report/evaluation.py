@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from regime.report import sentences, units
+from regime.report import breakdown, sentences, units
 from regime.report.certificate import Assurance, assurance
 from regime.report.decision import Decision, about_ranges, figures
 from regime.report.sentences import Document
@@ -18,7 +18,7 @@ def assess(evaluation: Document) -> Decision:
     if is_baseline and not goal:
         sentence = f"It is always {baseline}, so there is no gain over that to certify."
         does, sure = "is the best single action", Assurance("Nothing to certify", sentence, "plain")
-    elif is_baseline and goal["kind"] == "max_drop":
+    elif is_baseline and goal["kind"] == "max_drop" and found.status == "holds":
         sentence = f"It is always {baseline}, so it loses nothing and saves nothing."
         does, sure = "meets its goal", Assurance("The baseline", sentence, "plain")
     elif not found.rows:
@@ -40,7 +40,8 @@ def assess(evaluation: Document) -> Decision:
         figures(evaluation, evaluation, compared=not is_baseline),
         about_ranges(found.delta) if found.rows else "On these rows the ranges promise nothing.",
         sure,
-        [],
+        list(breakdown.remarks(evaluation)),
+        list(breakdown.warnings(evaluation)),
     )
 
 

@@ -38,6 +38,8 @@ def show(found: MonitorFile, arguments: Sequence[str]) -> None:
     say(f"\n{sure.label}. {sure.sentence}", _STYLES[found.status])
     if advice := words.advice(found, arguments):
         say(f"{advice.before}\n  {advice.command}\n{advice.after}")
+    if constraints := words.constraints(found):
+        show_table(constraints)
     if found.shares:
         show_table(words.shares(found))
     if found.others:

@@ -10,10 +10,11 @@ from regime.monitor.assessment import FEW
 from regime.monitor.document import Compared, MonitorFile, Section, dated
 from regime.monitor.measures import LATEST
 from regime.report import units
-from regime.report.certificate import Assurance, assurance
+from regime.report.certificate import Assurance, assurance, claim, segment_name
 from regime.report.decision import Card, as_good
 from regime.report.sentences import used
 from regime.report.tables import Table
+from regime.runtime.certificate import Check
 from regime.runtime.goal import Figure
 
 NAMES: dict[Figure, str] = {
@@ -25,6 +26,7 @@ SPELL: dict[Figure, Callable[[float], str]] = {
     "accuracy_change": units.points,
     "bill_share": "{:.0%}".format,
     "gain": units.signed,
+    "on_time": units.accuracy,
 }
 
 
@@ -110,6 +112,20 @@ def shares(own: Section) -> Table:
         ["action", *(name for name, _, _ in shown)],
         *([a, *(spell(of[a]) if a in of else "–" for _, of, spell in shown)] for a in actions),
     ]
+
+
+def constraints(own: Section) -> Table:
+    """Each one's standing, for a goal that has floors for segments or a limit on latency."""
+    checks = own.certificate.checks if own.certificate else ()
+    if not any(check.segment or check.seconds for check in checks):
+        return []
+
+    def row(check: Check) -> list[str]:
+        spell = SPELL[check.figure]
+        found = units.interval(dict(check.found), spell) if check.found else "–"
+        return [claim([check], _quality(own)), found, check.status]
+
+    return [["promise", "so far", "status"], *map(row, checks)]
 
 
 def remarks(own: Section) -> Iterator[str]:
@@ -236,11 +252,17 @@ def _count(number: int, noun: str) -> str:
 def _fall(own: Section) -> str:
     if not (own.watched and (fall := own.fall)):
         return ""
-    measure = own.watched.measure
+    if fall.of and fall.of.seconds:
+        return (
+            f"Of the {fall.requests:,} requests since {dated(fall.since)}, {units.accuracy(fall.estimate)} "
+            f"were answered within {units.seconds(fall.of.seconds)}."
+        )
+    measure = fall.of.figure if fall.of else own.watched.measure
     spell, unit = SPELL[measure], " points" * (measure == "accuracy_change")
     name = NAMES[measure].partition(",")[0]
     if measure == "accuracy_change" and _quality(own).against:
         name = f"change in the {_quality(own)}"
-    stretch = f"On the {fall.requests:,} sampled requests since {dated(fall.since)}"
+    whose = f" with {segment_name(fall.of.segment)}" if fall.of and fall.of.segment else ""
+    stretch = f"On the {fall.requests:,} sampled requests{whose} since {dated(fall.since)}"
     lately = f", and on the latest {LATEST}, {spell(fall.latest)}" * (fall.requests > 2 * LATEST)
     return f"{stretch}, the {name} is about {spell(fall.estimate)}{unit}{lately}."

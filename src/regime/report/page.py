@@ -10,7 +10,16 @@ from typing import Any
 
 import jinja2
 
-from regime.report import alternatives, decision, deploying, sentences, tables, theory, units
+from regime.report import (
+    alternatives,
+    breakdown,
+    decision,
+    deploying,
+    sentences,
+    tables,
+    theory,
+    units,
+)
 from regime.report.charts import diagnostics, plot, studies, synthetics, tradeoff
 from regime.report.decision import Decision
 from regime.report.earlier import verdict_of_today
@@ -66,6 +75,7 @@ def render(results: Results) -> str:
         warnings=results.warnings,
         alternatives=alternatives,
         decisions=decision,
+        segments=breakdown.segments(results.verdict),
         deploying=deploying,
         theory=theory,
         draw=diagnostics,
@@ -75,7 +85,7 @@ def render(results: Results) -> str:
 
 def render_box(said: Decision, notes: Sequence[str], chart: plot.Plot | None = None) -> str:
     """For a notebook: a fragment, with its own styles."""
-    return fill("notebook.html", decision=said, notes=notes, plot=chart)
+    return fill("notebook.html", decision=said, notes=[*said.warnings, *notes], plot=chart)
 
 
 def render_index(summaries: Sequence[Document], experiments: Mapping[str, Document]) -> str:

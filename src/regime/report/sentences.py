@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from regime.report import units
+from regime.report.certificate import claim
 from regime.report.units import exact, in_whole_percents, percent
+from regime.runtime.certificate import Check
 from regime.runtime.names import ABSTAIN, split
 
 Document = Mapping[str, Any]
@@ -147,6 +149,14 @@ def limit(goal: Document) -> str:
 
 def asked(document: Document) -> str:
     """The goal, or else the weights."""
+    checks = (document.get("certificate") or {}).get("checks", ())
+    more = [Check.model_validate(own) for own in checks if own.keys() & {"segment", "seconds"}]
+    return _on_average(document) + (
+        f", such that {claim(more, units.Quality.of(document))}" if more else ""
+    )
+
+
+def _on_average(document: Document) -> str:
     if not (goal := document["goal"]):
         return f"the least loss at weights {weights(document['weights'])}"
     quality = units.Quality.of(document)

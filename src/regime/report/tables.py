@@ -10,7 +10,7 @@ from regime.report.units import Money, exact, interval, number
 
 Table = list[list[str]]
 CHOSEN = " (chosen)"  # ends the first cell of the row that is delivered
-_ASKED = ("loss.", "select.max_drop", "select.budget")
+_ASKED = ("loss.", "select.max_drop", "select.budget", "select.protect", "select.max_latency")
 
 
 def spread(score: Document) -> str:

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from regime.errors import printable
-from regime.report import tables, theory, units
+from regime.report import breakdown, tables, theory, units
 from regime.report.decision import Decision, decide
 from regime.report.earlier import verdict_of_today
 from regime.report.evaluation import assess
@@ -40,14 +40,18 @@ def show(verdict: Document) -> None:
                 "The models' figures are of every row; changes and gains, of the held-out ones.",
                 "dim",
             )
+        show_segments(verdict)
     show_notes(verdict["notes"])
 
 
 def show_evaluation(evaluation: Document) -> None:
-    show_decision(assess(evaluation))
+    show_decision(decision := assess(evaluation))
+    for remark in decision.remarks:
+        say(remark)
     show_notes(evaluation["notes"])  # they may qualify the certificate
     show_flow(evaluation["paths"])
     show_table(tables.comparison(evaluation, evaluation, losses=not evaluation["goal"]))
+    show_segments(evaluation)
 
 
 def show_decision(decision: Decision) -> None:
@@ -70,6 +74,13 @@ def show_decision(decision: Decision) -> None:
         f"\n{decision.standing.label}. {decision.standing.sentence}",
         _STYLES[decision.standing.tone],
     )
+    for warning in decision.warnings:
+        say(warning, "bold yellow")
+
+
+def show_segments(document: Document) -> None:
+    if rows := breakdown.segments(document):
+        show_table(rows)
 
 
 def show_flow(paths: Sequence[Document]) -> None:

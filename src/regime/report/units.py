@@ -102,6 +102,10 @@ def limit(kind: str, size: float) -> str:
     return f"{typed}%" if kind == "budget" else f"{typed} point{'s' * (typed != '1')}"
 
 
+def seconds(time: float) -> str:
+    return f"{plain(time)} s"
+
+
 def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if 0.1 <= amount < 100 else f"${plain(amount)}"
 

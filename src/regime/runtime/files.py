@@ -12,7 +12,7 @@ from regime.runtime.conditions import Conditions
 from regime.runtime.figures import Fingerprints, Summary
 from regime.runtime.goal import Goal
 from regime.runtime.names import sources_of
-from regime.runtime.policy import Forecast, Lottery, Policy, Stage
+from regime.runtime.policy import Forecast, Guard, Lottery, Policy, Stage
 from regime.runtime.pricing import Weights
 from regime.runtime.rules import Predictor
 from regime.runtime.stored import Stored
@@ -66,13 +66,16 @@ class ControllerFile(_Head):
         ran = Policy(self.stages, self.actions, self.weights).ran
         if ran[-1] != self.needs:
             raise ValueError("`needs` is not what the stages run")
+        guarded = isinstance(self.stages[0].stop_if, Guard)
         for at, stage in enumerate(self.stages):
             if not stage.reads <= self.signals.items():
                 raise ValueError("it reads a signal that `signals` does not list as that kind")
             read = {source for name, _ in stage.reads for source in sources_of(name, self.actions)}
             if len(ran) > 1 and read - set(ran[at]):
                 raise ValueError("a stage reads a source that has not run")
-            if isinstance(stage.stop_if, Lottery) and (at or stage.run):
+            if isinstance(stage.stop_if, Guard) and (at or stage.run):
+                raise ValueError("a guard must come first")
+            if isinstance(stage.stop_if, Lottery) and (at > guarded or stage.run):
                 raise ValueError("a random draw must come before any call")
             if not self._answers_fit(stage):
                 raise ValueError("its answers do not match its actions")

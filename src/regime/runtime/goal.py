@@ -5,24 +5,38 @@ from typing import Literal
 
 from pydantic import Field
 
-from regime.runtime.stored import Stored
+from regime.runtime.stored import Stored, unless_empty
 
-Figure = Literal["accuracy_change", "bill_share", "gain"]
-Kind = Literal["max_drop", "budget", "gain"]
+Figure = Literal["accuracy_change", "bill_share", "gain", "on_time"]
+Kind = Literal["max_drop", "budget", "gain", "max_latency"]
 
-_KINDS: dict[Figure, Kind] = {"accuracy_change": "max_drop", "bill_share": "budget", "gain": "gain"}
+_KINDS: dict[Figure, Kind] = {
+    "accuracy_change": "max_drop",
+    "bill_share": "budget",
+    "gain": "gain",
+    "on_time": "max_latency",
+}
+
+
+class Segment(Stored):
+    """The inputs with one level of a category. The level is empty for those that have none."""
+
+    column: str
+    level: str
 
 
 class Constraint(Stored):
     """A figure, measured against always taking one action, and its limit.
 
     A share of the bill must stay at or below its limit, a change of accuracy at or above it, and a
-    gain above it.
+    gain above it. So must `on_time`, the share of requests that are answered within `seconds`.
     """
 
     figure: Figure
     against: str
     limit: float
+    segment: Segment | None = unless_empty()  # for a change of accuracy on these inputs alone
+    seconds: float | None = unless_empty()
 
     @property
     def kind(self) -> Kind:
@@ -52,6 +66,13 @@ class Goal(Stored):
         """What weights ask for: less loss than each of these actions has."""
         gains = (Constraint(figure="gain", against=action, limit=0) for action in actions)
         return cls(minimise="loss", constraints=tuple(gains))
+
+    def adding(self, constraints: Iterable[Constraint]) -> "Goal":
+        return Goal(minimise=self.minimise, constraints=(*self.constraints, *constraints))
+
+    @property
+    def beyond_the_average(self) -> tuple[Constraint, ...]:
+        return tuple(own for own in self.constraints if own.segment or own.seconds)
 
     # The first constraint, as it was asked for.
 

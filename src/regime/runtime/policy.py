@@ -10,6 +10,7 @@ from pydantic import Field
 
 from regime.arrays import Bools, Floats, Ints
 from regime.runtime.batch import Batch, Kind, Row
+from regime.runtime.goal import Segment
 from regime.runtime.predictors import Constant, Reads
 from regime.runtime.pricing import Weights, cheapest, loss_coefficients, tie
 from regime.runtime.rules import Condition, Predictor, Rules
@@ -53,6 +54,30 @@ class Lottery(Stored):
         return np.array(list(map(_ticket, texts, turns)))
 
 
+class Guard(Stored):
+    """Stop before any call, unless each of these categories has a level that is free to save."""
+
+    free: dict[str, tuple[str, ...]]
+
+    @property
+    def reads(self) -> Reads:
+        return {(column, "category") for column in self.free}
+
+    def keeps(self, segment: Segment) -> bool:
+        return segment.level not in self.free.get(segment.column, (segment.level,))
+
+    def holds(self, batch: Batch) -> Bools:
+        def outside(column: str) -> Bools:
+            levels = set(self.free[column])
+            return np.array([level not in levels for level in batch.columns[column]], bool)
+
+        found = batch.once(self, lambda: np.any(list(map(outside, self.free)), axis=0))
+        return np.asarray(found)
+
+    def holds_for(self, row: Row) -> bool:
+        return any(row[column] not in levels for column, levels in self.free.items())
+
+
 def ticket_of(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
 
@@ -63,7 +88,7 @@ def _ticket(text: str, turn: int | None) -> int | None:
 
 class Stage(Stored):
     run: tuple[str, ...] = ()
-    stop_if: Condition | Forecast | Lottery | None = None  # the last stage always stops
+    stop_if: Condition | Forecast | Lottery | Guard | None = None  # the last always stops
     # An action, or a predictor whose action of least expected loss is taken.
     answer: Annotated[str | Predictor, Field(union_mode="left_to_right")]
     among: tuple[str, ...] | None = Field(default=None, min_length=1)  # what a predictor may pick
@@ -89,8 +114,8 @@ class Policy:
 
     @property
     def steps(self) -> int:
-        """The decisions that it may take. A random draw is none, nor is handing over to one action."""
-        stages = self.branches[-1][1].stages
+        """The decisions that it may take. A guard or a draw is none, nor is handing over to one action."""
+        stages = self.unguarded.branches[-1][1].stages
         return max(sum(bool(s.stop_if) or not isinstance(s.answer, str) for s in stages), 1)
 
     @property
@@ -98,8 +123,18 @@ class Policy:
         return dict(sorted(pair for stage in self.stages for pair in stage.reads))
 
     @property
+    def guard(self) -> Guard | None:
+        """It comes first, and then any random draw."""
+        first = self.stages[0].stop_if
+        return first if isinstance(first, Guard) else None
+
+    @property
+    def unguarded(self) -> "Policy":
+        return Policy(self.stages[1:], self.actions, self.weights) if self.guard else self
+
+    @property
     def lottery(self) -> Lottery | None:
-        draw = self.stages[0].stop_if
+        draw = self.stages[bool(self.guard)].stop_if
         return draw if isinstance(draw, Lottery) else None
 
     @cached_property
@@ -107,7 +142,8 @@ class Policy:
         """The policies that a random mix draws between, each with its share. Or else itself."""
         if not self.lottery:
             return [(1.0, self)]
-        drawn, others = [Stage(answer=self.stages[0].answer)], self.stages[1:]
+        guard, (draw, *rest) = self.stages[: bool(self.guard)], self.unguarded.stages
+        drawn, others = [*guard, Stage(answer=draw.answer)], [*guard, *rest]
         return [
             (self.lottery.share, Policy(drawn, self.actions, self.weights)),
             (1 - self.lottery.share, Policy(others, self.actions, self.weights)),
@@ -163,7 +199,7 @@ class Policy:
             match stage.stop_if:
                 case None:
                     stops = np.array(True)
-                case Condition() as condition:
+                case (Condition() | Guard()) as condition:
                     stops = condition.holds(batch)
                 case Forecast() as forecast:
                     stops = forecast.saving(losses, losses.min(axis=1)) <= 0
@@ -180,6 +216,8 @@ class Policy:
         stage = self.stages[at]
         stop, action = stage.stop_if, stage.answer
         if type(stop) is Condition and not stop.holds_for(row[stop.signal]):
+            return None
+        if type(stop) is Guard and not stop.holds_for(row):
             return None
         if type(stop) is Lottery:
             ticket = _ticket(row.get(stop.key or "", ""), turn)

@@ -134,7 +134,10 @@ def word_probability(choice: Reply, word: str) -> float:
 
 
 def trimmed(reply: Reply, *, every_position: bool) -> dict[str, Any]:
-    """The reply in the same shape, less its timestamps and the logprobs that nothing reads."""
+    """The reply in the same shape, less its timestamps and the logprobs that nothing reads.
+
+    `seconds` is ours: how long the call took.
+    """
 
     def token(entry: Reply, keep: bool) -> dict[str, Any]:
         others = (entry.get("top_logprobs") or ()) if keep else ()
@@ -167,7 +170,8 @@ def trimmed(reply: Reply, *, every_position: bool) -> dict[str, Any]:
     if cached := {name: details[name] for name in CACHED if details.get(name)}:
         usage["prompt_tokens_details"] = cached
     choices = [choice(whole) for whole in reply["choices"]]
-    return {"model": reply.get("model"), "choices": choices, "usage": usage}
+    timed = {} if reply.get("seconds") is None else {"seconds": reply["seconds"]}
+    return {"model": reply.get("model"), "choices": choices, "usage": usage, **timed}
 
 
 def _encodable(said: str) -> str:

@@ -14,6 +14,13 @@ _Line = tuple[Region, str]
 def spell_out(policy: Policy) -> list[str]:
     """To be followed from the top, until a line names the action."""
     first = policy.stages[0]
+    if policy.guard:
+        rest = policy.unguarded
+        held = [
+            f"unless {column} is {' or '.join(own or 'missing' for own in levels) or 'never'}: {first.answer}"
+            for column, levels in policy.guard.free.items()
+        ]
+        return held + (spell_out(rest) if len(rest.stages) > 1 else [*_stages(rest)])
     if policy.lottery:
         rest = policy.branches[-1][1]
         draw = f"for {100 * policy.lottery.share:g}% of inputs, at random: {first.answer}"

@@ -12,13 +12,14 @@ from regime.learning.families import FAMILIES
 from regime.learning.training import Training
 from regime.runtime.batch import Batch
 from regime.runtime.names import sources_of
-from regime.runtime.policy import Forecast, Lottery, Policy, Stage
+from regime.runtime.policy import Forecast, Guard, Lottery, Policy, Stage
 from regime.runtime.pricing import Weights
 from regime.runtime.rules import Condition, Predictor
 from regime.selection import split
 from regime.table.outcomes import Outcomes
 
 MOST_STEPS = 3
+_LATE = 2  # calls to the dearest source
 
 
 class Reader(NamedTuple):
@@ -41,7 +42,7 @@ class Move(NamedTuple):
     """A stage of a policy, before any predictor is fitted for it."""
 
     needs: tuple[str, ...]
-    stop_if: Condition | Forecast | Lottery | None
+    stop_if: Condition | Forecast | Lottery | Guard | None
     answer: str | Reader
     among: tuple[str, ...] | None = None
 
@@ -60,6 +61,11 @@ class Plan(NamedTuple):
         moves = (Move((), draw, action), *self.moves)
         return Plan(self.family if self.level else "mix", self.level, moves)
 
+    def guarded(self, baseline: str, guard: Guard) -> "Plan":
+        """This plan, for the segments that the guard does not keep on the baseline."""
+        moves = (Move((), guard, baseline), *self.moves)
+        return Plan(self.family if self.level else "segments", max(self.level, 1), moves)
+
     @property
     def runs(self) -> list[tuple[str, ...]]:
         """The sources that each move adds."""
@@ -74,8 +80,8 @@ class Plan(NamedTuple):
         if self.level == 0:
             actions = "+".join(str(move.answer) for move in self.moves)
             return f"{'always' if self.family == 'fixed' else self.family}@{actions}"
-        drawn = isinstance(self.moves[0].stop_if, Lottery)
-        first, *later = ("+".join(run) for run in self.runs[drawn:])
+        before = sum(isinstance(move.stop_if, Lottery | Guard) for move in self.moves)
+        first, *later = ("+".join(run) for run in self.runs[before:])
         return f"{self.family}@{'>'.join([first or 'input', *filter(None, later)])}"
 
 
@@ -93,13 +99,22 @@ class LearningRows:
         self.outcomes, self.at = outcomes.take(at), at
 
     @classmethod
-    def of(cls, outcomes: Outcomes, at: Ints, floor: str | None = None) -> "LearningRows":
-        """Under a floor, risk gives way to how far each score is from that of its baseline, `floor`."""
+    def of(
+        cls, outcomes: Outcomes, at: Ints, floor: str | None = None, deadline: float | None = None
+    ) -> "LearningRows":
+        """Under a floor, risk gives way to how far each score is from that of its baseline, `floor`.
+
+        A call that misses the `deadline` seems dearer than any other, so that models learn to avoid it.
+        """
         rows = cls(outcomes, at)
         if floor:
             correct = rows.outcomes.correct
             differs = np.abs(correct - correct[:, [outcomes.actions.index(floor)]])
             rows.outcomes = replace(rows.outcomes, risk=differs)
+        if deadline and (seconds := rows.outcomes.seconds) is not None:
+            cost = rows.outcomes.source_cost
+            fine = _LATE * cost.mean(axis=0).max() * ~(seconds <= deadline)
+            rows.outcomes = replace(rows.outcomes, source_cost=cost + fine)
         return rows
 
     def __len__(self) -> int:

@@ -8,10 +8,10 @@ from itertools import takewhile
 import numpy as np
 
 from regime.arrays import Floats, Ints
-from regime.certification import findings
+from regime.certification import betting, findings
 from regime.certification.certifier import Evidence, WorstCase, rungs_passed
 from regime.certification.results import Results, Rows
-from regime.runtime.goal import Figure, Goal
+from regime.runtime.goal import Constraint, Figure, Goal
 from regime.runtime.names import TEXT
 from regime.runtime.policy import Policy
 from regime.runtime.pricing import Weights, cheapest
@@ -20,6 +20,7 @@ from regime.selection.candidates import Chain, LearningRows, Pick, Plan, readabl
 from regime.selection.crossfit import Shortlist
 from regime.selection.ladder import chances_to_lead, ladder
 from regime.selection.picking import pick
+from regime.selection.protection import Test
 from regime.selection.request import Request
 from regime.selection.search import search
 from regime.table.outcomes import Outcomes
@@ -59,19 +60,30 @@ class SplitTable:
         texts = self.rows.batch.columns.get(TEXT, ())
         return TEXT if len(set(texts)) == len(self.outcomes) else None
 
-    def shortlist(self, *, every_row: bool = False, floor: str | None = None) -> Shortlist:
+    def shortlist(
+        self, *, every_row: bool = False, floor: str | None = None, deadline: float | None = None
+    ) -> Shortlist:
         """The candidates of the learning rows, or of all. `floor` is a floor's baseline."""
         outcomes = self.outcomes
         every_row &= len(self.learning) < _MOST_ROWS
-        key = json.dumps([every_row, floor, outcomes.sources, list(self.rows.batch.columns)])
+        batch = self.rows.batch
+        missed = deadline and outcomes.seconds is not None and (outcomes.seconds > deadline).any()
+        kinds = {name: batch.kind(name) for name in batch.columns}
+        key = json.dumps([every_row, floor, outcomes.sources, kinds, deadline if missed else None])
         if key not in self._shortlists:
             side = np.arange(len(outcomes)) if every_row else self.learning
             taken = side[split.whole_groups(outcomes.groups[side], _MOST_ROWS)]
-            rows = LearningRows.of(outcomes, taken, floor)
+            rows = LearningRows.of(outcomes, taken, floor, deadline if missed else None)
             if key not in self.searched:
                 self.searched[key] = search(rows)
             self._shortlists[key] = Shortlist.of(rows, self.searched[key])
         return self._shortlists[key]
+
+    def ladder(self, shortlist: Shortlist, goal: Goal, steps: int, delta: float) -> list[Pick]:
+        test = Test(len(self.held_out.outcomes), delta, self.worst.largest_group)
+        return ladder(
+            shortlist, self.outcomes.take(shortlist.rows.at), goal, steps, self.draw_key, test
+        )
 
 
 @dataclass(frozen=True)
@@ -145,6 +157,32 @@ class Choice:
         return [(policy, at) for policy, at in (*parts, (self.policy, unseen)) if len(at)]
 
 
+def obstacles(choice: Choice) -> list[tuple[Constraint, int | None]]:
+    """Where a goal of several constraints is not met: those in the way, and the rows that each needs.
+
+    They are of the nearest miss among the first rung and those that the average alone allows.
+    """
+    table, goal, delta = choice.table, choice.goal, choice.delta
+    if choice.certified or not goal.beyond_the_average:
+        return []
+    average = Goal(minimise=goal.minimise, constraints=goal.constraints[:1])
+    plain = table.ladder(choice.shortlist, average, choice.request.steps, delta)
+    policies = list(map(choice.shortlist.rows.policy, [*choice.ladder[:1], *plain]))
+    first = len(choice.ladder[:1])
+    passed = rungs_passed(policies[first:], average, table.held_out, table.worst, delta)
+    misses = []
+    for policy in (*policies[:first], *reversed(policies[first : first + max(passed, 1)])):
+        slack = choice.on_held_out(policy).slack(goal)
+        unmet = np.flatnonzero(~betting.passes(slack, delta))
+        needs = [findings.rows_for(slack[at], delta, len(table.outcomes)) for at in unmet]
+        misses.append([(goal.constraints[at], own) for at, own in zip(unmet, needs, strict=True)])
+        if needs and all(needs):
+            return misses[-1]
+    # Rows cannot help. Of what the average alone would deliver, name what seems to be broken.
+    hopeless = ([pair for pair in own if pair[1] is None] for own in (*misses[first:], *misses))
+    return next(filter(None, hopeless), [])
+
+
 def choose(table: SplitTable, request: Request) -> Choice:
     goal = request.goal(table.outcomes)
     return _by_goal(table, request, goal) if goal else _by_weights(table, request)
@@ -152,14 +190,15 @@ def choose(table: SplitTable, request: Request) -> Choice:
 
 def _by_goal(table: SplitTable, request: Request, goal: Goal) -> Choice:
     floored = goal.minimise == "bill"
-    shortlist = table.shortlist(floor=goal.baseline if floored else None)
-    rungs = ladder(shortlist, goal, request.steps, table.draw_key)
-    policies = list(map(shortlist.rows.policy, rungs))
+    deadline = max((own.seconds for own in request.deadlines), default=None)
+    shortlist = table.shortlist(floor=goal.baseline if floored else None, deadline=deadline)
     delta = request.delta
     if request.baseline is None:
         # The held-out rows helped to name the baseline, so all that they might have named share delta.
         chances = chances_to_lead(table.outcomes.correct[table.learning])
         delta *= chances[table.outcomes.actions.index(goal.baseline)]
+    rungs = table.ladder(shortlist, goal, request.steps, delta)
+    policies = list(map(shortlist.rows.policy, rungs))
     passed = rungs_passed(policies, goal, table.held_out, table.worst, delta)
     # If none passes: the baseline, which loses nothing; or the cheapest, which is nearest the budget.
     start = Pick(Plan.always(goal.baseline), Weights(1, 0, 0)) if floored else rungs[0]

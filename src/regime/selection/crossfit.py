@@ -111,10 +111,14 @@ class CrossFit:
 
     An effect, (3, ..., n), is against always taking the reference action. It holds the loss before
     cost that was saved, which is unbiased but noisy; the same as the logistic model predicts it,
-    which is steady but biased; and the extra cost.
+    which is steady but biased; and the extra cost. If it is `traced`, a fourth part numbers the path
+    that the row took, for `along`.
     """
 
-    def __init__(self, shortlist: Shortlist, weights: Weights, reference: int) -> None:
+    def __init__(
+        self, shortlist: Shortlist, weights: Weights, reference: int, *, traced: bool = False
+    ) -> None:
+        self._traced = traced
         self.shortlist, self.weights, self.reference = shortlist, weights, reference
         self.outcomes = outcomes = shortlist.rows.outcomes
         rows = len(outcomes)
@@ -149,7 +153,16 @@ class CrossFit:
         ran = self.shortlist.ran[:, :actions].take(action + (readers * actions)[:, None])
         cost = self.shortlist.cost_of_reading[readers] + unpaid(self._cost.take(cell), ran)
         predicted = self._expected[logistics, self.reference] - expected
-        return np.array((self._saved.take(cell), predicted, cost - self._cost[self.reference]))
+        parts = [self._saved.take(cell), predicted, cost - self._cost[self.reference]]
+        if self._traced:
+            parts.append(np.broadcast_to(action + (readers * actions)[:, None], cost.shape))
+        return np.array(parts, cost.dtype)
+
+    def along(self, effects: Floats, each: Floats) -> Floats:
+        """(candidates, n): the sum over each row's path of something that `each` (n, sources) call takes."""
+        reader, action = np.divmod(effects[3].astype(int), len(self._saved))
+        ran, rows = self.shortlist.ran, np.arange(len(each))
+        return (ran @ each.T)[reader, rows] + unpaid(each[rows, action], ran[reader, action])
 
     def blend(self, effect: Floats) -> Floats:
         """The loss before cost that an effect saves on each row. More rows trust predictions less."""

@@ -13,7 +13,7 @@ from regime.arrays import Floats, Ints
 from regime.certification import betting
 from regime.certification.results import Results
 from regime.runtime.names import ABSTAIN
-from regime.runtime.policy import Lottery
+from regime.runtime.policy import Guard, Lottery
 from regime.runtime.pricing import Weights, cheapest
 from regime.selection.candidates import LearningRows, Move, Pick, Plan, Reader
 from regime.selection.choice import Choice, choose
@@ -230,6 +230,6 @@ def _chain(plan: Plan, rows: LearningRows) -> tuple[Reader, ...]:
     readers = (
         move.answer if isinstance(move.answer, Reader) else rows.reader("logistic", move.needs)
         for move in plan.moves
-        if not isinstance(move.stop_if, Lottery)
+        if not isinstance(move.stop_if, Lottery | Guard)
     )
     return tuple(dict.fromkeys(filter(None, readers)))

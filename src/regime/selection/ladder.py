@@ -17,11 +17,14 @@ from regime.runtime.pricing import Weights
 from regime.selection.candidates import Pick, Plan
 from regime.selection.crossfit import CrossFit, Shortlist
 from regime.selection.picking import candidates
+from regime.selection.protection import Rungs, Test, guards
 from regime.selection.search import cost_weights
+from regime.table.outcomes import Outcomes
 
 _PRICES = 2.0 ** np.arange(-7, 3)  # of a call to the most accurate action, in wrong answers
 _SHARES = np.arange(100, 0, -1) / 100  # whole percents, which are easier to read and to check
 _RUNGS = 100
+_HOPELESS = 1e9
 _FEWEST_PERCENT = 5  # a smaller saving is not worth a controller, nor a smaller draw a second rule
 _DIFFERING = 0.5  # under a floor: what a score unlike the baseline's costs, in wrong answers
 
@@ -34,16 +37,20 @@ class _Options(NamedTuple):
     change: Floats  # (options,) in accuracy
     variance: Floats  # (options,) of one row's change
     covariance: Floats  # (options, actions) of that with each fixed action's
+    rows: Floats  # (3, options, n): each row's change, cost and seconds; for a goal that needs them
 
 
-def ladder(shortlist: Shortlist, goal: Goal, steps: int, key: str | None) -> list[Pick]:
+def ladder(
+    shortlist: Shortlist, outcomes: Outcomes, goal: Goal, steps: int, key: str | None, test: Test
+) -> list[Pick]:
     """For each of a range of bills, the best random mix of one option and one fixed action.
 
     Under a floor the bills fall from the baseline's, and best is surest to keep the floor. Under a
-    budget they rise from the cheapest, and best is most accurate.
+    budget they rise from the cheapest, and best is most accurate. `outcomes` are the learning rows' as
+    they were measured.
     """
     rows, floored = shortlist.rows, goal.minimise == "bill"
-    options = _options(shortlist, goal, steps)
+    options = _options(shortlist, outcomes, goal, steps)
     fixed, share = slice(len(rows.outcomes.actions)), _SHARES[:, None, None]
 
     def mixed(values: Floats, power: int = 1) -> Floats:
@@ -57,9 +64,26 @@ def ladder(shortlist: Shortlist, goal: Goal, steps: int, key: str | None) -> lis
     score[1:, fixed][:, np.eye(fixed.stop, dtype=bool)] = -np.inf  # an action mixed with itself
     score[1:_FEWEST_PERCENT, fixed.stop :] = -np.inf
 
-    best = _best_within(
-        bill.ravel(), score.ravel(), 1 - _FEWEST_PERCENT / 100 if floored else goal.limit
-    )
+    most = 1 - _FEWEST_PERCENT / 100 if floored else goal.limit
+    baseline = outcomes.actions.index(goal.baseline)
+    for deadline in (own for own in goal.constraints if own.seconds):
+        late = options.rows[2] > deadline.seconds
+        both = late.astype(float) @ late[fixed].T / len(rows)
+        missed = mixed(late.mean(axis=1))
+        square = mixed(late.mean(axis=1), 2) + 2 * share * (1 - share) * both
+        slack, noise = (1 - missed) / deadline.limit - 1, np.maximum(square - missed**2, 0)
+        lacks = test.lacks(slack, noise / deadline.limit**2, len(rows), len(rows))
+        # If none is likely to pass, the likeliest; if none seems to be in time, the least late.
+        lacks = np.where(np.isfinite(score), np.minimum(lacks, _HOPELESS + missed), np.inf)
+        score = np.where(lacks <= max(lacks.min(), 1), score, -np.inf)
+    if any(own.seconds for own in goal.constraints):
+        bill = np.where(np.isfinite(score), bill, np.inf)
+        if floored and np.isinf(
+            bill[0, baseline, 0]
+        ):  # the baseline is too slow, so any bill will do
+            most = bill[np.isfinite(bill)].max()
+
+    best = _best_within(bill.ravel(), score.ravel(), most)
     best = best[::-1] if floored else best if len(best) else np.array([bill.argmin()])
 
     @cache
@@ -76,7 +100,21 @@ def ladder(shortlist: Shortlist, goal: Goal, steps: int, key: str | None) -> lis
             return Pick(plan, weights)
         return Pick(plan.mixed(other, Lottery(share=at / 100, key=key)), weights)
 
-    return list(map(rung, *(at.tolist() for at in np.unravel_index(best, bill.shape))))
+    at, option, action = np.unravel_index(best, bill.shape)
+    rungs = list(map(rung, at.tolist(), option.tolist(), action.tolist()))
+    if not (rungs and any(own.segment for own in goal.constraints)):
+        return rungs
+    part = _SHARES[at]
+    change, cost, _ = (
+        part[:, None] * options.rows[:, option] + (1 - part[:, None]) * options.rows[:, action]
+    )
+    differs = part * (option != baseline) + (1 - part) * (action != baseline)
+    return [
+        rungs[at]._replace(plan=rungs[at].plan.guarded(goal.baseline, guard))
+        if differs[at]
+        else rungs[at]
+        for at, guard in guards(Rungs(change, cost, differs), goal, outcomes, test).items()
+    ]
 
 
 def chances_to_lead(correct: Floats) -> Floats:
@@ -97,8 +135,8 @@ def _best_within(bill: Floats, score: Floats, most: float) -> Ints:
     return records[np.unique(np.searchsorted(bill[records], levels + 1e-9) - 1)]
 
 
-def _options(shortlist: Shortlist, goal: Goal, steps: int) -> _Options:
-    rows, outcomes = shortlist.rows, shortlist.rows.outcomes
+def _options(shortlist: Shortlist, outcomes: Outcomes, goal: Goal, steps: int) -> _Options:
+    rows, traced = shortlist.rows, bool(goal.beyond_the_average)
     baseline, count = outcomes.actions.index(goal.baseline), len(rows)
     fixed = (outcomes.correct - outcomes.correct[:, [baseline]]).T
     centred = fixed - fixed.mean(axis=1, keepdims=True)
@@ -113,20 +151,28 @@ def _options(shortlist: Shortlist, goal: Goal, steps: int) -> _Options:
     picks = [Pick(Plan.always(action), Weights(1, 0, 0)) for action in outcomes.actions]
     found = [moments(fixed, fixed.mean(axis=1), cost - cost[baseline])]
     found[0][2][baseline] = 0
+    seconds = outcomes.source_cost * 0 if outcomes.seconds is None else outcomes.seconds
+    each = outcomes.source_cost, np.nan_to_num(seconds, nan=_HOPELESS)
+    by_row = [np.array([fixed, *(own.T[: len(fixed)] for own in each)])]
     for price in cost_weights(rows, _PRICES) if shortlist.chains else ():
-        crossfit = CrossFit(shortlist, Weights(1, penalty, float(price)), baseline)
+        crossfit = CrossFit(shortlist, Weights(1, penalty, float(price)), baseline, traced=traced)
         effects, makers, _ = candidates(crossfit, steps)
         # Take the weight on differing back out, to leave the change in accuracy.
         measured = effects[0] / (1 - penalty * np.sign(effects[0]))
         expected = crossfit.blend(effects).mean(axis=1) + penalty * np.abs(measured).mean(axis=1)
-        found.append(moments(measured, expected, effects[2].mean(axis=1, dtype=float)))
+        extra = effects[2].mean(axis=1, dtype=float)
+        if traced:
+            by_row.append(np.array([measured, *(crossfit.along(effects, own) for own in each)]))
+            extra = by_row[-1][1].mean(axis=1) - cost[baseline]
+        found.append(moments(measured, expected, extra))
         picks += [Pick(make(), crossfit.weights) for make in makers]
     extra, change, variance, covariance = map(np.concatenate, zip(*found, strict=True))
     if goal.minimise != "bill":
         # The test must rule out a rare dear call, and so allows for about three in the held-out rows.
         caps = dict(zip(outcomes.sources, outcomes.source_cost.max(axis=0), strict=True))
         extra += [2 / count * _dearest(pick.plan, caps, outcomes.actions) for pick in picks]
-    return _Options(picks, 1 + extra / (cost[baseline] or 1), change, variance, covariance)
+    bill = 1 + extra / (cost[baseline] or 1)
+    return _Options(picks, bill, change, variance, covariance, np.concatenate(by_row, axis=1))
 
 
 def _dearest(plan: Plan, caps: Mapping[str, float], actions: Sequence[str]) -> float:

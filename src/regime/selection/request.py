@@ -9,10 +9,10 @@ from regime.errors import InputError
 from regime.runtime.goal import Goal
 from regime.runtime.names import match_key
 from regime.runtime.pricing import Weights
+from regime.selection import promises
 from regime.selection.candidates import MOST_STEPS
+from regime.selection.promises import Deadline, Floor, Latency, Protect, Share, share
 from regime.table.outcomes import Outcomes
-
-Share = float | str  # 0.01, "0.01" or "1%"
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Request:
     baseline: str | None = None
     best_guess: bool = False
     cost_unit: float | None = None
+    floors: tuple[Floor, ...] = ()
+    deadlines: tuple[Deadline, ...] = ()
 
     @classmethod
     def parse(
@@ -34,9 +36,14 @@ class Request:
         max_drop: Share | None = None,
         budget: Share | None = None,
         trust: str | Iterable[str] = (),
+        protect: Protect | None = None,
+        max_latency: Latency | None = None,
         **options: Any,
     ) -> "Request":
         asked = cls(Weights() if weights is None else Weights.parse(weights), **options)
+        asked = replace(
+            asked, floors=promises.floors(protect), deadlines=promises.deadlines(max_latency)
+        )
         problems = [*delta_problems(asked.delta), *unit_problems(asked.cost_unit)]
         has_goal = max_drop is not None or budget is not None
         if asked.steps not in range(1, MOST_STEPS + 1):
@@ -54,11 +61,14 @@ class Request:
             )
         if asked.best_guess and not has_goal:
             problems.append("best-guess belongs to a goal: add max-drop or budget")
+        for name, given in (("protect", asked.floors), ("max-latency", asked.deadlines)):
+            if given and not has_goal:
+                problems.append(f"{name} belongs to a goal: add max-drop or budget")
         if problems:
             raise InputError(*problems)
-        limit = None if budget is None else ("budget", _share("budget", budget, "40%", below=5))
+        limit = None if budget is None else ("budget", share("budget", budget, "40%", below=5))
         if max_drop is not None:
-            limit = "max_drop", _share("max-drop", max_drop, "1%", below=1)
+            limit = "max_drop", share("max-drop", max_drop, "1%", below=1)
             if limit[1] >= 1:
                 raise InputError(
                     f"max-drop {max_drop}: accuracy cannot fall by more than all of it"
@@ -67,16 +77,27 @@ class Request:
             asked, limit=limit, trust=(trust,) if isinstance(trust, str) else tuple(trust)
         )
 
-    def on(self, outcomes: Outcomes) -> "Request":
-        """With today's model as the baseline, if the table names one. Refuses what it cannot give."""
-        today = outcomes.conditions.baseline
+    def on(self, outcomes: Outcomes) -> tuple[Outcomes, "Request"]:
+        """The table as it is searched, and this request in its terms. Refuses what it cannot give.
+
+        The baseline is today's model, if the table names one.
+        """
+        floors, today = promises.resolved(self.floors, outcomes), outcomes.conditions.baseline
+        protected = [floor.column for floor in floors]
+        outcomes = (
+            outcomes.without_leaks((*self.trust, *protected)).as_categories(protected).by_id()
+        )
+        if self.deadlines:
+            outcomes.require_times(outcomes.sources)
         asked = replace(
-            self, baseline=self.baseline or (today if today in outcomes.actions else None)
+            self,
+            floors=floors,
+            baseline=self.baseline or (today if today in outcomes.actions else None),
         )
         asked.named_baseline(outcomes.actions)
         if goal := asked.goal(outcomes):
             asked._check(goal, outcomes)
-        return asked
+        return outcomes, asked
 
     def _check(self, goal: Goal, outcomes: Outcomes) -> None:
         right = dict(zip(outcomes.actions, outcomes.correct.sum(axis=0), strict=True))
@@ -111,9 +132,9 @@ class Request:
         """Against the most accurate action unless one is named."""
         if self.limit is None:
             return None
-        return Goal.of(
-            *self.limit, self.named_baseline(outcomes.actions) or most_accurate(outcomes)
-        )
+        baseline = self.named_baseline(outcomes.actions) or most_accurate(outcomes)
+        more = promises.constraints(self.floors, self.deadlines, outcomes, baseline)
+        return Goal.of(*self.limit, baseline).adding(more)
 
 
 def cut_short(action: str, count: int) -> str:
@@ -138,21 +159,3 @@ def unit_problems(cost_unit: float | None) -> list[str]:
     if cost_unit is None or 0 < cost_unit < math.inf:
         return []
     return [f"cost-unit {cost_unit}: give the dollars that a cost of 1 stands for, above 0"]
-
-
-def _share(name: str, given: Share, example: str, below: float) -> float:
-    """A bare number of `below` or more was surely meant as a percentage."""
-    text = str(given).strip()
-    try:
-        number = float(text.removesuffix("%"))
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise InputError(f"{name} {given}: give a share of 0 or more, such as {example}")
-    if text.endswith("%"):
-        return round(number / 100, 12)
-    if number >= below:
-        raise InputError(
-            f"{name} {given} would be {100 * number:g}%: write {number:g}% or {number / 100:g}"
-        )
-    return number

@@ -12,6 +12,7 @@ from regime import formats
 from regime.certification import findings
 from regime.certification.certifier import Evidence
 from regime.certification.results import Results
+from regime.evaluation.breakdown import Breakdown, breakdown
 from regime.evaluation.fingerprints import fingerprints
 from regime.evaluation.fresh import fixed_figures
 from regime.runtime.batch import Batch, Kind
@@ -19,12 +20,13 @@ from regime.runtime.certificate import Certificate, Range
 from regime.runtime.controller import Controller
 from regime.runtime.figures import Against, GoalFigures, Routed, Spread, Summary
 from regime.runtime.files import ControllerFile
+from regime.runtime.goal import Constraint
 from regime.runtime.policy import Policy
 from regime.runtime.rules import Condition
 from regime.runtime.stored import Stored
 from regime.runtime.wording import single_cut, spell_out
 from regime.selection.candidates import Plan
-from regime.selection.choice import Choice
+from regime.selection.choice import Choice, obstacles
 from regime.selection.crossfit import CrossFit, standard_error
 from regime.selection.diagnostics import disagreement, premises
 from regime.selection.picking import candidates
@@ -77,6 +79,13 @@ class Guess(Against):
     delivered: bool
 
 
+class Obstacle(Stored):
+    """A constraint that keeps a goal of several from being met."""
+
+    constraint: Constraint
+    rows_needed: int | None  # None if it seems to be broken
+
+
 class FamilyFigures(Stored):
     level: int = Field(serialization_alias="class")
     loss: float
@@ -98,12 +107,13 @@ class _Asked(Stored):
     certificate: Certificate
 
 
-class VerdictFile(Summary, _Asked):
+class VerdictFile(Breakdown, Summary, _Asked):
     controller: Delivered
     learned_from: int
     goal: GoalFigures | None
     best_guess: Guess | None
     rows_needed: int | None
+    obstacles: list[Obstacle]
     gain: Range
     searched: Range  # the gain on the held-out rows of what was chosen without them
     fold_picks: dict[str, int]  # and its name
@@ -154,7 +164,9 @@ def controller_of(choice: Choice) -> Controller:
 def _certificate(choice: Choice, found: Certificate) -> Certificate:
     """Only the ladder's test certifies. A policy that merely passes a test of its own is unknown."""
     changes: dict[str, object] = {"delta": choice.request.delta}
-    if choice.certified or (choice.request.limit and choice.policy.reachable == {choice.baseline}):
+    kept = choice.request.limit and choice.policy.reachable == {choice.baseline}
+    # The baseline loses nothing. But its latency was on no ladder, so that can only be seen to fail.
+    if choice.certified or (kept and not (choice.request.deadlines and found.status == "holds")):
         return found.model_copy(update=changes)
     changes |= {"status": "unknown", "rows_needed": choice.rows_to_certify(choice.evidence)}
     return (found if choice.tested else found.untested()).model_copy(update=changes)
@@ -181,13 +193,15 @@ def stated(choice: Choice, evidence: Evidence) -> Routed:
 
 
 def named(plan: Plan, policy: Policy) -> Named:
-    draw, cut = policy.lottery, single_cut(policy.branches[-1][1])
+    draw, cut = policy.lottery, None if policy.guard else single_cut(policy.branches[-1][1])
     return Named(
         level=plan.level,
         family=plan.name,
         needs=policy.ran[-1],
         action=str(plan.moves[0].answer) if plan.family == "fixed" else None,
-        drawn=Drawn(action=str(plan.moves[0].answer), share=draw.share) if draw else None,
+        drawn=Drawn(action=str(policy.unguarded.stages[0].answer), share=draw.share)
+        if draw
+        else None,
         cut=Cut(when=cut[0], then=cut[1], otherwise=cut[2]) if cut else None,
         steps=policy.steps,
         signals=tuple(policy.signals),
@@ -212,8 +226,12 @@ def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Contr
     if tested is not choice.pick:
         evidence = choice.on_held_out(choice.table.shortlist().rows.policy(tested))
         searched = findings.gain(evidence, choice.best_fixed, request.delta)
+    in_the_way = [Obstacle(constraint=own, rows_needed=rows) for own, rows in obstacles(choice)]
+    needed = (guess if guess and not choice.certified else certificate).rows_needed
     document = VerdictFile(
         **summary.model_dump(exclude={"controller"}),
+        **dict(breakdown(choice.evidence, choice.goal, choice.baseline, certificate)),
+        obstacles=in_the_way,
         controller=Delivered(**dict(summary.controller), id=controller.id),
         groups=int(outcomes.groups.max()) + 1 if outcomes.grouped else None,
         actions=outcomes.actions,
@@ -227,7 +245,7 @@ def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Contr
         learned_from=len(choice.shortlist.rows),
         goal=summary.against.toward(controller.goal),
         best_guess=guess,
-        rows_needed=(guess if guess and not choice.certified else certificate).rows_needed,
+        rows_needed=needed or max((own.rows_needed or 0 for own in in_the_way), default=0) or None,
         gain=gain,
         searched=searched,
         fold_picks={tested.plan.name: 1},

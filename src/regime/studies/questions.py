@@ -144,7 +144,9 @@ class OwnQuestions(QuestionStudy):
             answers = ()
         elif not self.grader and not answers and said and not entry.remark:
             answers = (_encodable(said),)
-        kept = replies.trimmed(reply | {"model": entry.model}, every_position=False)
+        kept = replies.trimmed(
+            reply | {"model": entry.model, "seconds": entry.seconds}, every_position=False
+        )
         return replace(question, reply=json.dumps(kept), answers=answers)
 
 

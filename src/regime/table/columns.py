@@ -17,7 +17,8 @@ from regime.runtime.names import (
     split_sources,
 )
 
-OUTCOME_FIELDS = ("correct", "risk", "cost", "answer")
+TIMES = ("seconds", "first_token_seconds")
+OUTCOME_FIELDS = ("correct", "risk", "cost", "answer", *TIMES)
 _VERSION = re.compile(r"\d\.\d")
 _WELL_KNOWN_ACTIONS = (DIRECT, "retrieve", "defer", ABSTAIN)
 
@@ -82,7 +83,7 @@ class Columns:
             for name, (owner, field) in parts.items()
             if field in OUTCOME_FIELDS
             and owner not in (*actions, *CHANNELS, "")
-            and not (field == "cost" and owner in probes)
+            and not (field in ("cost", *TIMES) and owner in probes)
         ]
         signals, priors, oracles, ignored = map(tuple, roles.values())
         return cls(actions, probes, signals, priors, oracles, ignored, models)

@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from regime import formats, storage
-from regime.arrays import Floats, Ints
+from regime.arrays import Bools, Floats, Ints
 from regime.errors import InputError
 from regime.runtime.conditions import Conditions
+from regime.runtime.goal import Segment
 from regime.runtime.names import ABSTAIN, COST_UNIT, DIRECT, TEXT, match_key, sources_of, split
 from regime.runtime.pricing import Weights
 from regime.table.agreement import agreements, answering, comparison
+from regime.table.cells import to_labels, to_numbers
 from regime.table.clocks import find_clocks
-from regime.table.columns import Columns, parent_of, splits_a_number
+from regime.table.columns import TIMES, Columns, parent_of, splits_a_number
 from regime.table.copies import group_copies
 from regime.table.distinct import Distinct
 from regime.table.leaks import find_leaks, from_a_reply
@@ -49,6 +52,8 @@ class Outcomes:
     cost_unit: float | None = None  # the dollars that a cost of 1 stands for
     leaks: Mapping[str, str] = field(default_factory=dict)  # each likely one, and its note
     conditions: Conditions = field(default_factory=Conditions)
+    seconds: Floats | None = None  # (n, sources) that each call took; NaN where it is not known
+    first_token: Floats | None = None  # (n, sources) seconds until it began to answer
 
     def __len__(self) -> int:
         return len(self.correct)
@@ -73,7 +78,48 @@ class Outcomes:
             signals=self.signals.iloc[rows],
             priors=self.priors.iloc[rows],
             oracles=self.oracles.iloc[rows],
+            seconds=None if self.seconds is None else self.seconds[rows],
+            first_token=None if self.first_token is None else self.first_token[rows],
         )
+
+    def require_times(self, sources: Collection[str]) -> None:
+        known = () if self.seconds is None else np.isfinite(self.seconds).sum(axis=0)
+        timed = [own for own, has in zip(self.sources, known, strict=False) if has]
+        if lacking := [f"{own}.seconds" for own in sorted(sources) if own not in (*timed, ABSTAIN)]:
+            has = (
+                f"It has times for {', '.join(timed)} alone" if timed else "It has no times at all"
+            )
+            raise InputError(
+                f"max-latency needs each call's time, and the table lacks {', '.join(lacking)}. {has}"
+            )
+
+    def column(self, name: str) -> pd.Series:
+        for frame in (self.signals, self.priors):
+            if name in frame:
+                return frame[name]
+        raise InputError(f"column {name}: missing, and the goal protects its segments")
+
+    def labels(self, column: str) -> pd.Series:
+        values = self.column(column)
+        return to_labels(values) if values.dtype == float else values
+
+    def inside(self, segment: Segment) -> Bools:
+        if segment not in self._inside:
+            self._inside[segment] = (self.labels(segment.column) == segment.level).to_numpy(bool)
+        return self._inside[segment]
+
+    @cached_property
+    def _inside(self) -> dict[Segment, Bools]:
+        """Every rung of a ladder asks again."""
+        return {}
+
+    def as_categories(self, columns: Collection[str]) -> Outcomes:
+        """With these read as labels, even if they are numbers."""
+        signals, priors = (
+            frame.assign(**{name: self.labels(name) for name in columns if name in frame})
+            for frame in (self.signals, self.priors)
+        )
+        return replace(self, signals=signals, priors=priors)
 
     @property
     def id_order(self) -> Ints:
@@ -162,8 +208,10 @@ def load_outcomes(
     given = pd.factorize(frame["group"])[0] if "group" in frame else None
     grouping = group_copies(signals | costs, correct, given, ids)
     leaks = dict(find_leaks(signals, actions, correct))
+    seconds, first_token = (_times(frame, actions + probes, kind) for kind in TIMES)
     notes = (
         *_notes(frame, columns, parents),
+        *_untimed(seconds, actions + probes),
         *about_answers,
         *clocks.notes,
         *signal_warnings(signals),
@@ -187,7 +235,32 @@ def load_outcomes(
         cost_unit=float(frame[COST_UNIT].min()) if COST_UNIT in frame else None,
         leaks=leaks,
         conditions=recorded(table) or conditions,
+        seconds=seconds,
+        first_token=first_token,
     )
+
+
+def _times(frame: pd.DataFrame, sources: tuple[str, ...], kind: str) -> Floats | None:
+    """Abstaining takes none. Failed calls often have a word or a negative number, which is no time."""
+    names = [f"{source}.{kind}" for source in sources]
+    if not any(name in frame for name in names):
+        return None
+    found = np.full((len(frame), len(names)), np.nan)
+    for at, name in enumerate(names):
+        if name in frame:
+            found[:, at] = to_numbers(frame[name])[0]
+        elif sources[at] == ABSTAIN:
+            found[:, at] = 0
+    return np.where(np.isfinite(found) & (found >= 0), found, np.nan)
+
+
+def _untimed(seconds: Floats | None, sources: tuple[str, ...]) -> Iterator[str]:
+    counts = () if seconds is None else np.isnan(seconds).sum(axis=0)
+    if lacking := [f"{own} ({n:,})" for own, n in zip(sources, counts, strict=False) if n]:
+        yield (
+            f"Some calls have no number of seconds: {', '.join(lacking)}. They are in no percentile, "
+            "and under a limit on latency they count as late."
+        )
 
 
 def recorded(table: pd.DataFrame | Path | str) -> Conditions | None:

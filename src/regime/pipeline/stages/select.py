@@ -23,7 +23,7 @@ def run(project: Project, study: str) -> None:
     request = project.request(Losses.load(project.table(study, "losses")).weights)
     outcomes, request = searches.outcomes_for(project, study, request)
     searched, measured = searches.load(project, study)
-    if measured is None or request.trust:
+    if measured is None or request.trust or request.floors:
         measured = measure_signals(outcomes)
     with one_thread():
         choice = choose(SplitTable(outcomes, searched), request)
@@ -74,9 +74,11 @@ def _metrics(verdict: dict[str, Any], choice: Choice) -> dict[str, Any]:
     request, outcomes, ours = choice.request, choice.table.outcomes, verdict["controller"]
     baseline = request.named_baseline(outcomes.actions) or most_accurate(outcomes)
     theirs, asked = verdict["fixed"][baseline], "weights {:g},{:g},{:g}".format(*request.weights)
+    floors = (f"{c}{'' if v is None else f'={v}'}:{drop:g}" for c, v, drop in request.floors)
+    more = [*floors, *(f"p{100 * part:g}={seconds:g}s" for part, seconds in request.deadlines)]
     free = 1.0 if not ours["cost"] else None  # the same bill, or no share of a bill of nothing
     return {
-        "asked": "{} {:g}".format(*request.limit) if request.limit else asked,
+        "asked": ", ".join(["{} {:g}".format(*request.limit), *more]) if request.limit else asked,
         "baseline": baseline,
         "accuracy_change": round(ours["accuracy"] - theirs["accuracy"], 4),
         "bill_share": round(ours["cost"] / theirs["cost"], 4) if theirs["cost"] else free,

@@ -1,0 +1,131 @@
+"""What the average hides: each segment's figures, and how long callers wait. No certificate rests on them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from regime.arrays import Floats
+from regime.certification import betting
+from regime.certification.betting import Draws
+from regime.certification.certifier import TIE, Evidence
+from regime.certification.results import Results
+from regime.runtime.certificate import Certificate, Range
+from regime.runtime.goal import Goal, Segment
+from regime.runtime.names import TEXT, split
+from regime.runtime.stored import Stored
+from regime.table.outcomes import Outcomes
+
+_MOST_LEVELS = 50  # of a category that nobody asked about
+
+
+class SegmentFigures(Segment):
+    rows: int  # behind its figures
+    limit: float | None  # the most that it may lose, if it is protected
+    accuracy_change: Range
+    bill_share: float | None  # None if the baseline is free there
+
+
+class Latency(Stored):
+    """Seconds."""
+
+    p50: float
+    p95: float
+    baseline_p50: float
+    baseline_p95: float
+
+
+class FirstToken(Latency):
+    """Without times for the models' own first tokens, it is the wait before the answering call begins."""
+
+    complete: bool
+
+
+class Breakdown(Stored):
+    segments: list[SegmentFigures] | None
+    losing: list[Segment]  # those that clearly lose more than the goal allows
+    kept_on_baseline: list[Segment]
+    latency: Latency | None
+    first_token: FirstToken | None
+
+
+def breakdown(evidence: Evidence, goal: Goal, baseline: str, found: Certificate) -> Breakdown:
+    ours, theirs = evidence.results, Results.always(baseline, evidence.outcomes)
+    checks = {check.segment: check for check in found.checks if check.segment}
+    shown = list(dict.fromkeys([*checks, *_levels(evidence.outcomes)]))
+    others = [segment for segment in shown if segment not in checks]
+    draws = _alike([evidence.draws("accuracy_change", baseline, own) for own in others])
+    ranges = betting.ranges(draws, [None] * len(draws), found.delta) if draws else []
+    changes = dict(zip(others, ranges, strict=True)) | {s: c.found for s, c in checks.items()}
+
+    def figures(segment: Segment) -> SegmentFigures:
+        inside = evidence.outcomes.inside(segment)
+        full = theirs.cost[inside].sum()
+        return SegmentFigures(
+            **dict(segment),
+            rows=inside.sum(),
+            limit=abs(checks[segment].limit) if segment in checks else None,
+            accuracy_change=changes[segment] or Range(estimate=0, low=-1, high=1),
+            bill_share=ours.cost[inside].sum() / full if full else None,
+        )
+
+    losing = []
+    if goal.kind == "max_drop" and draws:
+        # They share delta, so that of many small segments none is named by chance.
+        beyond = np.array([own.negated().slack(goal.limit + TIE) for own in draws])
+        named = betting.passes(beyond, found.delta / len(draws))
+        losing = [segment for segment, loses in zip(others, named, strict=True) if loses]
+    guard, timed = evidence.policy.guard, any(own.seconds for own in goal.constraints)
+    return Breakdown(
+        segments=[figures(own) for own in sorted(shown, key=lambda s: (s.column, s.level))] or None,
+        losing=losing,
+        kept_on_baseline=[own for own in checks if guard and guard.keeps(own)],
+        latency=_latency(ours.shares, ours.seconds, theirs.seconds),
+        first_token=_first_token(ours, theirs) if timed else None,
+    )
+
+
+def _levels(outcomes: Outcomes) -> Iterator[Segment]:
+    for column in (*outcomes.signals, *outcomes.priors):
+        values = outcomes.column(column)
+        if split(column)[0] in ("input", "prior") and column != TEXT and values.dtype != float:
+            levels = values.unique()
+            if 1 < len(levels) <= _MOST_LEVELS:
+                yield from (Segment(column=column, level=level) for level in sorted(levels))
+
+
+def _alike(draws: list[Draws]) -> list[Draws]:
+    """Of one length, to be tested together: each segment's own groups, spread evenly over the longest's."""
+    longest = max((np.count_nonzero(own.weight) for own in draws), default=0)
+
+    def spread(own: Draws) -> Draws:
+        inside, both = np.flatnonzero(own.weight), np.zeros((2, longest))
+        both[:, np.arange(len(inside)) * longest // len(inside)] = (
+            own.value[inside],
+            own.weight[inside],
+        )
+        return own._replace(value=both[0], weight=both[1])
+
+    return list(map(spread, draws))
+
+
+def _latency(shares: Floats, ours: Floats | None, theirs: Floats | None) -> Latency | None:
+    """On the rows that have both times, if most do."""
+    if ours is None or theirs is None:
+        return None
+    known = ~np.isnan(ours.sum(axis=0) + theirs[0])
+    if known.mean() < 0.5:
+        return None
+    weights = np.repeat(shares, known.sum())
+    p50, p95 = np.quantile(
+        ours[:, known].ravel(), (0.5, 0.95), method="inverted_cdf", weights=weights
+    )
+    then = np.quantile(theirs[0, known], (0.5, 0.95), method="inverted_cdf")
+    return Latency(p50=p50, p95=p95, baseline_p50=then[0], baseline_p95=then[1])
+
+
+def _first_token(ours: Results, theirs: Results) -> FirstToken | None:
+    """An answer that the controller reads is made whole before any of it is sent."""
+    if whole := _latency(ours.shares, ours.first_token, theirs.first_token):
+        return FirstToken(**dict(whole), complete=True)
+    waits = _latency(ours.shares, ours.wait, theirs.wait)
+    return FirstToken(**dict(waits), complete=False) if waits else None

@@ -1,0 +1,186 @@
+"""Floors for segments, and limits on latency: from the table to the gateway's monitor."""
+
+import json
+
+import monitor_logs
+import numpy as np
+import pandas as pd
+import promises
+import pytest
+from hosted import hosting
+from projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
+from promises import world
+
+import regime
+from regime import Controller
+from regime.certification import certifier
+from regime.monitor.watch import Watch
+from regime.report import monitor_words
+from regime.report.decision import decide
+from regime.runtime.files import ControllerFile
+from regime.runtime.goal import Constraint, Segment
+
+GOAL = {"max_drop": 0.05, "baseline": "large"}
+
+
+def words(verdict):
+    said = decide(verdict.to_dict())
+    return " ".join([said.asked, said.standing.sentence, *said.warnings, *said.remarks])
+
+
+def cascade(rows=1500):
+    """Small knows when it is wrong, but asking it first makes a third of the requests slow."""
+    random = np.random.default_rng(0)
+    easy, hint = random.random(rows) < 0.7, random.random(rows) < 0.5
+    small = {"small.correct": easy, "small.cost": 1, "small.margin": easy + 0.0, "small.seconds": 2}
+    large = {
+        "large.correct": 1,
+        "large.cost": 10,
+        "large.seconds": 3,
+        "large.first_token_seconds": 0.5,
+    }
+    return pd.DataFrame({"input.kind": np.where(easy & hint, "plain", "other"), **small, **large})
+
+
+@pytest.mark.parametrize("name", ["a segment of 20% loses 6 points", "small is late on 10.0%"])
+def test_certificates_keep_every_constraint_and_would_not_without_its_test(name, monkeypatch):
+    certified, false = promises.false_certificates(name, range(12), (1500,))
+    assert certified > 0.5 and false <= 1 / 12
+    monkeypatch.setattr(certifier.Evidence, "passes", lambda *_: True)
+    monkeypatch.setattr("regime.selection.protection.Test.lacks", lambda _, mean, *more: 0 * mean)
+    assert promises.false_certificates(name, range(3), (1500,))[1] == 1
+
+
+def test_a_losing_segment_is_named_unasked_and_many_small_sound_ones_are_not():
+    table = world(3000, 0, loss=0.3).assign(**{"input.shop": np.arange(3000) % 40})
+    table["input.shop"] = "s" + table["input.shop"].astype(str)
+    verdict = regime.select(table, max_drop=0.05, baseline="large")
+    found = verdict.to_dict()
+    assert found["losing"] == [{"column": "input.topic", "level": "law"}]
+    assert "--protect input.topic=law:5%" in words(verdict)
+    topics = [own for own in found["segments"] if own["column"] == "input.topic"]
+    assert sum(own["rows"] for own in topics) == found["measured_on"] and topics[0]["limit"] is None
+    assert found["latency"] == {"p50": 1, "p95": 1, "baseline_p50": 2, "baseline_p95": 2}
+    assert not any(name.endswith(".seconds") for name in found["columns"])
+
+
+def test_a_fragile_segment_and_an_unseen_one_stay_on_the_baseline_while_others_save(tmp_path):
+    verdict = regime.select(world(2000, 0, loss=0.5), **GOAL, protect={"input.topic": 0.03})
+    verdict.save(tmp_path)
+    controller, found = Controller.load(tmp_path / "controller.json"), verdict.to_dict()
+    assert verdict.certified and found["against"]["bill_share"]["estimate"] < 0.25
+    topics = pd.DataFrame({"input.topic": ["law", "new", None, "t1"], "small.noise": 0.5})
+    assert controller.decide(topics).tolist() == ["large", "large", "large", "small"]
+    assert [controller.decide_one(row) for row in topics.to_dict("records")] == ["large"] * 3 + [
+        "small"
+    ]
+    assert (
+        "Kept on large" in words(verdict)
+        and "input.topic=law" in (tmp_path / "report.html").read_text()
+    )
+    fresh = regime.evaluate(controller, world(2000, 1, loss=0.5)).to_dict()
+    assert fresh["certified"] and fresh["segments"][0]["accuracy_change"]["low"] == 0
+
+
+def test_numbers_can_be_a_protected_category_under_a_budget():
+    table = world(2000, 0, loss=0.5)
+    table["input.tier"] = np.where(table.pop("input.topic") == "law", 1, 2)
+    verdict = regime.select(table, budget=0.5, baseline="large", protect="input.tier=1:1%")
+    assert verdict.certified and verdict.controller.step({"input.tier": 1.0}).answer == "large"
+
+
+def test_a_limit_on_latency_turns_a_cascade_into_a_router():
+    free, timed = (regime.select(cascade(), **GOAL, **more) for more in ({}, {"max_latency": "4s"}))
+    assert free.to_dict()["latency"]["p95"] == 5 and free.controller.sources == ("small",)
+    assert timed.certified and timed.to_dict()["latency"]["p95"] == 3
+    assert timed.to_dict()["against"]["bill_share"]["estimate"] < 0.75
+    assert "95% of requests are answered within 4 s" in words(timed) and "first token" in words(
+        timed
+    )
+
+
+def test_the_verdict_says_what_stands_in_the_way():
+    slow = regime.select(cascade(), **GOAL, max_latency={"p50": 1})
+    assert not slow.certified and slow.to_dict()["certificate"]["status"] == "fails"
+    assert "in the way: it cannot be shown that 50% of requests" in words(slow)
+    few = regime.select(world(300, 0, share=0.5), **GOAL, protect={"input.topic": 0.0005})
+    assert not few.certified and "rows should certify it" in words(few)
+    assert all(own["constraint"]["segment"] for own in few.to_dict()["obstacles"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--protect", "input.subject=law:1%"], "no such category. It has input.topic"),
+        (["--protect", "input.topic=art:1%"], "no row has that level. It has law, t1"),
+        (["--protect", "input.topic=law"], "add the most that it may lose"),
+        (["--protect", "input.topic:5"], "write 5% or 0.05"),
+        (["--max-latency", "4"], "with its unit"),
+        (["--max-latency", "median=4s"], "name a percentile"),
+        (["--max-latency", "4s"], "lacks small.seconds. It has times for large alone"),
+    ],
+)
+def test_a_promise_that_cannot_be_made_is_refused_with_what_there_is(tmp_path, cli, flags, cause):
+    world(100, 0).drop(columns="small.seconds").to_csv(table := tmp_path / "t.csv", index=False)
+    code, _, said = cli("select", table, "--max-drop", "3%", *flags, "--out", tmp_path)
+    assert code == 2 and cause in " ".join(said.split())
+
+
+def test_a_project_takes_both_from_its_parameters(tmp_path):
+    world(1500, 0, loss=0.5).to_csv(tmp_path / "t.csv", index=False)
+    select = GOAL | {"protect": ["input.topic=law:1%"], "max_latency": "p50=1500ms"}
+    run_stages(
+        make_project(tmp_path, "t", {"kind": "table", "source": "t.csv"}, select=select), TO_VERDICT
+    )
+    metrics = json.loads((tmp_path / "reports/t/metrics.json").read_text())["t"]
+    assert (
+        metrics["certified"] and metrics["asked"] == "max_drop 0.05, input.topic=law:0.01, p50=1.5s"
+    )
+
+
+def test_a_study_times_the_attempt_that_answered_and_its_cache_keeps_that(tmp_path):
+    (tmp_path / "q.jsonl").write_text('{"question": "Well?", "answer": "Yes"}')
+    busy = (429, {"error": {"message": 'wait, "retryDelay": "1.5s"'}})
+    with hosting("a", "b", faults=[busy], delay=0.05) as server:
+        models = {name: {"name": name, "base_url": server.url} for name in "ab"}
+        study = {
+            "kind": "questions",
+            "source": "q.jsonl",
+            "candidates": ["a", "b"],
+            "scorer": "normalised",
+        }
+        project = make_project(tmp_path, "own", study, models=models)
+        first = run_stages(project, TO_OUTCOMES).read("own", "outcomes")["a.seconds"][0]
+    assert 0.05 <= first < 1.5
+    assert run_stages(project, TO_OUTCOMES).read("own", "outcomes")["a.seconds"][0] == first
+
+
+@pytest.mark.parametrize(
+    ("fault", "named"),
+    [(None, "Holds"), ("law", "input.topic=law loses at most 15 points"), ("slow", "within 4 s")],
+)
+def test_the_monitor_watches_every_constraint_and_names_the_one_that_fails(tmp_path, fault, named):
+    monitor_logs.deploy(tmp_path, ("max_drop", 0.1))
+    plain = Controller.load(tmp_path / "controller.json")
+    law = Segment(column="input.topic", level="law")
+    floor = Constraint(figure="accuracy_change", against="large", limit=-0.15, segment=law)
+    limit = Constraint(figure="on_time", against="large", limit=0.95, seconds=4)
+    controller = Controller(
+        ControllerFile.of(plain.policy, "chain", goal=plain.goal.adding([floor, limit]))
+    )
+    controller.save(tmp_path / "controller.json")
+    records = list(monitor_logs.traffic(controller.id, 2000))
+    for record in records:
+        inside = int(record["id"], 16) % 12 == 0
+        if record["kind"] == "feedback":
+            record["correct"] *= not (fault == "law" and inside and record["action"] == "small")
+        else:
+            record["signals"] = record["signals"] | {"input.topic": "law" if inside else "art"}
+        if record["kind"] == "request" and fault == "slow" and inside:
+            record["seconds"] = 9.0
+    monitor_logs.write(tmp_path / "log", records)
+    found = Watch.open([tmp_path / "gateway.yaml"]).report()
+    statuses = [check.status for check in found.certificate.checks]
+    assert statuses == ["holds", *("fails" if fault == own else "holds" for own in ("law", "slow"))]
+    said = monitor_words.how_sure(found)
+    assert named in f"{said.label} {said.sentence}" and len(monitor_words.constraints(found)) == 4
