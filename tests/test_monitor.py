@@ -17,7 +17,6 @@ from regime import storage
 from regime.gateway.reading import Reader
 from regime.gateway.records import Call, Feedback, Request, Sample
 from regime.monitor.document import MonitorFile
-from regime.monitor.grader import answers
 from regime.monitor.grades import Grades
 from regime.monitor.traffic import Logs
 from regime.pipeline.project import Project
@@ -381,7 +380,8 @@ def test_callers_feedback_alone_gives_no_estimate(monitor, log, controller):
 
     # Nor does it make a part that was graded at random look selective.
     sampled = (record for record in records[-200:] if record["kind"] == "sample")
-    graded = {name: [1, ""] for record in sampled for name, _ in answers(record)}
+    answers = Watch.open([tmp_path / "gateway.yaml"]).grades.to_grade
+    graded = {name: [1, ""] for record in sampled for name, *_ in answers(record)}
     Grades(Logs(Reader(log))).store("judge", 0.5, graded)
     found = monitor()
     assert (found["graded"], found["sampled"]["selective"]) == (100, False)
