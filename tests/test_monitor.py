@@ -19,6 +19,7 @@ from regime.gateway.records import Call, Feedback, Request, Sample
 from regime.monitor.document import MonitorFile
 from regime.monitor.grades import Grades
 from regime.monitor.traffic import Logs
+from regime.monitor.watch import Watch
 from regime.pipeline.project import Project
 from regime.report.charts import monitor as charts
 
