@@ -19,7 +19,6 @@ from regime.gateway.records import Call, Feedback, Request, Sample
 from regime.monitor.document import MonitorFile
 from regime.monitor.grades import Grades
 from regime.monitor.traffic import Logs
-from regime.monitor.watch import Watch
 from regime.pipeline.project import Project
 from regime.report.charts import monitor as charts
 
@@ -381,7 +380,7 @@ def test_callers_feedback_alone_gives_no_estimate(monitor, log, controller):
 
     # Nor does it make a part that was graded at random look selective.
     sampled = (record for record in records[-200:] if record["kind"] == "sample")
-    answers = Watch.open([tmp_path / "gateway.yaml"]).grades.to_grade
+    answers = Grades(Logs(Reader(log))).to_grade
     graded = {name: [1, ""] for record in sampled for name, *_ in answers(record)}
     Grades(Logs(Reader(log))).store("judge", 0.5, graded)
     found = monitor()
