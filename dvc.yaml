@@ -38,6 +38,7 @@ stages:
         - src/regime/paper/generator.py
         - src/regime/table
       params:
+        - models
         - studies.${item}
       outs:
         - data/work/${item}/raw

@@ -186,7 +186,7 @@ def test_an_audit_of_a_log_leaves_out_what_people_graded_and_what_cannot_be_read
     del textless["prompt"]
     write(tmp_path / "log", records)
     about = {"id": by_hand["id"], "label": "correct", "annotator": "computed"}
-    answers = Grades(Logs(Reader(tmp_path / "log"))).to_grade(by_hand)
+    answers = Grades.of_logs(Logs(Reader(tmp_path / "log"))).to_grade(by_hand)
     given = [about | {"key": key, "answer": answer} for key, answer, _ in answers]
     made = [labels.Label.model_validate(fields, context=CORRECT) for fields in given]
     labels.append(tmp_path / "log/grades", made)

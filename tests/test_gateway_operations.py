@@ -237,7 +237,7 @@ def test_hanging_up_cancels_the_call(rig, stream):
 
 def test_a_new_controller_is_taken_up_and_a_bad_one_is_not(rig):
     rig.start()
-    path, old = rig.folder / "controller.json", rig.state.deployment.id
+    path, old = rig.folder / "controller.json", rig.state.first.deployment.id
     for bad in ('{"format": 2, "fam', cascade("small.confidence"), cascade("input.tier", run=())):
         refused = rig.metrics().get('reloads_total{result="refused"}', 0)
         path.write_text(bad if isinstance(bad, str) else json.dumps(bad))

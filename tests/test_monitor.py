@@ -380,9 +380,9 @@ def test_callers_feedback_alone_gives_no_estimate(monitor, log, controller):
 
     # Nor does it make a part that was graded at random look selective.
     sampled = (record for record in records[-200:] if record["kind"] == "sample")
-    answers = Grades(Logs(Reader(log))).to_grade
+    answers = Grades.of_logs(Logs(Reader(log))).to_grade
     graded = {name: [1, ""] for record in sampled for name, *_ in answers(record)}
-    Grades(Logs(Reader(log))).store("judge", 0.5, graded)
+    Grades.of_logs(Logs(Reader(log))).store("judge", 0.5, graded)
     found = monitor()
     assert (found["graded"], found["sampled"]["selective"]) == (100, False)
     (warning,) = found["warnings"]

@@ -168,6 +168,8 @@ def test_a_limit_that_the_study_insists_on_earns_no_certificate(tmp_path):
         project = doubling(tmp_path, server.url, select={"max_drop": 0.3}, tokens={"answer": 99})
         with pytest.raises(InputError, match="token limit cut off 10 of large's answers"):
             run_stages(project, TO_VERDICT)
+    with pytest.raises(InputError, match="token limit"):
+        regime.select(project.table("own", "outcomes"), budget=0.9, protect={"input.words": 0.5})
     by_weights = regime.select(project.table("own", "outcomes"), "1,0,1")
     assert not by_weights.certified and "token limit" in " ".join(by_weights.to_dict()["notes"])
 
@@ -255,3 +257,37 @@ def test_importers_count_reasoning_once_and_refuse_a_list_of_failures(tmp_path, 
         "import", "long", tmp_path / "n.json", "--correct", "resolved", "--out", tmp_path / "o.csv"
     )[1]
     assert "a 0.500, b 1.000" in said
+
+
+def test_only_todays_model_gives_references_and_a_wrong_promise_costs_nothing(tmp_path):
+    records = [logs.litellm(n)[0] | {"model": "small" if n % 2 else "large"} for n in range(8)]
+    with hosting("small", "large", says=says) as server:
+        project = doubling(tmp_path, server.url, answered_by="large", scorer="exact")
+        (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, records)))
+        table = run_stages(project, TO_OUTCOMES).read("own", "outcomes")
+        assert table["id"].tolist() == ["c-0", "c-2", "c-4", "c-6"] and len(server.paid) == 4
+        goal = {"max_drop": 0.1, "protect": "input.tier:5%"}
+        with pytest.raises(InputError, match="these questions have none"):
+            run_stages(doubling(tmp_path, server.url, select=goal), TO_OUTCOMES)
+        assert len(server.paid) == 4
+
+
+@pytest.mark.parametrize("baseline", [{}, {"baseline": "large"}])
+def test_init_takes_no_minor_model_for_todays(tmp_path, cli, baseline):
+    records = [logs.litellm(n)[0] | {"model": "prod-eu" if n else "small"} for n in range(8)]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, records)))
+    team = {"models": entries("http://127.0.0.1:9", large=10, small=1, judge=1), "grader": "judge"}
+    (tmp_path / "m.yaml").write_text(json.dumps(team | baseline))
+    code, *said = cli(
+        "init",
+        tmp_path / "p",
+        "--questions",
+        tmp_path / "log.jsonl",
+        "--models",
+        tmp_path / "m.yaml",
+    )
+    assert (
+        code == (0 if baseline else 2)
+        and "prod-eu" in str(said)
+        and "that model's key" in "".join(said)
+    )

@@ -214,7 +214,7 @@ def test_another_shape_is_refused_with_its_fields_and_read_by_its_columns(tmp_pa
 
 
 def test_half_of_a_batch_names_the_other(tmp_path):
-    with pytest.raises(InputError, match="give its input file too"):
+    with pytest.raises(InputError, match="no input file has their custom_id"):
         read(saved(tmp_path, logs.batch(1)[1:]))
 
 
@@ -256,3 +256,45 @@ def test_punctuation_and_spacing_do_not(pair):
 @given(st.text())
 def test_a_full_stop_changes_no_answer(text):
     assert normalise(f"word {text} .") == normalise(f"word {text}")
+
+
+def test_sessions_that_open_alike_stay_apart(tmp_path):
+    hello = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    turns = [(n, hello[:1]) for n in range(20)] + [(n, [*hello, USER]) for n in range(20)]
+    records = [
+        logs.litellm(at)[0] | {"session_id": f"s{n}", "messages": sent}
+        for at, (n, sent) in enumerate(turns)
+    ]
+    assert len({entry.group for entry in read(saved(tmp_path, records)).entries}) == 20
+
+
+def test_what_only_looks_like_another_shape_is_read_as_it_is(tmp_path):
+    rows = [
+        {
+            "question": {"title": "T", "content": "C"},
+            "custom_id": "a",
+            "response": "x",
+            "data": [{"n": 1}],
+        },
+        {"question": '[{"role": "engineer"}]'},
+        {"messages": [USER | {"tool_calls": None}, GOLD], "label": 0},
+    ]
+    titled, listed, classed = read(saved(tmp_path, rows)).entries
+    assert "title" in titled.question and listed.question == rows[1]["question"]
+    assert (classed.messages, classed.answers) == (rows[2]["messages"][:1], ("4",))
+
+
+def test_columns_add_a_category_to_a_log_whose_tool_gave_back_an_object(tmp_path):
+    sent = [USER, {"role": "tool", "tool_call_id": "c", "content": {"name": "Oslo"}}]
+    record = logs.langfuse(1)[0] | {
+        "input": sent,
+        "output": ["a", "b"],
+        "metadata": {"tier": "gold"},
+    }
+    (entry,) = read(saved(tmp_path, [record]), {"category": "metadata.tier"}).entries
+    assert (entry.category, entry.request, entry.messages[1]["content"]) == (
+        "gold",
+        {},
+        '{"name": "Oslo"}',
+    )
+    assert replies.answer(entry.reply["choices"][0]) == '["a", "b"]'

@@ -14,13 +14,14 @@ from regime import storage
 from regime.errors import InputError
 from regime.evaluation.fresh import EvaluationFile, evaluate_on
 from regime.parallel import one_thread
+from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller, summary_of
+from regime.runtime.limits import Latency, Protect, Share
 from regime.runtime.names import ABSTAIN
 from regime.selection import choice
 from regime.selection.candidates import MOST_STEPS
 from regime.selection.curves import curves
 from regime.selection.diagnostics import measure_signals
-from regime.selection.promises import Latency, Protect, Share
 from regime.selection.request import Request, delta_problems, unit_problems
 from regime.selection.verdict import conclude
 from regime.table.outcomes import load_outcomes, recorded
@@ -215,7 +216,8 @@ def evaluate(
         deployed and _adds_abstain(deployed, summary_of(None, deployed))
     )
     outcomes = load_outcomes(frame, abstain=abstain)
-    made = recorded(frame if table is frame else Path(table)) or controller.file.conditions
+    made = recorded(frame if table is frame else Path(table))
+    made = made or Conditions(against=controller.file.conditions.against)
     outcomes = replace(outcomes, cost_unit=cost_unit or outcomes.cost_unit, conditions=made)
     return Evaluation(evaluate_on(controller, outcomes, frame, delta, verdict, deployed))
 

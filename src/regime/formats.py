@@ -19,6 +19,7 @@ GATEWAY_LOG = 1
 GATEWAY_GRADES = 1
 LABELLING_ROUND = 1
 MONITOR = 1
+PILOT = 1  # pilot.json, and all that a pilot keeps in the log's folder
 
 # What stages hand on.
 RAW = 3

@@ -142,6 +142,7 @@ def _whole_chat(item: dict[str, Any]) -> str:
         part.kind in ("text", "code") for part in (*asked, *answered, *beside)
     ):
         return ""
+    beside = conversation.of_item(item)[2]
     return conversation.as_text([*asked, conversation.Part("section", "Answer", answered), *beside])
 
 

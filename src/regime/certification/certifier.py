@@ -78,24 +78,27 @@ class Evidence:
         return np.array([self.of_constraint(c).slack(floor(c)) for c in goal.constraints])
 
     def of_constraint(self, wanted: Constraint) -> Draws:
-        if wanted.seconds is None:
-            return self.draws(wanted.figure, wanted.against, wanted.segment)
-        assert self.results.seconds is not None
-        on_time = self.results.shares @ (self.results.seconds <= wanted.seconds)
-        return self._by_group(Draws(on_time, np.ones(len(on_time)), [(0, 1), (1, 1)], (0, 1)))
+        return self._by_group(self.by_row(wanted))
 
     def draws(self, figure: Figure, against: str, segment: Segment | None = None) -> Draws:
-        if (figure, against) not in self._rows:
-            self._rows[figure, against] = self._by_row(figure, against)
-        rows = self._rows[figure, against]
-        if segment is None:
-            return self._by_group(rows)
-        inside, guard = 1.0 * self.outcomes.inside(segment), self.policy.guard
-        if guard and guard.keeps(segment) and self.policy.stages[0].answer == against:
-            rows = rows._replace(corners=[(0, 1)], span=(0, 0))  # it cannot lose anything
-        return self._by_group(
-            Draws(rows.value * inside, inside, [*rows.corners, (0, 0)], rows.span)
+        return self.of_constraint(
+            Constraint(figure=figure, against=against, limit=0, segment=segment)
         )
+
+    def by_row(self, wanted: Constraint) -> Draws:
+        if wanted.seconds:
+            assert self.results.seconds is not None
+            on_time = self.results.shares @ (self.results.seconds <= wanted.seconds)
+            return Draws(on_time, np.ones(len(on_time)), [(0, 1), (1, 1)], (0, 1))
+        if (key := (wanted.figure, wanted.against)) not in self._rows:
+            self._rows[key] = self._overall(*key)
+        rows, segment, guard = self._rows[key], wanted.segment, self.policy.guard
+        if segment is None:
+            return rows
+        if guard and guard.keeps(segment) and self.policy.stages[0].answer == wanted.against:
+            rows = rows._replace(corners=[(0, 1)], span=(0, 0))  # it cannot lose anything
+        inside = 1.0 * self.outcomes.inside(segment)
+        return Draws(rows.value * inside, inside, [*rows.corners, (0, 0)], rows.span)
 
     def _by_group(self, rows: Draws) -> Draws:
         """Rows of one group may depend on each other, so a draw is a whole group's sum."""
@@ -108,7 +111,7 @@ class Evidence:
             span,
         )
 
-    def _by_row(self, figure: Figure, against: str) -> Draws:
+    def _overall(self, figure: Figure, against: str) -> Draws:
         """A figure against always taking one action. A bill is negated, so that higher is better."""
         ours, theirs = self.results, Results.always(against, self.outcomes)
         caps, cap = self.worst.caps, self.worst.caps[against]
@@ -122,7 +125,10 @@ class Evidence:
             most = max(dearest, ours.cost.mean()) / theirs.cost.mean() if differs else 1
             return Draws(-ours.cost, theirs.cost, corners, (-most, differs - 1))
         if figure == "accuracy_change":
-            value, least, most = ours.correct - theirs.correct, -differs, differs
+            beatable = (
+                self.outcomes.conditions.against != against or not (theirs.correct == 1).all()
+            )
+            value, least, most = ours.correct - theirs.correct, -differs, differs * beatable
         else:
             weights = self.weights
             stake = differs * (weights.correct + weights.risk * self.worst.risk)

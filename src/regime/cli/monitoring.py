@@ -31,6 +31,7 @@ Folders = Annotated[
     list[Path] | None,
     typer.Option("--log", metavar="DIR", help="A further folder of logs, such as a replica's."),
 ]
+RouteName = Annotated[str | None, typer.Option(metavar="NAME", help="One of the file's routes.")]
 Since = Annotated[str | None, typer.Option(metavar="WHEN", help=_WHEN)]
 Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Leave out requests from then on.")]
 Grade = Annotated[bool, typer.Option(help="First have the file's `grader` grade what is new.")]
@@ -44,6 +45,7 @@ def monitor(
     gateways: Gateways,
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("regime-out"),
     log: Folders = None,
+    route: RouteName = None,
     since: Since = None,
     until: Until = None,
     grade: Grade = True,
@@ -63,26 +65,38 @@ def monitor(
     ] = None,
 ) -> None:
     """Say whether a deployed controller keeps its promise; exit 1 if it does not."""
+    from regime.monitor.watch import routes_of
     from regime.report import monitor as report
     from regime.selection.request import Request
 
     asked = Request.parse(delta=delta, max_drop=max_drop, budget=budget, baseline=baseline)
-    told = _rubric(rubric)
-    with _never_exit_1():
-        watch, broken = _open(gateways, log, since, until), None
-    try:
-        with _never_exit_1():
-            warnings = watch.grade(told) if grade else []
-    except (InputError, OSError) as error:  # the grades so far may already raise the alarm
-        warnings, broken = [f"Grading broke off: {' '.join(str(error).split())}"], error
+    told, found, broken = read_rubric(rubric), {}, None
     arguments = [*map(str, gateways), *(f"--log={folder}" for folder in log or ())]
     arguments += [f"--rubric={rubric}"] if rubric else []
     with _never_exit_1():
-        found = watch.report(asked, warnings)
-        report.save(found, out, arguments)
-        report.show(found, arguments)
-    typer.echo(f"\nWrote monitor.json, monitor.html in {out}")
-    if found.status == "fails":
+        routes = routes_of(gateways)
+    for name in [route] if route else routes:
+        with _never_exit_1():
+            watch = _open(gateways, log, since, until, name)
+        if not (watch.logs.traffic or route or len(routes) == 1) and watch.gateways[0].pilot:
+            typer.echo(printable(f"The route {name} has served no request yet.\n"))
+            continue
+        try:
+            with _never_exit_1():
+                warnings = watch.grade(told) if grade else []
+        except (InputError, OSError) as error:  # the grades so far may already raise the alarm
+            warnings, broken = [f"Grading broke off: {' '.join(str(error).split())}"], error
+        with _never_exit_1():
+            found[name] = watch.report(asked, warnings)
+    if not found:
+        raise InputError("no route has served a request yet")
+    with _never_exit_1():
+        report.deliver(found, out, arguments, named=len(routes) > 1)
+    typer.echo(
+        f"\nWrote monitor.json, monitor.html in {out}"
+        + ", and each route's in routes/" * (len(found) > 1)
+    )
+    if any(own.status == "fails" for own in found.values()):
         raise typer.Exit(1)
     if broken:
         raise broken
@@ -99,6 +113,7 @@ def label(
     ] = False,
     annotator: Annotator = None,
     log: Folders = None,
+    route: RouteName = None,
     since: Since = None,
     until: Until = None,
     rubric: Rubric = None,
@@ -110,18 +125,23 @@ def label(
     from regime.audit.page import create_app, serve
     from regime.audit.scale import AS_GOOD, AS_GOOD_RUBRIC, CORRECT
     from regime.monitor.labelling import items_to_label
+    from regime.pilot.looks import saved_for
     from regime.report.tables import agreement
 
-    told, name = _rubric(rubric), labels.check_annotator(annotator or getpass.getuser())
-    watch = _open(gateways, log, since, until)
+    told, name = read_rubric(rubric), labels.check_annotator(annotator or getpass.getuser())
+    watch = _open(gateways, log, since, until, route)
+    first = watch.gateways[0]
+    awaited = list(saved_for(first).waiting) if first.pilot else []
     items, folder = (
-        items_to_label(watch.logs, watch.grades, name, size, new=new),
+        items_to_label(watch.logs, watch.grades, name, size, new=new, awaited=awaited),
         watch.grades.folder,
     )
     if items.empty:
         typer.echo("Every sampled answer has been labelled or skipped.")
     else:
-        then = shlex.join(["regime", "monitor", *map(str, gateways)])
+        then = shlex.join(
+            ["regime", *(["pilot", "--once"] if first.pilot else ["monitor"]), *map(str, gateways)]
+        )
         scale, told = (AS_GOOD, AS_GOOD_RUBRIC) if watch.grades.against else (CORRECT, told)
         page = create_app(items, folder, folder, told, name, "blind", scale, then)
         said = f"Labelling {len(items)} answers to {items['id'].nunique()} requests as {name} at"
@@ -134,6 +154,7 @@ def label(
 def gateway(
     gateways: Gateways,
     log: Folders = None,
+    route: RouteName = None,
     since: Since = None,
     until: Until = None,
     grade: Grade = True,
@@ -150,8 +171,8 @@ def gateway(
     from regime.importers.assembly import WARNING, save
     from regime.monitor.table import conditions, sample_table
 
-    told = _rubric(rubric)
-    watch = _open(gateways, log, since, until)
+    told = read_rubric(rubric)
+    watch = _open(gateways, log, since, until, route)
     for line in watch.grade(told) if grade else ():
         typer.secho(printable(WARNING + line), fg="yellow")
     table, said = sample_table(
@@ -202,15 +223,19 @@ def _goal_flags(goal: Goal | None, columns: list[str]) -> list[str]:
 
 
 def _open(
-    gateways: list[Path], folders: list[Path] | None, since: str | None, until: str | None
+    gateways: list[Path],
+    folders: list[Path] | None,
+    since: str | None,
+    until: str | None,
+    route: str | None,
 ) -> Watch:
     from regime.monitor.traffic import Period
     from regime.monitor.watch import Watch
 
-    return Watch.open(gateways, folders or (), Period.parse(since, until))
+    return Watch.open(gateways, folders or (), Period.parse(since, until), route)
 
 
-def _rubric(path: Path | None) -> str:
+def read_rubric(path: Path | None) -> str:
     from regime.llm.prompts import RUBRIC
 
     try:

@@ -85,7 +85,8 @@ def compare(
     show_table(tables.experiments(found), width=120, words=(0, 1, 2, 3, 7))
     typer.echo(
         "\nAccuracy is in points against the baseline's, and the bill is a share of its bill.\n"
-        "Weights are of correctness, risk and cost. `dvc exp apply RUN` brings a run back."
+        "Weights are of correctness, risk and cost. `dvc exp apply RUN` brings a run back.\n"
+        "Each certificate is for a goal chosen beforehand. If you tried until one passed, check it on new rows."
     )
     if any(run["state"] == "failed" for run in found):
         typer.echo("`dvc queue logs RUN` says why one failed.")

@@ -1,7 +1,7 @@
 """A stored controller on a table that it was not made from: evaluation.json."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from regime.errors import InputError
 from regime.evaluation.breakdown import Breakdown, breakdown
 from regime.evaluation.fingerprints import seen
 from regime.runtime.certificate import Certificate, Range
+from regime.runtime.conditions import cut_short
 from regime.runtime.controller import Controller
 from regime.runtime.figures import Against, Fixed, GoalFigures, Point, Routed
 from regime.runtime.goal import Goal
@@ -117,7 +118,10 @@ def evaluate_on(
 
     certificate, against, gains = findings.findings(evidence, goal, baseline, delta)
     detail = breakdown(evidence, goal, baseline, certificate)
-    if known.all() and controller.policy.reachable != {baseline}:
+    rivals = {own.against for own in goal.constraints if own.figure in ("accuracy_change", "gain")}
+    unfair = [cut_short(a, count) for a, count in table.conditions.cut_short.items() if a in rivals]
+    notes += [*unfair, *_unseen_levels(controller, outcomes)]
+    if (known.all() or unfair) and controller.policy.reachable != {baseline}:
         certificate = certificate.untested()
     elif certificate.status == "unknown":
         needed = findings.rows_needed(evidence, goal, delta, len(outcomes))
@@ -148,6 +152,23 @@ def evaluate_on(
         deployed=versus,
         notes=[*notes, *outcomes.notes],
     )
+
+
+def _unseen_levels(controller: Controller, outcomes: Outcomes) -> Iterator[str]:
+    guard, floors = (
+        controller.policy.guard,
+        controller.goal.beyond_the_average if controller.goal else (),
+    )
+    for column, free in guard.free.items() if guard else ():
+        known = {
+            *free,
+            *(own.segment.level for own in floors if own.segment and own.segment.column == column),
+        }
+        if len(new := outcomes.labels(column)[lambda labels, known=known: ~labels.isin(known)]):
+            yield (
+                f"{len(new):,} rows have a level of {column} that the controller has not seen, such as "
+                f"{new.iloc[0]!r}. They went to the baseline."
+            )
 
 
 def _seen(controller: Controller, outcomes: Outcomes, verdict: dict[str, Any]) -> Bools:

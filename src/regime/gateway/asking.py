@@ -67,6 +67,8 @@ def input_signals(body: Json, headers: Mapping[str, str], deployment: Deployment
         if split(match_key(name))[0] not in CALLERS_CHANNELS or isinstance(value, list | dict):
             raise bad(f"{SIGNALS}: {name} must be named input.<name>, and be a number or text.")
         found[spelt.get(match_key(name), name)] = value
+    if deployment.settings.pilot:  # whose callers never agreed to send what it has learned from
+        return dict.fromkeys(deployment.from_callers) | found
     if missing := [name for name in deployment.from_callers if name not in found]:
         example = orjson.dumps(dict.fromkeys(missing, "...")).decode()
         raise bad(

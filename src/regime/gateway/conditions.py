@@ -70,6 +70,18 @@ def _of(model: Measured | ModelEntry, field: str) -> object:
     return {name: value for name, value in model.options.items() if name not in _REPORTING}
 
 
+def identity(model: ModelEntry) -> list[object]:
+    return [_of(model, field) for field in ("name", "revision", "options")]
+
+
+def measured(model: ModelEntry) -> Measured:
+    options = _of(model, "options")
+    return Measured.model_validate(
+        model.model_dump(include={"name", "revision", "price"})
+        | {"options": options, "tokens": None}
+    )
+
+
 def comparing(made: Conditions, settings: Settings) -> tuple[Scorer, tuple[str, ...]]:
     """The scorer and its choices. The file's replace those that were only inferred from a table."""
     if made.scorer and (made.by_regime or not (settings.scorer or settings.choices)):

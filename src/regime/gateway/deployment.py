@@ -21,13 +21,15 @@ _BLANK = {"choices": [{"message": {"content": ""}, "finish_reason": "stop"}]}
 
 
 class Deployment:
-    def __init__(self, settings: Settings) -> None:
-        """Raises InputError, with a way on for each problem, if the controller cannot be served."""
-        self._settings = settings
-        self.controller = controller = Controller.load(settings.controller)
+    def __init__(self, settings: Settings, controller: Controller | None = None) -> None:
+        """Of the route's own controller by default. Raises InputError, with a way on for each problem."""
+        self.settings = settings
+        self.controller = controller = controller or Controller.load(settings.controller or "")
         self.id = controller.id
-        self.verdict = summary_of(settings.controller, controller)
+        self.verdict = summary_of(None if settings.pilot else settings.controller, controller)
         self.models = tuple(name for name in controller.actions if name in settings.models)
+        if settings.pilot:  # which samples models that this controller has never met
+            self.models = tuple(dict.fromkeys((*self.models, *settings.candidates)))
 
         made = controller.file.conditions
         self.scorer, self.choices = conditions.comparing(made, settings)
@@ -51,6 +53,9 @@ class Deployment:
         self.baseline = (
             controller.goal.baseline if controller.goal else self.verdict.get("best_fixed")
         )
+        self._always_baseline = bool(settings.pilot) and controller.policy.reachable == {
+            self.baseline
+        }
         self.ranked = sorted(self.models, key=self._strength)  # the weakest first
         self.top = [name for name in self.ranked if name in controller.policy.reachable][-1:]
         read = {
@@ -78,7 +83,8 @@ class Deployment:
         if self.over_budget and made.models and self.has_budget:
             problems.append(f"{self.over_budget}. Put those prices in the study, and run it again")
         if problems:
-            raise InputError(*(f"{settings.controller}: {problem}" for problem in problems))
+            whose = f"controller {self.id}" if settings.pilot else settings.controller
+            raise InputError(*(f"{whose}: {problem}" for problem in problems))
 
     def signals(self, replies: Mapping[str, Json]) -> dict[str, Any]:
         """Those of these models' replies to one request, by the code that a study runs."""
@@ -98,9 +104,11 @@ class Deployment:
         }
 
     def keeps_on_baseline(self, inputs: Mapping[str, Any]) -> bool:
-        """Whether a request is of a protected segment that may not save."""
+        """Whether a request may not save: a pilot has nothing that passed, or its segment is protected."""
         guard = self.controller.policy.guard
-        return bool(guard and guard.holds_for({k: to_label(inputs.get(k)) for k in guard.free}))
+        return self._always_baseline or bool(
+            guard and guard.holds_for({k: to_label(inputs.get(k)) for k in guard.free})
+        )
 
     def may_lack(self, signal: str) -> bool:
         """Unless it is on record that every row of the table had it."""
@@ -109,7 +117,7 @@ class Deployment:
 
     def keep(self) -> None:
         """Copy the controller beside the log, to outlive a replacement; before format 3, with its verdict."""
-        folder = self._settings.log / CONTROLLERS / self.id
+        folder = self.settings.log / CONTROLLERS / self.id
         if not (folder / "controller.json").exists():
             self.controller.save(folder / "controller.json")
         if (
@@ -122,7 +130,7 @@ class Deployment:
     def _strength(self, action: str) -> tuple[float, float]:
         """Its accuracy in the table; where that is not on record, its price."""
         accuracy = self.verdict.get("fixed", {}).get(action, {}).get("accuracy", 0)
-        return accuracy, sum((self._settings.models[action].price or ())[:2])
+        return accuracy, sum((self.settings.models[action].price or ())[:2])
 
     def _unserved(self) -> Iterator[str]:
         reachable, goal = self.controller.policy.reachable, self.controller.goal
@@ -131,7 +139,7 @@ class Deployment:
                 continue
             if action in reachable:
                 yield f"has the action {action}, and `models` does not; add it under that name"
-            elif goal and action == goal.baseline and self._settings.sample:
+            elif goal and action == goal.baseline and self.settings.sample:
                 yield (
                     f"its goal is set against {action}, which `sample` must run; add it to `models` "
                     "under that name"

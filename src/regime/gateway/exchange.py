@@ -16,7 +16,6 @@ from regime.gateway.answering import EVENTS, abstention, receipt
 from regime.gateway.failures import JSON, MISSHAPEN, Failure, Refusal, explained
 from regime.gateway.records import HUNG_UP, bill
 from regime.gateway.sessions import digest
-from regime.gateway.settings import ROUTED
 from regime.gateway.state import State
 from regime.gateway.streams import Json
 from regime.gateway.upstream import Answer, as_asked
@@ -31,17 +30,20 @@ _say = logging.getLogger("regime")
 class Exchange:
     def __init__(self, state: State, request: web.Request, body: Json) -> None:
         self._state, self._request, self._body = state, request, body
-        self._deployment = state.deployment
+        route = state.routes.get(body["model"])
+        self._deployment = (route or state.first).deployment
+        self._settings = self._deployment.settings
         self._start = time.perf_counter()
         self._answers: dict[str, Answer] = {}
         self._unusable: set[str] = set()  # of those answers
         self._inputs: dict[str, Any] = {}
         self._signals: dict[str, Any] = {}
 
-        routed, session = body["model"] == ROUTED, request.headers.get(asking.SESSION)
-        if routed and (usual := self._deployment.controller.file.conditions.request):
+        if route and (usual := self._deployment.controller.file.conditions.request):
             self._body = body | {k: v for k, v in usual.items() if body.get(k) is None}
-        self._record = state.record(routed=routed, session=session, stream=bool(body.get("stream")))
+        session = request.headers.get(asking.SESSION)
+        self._record = state.record(route, session, stream=bool(body.get("stream")))
+        self._draw = route.draw() if route and self._record["sampled"] else None
 
     async def run(self) -> web.StreamResponse:
         record = self._record
@@ -61,7 +63,7 @@ class Exchange:
         state, record = self._state, self._record
         if record["route"] == "direct":
             if (action := state.named.get(self._body["model"])) is None:
-                known = ", ".join((ROUTED, *state.upstreams))
+                known = ", ".join((*state.routes, *state.settings.models))
                 raise Refusal.of(404, "model_not_found", f"The models here are {known}.")
             return await self._reply(action)
 
@@ -82,7 +84,10 @@ class Exchange:
 
     async def _choose(self, kept: str | None) -> str:
         """A conversation keeps its model, and so its prompt cache, unless a stronger one is called for."""
-        ranked = self._deployment.ranked
+        ranked, pilot = self._deployment.ranked, self._settings.pilot
+        if pilot and asking.repeatable(self._body) is None:
+            self._record["fallback"] = "cannot_be_sampled"  # so nothing has been tested on its like
+            return pilot.baseline
         if kept not in ranked or self._deployment.keeps_on_baseline(self._inputs):
             return await self._decide()
         assert kept
@@ -140,9 +145,11 @@ class Exchange:
             signals = self._inputs | self._signals
             return self._deployment.controller.step(signals, ran, ticket=ticket)
         except Exception as error:
-            if isinstance(error, InputError) and asking.SIGNALS in self._request.headers:
+            callers = asking.SIGNALS in self._request.headers and not self._settings.pilot
+            if isinstance(error, InputError) and callers:
                 raise asking.bad(f"{asking.SIGNALS}: {error}") from error
-            _say.exception("The controller could not decide.")
+            if not isinstance(error, InputError):
+                _say.exception("The controller could not decide.")
             raise Failure("the controller", "controller_error") from error
 
     def _skip_if_resting(self, action: str) -> None:
@@ -158,7 +165,8 @@ class Exchange:
         state, deployment, failures = self._state, self._deployment, [failure]
         state.report(failure)
         failed = {call["action"] for call in self._record["calls"] if call["error"]}
-        wanted = (kept, *state.settings.fallback, deployment.baseline, *reversed(self._answers))
+        first = deployment.baseline if self._settings.pilot else kept  # as a pilot's test has it
+        wanted = (first, *self._settings.fallback, deployment.baseline, *reversed(self._answers))
         left = [
             action
             for action in dict.fromkeys((*wanted, *reversed(deployment.ranked)))
@@ -195,7 +203,7 @@ class Exchange:
         """Unless it is `final`, an empty reply is a Failure."""
         record, body = self._record, self._body
         if action == ABSTAIN and action not in self._state.upstreams:
-            answer = abstention(record, body, self._state.settings.abstain)
+            answer = abstention(record, body, self._settings.abstain)
         elif action in self._answers:
             answer = self._answers[action]
         elif record["stream"]:
@@ -271,7 +279,7 @@ class Exchange:
 
     def _tool_key(self, call_id: str) -> str:
         """With the question, since some servers number every reply's calls from nought."""
-        return digest(call_id, str(self._inputs[TEXT]))
+        return digest(call_id, str(self._inputs[TEXT]), self._settings.name)
 
     def _finish(self) -> None:
         state, record = self._state, self._record
@@ -294,5 +302,7 @@ class Exchange:
             record["signals"].pop(TEXT, None)
         state.log.write(record)
         state.metrics.request(record)
-        if record["sampled"]:
-            sampling.start(state, self._deployment, record, self._body, self._inputs, in_hand)
+        if self._draw:
+            sampling.start(
+                state, self._deployment, self._draw, record, self._body, self._inputs, in_hand
+            )

@@ -14,11 +14,14 @@ from prometheus_client.core import (
 )
 
 from regime.gateway.records import Call, Request
+from regime.gateway.settings import ROUTED
 
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 # Each one's meaning, then its labels. No label's value comes from a caller, so they stay few.
 _METRICS = {
     "requests_total": ("Chat requests.", "route", "action", "status"),
+    "route_requests_total": ("Requests to each route.", "name", "action"),
+    "route_cost_dollars_total": ("What callers' requests to each route cost.", "name"),
     "rejected_total": ("Requests turned away before any model was called.", "reason"),
     "fallbacks_total": ("Requests whose path failed.", "reason"),
     "calls_total": ("Calls to models.", "action", "purpose", "result"),
@@ -51,6 +54,10 @@ class Metrics:
 
     def request(self, record: Request) -> None:
         self.count("requests_total", record["route"], record["action"] or "", record["status"])
+        if record["route"] != "direct":
+            name = record.get("name", ROUTED)
+            self.count("route_requests_total", name, record["action"] or "")
+            self.count("route_cost_dollars_total", name, by=record["cost"])
         if record["fallback"]:
             self.count("fallbacks_total", record["fallback"])
         self._buckets[bisect_left(_SECONDS, record["seconds"])] += 1

@@ -53,13 +53,13 @@ class Reader:
                     if not line.endswith(b"\n"):
                         self.unfinished += 1
                         break  # or its other half would come next, as a damaged line
-                    if record := _record(line, path):
+                    if record := record_of(line, path):
                         yield record
                     else:
                         self.damaged += 1
 
 
-def _record(line: bytes, path: Path) -> dict[str, Any] | None:
+def record_of(line: bytes, path: Path) -> dict[str, Any] | None:
     try:
         record = orjson.loads(line)
         newer = record["format"] > formats.GATEWAY_LOG

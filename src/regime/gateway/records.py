@@ -49,11 +49,13 @@ class _Served(TypedDict):
     signals: dict[Any, Any]
     calls: list[Call]
     prompt: NotRequired[_Prompt]
+    name: NotRequired[str]  # the route's, unless it is `regime`
 
 
 class Request(_Served):
     kind: Literal["request"]
     sampled: bool
+    piloted: NotRequired[bool]
     stream: bool
     status: int
     error: str | None
@@ -64,6 +66,9 @@ class Sample(_Served):
     kind: Literal["sample"]
     skipped: str | None
     background_cost: Amount
+    run: NotRequired[
+        dict[str, str]
+    ]  # the models that a pilot ordered, each with a hash of its entry
 
 
 class Feedback(TypedDict):

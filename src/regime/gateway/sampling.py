@@ -8,7 +8,9 @@ from typing import Any, cast
 from regime.gateway.asking import repeatable
 from regime.gateway.deployment import Deployment
 from regime.gateway.failures import MISSHAPEN, Failure
+from regime.gateway.orders import fingerprint
 from regime.gateway.records import Call, Request, Sample, bill
+from regime.gateway.route import Draw
 from regime.gateway.state import State
 from regime.gateway.streams import Json
 from regime.runtime import replies
@@ -18,6 +20,7 @@ from regime.runtime.names import TEXT
 def start(
     state: State,
     deployment: Deployment,
+    draw: Draw,
     request: Request,
     body: Json,
     inputs: Mapping[str, Any],
@@ -34,9 +37,7 @@ def start(
             in_hand[action] = (await state.upstreams[action].ask(copy, calls, logprobs=True)).reply
 
     async def ask_the_others() -> None:
-        await asyncio.gather(
-            *(ask(action) for action in deployment.models if action not in in_hand)
-        )
+        await asyncio.gather(*(ask(action) for action in draw.models if action not in in_hand))
 
     def write(skipped: str | None) -> None:
         every = [call | {"background": False} for call in reused]
@@ -57,6 +58,13 @@ def start(
             signals={**inputs, **_signals(deployment, in_hand, every)},
             calls=every,
         )
+        if "name" in request:
+            sample["name"] = request["name"]
+        if draw.allowance:
+            draw.allowance.end(sample["background_cost"])
+            sample["run"] = {
+                key: fingerprint(deployment.settings.models[key]) for key in draw.models
+            }
         if state.settings.keeps_text(sampled=True) and not skipped:
             sample["prompt"] = cast(Any, body)
             sample["calls"] = [with_answer(call, in_hand) for call in every]

@@ -15,8 +15,9 @@ from aiohttp import web
 
 from regime.errors import InputError
 from regime.gateway import asking
-from regime.gateway.routes import Routes
-from regime.gateway.settings import ROUTED, Settings
+from regime.gateway.deployment import Deployment
+from regime.gateway.interface import Interface
+from regime.gateway.settings import Settings
 from regime.gateway.state import State
 from regime.gateway.upstream import connections
 from regime.runtime.names import ABSTAIN
@@ -61,10 +62,13 @@ async def running(
     key = _key(settings, host)
     async with connections() as http:
         state = State(settings, http)
-        await state.identify(state.deployment)
-        routes = Routes(state, key)
+        await state.identify(*(route.deployment for route in state.routes.values()))
+        interface = Interface(state, key)
         runner = web.AppRunner(
-            routes.app(), handler_cancellation=True, access_log=None, shutdown_timeout=_LAST_WRITES
+            interface.app(),
+            handler_cancellation=True,
+            access_log=None,
+            shutdown_timeout=_LAST_WRITES,
         )
         await runner.setup()
         site = web.TCPSite(runner, host, port, backlog=4096)
@@ -76,32 +80,39 @@ async def running(
                 except (OSError, OverflowError) as error:
                     raise InputError(f"cannot listen on {host}, port {port}: {error}") from error
                 url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/v1"
-                _say.info(
-                    'Serving controller %s at %s as model "%s".', state.deployment.id, url, ROUTED
-                )
-                for note in _notes(state):
-                    _say.info(note)
+                for name, route in state.routes.items():
+                    _say.info(
+                        'Serving controller %s at %s as model "%s".', route.deployment.id, url, name
+                    )
+                    for note in _notes(route.deployment):
+                        _say.info(note)
+                kept = {"none": "no", "sampled": "sampled requests'", "all": "all"}[
+                    settings.keep_text
+                ]
+                _say.info("Logging to %s, with %s prompts and answers.", settings.log, kept)
                 yield url, state
                 await site.stop()
-                await _drain(routes, state)
+                await _drain(interface, state)
             finally:
                 watching.cancel()
                 await runner.cleanup()
                 for task in (background := (*state.samples, *state.probes)):
                     task.cancel()
                 await asyncio.wait((watching, *background))
+                for route in state.routes.values():
+                    route.keep()
 
 
-async def _drain(routes: Routes, state: State) -> None:
-    routes.draining = True
-    _say.info("Stopping, with %d requests in hand.", routes.in_flight)
+async def _drain(interface: Interface, state: State) -> None:
+    interface.draining = True
+    _say.info("Stopping, with %d requests in hand.", interface.in_flight)
     try:
         async with asyncio.timeout(state.settings.limits.drain):
             await asyncio.sleep(0.02)  # for a request that has arrived and is not yet read
-            while routes.in_flight or state.samples:
+            while interface.in_flight or state.samples:
                 await asyncio.sleep(0.02)
     except TimeoutError:
-        left = routes.in_flight, len(state.samples)
+        left = interface.in_flight, len(state.samples)
         _say.warning("Cut off %d requests and %d samples at limits.drain.", *left)
 
 
@@ -122,9 +133,16 @@ def _key(settings: Settings, host: str) -> str | None:
     return None
 
 
-def _notes(state: State) -> Iterator[str]:
+def _notes(deployment: Deployment) -> Iterator[str]:
     """What someone who starts a gateway should know before traffic comes."""
-    settings, deployment = state.settings, state.deployment
+    settings = deployment.settings
+    if pilot := settings.pilot:
+        yield (
+            f"Its pilot sets what is sampled, within ${pilot.max_spend:g} in 24 hours. Run `regime pilot "
+            f"{settings.path}` beside it, or nothing is learned."
+        )
+        return
+    assert settings.controller
     if deployment.from_callers:
         yield f"Callers must send {', '.join(deployment.from_callers)} in {asking.SIGNALS}."
     if any(name.endswith(".agree") for name in deployment.reads):
@@ -152,8 +170,6 @@ def _notes(state: State) -> Iterator[str]:
     extra = set(settings.models) - {*deployment.models, *settings.fallback, settings.grader}
     if extra and settings.sample:
         yield f"Not among the controller's actions, so never sampled: {', '.join(sorted(extra))}."
-    kept = {"none": "no", "sampled": "sampled requests'", "all": "all"}[settings.keep_text]
-    yield f"Logging to {settings.log}, with {kept} prompts and answers."
 
 
 def _allow_many_connections() -> None:

@@ -1,5 +1,6 @@
 """The gateway's file, which `regime serve` and `regime monitor` both read."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,7 +18,9 @@ from ruamel.yaml import YAML, YAMLError
 
 from regime import formats, storage
 from regime.errors import InputError
+from regime.runtime import limits
 from regime.runtime.endpoints import ModelEntry
+from regime.runtime.names import ABSTAIN, CHANNELS, split
 from regime.runtime.scoring import Scorer
 
 ROUTED = "regime"  # the model that callers name to have the controller choose
@@ -39,48 +42,71 @@ class Limits(_Block):
     session_idle: PositiveFloat = 3600  # seconds
 
 
-class Settings(_Block):
-    format: int = formats.GATEWAY
-    controller: Path
-    models: dict[str, ModelEntry] = Field(min_length=1)
+class Pilot(_Block):
+    """A goal for `regime pilot`, under the names that `regime select` has."""
+
+    baseline: str
+    max_drop: float | str | None = None
+    budget: float | str | None = None
+    protect: dict[str, float | str] | list[str] | str | None = None
+    max_latency: dict[str, float | str] | list[str] | float | str | None = None
+    candidates: tuple[str, ...] = ()  # by default, every model but the grader
+    max_spend: Annotated[float, Field(ge=0)] = 20  # dollars in any 24 hours, on samples and grades
+    delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    steps: Literal[1, 2, 3] = 3
+    trust: tuple[str, ...] = ()
+
+    @property
+    def limit(self) -> tuple[str, float]:
+        found = limits.overall(self.max_drop, self.budget)
+        if not found or None not in (self.max_drop, self.budget):
+            raise ValueError(
+                "give one goal: max_drop (the least bill) or budget (the most accuracy)"
+            )
+        return found
+
+    @property
+    def floors(self) -> tuple[limits.Floor, ...]:
+        given = limits.floors(self.protect)
+        if odd := [own for own in given if split(own.column)[0] not in ("input", "prior")]:
+            raise ValueError(
+                f"protect {odd[0].column}: name a signal of the callers', such as input.tier"
+            )
+        return given
+
+    @property
+    def deadlines(self) -> tuple[limits.Deadline, ...]:
+        return limits.deadlines(self.max_latency)
+
+    @model_validator(mode="after")
+    def _can_be_read(self) -> Self:
+        _ = self.limit, self.floors, self.deadlines
+        return self
+
+
+class Route(_Block):
+    """What one application is served by. It takes what it leaves out from the file's top level."""
+
+    controller: Path | None = None
+    pilot: Pilot | None = None
     fallback: tuple[str, ...] = ()
-    log: Path = Path("log")
     sample: Annotated[float, Field(ge=0, le=1)] = 0
-    keep_text: Literal["none", "sampled", "all"] = "none"
     grader: str | None = None
     against: str | None = (
-        None  # grade by comparing with this model's answer; by default, as the study did
+        None  # grades compare with this model's answer; by default, as the study did
     )
-    max_grading_spend: Annotated[float, Field(ge=0)] = 5  # dollars
     abstain: str = "I can't answer that reliably."
     scorer: Scorer | None = None
     choices: tuple[str, ...] = ()
     trust_signals: tuple[str, ...] = ()
     trust_models: tuple[str, ...] = ()
-    api_key_env: str = "REGIME_API_KEY"
-    limits: Limits = Limits()
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        """Paths in the file are taken from its folder. No key and no controller is read yet."""
-        given = cls.checked(read_document(path), path)
-        paths = {"controller": given.controller, "log": given.log}
-        return given.model_copy(update={key: path.parent / own for key, own in paths.items()})
-
-    @classmethod
-    def checked(cls, document: dict[str, Any], path: Path) -> Self:
-        try:
-            return cls.model_validate(document)
-        except ValidationError as error:
-            raise InputError(*(f"{path}: {_said(problem)}" for problem in error.errors())) from None
-
-    def keeps_text(self, sampled: bool) -> bool:
-        return self.keep_text == "all" or (sampled and self.keep_text == "sampled")
 
     @model_validator(mode="before")
     @classmethod
-    def _a_grader_reads_the_sample(cls, given: Any) -> Any:
-        return {"keep_text": "sampled"} | given if given.get("grader") else given
+    def _graded_as_in_a_study(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("scorer"), dict):
+            return {key: own for key, own in given.items() if key != "scorer"} | given["scorer"]
+        return given
 
     @field_validator("fallback", mode="before")
     @classmethod
@@ -107,25 +133,128 @@ class Settings(_Block):
             "`grader: judge`"
         )
 
+
+class Settings(Route):
+    format: int = formats.GATEWAY
+    models: dict[str, ModelEntry] = Field(min_length=1)
+    routes: dict[Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)], Route] = {}
+    log: Path = Path("log")
+    keep_text: Literal["none", "sampled", "all"] = "none"
+    max_grading_spend: Annotated[float, Field(ge=0)] = 5  # dollars
+    api_key_env: str = "REGIME_API_KEY"
+    limits: Limits = Limits()
+
+    _name: str = ROUTED
+    _path: Path | None = None
+
+    @property
+    def name(self) -> str:
+        """Of the route that its top level describes."""
+        return self._name
+
+    @property
+    def path(self) -> Path | None:
+        return self._path
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Paths in the file are taken from its folder. No key and no controller is read yet."""
+        given = cls.checked(read_document(path), path)
+
+        def placed(route: Route) -> dict[str, Any]:
+            return {"controller": path.parent / route.controller} if route.controller else {}
+
+        routes = {name: own.model_copy(update=placed(own)) for name, own in given.routes.items()}
+        loaded = given.model_copy(
+            update=placed(given) | {"log": path.parent / given.log, "routes": routes}
+        )
+        loaded._path = path
+        return loaded
+
+    def each_route(self) -> dict[str, Self]:
+        """Each as if it were the only one, by the model's name that callers ask for."""
+        alone = self.model_copy(update={"routes": {}})
+        found = {self.name: alone} if self.controller or self.pilot else {}
+        for name, route in self.routes.items():
+            own = {*route.model_fields_set, "controller", "pilot"}
+            found[name] = alone.model_copy(update={key: getattr(route, key) for key in own})
+            found[name]._name = name
+        return found
+
+    @property
+    def asked(self) -> Pilot:
+        """Of a route that is known to have a pilot."""
+        assert self.pilot
+        return self.pilot
+
+    @property
+    def candidates(self) -> tuple[str, ...]:
+        """The pilot's, with its baseline."""
+        named = self.asked.candidates or [key for key in self.models if key != self.grader]
+        return tuple(key for key in self.models if key in (*named, self.asked.baseline))
+
+    @classmethod
+    def checked(cls, document: dict[str, Any], path: Path) -> Self:
+        try:
+            return cls.model_validate(document)
+        except ValidationError as error:
+            raise InputError(*(f"{path}: {_said(problem)}" for problem in error.errors())) from None
+
+    def keeps_text(self, sampled: bool) -> bool:
+        return self.keep_text == "all" or (sampled and self.keep_text == "sampled")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_grader_reads_the_sample(cls, given: Any) -> Any:
+        routes = given["routes"].values() if isinstance(given.get("routes"), dict) else ()
+        blocks = (own for own in (given, *routes) if isinstance(own, dict))
+        graded = any(
+            b.get("grader") or b.get("pilot") or isinstance(b.get("scorer"), dict) for b in blocks
+        )
+        return {"keep_text": "sampled"} | given if graded else given
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        for key, names in (
-            ("fallback", self.fallback),
-            ("grader", [self.grader]),
-            ("against", [self.against]),
-        ):
-            for name in names:
-                if name is not None and name not in self.models:
-                    raise ValueError(f"{key}: {name} is not one of {', '.join(self.models)}")
         if ROUTED in self.models:
             raise ValueError(f"models: callers ask for the controller as `{ROUTED}`; rename that")
-        if self.grader and self.keep_text == "none":
-            raise ValueError("the grader reads prompts and answers, which `keep_text: none` bars")
-        if self.scorer == "choice" and not self.choices:
-            raise ValueError("`scorer: choice` needs the `choices` to look for")
         if self.limits.body_mb > self.limits.bodies_mb:
             raise ValueError("limits: body_mb is more than bodies_mb, which all requests share")
+        if ROUTED in self.routes and (self.controller or self.pilot):
+            raise ValueError(f"routes: the file's top level is the route `{ROUTED}` already")
+        if not (routes := self.each_route()):
+            raise ValueError("controller: give one, or a `pilot`, or `routes`")
+        for name, route in routes.items():
+            if problem := next(route._problems(), None):
+                raise ValueError(f"routes.{name}: " * (name in self.routes) + problem)
         return self
+
+    def _problems(self) -> Iterator[str]:
+        """Of one route."""
+        named = {"fallback": self.fallback, "grader": [self.grader], "against": [self.against]}
+        if pilot := self.pilot:
+            named |= {"pilot.baseline": [pilot.baseline], "pilot.candidates": pilot.candidates}
+        for key, names in named.items():
+            for name in names:
+                if name is not None and name not in self.models:
+                    yield f"{key}: {name} is not one of {', '.join(self.models)}"
+        if not (self.controller or pilot):
+            yield "give it a `controller`, or a `pilot`"
+        if self.grader and self.keep_text == "none":
+            yield "the grader reads prompts and answers, which `keep_text: none` bars"
+        if self.scorer == "choice" and not self.choices:
+            yield "`scorer: choice` needs the `choices` to look for"
+        if not pilot:
+            return
+        if len(self.candidates) < 2:
+            yield f"pilot: there is no model to try beside {pilot.baseline}"
+        if self.against not in (None, pilot.baseline):
+            yield f"against: a pilot compares with its baseline, {pilot.baseline}"
+        for name in filter(None, (*self.candidates, self.grader)):
+            if not self.models[name].price:
+                yield f"pilot: it needs the price of {name}, to count what it saves; [0, 0] is free"
+        for name in self.candidates:
+            if name.lower().partition(".")[0] in (*CHANNELS, ABSTAIN) or "+" in name:
+                yield f"pilot: {name!r} means something else in a table; give the model another key"
 
 
 def read_document(path: Path) -> dict[str, Any]:

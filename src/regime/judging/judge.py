@@ -1,8 +1,7 @@
 """Asking a model for an answer's label, and reading its reply.
 
-The judge, the grader and the comparer differ only in their `Form` and their rubric.
- Anything with a model's entry
-and a folder for the cache can use one:
+The judge, the grader and the comparer differ only in their `Form` and their rubric. Anything
+with a model's entry and a folder for the cache can use one:
 
     found = Judge(GRADER, entry).within([Answered(messages, answer)], Cache(folder), Budget(5.0))
 """
@@ -200,7 +199,13 @@ class Judge:
         got = iter(client.ask([*chain(*each)], self.scale.judge))
         return [self.read([*islice(got, len(own))]) for own in each]
 
-    def within(self, items: Sequence[Answered], cache: Cache, budget: Budget) -> list[Judgement]:
+    def within(
+        self,
+        items: Sequence[Answered],
+        cache: Cache,
+        budget: Budget,
+        serving: Serving | None = None,
+    ) -> list[Judgement]:
         """Those that the budget does not reach have the reason NOT_ASKED.
 
         They are asked for in order, but for a trial of middling size. A server that fails raises
@@ -208,7 +213,7 @@ class Judge:
         """
         each = list(map(self.requests, items))
         requests = [*chain(*each)]
-        with Client(cache, Serving(), Path(gettempdir()), budget).session() as client:
+        with Client(cache, serving or Serving(), Path(gettempdir()), budget).session() as client:
             with suppress(SpendingLimitError):
                 client.ask_json(requests, self.form.scale.judge)
             got = iter(client.cached(requests))

@@ -1,11 +1,10 @@
 """Whether an answer is as good as today's, by a grader that may favour a place or a length.
 
 It is shown both orders, and a longer answer once more, against today's repeated to its length.
-The answer passes only if today's is never preferred. So either taste can cost a saving, but
-cannot earn one.
+The answer passes only if today's is never preferred. So a taste for a place, or for
+long answers, can cost a saving but not earn one.
 """
 
-import math
 from collections.abc import Sequence
 
 from regime.audit.scale import Grade, Scale
@@ -19,7 +18,6 @@ BETTER = Scale(
 BY_PLACE = "The grader chose the same place in both orders."
 BY_LENGTH = "It passed until today's answer was made as long."
 _TODAYS_PLACE = ("second", "first", "second")  # in each showing
-_LONGER = 1.25
 
 
 def showings(answer: str, today: str) -> list[tuple[str, str]]:
@@ -27,8 +25,8 @@ def showings(answer: str, today: str) -> list[tuple[str, str]]:
     if answer.strip() == today.strip():
         return []
     shown = [(answer, today), (today, answer)]
-    if len(answer) > _LONGER * len(today) > 0:
-        shown.append((answer, "\n\n".join([today] * math.ceil(len(answer) / len(today)))))
+    if len(answer) > len(today) > 0:
+        shown.append((answer, "\n\n".join([today] * (len(answer) // len(today) + 1))))
     return shown
 
 

@@ -61,6 +61,7 @@ def _tally(generations: pd.DataFrame, plan: Plan) -> Counter[str]:
     for reply in map(json.loads, generations["reply"][generations["source"] == plan.answered_by]):
         logged = bool(reply.get("logged"))
         found["logged" if logged else "asked"] += 1
+        found["timed"] += logged and "seconds" in reply
         found["estimated"] += bool(reply.get("estimated"))
         found["no logprobs"] += logged and not replies.tokens(reply["choices"][0])
     return found
@@ -88,4 +89,6 @@ def notes(generations: pd.DataFrame, plan: Plan) -> Iterator[str]:
             f"as another candidate counted it, and the output at {BYTES_A_TOKEN} bytes a token. Any "
             "reasoning is missed, which understates the saving."
         )
+    if found["timed"]:
+        said += " Their times are the log's, and the other models' were measured now, perhaps under another load."
     yield said + f" Left out, as the file lacks them: {', '.join(lacking)}." * bool(lacking)

@@ -75,7 +75,7 @@ def conditions(
             price=model.price if plan.in_dollars else None,
             tokens=None if np.isnan(tokens).any() else tokens.tolist(),
         )
-    own = [q.answers == (_said(q),) for q in questions if q.reply]
+    own = [q.answers == (_said(q),) for q in questions if q.reply and q.answers]
     as_references = not plan.grader and bool(own) and all(own)
     choices = {question.choices for question in questions}
     return Conditions(

@@ -117,13 +117,17 @@ class Plan(_Settings):
     @property
     def asks_again(self) -> bool:
         """Whether an answer that our token limit cut off is asked for again, with none."""
-        generous = bool(self.candidates or self.grader)
-        return generous and not self.is_benchmark and "answer" not in self.tokens.model_fields_set
+        return self._roomy and not self.is_benchmark
+
+    @property
+    def _roomy(self) -> bool:
+        """Unless the study sets a limit, or has the paper's prompts, which ask for a few words."""
+        long = bool(self.candidates or self.grader or self.scorer == "number")
+        return long and "answer" not in self.tokens.model_fields_set
 
     @property
     def answer_tokens(self) -> int:
-        short = "answer" in self.tokens.model_fields_set or not (self.candidates or self.grader)
-        return self.tokens.answer if short else LONG_REPLY
+        return LONG_REPLY if self._roomy else self.tokens.answer
 
     @property
     def grader(self) -> Model | None:

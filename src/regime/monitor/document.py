@@ -166,6 +166,8 @@ class MonitorFile(Section):
     """The top level is the controller that serves; of several, one that fails."""
 
     format: int = formats.MONITOR
+    route: str
+    routes: dict[str, Status] = unless_empty({})  # of a gateway that has several
     delta: float
     others: list[Section]
     log: LogFigures

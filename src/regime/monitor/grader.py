@@ -13,7 +13,7 @@ from regime.llm.cache import Cache
 from regime.llm.prompts import RUBRIC
 from regime.llm.spending import Budget, money
 from regime.monitor.grades import Grades
-from regime.monitor.traffic import Logs, Sample
+from regime.monitor.traffic import Logs, Record, Sample
 from regime.runtime.endpoints import ModelEntry
 
 _BATCH = 5000  # requests whose text is in memory at once
@@ -46,6 +46,12 @@ def run_grader(
     return []
 
 
+def item_of(record: Record, answer: str, today: str) -> Answered:
+    return Answered(
+        record["prompt"]["messages"], answer, today=today, terms=terms_of(record["prompt"])
+    )
+
+
 def _lacks(sample: Sample, grades: Grades, model: ModelEntry) -> bool:
     unasked = any(_unasked(name, grades, model) for name in grades.keys(sample).values())
     return unasked and grades.of(sample, sample.answered) is None
@@ -66,9 +72,7 @@ def _grade(
     """Whether the budget reached them all. What was spent is stored even if the grader fails."""
     records = sorted(logs.records([sample.id for sample in batch]), key=lambda r: -r["time"])
     items = {
-        name: Answered(
-            record["prompt"]["messages"], answer, today=today, terms=terms_of(record["prompt"])
-        )
+        name: item_of(record, answer, today)
         for record in records
         for name, answer, today in grades.to_grade(record)
         if _unasked(name, grades, model)
@@ -86,5 +90,6 @@ def _grade(
     finally:
         if given or budget.spent:
             grades.store(model.name, budget.spent, given)
+            grades.refresh()
     shutil.rmtree(replies, ignore_errors=True)
     return len(given) == len(items)

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import pandas as pd
@@ -18,7 +19,8 @@ from regime.runtime.controller import Controller
 from regime.runtime.names import ABSTAIN
 
 FOLDER = "grades"  # in a log's folder
-Source = Literal["people", "feedback", "grader", "unanswered"]
+Source = Literal["people", "feedback", "grader", "unanswered", "equal answers"]
+Feedback = Mapping[str | None, Mapping[str, tuple[float, float]]]
 _DAY = 86400
 
 
@@ -28,23 +30,12 @@ class Graded(NamedTuple):
 
 
 class Grades:
-    def __init__(self, logs: Logs, against: str | None = None) -> None:
-        """With `against`, a grade says whether an answer is as good as that action's.
-
-        By default that is as the newest controller's table was graded.
-        """
-        self.against = against or next(
-            (own.file.conditions.against for own in kept_controllers(logs)), None
-        )
-        self._feedback = logs.feedback
-        self.commented: set[str] = set().union(*logs.feedback.values())  # requests with feedback
-        self.folder = logs.reader.folders[0] / FOLDER  # where new ones go
-        folders = {
-            path.resolve()
-            for folder in logs.reader.folders
-            for path in folder.rglob(FOLDER)
-            if path.is_dir()
-        }
+    def __init__(self, logs: Sequence[Path], feedback: Feedback, against: str | None) -> None:
+        """Without the grader's, until it is refreshed. With `against`, a grade means as good as its answer."""
+        self.against, self._feedback = against, feedback
+        self.commented: set[str] = set().union(*feedback.values())  # requests with feedback
+        self.folder = logs[0] / FOLDER  # where new ones go
+        folders = {path.resolve() for log in logs for path in log.rglob(FOLDER) if path.is_dir()}
         self.folders = sorted(folders | {self.folder.resolve()})
         self.labels = pd.concat(labels.current(folder, CORRECT) for folder in self.folders)
         self.labelled = self.labels.groupby("key")[CORRECT.name].mean().dropna().to_dict()
@@ -54,7 +45,13 @@ class Grades:
         self._paid: dict[str, float] = defaultdict(float)  # for each answer
         self._owed = 0.0  # by a run that broke off, for replies that the next one uses
         self._read: set[str] = set()
-        self.refresh()
+
+    @classmethod
+    def of_logs(cls, logs: Logs, against: str | None = None) -> "Grades":
+        """All of them. By default they are of the kind that the newest controller's table had."""
+        theirs = next((own.file.conditions.against for own in kept_controllers(logs)), None)
+        (grades := cls(logs.reader.folders, logs.feedback, against or theirs)).refresh()
+        return grades
 
     def make_folder(self) -> None:
         """For its owner alone: labels hold answers, and a grader's reasons may quote a prompt."""
@@ -64,33 +61,41 @@ class Grades:
         """Take in what any run has stored since."""
         paths = (path for folder in self.folders for path in folder.glob("grades-*.json"))
         for path in sorted(paths, key=lambda path: path.name):
-            if path.name in self._read:
-                continue
-            stored = storage.read_json(path, formats.GATEWAY_GRADES)
-            try:
-                self._bills.append((float(stored["time"]), float(stored["spent"])))
-                self._owed += float(stored["spent"])
-                for name, (correct, _) in stored["grades"].items():
-                    self._paid[name] += self._owed / len(stored["grades"])
-                    if correct is None:
-                        self.unusable[name] = stored["grader"]
-                    else:
-                        self.by_grader.setdefault(name, float(correct))
-                if stored["grades"]:
-                    self._owed = 0.0
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
-                raise InputError(f"{path}: damaged; delete it to have it graded again") from error
-            self._read.add(path.name)
+            if path.name not in self._read:
+                self.read(path)
+
+    def read(self, path: Path) -> tuple[float, float]:
+        """One batch. Returns when it was stored, and what it cost."""
+        stored = storage.read_json(path, formats.GATEWAY_GRADES)
+        try:
+            self._bills.append((float(stored["time"]), float(stored["spent"])))
+            self._owed += float(stored["spent"])
+            for name, (correct, _) in stored["grades"].items():
+                self._paid[name] += self._owed / len(stored["grades"])
+                if correct is None:
+                    self.unusable[name] = stored["grader"]
+                else:
+                    self.by_grader.setdefault(name, float(correct))
+            if stored["grades"]:
+                self._owed = 0.0
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{path}: damaged; delete it to have it graded again") from error
+        self._read.add(path.name)
+        return self._bills[-1]
 
     def store(
-        self, grader: str, spent: float, grades: Mapping[str, tuple[float | None, str]]
+        self,
+        grader: str,
+        spent: float,
+        grades: Mapping[str, tuple[float | None, str]],
+        tag: str = "",
     ) -> None:
-        """One batch of the grader's: by `key`, each grade and its reason."""
-        name = f"grades-{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(4)}.json"
+        """One batch of the grader's: by key, each grade and its reason."""
+        name = f"grades-{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{tag or secrets.token_hex(4)}.json"
         about = {"format": formats.GATEWAY_GRADES, "time": time.time(), "grader": grader}
-        document = about | {"spent": spent, "grades": grades}
-        storage.write_json(self.folder / name, document, indent=None)
-        self.refresh()
+        storage.write_json(
+            self.folder / name, about | {"spent": spent, "grades": grades}, indent=None
+        )
 
     def spent(self, since: float, until: float = float("inf")) -> float:
         return sum((dollars for when, dollars in self._bills if since <= when < until), 0.0)
@@ -113,11 +118,13 @@ class Grades:
         """
         silent = {ABSTAIN: 0.0} if ABSTAIN in actions and ABSTAIN not in sample.answered else {}
         needed = [action for action in actions if action not in silent]
-        for source, correct in self._sources(sample):
+        for source, correct in self.sources(sample):
             if source == "feedback" and not feedback:
                 continue
             if correct and all(action in correct for action in needed):
                 return Graded(source, correct | silent)
+        if sample.ordered and _all_equal(sample, needed):  # a pilot grades none of those
+            return Graded("equal answers", dict.fromkeys(needed, 1.0) | silent)
         return None
 
     def beside(self, samples: Sequence[Sample], baseline: str) -> list[Graded | None]:
@@ -161,7 +168,7 @@ class Grades:
         differing = {a: own for a, own in marks.items() if today and own and own != today}
         return {action: f"{request}-{own}-vs-{today}" for action, own in differing.items()}
 
-    def _sources(self, sample: Sample) -> Iterator[tuple[Source, dict[str, float]]]:
+    def sources(self, sample: Sample) -> Iterator[tuple[Source, dict[str, float]]]:
         marks = dict(zip(sample.answered, sample.marks, strict=False))
         keys, today = self._keys(sample.id, marks), marks.get(self.against or "")
         # An empty answer is wrong, and today's is as good as itself.
@@ -180,6 +187,14 @@ class Grades:
             said = {} if bar is None else {a: float(own >= bar) for a, own in said.items()}
         yield "feedback", said
         yield "grader", plain if today and not keys else graded(self.by_grader)
+
+
+def _all_equal(sample: Sample, actions: Collection[str]) -> bool:
+    if not set(actions) <= set(sample.answered):
+        return False
+    if not sample.marks:
+        return set(actions) <= {sample.action, *sample.agreeing}
+    return len({sample.marks[sample.answered.index(action)] for action in actions}) == 1
 
 
 def kept_controllers(logs: Logs) -> Iterator[Controller]:

@@ -5,7 +5,7 @@ Nothing about a request but its time puts it in one, so those with labels are st
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,10 +27,26 @@ class Round(NamedTuple):
 
 
 def items_to_label(
-    logs: Logs, grades: Grades, annotator: str, size: int | None = None, *, new: bool = False
+    logs: Logs,
+    grades: Grades,
+    annotator: str,
+    size: int | None = None,
+    *,
+    new: bool = False,
+    awaited: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """The annotator's unfinished round; or else a colleague's latest, unless `new`; or else a new one."""
+    """The annotator's unfinished round; or else a colleague's latest, unless `new`; or else a new one.
+
+    If a pilot has `awaited` any, the round is of those, in that order.
+    """
     keys = {s.id: own for s in logs.samples[::-1] if (own := {*grades.keys(s).values()})}
+    if awaited:
+        differing = {own.id for own in logs.samples if len(set(own.marks)) > 1}
+        keys = {
+            request: keys[request]
+            for request in awaited
+            if request in keys and request in differing
+        }
     if not any(any(sample.marks) for sample in logs.samples):
         raise InputError(
             "no sampled request has its text in the log; in the gateway's file, set `sample` above 0 "

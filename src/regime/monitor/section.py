@@ -142,7 +142,7 @@ def _sampled(assessed: Assessment) -> Sampled:
     accuracy, samples = assessed.measured.get("accuracy_change"), assessed.rows.samples
     graded = [(s, own) for s, own in zip(samples, assessed.grades, strict=True) if own]
     by_action = defaultdict(list)
-    for own in (own for _, own in graded if own.source != "unanswered"):
+    for own in (own for _, own in graded if own.source not in ("unanswered", "equal answers")):
         for action, correct in own.correct.items():
             by_action[action].append(correct)
     return Sampled(
@@ -211,7 +211,9 @@ def _unknowns(assessed: Assessment) -> Iterator[str]:
     if assessed.rows.samples and not any(assessed.grades) and assessed.reason != assessed.ungraded:
         yield assessed.ungraded
     drifts = "so only models' names and failures are checked for drift."
-    if not promise.verdict:
+    if promise.controller and promise.controller.certificate and not promise.verdict:
+        yield f"A pilot's controller has no table to compare with, {drifts}"
+    elif not promise.verdict:
         lacking = "the promised shares and the training table's signals are not known"
         yield f"Without its verdict.json, {lacking}, {drifts}"
     elif "reference" not in promise.verdict:

@@ -55,6 +55,7 @@ def sample_table(
             "and cannot rank actions: set `sample` above 0 in the gateway's file"
         )
     actions = _actions(logs, without)
+    samples = [own for own in samples if not own.ordered or set(actions) <= set(own.ordered)]
     graded = [grades.of(sample, actions) for sample in samples]
     kept = {sample.id: own for sample, own in zip(samples, graded, strict=True) if own}
     if not kept:
@@ -64,10 +65,15 @@ def sample_table(
         )
     warnings = [*_check_selection(samples, graded, actions, partial), *gaps(logs)]
 
+    if equal := sum(own.source == "equal answers" for own in kept.values()):
+        warnings.append(
+            f"on {equal:,} rows all answers were equal, so the pilot bought no grade. They count as right: "
+            "changes in accuracy are exact, and accuracies themselves may be too high."
+        )
     rows, repriced = [], 0
     for record in logs.records(kept):
         calls = [
-            _at_todays_price(call, (models or {}).get(call["action"])) for call in record["calls"]
+            at_todays_price(call, (models or {}).get(call["action"])) for call in record["calls"]
         ]
         repriced += calls != record["calls"]
         rows.append(_row({**record, "calls": calls}, kept[record["id"]], actions))
@@ -109,9 +115,10 @@ def conditions(logs: Logs, gateway: Settings | None = None) -> Conditions:
     served = controller.file.conditions if controller else Conditions()
     if gateway is None:
         # The log's costs may be at other prices than the controller's study had.
-        unpriced = {a: own.model_copy(update={"price": None}) for a, own in served.models.items()}
+        unpriced = {a: own.unpriced() for a, own in served.models.items()}
         return served.model_copy(update={"models": unpriced, "cut_short": {}})
-    records = logs.records(list(newest.samples)[-_CALLS_MEASURED:])
+    ordered = [own.id for own in logs.samples if own.ordered][:_CALLS_MEASURED]
+    records = logs.records(ordered or list(newest.samples)[-_CALLS_MEASURED:])
     calls = pd.DataFrame(call for record in records for call in record["calls"])
     tokens = calls[["input_tokens", "output_tokens"]].astype(float).groupby(calls["action"]).mean()
     models = {
@@ -148,7 +155,10 @@ def _actions(logs: Logs, without: Collection[str]) -> list[str]:
     """
     newest, controller = _newest_sampled(logs)
     cost: dict[str, float] = defaultdict(float)
-    for sample in newest.samples.values():
+    samples = list(newest.samples.values())
+    if any(own.ordered for own in samples):  # a pilot runs every model only while it learns
+        samples, controller = [own for own in logs.samples if own.ordered], None
+    for sample in samples:
         for action, paid in zip(sample.answered, sample.costs, strict=True):
             if not controller or action in controller.actions:
                 cost[action] += paid if paid > 0 else 0
@@ -191,7 +201,7 @@ def _check_selection(
     return []
 
 
-def _at_todays_price(call: Record, model: ModelEntry | None) -> Record:
+def at_todays_price(call: Record, model: ModelEntry | None) -> Record:
     read, written = call["input_tokens"], call["output_tokens"]
     if not (model and model.price) or read is None or written is None:
         return call

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from regime.errors import InputError
 from regime.gateway.reading import Reader
 from regime.gateway.records import HUNG_UP
+from regime.gateway.settings import ROUTED
 from regime.models.chat import OF_THE_REQUEST
 from regime.runtime.cells import to_label
 from regime.runtime.goal import Segment
@@ -67,6 +68,7 @@ class Sample(NamedTuple):
     marks: tuple[str, ...]  # of their answers, if the text is kept
     usage: dict[str, float] | None = None  # the tokens of the call that answered the caller
     inputs: Mapping[str, Any] = {}  # the caller's signals, which name its segments
+    ordered: tuple[str, ...] = ()  # the models that a pilot asked for
 
     def is_in(self, segment: Segment) -> bool:
         return to_label(self.inputs.get(segment.column)) == segment.level
@@ -155,38 +157,15 @@ class Traffic:
             self.unsampled[about] = action
 
     def add_sample(self, record: Record) -> None:
-        about, when, action = sys.intern(record["id"]), float(record["time"]), record["action"]
+        about, when = sys.intern(record["id"]), float(record["time"])
         if about in self.sample_spend:
             return
-        own = [call for call in record["calls"] if not call["background"]]
         self._add_calls([call for call in record["calls"] if call["background"]], when, None)
         self.sample_spend[about] = float(record["background_cost"])
         if record["skipped"]:
             self.skipped[record["skipped"]] += 1
-        if record["skipped"] == "unanswered":
-            return
-        whole = [call for call in record["calls"] if not call["error"]]
-        answered, signals = _names(whole), record["signals"]
-        agreeing = (
-            other
-            for other in answered
-            if signals.get(f"{action}+{other}.agree") or signals.get(f"{other}+{action}.agree")
-        )
-        self.samples[about] = Sample(
-            when,
-            about,
-            record["session"],
-            float(record["sample_rate"]),
-            sys.intern(action),
-            math.nan if any(call["cost"] is None for call in own) else float(record["cost"]),
-            _names(own),
-            _shared(tuple(agreeing)),
-            answered,
-            tuple(math.nan if call["cost"] is None else float(call["cost"]) for call in whole),
-            tuple(mark(call["answer"]) for call in whole) if "prompt" in record else (),
-            next((_usage(call) for call in own if call["action"] == action), None),
-            _inputs(signals),
-        )
+        if record["skipped"] != "unanswered":
+            self.samples[about] = sample_of(record)
 
     def _add_calls(self, calls: list[Record], when: float, answering: str | None) -> None:
         for call in calls:
@@ -206,13 +185,14 @@ class Traffic:
 
 
 class Logs:
-    """Every controller's traffic within a period, and the feedback on it whenever that came."""
+    """Every controller's traffic on one route within a period, and the feedback on it whenever that came."""
 
-    def __init__(self, reader: Reader, period: Period = ALWAYS) -> None:
+    def __init__(self, reader: Reader, period: Period = ALWAYS, route: str = ROUTED) -> None:
         self.reader, self.lost, self.direct, self.direct_spend = reader, 0, 0, 0.0
         # By action (None for the one that answered) and id: the time, and the grade.
         self.feedback: dict[str | None, dict[str, tuple[float, float]]] = defaultdict(dict)
         traffic: dict[str, Traffic] = defaultdict(Traffic)
+        self.elsewhere: set[str] = set()  # the requests of other routes
         misshapen = 0
         for record in reader:
             try:
@@ -222,6 +202,8 @@ class Logs:
                     continue
                 elif record["kind"] == "lost":
                     self.lost += record["records"]
+                elif record["route"] != "direct" and record.get("name", ROUTED) != route:
+                    self.elsewhere.add(record["id"])
                 elif record["kind"] == "sample":
                     traffic[record["controller"]].add_sample(record)
                 elif record["route"] == "direct":
@@ -254,6 +236,34 @@ class Logs:
         said = float(record["time"]), float(record["correct"])
         if said[0] >= given.get(about, said)[0]:
             given[about] = said
+
+
+def sample_of(record: Record) -> Sample:
+    action, signals = record["action"], record["signals"]
+    own = [call for call in record["calls"] if not call["background"]]
+    whole = [call for call in record["calls"] if not call["error"]]
+    answered = _names(whole)
+    agreeing = (
+        other
+        for other in answered
+        if signals.get(f"{action}+{other}.agree") or signals.get(f"{other}+{action}.agree")
+    )
+    return Sample(
+        float(record["time"]),
+        sys.intern(record["id"]),
+        record["session"],
+        float(record["sample_rate"]),
+        sys.intern(action),
+        math.nan if any(call["cost"] is None for call in own) else float(record["cost"]),
+        _names(own),
+        _shared(tuple(agreeing)),
+        answered,
+        tuple(math.nan if call["cost"] is None else float(call["cost"]) for call in whole),
+        tuple(mark(call["answer"]) for call in whole) if "prompt" in record else (),
+        next((_usage(call) for call in own if call["action"] == action), None),
+        _inputs(signals),
+        _shared(tuple(record.get("run", ()))),
+    )
 
 
 def mark(answer: str) -> str:

@@ -35,23 +35,26 @@ class Watch:
 
     @classmethod
     def open(
-        cls, files: Sequence[Path], folders: Sequence[Path] = (), period: Period = ALWAYS
+        cls,
+        files: Sequence[Path],
+        folders: Sequence[Path] = (),
+        period: Period = ALWAYS,
+        route: str | None = None,
     ) -> "Watch":
-        """The logs that these gateways' files name, and those in any further `folders`."""
-        gateways = [Settings.load(file) for file in files]
+        """One route, in the logs that these gateways' files name and those in any further `folders`."""
+        routes = routes_of(files)
+        if route not in routes and (route or len(routes) > 1):
+            raise InputError(f"give --route, with one of {', '.join(routes)}")
+        gateways = routes[route or next(iter(routes))]
         named = [own.log for own in gateways if not folders or own.log.is_dir()]
-        logs = Logs(Reader(*dict.fromkeys((*named, *folders))), period)
-        return cls(
-            gateways,
-            period,
-            logs,
-            Grades(logs, next((g.against for g in gateways if g.against), None)),
-        )
+        logs = Logs(Reader(*dict.fromkeys((*named, *folders))), period, gateways[0].name)
+        against = next((own.against for own in gateways if own.against), None)
+        return cls(gateways, period, logs, Grades.of_logs(logs, against))
 
     def grade(self, rubric: str = RUBRIC) -> list[str]:
-        """With the first grader that a file names, if any does. Returns warnings."""
+        """With the first grader that a file names, if any does and no pilot grades. Returns warnings."""
         for own in self.gateways:
-            if own.grader:
+            if own.grader and not own.pilot:
                 model, cap = own.models[own.grader], own.max_grading_spend
                 if model.price is None and "max_grading_spend" in own.model_fields_set:
                     raise InputError(
@@ -63,11 +66,16 @@ class Watch:
     def report(self, asked: Request | None = None, warnings: Sequence[str] = ()) -> MonitorFile:
         """A goal in `asked` is watched in place of each controller's own."""
         asked, traffic = asked or Request.parse(), dict(self.logs.traffic)
-        named = {c.id: own.controller for own in self.gateways if (c := readable(own.controller))}
+        files = [own.controller for own in self.gateways if own.controller and not own.pilot]
+        named = {controller.id: path for path in files if (controller := readable(path))}
         if not (traffic or named):
             raise InputError(
-                f"{self.logs.reader.folders[0]}: holds no request, and "
-                f"{self.gateways[0].controller} is no controller"
+                f"{self.logs.reader.folders[0]}: holds no request"
+                + (
+                    f", and {files[0]} is no controller"
+                    if files
+                    else f" to {self.gateways[0].name}"
+                )
             )
         traffic = traffic or {next(iter(named)): Traffic()}
         newest = next(iter(traffic))
@@ -83,6 +91,7 @@ class Watch:
         ]
         return MonitorFile(
             **dict(lead),
+            route=self.gateways[0].name,
             delta=asked.delta,
             others=[own for own in sections if own is not lead],
             log=self._figures(sections, [*warnings, *idle]),
@@ -95,12 +104,16 @@ class Watch:
     @property
     def goal(self) -> Goal | None:
         """That of the controller which served last."""
+        if pilot := self.gateways[0].pilot:  # its baseline's own is to lose nothing
+            return Goal.of(*pilot.limit, pilot.baseline)
         return next((self.promise(name).goal for name in self.logs.traffic), None)
 
     def promise(self, controller: str) -> Promise:
         kept = self.logs.reader.controller_folder(controller)
         paths = [kept / "controller.json"] if kept else []
-        return Promise.find(controller, paths + [own.controller for own in self.gateways])
+        return Promise.find(
+            controller, paths + [own.controller for own in self.gateways if own.controller]
+        )
 
     def _section(self, name: str, traffic: Traffic, asked: Request, serving: bool) -> Section:
         promise = self.promise(name)
@@ -159,7 +172,7 @@ class Watch:
         return section(name, traffic, deciding, weak, found, self.grades, models, serving)
 
     def _figures(self, sections: list[Section], warnings: list[str]) -> LogFigures:
-        logs, unmatched = self.logs, self.grades.commented
+        logs, unmatched = self.logs, self.grades.commented - self.logs.elsewhere
         for own in logs.traffic.values():
             unmatched = unmatched.difference(own.unsampled, own.drawn)
         return LogFigures(
@@ -174,6 +187,15 @@ class Watch:
             damaged_lines=logs.damaged,
             warnings=[*warnings, *gaps(logs)],
         )
+
+
+def routes_of(files: Sequence[Path]) -> dict[str, list[Settings]]:
+    """Each route's settings, in every file that has it."""
+    found: dict[str, list[Settings]] = {}
+    for file in files:
+        for name, own in Settings.load(file).each_route().items():
+            found.setdefault(name, []).append(own)
+    return found
 
 
 def gaps(logs: Logs) -> Iterator[str]:

@@ -29,7 +29,7 @@ def chats_of(project: Project, study: str, ids: Collection[str]) -> dict[str, Ch
         return _of_questions(project, study, settings, ids)
     if not isinstance(settings, GatewayLog):
         return {}
-    records = Logs(Reader(Path(str(project.locate(study))))).records(ids)
+    records = Logs(Reader(Path(str(project.locate(study)))), route=settings.route).records(ids)
     return {
         record["id"]: Chat(
             record["prompt"],

@@ -9,7 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+)
 from ruamel.yaml import YAML, YAMLError
 
 from regime import formats
@@ -46,6 +53,14 @@ class Select(_Block):
     best_guess: bool = False
     cost_unit: float | None = None
     trust: str | list[str] = []
+
+    @field_validator("max_latency")
+    @classmethod
+    def _not_milliseconds(cls, given: Any) -> Any:
+        for limit in given.values() if isinstance(given, dict) else [given]:
+            if isinstance(limit, float) and limit >= 100:
+                raise ValueError(f"{limit:g} has no unit; write {limit:g}ms or {limit:g}s")
+        return given
 
 
 class Paper(_Block):

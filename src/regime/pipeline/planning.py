@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ from regime.pipeline.params import checked
 from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
 from regime.runtime.scoring import parse
+from regime.selection.request import Request
 from regime.sources import reading
 from regime.sources.reading import Reading
 from regime.studies.questions import OwnQuestions
@@ -39,6 +41,7 @@ _STARTING = {
     },
     "grader": "large",
 }
+_ALIAS = "If that is your name for a listed model, make it that model's key."
 _SHORT = 5  # words, up to which a rule can compare an answer with its reference
 _NEARLY_ALL = 0.95
 _USUAL_ANSWER, _USUAL_GRADE = 300, 50  # tokens
@@ -78,18 +81,31 @@ class Proposal:
             self.found.shape.logged or "reply" in self.keys.get("columns", ())
         ):
             return None
-        names = Counter(entry.model for entry in entries if entry.reply)
-        for name, _ in names.most_common():
-            for key in [named] if named else self.models:
+        if not (names := self._logged_models):
+            return None
+        commonest = names.most_common(1)[0][0]
+        keys = (
+            [named]
+            if named
+            else sorted(self.models, key=lambda key: key == self.team.get("grader"))
+        )
+        for name in names if named else [commonest]:
+            for key in keys:
                 if logged.is_named(name, key, self.models[key]) or (named and not name):
                     return str(key)
-        if names and not named and not any(entry.answers for entry in entries):
+        if not named and not any(entry.answers for entry in entries):
             raise InputError(
-                f"{self.source}: its answers are by {', '.join(filter(None, names)) or 'no named model'}, "
-                "which the models' file does not list. Add today's model under that `name`, or say "
-                "which it is with `baseline: KEY`"
+                f"{self.source}: most of its answers are by {commonest or 'no named model'}, which the "
+                f"models' file does not list. {_ALIAS} Or name today's model with `baseline: KEY`"
             )
         return None
+
+    @cached_property
+    def _logged_models(self) -> Counter[str]:
+        return Counter(entry.model for entry in self.found.entries if entry.reply)
+
+    def check_goal(self, asked: Request) -> None:
+        self._plan.check_goal(self._questions, asked)
 
     @property
     def baseline(self) -> str | None:
@@ -194,20 +210,22 @@ class Proposal:
 
     def _about_answers(self) -> Iterator[str]:
         questions, action = self._questions, self.answered_by
+        if names := [
+            f"{name} ({count:,})" for name, count in self._logged_models.most_common() if name
+        ]:
+            yield f"Its answers are by {', '.join(names)}."
         if action:
-            own = self._standing
-            rest = f", and asked the other {len(questions) - len(own):,}" * (
+            own = [json.loads(reply) for reply in self._standing.values()]
+            rest = f"; it will be asked the other {len(questions) - len(own):,}" * (
                 len(own) < len(questions)
             )
-            yield f"The file holds {action}'s answers to {len(own):,} requests. It is not paid for those{rest}."
-            if uncounted := sum(not json.loads(reply)["usage"] for reply in own.values()):
-                yield f"{uncounted:,} of them have no token counts, which will be estimated."
+            yield f"{len(own):,} of them stand for {action}'s, which is not paid for those{rest}."
+            if uncounted := sum(not reply["usage"] for reply in own):
+                yield f"{uncounted:,} have no token counts, which will be estimated."
+            if cut := sum(reply["choices"][0]["finish_reason"] == "length" for reply in own):
+                yield f"{cut:,} were cut off when they were logged, and stand as they are."
         elif self.found.shape.logged and self.given:
-            names = sorted(
-                {entry.model for entry in self.found.entries if entry.reply and entry.model}
-            )
-            why = f"are by {', '.join(names)}, not by the baseline" if names else "are missing"
-            yield f"The file's answers {why}, so every candidate is asked."
+            yield f"None is the baseline's, so every candidate is asked. {_ALIAS * bool(names)}"
 
     def _scoring(self) -> str:
         scorer = self.study["scorer"]
@@ -300,7 +318,8 @@ def _rule(references: list[str]) -> str | None:
     """The scorer that suits them, if any does."""
 
     def numeric(text: str) -> bool:
-        last = text.rpartition("####")[2].strip().replace(",", "")  # as GSM8K ends its working
+        last = text.rpartition("####")[2]  # as GSM8K ends its working
+        last = re.sub(r",(?=\d{3}\b)", "", last.strip())
         return parse(last, "number") == parse(last, "caseless")
 
     def short(text: str) -> bool:

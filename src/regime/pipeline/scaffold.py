@@ -16,6 +16,7 @@ from regime.llm.prompts import DEFAULTS
 from regime.pipeline.planning import Proposal, template
 from regime.pipeline.project import Project
 from regime.pipeline.tools import dvc, git
+from regime.selection.request import Request
 from regime.table.outcomes import load_outcomes
 
 _COPIED = (
@@ -53,7 +54,7 @@ def create(
             said = _write_proposal(root, name, source, propose(root / source), select)
         else:
             assert not isinstance(given, Sequence)
-            _write_params(root, name, _table(root, given), select)
+            _write_params(root, name, _table(root, given, Request.parse(**select)), select)
         _write_stages(root)
         for part in _COPIED:
             (root / part).parent.mkdir(exist_ok=True)
@@ -76,11 +77,11 @@ def create(
     return said, True
 
 
-def _table(root: Path, table: Path | None) -> dict[str, Any]:
+def _table(root: Path, table: Path | None, asked: Request) -> dict[str, Any]:
     """The user's file is checked first."""
     if not table:
         return {"kind": "synthetic"}
-    load_outcomes(table)
+    asked.on(load_outcomes(table, abstain=not asked.limit))
     (root / "data").mkdir()
     shutil.copyfile(table, root / "data" / f"table{table.suffix}")
     return {"kind": "table", "source": f"data/table{table.suffix}"}
@@ -103,6 +104,7 @@ def _questions(root: Path, files: Sequence[Path]) -> Path:
 def _write_proposal(
     root: Path, name: str, source: Path, proposal: Proposal, select: Mapping[str, Any]
 ) -> list[str]:
+    proposal.check_goal(Request.parse(**select))
     said, study = (
         list(proposal.account()),
         {"kind": "questions", "source": str(source), **proposal.study},

@@ -82,7 +82,7 @@ def _obstacles(verdict: Document) -> Iterator[str]:
     if all(needed):
         yield f"{said} {rows_to_certify(max(needed), verdict['n'])}"
     else:
-        yield f"{said} That seems not to be so, and more rows would not help: loosen that limit."
+        yield f"{said} That seems not to be so, and more rows would not help. It takes another limit, or another model."
 
 
 def _name(own: Document) -> str:

@@ -125,10 +125,8 @@ def figures(point: Document, document: Document, *, compared: bool = True) -> li
     found = found if has_risk(document) else found[:2]
     if latency := document.get("latency"):
         p50, p95, *theirs = map(units.seconds, latency.values())
-        detail = (
-            f"for half, and for 95% of requests{'; against {} and {}'.format(*theirs) * compared}"
-        )
-        found.append(Card("Latency", f"{p50} and {p95}", detail=detail))
+        detail = "against p50 {}, p95 {}".format(*theirs) * compared
+        found.append(Card("Latency", f"p50 {p50}, p95 {p95}", detail=detail))
     return found
 
 

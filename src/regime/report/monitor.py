@@ -1,9 +1,10 @@
 """What `regime monitor` found, in the terminal and as monitor.html."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from regime import storage
+from regime.gateway.orders import as_file_name
 from regime.monitor.document import MonitorFile
 from regime.report import monitor_words as words
 from regime.report.charts import monitor as draw
@@ -14,9 +15,35 @@ from regime.report.terminal import say, show_table
 _STYLES = {"holds": "bold green", "unknown": "bold yellow", "fails": "bold red"}
 
 
+def deliver(
+    found: Mapping[str, MonitorFile], folder: Path, arguments: Sequence[str], *, named: bool
+) -> None:
+    """Of several routes, each gets a folder, and the top level is one that fails, or else the first."""
+    for name, own in found.items():
+        flags = [*arguments, *[f"--route={name}"] * named]
+        if named:
+            say(f"\nRoute {name}", "bold underline")
+        show(own, flags)
+        if len(found) > 1:
+            save(own, folder / "routes" / as_file_name(name), flags)
+    lead = max(found.values(), key=lambda own: own.status == "fails")
+    statuses = {name: own.status for name, own in found.items() if named}
+    save(
+        lead.model_copy(update={"routes": statuses}),
+        folder,
+        [*arguments, *[f"--route={lead.route}"] * named],
+    )
+
+
 def save(found: MonitorFile, folder: Path, arguments: Sequence[str]) -> None:
     page = fill(
-        "monitor.html", title="Monitor", found=found, arguments=arguments, words=words, draw=draw
+        "monitor.html",
+        title="Monitor",
+        found=found,
+        arguments=arguments,
+        folder_of=as_file_name,
+        words=words,
+        draw=draw,
     )
     texts = {"monitor.json": storage.json_text(found.model_dump(mode="json")), "monitor.html": page}
     storage.write_together(folder, texts)

@@ -76,6 +76,11 @@ def how_sure(own: Section) -> Assurance:
     more = [fall] if own.status == "fails" else []
     if own.status == "unknown":
         more = [f"The latest requests look worse. {fall}"] * bool(fall) + [own.reason or ""]
+        checks = own.certificate.checks
+        if not fall and any(
+            check.found and not check.allows(check.found.estimate) for check in checks
+        ):
+            more.append("So far the estimate is outside the limit.")
         if not (own.reason or own.graded_needed):
             sampled = "sampled" if own.certificate.checks[0].figure == "bill_share" else "graded"
             few = own.certificate.rows < FEW

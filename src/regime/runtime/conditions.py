@@ -17,6 +17,9 @@ class Measured(Stored):
     price: tuple[float, ...] | None  # where the table's costs came from it
     tokens: tuple[float, float] | None  # read and written, in the average call
 
+    def unpriced(self) -> "Measured":
+        return self.model_copy(update={"price": None})
+
 
 class Conditions(Stored):
     by_regime: bool = False  # a study or a gateway, so its signals are a gateway's
@@ -27,3 +30,11 @@ class Conditions(Stored):
     baseline: str | None = unless_empty()  # today's model, if the study names it
     against: str | None = unless_empty()  # `correct` means: as good as this action's answer
     cut_short: dict[str, int] = unless_empty({})  # answers that a token limit of ours spoilt
+
+
+def cut_short(action: str, count: int) -> str:
+    return (
+        f"The study's token limit cut off {count:,} of {action}'s answers. That makes it look worse "
+        "than it is, so nothing can be certified against it. Raise `tokens.answer`, or leave it out. "
+        "A limit that holds in production too belongs in the model's `options`, as max_tokens."
+    )

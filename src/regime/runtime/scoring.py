@@ -17,6 +17,7 @@ _NUMBER = re.compile(r"(?:(?<![\w)-])[-−])?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(
 # A number with its sign and decimals, a word with the marks that make C into C++ or C#, or a sign.
 _TERM = re.compile(rf"{_NUMBER.pattern}[^\W_]*|[^\W_]+(?:\+\+|#)?|\*\*|\S")
 _JOINING = ("-", "−", "–", "/")  # between words they are punctuation, and elsewhere arithmetic
+_INTERVAL = re.compile(r"\[.*,.*\)|\(.*,.*\]")
 _BRACKETS = frozenset("()[]{}")
 # Letters that are no option's name: "I'd", "e.g.", and "a" or "I" at the head of a phrase.
 _PROSE = re.compile(
@@ -97,7 +98,7 @@ def _placed(text: str) -> dict[int, str]:
     plain = text if text.isascii() else "".join("x" if _is_mark(c) else c for c in text)
     found = [(term.start(), text[term.start() : term.end()]) for term in _TERM.finditer(plain)]
     kept = {start: term for at, (start, term) in enumerate(found) if _counts(found, at, text)}
-    if sum(not _is_word(term) for term in kept.values()) > 1:  # a formula, so its brackets count
+    if not all(map(_is_word, kept.values())) or _INTERVAL.fullmatch(text):  # then brackets count
         kept |= {start: term for start, term in found if term in _BRACKETS}
     return {start: _spelt(kept[start].lower()) for start in sorted(kept)}
 

@@ -17,7 +17,7 @@ def spell_out(policy: Policy) -> list[str]:
     if policy.guard:
         rest = policy.unguarded
         held = [
-            f"unless {column} is {' or '.join(own or 'missing' for own in levels) or 'never'}: {first.answer}"
+            f"unless {column} is {' or '.join(own or 'missing' for own in levels)}: {first.answer}"
             for column, levels in policy.guard.free.items()
         ]
         return held + (spell_out(rest) if len(rest.stages) > 1 else [*_stages(rest)])

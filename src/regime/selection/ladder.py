@@ -4,15 +4,16 @@ Everything here is a guess from the learning rows. A bad guess costs money, neve
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from regime.arrays import Floats, Ints
-from regime.runtime.goal import Goal
-from regime.runtime.policy import Lottery
+from regime.runtime.goal import Constraint, Goal
+from regime.runtime.policy import Guard, Lottery
 from regime.runtime.pricing import Weights
 from regime.selection.candidates import Pick, Plan
 from regime.selection.crossfit import CrossFit, Shortlist
@@ -53,10 +54,7 @@ def ladder(
     options = _options(shortlist, outcomes, goal, steps)
     fixed, share = slice(len(rows.outcomes.actions)), _SHARES[:, None, None]
 
-    def mixed(values: Floats, power: int = 1) -> Floats:
-        """(shares, options, actions)"""
-        return share**power * values[:, None] + (1 - share) ** power * values[fixed]
-
+    mixed = partial(_mixed, fixed=fixed)
     bill, change = mixed(options.bill), mixed(options.change)
     variance = mixed(options.variance, 2) + 2 * share * (1 - share) * options.covariance
     spread = np.sqrt(np.maximum(variance, 1e-12))
@@ -66,21 +64,15 @@ def ladder(
 
     most = 1 - _FEWEST_PERCENT / 100 if floored else goal.limit
     baseline = outcomes.actions.index(goal.baseline)
-    for deadline in (own for own in goal.constraints if own.seconds):
-        late = options.rows[2] > deadline.seconds
-        both = late.astype(float) @ late[fixed].T / len(rows)
-        missed = mixed(late.mean(axis=1))
-        square = mixed(late.mean(axis=1), 2) + 2 * share * (1 - share) * both
-        slack, noise = (1 - missed) / deadline.limit - 1, np.maximum(square - missed**2, 0)
-        lacks = test.lacks(slack, noise / deadline.limit**2, len(rows), len(rows))
-        # If none is likely to pass, the likeliest; if none seems to be in time, the least late.
-        lacks = np.where(np.isfinite(score), np.minimum(lacks, _HOPELESS + missed), np.inf)
-        score = np.where(lacks <= max(lacks.min(), 1), score, -np.inf)
-    if any(own.seconds for own in goal.constraints):
+    if deadlines := [own for own in goal.constraints if own.seconds]:
+        for deadline in deadlines:
+            lacks = np.where(
+                np.isfinite(score), _lacks(deadline, options.rows[2], fixed, test), np.inf
+            )
+            # If none is likely to pass, the likeliest.
+            score = np.where(lacks <= max(lacks.min(), 1), score, -np.inf)
         bill = np.where(np.isfinite(score), bill, np.inf)
-        if floored and np.isinf(
-            bill[0, baseline, 0]
-        ):  # the baseline is too slow, so any bill will do
+        if floored and np.isinf(bill[0, baseline, 0]):  # it is too slow, so any bill will do
             most = bill[np.isfinite(bill)].max()
 
     best = _best_within(bill.ravel(), score.ravel(), most)
@@ -109,12 +101,34 @@ def ladder(
         part[:, None] * options.rows[:, option] + (1 - part[:, None]) * options.rows[:, action]
     )
     differs = part * (option != baseline) + (1 - part) * (action != baseline)
-    return [
-        rungs[at]._replace(plan=rungs[at].plan.guarded(goal.baseline, guard))
-        if differs[at]
-        else rungs[at]
-        for at, guard in guards(Rungs(change, cost, differs), goal, outcomes, test).items()
-    ]
+
+    def guarded(place: int, guard: Guard) -> Pick:
+        plan, weights = rungs[place]
+        saves = differs[place] and all(guard.free.values())
+        return Pick(
+            plan.guarded(goal.baseline, guard) if saves else Plan.always(goal.baseline), weights
+        )
+
+    return list(
+        starmap(guarded, guards(Rungs(change, cost, differs), goal, outcomes, test).items())
+    )
+
+
+def _mixed(values: Floats, power: int = 1, *, fixed: slice) -> Floats:
+    """(shares, options, actions): a figure of each option, mixed with that of each fixed action."""
+    share = _SHARES[:, None, None]
+    return share**power * values[:, None] + (1 - share) ** power * values[fixed]
+
+
+def _lacks(deadline: Constraint, seconds: Floats, fixed: slice, test: Test) -> Floats:
+    """For each mix, how many times its rows the test needs. The hopeless are in order of lateness."""
+    assert deadline.seconds
+    late, share, rows = seconds > deadline.seconds, _SHARES[:, None, None], seconds.shape[1]
+    both = late.astype(float) @ late[fixed].T / rows
+    missed, square = (_mixed(late.mean(axis=1), power, fixed=fixed) for power in (1, 2))
+    noise = np.maximum(square + 2 * share * (1 - share) * both - missed**2, 0)
+    lacks = test.lacks((1 - missed) / deadline.limit - 1, noise / deadline.limit**2, rows, rows)
+    return np.minimum(lacks, _HOPELESS + missed)
 
 
 def chances_to_lead(correct: Floats) -> Floats:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from regime.errors import InputError
+from regime.runtime import limits
+from regime.runtime.conditions import cut_short
 from regime.runtime.goal import Goal
+from regime.runtime.limits import Deadline, Floor, Latency, Protect, Share
 from regime.runtime.names import match_key
 from regime.runtime.pricing import Weights
 from regime.selection import promises
 from regime.selection.candidates import MOST_STEPS
-from regime.selection.promises import Deadline, Floor, Latency, Protect, Share, share
 from regime.table.outcomes import Outcomes
 
 
@@ -42,7 +44,7 @@ class Request:
     ) -> "Request":
         asked = cls(Weights() if weights is None else Weights.parse(weights), **options)
         asked = replace(
-            asked, floors=promises.floors(protect), deadlines=promises.deadlines(max_latency)
+            asked, floors=limits.floors(protect), deadlines=limits.deadlines(max_latency)
         )
         problems = [*delta_problems(asked.delta), *unit_problems(asked.cost_unit)]
         has_goal = max_drop is not None or budget is not None
@@ -66,13 +68,7 @@ class Request:
                 problems.append(f"{name} belongs to a goal: add max-drop or budget")
         if problems:
             raise InputError(*problems)
-        limit = None if budget is None else ("budget", share("budget", budget, "40%", below=5))
-        if max_drop is not None:
-            limit = "max_drop", share("max-drop", max_drop, "1%", below=1)
-            if limit[1] >= 1:
-                raise InputError(
-                    f"max-drop {max_drop}: accuracy cannot fall by more than all of it"
-                )
+        limit = limits.overall(max_drop, budget)
         return replace(
             asked, limit=limit, trust=(trust,) if isinstance(trust, str) else tuple(trust)
         )
@@ -101,9 +97,10 @@ class Request:
 
     def _check(self, goal: Goal, outcomes: Outcomes) -> None:
         right = dict(zip(outcomes.actions, outcomes.correct.sum(axis=0), strict=True))
+        floored = any(own.figure == "accuracy_change" for own in goal.constraints)
         for action, count in outcomes.conditions.cut_short.items():
             might_lead = not self.baseline and right.get(action, 0) + count >= right[goal.baseline]
-            if goal.kind == "max_drop" and (action == goal.baseline or might_lead):
+            if floored and (action == goal.baseline or might_lead):
                 raise InputError(cut_short(action, count))
         cost = outcomes.cost.mean(axis=0)
         if not (full := cost[outcomes.actions.index(goal.baseline)]):
@@ -135,14 +132,6 @@ class Request:
         baseline = self.named_baseline(outcomes.actions) or most_accurate(outcomes)
         more = promises.constraints(self.floors, self.deadlines, outcomes, baseline)
         return Goal.of(*self.limit, baseline).adding(more)
-
-
-def cut_short(action: str, count: int) -> str:
-    return (
-        f"The study's token limit cut off {count:,} of {action}'s answers. That makes it look worse "
-        "than it is, so nothing can be certified against it. Raise `tokens.answer`, or leave it out. "
-        "A limit that holds in production too belongs in the model's `options`, as max_tokens."
-    )
 
 
 def most_accurate(outcomes: Outcomes) -> str:

@@ -17,6 +17,7 @@ from regime.evaluation.fingerprints import fingerprints
 from regime.evaluation.fresh import fixed_figures
 from regime.runtime.batch import Batch, Kind
 from regime.runtime.certificate import Certificate, Range
+from regime.runtime.conditions import cut_short
 from regime.runtime.controller import Controller
 from regime.runtime.figures import Against, GoalFigures, Routed, Spread, Summary
 from regime.runtime.files import ControllerFile
@@ -30,7 +31,6 @@ from regime.selection.choice import Choice, obstacles
 from regime.selection.crossfit import CrossFit, standard_error
 from regime.selection.diagnostics import disagreement, premises
 from regime.selection.picking import candidates
-from regime.selection.request import cut_short
 from regime.table.outcomes import cost_warnings
 from regime.theory.diagnostics import Measurements, diagnose
 

@@ -1,5 +1,6 @@
 """Requests and replies as logs and training sets write them, in the form of chat completions."""
 
+import json
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,8 @@ _REAL = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 _OTHERS = ("stop", "reasoning_effort", "verbosity", "logit_bias", "web_search_options")
 _ALSO = {
     "tool_choice": ("function_call",),
+    "reasoning_effort": ("reasoning.effort",),
+    "verbosity": ("text.verbosity",),
     "stop": ("stop_sequences",),
     "max_tokens": ("max_output_tokens",),
 }
@@ -25,7 +28,7 @@ _ROLES = {
     "systemmessage": "system",
 }
 # What training and storage add to a message.
-_NOT_SENT = ("weight", "loss_weight", "id", "type", "status", "finish_reason", "annotations")
+_NOT_SENT = ("weight", "loss_weight", "id", "type", "status", "finish_reason")
 _STOPS = {"max_tokens": "length", "tool_call": "tool_calls", "tool_use": "tool_calls"}
 
 
@@ -46,6 +49,11 @@ def request(row: Row, *places: str) -> Json:
         named = {"type": "function", "function": {"name": choice.get("name")}}
         kind = {"any": "required", "auto": "auto", "none": "none"}.get(choice.get("type", ""))
         found["tool_choice"] = named if "name" in choice else kind or choice
+    if isinstance(form := row.json(*at("text.format")), dict) and not found["response_format"]:
+        schema = {key: own for key, own in form.items() if key != "type"}
+        found["response_format"] = {"type": form.get("type")} | (
+            {"json_schema": schema} if schema else {}
+        )
     if isinstance(parallel := found["parallel_tool_calls"], str):
         found["parallel_tool_calls"] = parallel.lower() == "true"
     if not found["tools"]:  # servers refuse these alone
@@ -141,12 +149,20 @@ def _message(given: Any) -> Json:
         given = {"role": kind, "content": inner.get("content"), **kept}
     elif "role" not in given and "type" in given:
         return given  # an item of Responses
-    message = {key: value for key, value in given.items() if key not in _NOT_SENT}
+    stored = "content_parts" in given  # which fills what a message lacks with nulls
+    message = {
+        k: v for k, v in given.items() if k not in _NOT_SENT and (v is not None or not stored)
+    }
     for other in ("parts", "content_parts"):
         if parts := message.pop(other, None):
             message["content"] = parts
-    if isinstance(message.get("content"), int | float):
-        message["content"] = str(message["content"])
+    given_back = message.get("role") in ("tool", "function") and not _in_parts(
+        message.get("content")
+    )
+    if isinstance(message.get("content"), int | float) or (
+        given_back and isinstance(message.get("content"), dict | list)
+    ):
+        message["content"] = json.dumps(message["content"], ensure_ascii=False)
     content, role = message.get("content"), message.get("role")
     readable = isinstance(content, str | None) or (
         isinstance(content, list) and all(isinstance(part, dict) for part in content)
@@ -156,11 +172,17 @@ def _message(given: Any) -> Json:
             "each message needs a `role`, and text or a list of parts as its `content`"
         )
     message["role"] = _ROLES.get(role.lower(), role.lower())
-    if call := message.pop("function_call", None):
-        message["tool_calls"] = [call]
+    if message.get("function_call"):
+        message["tool_calls"] = [message.pop("function_call")]
     if message.get("tool_calls"):
         message["tool_calls"] = list(map(_call, message["tool_calls"]))
-    return {key: value for key, value in message.items() if value is not None or key == "content"}
+    return message
+
+
+def _in_parts(content: Any) -> bool:
+    return isinstance(content, list) and all(
+        isinstance(own, dict) and "type" in own for own in content
+    )
 
 
 def _call(call: Any) -> Json:

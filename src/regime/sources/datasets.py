@@ -13,11 +13,12 @@ from regime.sources.shape import Entry, Shape
 
 Role = Literal[
     "question", "messages", "request", "tools", "answer", "choices", "image", "context",
-    "id", "group", "category", "reply", "model", "seconds",
+    "id", "group", "category", "reply", "model", "seconds", "system",
 ]  # fmt: skip
 _OTHER_NAMES = {"question": ("prompt", "turns.0"), "answer": ("reference_answer",)}
+ADDED = ("category", "group", "answer", "id", "context")
 _NAMED_ONLY = ("request", "reply", "model", "seconds")
-_NO = ("false", "0", "0.0", "no")
+_SPEAKERS = ("system", "developer", "user", "human")
 
 
 def table(row: Row, columns: Mapping[Role, str]) -> Entry:
@@ -51,11 +52,13 @@ def table(row: Row, columns: Mapping[Role, str]) -> Entry:
         turns = listed
     if turns:
         entry.request = chats.request(row, "")
-        _converse(entry, row, turns)
+        _converse(entry, row, turns, columns.get("system", "system"))
     else:
-        entry.question = "".join(
-            texts(asked.get("content", asked) if isinstance(asked, dict) else asked)
-        )
+        if isinstance(asked, dict) and asked.keys() - {"role"} == {"content"}:
+            asked = asked["content"]
+        entry.question = "".join(texts(asked))
+        if system := "system" in columns and row.get(columns["system"]):
+            entry.messages = chats.messages([{"role": "user", "content": entry.question}], system)
         # Beside a mere question, a column called temperature or seed is more likely about it.
         entry.request = {name: own for name in chats.FORM if (own := row.json(name)) is not None}
         if row.has("turns.1"):
@@ -66,7 +69,7 @@ def table(row: Row, columns: Mapping[Role, str]) -> Entry:
 
 
 def _is_turn(given: Any) -> bool:
-    return isinstance(given, dict) and bool(given.keys() & {"role", "from", "content"})
+    return isinstance(given, dict) and (given.get("role") or given.get("from")) in _SPEAKERS
 
 
 def _reply(given: Any) -> Json | None:
@@ -75,21 +78,27 @@ def _reply(given: Any) -> Json | None:
     return chats.completion(whole if is_message else "".join(texts(given)) or None)
 
 
-def _converse(entry: Entry, row: Row, turns: Any) -> None:
+def _converse(entry: Entry, row: Row, turns: Any, system: str = "system") -> None:
     """The assistant's last turn is the reference, unless the file marks it as no example to follow."""
-    entry.messages = chats.messages(turns, row.get("system"))
+    entry.messages = chats.messages(turns, row.get(system))
     if not entry.messages or entry.messages[-1]["role"] != "assistant":
         return
     gold = entry.messages[-1]
     while entry.messages and entry.messages[-1]["role"] == "assistant":
         entry.messages.pop()
     last = turns[-1] if isinstance(turns[-1], dict) else {}
-    marks = (last.get("weight"), last.get("loss_weight"), row.get("label", "kto_tag"))
+    # A label of 0 may be a class, so only "false" marks a bad example.
+    bad = (
+        0 in (last.get("weight"), last.get("loss_weight"))
+        or row.text("label", "kto_tag").lower() == "false"
+    )
     entry.reply = entry.reply or chats.completion(gold)
-    if any(str(mark).lower() in _NO for mark in marks):
+    if bad:
         entry.remark = "are marked as bad examples, so their last turn is no reference"
+    elif entry.answers:
+        entry.remark = "end with a turn of the assistant's, which is not sent"
     else:
-        entry.answers = entry.answers or texts(replies.answer({"message": gold}))
+        entry.answers = texts(replies.answer({"message": gold}))
 
 
 def sharegpt(row: Row) -> Entry:
@@ -119,6 +128,15 @@ def preferences(row: Row) -> Entry:
     return entry
 
 
+def also(entry: Entry, row: Row, columns: Mapping[Role, str]) -> None:
+    """What `columns` adds to a shape that is known."""
+    for role, path in columns.items():
+        if role == "answer":
+            entry.answers = texts(row.get(path))
+        else:
+            setattr(entry, role, row.text(path))
+
+
 def columns_of(pairs: Iterable[str]) -> dict[Role, str]:
     """From texts such as question=prompt."""
     found: dict[Any, str] = dict(pair.partition("=")[::2] for pair in pairs)
@@ -141,8 +159,16 @@ def by_columns(columns: Mapping[Role, str]) -> Shape:
 
 _AS_NAMED = partial(table, columns={})
 SHAPES = (
-    Shape("a file of chats", lambda row: row.has("messages"), _AS_NAMED, shuffled=False),
-    Shape("a table of questions", lambda row: row.has("question"), _AS_NAMED, shuffled=False),
+    Shape(
+        "a file of chats", lambda row: row.has("messages"), _AS_NAMED, tabular=True, shuffled=False
+    ),
+    Shape(
+        "a table of questions",
+        lambda row: row.has("question"),
+        _AS_NAMED,
+        tabular=True,
+        shuffled=False,
+    ),
     Shape(
         "a ShareGPT file", lambda row: row.has("conversations") or row.has("conversation"), sharegpt
     ),
@@ -150,5 +176,10 @@ SHAPES = (
     Shape(
         "an OpenAI preference file", lambda row: row.has("input", "preferred_output"), preferences
     ),
-    Shape("a table of prompts", lambda row: row.has("prompt") or row.has("turns"), _AS_NAMED),
+    Shape(
+        "a table of prompts",
+        lambda row: row.has("prompt") or row.has("turns"),
+        _AS_NAMED,
+        tabular=True,
+    ),
 )

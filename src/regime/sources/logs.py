@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from regime.importers.log import as_text
 from regime.models.conversation import Json
 from regime.sources import chats
 from regime.sources.row import Row, decoded
@@ -15,7 +16,9 @@ _THREADS = ("session_id", "thread_id", "conversation_id")
 
 def batch(row: Row) -> Entry:
     if not row.json("body.model") and not row.json("body.messages"):
-        raise UnusableError("a batch's output holds no prompts; give its input file too")
+        raise UnusableError(
+            "a batch's output holds no prompts, and no input file has their custom_id"
+        )
     if not row.text("url").endswith(("chat/completions", "responses")) and row.has("url"):
         raise UnusableError("they are no chats")
     failed = row.get("error") or (row.number("response.status_code") or 200) != 200
@@ -78,7 +81,8 @@ def litellm(row: Row) -> Entry:
         conversation(row, "", "proxy_server_request", "model_parameters"),
         chats.request(row, "model_parameters", "proxy_server_request"),
         id=row.text("id", "request_id"),
-        group=row.text("session_id", "trace_id"),
+        group=row.text("session_id"),
+        trace=row.text("trace_id"),
         reply=None if failed else chats.completion(row.json("response"), counts),
         model=row.text("model"),
         seconds=None if cached else _between(row.get("startTime"), row.get("endTime")),
@@ -99,13 +103,14 @@ def langfuse(row: Row) -> Entry:
         sent = conversation(row, "input") if isinstance(given, dict) else _lone(row.get("input"))
     output = row.json("output")
     if not _is_message(output):  # an application's own JSON is the answer's text
-        output = row.text("output") or None
+        output = as_text(row.get("output"))
     failed = row.get("level") == "ERROR"
     return Entry(
         sent,
         settings,
         id=row.text("id"),
-        group=row.text("session_id", "trace_id"),
+        group=row.text("session_id"),
+        trace=row.text("trace_id"),
         reply=None if failed else chats.completion(output, row.get("usage_details", "usage")),
         model=row.text("provided_model_name", "model"),
         seconds=_between(row.get("start_time"), row.get("end_time")),
@@ -113,7 +118,9 @@ def langfuse(row: Row) -> Entry:
 
 
 def _defines_tool(message: Json) -> bool:
-    return message.get("role") == "tool" and isinstance(message.get("content"), dict)
+    given = message.get("content")
+    named = isinstance(given, dict) and bool(given.keys() & {"function", "name"})
+    return message.get("role") == "tool" and named and not message.get("tool_call_id")
 
 
 def _is_message(output: Any) -> bool:
@@ -131,7 +138,8 @@ def langsmith(row: Row) -> Entry:
         conversation(row, "inputs"),
         chats.request(row, "inputs", "extra.invocation_params"),
         id=row.text("id"),
-        group=row.text(*(f"extra.metadata.{name}" for name in _THREADS), "trace_id"),
+        group=row.text(*(f"extra.metadata.{name}" for name in _THREADS)),
+        trace=row.text("trace_id"),
         reply=None if row.get("error") else chats.completion(row.json("outputs"), counts),
         model=row.text("extra.metadata.ls_model_name", "inputs.model", "outputs.model"),
         seconds=_between(row.get("start_time"), row.get("end_time")),
@@ -160,7 +168,8 @@ def opentelemetry(row: Row) -> Entry:
         chats.messages(sent, row.json(f"{ai}.system_instructions")),
         settings,
         id=row.text("spanId", "context.span_id"),
-        group=row.text(f"{ai}.conversation.id", "traceId", "context.trace_id"),
+        group=row.text(f"{ai}.conversation.id"),
+        trace=row.text("traceId", "context.trace_id"),
         reply=None if failed else chats.completion(said, row.get(f"{ai}.usage")),
         model=row.text(f"{ai}.request.model", f"{ai}.response.model"),
         seconds=round((end - start) / 1e9, 4) if start and end else None,
@@ -194,8 +203,11 @@ def conversation(row: Row, *places: str) -> list[Json]:
 
     if row.get(*at("previous_response_id", "conversation")):
         raise UnusableError("their earlier turns are kept by the provider")
-    given = row.json(*at("messages", "input"))
-    turns = given if isinstance(given, list) else _lone(given)
+    given = row.get(*at("messages", "input"))
+    listed = isinstance(turns := decoded(given), list) and all(
+        isinstance(t, dict | list) for t in turns
+    )
+    turns = turns if listed else _lone(given)
     return chats.messages(turns, row.get(*at("system", "instructions")))
 
 
@@ -217,7 +229,7 @@ def _between(start: Any, end: Any) -> float | None:
 SHAPES = (
     Shape(
         "an OpenAI batch",
-        lambda row: row.has("custom_id") and (row.has("body") or row.has("response")),
+        lambda row: row.has("custom_id") and (row.has("body") or row.has("response.status_code")),
         batch,
         logged=True,
         key=lambda row: row.text("custom_id"),

@@ -4,6 +4,7 @@ import hashlib
 import heapq
 import json
 import random
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -74,6 +75,8 @@ def read(
     for number, parts in drawn:
         try:
             entry = shape.read(row := Row(shape.join(parts) if shape.join else parts[0]))
+            if shape in (*logs.SHAPES, *datasets.SHAPES):
+                datasets.also(entry, row, columns or {})
             _check(entry, shape)
             if shape.is_request:
                 shape.is_request(row)  # which uses a field too
@@ -115,12 +118,12 @@ def _shape(source: Path, head: list[Record | Damaged], columns: Mapping[Role, st
     named = columns.keys() & {"question", "messages", "request"}
     shapes = () if named else (*logs.SHAPES, *datasets.SHAPES)
     known = next((shape for shape in shapes if any(map(shape.recognises, rows))), None)
-    if named or (columns and known and known.read is datasets.SHAPES[0].read):
+    if named or (columns and known and known.tabular):
         return datasets.by_columns(columns)
-    if known and columns:
+    if known and columns.keys() - {*datasets.ADDED}:
         raise InputError(
-            f"{source}: is {known.name}, which needs no `columns`. To read it your own way, name "
-            "its question, messages or request there too"
+            f"{source}: is {known.name}, so `columns` may add only its {', '.join(datasets.ADDED)}. "
+            "To read it your own way, name its question, messages or request there too"
         )
     if known:
         return known
@@ -128,7 +131,7 @@ def _shape(source: Path, head: list[Record | Damaged], columns: Mapping[Role, st
     raise InputError(
         f"{source}: is in no shape that Regime knows, and has no `question` or `messages`. {has}",
         f"Name the field that holds the prompt: `columns: {{question: {longest}}}` in the study, or "
-        f"`--column question={longest}` for `regime init`. Add `answer` if there is a reference. "
+        f"`--column {shlex.quote(f'question={longest}')}` for `regime init`. Add `answer` if there is a reference. "
         "A chat is named as `messages`, a whole request as `request`, and a logged reply as `reply`.",
     )
 
@@ -141,7 +144,7 @@ def _requests(found: Iterable[Record | Damaged], reading: Reading) -> Iterator[R
                 raise InputError(record.problem)
             reading.counts["damaged lines were skipped"] += 1
         elif shape.is_request and not shape.is_request(Row(record)):
-            reading.counts["other records are no calls of a chat model"] += 1
+            reading.counts["records of other kinds were skipped"] += 1
         else:
             yield Row(record)
 
@@ -205,7 +208,8 @@ def _tell_apart(reading: Reading) -> None:
 def _group(entries: list[Entry]) -> None:
     """A request joins the group of the one that it continues.
 
-    Many conversations may open alike, so a request is continued once for each time it was asked.
+    Many conversations may open alike, so a request is continued once for each time it was asked, and
+    one that has a conversation's id needs no guess.
     """
     above: dict[str, str] = {}
 
@@ -214,7 +218,8 @@ def _group(entries: list[Entry]) -> None:
             name = above[name]
         return name
 
-    names = {id(entry): entry.group or f"id:{entry.id}" for entry in entries}
+    entries = [entry for entry in entries if not entry.group]
+    names = {id(entry): entry.trace or f"id:{entry.id}" for entry in entries}
     open_ended: dict[bytes, list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: len(entry.messages)):
         so_far, openings = hashlib.sha256(), []
@@ -229,4 +234,4 @@ def _group(entries: list[Entry]) -> None:
             open_ended[openings[-1]].append(entry)
     joined = {*above, *above.values()}
     for entry in entries:
-        entry.group = root(name) if (name := names[id(entry)]) in joined else entry.group
+        entry.group = root(name) if (name := names[id(entry)]) in joined else entry.trace

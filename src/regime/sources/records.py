@@ -81,8 +81,19 @@ def _json(text: io.TextIOWrapper, start: str, path: Path) -> Iterator[Any]:
     """JSON Lines, a list, or documents one after another."""
     if not _in_lines(start, path):
         nested = re.search(rf'^\{{[^\[{{]*"({"|".join(_NESTED)})"\s*:\s*\[', start)
-        large = len(start) > _HEAD / 4 and '"has_more"' not in start  # and not in small pages
-        prefix = "item" if start.startswith("[") else _NESTED[nested[1]] if nested and large else ""
+        large, paged = len(start) > _HEAD / 4, '"has_more"' in start
+        prefix = (
+            "item"
+            if start.startswith("[")
+            else _NESTED[nested[1]]
+            if nested and large and not paged
+            else ""
+        )
+        if (
+            start.startswith("[") and not large
+        ):  # Python's own reader also takes the NaN that it writes
+            yield from json.load(text)
+            return
         utf8 = SimpleNamespace(read=lambda size: text.read(size).encode())  # all that ijson reads
         yield from ijson.items(utf8, prefix, multiple_values=True, use_float=True)
         return
@@ -113,15 +124,16 @@ def _unwrapped(value: Any, path: Path) -> Iterator[Record | Damaged]:
     elif isinstance(resources := decoded(value.get("resourceSpans")), list):
         for scope in (scope for own in resources for scope in own.get("scopeSpans", ())):
             yield from scope.get("spans", ())
-    elif isinstance(page := value.get("data"), list) and page and _are_records(page):
+    elif isinstance(page := value.get("data"), list) and page and _is_page(value, page):
         yield from page
     else:
         yield value
 
 
-def _are_records(page: list[Any]) -> bool:
-    """A page of messages is one conversation, and so stays whole."""
-    return all(isinstance(item, dict) and "role" not in item for item in page)
+def _is_page(value: Record, page: list[Any]) -> bool:
+    """Of records. One of messages is a conversation, and a question's `data` is its own."""
+    asks = value.keys() & {"question", "messages", "prompt", "instruction", "input"}
+    return not asks and all(isinstance(item, dict) and "role" not in item for item in page)
 
 
 def _without_nulls(value: Any) -> Any:

@@ -19,7 +19,8 @@ class Entry:
     messages: list[Json] = field(default_factory=list)
     request: Json = field(default_factory=dict)  # its tools and settings
     id: str = ""
-    group: str = ""
+    group: str = ""  # a conversation's own id
+    trace: str = ""  # shared by the calls of one turn
     answers: tuple[str, ...] = ()  # the references
     reply: Json | None = None  # as it was logged
     model: str = ""  # that gave it
@@ -38,6 +39,7 @@ class Shape:
     recognises: Callable[[Row], bool]
     read: Callable[[Row], Entry]
     logged: bool = False  # its requests were really sent, with all the settings that they have
+    tabular: bool = False  # `columns` may rename any of its fields
     shuffled: bool = True  # by default, `limit` draws at random
     is_request: Callable[[Row], bool] | None = None  # where the file has other records too
     # For a request that is spread over several records: what they share, and their union.

@@ -10,6 +10,7 @@ from pydantic import field_validator, model_validator
 
 from regime.errors import InputError
 from regime.gateway.reading import Reader
+from regime.gateway.settings import ROUTED
 from regime.monitor.grades import Grades
 from regime.monitor.table import conditions, sample_table
 from regime.monitor.traffic import Logs, Period
@@ -21,6 +22,7 @@ from regime.table.columns import Columns
 class GatewayLog(ReadyTable):
     """It uses the grades that are stored in the log's folder, and never pays for one."""
 
+    route: str = ROUTED
     since: str | None = None
     until: str | None = None
     without: tuple[str, ...] = ()
@@ -41,20 +43,26 @@ class GatewayLog(ReadyTable):
     def read(self, source: str | None) -> pd.DataFrame:
         if source is None or not Path(source).is_dir():
             raise InputError(f"source {source}: name the gateway's `log`, which is a folder")
-        logs = Logs(Reader(Path(source)), Period.parse(self.since, self.until))
-        table, said = sample_table(logs, Grades(logs), without=self.without, partial=self.partial)
+        logs = Logs(Reader(Path(source)), Period.parse(self.since, self.until), self.route)
+        table, said = sample_table(
+            logs, Grades.of_logs(logs), without=self.without, partial=self.partial
+        )
         print(*said, sep="\n", file=sys.stderr)
         return table
 
     def conditions(self, source: str) -> Conditions:
-        return conditions(Logs(Reader(Path(source)), Period.parse(self.since, self.until)))
+        return conditions(
+            Logs(Reader(Path(source)), Period.parse(self.since, self.until), self.route)
+        )
 
     def to_audit(self, table: pd.DataFrame, source: Path) -> pd.DataFrame:
-        """Not those that people graded: they would be checked against themselves."""
-        logs = Logs(Reader(source))
-        grades, actions = Grades(logs), Columns.parse(table.columns).actions
+        """Not those that people graded: they would be checked against themselves. Nor those that nobody did."""
+        logs = Logs(Reader(source), route=self.route)
+        grades, actions = Grades.of_logs(logs), Columns.parse(table.columns).actions
         graded = ((sample.id, grades.of(sample, actions)) for sample in logs.samples)
-        by_people = [ident for ident, own in graded if own and own.source == "people"]
+        by_people = [
+            ident for ident, own in graded if own and own.source in ("people", "equal answers")
+        ]
         return table[~table["id"].isin(by_people)]
 
 

@@ -15,11 +15,15 @@ import pandas as pd
 from pydantic import Field
 
 from regime.errors import InputError
+from regime.importers.fields import listed
+from regime.llm import logged
 from regime.llm.conversations import images, transcript
 from regime.llm.questions import Question, save_questions
 from regime.llm.settings import Models, Plan
 from regime.runtime import replies
+from regime.runtime.cells import to_label
 from regime.runtime.scoring import parse
+from regime.selection.request import Request
 from regime.sources import reading
 from regime.sources.datasets import Role
 from regime.sources.reading import Reading
@@ -53,6 +57,29 @@ class QuestionStudy(Study, Plan):
     def has_paper_models(self) -> bool:
         papers = {role: model.name for role, model in Models()}
         return not self.candidates and self.model_names.items() <= papers.items()
+
+    def check_goal(self, questions: list[Question], asked: Request) -> None:
+        """Refuse a promise that these questions cannot bear, before any model is paid."""
+        levels = sorted({to_label(q.category) for q in questions} - {""})
+        for column, level, _ in asked.floors:
+            if column.removeprefix("input.") in ("turns", "words"):
+                continue
+            if column.removeprefix("input.") != "category" or not levels:
+                raise InputError(
+                    f"protect {column}: a study's segments are the levels of input.category"
+                    + ("" if levels else ", and these questions have none")
+                    + ". To take it from a field, give `columns: {category: FIELD}`, or --column category=FIELD"
+                )
+            if level and level not in levels:
+                raise InputError(
+                    f"protect {column}={level}: no question has that level. They have {listed(levels)}"
+                )
+        own = [json.loads(reply) for reply in logged.standing(questions, self).values()]
+        if asked.deadlines and own and not any("seconds" in reply for reply in own):
+            raise InputError(
+                f"max-latency needs each call's time, and the file has none for {self.answered_by}'s answers. "
+                "Leave out `answered_by`, so that it is asked and timed"
+            )
 
     def checked(self, questions: list[Question]) -> list[Question]:
         if problems := list(self._problems(questions)):
@@ -101,6 +128,12 @@ class OwnQuestions(QuestionStudy):
                 f"answered_by: {source} holds no answers, read as {found.shape.name}. Name their "
                 "field, as in `columns: {reply: FIELD}`, or leave answered_by out"
             )
+        if self.answered_by:
+            own = logged.standing(questions, self)
+            bad = {entry.id for entry in found.entries if entry.remark}
+            questions = [
+                self._referenced(q) if q.id in own and q.id not in bad else q for q in questions
+            ]
         referenced = [q for q in questions if q.answers]
         # In a table of questions, a missing answer is a slip that can be mended.
         marked = found.shape.shuffled or any(entry.remark for entry in found.entries)
@@ -133,21 +166,23 @@ class OwnQuestions(QuestionStudy):
         return self._with_todays_answer(question, entry) if self.answered_by else question
 
     def _with_todays_answer(self, question: Question, entry: Entry) -> Question:
-        """Under a rule it is also the reference, where there is no other. A grader judges it too."""
+        """In a file without replies, that is the reference."""
         reply, answers = entry.reply, question.answers
         if not reply and answers and "reply" not in self.columns:
             reply = {"choices": [{"message": {"content": answers[0]}, "finish_reason": "stop"}]}
         if not reply:
             return question
-        said = replies.answer(reply["choices"][0]).strip()
-        if self.grader and answers == (said,):
+        if self.against and "reply" not in self.columns:  # the grader is shown it once, unmarked
             answers = ()
-        elif not self.grader and not answers and said and not entry.remark:
-            answers = (_encodable(said),)
-        kept = replies.trimmed(
-            reply | {"model": entry.model, "seconds": entry.seconds}, every_position=False
-        )
+        about = {"model": entry.model, "seconds": entry.seconds}
+        kept = replies.trimmed(reply | about, every_position=False)
         return replace(question, reply=json.dumps(kept), answers=answers)
+
+    def _referenced(self, question: Question) -> Question:
+        """Under a rule, today's answer is the reference where there is no other."""
+        said = replies.answer(json.loads(question.reply)["choices"][0]).strip()
+        lacks = not (self.grader or question.answers)
+        return replace(question, answers=(_encodable(said),)) if lacks and said else question
 
 
 def store_image(image: Any, source: str | None, raw: Path) -> str:

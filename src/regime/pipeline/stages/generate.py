@@ -9,8 +9,10 @@ from regime.llm.generation import GENERATIONS, Generation
 from regime.llm.questions import Question, load_questions
 from regime.llm.spending import money
 from regime.pipeline import models
+from regime.pipeline.params import named_as_parameters
 from regime.pipeline.project import Project
 from regime.runtime import replies
+from regime.runtime.pricing import Weights
 from regime.studies.base import TableStudy
 from regime.studies.questions import QuestionStudy
 from regime.table.schema import clean, outcome_schema
@@ -24,10 +26,13 @@ def run(project: Project, study: str) -> None:
         return
     assert isinstance(settings, QuestionStudy)
     project.check()  # before anything is paid for
+    questions = load_questions(raw)
+    with named_as_parameters():
+        settings.check_goal(questions, project.request(Weights()))
     _warn_if_untracked(project)
     with models.client(project, study).session() as client:
         prompts, budget = models.prompts(project, study), client.budget
-        generation = Generation(load_questions(raw), settings, prompts, raw, client)
+        generation = Generation(questions, settings, prompts, raw, client)
         tried = generation.trials()
         before = budget.spent
         grading = _try_grader(project, study, settings, tried, client)

@@ -20,7 +20,7 @@ _CHAT = "/v1/chat/completions"
 _MB = 1_000_000
 
 
-class Routes:
+class Interface:
     def __init__(self, state: State, key: str | None) -> None:
         self._state, self._limits = state, state.settings.limits
         self._key = key.encode() if key else None
@@ -54,7 +54,9 @@ class Routes:
         except Refusal as refusal:
             response = self._rejected(refusal)
             if refusal.code == "overloaded" and request.path == _CHAT:  # a caller got no answer
-                record = self._state.record(routed=True)
+                # Its body is unread, so its route is not known unless there is only one.
+                alone = len(self._state.routes) == 1
+                record = self._state.record(self._state.first if alone else None)
                 record["status"], record["error"] = refusal.status, refusal.code
                 self._state.log.write(record)
         finally:
@@ -127,7 +129,8 @@ class Routes:
             raise asking.bad("`id` must be the reply's x-regime-id header.")
         if not (isinstance(correct, int | float) and 0 <= correct <= 1):
             raise asking.bad("`correct` must be a number from 0 to 1.")
-        actions = list(dict.fromkeys((*state.upstreams, *state.deployment.controller.actions)))
+        taken = (a for route in state.routes.values() for a in route.deployment.controller.actions)
+        actions = list(dict.fromkeys((*state.upstreams, *taken)))
         if action is not None and action not in actions:
             raise asking.bad(f"`action` must be one of {', '.join(actions)}, or left out.")
         if state.log.failing:
@@ -144,7 +147,7 @@ class Routes:
     async def _models(self, request: web.Request) -> web.Response:
         listed = {
             name: {"id": name, "object": "model", "created": self._started, "owned_by": ROUTED}
-            for name in (ROUTED, *self._state.upstreams)
+            for name in (*self._state.routes, *self._state.settings.models)
         }
         if (name := request.match_info.get("name")) is None:
             return web.json_response({"object": "list", "data": list(listed.values())})
@@ -153,20 +156,22 @@ class Routes:
         return web.json_response(listed[name])
 
     async def _health(self, _: web.Request) -> web.Response:
-        health = {
+        health: dict[str, object] = {
             "status": "draining" if self.draining else "ok",
-            "controller": self._state.deployment.id,
+            "controller": self._state.first.deployment.id,
         }
+        if self._state.settings.routes:
+            health["routes"] = {name: own.deployment.id for name, own in self._state.routes.items()}
         return web.json_response(health, status=503 if self.draining else 200)
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        state = self._state
+        state, routes = self._state, self._state.routes.values()
         present: dict[tuple[object, ...], float] = {
             ("log_lost_total",): state.log.lost,
             ("log_failing",): int(state.log.failing),
-            ("controller_refused",): int(state.refused),
-            ("signal_contradicted",): int(bool(state.deployment.live.contradiction)),
-            ("controller_info", state.deployment.id): 1,
+            ("controller_refused",): any(own.refused for own in routes),
+            ("signal_contradicted",): any(own.deployment.live.contradiction for own in routes),
+            **{("controller_info", own.deployment.id): 1 for own in routes},
             ("requests_in_flight",): self.in_flight - 1,
             **{("resting", a): int(own.health.resting) for a, own in state.upstreams.items()},
         }

@@ -1,0 +1,92 @@
+"""What a pilot has saved and spent, in dollars, from the log's records."""
+
+import math
+import time
+from collections import Counter
+
+from pydantic import BaseModel
+
+from regime.monitor.traffic import Record
+from regime.runtime.endpoints import ModelEntry
+
+_DAY, _RECENT = 86400, 30  # days by which the traffic is judged
+_POINTS = 200
+
+
+class Books(BaseModel):
+    requests: int = 0
+    spend: float = 0  # on callers' requests
+    sampling: float = 0
+    grading: float = 0
+    on_baseline: float = 0  # its calls, where it answered
+    # Elsewhere, the answer's tokens at its price; and in the sample, that guess and the truth, over their rates.
+    guessed: float = 0
+    sample_guessed: float = 0
+    sample_true: float = 0
+    unpriced: int = 0  # calls without token counts
+    first: float | None = None
+    days: Counter[int] = Counter()
+    history: list[tuple[int, float]] = []  # requests, and the net saving by then
+
+    @property
+    def baseline(self) -> float:
+        """What always calling it would have cost."""
+        return self.on_baseline + self.guessed * (
+            self.sample_true / self.sample_guessed if self.sample_guessed else 1
+        )
+
+    @property
+    def net_saved(self) -> float:
+        return self.baseline - self.spend - self.sampling - self.grading
+
+    @property
+    def daily(self) -> float | None:
+        """Requests, of late. None until an hour has shown it."""
+        now = time.time()
+        if self.first is None or now - self.first < _DAY / 24:
+            return None
+        recent = sum(count for day, count in self.days.items() if day > now // _DAY - _RECENT)
+        return recent / min((now - self.first) / _DAY, _RECENT)
+
+    def add_request(self, record: Record, baseline: str, entry: ModelEntry) -> None:
+        self.requests += 1
+        self.spend += record["cost"]
+        self.first = min(self.first or math.inf, record["time"])
+        self.days[int(record["time"] // _DAY)] += 1
+        self.unpriced += sum(call["cost"] is None and not call["error"] for call in record["calls"])
+        if record["action"] == baseline:
+            self.on_baseline += _cost(record, baseline)
+        else:
+            self.guessed += _guess(record, entry)
+
+    def add_sample(self, record: Record, baseline: str, entry: ModelEntry) -> None:
+        self.sampling += record["background_cost"]
+        true, guess = _cost(record, baseline), _guess(record, entry)
+        if record["action"] != baseline and true and guess:
+            self.sample_true += true / record["sample_rate"]
+            self.sample_guessed += guess / record["sample_rate"]
+
+    def mark(self) -> None:
+        """For the page's chart. Points are spread evenly over the requests."""
+        if len(self.history) > 1 and self.requests - self.history[-2][0] < self.requests / _POINTS:
+            self.history.pop()
+        self.history.append((self.requests, self.net_saved))
+        if len(self.history) > 2 * _POINTS:
+            self.history = self.history[::-2][::-1]
+
+
+def _cost(record: Record, action: str) -> float:
+    return sum(
+        call["cost"] or 0
+        for call in record["calls"]
+        if call["action"] == action and not call["error"]
+    )
+
+
+def _guess(record: Record, entry: ModelEntry) -> float:
+    for call in record["calls"]:
+        if call["action"] == record["action"] and call["cost"] is not None and not call["error"]:
+            return entry.cost(
+                {"prompt_tokens": call["input_tokens"], "completion_tokens": call["output_tokens"]}
+            )
+    return 0.0

@@ -1,0 +1,402 @@
+"""A route's pilot from one look to the next: learn, test, serve and watch. It reads no file and calls no model."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from regime.arrays import Bools
+from regime.gateway.conditions import measured
+from regime.gateway.orders import FIRST_TEST, LEARNING_ROWS, Orders, conditions_of, terms_of
+from regime.gateway.settings import Settings
+from regime.pilot import alarm, pacing
+from regime.pilot.learning import learn
+from regime.pilot.pacing import Pace
+from regime.pilot.rows import Samples
+from regime.pilot.trial import Ladder, Tally, Trial
+from regime.report.certificate import claim
+from regime.report.units import Quality, points
+from regime.runtime.certificate import Certificate, Check, Range
+from regime.runtime.conditions import Measured
+from regime.runtime.controller import Controller
+from regime.runtime.files import ControllerFile
+from regime.runtime.stored import Matrix
+
+Stage = Literal["learning", "testing", "serving", "rolled_back"]
+_FIRST_LOOK = 300  # rows of a test, before its pace goes by what they show
+_AGAIN = 4  # times as many rows, when it learns again only because it can afford to
+_AFFORDS = 0.03  # of the bill since it last learned
+_MOST_ROWS = 8000
+
+
+class Event(BaseModel):
+    time: float
+    requests: int
+    kind: Literal["start", "ladder", "serve", "alarm", "change", "pause"]
+    message: str
+
+
+class Serving(BaseModel):
+    controller: str
+    ladder: int  # 0 for the controller that it began from
+    rung: int
+    bill_share: float
+    accuracy_change: Range
+    alarm: Matrix
+
+
+class Costs(BaseModel):
+    """Running totals, in dollars, by which it judges what a sample is worth."""
+
+    samples: int = 0
+    spent: float = 0  # on them and their grades
+    baseline: float = 0  # its calls among them
+    cheapest: float = 0  # the cheapest model's
+
+    @property
+    def each(self) -> float:
+        return self.spent / self.baseline if self.baseline else 0.0
+
+
+class Memory(BaseModel):
+    """All that a pilot knows, but for its ladder and controllers, which have files of their own."""
+
+    terms: str = ""
+    models: dict[str, Measured] = {}
+    ladders: int = 0  # ever, since each spends a share of delta
+    requests: int = 0
+    daily: float | None = None  # requests, of late
+    since: float = 0  # samples from before this time tell nothing
+    rolled_back: bool = False
+    wanted: int = LEARNING_ROWS  # 0 unless it is gathering rows to learn from
+    gathered: list[str] = []
+    learned_at: int = 0  # requests
+    learning: Costs = Costs()
+    testing: Costs = Costs()
+    tally: Tally | None = None
+    serving: Serving | None = None
+    paused: bool = False
+    events: list[Event] = []
+
+
+class Life:
+    def __init__(
+        self,
+        route: Settings,
+        memory: Memory,
+        recall: Callable[[Sequence[str]], Samples],
+        ladder: Ladder | None = None,
+        controller: Controller | None = None,
+    ) -> None:
+        """`recall` gives graded samples back by their ids, at today's prices."""
+        self.route, self.asked, self.memory, self._recall = route, route.asked, memory, recall
+        self.controller, self.conditions = controller, conditions_of(route)
+        self.trial = (
+            Trial(ladder, memory.tally, self.asked.delta) if ladder and memory.tally else None
+        )
+
+    @property
+    def stage(self) -> Stage:
+        if self.controller:
+            return "serving"
+        if self.trial and not self.memory.wanted:
+            return "testing"
+        return "rolled_back" if self.memory.rolled_back else "learning"
+
+    def begin_from(self, controller: Controller) -> None:
+        assert controller.goal and controller.file.table
+        found = controller.file.table.against
+        share = found.bill_share.estimate if found.bill_share else 1
+        self._serve(controller, 0, 0, share, found.accuracy_change)
+        self.say("serve", f"Began from controller {controller.id}, on its own certificate.")
+
+    def notice(self) -> None:
+        """Take in what has changed in the gateway's file."""
+        memory, terms = self.memory, terms_of(self.route)
+        was, now = (
+            memory.models,
+            {key: measured(self.route.models[key]) for key in self.route.candidates},
+        )
+        other = {k for k in was if k not in now or was[k].unpriced() != now[k].unpriced()}
+        new, repriced = (
+            now.keys() - was.keys(),
+            {k for k in now.keys() & was.keys() if was[k] != now[k]},
+        )
+        memory.models, changed, memory.terms = now, memory.terms != terms, terms
+        if not was:
+            self.say(
+                "start",
+                f"Started. Callers get {self.asked.baseline} until something cheaper has passed.",
+            )
+        elif changed or (self.controller and other & self.controller.policy.reachable):
+            what = "The goal, or what it was set against," if changed else ", ".join(sorted(other))
+            self._go_back("change", f"{what} has changed in the file.")
+        elif new or other:
+            self._gather(LEARNING_ROWS)
+            if other:
+                self.trial, memory.tally, memory.since = None, None, time.time()
+            self.say(
+                "change",
+                f"{', '.join(sorted(new | other))} changed in the file, so it learns again.",
+            )
+        elif repriced:
+            self.say("change", f"The price of {', '.join(sorted(repriced))} has changed.")
+            if not memory.wanted:
+                self._learn()
+
+    @property
+    def room(self) -> int:
+        """The most samples to take in at once, since each batch may change what the next needs."""
+        memory = self.memory
+        return memory.wanted - len(memory.gathered) if memory.wanted else LEARNING_ROWS // 2
+
+    def wanted(self, samples: Samples) -> Bools:
+        """(n, models): the answers whose grades it needs. The baseline's goes with any of them."""
+        found = self.trial.wanted(samples) if self.trial else np.zeros(samples.run.shape, bool)
+        if self.memory.wanted:
+            found |= samples.cover(samples.models)[:, None]
+        watched = np.flatnonzero(samples.watched & (samples.served >= 0))
+        found[watched, samples.served[watched]] = True
+        return found
+
+    def take(self, samples: Samples, spent: float) -> None:
+        """Graded as `wanted` asked, in order. They and their grades cost `spent`."""
+        memory = self.memory
+        self._count(memory.learning if memory.wanted else memory.testing, samples, spent)
+        watched = samples.take(samples.watched & (samples.served >= 0))
+        if memory.serving and self.controller and self.controller.goal and len(watched):
+            memory.serving.alarm, broken = alarm.watch(
+                memory.serving.alarm, self.controller.goal, watched
+            )
+            if broken:
+                said = claim([broken], Quality(self.conditions.against))
+                self._go_back("alarm", f"Of late it has not been true that {said}.")
+                return
+        if self.trial:
+            self.trial.add(samples)
+            self._promote(self.trial)
+        if memory.wanted:
+            whole = samples.cover(samples.models) & ~np.isnan(samples.correct).any(axis=1)
+            memory.gathered += samples.ids[whole].tolist()
+            if len(memory.gathered) >= memory.wanted:
+                self._learn()
+
+    def plan(self) -> tuple[Orders, str]:
+        """What the gateways should do now, and what the pilot is waiting for."""
+        memory = self.memory
+        watching = pacing.watching(memory.requests - memory.learned_at) if self.controller else 0.0
+        pace = self._pace(watching)
+        if not memory.wanted and not pace.quota and self._affords_more():
+            self._gather(min(_AGAIN * max(len(memory.gathered), LEARNING_ROWS), _MOST_ROWS))
+            self.say(
+                "change",
+                f"The traffic can now pay for learning again, from {memory.wanted:,} rows.",
+            )
+            pace = self._pace(watching)
+        needed = self.trial.models if self.trial else set()
+        everything = memory.wanted and not memory.paused
+        run = [
+            m for m in self.route.candidates if everything or m in (*needed, self.asked.baseline)
+        ]
+        orders = Orders(
+            terms=memory.terms,
+            controller=self.controller.id if self.controller else None,
+            run=tuple(run),
+            rate=pace.rate,
+            quota=pace.quota,
+            after=watching,
+        )
+        return orders, pace.waiting
+
+    def say(self, kind: str, message: str) -> None:
+        about = {"time": round(time.time(), 3), "requests": self.memory.requests}
+        self.memory.events.append(Event.model_validate(about | {"kind": kind, "message": message}))
+
+    def _pace(self, watching: float) -> Pace:
+        memory, trial = self.memory, self.trial
+        if self._suspicious:
+            return Pace.fast(100, "more samples, since the latest look worse than the goal allows")
+        if memory.wanted:
+            left = memory.wanted - len(memory.gathered)
+            if why := self._cannot_repay(left):
+                if not memory.paused:
+                    self.say("pause", f"It has stopped learning: {why}.")
+                memory.paused = True
+                return Pace(watching, 0, f"more traffic, or other prices: {why}")
+            memory.paused = False
+            return Pace.fast(
+                left + FIRST_TEST * (not self.controller),
+                f"{left:,} more graded samples to learn from",
+            )
+        idle = Pace(
+            watching,
+            0,
+            "nothing: it watches"
+            if self.controller
+            else "more traffic, to learn again: nothing cheaper seems to meet the goal",
+        )
+        if not (trial and trial.open):
+            return idle
+        if (seen := trial.seen[trial.open].max()) < _FIRST_LOOK:
+            return Pace.fast(
+                FIRST_TEST - seen,
+                f"about {_FIRST_LOOK - seen:,.0f} more samples to test the ladder on",
+            )
+        now = memory.serving.bill_share if memory.serving else 1.0
+        for at in trial.open:
+            rows, share = trial.rows_to_pass(at), trial.figures(at).bill_share
+            # Under a budget, only the first rung that serves saves money. Later ones come at leisure.
+            if pacing.pays(
+                now - share,
+                rows,
+                memory.testing.each,
+                memory.requests,
+                memory.daily or math.inf,
+                watching,
+            ):
+                waiting = f"about {rows:,.0f} more samples, to pass a bill of {share:.0%}"
+                return Pace.fast(min(max(rows, _FIRST_LOOK), FIRST_TEST), waiting)
+        return (
+            idle._replace(
+                waiting="the samples that it takes to watch, which also test the next rungs"
+            )
+            if self.controller
+            else idle
+        )
+
+    def _cannot_repay(self, rows: int) -> str | None:
+        """Even if the cheapest model turned out to be good enough for everything."""
+        memory, costs = self.memory, self.memory.learning
+        if costs.samples < 20 or not costs.baseline:
+            return None
+        now = memory.serving.bill_share if memory.serving else 1.0
+        saving = now - costs.cheapest / costs.baseline
+        if self.asked.budget is not None and self.controller:
+            return None  # it learns for accuracy's sake
+        if saving <= pacing.watching(10**9) * costs.each * (not self.controller):
+            return "no model is enough cheaper to pay for watching it"
+        if (
+            memory.daily is not None
+            and saving * memory.daily * pacing.YEAR < (rows + _FIRST_LOOK) * costs.each
+        ):
+            return f"at {memory.daily:,.1f} requests a day, the traffic is too thin to repay the sampling within a year"
+        return None
+
+    def _affords_more(self) -> bool:
+        memory = self.memory
+        rows = _AGAIN * max(len(memory.gathered), LEARNING_ROWS)
+        bill = (memory.requests - memory.learned_at) * (
+            memory.serving.bill_share if memory.serving else 1
+        )
+        each = max(memory.learning.each, 1) + max(memory.testing.each, 1)
+        return min(rows, _MOST_ROWS) * each < _AFFORDS * bill
+
+    @property
+    def _suspicious(self) -> bool:
+        return bool(self.memory.serving and self.memory.serving.alarm.max() >= alarm.SUSPICIOUS)
+
+    def _count(self, costs: Costs, samples: Samples, spent: float) -> None:
+        costs.samples += len(samples)
+        costs.spent += spent
+        costs.baseline += samples.cost[:, samples.models.index(self.asked.baseline)].sum()
+        costs.cheapest += np.nansum(np.nanmin(samples.cost, axis=1))
+
+    def _gather(self, rows: int) -> None:
+        memory = self.memory
+        memory.wanted, memory.gathered, memory.learning = rows, [], Costs()
+
+    def _go_back(self, kind: str, why: str) -> None:
+        memory = self.memory
+        memory.rolled_back = memory.rolled_back or self.controller is not None
+        self.controller = self.trial = memory.serving = memory.tally = None
+        memory.since = time.time()
+        self._gather(LEARNING_ROWS)
+        self.say(kind, f"{why} Callers get {self.asked.baseline}, and it learns again.")
+
+    def _learn(self) -> None:
+        memory, samples = self.memory, self._recall(self.memory.gathered)
+        if len(samples) < LEARNING_ROWS / 2:  # their files have been deleted
+            self._gather(LEARNING_ROWS)
+            return
+        ladder = learn(samples, self.asked, memory.ladders + 1)
+        memory.wanted, memory.learned_at, memory.testing = 0, memory.requests, Costs()
+        memory.rolled_back, memory.tally, self.trial = False, None, None
+        if ladder.rungs:
+            memory.ladders, memory.tally = ladder.number, Tally.empty(ladder)
+            self.trial = Trial(ladder, memory.tally, self.asked.delta)
+        self.say(
+            "ladder",
+            f"Learned {len(ladder.rungs)} controllers to test, from {len(samples):,} samples.",
+        )
+
+    def _promote(self, trial: Trial) -> None:
+        """The furthest rung that has passed takes over, if it is better than what serves."""
+        at, serving = trial.furthest, self.memory.serving
+        if at is None:
+            return
+        found, today, ladder = trial.figures(at), trial.figures(-1), trial.ladder
+        if serving and (serving.ladder, serving.rung) == (ladder.number, at):
+            serving.bill_share, serving.accuracy_change = found.bill_share, found.accuracy_change
+            return
+        if ladder.goal.minimise == "bill":
+            # The first must also save more than watching it costs.
+            bar = (
+                today.bill_share
+                if serving
+                else 1 - pacing.watching(10**9) * self.memory.testing.each
+            )
+            better = found.bill_share < bar
+        else:
+            better = not serving or found.accuracy_change.estimate > today.accuracy_change.estimate
+        if self._suspicious or not (better or (serving and serving.ladder == ladder.number)):
+            return
+        checks = (Check(**dict(own), status="holds", found=None) for own in ladder.goal.constraints)
+        certificate = Certificate(
+            status="holds",
+            delta=self.asked.delta,
+            checks=tuple(checks),
+            rows=found.rows,
+            anytime=True,
+            caps=ladder.caps,
+            graded_against=self.conditions.against,
+        )
+        made = self.conditions.model_copy(
+            update={"models": {a: self.memory.models[a] for a in ladder.actions}}
+        )
+        about = {
+            "goal": ladder.goal,
+            "cost_unit": 1.0,
+            "certificate": certificate,
+            "conditions": made,
+        }
+        controller = Controller(
+            ControllerFile.of(ladder.policies[at], ladder.rungs[at].family, **about)
+        )
+        self._serve(controller, ladder.number, at, found.bill_share, found.accuracy_change)
+        self.say(
+            "serve",
+            f"Controller {controller.id} passed on {found.rows:,} samples: a bill of {found.bill_share:.0%}, "
+            f"and a change of {points(found.accuracy_change.estimate)} points.",
+        )
+
+    def _serve(
+        self, controller: Controller, ladder: int, rung: int, share: float, change: Range
+    ) -> None:
+        assert controller.goal
+        before = self.memory.serving
+        self.controller, self.memory.serving = (
+            controller,
+            Serving(
+                controller=controller.id,
+                ladder=ladder,
+                rung=rung,
+                bill_share=share,
+                accuracy_change=change,
+                alarm=before.alarm
+                if before and before.ladder == ladder
+                else alarm.quiet(controller.goal),
+            ),
+        )

@@ -1,0 +1,207 @@
+"""One frozen ladder, and its test on the samples that come after. docs/pilot.md has the argument."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from regime import formats
+from regime.arrays import Bools, Floats
+from regime.certification import sequential
+from regime.certification.certifier import Evidence, WorstCase, floor
+from regime.certification.results import Results, Rows
+from regime.pilot.rows import Samples
+from regime.runtime.certificate import Range
+from regime.runtime.goal import Goal
+from regime.runtime.policy import Policy, Stage
+from regime.runtime.pricing import Weights
+from regime.runtime.stored import Matrix, Stored
+
+_FIRST = 0.5  # of a ladder's delta, that its first rung starts with. The others share the rest.
+_ENOUGH = 200  # rows, before a rung is given up
+_SESSIONS = 20_000  # that are remembered
+
+
+class Rung(Stored):
+    family: str
+    weights: Weights
+    stages: tuple[Stage, ...]
+
+
+class Ladder(Stored):
+    format: int = formats.PILOT
+    number: int  # in the pilot's life, from 1
+    goal: Goal
+    actions: tuple[str, ...]
+    caps: dict[str, float]
+    rungs: tuple[Rung, ...]
+
+    @cached_property
+    def policies(self) -> list[Policy]:
+        """Rungs that share a model are given the same object, so that it predicts once for all."""
+        models: dict[str, object] = {}
+
+        def shared(stage: Stage) -> Stage:
+            if isinstance(stage.answer, str):
+                return stage
+            model = models.setdefault(stage.answer.model_dump_json(), stage.answer)
+            return stage.model_copy(update={"answer": model})
+
+        return [Policy([*map(shared, own.stages)], self.actions, own.weights) for own in self.rungs]
+
+    def rows(self, samples: Samples) -> Rows:
+        kinds = {name: kind for own in self.policies for name, kind in own.signals.items()}
+        protected = {own.segment.column for own in self.goal.constraints if own.segment}
+        return samples.rows(self.actions, kinds, protected)
+
+
+class Figures(NamedTuple):
+    """Each sample counts for as many requests as it stands for: one over its rate."""
+
+    rows: int
+    accuracy_change: Range
+    bill_share: float
+
+
+class Tally(BaseModel):
+    """Sums over the rows that have tested each rung. They are all that the test needs."""
+
+    slack: Matrix  # (rungs, constraints), each row's held within ±1
+    squares: Matrix
+    weighted: Matrix  # the slacks as they are, over their rates
+    totals: Matrix  # (rungs + 1, 6), as in `_totals`; the last is of what callers got
+    heaviest: float = 1  # one over the least rate
+    passed: list[bool]
+    sessions: list[str] = []  # that have had their one row
+
+    @classmethod
+    def empty(cls, ladder: Ladder) -> "Tally":
+        rungs, sums = len(ladder.rungs), np.zeros((len(ladder.rungs), len(ladder.goal.constraints)))
+        totals, passed = np.zeros((rungs + 1, 6)), [False] * rungs
+        return cls(slack=sums, squares=sums, weighted=sums, totals=totals, passed=passed)
+
+
+class Trial:
+    def __init__(self, ladder: Ladder, tally: Tally, delta: float) -> None:
+        """`delta` is the whole life's. The k-th ladder gets 1/(k(k+1)) of it, which adds up to 1."""
+        self.ladder, self.tally, self.life_delta = ladder, tally, delta
+        count = len(ladder.rungs)
+        self._shares = np.append(_FIRST, np.full(count - 1, (1 - _FIRST) / max(count - 1, 1)))
+        self._shares *= delta / (ladder.number * (ladder.number + 1)) / self._shares.sum()
+
+    @property
+    def furthest(self) -> int | None:
+        return max(np.flatnonzero(self.tally.passed).tolist(), default=None)
+
+    @property
+    def seen(self) -> Floats:
+        return self.tally.totals[:-1, 0]
+
+    @property
+    def open(self) -> list[int]:
+        """The rungs that are being tested: those beyond the furthest that passed, unless they look hopeless."""
+        tally, beyond = self.tally, -1 if self.furthest is None else self.furthest
+        behind = (tally.slack + 2 * np.sqrt(tally.squares) < 0).any(axis=1) & (self.seen >= _ENOUGH)
+        return [at for at in np.flatnonzero(~behind).tolist() if at > beyond]
+
+    @property
+    def models(self) -> set[str]:
+        return set().union(*(self.ladder.policies[at].reachable for at in self._tallied))
+
+    def wanted(self, samples: Samples) -> Bools:
+        """(n, models): the answers that these rungs would give."""
+        found, batch = np.zeros(samples.run.shape, bool), self.ladder.rows(samples).batch
+        columns = np.array([samples.models.index(name) for name in self.ladder.actions])
+        for at, rows in self._covered(samples):
+            for _, branch in self.ladder.policies[at].branches:
+                found[rows, columns[branch.route(batch).action[rows]]] = True
+        return found
+
+    def add(self, samples: Samples) -> None:
+        """An answer without a grade counts as wrong, and the baseline's beside it as right."""
+        ladder, tally, rows = self.ladder, self.tally, self.ladder.rows(samples)
+        outcomes, baseline = rows.outcomes, ladder.actions.index(ladder.goal.baseline)
+        outcomes.correct[np.isnan(outcomes.correct[:, baseline])] = (
+            np.arange(len(ladder.actions)) == baseline
+        )
+        np.nan_to_num(outcomes.correct, copy=False)
+        theirs, worst = Results.always(ladder.goal.baseline, outcomes), WorstCase(ladder.caps, 1, 0)
+        weight = 1 / samples.rate
+        for at, covered in list(self._covered(samples)):
+            evidence = Evidence.of(ladder.policies[at], rows, worst)
+            for which, wanted in enumerate(ladder.goal.constraints):
+                slack = evidence.by_row(wanted).slack(floor(wanted))[covered]
+                held = slack.clip(-1, 1)
+                tally.slack[at, which] += held.sum()
+                tally.squares[at, which] += held @ held
+                tally.weighted[at, which] += (
+                    np.where(np.isfinite(slack), slack, held) @ weight[covered]
+                )
+            ours = evidence.results
+            tally.totals[at] += _totals(
+                ours.correct - theirs.correct, ours.cost, theirs.cost, weight
+            )[:, covered].sum(axis=1)
+        served = np.nan_to_num(samples.correct[np.arange(len(samples)), samples.served])
+        tally.totals[-1] += _totals(served - theirs.correct, samples.paid, theirs.cost, weight).sum(
+            axis=1
+        )
+        tally.heaviest = max(tally.heaviest, weight.max())
+        tally.sessions = list(dict.fromkeys([*tally.sessions, *filter(None, samples.session)]))[
+            -_SESSIONS:
+        ]
+        self._climb()
+
+    def figures(self, at: int) -> Figures:
+        """Of a rung; or with -1, of what callers got during this test."""
+        rows, weight, change, squares, cost, full = self.tally.totals[at]
+        if not rows:
+            return Figures(0, Range(estimate=0, low=-1, high=1), 1.0)
+        scale, mean = self.tally.heaviest, change / weight
+        half = (
+            float(sequential.radius(np.array(squares / scale**2), self.life_delta)) * scale / weight
+        )
+        found = Range(estimate=mean, low=max(mean - half, -1), high=min(mean + half, 1))
+        return Figures(int(rows), found, float(cost / full) if full else 1.0)
+
+    def rows_to_pass(self, at: int) -> float:
+        """About how many more, if those before it pass too. Infinite if it seems to break the goal."""
+        rows = max(self.seen[at], 1)
+        mean, square = self.tally.slack[at] / rows, self.tally.squares[at] / rows
+        return max(
+            float(sequential.rows_to_reach(mean, square, self._shares[: at + 1].sum()).max())
+            - rows,
+            1,
+        )
+
+    def _climb(self) -> None:
+        """A rung that passes hands its share of delta to the next. One that does not keeps only that one back."""
+        tally, handed = self.tally, 0.0
+        wealth = sequential.log_wealth(tally.slack, tally.squares).min(axis=1)
+        for at, share in enumerate(self._shares):
+            level = share + handed
+            tally.passed[at] |= bool(
+                wealth[at] >= -np.log(level) and (tally.weighted[at] >= 0).all()
+            )
+            handed = level * tally.passed[at]
+
+    @property
+    def _tallied(self) -> Sequence[int]:
+        return self.open if self.furthest is None else [self.furthest, *self.open]
+
+    def _covered(self, samples: Samples) -> Iterator[tuple[int, Bools]]:
+        """Each rung's rows. A conversation's turns go together, so only its first that is sampled counts."""
+        known, first = set(self.tally.sessions), np.ones(len(samples), bool)
+        for row in np.flatnonzero(samples.session != ""):
+            first[row] = samples.session[row] not in known
+            known.add(samples.session[row])
+        for at in self._tallied:
+            yield at, first & samples.cover(self.ladder.policies[at].reachable)
+
+
+def _totals(change: Floats, cost: Floats, full: Floats, weight: Floats) -> Floats:
+    ones = np.ones(len(weight))
+    return np.array(
+        [ones, weight, weight * change, (weight * change) ** 2, weight * cost, weight * full]
+    )
