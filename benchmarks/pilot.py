@@ -1,14 +1,22 @@
 """The pilot over its whole life. python benchmarks/pilot.py bills TABLE... | false [LIVES] | falls | look"""
 
+import json
+import os
+import subprocess
 import sys
+import time
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+from monitor_logs import NAMES, PRICES, START, traffic, write
 from pilot_world import as_samples, change, live
 
+from regime.gateway.orders import fingerprint
+from regime.gateway.settings import Settings
 from regime.parallel import run_jobs
 from regime.pilot import life as pilot_life
 
@@ -16,9 +24,10 @@ GOAL = {"baseline": "large", "max_drop": 0.03}
 
 
 def looks(last: int) -> chain[int]:
-    """Every 500 requests at first, and less often later, to spare time."""
+    """Every 200 requests at first, and less often later, to spare time."""
     return chain(
-        range(500, min(last, 20_000), 500),
+        range(200, 3000, 200),
+        range(3000, min(last, 20_000), 500),
         range(20_000, min(last, 100_000), 2000),
         range(100_000, last, 20_000),
         [last],
@@ -34,10 +43,10 @@ def bills(case: tuple[Path, int]) -> dict[str, object]:
     first, later = ((samples.take(part), answers[part]) for part in (slice(500), slice(500, None)))
     baseline = samples.models[samples.correct.mean(axis=0).argmax()]
 
-    def traffic(life: pilot_life.Life | None, _: int) -> tuple:
+    def rows(life: pilot_life.Life | None, _: int) -> tuple:
         return first if not life or life.memory.wanted else later
 
-    found = list(live(traffic, GOAL | {"baseline": baseline}, looks(10**6), seed, once=True))
+    found = list(live(rows, GOAL | {"baseline": baseline}, looks(10**6), seed, once=True))
     requests = np.diff([0, *(own.requests for own in found)])
     served, net = (
         np.cumsum(requests * [own.bill + part * own.checking for own in found]) / requests.cumsum()
@@ -83,7 +92,7 @@ WORLDS = {
 }
 
 
-def ever_false(name: str, seed: int, rate: float = 0.1, requests: int = 200_000) -> bool:
+def ever_false(name: str, seed: int, rate: float = 0.1, requests: int = 100_000) -> bool:
     """It is made to sample far more than it would choose to, so that the test has every chance to err."""
     pool = world(**WORLDS[name])
     found = live(
@@ -96,21 +105,45 @@ def ever_false(name: str, seed: int, rate: float = 0.1, requests: int = 200_000)
 def fall(at: int, seed: int) -> tuple[int, int]:
     """The requests until the bill is under half; and from a fall at `at` until callers have the baseline."""
 
-    def traffic(_: object, requests: int) -> tuple:
+    def rows(_: object, requests: int) -> tuple:
         return world(0.5 * (requests >= at), hard=0.3)
 
     often = chain(range(500, 15_000, 500), range(15_000, at, 25_000), range(at, at + 50_000, 250))
     halved = 0
-    for look in live(traffic, GOAL, often, seed):
+    for look in live(rows, GOAL, often, seed):
         halved = halved or look.requests * (look.bill < 0.5)
         if look.requests > at and not look.life.controller:
             return halved, look.requests - at
     return halved, 50_000
 
 
+def look(folder: Path, requests: int = 10**6) -> None:
+    """The real command, on a log that grows: its seconds and its memory, at each size."""
+    base = {name: {"name": NAMES[name], "price": price} for name, price in PRICES.items()}
+    (path := folder / "gateway.yaml").write_text(json.dumps({"models": base, "pilot": GOAL}))
+    route = Settings.load(path)
+    ordered = {name: fingerprint(entry) for name, entry in route.models.items()}
+    more = {"request": {"piloted": True}, "sample": {"run": ordered}}
+    start, later = 0, time.time() - START
+    for end in (10_000, 11_000, requests, requests + 1000):
+        records = traffic("0" * 12, end - start, first=start, sample=0.02 if start else 0.2)
+        write(
+            route.log,
+            (own | more.get(own["kind"], {}) | {"time": own["time"] + later} for own in records),
+        )
+        command = [sys.executable, "-m", "regime", "pilot", path, "--once", "--out", folder]
+        began, process = time.time(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        found = json.loads((folder / "pilot.json").read_text())["routes"]["regime"]
+        assert not status and found["requests"] == end
+        took = f"{time.time() - began:.1f} s, {usage.ru_maxrss / 1e3:.0f} MB"
+        print(f"{end - start:,} new requests of {end:,}: {took}, {found['stage']}")
+        start = end
+
+
 def main(task: str, *more: str) -> None:
     if task == "bills":
-        cases = [(Path(path), seed) for path in more for seed in range(3)]
+        cases = [(Path(path), seed) for path in more for seed in (10, 11, 12)]
         found = pd.DataFrame(run_jobs(bills, cases, jobs=-1, description=task)).set_index("table")
         print(
             found.groupby("table").mean().round(3).to_string(),
@@ -123,10 +156,13 @@ def main(task: str, *more: str) -> None:
             print(
                 f"{name}: {sum(run_jobs(partial(ever_false, name), lives, jobs=-1, description=task))} of {len(lives)}"
             )
+    elif task == "look":
+        with TemporaryDirectory() as folder:
+            look(Path(folder))
     elif task == "falls":
         for at in (15_000, 500_000):
             halved, back = np.array(
-                run_jobs(partial(fall, at), range(20), jobs=-1, description=task)
+                [*run_jobs(partial(fall, at), range(20), jobs=-1, description=task)]
             ).T
             print(f"under half by {np.median(halved):,.0f} requests ({halved.max():,} at worst); a fall at {at:,} "
                   f"is ended in {np.median(back):,.0f} ({back.max():,} at worst)")  # fmt: skip

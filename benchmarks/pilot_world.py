@@ -145,7 +145,8 @@ def paths(policy: Policy | None, pool: Samples, baseline: str) -> tuple[np.ndarr
         return np.ones(1), action, action[..., None] == np.arange(len(pool.models))
     batch = pool.rows(pool.models, policy.signals, ()).batch
     routes = [(own, own.route(batch)) for _, own in policy.branches]
-    action = np.array([found.action for _, found in routes])
+    columns = np.array([pool.models.index(name) for name in policy.actions])
+    action = np.array([columns[found.action] for _, found in routes])
     ran = np.array([own.paid(pool.models)[found.stage] for own, found in routes])
     return (
         np.array([share for share, _ in policy.branches]),
@@ -155,7 +156,7 @@ def paths(policy: Policy | None, pool: Samples, baseline: str) -> tuple[np.ndarr
 
 
 def change(policy: Policy, pool: Samples, baseline: str) -> float:
-    rows = pool.rows(pool.models, policy.signals, ())
+    rows = pool.rows(policy.actions, policy.signals, ())
     return float(
         (Results.of(policy, rows).correct - Results.always(baseline, rows.outcomes).correct).mean()
     )

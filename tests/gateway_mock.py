@@ -249,7 +249,10 @@ class Rig:
         return path
 
     def start(self, controller=None, **settings):
-        gateway = running(Settings.load(self.write(controller, **settings)))
+        self.serve(self.write(controller, **settings))
+
+    def serve(self, path):
+        gateway = running(Settings.load(path))
         self.url, self.state = self.run(self._gateways.enter_async_context(gateway))
 
     def stop(self):

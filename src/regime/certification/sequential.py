@@ -14,7 +14,7 @@ from regime.arrays import Floats, Ints
 # Large stakes find a steep change soon, and small ones a slight one in the end. Any would be valid.
 _ORDER = np.arange(1, 21)
 _STAKES, _SHARES = 2.0 ** (-_ORDER / 2), 1 / (_ORDER * (_ORDER + 1))
-_EVEN = 0.8 / 2.0 ** np.arange(6)
+_EVEN = 0.6 / 2.0 ** np.arange(4)
 _NEWTON_STEPS = 8
 _HORIZON = np.geomspace(10, 1e6, 241)
 

@@ -1,10 +1,11 @@
 """The pilot's calls to its grader. Each reply is on disk as it comes, so a kill makes it pay for none twice."""
 
+import io
 import json
 import shutil
 import time
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
@@ -82,9 +83,10 @@ def grade(
         return
     judge, budget = Judge(COMPARER if grades.against else GRADER, model, rubric), Budget(cap)
     # If this fails, the journal stays, and the next try counts what it holds.
-    found = judge.within(
-        list(items.values()), Journal(folder), budget, Serving(concurrency=_AT_ONCE)
-    )
+    with redirect_stderr(io.StringIO()):  # or every look would draw a progress bar
+        found = judge.within(
+            list(items.values()), Journal(folder), budget, Serving(concurrency=_AT_ONCE)
+        )
     given = {
         key: (judge.scale.values.get(own.label), own.reason)
         for key, own in zip(items, found, strict=True)

@@ -16,7 +16,25 @@ from regime.selection.protection import Test
 from regime.table.outcomes import load_outcomes
 
 _RUNGS = 30
+_CLEARLY = 1.5  # standard errors
 _TEST_ROWS = 5000  # that a rung may count on in the end
+
+
+def outclassed(samples: Samples, asked: Pilot) -> list[str]:
+    """Models that are not worth more samples: dearer than one that is clearly better, or than the baseline.
+
+    Under a limit on latency none is, since a dear model may be the fast one.
+    """
+    if asked.deadlines:
+        return []
+    cost, baseline = samples.cost.mean(axis=0), samples.models.index(asked.baseline)
+    lead = samples.correct[:, :, None] - samples.correct[:, None, :]
+    better = lead.mean(axis=0) > _CLEARLY * lead.std(axis=0) / np.sqrt(len(samples))
+    beaten = (better & (cost[:, None] <= cost)).any(axis=0)
+    beaten |= (cost > cost[baseline]) & ~better[:, baseline]
+    beaten[baseline] = False
+    left = len(beaten) - beaten.sum()
+    return [name for name, own in zip(samples.models, beaten, strict=True) if own and left > 1]
 
 
 def learn(samples: Samples, asked: Pilot, number: int) -> Ladder:

@@ -13,7 +13,7 @@ from regime.gateway.conditions import measured
 from regime.gateway.orders import FIRST_TEST, LEARNING_ROWS, Orders, conditions_of, terms_of
 from regime.gateway.settings import Settings
 from regime.pilot import alarm, pacing
-from regime.pilot.learning import learn
+from regime.pilot.learning import learn, outclassed
 from regime.pilot.pacing import Pace
 from regime.pilot.rows import Samples
 from regime.pilot.trial import Ladder, Tally, Trial
@@ -27,6 +27,7 @@ from regime.runtime.stored import Matrix
 
 Stage = Literal["learning", "testing", "serving", "rolled_back"]
 _FIRST_LOOK = 300  # rows of a test, before its pace goes by what they show
+_SIFT = 100  # learning rows, between two looks for models to drop
 _AGAIN = 4  # times as many rows, when it learns again only because it can afford to
 _AFFORDS = 0.03  # of the bill since it last learned
 _MOST_ROWS = 8000
@@ -73,6 +74,7 @@ class Memory(BaseModel):
     rolled_back: bool = False
     wanted: int = LEARNING_ROWS  # 0 unless it is gathering rows to learn from
     gathered: list[str] = []
+    outclassed: list[str] = []  # models that those rows have shown to be of no use
     learned_at: int = 0  # requests
     learning: Costs = Costs()
     testing: Costs = Costs()
@@ -144,20 +146,31 @@ class Life:
             )
         elif repriced:
             self.say("change", f"The price of {', '.join(sorted(repriced))} has changed.")
-            if not memory.wanted:
+            if memory.outclassed:  # at their old prices
+                self._gather(LEARNING_ROWS)
+            elif not memory.wanted:
                 self._learn()
 
     @property
     def room(self) -> int:
         """The most samples to take in at once, since each batch may change what the next needs."""
         memory = self.memory
-        return memory.wanted - len(memory.gathered) if memory.wanted else LEARNING_ROWS // 2
+        have = len(memory.gathered)
+        return (
+            min(memory.wanted - have, _SIFT - have % _SIFT) if memory.wanted else LEARNING_ROWS // 2
+        )
+
+    @property
+    def contenders(self) -> list[str]:
+        return [name for name in self.route.candidates if name not in self.memory.outclassed]
 
     def wanted(self, samples: Samples) -> Bools:
         """(n, models): the answers whose grades it needs. The baseline's goes with any of them."""
         found = self.trial.wanted(samples) if self.trial else np.zeros(samples.run.shape, bool)
         if self.memory.wanted:
-            found |= samples.cover(samples.models)[:, None]
+            found |= np.outer(
+                samples.cover(self.contenders), np.isin(samples.models, self.contenders)
+            )
         watched = np.flatnonzero(samples.watched & (samples.served >= 0))
         found[watched, samples.served[watched]] = True
         return found
@@ -173,16 +186,26 @@ class Life:
             )
             if broken:
                 said = claim([broken], Quality(self.conditions.against))
-                self._go_back("alarm", f"Of late it has not been true that {said}.")
+                self._go_back(
+                    "alarm",
+                    f"The alarm rang: on the latest samples, it is no longer true that {said}.",
+                )
                 return
         if self.trial:
             self.trial.add(samples)
             self._promote(self.trial)
         if memory.wanted:
-            whole = samples.cover(samples.models) & ~np.isnan(samples.correct).any(axis=1)
+            rows = samples.only(self.contenders)
+            whole = rows.run.all(axis=1) & ~np.isnan(rows.correct).any(axis=1)
             memory.gathered += samples.ids[whole].tolist()
             if len(memory.gathered) >= memory.wanted:
                 self._learn()
+            elif (
+                whole.any()
+                and len(memory.gathered) % _SIFT == 0
+                and len(rows := self._gathered()) >= _SIFT
+            ):
+                memory.outclassed += outclassed(rows, self.asked)
 
     def plan(self) -> tuple[Orders, str]:
         """What the gateways should do now, and what the pilot is waiting for."""
@@ -197,14 +220,14 @@ class Life:
             )
             pace = self._pace(watching)
         needed = self.trial.models if self.trial else set()
-        everything = memory.wanted and not memory.paused
-        run = [
-            m for m in self.route.candidates if everything or m in (*needed, self.asked.baseline)
-        ]
+        needed |= {
+            self.asked.baseline,
+            *(self.contenders if memory.wanted and not memory.paused else ()),
+        }
         orders = Orders(
             terms=memory.terms,
             controller=self.controller.id if self.controller else None,
-            run=tuple(run),
+            run=tuple(name for name in self.route.candidates if name in needed),
             rate=pace.rate,
             quota=pace.quota,
             after=watching,
@@ -306,7 +329,10 @@ class Life:
 
     def _gather(self, rows: int) -> None:
         memory = self.memory
-        memory.wanted, memory.gathered, memory.learning = rows, [], Costs()
+        memory.wanted, memory.gathered, memory.outclassed, memory.learning = rows, [], [], Costs()
+
+    def _gathered(self) -> Samples:
+        return self._recall(self.memory.gathered).only(self.contenders)
 
     def _go_back(self, kind: str, why: str) -> None:
         memory = self.memory
@@ -317,7 +343,7 @@ class Life:
         self.say(kind, f"{why} Callers get {self.asked.baseline}, and it learns again.")
 
     def _learn(self) -> None:
-        memory, samples = self.memory, self._recall(self.memory.gathered)
+        memory, samples = self.memory, self._gathered()
         if len(samples) < LEARNING_ROWS / 2:  # their files have been deleted
             self._gather(LEARNING_ROWS)
             return

@@ -49,6 +49,7 @@ class Saved(BaseModel):
     by_grader: dict[str, float | None] = {}  # for the waiting ones
     gathered: dict[str, tuple[Place, dict[str, float]]] = {}  # the learning rows, with their grades
     last_batch: str = ""  # of the grader's
+    a_grade: float = 0  # dollars, in that batch
     ledger: dict[str, float] = {}
     for_samples: float = 0.5
     counts: Counter[str] = Counter()
@@ -205,7 +206,9 @@ class Look:
     def _take_in(self, grades: Grades) -> None:
         saved = self.saved
         for path in grading.own_files(self.route, grades, saved.last_batch):
+            before = len(grades.by_grader)
             when, dollars = grades.read(path)
+            saved.a_grade = dollars / max(len(grades.by_grader) - before, 1)
             saved.books.grading += dollars
             saved.ledger[allowance.expiry(when)] = (
                 saved.ledger.get(allowance.expiry(when), 0) + dollars
@@ -214,8 +217,13 @@ class Look:
         saved.by_grader = {**dict.fromkeys(grades.unusable), **grades.by_grader}
 
     def _left_for_grades(self) -> float:
+        """Less two grades, since a batch's first is sent before its cost is known."""
         limit, own = self.asked.max_spend, sum(allowance.current(self.saved.ledger).values())
-        return min(limit * (1 - self.saved.for_samples), limit - self._on_samples()) - own
+        return (
+            min(limit * (1 - self.saved.for_samples), limit - self._on_samples())
+            - own
+            - 2 * self.saved.a_grade
+        )
 
     def _on_samples(self) -> float:
         return sum(

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from regime.gateway.orders import FAST
 
 YEAR = 365  # days, within which sampling must repay itself
-_WATCHING = 0.005, 0.03  # the least and the most that is sampled only to watch
-_YOUNG = 1000  # samples' worth: over so many, the rate of watching falls to its least
+_WATCHING = 0.004, 0.02  # the least and the most that is sampled only to watch
+_YOUNG = 500  # samples' worth: over so many, the rate of watching falls to its least
 _LOOK_AHEAD = 50_000  # requests, or as many as there have been
 
 

@@ -1,7 +1,7 @@
 """Sampled requests as the pilot reasons about them: an outcome table, with how each was drawn and served."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from regime.arrays import Bools, Floats, Ints
 from regime.certification.results import Rows
 from regime.runtime.batch import Batch, Kind
-from regime.runtime.names import TEXT
+from regime.runtime.names import TEXT, sources_of
 from regime.table.cells import to_labels, to_numbers
 from regime.table.outcomes import Outcomes
 
@@ -42,6 +42,13 @@ class Samples:
     def take(self, rows: Ints | Bools | slice) -> Self:
         taken = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         return type(self)(models=self.models, signals=self.signals.iloc[rows], **taken)
+
+    def only(self, models: Sequence[str]) -> Self:
+        """To learn from, so what callers got is not kept up."""
+        at = [self.models.index(name) for name in models]
+        taken = {k: getattr(self, k)[:, at] for k in ("run", "correct", "cost", "seconds")}
+        kept = [name for name in self.signals if set(sources_of(name, self.models)) <= set(models)]
+        return replace(self, models=tuple(models), signals=self.signals[kept], **taken)
 
     def cover(self, models: Collection[str]) -> Bools:
         if not set(models) <= set(self.models):

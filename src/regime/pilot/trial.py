@@ -19,7 +19,8 @@ from regime.runtime.policy import Policy, Stage
 from regime.runtime.pricing import Weights
 from regime.runtime.stored import Matrix, Stored
 
-_FIRST = 0.5  # of a ladder's delta, that its first rung starts with. The others share the rest.
+_FIRST = 0.8  # of a ladder's delta, that its first rung starts with. The others share the rest.
+_SEEMS = 1.5  # standard errors
 _ENOUGH = 200  # rows, before a rung is given up
 _SESSIONS = 20_000  # that are remembered
 
@@ -71,6 +72,7 @@ class Tally(BaseModel):
     slack: Matrix  # (rungs, constraints), each row's held within ±1
     squares: Matrix
     weighted: Matrix  # the slacks as they are, over their rates
+    weighted_squares: Matrix
     totals: Matrix  # (rungs + 1, 6), as in `_totals`; the last is of what callers got
     heaviest: float = 1  # one over the least rate
     passed: list[bool]
@@ -80,7 +82,14 @@ class Tally(BaseModel):
     def empty(cls, ladder: Ladder) -> "Tally":
         rungs, sums = len(ladder.rungs), np.zeros((len(ladder.rungs), len(ladder.goal.constraints)))
         totals, passed = np.zeros((rungs + 1, 6)), [False] * rungs
-        return cls(slack=sums, squares=sums, weighted=sums, totals=totals, passed=passed)
+        return cls(
+            slack=sums,
+            squares=sums,
+            weighted=sums,
+            weighted_squares=sums,
+            totals=totals,
+            passed=passed,
+        )
 
 
 class Trial:
@@ -102,9 +111,7 @@ class Trial:
     @property
     def open(self) -> list[int]:
         """The rungs that are being tested: those beyond the furthest that passed, unless they look hopeless."""
-        tally, beyond = self.tally, -1 if self.furthest is None else self.furthest
-        behind = (tally.slack + 2 * np.sqrt(tally.squares) < 0).any(axis=1) & (self.seen >= _ENOUGH)
-        return [at for at in np.flatnonzero(~behind).tolist() if at > beyond]
+        return [at for at in self._undecided if self.furthest is None or at > self.furthest]
 
     @property
     def models(self) -> set[str]:
@@ -136,9 +143,9 @@ class Trial:
                 held = slack.clip(-1, 1)
                 tally.slack[at, which] += held.sum()
                 tally.squares[at, which] += held @ held
-                tally.weighted[at, which] += (
-                    np.where(np.isfinite(slack), slack, held) @ weight[covered]
-                )
+                weighted = np.where(np.isfinite(slack), slack, held) * weight[covered]
+                tally.weighted[at, which] += weighted.sum()
+                tally.weighted_squares[at, which] += weighted @ weighted
             ours = evidence.results
             tally.totals[at] += _totals(
                 ours.correct - theirs.correct, ours.cost, theirs.cost, weight
@@ -166,29 +173,44 @@ class Trial:
         return Figures(int(rows), found, float(cost / full) if full else 1.0)
 
     def rows_to_pass(self, at: int) -> float:
-        """About how many more, if those before it pass too. Infinite if it seems to break the goal."""
-        rows = max(self.seen[at], 1)
+        """About how many more, if the open ones before it pass too. Infinite if it seems to break the goal."""
+        rows, barred = max(self.seen[at], 1), self._behind & ~np.array(self.tally.passed)
+        level = self._shares[max(np.flatnonzero(barred[:at]), default=-1) + 1 : at + 1].sum()
         mean, square = self.tally.slack[at] / rows, self.tally.squares[at] / rows
-        return max(
-            float(sequential.rows_to_reach(mean, square, self._shares[: at + 1].sum()).max())
-            - rows,
-            1,
-        )
+        return max(float(sequential.rows_to_reach(mean, square, level).max()) - rows, 1)
 
     def _climb(self) -> None:
         """A rung that passes hands its share of delta to the next. One that does not keeps only that one back."""
-        tally, handed = self.tally, 0.0
+        tally, behind, handed = self.tally, self._behind, 0.0
         wealth = sequential.log_wealth(tally.slack, tally.squares).min(axis=1)
         for at, share in enumerate(self._shares):
             level = share + handed
-            tally.passed[at] |= bool(
-                wealth[at] >= -np.log(level) and (tally.weighted[at] >= 0).all()
-            )
+            tally.passed[at] |= bool(wealth[at] >= -np.log(level) and not behind[at])
             handed = level * tally.passed[at]
 
     @property
+    def _behind(self) -> Bools:
+        """The rungs that seem to break the goal: on the samples, or on the traffic that those stand for."""
+        tally = self.tally
+        sums, squares = (
+            np.hstack([tally.slack, tally.weighted]),
+            np.hstack([tally.squares, tally.weighted_squares]),
+        )
+        return np.asarray((sums + _SEEMS * np.sqrt(squares) < 0).any(axis=1))
+
+    @property
+    def _undecided(self) -> list[int]:
+        return np.flatnonzero(
+            ~(self.tally.passed | (self._behind & (self.seen >= _ENOUGH)))
+        ).tolist()
+
+    @property
     def _tallied(self) -> Sequence[int]:
-        return self.open if self.furthest is None else [self.furthest, *self.open]
+        """One that has been overtaken still has a share of delta to hand on."""
+        return [
+            *([] if self.furthest is None else [self.furthest]),
+            *(self._undecided if self.open else []),
+        ]
 
     def _covered(self, samples: Samples) -> Iterator[tuple[int, Bools]]:
         """Each rung's rows. A conversation's turns go together, so only its first that is sampled counts."""
