@@ -143,7 +143,7 @@ def look(folder: Path, requests: int = 10**6) -> None:
 
 def main(task: str, *more: str) -> None:
     if task == "bills":
-        cases = [(Path(path), seed) for path in more for seed in (10, 11, 12)]
+        cases = [(Path(path), seed) for path in more for seed in range(10, 15)]
         found = pd.DataFrame(run_jobs(bills, cases, jobs=-1, description=task)).set_index("table")
         print(
             found.groupby("table").mean().round(3).to_string(),

@@ -16,7 +16,7 @@ from regime.selection.protection import Test
 from regime.table.outcomes import load_outcomes
 
 _RUNGS = 30
-_CLEARLY = 1.5  # standard errors
+_CLEARLY = 2  # standard errors
 _TEST_ROWS = 5000  # that a rung may count on in the end
 
 

@@ -20,7 +20,7 @@ from regime.runtime.pricing import Weights
 from regime.runtime.stored import Matrix, Stored
 
 _FIRST = 0.8  # of a ladder's delta, that its first rung starts with. The others share the rest.
-_SEEMS = 1.5  # standard errors
+_SEEMS = 2  # standard errors
 _ENOUGH = 200  # rows, before a rung is given up
 _SESSIONS = 20_000  # that are remembered
 
@@ -174,35 +174,32 @@ class Trial:
 
     def rows_to_pass(self, at: int) -> float:
         """About how many more, if the open ones before it pass too. Infinite if it seems to break the goal."""
-        rows, barred = max(self.seen[at], 1), self._behind & ~np.array(self.tally.passed)
-        level = self._shares[max(np.flatnonzero(barred[:at]), default=-1) + 1 : at + 1].sum()
+        if self._doubted[at]:
+            return np.inf
+        rows, undecided = max(self.seen[at], 1), self._undecided
+        barred = [own for own in range(at) if not self.tally.passed[own] and own not in undecided]
+        level = self._shares[max(barred, default=-1) + 1 : at + 1].sum()
         mean, square = self.tally.slack[at] / rows, self.tally.squares[at] / rows
         return max(float(sequential.rows_to_reach(mean, square, level).max()) - rows, 1)
 
     def _climb(self) -> None:
         """A rung that passes hands its share of delta to the next. One that does not keeps only that one back."""
-        tally, behind, handed = self.tally, self._behind, 0.0
+        tally, doubted, handed = self.tally, self._doubted, 0.0
         wealth = sequential.log_wealth(tally.slack, tally.squares).min(axis=1)
         for at, share in enumerate(self._shares):
             level = share + handed
-            tally.passed[at] |= bool(wealth[at] >= -np.log(level) and not behind[at])
+            tally.passed[at] |= bool(wealth[at] >= -np.log(level) and not doubted[at])
             handed = level * tally.passed[at]
 
     @property
-    def _behind(self) -> Bools:
-        """The rungs that seem to break the goal: on the samples, or on the traffic that those stand for."""
-        tally = self.tally
-        sums, squares = (
-            np.hstack([tally.slack, tally.weighted]),
-            np.hstack([tally.squares, tally.weighted_squares]),
-        )
-        return np.asarray((sums + _SEEMS * np.sqrt(squares) < 0).any(axis=1))
+    def _doubted(self) -> Bools:
+        """The rungs that seem to break the goal on the traffic that their samples stand for."""
+        return _behind(self.tally.weighted, self.tally.weighted_squares)
 
     @property
     def _undecided(self) -> list[int]:
-        return np.flatnonzero(
-            ~(self.tally.passed | (self._behind & (self.seen >= _ENOUGH)))
-        ).tolist()
+        hopeless = _behind(self.tally.slack, self.tally.squares) & (self.seen >= _ENOUGH)
+        return np.flatnonzero(~(self.tally.passed | hopeless)).tolist()
 
     @property
     def _tallied(self) -> Sequence[int]:
@@ -220,6 +217,10 @@ class Trial:
             known.add(samples.session[row])
         for at in self._tallied:
             yield at, first & samples.cover(self.ladder.policies[at].reachable)
+
+
+def _behind(slack: Floats, squares: Floats) -> Bools:
+    return np.asarray((slack + _SEEMS * np.sqrt(squares) < 0).any(axis=1))
 
 
 def _totals(change: Floats, cost: Floats, full: Floats, weight: Floats) -> Floats:
