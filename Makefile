@@ -3,9 +3,12 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 MAKEFLAGS += --jobs=2  # pip beside apt, and the linters beside the tests
 
-.PHONY: setup repro test test-all lint pytest browser debian-chromium
+.PHONY: setup demo repro test test-all lint pytest browser debian-chromium
 
 setup: .venv/compiled
+
+demo: setup
+	@.venv/bin/python examples/pilot_demo.py
 
 repro: setup
 	.venv/bin/dvc repro

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import re
 import signal
 import subprocess
 import sys
 import threading
 from collections import Counter
+from pathlib import Path
 
 import aiohttp
 import pandas as pd
@@ -253,3 +255,10 @@ def test_a_request_that_cannot_be_sampled_stays_on_the_baseline(flight):
 def test_a_bad_file_is_refused_with_its_cause(flight, given, said):
     with pytest.raises(InputError, match=said):
         Settings.load(flight.write(**given))
+
+
+@pytest.mark.slow
+def test_the_demonstration_saves_and_goes_back(shell, tmp_path):
+    demo = Path(__file__).parent.parent / "examples" / "pilot_demo.py"
+    said = shell(sys.executable, demo, "--requests", 4000, cwd=tmp_path)
+    assert re.search("learning.*serving.*worse version.*rolled_back", said, re.S)

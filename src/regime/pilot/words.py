@@ -45,7 +45,7 @@ def headline(own: RouteStatus) -> str:
 
 
 def figures(own: RouteStatus) -> list[Card]:
-    net = f"{dollars(abs(own.net_saved))} {'saved' if own.net_saved >= 0 else 'spent'}"
+    net = f"{dollars(abs(own.net_saved))} {'saved' if own.net_saved >= 0 else 'lost'}"
     checking = f"{dollars(own.sampling)} for samples and {dollars(own.grading)} for grades"
     found = [Card("Net, so far", net, detail=f"on {own.requests:,} requests, after {checking}")]
     if own.stage != "serving":
@@ -56,7 +56,7 @@ def figures(own: RouteStatus) -> list[Card]:
         f"{units.points(change['estimate'])} points",
         units.span(change, units.points),
     )
-    rate = f"before sampling, now of {100 * own.sample_rate:.2g}% of requests"
+    rate = f"of {own.baseline}'s, before the cost of sampling {100 * own.sample_rate:.2g}% of requests"
     return [
         *found,
         Card("Bill now", f"{own.bill_share:.0%}", detail=rate),
