@@ -206,8 +206,8 @@ def cascade(signal="small.margin", above=0.5, run=("small",), actions=("small", 
 class Rig:
     """One `Models` and the gateways of a test, on an event loop in another thread."""
 
-    def __init__(self, folder):
-        self.folder, self.models = folder, Models()
+    def __init__(self, folder, models=None):
+        self.folder, self.models = folder, models or Models()
         self._loop, self._gateways = asyncio.new_event_loop(), AsyncExitStack()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 

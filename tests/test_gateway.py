@@ -9,6 +9,7 @@ from gateway_mock import COSTS, USAGE, Rig, asking, cascade, staged, until
 from pydantic import BaseModel
 
 import regime
+from regime.models.apis import CHAT
 
 TOOLS = [
     {
@@ -270,7 +271,7 @@ def test_a_failed_model_goes_to_the_fallback(rig, controller, stream):
         reply = rig.chat(stream=stream)
         assert (reply.status, reply.headers["x-regime-action"]) == (200, "large")
         assert reply.headers["x-regime-fallback"] == reason
-        rig.state.upstreams["small"].health.answered()  # or it would be rested
+        rig.state.upstreams["small"].health[CHAT].answered()  # or it would be rested
     assert rig.metrics()['fallbacks_total{reason="broken_reply"}'] == 2
     for record, reason in zip(rig.log(), faults.values(), strict=True):
         assert record["fallback"] == reason

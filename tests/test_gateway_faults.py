@@ -8,7 +8,8 @@ import pytest
 from gateway_mock import COSTS, Rig, asking, cascade, staged, until
 
 from regime.gateway.health import Health
-from regime.models import chat
+from regime.models import client, errors
+from regime.models.apis import CHAT
 from regime.runtime.endpoints import ModelEntry
 
 ALWAYS_SMALL = staged(((), None, "small"))
@@ -165,7 +166,7 @@ def test_a_sample_stores_nothing_and_has_no_provider_act_again(rig):
     skipped = [sample["skipped"] for sample in rig.log("sample")]
     assert sorted(skipped, key=str) == [None, "side_effects", "side_effects"]
     stored = [own.model for own in rig.models.received if "store" in own.body]
-    assert stored == ["small"] and rig.models.asked.count("large") == 2  # one for the tool's call
+    assert stored == ["small"] and sorted(rig.models.asked) == ["large"] * 3 + ["small"]
 
 
 def test_a_last_call_that_nothing_reads_is_streamed(rig):
@@ -228,7 +229,7 @@ def test_a_value_that_is_refused_is_no_reason_to_drop_another(rig):
 def test_half_an_emoji_is_answered_and_logged_and_options_may_have_numbers_as_keys(rig):
     rig.models.answer = lambda *_: ("so \ud83d", 0.9)
     rig.start(keep_text="all")
-    rig.state.upstreams["small"]._entry.options["logit_bias"] = {50256: -100}
+    rig.state.upstreams["small"]._entries[CHAT].options["logit_bias"] = {50256: -100}
     assert rig.chat().status == 200 and rig.log()[0]["calls"][0]["answer"] == "so ?"
 
 
@@ -242,10 +243,10 @@ def test_cache_writes_long_contexts_and_tiers_are_priced():
 
 
 def test_openrouter_must_give_the_logprobs_that_are_asked_for():
-    sent = chat.for_host({"logprobs": True, "provider": {"sort": "price"}}, "openrouter.ai")
+    sent = client.for_host({"logprobs": True, "provider": {"sort": "price"}}, "openrouter.ai")
     assert sent["provider"] == {"require_parameters": True, "sort": "price"}
     said = '{"error": {"message": "No endpoints found that can handle the requested parameters."}}'
-    assert (error := chat.error(404, {}, said)).of_the_request and error.field == "logprobs"
+    assert (error := errors.error(404, {}, said)).of_the_request and error.field == "logprobs"
 
 
 def test_a_controller_that_retrieves_is_not_served_by_the_plain_model(rig):

@@ -236,7 +236,7 @@ def test_it_begins_from_a_controller_only_if_that_is_certified_for_its_goal(flig
 def test_a_request_that_cannot_be_sampled_stays_on_the_baseline(flight):
     flight.start()
     reply = flight.rig.chat("Question 5", web_search_options={})
-    assert reply.headers["x-regime-fallback"] == "cannot_be_sampled"
+    assert reply.headers["x-regime-fallback"] == "side_effects"
     flight.rig.stop()
     assert flight.rig.models.asked == ["large"]
 

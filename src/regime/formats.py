@@ -17,6 +17,7 @@ SWEEP = 1
 GATEWAY = 1
 GATEWAY_LOG = 1
 GATEWAY_GRADES = 1
+GATEWAY_HOLDERS = 1  # in its name
 LABELLING_ROUND = 1
 MONITOR = 1
 PILOT = 1  # pilot.json, and all that a pilot keeps in the log's folder

@@ -1,13 +1,16 @@
 """The parts of a reply that come from the gateway and not from a model."""
 
+from typing import cast
 from urllib.parse import quote
 
 import orjson
 
+from regime.gateway.asking import Asked
 from regime.gateway.records import Request, bill
 from regime.gateway.settings import ROUTED
-from regime.gateway.streams import Json
-from regime.gateway.upstream import Answer
+from regime.models.api import Api
+from regime.models.client import Answer
+from regime.models.conversation import Json
 
 EVENTS = {
     "content-type": "text/event-stream",
@@ -35,21 +38,13 @@ def receipt(record: Request, *, streaming: bool = False) -> dict[str, str]:
     return headers
 
 
-def abstention(record: Request, body: Json, said: str) -> Answer:
-    """A refusal where structured output was asked for, since a client would parse the text."""
-    wanted = body.get("response_format")
-    structured = isinstance(wanted, dict) and wanted.get("type") != "text"
-    message = {"content": None, "refusal": said} if structured else {"content": said}
-    choice = {"message": {"role": "assistant", **message}, "finish_reason": "stop"}
-    reply = {
-        "id": f"chatcmpl-{record['id']}",
-        "object": "chat.completion",
-        "created": int(record["time"]),
-        "model": ROUTED,
-        "choices": [{"index": 0, "logprobs": None, **choice}],
-        "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
-    }
-    return Answer(reply, orjson.dumps(reply))
+def abstention(record: Request, asked: Asked, said: str) -> Answer:
+    about = {"id": record["id"], "time": record["time"], "model": ROUTED}
+    return answer_of(asked.api, asked.api.abstention(said, asked.body, about))
+
+
+def answer_of(api: Api, reply: Json) -> Answer:
+    return Answer(cast(Json, api.completion(reply)), reply, orjson.dumps(reply))
 
 
 def _safe(action: str) -> str:

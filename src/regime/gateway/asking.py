@@ -1,33 +1,52 @@
 """What a caller asks for. Only what the gateway itself reads is checked; the rest is the model's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
+from aiohttp import web
 
 from regime.errors import InputError
 from regime.gateway.deployment import CALLERS_CHANNELS, Deployment
-from regime.gateway.failures import Refusal
-from regime.gateway.streams import Json
+from regime.gateway.failures import MISSHAPEN, Refusal
+from regime.models.api import Api
+from regime.models.conversation import Json
 from regime.models.dialect import TOKEN_LIMITS
 from regime.runtime.names import match_key, split
 from regime.runtime.signals import message_signals
 
 SESSION, SIGNALS = "x-regime-session", "x-regime-signals"
-_READ = {
-    "stream": (bool, "true or false"),
-    "stream_options": (dict, "an object"),
-    "tools": (list, "a list"),
-    "logprobs": (bool, "true or false"),
-    "top_logprobs": (int, "a whole number"),
-}
-_CALLERS_TOOLS = ("function", "custom")  # the provider runs any other kind itself
-_ACTS = ("web_search_options", "search_parameters", "plugins", "mcp_servers", "data_sources")
-_STORES = ("store", "metadata")
+_NEWEST = 8  # of the names in a history, that are looked up
+
+
+@dataclass(frozen=True)
+class Asked:
+    api: Api
+    body: Json
+    messages: list[Json]  # as chat completions have them
+    headers: Mapping[str, str]  # of the caller's, that go upstream
+    state: Sequence[str] = ()  # names of what it builds on, which only one model has
+    acts: bool = False  # a provider would do something for it, such as search
+    copy: bool = False  # for a sample or a probe, so nothing of it is to be stored
+
+    @property
+    def unrepeatable(self) -> str | None:
+        """Why it cannot be tried on other models, in a word for the log."""
+        return "side_effects" if self.acts else "state" if self.state else None
+
+    @property
+    def answered_tool(self) -> str | None:
+        """The id of the call whose result it brings, if it is a turn of a tool loop."""
+        last = self.messages[-1] if self.messages else {}
+        return str(last.get("tool_call_id")) if last.get("role") == "tool" else None
+
+    def but(self, body: Json) -> "Asked":
+        return Asked(self.api, body, self.messages, self.headers, self.state, self.acts, self.copy)
 
 
 def bad(message: str) -> Refusal:
-    return Refusal.of(400, "invalid_request", message)
+    return Refusal(400, "invalid_request", message)
 
 
 def json_object(raw: bytes | str, what: str = "The body") -> Json:
@@ -42,23 +61,29 @@ def json_object(raw: bytes | str, what: str = "The body") -> Json:
     return given
 
 
-def chat_body(raw: bytes) -> Json:
+def read(api: Api, raw: bytes, request: web.BaseRequest) -> Asked:
     body = json_object(raw)
     if not isinstance(body.get("model"), str):
         raise bad('`model` is missing; "regime" lets the controller choose.')
-    messages = body.get("messages")
-    if not (isinstance(messages, list) and messages and all(isinstance(m, dict) for m in messages)):
-        raise bad("`messages` must be a list of chat messages.")
-    for key, (kind, words) in _READ.items():
-        if not isinstance(body.get(key), kind | None):
-            raise bad(f"`{key}` must be {words}.")
-    return body
+    try:
+        api.check(body)
+        messages, state = api.messages(body), api.state(body)[:_NEWEST]
+    except ValueError as error:
+        raise bad(str(error)) from error
+    except MISSHAPEN as error:
+        raise bad("One of its messages, or a part of one, is malformed.") from error
+    passed_on = {
+        name: ",".join(own) for name in api.passed_on if (own := request.headers.getall(name, ()))
+    }
+    return Asked(api, body, messages, passed_on, state, api.acts(body))
 
 
-def input_signals(body: Json, headers: Mapping[str, str], deployment: Deployment) -> dict[str, Any]:
+def input_signals(
+    asked: Asked, headers: Mapping[str, str], deployment: Deployment
+) -> dict[str, Any]:
     """Those of the messages, and the caller's own, which win."""
     try:
-        found = message_signals(body["messages"])
+        found = message_signals(asked.messages)
     except InputError as error:
         raise bad(f"{error}.") from error
     given = json_object(headers[SIGNALS], SIGNALS) if SIGNALS in headers else {}
@@ -76,21 +101,6 @@ def input_signals(body: Json, headers: Mapping[str, str], deployment: Deployment
             "with null where there is no value."
         )
     return found
-
-
-def answered_tool(body: Json) -> str | None:
-    """The id of the tool call whose result this request brings, if it is a turn of a tool loop."""
-    last = body["messages"][-1]
-    return str(last.get("tool_call_id")) if last.get("role") == "tool" else None
-
-
-def repeatable(body: Json) -> Json | None:
-    """The request without what it would store. None if a provider would act on it, as by searching."""
-    tools = body.get("tools") or ()
-    ours = all(isinstance(t, dict) and t.get("type", "function") in _CALLERS_TOOLS for t in tools)
-    if not ours or any(body.get(name) is not None for name in _ACTS):
-        return None
-    return {name: value for name, value in body.items() if name not in _STORES}
 
 
 def token_limit(body: Json) -> Any:

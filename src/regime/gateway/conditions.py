@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regime.gateway.settings import Settings
-from regime.gateway.streams import Json
+from regime.models.conversation import Json
 from regime.runtime.conditions import Conditions, Measured
 from regime.runtime.controller import Controller
 from regime.runtime.endpoints import ModelEntry

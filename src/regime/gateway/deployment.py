@@ -9,7 +9,7 @@ from regime.errors import InputError
 from regime.gateway import conditions
 from regime.gateway.log import CONTROLLERS
 from regime.gateway.settings import Settings
-from regime.gateway.streams import Json
+from regime.models.conversation import Json
 from regime.runtime.cells import to_label
 from regime.runtime.controller import Controller, summary_of
 from regime.runtime.names import ABSTAIN, match_key, sources_of, split
@@ -61,6 +61,9 @@ class Deployment:
         read = {
             source for name in controller.signals for source in sources_of(name, controller.actions)
         }
+        # For a request that the controller cannot take.
+        wanted = (self.baseline, *settings.fallback, *reversed(self.ranked), *settings.models)
+        self.safest = next(name for name in wanted if name and name in settings.models)
         self.unread = set(controller.sources) - read
 
         doubted = [name for name in self.reads if name not in settings.trust_signals]
@@ -72,8 +75,11 @@ class Deployment:
             *(self._why_not(name) for name in others if not _given(name)),
             *(
                 f"reads the logprobs of {name}, which its `options` turn off"
+                if settings.models[name].api != "messages"
+                else f"reads the logprobs of {name}, and `api: messages` has none; select again "
+                f"without {name}.margin and {name}.logprob"
                 for name in sorted(self.needs_logprobs)
-                if not settings.models[name].options.get("logprobs", True)
+                if not settings.models[name].gives_logprobs
             ),
             *conditions.differences(controller, settings),
             *conditions.doubts(doubted, controller.signals, self.verdict),

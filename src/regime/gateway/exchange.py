@@ -1,4 +1,4 @@
-"""One chat request: walk the controller, fall back if need be, reply, and log it."""
+"""One request: walk the controller, fall back if need be, reply, and log it."""
 
 import asyncio
 import logging
@@ -11,38 +11,47 @@ import orjson
 from aiohttp import web
 
 from regime.errors import InputError
-from regime.gateway import asking, sampling, streams
-from regime.gateway.answering import EVENTS, abstention, receipt
-from regime.gateway.failures import JSON, MISSHAPEN, Failure, Refusal, explained
+from regime.gateway import asking, sampling
+from regime.gateway.answering import EVENTS, abstention, answer_of, receipt
+from regime.gateway.asking import Asked
+from regime.gateway.failures import CONTROLLER, JSON, MISSHAPEN, Failure, Refusal, explained
 from regime.gateway.records import HUNG_UP, bill
 from regime.gateway.sessions import digest
 from regime.gateway.state import State
-from regime.gateway.streams import Json
-from regime.gateway.upstream import Answer, as_asked
+from regime.models.apis import CHAT
+from regime.models.client import Answer
+from regime.models.conversation import Json
+from regime.models.errors import CallError
 from regime.runtime import replies
 from regime.runtime.controller import Step
 from regime.runtime.endpoints import token_counts
 from regime.runtime.names import ABSTAIN, TEXT, split
 
+_UNROUTED = ("unknown_state", "side_effects", "no_logprobs")
+
 _say = logging.getLogger("regime")
 
 
 class Exchange:
-    def __init__(self, state: State, request: web.Request, body: Json) -> None:
-        self._state, self._request, self._body = state, request, body
-        route = state.routes.get(body["model"])
+    def __init__(self, state: State, request: web.Request, asked: Asked) -> None:
+        self._state, self._request, self._asked, self._api = state, request, asked, asked.api
+        route = state.routes.get(asked.body["model"])
         self._deployment = (route or state.first).deployment
         self._settings = self._deployment.settings
         self._start = time.perf_counter()
         self._answers: dict[str, Answer] = {}
         self._unusable: set[str] = set()  # of those answers
+        self._unseen: dict[str, Json] = {}  # streams that ended before their first words
         self._inputs: dict[str, Any] = {}
         self._signals: dict[str, Any] = {}
 
         if route and (usual := self._deployment.controller.file.conditions.request):
-            self._body = body | {k: v for k, v in usual.items() if body.get(k) is None}
+            self._asked = asked.but(asked.api.with_defaults(asked.body, usual))
+        self._body = self._asked.body
         session = request.headers.get(asking.SESSION)
-        self._record = state.record(route, session, stream=bool(body.get("stream")))
+        self._record = state.record(route, session, stream=bool(asked.body.get("stream")))
+        if asked.api is not CHAT:
+            self._record["api"] = asked.api.name
         self._draw = route.draw() if route and self._record["sampled"] else None
 
     async def run(self) -> web.StreamResponse:
@@ -52,7 +61,7 @@ class Exchange:
         except (Failure, Refusal) as error:
             refusal = explained([error]) if isinstance(error, Failure) else error
             record["action"], record["status"], record["error"] = None, refusal.status, refusal.code
-            return refusal.response(receipt(record))
+            return refusal.response(self._api, receipt(record))
         except (asyncio.CancelledError, ConnectionError):
             record["status"], record["error"] = HUNG_UP, "cancelled"
             raise asyncio.CancelledError from None
@@ -60,34 +69,37 @@ class Exchange:
             self._finish()
 
     async def _route(self) -> web.StreamResponse:
-        state, record = self._state, self._record
+        state, record, asked = self._state, self._record, self._asked
         if record["route"] == "direct":
-            if (action := state.named.get(self._body["model"])) is None:
-                known = ", ".join((*state.routes, *state.settings.models))
-                raise Refusal.of(404, "model_not_found", f"The models here are {known}.")
-            return await self._reply(action)
+            return await self._reply(state.action_named(self._body["model"]))
 
-        self._inputs = asking.input_signals(self._body, self._request.headers, self._deployment)
-        tool = asking.answered_tool(self._body)
-        calling = state.sessions.get(self._tool_key(tool)) if tool else None
+        self._inputs = asking.input_signals(asked, self._request.headers, self._deployment)
+        if asked.state and (holder := await state.holder(asked.state)):
+            record["route"] = "session"
+            return await self._reply(holder)  # and no other could
+        tool = not asked.state and asked.answered_tool
+        calling = await state.holder([self._tool_name(tool)]) if tool else None
         kept = state.sessions.get(record["session"] or "")
         if calling or kept:
             record["route"] = "session"
         try:
+            if asked.state:
+                raise Failure(CONTROLLER, "unknown_state")
             action = calling or (kept if tool else None) or await self._choose(kept)
             if action not in self._answers and action in state.upstreams:
                 self._skip_if_resting(action)
-            return await self._reply(action, final=False)
+            return await self._reply(action, final=asked.acts)
         except Failure as failure:
+            if asked.acts and not failure.never_began:
+                raise
             record["fallback"] = failure.reason
             return await self._fall_back(failure, kept)
 
     async def _choose(self, kept: str | None) -> str:
         """A conversation keeps its model, and so its prompt cache, unless a stronger one is called for."""
-        ranked, pilot = self._deployment.ranked, self._settings.pilot
-        if pilot and asking.repeatable(self._body) is None:
-            self._record["fallback"] = "cannot_be_sampled"  # so nothing has been tested on its like
-            return pilot.baseline
+        ranked = self._deployment.ranked
+        if self._settings.pilot and self._asked.acts:  # nothing has been tested on its like
+            raise Failure(CONTROLLER, "side_effects")
         if kept not in ranked or self._deployment.keeps_on_baseline(self._inputs):
             return await self._decide()
         assert kept
@@ -97,23 +109,27 @@ class Exchange:
         return kept if action in ranked[: ranked.index(kept)] else action
 
     async def _decide(self) -> str:
-        deployment, messages = self._deployment, self._body["messages"]
+        deployment, messages = self._deployment, self._asked.messages
         lottery, session = deployment.controller.policy.lottery, self._record["session"]
         ticket = self._state.draws.ticket(lottery, messages, session) if lottery else None
         if deployment.live.contradiction and not deployment.has_budget:
-            raise Failure("the controller", "signal_contradicted")
+            raise Failure(CONTROLLER, "signal_contradicted")
         ran: list[str] = []
         while source := (step := self._step(ran, ticket)).run:
             ran.append(source)
             if source in deployment.unread and self._step(ran, ticket).answer == source:
                 return source  # it may stream
+            if self._asked.acts:  # a second call would do it again
+                raise Failure(CONTROLLER, "side_effects")
+            if source in deployment.needs_logprobs and not self._api.gives_logprobs:
+                raise Failure(CONTROLLER, "no_logprobs")
             self._skip_if_resting(source)
             answer = await self._ask(source, source in deployment.needs_logprobs)
             try:
                 self._signals = deployment.signals({s: self._answers[s].reply for s in ran})
                 flaw = self._flaw(source, answer.reply)
             except MISSHAPEN as error:
-                del self._answers[source]
+                self._unseen[source] = self._answers.pop(source).native
                 self._record["calls"][-1]["error"] = "broken_reply"
                 raise Failure(source, "broken_reply") from error
             if flaw:
@@ -150,11 +166,11 @@ class Exchange:
                 raise asking.bad(f"{asking.SIGNALS}: {error}") from error
             if not isinstance(error, InputError):
                 _say.exception("The controller could not decide.")
-            raise Failure("the controller", "controller_error") from error
+            raise Failure(CONTROLLER, "controller_error") from error
 
     def _skip_if_resting(self, action: str) -> None:
-        if self._state.upstreams[action].health.resting:
-            self._state.probe(action, self._body)
+        if self._state.upstreams[action].health[self._api].resting:
+            self._state.probe(action, self._asked)
             raise Failure(action, "resting")
 
     async def _fall_back(self, failure: Failure, kept: str | None) -> web.StreamResponse:
@@ -165,7 +181,9 @@ class Exchange:
         state, deployment, failures = self._state, self._deployment, [failure]
         state.report(failure)
         failed = {call["action"] for call in self._record["calls"] if call["error"]}
-        first = deployment.baseline if self._settings.pilot else kept  # as a pilot's test has it
+        unrouted = failure.source == CONTROLLER and failure.reason in _UNROUTED
+        # A pilot's test has it so; and what cannot be routed is not for a fallback to take.
+        first = deployment.baseline if self._settings.pilot or unrouted else kept
         wanted = (first, *self._settings.fallback, deployment.baseline, *reversed(self._answers))
         left = [
             action
@@ -176,16 +194,18 @@ class Exchange:
         def doubt(action: str) -> int:
             if action in self._answers:
                 return action in self._unusable
-            return 2 * state.upstreams[action].health.resting
+            return 2 * state.upstreams[action].health[self._api].resting
 
         for action in left:
-            state.probe(action, self._body)
+            state.probe(action, self._asked)
         while left:
             left.remove(action := min(left, key=doubt))
-            final = action in self._unusable
+            final = action in self._unusable or self._asked.acts
             try:
                 return await self._reply(action, final=final)
             except Failure as another:
+                if self._asked.acts and not another.never_began:
+                    raise
                 state.report(another)
                 failures.append(another)
                 left += [action] if action in self._unusable and not final else []
@@ -194,7 +214,7 @@ class Exchange:
     async def _ask(self, action: str, logprobs: bool) -> Answer:
         record, upstream = self._record, self._state.upstreams[action]
         answer = await upstream.ask(
-            self._body, record["calls"], logprobs=logprobs or record["sampled"]
+            self._asked, record["calls"], logprobs=logprobs or record["sampled"]
         )
         self._answers[action] = answer
         return answer
@@ -203,7 +223,7 @@ class Exchange:
         """Unless it is `final`, an empty reply is a Failure."""
         record, body = self._record, self._body
         if action == ABSTAIN and action not in self._state.upstreams:
-            answer = abstention(record, body, self._settings.abstain)
+            answer = abstention(record, self._asked, self._settings.abstain)
         elif action in self._answers:
             answer = self._answers[action]
         elif record["stream"]:
@@ -215,29 +235,40 @@ class Exchange:
             if not final and not replies.answer_or_refusal(answer.reply["choices"][0]).strip():
                 self._unusable.add(action)
                 raise Failure(action, "empty_reply")
-            shown = as_asked(answer.reply, body)
+            shown = self._api.as_asked(answer.native, body)
             if record["stream"]:
-                usage = (body.get("stream_options") or {}).get("include_usage")
-                data, kind = streams.replay(shown, bool(usage)), EVENTS
+                data, kind = self._api.replay(shown, body), EVENTS
             else:
-                data = answer.raw if shown is answer.reply else orjson.dumps(shown)
+                data = answer.raw if shown is answer.native else orjson.dumps(shown)
                 kind = {"content-type": JSON}
-            self._answered(action, answer.reply)
+            self._answered(action, answer)
         except MISSHAPEN as error:
             raise Failure(action, "broken_reply") from error
         return web.Response(body=data, headers=receipt(record) | kind)
 
     async def _relay(self, action: str, final: bool) -> web.StreamResponse:
         """Nothing is sent before the model's first words, so until then another may take over."""
-        record, settings = self._record, self._state.settings
-        assembly = streams.Assembly(text=record["sampled"] or settings.keep_text == "all")
+        record, api, keep_text = self._record, self._api, self._state.settings.keep_text
+        assembly = api.assembly(self._body, text=record["sampled"] or keep_text == "all")
         events = self._state.upstreams[action].stream(
-            self._body, record["calls"], assembly, logprobs=record["sampled"]
+            self._asked, record["calls"], assembly, logprobs=record["sampled"]
         )
+
+        def whole() -> Answer:
+            try:
+                self._answers[action] = answer_of(api, assembly.reply())
+            except (CallError, *MISSHAPEN) as error:
+                raise Failure(action, "broken_reply") from error
+            return self._answers[action]
+
         async with aclosing(events):
-            first = await anext(events)
+            try:
+                first = await anext(events)
+            except BaseException:
+                self._unseen[action] = assembly.reply()
+                raise
             if not (assembly.said or final):
-                self._answers[action] = Answer(reply := assembly.reply(), orjson.dumps(reply))
+                whole()
                 self._unusable.add(action)
                 raise Failure(action, "empty_reply")
             record["action"] = action
@@ -247,14 +278,14 @@ class Exchange:
                 await self._write(response, first)
                 async for event in events:
                     await self._write(response, event)
+                answer = whole()
             except Failure as failure:
-                refusal = Refusal.of(502, failure.reason, f"The stream broke off ({failure}).")
-                record["status"], record["error"] = refusal.status, refusal.code
-                await response.write_eof(streams.event(refusal.body))
+                record["status"], record["error"] = 502, failure.reason
+                error = api.error(502, failure.reason, f"The stream broke off ({failure}).")
+                await response.write_eof(assembly.broken(error))
                 return response
-        self._answers[action] = Answer(assembly.reply(), b"")
-        self._answered(action, self._answers[action].reply)
-        await response.write_eof(streams.DONE)
+        self._answered(action, answer)
+        await response.write_eof(assembly.closing())
         return response
 
     async def _write(self, response: web.StreamResponse, data: bytes) -> None:
@@ -267,19 +298,34 @@ class Exchange:
                 self._request.transport.abort()
             raise ConnectionResetError from None
 
-    def _answered(self, action: str, reply: Json) -> None:
-        record, sessions = self._record, self._state.sessions
+    def _answered(self, action: str, answer: Answer) -> None:
+        record, state = self._record, self._state
+        names = self._api.made(answer.native, self._body)
         if record["route"] != "direct" and action != ABSTAIN:
-            for choice in reply["choices"]:
-                for call in choice["message"].get("tool_calls") or ():
-                    sessions[self._tool_key(str(call.get("id")))] = action
+            calls = (
+                call
+                for own in answer.reply["choices"]
+                for call in own["message"].get("tool_calls") or ()
+            )
+            names += (self._tool_name(str(call.get("id"))) for call in calls)
             if record["session"] and not record["fallback"]:  # which moves no conversation
-                sessions[record["session"]] = action
+                state.sessions[record["session"]] = action
+        if action in state.upstreams:
+            state.holders.add(map(digest, names), action)
         record["action"], record["status"], record["error"] = action, 200, None
 
-    def _tool_key(self, call_id: str) -> str:
+    def _tool_name(self, call_id: str) -> str:
         """With the question, since some servers number every reply's calls from nought."""
-        return digest(call_id, str(self._inputs[TEXT]), self._settings.name)
+        return "\0".join((call_id, str(self._inputs[TEXT]), self._settings.name))
+
+    def _discard(self) -> None:
+        state, answered = self._state, self._record["action"]
+        others = [
+            (action, own.native) for action, own in self._answers.items() if action != answered
+        ]
+        for action, reply in (*others, *self._unseen.items()):
+            if path := state.upstreams[action].stored_at(self._asked, reply):
+                state.discard(action, self._api, path)
 
     def _finish(self) -> None:
         state, record = self._state, self._record
@@ -296,13 +342,14 @@ class Exchange:
                 state.metrics.count("missing_signals_total", name)
         in_hand = {action: answer.reply for action, answer in self._answers.items()}
         if state.settings.keep_text == "all":
-            record["prompt"] = cast(Any, self._body)
+            record["prompt"] = cast(Any, self._api.as_chat(self._body))
             record["calls"] = [sampling.with_answer(call, in_hand) for call in record["calls"]]
         else:
             record["signals"].pop(TEXT, None)
+        self._discard()
         state.log.write(record)
         state.metrics.request(record)
         if self._draw:
             sampling.start(
-                state, self._deployment, self._draw, record, self._body, self._inputs, in_hand
+                state, self._deployment, self._draw, record, self._asked, self._inputs, in_hand
             )

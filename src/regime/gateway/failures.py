@@ -5,9 +5,13 @@ from collections.abc import Mapping, Sequence
 import orjson
 from aiohttp import web
 
+from regime.models.api import Api
+
 JSON = "application/json"
 # What reading a reply of another shape may raise.
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
+CONTROLLER = "the controller"  # as the source of a failure
+_NOT_BEGUN = ("resting", "unreachable", "http_4", "http_503", "http_529")
 
 
 class Failure(Exception):
@@ -18,9 +22,14 @@ class Failure(Exception):
 
     def __init__(self, source: str, reason: str) -> None:
         super().__init__(f"{source}: {reason}")
-        self.reason = reason
+        self.source, self.reason = source, reason
         self.retry_after: str | None = None
         self.refusal: Refusal | None = None
+
+    @property
+    def never_began(self) -> bool:
+        """Whether the model surely did nothing."""
+        return self.reason.startswith(_NOT_BEGUN) or self.source == CONTROLLER
 
 
 def explained(failures: Sequence[Failure]) -> "Refusal":
@@ -29,7 +38,8 @@ def explained(failures: Sequence[Failure]) -> "Refusal":
     A refusal goes back as it is only if every model refused, since otherwise trying again may work.
     Other words of a server's are never passed on: they may quote our key.
     """
-    passing = [failure for failure in failures if not failure.refusal]
+    models = [failure for failure in failures if failure.source != CONTROLLER] or failures
+    passing = [failure for failure in models if not failure.refusal]
     refusals = [failure.refusal for failure in failures if failure.refusal]
     if not passing:
         return refusals[-1]
@@ -37,28 +47,24 @@ def explained(failures: Sequence[Failure]) -> "Refusal":
     status = {"timeout": 504, "http_429": 429}.get(telling.reason, 502)
     headers = {"retry-after": telling.retry_after} if telling.retry_after else {}
     said = f"No model could answer ({'; '.join(map(str, failures))})."
-    said += f" The refusal: {refusals[-1].body[:500].decode(errors='replace')}" if refusals else ""
-    return Refusal.of(status, telling.reason, said, headers)
+    said += f" The refusal: {refusals[-1].message[:500]}" if refusals else ""
+    return Refusal(status, telling.reason, said, headers)
 
 
 class Refusal(Exception):
-    """An error that goes back to the caller."""
+    """An error that goes back to the caller, in its protocol's shape. `body` is a server's own."""
 
-    def __init__(self, status: int, code: str, body: bytes, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, status: int, code: str, message: str, headers: Mapping[str, str] = {}, body: str = ""
+    ) -> None:
         super().__init__(code)
-        self.status, self.code, self.body, self.headers = status, code, body, headers
+        self.status, self.code, self.message = status, code, message
+        self.headers, self.body = headers, body
 
-    @classmethod
-    def of(
-        cls, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
-    ) -> "Refusal":
-        """One of our own, in OpenAI's shape."""
-        kind = "invalid_request_error" if status < 500 else "server_error"
-        error = {"message": message, "type": kind, "param": None, "code": code}
-        body = orjson.dumps({"error": error})
-        return cls(status, code, body, {"content-type": JSON, **(headers or {})})
-
-    def response(self, headers: Mapping[str, str] | None = None) -> web.Response:
+    def response(self, api: Api, headers: Mapping[str, str] = {}) -> web.Response:
+        own = orjson.dumps(api.error(self.status, self.code, self.message))
         return web.Response(
-            status=self.status, body=self.body, headers={**self.headers, **(headers or {})}
+            status=self.status,
+            body=self.body.encode() if api.is_error(self.body) else own,
+            headers={"content-type": JSON, **self.headers, **headers},
         )

@@ -4,20 +4,26 @@ import asyncio
 import hmac
 import re
 import time
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from regime.gateway import asking
+from regime.gateway import asking, passing
 from regime.gateway.exchange import Exchange
 from regime.gateway.failures import Refusal
 from regime.gateway.records import Feedback
 from regime.gateway.settings import ROUTED
 from regime.gateway.state import State
+from regime.models.api import Api
+from regime.models.apis import APIS, CHAT, MESSAGES, RESPONSES
 
 _ID = re.compile(r"[0-9a-f]{32}")
-_CHAT = "/v1/chat/completions"
+_ANSWERING = {f"/v1{api.path}": api for api in APIS.values()}
+_COUNTING = ("/v1/messages/count_tokens", "/v1/responses/input_tokens")
 _MB = 1_000_000
+
+_Handle = Callable[[State, web.Request, Api, bytes], Awaitable[web.StreamResponse]]
 
 
 class Interface:
@@ -31,7 +37,14 @@ class Interface:
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[self._guard])
-        app.router.add_post(_CHAT, self._chat)
+        app.add_routes(web.post(path, self._reading(_answer)) for path in _ANSWERING)
+        app.add_routes(web.post(path, self._reading(passing.count)) for path in _COUNTING)
+        app.router.add_post("/v1/conversations", self._reading(passing.new_conversation))
+        for path in passing.STORED:
+            methods = ("GET", "DELETE", *["POST"] * ("conversations" in path))
+            app.add_routes(
+                web.route(own, f"/v1{path}", self._reading(passing.stored)) for own in methods
+            )
         app.router.add_post("/v1/feedback", self._feedback)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/v1/models/{name:.+}", self._models)
@@ -48,12 +61,14 @@ class Interface:
             response = await handler(request)
         except web.HTTPException as error:
             message = (
-                f"{request.method} {request.path} is not served. Use POST /v1/chat/completions."
+                f"{request.method} {request.path} is not served. Use POST {', '.join(_ANSWERING)}."
             )
-            response = self._rejected(Refusal.of(error.status, "unknown_route", message))
+            response = self._rejected(request, Refusal(error.status, "unknown_route", message))
         except Refusal as refusal:
-            response = self._rejected(refusal)
-            if refusal.code == "overloaded" and request.path == _CHAT:  # a caller got no answer
+            response = self._rejected(request, refusal)
+            if (
+                refusal.code == "overloaded" and request.path in _ANSWERING
+            ):  # a caller got no answer
                 # Its body is unread, so its route is not known unless there is only one.
                 alone = len(self._state.routes) == 1
                 record = self._state.record(self._state.first if alone else None)
@@ -65,21 +80,25 @@ class Interface:
             response.force_close()
         return response
 
-    def _rejected(self, refusal: Refusal) -> web.Response:
+    def _rejected(self, request: web.Request, refusal: Refusal) -> web.Response:
         self._state.metrics.count("rejected_total", refusal.code)
-        return refusal.response()
+        return refusal.response(_spoken(request))
 
     def _admit(self, request: web.Request) -> None:
         if self._key:
             scheme, _, given = request.headers.get("authorization", "").partition(" ")
-            right = hmac.compare_digest(given.strip().encode(errors="surrogateescape"), self._key)
-            if not right or scheme.lower() != "bearer":
-                message = "Send the gateway's key, as Authorization: Bearer KEY."
-                raise Refusal.of(401, "invalid_api_key", message, {"www-authenticate": "Bearer"})
+            offered = (given * (scheme.lower() == "bearer"), request.headers.get("x-api-key", ""))
+            sent = (own.strip().encode(errors="surrogateescape") for own in offered)
+            if not any(hmac.compare_digest(own, self._key) for own in sent):
+                message = "Send the gateway's key, as Authorization: Bearer KEY, or as x-api-key."
+                raise Refusal(401, "invalid_api_key", message, {"www-authenticate": "Bearer"})
         elif "origin" in request.headers:
             # Any web page that its user opens can reach a loopback port, and spend their money.
-            raise Refusal.of(403, "browser", "A gateway with no key does not answer web pages.")
-        if request.method == "POST" and self.in_flight > self._limits.requests:
+            raise Refusal(403, "browser", "A gateway with no key does not answer web pages.")
+        if (
+            request.path not in ("/metrics", "/v1/models")
+            and self.in_flight > self._limits.requests
+        ):
             raise _overloaded(f"{self._limits.requests} requests at once (limits.requests)")
 
     async def _body(self, request: web.Request) -> bytes:
@@ -96,7 +115,7 @@ class Interface:
         except BaseException as error:
             self._held -= size
             if isinstance(error, TimeoutError):
-                raise Refusal.of(408, "slow_body", "The body did not arrive in time.") from error
+                raise Refusal(408, "slow_body", "The body did not arrive in time.") from error
             if isinstance(error, web.RequestPayloadError):
                 raise asking.bad("The body cannot be decoded.") from error
             raise
@@ -106,16 +125,21 @@ class Interface:
         limits = self._limits
         if whole > limits.body_mb * _MB:
             message = f"The body is over {limits.body_mb:g} MB (limits.body_mb)."
-            raise Refusal.of(413, "body_too_large", message)
+            raise Refusal(413, "body_too_large", message)
         if self._held + more > limits.bodies_mb * _MB:
             raise _overloaded(f"{limits.bodies_mb:g} MB of requests at once (limits.bodies_mb)")
 
-    async def _chat(self, request: web.Request) -> web.StreamResponse:
-        raw = await self._body(request)
-        try:
-            return await Exchange(self._state, request, asking.chat_body(raw)).run()
-        finally:
-            self._held -= len(raw)
+    def _reading(self, handle: _Handle) -> Handler:
+        """With the body, which counts against the limits until the reply is over."""
+
+        async def handler(request: web.Request) -> web.StreamResponse:
+            raw = await self._body(request)
+            try:
+                return await handle(self._state, request, _spoken(request), raw)
+            finally:
+                self._held -= len(raw)
+
+        return handler
 
     async def _feedback(self, request: web.Request) -> web.Response:
         """The id is not looked up: another replica may have answered it. The monitor joins them."""
@@ -134,9 +158,7 @@ class Interface:
         if action is not None and action not in actions:
             raise asking.bad(f"`action` must be one of {', '.join(actions)}, or left out.")
         if state.log.failing:
-            raise Refusal.of(
-                503, "log_failing", "The log cannot be written; send this again later."
-            )
+            raise Refusal(503, "log_failing", "The log cannot be written; send this again later.")
         now = round(time.time(), 3)
         state.log.write(
             Feedback(kind="feedback", id=about, time=now, action=action, correct=float(correct))
@@ -149,10 +171,18 @@ class Interface:
             name: {"id": name, "object": "model", "created": self._started, "owned_by": ROUTED}
             for name in (*self._state.routes, *self._state.settings.models)
         }
+        if _spoken(request) is MESSAGES:
+            began = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._started))
+            listed = {
+                n: {"id": n, "type": "model", "display_name": n, "created_at": began}
+                for n in listed
+            }
         if (name := request.match_info.get("name")) is None:
-            return web.json_response({"object": "list", "data": list(listed.values())})
+            return web.json_response(
+                {"object": "list", "data": list(listed.values()), "has_more": False}
+            )
         if name not in listed:
-            raise Refusal.of(404, "model_not_found", f"The models here are {', '.join(listed)}.")
+            raise Refusal(404, "model_not_found", f"The models here are {', '.join(listed)}.")
         return web.json_response(listed[name])
 
     async def _health(self, _: web.Request) -> web.Response:
@@ -168,16 +198,32 @@ class Interface:
         state, routes = self._state, self._state.routes.values()
         present: dict[tuple[object, ...], float] = {
             ("log_lost_total",): state.log.lost,
-            ("log_failing",): int(state.log.failing),
+            ("log_failing",): state.log.failing or state.holders.failing,
             ("controller_refused",): any(own.refused for own in routes),
             ("signal_contradicted",): any(own.deployment.live.contradiction for own in routes),
             **{("controller_info", own.deployment.id): 1 for own in routes},
             ("requests_in_flight",): self.in_flight - 1,
-            **{("resting", a): int(own.health.resting) for a, own in state.upstreams.items()},
+            **{
+                ("resting", a): any(h.resting for h in own.health.values())
+                for a, own in state.upstreams.items()
+            },
         }
         headers = {"content-type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=state.metrics.text(present), headers=headers)
 
 
+async def _answer(state: State, request: web.Request, api: Api, raw: bytes) -> web.StreamResponse:
+    return await Exchange(state, request, asking.read(api, raw, request)).run()
+
+
+def _spoken(request: web.Request) -> Api:
+    """The protocol in which its caller reads an error."""
+    if api := _ANSWERING.get(request.path):
+        return api
+    if "/messages" in request.path or "anthropic-version" in request.headers:
+        return MESSAGES
+    return RESPONSES if request.path.startswith(("/v1/responses", "/v1/conversations")) else CHAT
+
+
 def _overloaded(limit: str) -> Refusal:
-    return Refusal.of(429, "overloaded", f"This gateway takes {limit}.", {"retry-after": "1"})
+    return Refusal(429, "overloaded", f"This gateway takes {limit}.", {"retry-after": "1"})

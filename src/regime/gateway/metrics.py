@@ -19,7 +19,7 @@ from regime.gateway.settings import ROUTED
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 # Each one's meaning, then its labels. No label's value comes from a caller, so they stay few.
 _METRICS = {
-    "requests_total": ("Chat requests.", "route", "action", "status"),
+    "requests_total": ("Requests for an answer.", "route", "action", "status"),
     "route_requests_total": ("Requests to each route.", "name", "action"),
     "route_cost_dollars_total": ("What callers' requests to each route cost.", "name"),
     "rejected_total": ("Requests turned away before any model was called.", "reason"),
@@ -30,6 +30,7 @@ _METRICS = {
     "unpriced_calls_total": ("Replies with no token counts or no price.", "action"),
     "missing_signals_total": ("Signals that the controller read with no value.", "signal"),
     "samples_total": ("Sampled requests.", "result"),
+    "discarded_total": ("Stored answers that no caller got.", "action", "result"),
     "feedback_total": ("Grades received.",),
     "reloads_total": ("Changes to controller.json.", "result"),
     "log_lost_total": ("Records that could not be written to the log.",),
@@ -90,5 +91,5 @@ class Metrics:
                 family.add_metric(list(map(str, given)), value)
             yield family
         buckets = list(zip(map(str, (*_SECONDS, "+Inf")), accumulate(self._buckets), strict=True))
-        meaning = "From a chat request's arrival to its reply's end."
+        meaning = "From a request's arrival to its reply's end."
         yield HistogramMetricFamily("regime_request_seconds", meaning, buckets, self._seconds)

@@ -29,7 +29,7 @@ class Call(TypedDict):
 
 
 class _Prompt(TypedDict):
-    """What is read of a request's body, which is kept whole."""
+    """What is read of a request, which is kept whole, in the form of chat completions."""
 
     messages: list[dict[str, Any]]
 
@@ -49,6 +49,7 @@ class _Served(TypedDict):
     signals: dict[Any, Any]
     calls: list[Call]
     prompt: NotRequired[_Prompt]
+    api: NotRequired[str]  # the caller's protocol, unless it is chat
     name: NotRequired[str]  # the route's, unless it is `regime`
 
 

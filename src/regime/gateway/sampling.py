@@ -3,16 +3,17 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, cast
 
-from regime.gateway.asking import repeatable
+from regime.gateway.asking import Asked
 from regime.gateway.deployment import Deployment
 from regime.gateway.failures import MISSHAPEN, Failure
 from regime.gateway.orders import fingerprint
 from regime.gateway.records import Call, Request, Sample, bill
 from regime.gateway.route import Draw
 from regime.gateway.state import State
-from regime.gateway.streams import Json
+from regime.models.conversation import Json
 from regime.runtime import replies
 from regime.runtime.names import TEXT
 
@@ -22,17 +23,16 @@ def start(
     deployment: Deployment,
     draw: Draw,
     request: Request,
-    body: Json,
+    asked: Asked,
     inputs: Mapping[str, Any],
     in_hand: dict[str, Json],
 ) -> None:
     """Every sampled request gets one record, which says why if its other actions did not run."""
     reused = [call for call in request["calls"] if call["action"] in in_hand]
     calls: list[Call] = []
-    copy = repeatable(body)
+    copy = replace(asked, copy=True)
 
     async def ask(action: str) -> None:
-        assert copy
         with suppress(Failure):  # the call's record has the error
             in_hand[action] = (await state.upstreams[action].ask(copy, calls, logprobs=True)).reply
 
@@ -58,6 +58,8 @@ def start(
             signals={**inputs, **_signals(deployment, in_hand, every)},
             calls=every,
         )
+        if "api" in request:
+            sample["api"] = request["api"]
         if "name" in request:
             sample["name"] = request["name"]
         if draw.allowance:
@@ -66,7 +68,7 @@ def start(
                 key: fingerprint(deployment.settings.models[key]) for key in draw.models
             }
         if state.settings.keeps_text(sampled=True) and not skipped:
-            sample["prompt"] = cast(Any, body)
+            sample["prompt"] = cast(Any, asked.api.as_chat(asked.body))
             sample["calls"] = [with_answer(call, in_hand) for call in every]
         else:
             sample["signals"].pop(TEXT, None)
@@ -81,8 +83,8 @@ def start(
 
     if request["error"]:
         write("unanswered")
-    elif not copy:
-        write("side_effects")
+    elif asked.unrepeatable:
+        write(asked.unrepeatable)
     elif len(state.samples) >= state.settings.limits.samples:
         write("overloaded")
     else:

@@ -96,9 +96,10 @@ async def running(
             finally:
                 watching.cancel()
                 await runner.cleanup()
-                for task in (background := (*state.samples, *state.probes)):
+                for task in (background := (*state.samples, *state.probes, *state.deletions)):
                     task.cancel()
                 await asyncio.wait((watching, *background))
+                await state.holders.written()
                 for route in state.routes.values():
                     route.keep()
 
@@ -109,7 +110,7 @@ async def _drain(interface: Interface, state: State) -> None:
     try:
         async with asyncio.timeout(state.settings.limits.drain):
             await asyncio.sleep(0.02)  # for a request that has arrived and is not yet read
-            while interface.in_flight or state.samples:
+            while interface.in_flight or state.samples or state.deletions:
                 await asyncio.sleep(0.02)
     except TimeoutError:
         left = interface.in_flight, len(state.samples)

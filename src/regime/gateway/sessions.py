@@ -1,4 +1,4 @@
-"""What is remembered of conversations and tool loops: their model, and their draw in a random mix."""
+"""What is remembered of conversations: their draw in a random mix."""
 
 import hashlib
 import itertools

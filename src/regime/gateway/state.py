@@ -6,22 +6,26 @@ import logging
 import random
 import secrets
 import time
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import aiohttp
 from cachetools import TTLCache
 
-from regime.gateway.asking import repeatable
+from regime.gateway.asking import Asked
 from regime.gateway.deployment import Deployment
-from regime.gateway.failures import Failure
+from regime.gateway.failures import Failure, Refusal
+from regime.gateway.holders import Holders
 from regime.gateway.log import Writer
 from regime.gateway.metrics import Metrics
 from regime.gateway.records import Call, Request
 from regime.gateway.route import Route, stamp
 from regime.gateway.sessions import Draws, digest
 from regime.gateway.settings import ROUTED, Settings
-from regime.gateway.streams import Json
 from regime.gateway.upstream import Upstream
+from regime.models.api import Api
+from regime.models.conversation import Json
 
 _WATCH_SECONDS = 0.25
 
@@ -38,10 +42,12 @@ class State:
         self.sessions: TTLCache[str, str] = TTLCache(limits.sessions, limits.session_idle)
         self.draws = Draws(limits.sessions, limits.session_idle)
         self.log = Writer(settings.log, private=settings.keep_text != "none")
+        self.holders = Holders(settings.log)
         self.metrics = Metrics()
         self.random = random.Random()
         self.samples: set[asyncio.Task[None]] = set()
         self.probes: set[asyncio.Task[None]] = set()
+        self.deletions: set[asyncio.Task[None]] = set()
         self._quiet_until: dict[str, float] = {}
 
     @property
@@ -80,29 +86,53 @@ class State:
         return record
 
     def report(self, failure: Failure) -> None:
-        """Tell the terminal too, once a minute for each kind, where a wrong address is seen at once."""
-        if (now := time.monotonic()) >= self._quiet_until.get(str(failure), 0):
-            self._quiet_until[str(failure)] = now + 60
-            _say.warning("Falling back: %s.", failure)
+        """Tell the terminal too, where a wrong address is seen at once."""
+        self._warn(f"Falling back: {failure}.")
 
-    def probe(self, action: str, body: Json) -> None:
+    def action_named(self, model: str) -> str:
+        if model not in self._named:
+            known = ", ".join((*self.routes, *self.settings.models))
+            raise Refusal(404, "model_not_found", f"The models here are {known}.")
+        return self._named[model]
+
+    async def holder(self, names: Sequence[str]) -> str | None:
+        found = await self.holders.find(list(map(digest, names)))
+        return found if found in self.upstreams else None
+
+    def probe(self, action: str, asked: Asked) -> None:
         """Try a resting model on a request that it would have had, while nobody waits for it."""
-        upstream, calls = self.upstreams[action], list[Call]()
+        upstream, api, calls = self.upstreams[action], asked.api, list[Call]()
+        health = upstream.health[api]
 
-        async def ask(copy: Json) -> None:
+        async def ask(body: Json) -> None:
             try:
                 with suppress(Failure):
-                    await upstream.ask(copy, calls, logprobs=False)
+                    await upstream.ask(replace(asked, body=body, copy=True), calls, logprobs=False)
                     _say.info("%s answers again.", action)
             finally:
-                upstream.health.probing = False
+                health.probing = False
                 self.metrics.calls(calls, "probe")
 
-        if upstream.health.wants_probe:
-            upstream.health.probing = True
-            greeting = {"messages": [{"role": "user", "content": "Say hello."}]}
-            self.probes.add(task := asyncio.create_task(ask(repeatable(body) or greeting)))
-            task.add_done_callback(self.probes.discard)
+        if health.wants_probe:
+            health.probing = True
+            greeting = api.request({"messages": [{"role": "user", "content": "Say hello."}]})
+            _start(ask(greeting if asked.unrepeatable else asked.body), self.probes)
+
+    def discard(self, action: str, api: Api, path: str) -> None:
+        """Delete an answer that its provider has stored, and that the caller never got."""
+
+        async def delete(tries: int) -> None:
+            try:
+                await self.upstreams[action].pass_on(api, "DELETE", path)
+                self.metrics.count("discarded_total", action, "deleted")
+            except Refusal as refusal:
+                if tries and refusal.status != 405:  # it may not have been stored yet
+                    await asyncio.sleep(1)
+                    return await delete(tries - 1)
+                self.metrics.count("discarded_total", action, refusal.code)
+                self._warn(f"{action} did not delete a discarded answer ({refusal.code}).")
+
+        _start(delete(2), self.deletions)
 
     async def identify(self, *deployments: Deployment) -> None:
         studied = (own for own in deployments if own.controller.file.conditions.request)
@@ -167,5 +197,16 @@ class State:
             if action not in self.upstreams or entry != self.settings.models.get(action)
         }
         # Callers may also name a model as its server does.
-        self.named = {entry.name: action for action, entry in reversed(settings.models.items())}
-        self.named |= {action: action for action in settings.models}
+        self._named = {entry.name: action for action, entry in reversed(settings.models.items())}
+        self._named |= {action: action for action in settings.models}
+
+    def _warn(self, message: str) -> None:
+        """Once a minute for each."""
+        if (now := time.monotonic()) >= self._quiet_until.get(message, 0):
+            self._quiet_until[message] = now + 60
+            _say.warning("%s", message)
+
+
+def _start(work: Coroutine[None, None, None], among: set[asyncio.Task[None]]) -> None:
+    among.add(task := asyncio.create_task(work))
+    task.add_done_callback(among.discard)

@@ -5,38 +5,34 @@ import logging
 import math
 import re
 import time
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from dataclasses import replace
-from typing import NamedTuple, cast
 
 import aiohttp
-import orjson
 from cachetools import LRUCache
 
 from regime.errors import InputError
-from regime.gateway.asking import token_limit
-from regime.gateway.failures import JSON, MISSHAPEN, Failure, Refusal
+from regime.gateway.asking import Asked, token_limit
+from regime.gateway.failures import MISSHAPEN, Failure, Refusal, explained
 from regime.gateway.health import Health
 from regime.gateway.records import Call
 from regime.gateway.settings import Limits
-from regime.gateway.streams import Assembly, Json, data_of, event
-from regime.models.chat import CallError
-from regime.models.client import Endpoint
+from regime.models.api import Api, Assembly
+from regime.models.apis import APIS
+from regime.models.client import Answer, Endpoint
+from regime.models.conversation import Json
 from regime.models.dialect import NEUTRAL, SAMPLING, TOKEN_LIMITS, Dialect
+from regime.models.errors import CallError
+from regime.models.events import data_of
 from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
 
-# A margin needs the two likeliest tokens, behind the sampled one. Some hosts give at most five.
-TOP_LOGPROBS = 5
 _IDENTIFY_SECONDS = 2
-_UNSUPPORTED = re.compile("unsupported|not support", re.I)  # as against a caller's wrong value
+_UNSUPPORTED = re.compile(
+    "unsupported|not support|deprecated", re.I
+)  # as against a caller's wrong value
 _say = logging.getLogger("regime")
-
-
-class Answer(NamedTuple):
-    reply: Json  # with any logprobs that we asked for
-    raw: bytes
 
 
 def connections() -> aiohttp.ClientSession:
@@ -48,84 +44,66 @@ def connections() -> aiohttp.ClientSession:
     )
 
 
-def as_asked(reply: Json, body: Json) -> Json:
-    """A reply or a chunk with only the logprobs that the caller asked for; itself if it has no more."""
-    if not any(choice.get("logprobs") for choice in reply["choices"]):
-        return reply
-    if not body.get("logprobs"):
-        return reply | {"choices": [choice | {"logprobs": None} for choice in reply["choices"]]}
-    if (top := body.get("top_logprobs") or 0) >= TOP_LOGPROBS:
-        return reply
-    shown = orjson.loads(orjson.dumps(reply))
-    for choice in shown["choices"]:
-        for tokens in (choice.get("logprobs") or {}).values():
-            for token in tokens if isinstance(tokens, list) else ():
-                token["top_logprobs"] = (token.get("top_logprobs") or [])[:top]
-    return shown
-
-
 class Upstream:
     def __init__(
         self, action: str, entry: ModelEntry, http: aiohttp.ClientSession, limits: Limits
     ) -> None:
         if entry.base_url is None:
             raise InputError(f"models.{action}: needs a base_url, since a gateway starts no model")
-        self.action, self._entry, self._limits = action, entry, limits
+        self.action, self.name, self._entry, self._limits = action, entry.name, entry, limits
         self._endpoint = Endpoint(http, entry.base_url, entry.api_key())
-        self.health, self._dialect = Health(), Dialect()
-        self._spurned: LRUCache[tuple[str, str], bool] = LRUCache(64)  # fields, with their values
+        # For each protocol, since a server may lack one, or be stricter in it.
+        self.health = {api: Health() for api in APIS.values()}
+        self._dialects = dict.fromkeys(APIS.values(), Dialect())
+        self._entries = {api: _respelt(entry, api) for api in APIS.values()}
+        self._spurned: LRUCache[tuple[Api, str, str], bool] = LRUCache(64)  # fields and values
         self.identified = False
 
     async def identify(self) -> None:
         """Whether it is vLLM, which a study sends more fields. One that is slow to say is not waited for."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_IDENTIFY_SECONDS):
-                if owner := (await self._endpoint.models()).get(self._entry.name):
+                if owner := (await self._endpoint.models(APIS[self._entry.api])).get(self.name):
                     self.identified = True
-                    self._dialect = replace(self._dialect, vllm=owner == "vllm")
+                    for api, own in self._dialects.items():
+                        self._dialects[api] = replace(own, vllm=owner == "vllm")
 
-    async def ask(self, body: Json, calls: list[Call], *, logprobs: bool) -> Answer:
+    async def ask(self, asked: Asked, calls: list[Call], *, logprobs: bool) -> Answer:
         """A whole reply, even to a body that asks for a stream. The call is added to `calls`."""
-        if body.get("stream"):
-            body = {k: v for k, v in body.items() if k not in ("stream", "stream_options")}
-        with self._recorded(calls) as call:
+        if (body := asked.body).get("stream"):
+            asked = asked.but(
+                {k: v for k, v in body.items() if k not in ("stream", "stream_options")}
+            )
+        with self._recorded(asked.api, calls) as call:
             async with asyncio.timeout(self._limits.timeout):
-                reply, raw = await self._endpoint.read(await self._post(body, logprobs))
-            self._note(call, reply)
-            return Answer(cast(Json, reply), raw)
+                answer = await self._endpoint.read(asked.api, await self._post(asked, logprobs))
+            self._note(call, answer.reply.get("model"), replies.billed(answer.reply))
+            return answer
 
     async def stream(
-        self, body: Json, calls: list[Call], assembly: Assembly, *, logprobs: bool
+        self, asked: Asked, calls: list[Call], assembly: Assembly, *, logprobs: bool
     ) -> AsyncGenerator[bytes]:
-        """The events for the caller, as they come and without the last, [DONE].
+        """The events for the caller, as they come and without the one that closes it.
 
         Those that say nothing wait for the first that does, so until then another model may take
         over. Only one that says something puts off the timeout.
         """
-        options, limits, now = body.get("stream_options") or {}, self._limits, time.monotonic
+        limits, now = self._limits, time.monotonic
         end, deadline = now() + limits.stream, now() + limits.timeout
         held: list[bytes] | None = []
-        with self._recorded(calls) as call:
+        with self._recorded(asked.api, calls) as call, ExitStack() as ending:
+            ending.callback(lambda: self._note(call, assembly.model, assembly.usage))
             async with asyncio.timeout(limits.timeout):
-                response = await self._open(body, logprobs)
+                response = await self._open(asked, logprobs)
             async with response, aclosing(data_of(response.content)) as events:
-                while True:
+                while not assembly.last:
                     async with asyncio.timeout(min(deadline, end) - now()):
                         data = await anext(events, None)
-                    if data in (None, b"[DONE]"):
+                    if data is None:
                         break
-                    chunk = orjson.loads(data)
-                    if chunk.get("error"):
-                        raise CallError(200, "the stream is broken")
-                    chunk["choices"] = chunk.get("choices") or []
-                    self._note(call, chunk)
-                    says = assembly.add(chunk)
-                    shown = as_asked(chunk, body)
-                    if chunk.get("usage") and not options.get("include_usage"):
-                        if not chunk["choices"]:
-                            continue
-                        shown = shown | {"usage": None}
-                    sent = event(data if shown is chunk else orjson.dumps(shown))
+                    sent, says = assembly.add(data)
+                    if not sent:
+                        continue
                     if held is not None and not says:
                         held.append(sent)
                         continue
@@ -133,62 +111,86 @@ class Upstream:
                     yield b"".join((*(held or ()), sent))
                     # The time that a caller takes to read is not the model's.
                     held, deadline = None, now() + (limits.timeout if says else deadline - paused)
-            if data:
-                assembly.end()
             if not assembly.finished:
                 raise CallError(200, "the stream is broken")
         if held is not None:
             yield b"".join(held)
 
-    async def _open(self, body: Json, logprobs: bool) -> aiohttp.ClientResponse:
-        """A stream with its token counts, unless the server refuses to be asked for them."""
-        options = body.get("stream_options") or {}
-        counted = body | {"stream_options": options | {"include_usage": True}}
+    async def pass_on(
+        self,
+        api: Api,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        headers: Mapping[str, str] = {},
+    ) -> bytes:
+        """A request that is no call to the model, and so says nothing of its health."""
         try:
-            return await self._post(counted, logprobs)
+            async with asyncio.timeout(self._limits.timeout):
+                async with await self._endpoint.send(api, method, path, body, headers) as response:
+                    return await response.read()
+        except (CallError, OSError, aiohttp.ClientError) as error:
+            if isinstance(error, CallError) and (
+                error.of_the_request or error.status in (404, 405)
+            ):
+                raise _passed_on(error) from error
+            raise explained([Failure(self.action, _reason(error))]) from error
+
+    def stored_at(self, asked: Asked, reply: Json) -> str | None:
+        return asked.api.stored_at(reply, asked.body | self._entries[asked.api].options)
+
+    async def _open(self, asked: Asked, logprobs: bool) -> aiohttp.ClientResponse:
+        """A stream with its token counts, unless the server refuses to be asked for them."""
+        try:
+            return await self._post(asked.but(asked.api.counted(asked.body)), logprobs)
         except CallError as error:
-            if options or not error.of_the_request or "stream_options" not in error.body:
+            ours = not asked.body.get("stream_options") and "stream_options" in error.body
+            if not (ours and error.of_the_request):
                 raise
-        return await self._post(body, logprobs)
+        return await self._post(asked, logprobs)
 
     async def _post(
-        self, body: Json, logprobs: bool, trying: Dialect | None = None
+        self, asked: Asked, logprobs: bool, trying: Dialect | None = None
     ) -> aiohttp.ClientResponse:
-        sent, spurned = body, {k for k in SAMPLING if (k, str(body.get(k))) in self._spurned}
-        dialect = trying or replace(self._dialect, refused=self._dialect.refused | spurned)
-        if logprobs and self._entry.options.get("logprobs", True):
-            top = max(body.get("top_logprobs") or 0, TOP_LOGPROBS)
-            sent = body | {"logprobs": True, "top_logprobs": top}
-        whole = _for_model(sent, self._entry, dialect)
+        api, body = asked.api, asked.body
+        entry, known = self._entries[api], self._dialects[api]
+        spurned = {
+            k for k in SAMPLING if self._spurned and (api, k, str(body.get(k))) in self._spurned
+        }
+        dialect = trying or (replace(known, refused=known.refused | spurned) if spurned else known)
+        sent = api.with_logprobs(body) if logprobs and self._entry.gives_logprobs else body
+        whole = _for_model(sent, entry, dialect, api)
         try:
-            response = await self._endpoint.open(whole)
+            response = await self._endpoint.open(
+                api, api.unstored(whole) if asked.copy else whole, asked.headers
+            )
         except CallError as error:
             if not error.of_the_request:
                 raise
             complaint = f"{error.field} {error.message}"
             if sent is not body and "logprobs" in complaint.lower():
                 # It may be our addition that it refuses.
-                return await self._post(body, False, trying)
-            mended = dialect.mended(whole, self._entry, complaint, SAMPLING)
+                return await self._post(asked, False, trying)
+            mended = dialect.mended(whole, entry, complaint, SAMPLING)
             as_in_a_study = whole.get("temperature") == 0 and "temperature" in complaint
             if not (mended and (as_in_a_study or _UNSUPPORTED.search(complaint))):
                 raise
-            return await self._post(body, logprobs, mended)
+            return await self._post(asked, logprobs, mended)
         if trying:
             # One caller's value may be all that it refuses, so others' values are still sent.
             self._spurned.update(
-                {(k, str(body.get(k))): True for k in trying.refused & {*SAMPLING}}
+                {(api, k, str(body.get(k))): True for k in trying.refused & {*SAMPLING}}
             )
-            self._dialect = replace(trying, refused=trying.refused - {*SAMPLING})
+            self._dialects[api] = replace(trying, refused=trying.refused - {*SAMPLING})
             _say.warning(
                 "%s is sent %s.", self.action, ", ".join(trying.changes()) or "no vLLM fields"
             )
         return response
 
-    def _note(self, call: Call, reply: replies.Reply) -> None:
-        if isinstance(model := reply.get("model"), str) and model:
+    def _note(self, call: Call, model: object, usage: replies.Reply | None) -> None:
+        if isinstance(model, str) and model:
             call["model"] = model
-        if usage := replies.billed(reply):
+        if usage:
             read, written = (None if math.isnan(n) else int(n) for n in token_counts(usage))
             cost = self._entry.cost(usage)
             call["input_tokens"], call["output_tokens"] = read, written
@@ -196,7 +198,7 @@ class Upstream:
             call["price"] = list(self._entry.price[:2]) if self._entry.price else None
 
     @contextmanager
-    def _recorded(self, calls: list[Call]) -> Iterator[Call]:
+    def _recorded(self, api: Api, calls: list[Call]) -> Iterator[Call]:
         """Time a call, and give every way in which it can go wrong a name."""
         call = Call(
             action=self.action,
@@ -208,45 +210,53 @@ class Upstream:
             error=None,
         )
         calls.append(call)
-        start = time.perf_counter()
+        start, health = time.perf_counter(), self.health[api]
         try:
             yield call
-            self.health.answered(time.perf_counter() - start)
+            health.answered(time.perf_counter() - start)
         except (CallError, OSError, aiohttp.ClientError, *MISSHAPEN) as error:
             call["error"] = reason = _reason(error)
             failure = Failure(self.action, reason)
             if isinstance(error, CallError):
-                self._note(call, {"usage": error.usage})
+                self._note(call, None, error.usage)
                 failure.retry_after = str(math.ceil(error.wait)) if error.wait else None
                 failure.refusal = _passed_on(error) if error.of_the_request else None
-            (self.health.answered if failure.refusal else self.health.failed)()
+            (health.answered if failure.refusal else health.failed)()
             raise failure from error
         except (asyncio.CancelledError, GeneratorExit):
             call["error"] = "cancelled"
             if call["model"] is None:
-                self.health.abandoned(time.perf_counter() - start)
+                health.abandoned(time.perf_counter() - start)
             raise
         finally:
             call["seconds"] = round(time.perf_counter() - start, 5)
 
 
-def _for_model(body: Json, entry: ModelEntry, dialect: Dialect) -> Json:
+def _respelt(entry: ModelEntry, api: Api) -> ModelEntry:
+    """With its options in this protocol's spelling, so that the model answers as it was certified."""
+    own = APIS[entry.api]
+    options = api.respelt(entry.options if api is own else own.settings(entry.options))
+    return entry.model_copy(update={"options": options})
+
+
+def _for_model(body: Json, entry: ModelEntry, dialect: Dialect, api: Api) -> Json:
     """With the entry's options, of which a token limit only ever lowers a caller's."""
     whole = dialect.spelt(NEUTRAL | body if dialect.vllm else body, entry)
     if (cap := token_limit(entry.options)) and (wanted := token_limit(body)):
         whole = {k: v for k, v in whole.items() if k not in TOKEN_LIMITS or k in entry.options}
         if isinstance(wanted, int) and wanted < cap:
             whole |= {name: wanted for name in TOKEN_LIMITS if name in whole}
-    if not whole.get("logprobs") and "top_logprobs" in entry.options:
+    for name, own in entry.options.items():  # so `text.verbosity` leaves the caller's `text.format`
+        grouped = any(place.startswith(f"{name}.") for place in api.renamed.values())
+        if grouped and isinstance(own, dict) and isinstance(body.get(name), dict):
+            whole[name] = body[name] | own
+    if not (whole.get("logprobs") or whole.get("include")) and "top_logprobs" in entry.options:
         whole.pop("top_logprobs", None)  # servers refuse it alone
     return whole
 
 
 def _passed_on(error: CallError) -> Refusal:
-    code = f"http_{error.status}"
-    if not error.body.startswith("{"):  # OpenAI's clients read only an object
-        return Refusal.of(error.status, code, error.message)
-    return Refusal(error.status, code, error.body.encode(), {"content-type": JSON})
+    return Refusal(error.status, f"http_{error.status}", error.message, body=error.body)
 
 
 def _reason(error: Exception) -> str:

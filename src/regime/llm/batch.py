@@ -57,13 +57,14 @@ class Batch:
         name, hosted = self._model.name, bool(self._model.base_url)
         owners = set()
         for server in self._servers:
-            served = await server.endpoint.models()
+            served = await server.endpoint.models(server.api)
             if served and name not in served and not hosted:
                 raise InputError(
                     f"the server at {server.url} serves {', '.join(served)}, not {name}"
                 )
             owners.add(served.get(name))
-        self.dialect = Dialect(vllm=owners == {"vllm"} or (not hosted and owners <= {"vllm", None}))
+        vllm = owners == {"vllm"} or (not hosted and owners <= {"vllm", None})
+        self.dialect = Dialect(vllm=vllm and self._model.api == "chat")  # its own fields are chat's
 
     async def trial(self, *, proven: bool, expects_answers: bool) -> tuple[Request, Reply] | None:
         """One request of middling size, and its reply. Stops with the cause if none can work.

@@ -10,8 +10,9 @@ from typing import Any
 import aiohttp
 
 from regime.llm.settings import Model
-from regime.models.chat import CallError
+from regime.models.apis import APIS
 from regime.models.client import Endpoint
+from regime.models.errors import CallError
 from regime.runtime import replies
 from regime.runtime.replies import Reply
 
@@ -40,7 +41,7 @@ class Connection:
     def __init__(self, http: aiohttp.ClientSession, url: str, model: Model, retries: int) -> None:
         self.url = url
         self.fault: str | None = None  # why the client has given this server up
-        self._model, self._retries = model, retries
+        self._model, self._retries, self.api = model, retries, APIS[model.api]
         self._key, self._variable = model.api_key(), model.api_key_env
         if not (model.api_key_env or model.base_url):  # a vLLM server of the user's own
             self._key, self._variable = os.environ.get(_VLLM_KEY, "").strip(), _VLLM_KEY
@@ -73,7 +74,8 @@ class Connection:
     async def _attempt(self, body: Mapping[str, Any], bill: Callable[[Any], None]) -> Reply:
         start = time.perf_counter()  # of this attempt alone, so with no wait of ours and no retry
         try:
-            reply, _ = await self.endpoint.read(await self.endpoint.open(body))
+            response = await self.endpoint.open(self.api, self.api.request(body))
+            reply = (await self.endpoint.read(self.api, response)).reply
         except CallError as error:
             if error.status == 200:
                 bill(error.usage)
@@ -101,7 +103,13 @@ class Connection:
     def _error(self, error: CallError) -> Exception:
         status, said = error.status, f"{error.status}, {error.message}"
         if error.of_the_request:
-            return RefusedError(self._shown(error.message), self._shown(error.field))
+            blamed = f"{error.field} {error.message}"
+            ours = [
+                name for name, place in self.api.renamed.items() if "." in place and place in blamed
+            ]
+            return RefusedError(
+                self._shown(error.message), self._shown(" ".join([error.field, *ours]))
+            )
         if status == 401:  # its message may quote a part of the key
             if self._key:
                 return ServerError(f"401, it refuses the key in {self._variable}")

@@ -258,7 +258,8 @@ class Plan(_Settings):
 
 def identity(model: Model) -> list[Any]:
     """All of an entry that decides what the model replies: not its address, key or price."""
-    return [model.name, model.revision, model.image_options, *filter(None, [model.options])]
+    unusual = filter(None, [model.options, model.api != "chat" and model.api])
+    return [model.name, model.revision, model.image_options, *unusual]
 
 
 class Serving(_Settings):

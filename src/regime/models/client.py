@@ -4,50 +4,72 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple, cast
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import orjson
 
-from regime.models import chat
+from regime.models import errors
+from regime.models.api import Api
+from regime.models.conversation import Json
+from regime.models.errors import CallError
 
 _LOOPBACK = re.compile(r"localhost|::1|127\.[\d.]+")
+
+
+class Answer(NamedTuple):
+    reply: Json  # as a chat completion, with any logprobs that we asked for
+    native: Json  # in its own protocol
+    raw: bytes
 
 
 class Endpoint:
     def __init__(self, http: aiohttp.ClientSession, url: str, key: str | None) -> None:
         self.url, self._http, self._key = url, http, key
         self._host = urlsplit(url).hostname or ""
-        self._settings: dict[str, Any] = {
-            "headers": {
-                "content-type": "application/json",
-                **(chat.authorised(key) if key else {}),
-            },
-            "proxy": proxy_for(url),  # once: aiohttp's trust_env would take a thread for every call
-            "allow_redirects": False,
-        }
+        self._proxy = proxy_for(url)  # once: aiohttp's trust_env would take a thread for every call
 
-    async def models(self) -> dict[str, str | None]:
+    async def models(self, api: Api) -> dict[str, str | None]:
         """The owner of each model that the server lists; empty if it will not say."""
-        with suppress(aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
-            async with self._http.get(f"{self.url}/models", **self._settings) as response:
+        with suppress(
+            CallError, aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError
+        ):
+            async with await self.send(api, "GET", "/models") as response:
                 listed = orjson.loads(await response.read())["data"]
                 return {model["id"]: model.get("owned_by") for model in listed}
         return {}
 
-    async def open(self, body: Mapping[str, Any]) -> aiohttp.ClientResponse:
-        """A response of status 200, still to be read; or else CallError."""
-        data = _encoded(chat.for_host(dict(body), self._host))
-        response = await self._http.post(self.url + chat.PATH, data=data, **self._settings)
-        if response.status == 200:
+    async def open(
+        self, api: Api, body: Json, headers: Mapping[str, str] = {}
+    ) -> aiohttp.ClientResponse:
+        """A model's response, still to be read."""
+        return await self.send(api, "POST", api.path, for_host(body, self._host), headers)
+
+    async def send(
+        self,
+        api: Api,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        headers: Mapping[str, str] = {},
+    ) -> aiohttp.ClientResponse:
+        """A response that succeeded, or else CallError."""
+        response = await self._http.request(
+            method,
+            self.url + path,
+            data=None if body is None else _encoded(body),
+            headers={"content-type": "application/json", **api.headers(self._key), **headers},
+            proxy=self._proxy,
+            allow_redirects=False,
+        )
+        if response.status in (200, 201, 204):
             return response
         async with response:
             raise self._error(response, await response.read())
 
-    async def read(self, response: aiohttp.ClientResponse) -> tuple[chat.Completion, bytes]:
-        """The completion, and the bytes that it came as."""
+    async def read(self, api: Api, response: aiohttp.ClientResponse) -> Answer:
         async with response:
             raw = await response.read()
         try:
@@ -56,7 +78,10 @@ class Endpoint:
             reply = None
         if isinstance(reply, dict) and reply.get("error"):
             raise self._error(response, raw)
-        return chat.completion(reply), raw
+        try:
+            return Answer(cast(Json, api.completion(reply)), reply, raw)
+        except (AttributeError, LookupError, TypeError) as error:
+            raise CallError(200, "its reply is unusable: it is malformed") from error
 
     def without_key(self, said: str) -> str:
         """A server's words may quote the key that it was sent."""
@@ -64,9 +89,16 @@ class Endpoint:
             return said
         return re.sub(rf"(?<![^\W_]){re.escape(self._key)}(?![^\W_])", "[key]", said)
 
-    def _error(self, response: aiohttp.ClientResponse, raw: bytes) -> chat.CallError:
+    def _error(self, response: aiohttp.ClientResponse, raw: bytes) -> CallError:
         said = self.without_key(raw.decode(errors="replace"))
-        return chat.error(response.status, response.headers, said)
+        return errors.error(response.status, response.headers, said)
+
+
+def for_host(body: Json, host: str) -> Json:
+    """OpenRouter would pick a provider that has no logprobs, and drop them in silence."""
+    if host != "openrouter.ai" or not body.get("logprobs"):
+        return body
+    return body | {"provider": {"require_parameters": True, **(body.get("provider") or {})}}
 
 
 def proxy_for(url: str) -> str | None:

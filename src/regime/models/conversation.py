@@ -11,7 +11,7 @@ Json = dict[str, Any]
 _TEXTS = ("text", "input_text", "output_text")
 _IMAGES = ("image", "input_image", "uri", "blob")
 _CALLS = ("tool_use", "tool_call", "function_call")
-_RESULTS = ("tool_result", "tool_call_response", "function_call_output")
+_RESULTS = ("tool_result", "tool_call_response")
 _REASONING = ("thinking", "redacted_thinking", "reasoning")  # signed, so of use to one model only
 
 
@@ -21,10 +21,10 @@ def as_chat(items: Iterable[Mapping[str, Any]]) -> list[Json]:
     for item in items:
         if "role" in item:
             chat += _messages(item)
-        elif item.get("type") in _CALLS and chat and chat[-1]["role"] == "assistant":
-            chat[-1] = chat[-1] | {"tool_calls": [*chat[-1].get("tool_calls", ()), _call(item)]}
+        elif is_call(item) and chat and chat[-1]["role"] == "assistant":
+            chat[-1] = chat[-1] | {"tool_calls": [*chat[-1].get("tool_calls", ()), as_call(item)]}
         elif item.get("type") not in _REASONING:
-            role = "user" if item.get("type") in _RESULTS else "assistant"
+            role = "user" if _is_result(item) else "assistant"
             chat += _messages({"role": role, "content": [item]})
     return chat
 
@@ -40,6 +40,17 @@ def as_tool(tool: Mapping[str, Any]) -> Json:
     return {"type": "function", "function": function | ({"parameters": schema} if schema else {})}
 
 
+def is_call(block: Mapping[str, Any]) -> bool:
+    """Of a tool that the caller runs. Responses has a type for each kind, such as `shell_call`."""
+    return block.get("type") in _CALLS or (
+        str(block.get("type")).endswith("_call") and "call_id" in block
+    )
+
+
+def _is_result(block: Mapping[str, Any]) -> bool:
+    return block.get("type") in _RESULTS or str(block.get("type")).endswith("_call_output")
+
+
 def _messages(message: Mapping[str, Any]) -> Iterator[Json]:
     """Chat completions give each tool's result a message of its own."""
     blocks = message.get("content")
@@ -49,10 +60,10 @@ def _messages(message: Mapping[str, Any]) -> Iterator[Json]:
     parts, calls = [], []
     for block in blocks:
         kind = block.get("type") if isinstance(block, Mapping) else None
-        if kind in _RESULTS:
+        if kind and _is_result(block):
             yield _result(block)
-        elif kind in _CALLS:
-            calls.append(_call(block))
+        elif kind and is_call(block):
+            calls.append(as_call(block))
         elif kind not in _REASONING:
             parts.append(_part(block) if kind else block)
     if parts == blocks:
@@ -66,6 +77,17 @@ def _messages(message: Mapping[str, Any]) -> Iterator[Json]:
 def _part(block: Mapping[str, Any]) -> Any:
     if block["type"] in _TEXTS and not (block["type"] == "text" and "text" in block):
         return {"type": "text", "text": _first(block, "text", "value", "content") or ""}
+    if block["type"] == "input_file":
+        return {"type": "file", "file": {k: v for k, v in block.items() if k != "type"}}
+    if (
+        block["type"] == "document"
+        and (source := block.get("source") or {}).get("type") == "base64"
+    ):
+        held = f"data:{source.get('media_type')};base64,{source.get('data')}"
+        return {
+            "type": "file",
+            "file": {"filename": block.get("title") or "document", "file_data": held},
+        }
     if block["type"] not in _IMAGES or block.get("modality", "image") != "image":
         return block
     source = block.get("source") or block
@@ -75,10 +97,10 @@ def _part(block: Mapping[str, Any]) -> Any:
     return {"type": "image_url", "image_url": {"url": url}} if url else block
 
 
-def _call(block: Mapping[str, Any]) -> Json:
-    arguments = _first(block, "arguments", "input", "args")
+def as_call(block: Mapping[str, Any]) -> Json:
+    arguments = _first(block, "arguments", "input", "args", "action", "actions", "operation")
     function = {
-        "name": block.get("name"),
+        "name": block.get("name") or str(block.get("type")).removesuffix("_call"),
         "arguments": _text({} if arguments is None else arguments),
     }
     return {"id": _first(block, "call_id", "id"), "type": "function", "function": function}

@@ -22,7 +22,7 @@ NEUTRAL = {
 }
 # A model that lacks one of these still answers the question that was asked.
 SAMPLING = ("top_p", "presence_penalty", "frequency_penalty", "temperature", "seed")
-TOKEN_LIMITS = ("max_completion_tokens", "max_tokens")
+TOKEN_LIMITS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
 _FEW_ALTERNATIVES = 5
 
 

@@ -18,7 +18,7 @@ from regime.errors import InputError
 from regime.gateway.reading import Reader
 from regime.gateway.records import HUNG_UP
 from regime.gateway.settings import ROUTED
-from regime.models.chat import OF_THE_REQUEST
+from regime.models.errors import OF_THE_REQUEST
 from regime.runtime.cells import to_label
 from regime.runtime.goal import Segment
 from regime.runtime.names import ABSTAIN, TEXT, match_key

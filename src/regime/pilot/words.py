@@ -56,7 +56,9 @@ def figures(own: RouteStatus) -> list[Card]:
         f"{units.points(change['estimate'])} points",
         units.span(change, units.points),
     )
-    rate = f"of {own.baseline}'s, before the cost of sampling {100 * own.sample_rate:.2g}% of requests"
+    rate = (
+        f"of {own.baseline}'s, before the cost of sampling {100 * own.sample_rate:.2g}% of requests"
+    )
     return [
         *found,
         Card("Bill now", f"{own.bill_share:.0%}", detail=rate),

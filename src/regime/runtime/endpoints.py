@@ -2,8 +2,9 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -11,7 +12,13 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from regime.errors import InputError
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-_OURS = ("model", "messages", "stream", "n")  # fields of a request that `options` may not set
+_OURS = (
+    "model",
+    "messages",
+    "input",
+    "stream",
+    "n",
+)  # fields of a request that `options` may not set
 
 
 class LongContext(BaseModel):
@@ -25,13 +32,14 @@ class LongContext(BaseModel):
 
 
 class ModelEntry(BaseModel):
-    """A model behind an OpenAI-compatible address. It holds a key's variable, never the key."""
+    """A model behind an address. It holds a key's variable, never the key."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     name: str = Field(min_length=1)  # as its server knows it
     base_url: str | None = None  # without one, a study starts vLLM
     api_key_env: str | None = None
+    api: Literal["chat", "responses", "messages"] = "chat"  # for the calls that Regime makes itself
     # Dollars a million tokens: input, output and, if they differ, input read from and written to a cache.
     price: Annotated[tuple[Dollars, ...], Field(min_length=2, max_length=4)] | None = None
     long_context: LongContext | None = None
@@ -77,6 +85,10 @@ class ModelEntry(BaseModel):
             raise ValueError(f"cannot set {', '.join(taken)}")
         return given
 
+    @property
+    def gives_logprobs(self) -> bool:
+        return self.api != "messages" and bool(self.options.get("logprobs", True))
+
     def api_key(self) -> str | None:
         """None for a model that needs none."""
         if self.api_key_env is None:
@@ -103,6 +115,10 @@ class ModelEntry(BaseModel):
         stored = min(_count(details, "cache_write_tokens", 0), read - cached)
         fresh, output, from_cache, to_cache = (*self.price, self.price[0], self.price[0])[:4]
         reading = (read - cached - stored) * fresh + cached * from_cache + stored * to_cache
+        if len(self.price) == 4:  # Anthropic charges twice the input's price to keep it for an hour
+            reading += min(_count(details, "cache_write_1h_tokens", 0), stored) * (
+                2 * fresh - to_cache
+            )
         writing = written * output
         if (long := self.long_context) and read > long.above:
             reading, writing = reading * long.input, writing * long.output
@@ -128,7 +144,7 @@ def base_url(address: str) -> str:
         )
     if parts.username or parts.password or parts.query or parts.fragment:
         raise ValueError("must hold no password and no query; name a key with api_key_env")
-    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    path = re.sub("/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
     return parts._replace(path=path or "/v1").geturl()
 
 

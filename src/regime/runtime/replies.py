@@ -10,7 +10,7 @@ _IMPOSSIBLE = -9999.0  # how vLLM and OpenAI send minus infinity
 _THINKING_STARTS = ("<think>", "[THINK]")
 _THINKING_ENDS = ("</think>", "[/THINK]", "<|channel|>final<|message|>")
 _USAGE = ("prompt_tokens", "completion_tokens", "total_tokens", "service_tier")
-CACHED = ("cached_tokens", "cache_write_tokens")
+CACHED = ("cached_tokens", "cache_write_tokens", "cache_write_1h_tokens")
 
 
 def rejection(reply: Reply) -> str | None:

@@ -12,8 +12,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from regime.errors import InputError
-from regime.gateway.asking import repeatable
 from regime.importers.fields import listed
+from regime.models.apis import CHAT
 from regime.models.conversation import Json
 from regime.runtime import replies
 from regime.sources import datasets, logs
@@ -187,7 +187,7 @@ def _check(entry: Entry, shape: Shape) -> None:
         raise ValueError("has no `question` and no `messages`")
     if shape.logged and any(map(json.dumps(entry.messages, default=str).__contains__, _WITHHELD)):
         raise UnusableError("the log withholds some of their prompt")
-    if shape.logged and repeatable(entry.request) is None:
+    if shape.logged and CHAT.acts(entry.request):
         raise UnusableError("the provider would run their tools again")
     if entry.reply and any(mark in replies.answer(entry.reply["choices"][0]) for mark in _WITHHELD):
         entry.reply = None

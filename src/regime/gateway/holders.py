@@ -1,0 +1,102 @@
+"""Which model holds each stored response, signature and call of a tool.
+
+It is on disk beside the log, so that a restart and the other replicas know it too. A name is kept
+only as a hash. No answer waits for a write.
+"""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+from cachetools import LRUCache
+
+from regime import formats
+
+_KEPT_DAYS = 30  # as OpenAI keeps a response
+_WRITE_SECONDS = 0.025  # between two writes
+_PATIENCE = 2  # seconds, for the disk
+_IN_MEMORY = 10_000
+
+_say = logging.getLogger("regime")
+
+
+class Holders:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / f"holders-{formats.GATEWAY_HOLDERS}.sqlite"
+        self._recent: LRUCache[str, str] = LRUCache(_IN_MEMORY)
+        self._waiting: dict[str, str] = {}
+        self._writing: asyncio.Task[None] | None = None
+        self._swept = 0  # the day
+        self.failing = False
+
+    def add(self, keys: Iterable[str], action: str) -> None:
+        for key in keys:
+            self._recent[key] = action
+            if len(self._waiting) < _IN_MEMORY:  # or a stalled disk would fill the memory
+                self._waiting[key] = action
+        if self._waiting and not self._writing:
+            self._writing = asyncio.create_task(self._keep())
+
+    async def find(self, keys: Sequence[str]) -> str | None:
+        """The holder of the first that is known. Another replica may be about to write it, so it looks twice."""
+        if keys[0] in self._recent:
+            return self._recent[keys[0]]
+        with suppress(TimeoutError, sqlite3.Error):
+            async with asyncio.timeout(_PATIENCE):
+                for pause in (0, 4 * _WRITE_SECONDS):
+                    await asyncio.sleep(pause)
+                    if found := await asyncio.to_thread(self._read, keys):
+                        return found
+        return next(filter(None, map(self._recent.get, keys)), None)
+
+    async def written(self) -> None:
+        if self._writing:
+            await self._writing
+
+    async def _keep(self) -> None:
+        while self._waiting:
+            await asyncio.sleep(_WRITE_SECONDS)
+            batch, self._waiting = self._waiting, {}
+            try:
+                await asyncio.to_thread(self._write, batch)
+                self.failing = False
+            except (OSError, sqlite3.Error) as error:
+                if not self.failing:
+                    _say.error(
+                        "Cannot write %s (%s), so a restart will forget who holds what.",
+                        self._path,
+                        error,
+                    )
+                self.failing = True
+        self._writing = None
+
+    def _read(self, keys: Sequence[str]) -> str | None:
+        if not self._path.exists():
+            return None
+        with closing(self._connect()) as db:
+            rows = (
+                db.execute("SELECT action FROM holders WHERE key = ?", (key,)).fetchone()
+                for key in keys
+            )
+            return next((str(row[0]) for row in rows if row), None)
+
+    def _write(self, batch: dict[str, str]) -> None:
+        today = int(time.time() // 86400)
+        with closing(self._connect()) as db, db:
+            db.executemany(f"REPLACE INTO holders VALUES (?, ?, {today})", sorted(batch.items()))
+            if today != self._swept:
+                db.execute("DELETE FROM holders WHERE day < ?", (today - _KEPT_DAYS,))
+                self._swept = today
+
+    def _connect(self) -> sqlite3.Connection:
+        """Each time, since someone may have moved the file. Like the log, it is not synced."""
+        db = sqlite3.connect(self._path, timeout=_PATIENCE)
+        db.execute("PRAGMA synchronous = OFF")
+        db.execute(
+            "CREATE TABLE IF NOT EXISTS holders (key TEXT PRIMARY KEY, action TEXT, day INT) WITHOUT ROWID"
+        )
+        return db

@@ -1,0 +1,66 @@
+"""Requests that need no answer from a model: a count of tokens, or something that a provider has stored.
+
+Each goes to the model that holds what it is about, or else to the baseline.
+"""
+
+import orjson
+from aiohttp import web
+
+from regime.gateway import asking
+from regime.gateway.failures import JSON, Refusal
+from regime.gateway.sessions import digest
+from regime.gateway.state import State
+from regime.models.api import Api
+
+_NAME = "{name:[A-Za-z0-9_-]+}"
+STORED = (
+    f"/responses/{_NAME}",
+    f"/responses/{_NAME}/input_items",
+    f"/conversations/{_NAME}",
+    f"/conversations/{_NAME}/items",
+    f"/conversations/{_NAME}/items/{{item:[A-Za-z0-9_-]+}}",
+)
+_MADE = "made"  # marks a conversation that no model has spoken in
+
+
+async def count(state: State, request: web.Request, api: Api, raw: bytes) -> web.Response:
+    asked = asking.read(api, raw, request)
+    if route := state.routes.get(asked.body["model"]):
+        held = await state.holder(asked.state) if asked.state else None
+        action = held or route.deployment.safest
+    else:
+        action = state.action_named(asked.body["model"])
+    upstream = state.upstreams[action]
+    body = asked.body | {"model": upstream.name}
+    return _response(await upstream.pass_on(api, "POST", _path(request), body, asked.headers))
+
+
+async def new_conversation(
+    state: State, request: web.Request, api: Api, raw: bytes
+) -> web.Response:
+    action = state.first.deployment.safest
+    body = asking.json_object(raw or "{}")
+    said = await state.upstreams[action].pass_on(api, "POST", _path(request), body)
+    state.holders.add([digest(str(orjson.loads(said)["id"]), _MADE)], action)
+    return _response(said)
+
+
+async def stored(state: State, request: web.Request, api: Api, raw: bytes) -> web.Response:
+    """Only what came through a gateway of this log: the model's key may open others' too."""
+    name = request.match_info["name"]
+    action = await state.holders.find([digest(name), digest(name, _MADE)])
+    if action not in state.upstreams:
+        raise Refusal(404, "not_found", f"No model behind this gateway is known to hold {name}.")
+    assert action
+    body = asking.json_object(raw) if raw else None
+    return _response(
+        await state.upstreams[action].pass_on(api, request.method, _path(request), body)
+    )
+
+
+def _path(request: web.Request) -> str:
+    return request.rel_url.raw_path_qs.removeprefix("/v1")
+
+
+def _response(said: bytes) -> web.Response:
+    return web.Response(body=said, content_type=JSON)

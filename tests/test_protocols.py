@@ -1,0 +1,376 @@
+"""The gateway in Responses and Messages, with their makers' clients unchanged."""
+
+import json
+import threading
+
+import agents
+import anthropic
+import openai
+import pandas as pd
+import pytest
+from gateway_mock import PRICES, Rig, cascade, staged, until
+from protocol_mock import LOGPROBS, Providers
+
+from regime import InputError
+from regime.audit.conversation import as_text, turns
+from regime.models.apis import APIS
+
+SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
+CHATTY = cascade("small.chars", 12)  # reads no logprobs
+BY_LENGTH = staged(((), ("input.words", "<=", 1), "small"), ((), None, "large"))
+PIXEL = "iVBORw0KGgo="
+CONVERSATION = {
+    "messages": [
+        {"role": "system", "content": "Be brief."},
+        {
+            "role": "user",
+            "content": [
+                {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PIXEL}"}},
+                {"type": "text", "text": "Where is this?"},
+            ],
+        },
+        {
+            "role": "assistant",
+            "content": None,
+            "tool_calls": [
+                {
+                    "id": "c1",
+                    "type": "function",
+                    "function": {"name": "look", "arguments": '{"at": 1}'},
+                }
+            ],
+        },
+        {"role": "tool", "tool_call_id": "c1", "content": "Oslo"},
+        {"role": "user", "content": "And is it cold there?"},
+    ],
+    "max_tokens": 99,
+    "response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": SCHEMA}},
+}
+both = pytest.mark.parametrize("api", ["responses", "messages"])
+streams = pytest.mark.parametrize("stream", [False, True])
+
+
+def answer(model, question):
+    """Small has less to say, and is less sure, when a question is hard."""
+    return ("No", 0.1) if model == "small" and "hard" in question else (f"{model} says so", 0.9)
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with Rig(tmp_path, Providers()) as rig:
+        rig.models.answer = answer
+        yield rig
+
+
+def gpt(rig, key="caller"):
+    return openai.OpenAI(base_url=rig.url, api_key=key, max_retries=0)
+
+
+def claude(rig, key="caller"):
+    return anthropic.Anthropic(base_url=rig.url.removesuffix("/v1"), api_key=key, max_retries=0)
+
+
+def ask(rig, api, given, stream=False, key="caller", **more):
+    """The final reply, as the client puts it together."""
+    if api == "responses":
+        client, more = gpt(rig, key).responses, {"input": given} | more
+    else:
+        said = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        client, more = claude(rig, key).messages, {"messages": said, "max_tokens": 99} | more
+    if not stream:
+        return client.create(**{"model": "regime"} | more)
+    with client.stream(**{"model": "regime"} | more) as events:
+        return events.get_final_response() if api == "responses" else events.get_final_message()
+
+
+def text(reply):
+    return reply.output_text if hasattr(reply, "output") else reply.content[-1].text
+
+
+@both
+@streams
+def test_a_cascade_answers_in_the_callers_protocol_and_pays_for_the_cache(rig, api, stream):
+    models = {name: rig.entry(name, price=[*price, 0.5, 4]) for name, price in PRICES.items()}
+    rig.start(cascade() if api == "responses" else CHATTY, models=models, sample=1)
+    easy, hard = (ask(rig, api, question, stream) for question in ("easy", "hard"))
+    assert (text(easy), text(hard)) == ("small says so", "large says so")
+    assert hard.usage.output_tokens == easy.usage.output_tokens == 50
+    if api == "responses":
+        assert not easy.output[0].content[0].logprobs + hard.output[0].content[0].logprobs
+    small, large = (
+        (10 * fresh + 60 * 0.5 + 30 * 4 + 50 * out) / 1e6 for fresh, out in ((1, 2), (10, 20))
+    )
+    assert [own["cost"] for own in rig.log()] == pytest.approx([small, small + large])
+    if api == "responses":  # of the discarded answer and the sample, nothing is left
+        assert set(rig.models.stored) == {easy.id, hard.id}
+        assert [name.split("_")[1] for name in rig.models.deleted] == ["small"]
+
+
+@both
+def test_a_replay_gives_what_the_model_gave(rig, api):
+    rig.start(cascade("small.chars", 0))
+    more = {
+        "reasoning": {"effort": "low"},
+        "tools": [{"type": "function", "name": "w", "parameters": SCHEMA}],
+    }
+    if api == "messages":
+        more = {"thinking": {"type": "adaptive"}, "tools": [{"name": "w", "input_schema": SCHEMA}]}
+    thought, call = (
+        getattr(reply := ask(rig, api, "easy", True, **more), "output", None) or reply.content
+    )
+    assert "stream" not in rig.models.received[0].body
+    if api == "responses":
+        assert (thought.summary[0].text, call.arguments) == ("Hm.", '{"city": "Oslo"}')
+        events = list(gpt(rig).responses.create(model="regime", input="easy", stream=True, **more))
+        assert [own.sequence_number for own in events] == list(range(len(events)))
+    else:
+        assert (thought.thinking, thought.signature, call.input) == (
+            "Hm.",
+            "sig_small_1",
+            {"city": "Oslo"},
+        )
+
+
+@streams
+@pytest.mark.parametrize("chained", [False, True])
+def test_the_agents_sdk_keeps_its_model_through_a_tool_loop(rig, stream, chained):
+    @agents.function_tool
+    def weather(city: str) -> str:
+        return f"cold in {city}"
+
+    async def run():
+        async with openai.AsyncOpenAI(base_url=rig.url, api_key="caller") as client:
+            settings = agents.ModelSettings(reasoning={"effort": "low"})
+            model = agents.OpenAIResponsesModel("regime", client)
+            agent = agents.Agent("a", tools=[weather], model=model, model_settings=settings)
+            more = {
+                "auto_previous_response_id": chained,
+                "run_config": agents.RunConfig(tracing_disabled=True),
+            }
+            if not stream:
+                return await agents.Runner.run(agent, "hard", **more)
+            result = agents.Runner.run_streamed(agent, "hard", **more)
+            assert [own async for own in result.stream_events()]
+            return result
+
+    rig.start(cascade("small.chars", 5))  # which would pass the last turn on
+    assert rig.run(run()).final_output == "No"
+    assert rig.models.asked == ["small"] * 3
+
+
+@streams
+@pytest.mark.parametrize("thinking", ["adaptive", "disabled"])
+def test_a_tool_loop_in_messages_survives_restarts(rig, stream, thinking):
+    said = [{"role": "user", "content": "easy"}]
+    more = {"tools": [{"name": "w", "input_schema": SCHEMA}], "thinking": {"type": thinking}}
+    rig.start(BY_LENGTH)
+    while (reply := ask(rig, "messages", said, stream, **more)).stop_reason == "tool_use":
+        result = {"type": "tool_result", "tool_use_id": reply.content[-1].id, "content": "cold"}
+        said += [
+            {"role": "assistant", "content": reply.content},
+            {"role": "user", "content": [result]},
+        ]
+        rig.stop()
+        rig.start(staged(((), None, "large")))
+    assert rig.models.asked == ["small"] * 3
+
+
+def test_a_second_replica_knows_the_holder_and_no_other_model_is_asked(rig):
+    rig.start(BY_LENGTH, sample=1)
+    one = gpt(rig)
+    rig.start(BY_LENGTH, sample=1)
+    first = one.responses.create(model="regime", input="easy")
+    later = {"previous_response_id": first.id}
+    assert text(ask(rig, "responses", "and a long one", **later)) == "small says so"
+    referred = [
+        {"type": "item_reference", "id": first.output[0].id},
+        {"role": "user", "content": "a b"},
+    ]
+    assert text(ask(rig, "responses", referred)) == "small says so"
+    assert gpt(rig).responses.retrieve(first.id).id == first.id
+    rig.models.faults["small"] = 500
+    with pytest.raises(openai.InternalServerError):
+        ask(rig, "responses", "and a long one", **later)
+    assert sorted(str(own["skipped"]) for own in rig.log("sample")) == [
+        "None",
+        "state",
+        "state",
+        "unanswered",
+    ]
+    assert rig.models.asked.count("large") == 1
+
+
+def test_state_from_elsewhere_goes_to_the_baseline_first_and_is_counted(rig):
+    rig.start(
+        BY_LENGTH | {"goal": {"kind": "max_drop", "limit": 0.1, "baseline": "large"}},
+        fallback="medium",
+    )
+    elsewhere = openai.OpenAI(base_url=rig.upstream, api_key="k").responses.create(
+        model="small-model", input="a"
+    )
+    with pytest.raises(openai.NotFoundError):
+        gpt(rig).responses.retrieve(elsewhere.id)
+    assert text(ask(rig, "responses", "b", previous_response_id=elsewhere.id)) == "small says so"
+    assert rig.models.asked[1] == "large"
+    for _ in range(4):  # which rests no model
+        with pytest.raises(openai.NotFoundError, match="resp_none"):
+            ask(rig, "responses", "b", previous_response_id="resp_none")
+    made = gpt(rig).conversations.create()
+    assert {text(ask(rig, "responses", "b", conversation=made.id)) for _ in range(2)} == {
+        "large says so"
+    }
+    assert [own["fallback"] for own in rig.log()] == ["unknown_state"] * 6 + [None]
+
+
+@both
+def test_what_a_provider_does_is_never_done_twice(rig, api):
+    search = (
+        {"type": "web_search"}
+        if api == "responses"
+        else {"type": "web_search_20250305", "name": "s"}
+    )
+    rig.start(CHATTY, sample=1, limits={"timeout": 0.3})
+    assert text(ask(rig, api, "hard", tools=[search])) == "large says so"
+    rig.models.hold["large"] = threading.Event()
+    with pytest.raises(
+        (openai.InternalServerError, anthropic.InternalServerError), match="timeout"
+    ):
+        ask(rig, api, "hard", tools=[search])
+    assert [own["fallback"] for own in rig.log()] == ["side_effects"] * 2
+    assert rig.models.searches == ["large"] * 2
+
+
+@both
+def test_a_stream_falls_back_until_its_first_words_and_then_ends_in_an_error(rig, api):
+    rig.start(BY_LENGTH)
+    rig.models.faults["small"] = "breaks at once"
+    assert text(ask(rig, api, "easy", True)) == "large says so"
+    until(lambda: api == "messages" or rig.models.deleted)
+    rig.models.faults["small"] = "breaks off"
+    with pytest.raises((openai.APIError, anthropic.APIError), match="broke off"):
+        ask(rig, api, "easy", True)
+
+
+def test_keys_and_errors_are_in_each_protocols_own_form(rig, monkeypatch):
+    monkeypatch.setenv("REGIME_API_KEY", "ours")
+    monkeypatch.setenv("THEIRS", "theirs")
+    models = {name: rig.entry(name, api_key_env="THEIRS") for name in PRICES}
+    rig.start(BY_LENGTH, models=models, limits={"body_mb": 0.01})
+    ask(rig, "responses", "easy", key="ours")
+    ask(
+        rig,
+        "messages",
+        "easy",
+        key="ours",
+        extra_headers={"anthropic-beta": "b", "x-other": "ours"},
+    )
+    first, second = (own.headers for own in rig.models.received)
+    assert (first["authorization"], second["x-api-key"], second["anthropic-beta"]) == (
+        "Bearer theirs",
+        "theirs",
+        "b",
+    )
+    assert "ours" not in str([*first.values(), *second.values()])
+    assert claude(rig, "ours").messages.count_tokens(
+        model="regime", messages=[{"role": "user", "content": "a"}]
+    ).input_tokens == len("large-model")
+    assert claude(rig, "ours").models.list().data[0].id == "regime"
+
+    def refused(given="easy", key="ours", **more):
+        with pytest.raises(anthropic.APIStatusError) as caught:
+            ask(rig, "messages", given, key=key, **more)
+        assert caught.value.body["type"] == "error"
+        return caught.value.body["error"]["type"]
+
+    assert refused(key="wrong") == "authentication_error"
+    assert refused("long" * 9000) == "request_too_large"
+    assert refused(model="huge") == "not_found_error"
+    assert refused([{"role": "user", "content": [7]}]) == "invalid_request_error"
+    rig.models.faults = dict.fromkeys(PRICES, 429)
+    assert refused() == "rate_limit_error"
+    with pytest.raises(openai.BadRequestError, match="cannot be routed"):
+        ask(rig, "responses", "easy", key="ours", background=True)
+
+
+def test_one_conversation_has_the_same_signals_and_page_in_all_three(rig):
+    rig.start(BY_LENGTH, keep_text="all")
+    for api in APIS.values():
+        assert (
+            rig.send(f"/v1{api.path}", api.request(CONVERSATION | {"model": "regime"})).status
+            == 200
+        )
+    chat, *others = rig.log()
+    assert chat["signals"]["input.turns"] == 2
+    for own in others:
+        assert own["signals"] == chat["signals"]
+        assert as_text(turns(own["prompt"]["messages"])) == as_text(
+            turns(chat["prompt"]["messages"])
+        )
+        assert {key: own["prompt"][key] for key in ("max_tokens", "response_format")} == {
+            key: CONVERSATION[key] for key in ("max_tokens", "response_format")
+        }
+
+
+def test_an_entrys_options_are_respelt_and_leave_the_callers_format(rig):
+    options = {"reasoning_effort": "low", "verbosity": "low", "max_tokens": 20}
+    rig.start(BY_LENGTH, models={name: rig.entry(name, options=options) for name in PRICES})
+    form = {"type": "json_schema", "schema": SCHEMA}
+    ask(rig, "responses", "easy", text={"format": form | {"name": "n"}}, include=[LOGPROBS])
+    ask(rig, "messages", "easy", output_config={"format": form})
+    first, second = (own.body for own in rig.models.received)
+    assert (first["text"].keys(), first["max_output_tokens"]) == ({"format", "verbosity"}, 20)
+    assert (second["output_config"], second["max_tokens"]) == (
+        {"format": form, "effort": "low"},
+        20,
+    )
+
+
+def test_a_controller_that_needs_logprobs_is_not_served_without_them(rig):
+    with pytest.raises(InputError, match="`api: messages` has none"):
+        rig.start(models={name: rig.entry(name, api="messages") for name in PRICES})
+    rig.start()
+    assert text(ask(rig, "messages", "easy")) == "large says so"
+    assert (rig.log()[0]["fallback"], rig.models.asked) == ("no_logprobs", ["large"])
+
+
+@both
+@streams
+def test_an_abstention_is_a_reply_or_a_refusal(rig, api, stream):
+    rig.start(staged(((), None, "abstain"), actions=("large", "abstain")), abstain="No idea.")
+    assert text(ask(rig, api, "easy", stream)) == "No idea."
+    form = {"format": {"type": "json_schema", "name": "n", "schema": SCHEMA}}
+    if api == "responses":
+        assert ask(rig, api, "easy", stream, text=form).output[0].content[0].refusal == "No idea."
+    else:
+        assert (
+            ask(rig, api, "easy", stream, output_config=form).stop_details.explanation == "No idea."
+        )
+
+
+@both
+def test_a_grader_in_that_protocol_grades_its_samples(rig, cli, api):
+    def grading(model, question):
+        grade = "correct" if "large says" in question else "incorrect"
+        return (
+            (json.dumps({"reason": "So.", "grade": grade}), 0.9)
+            if model == "medium"
+            else answer(model, question)
+        )
+
+    rig.models.answer = grading
+    rig.start(
+        BY_LENGTH,
+        models={name: rig.entry(name, api=api) for name in PRICES},
+        sample=1,
+        grader="medium",
+    )
+    for stream in (False, True):
+        ask(rig, api, "easy", stream)
+    rig.stop()
+    stored = set(rig.models.stored)
+    assert not cli(
+        "import", "gateway", rig.folder / "gateway.yaml", "--out", rig.folder / "t.parquet"
+    )[0]
+    table = pd.read_parquet(rig.folder / "t.parquet")
+    assert (table["small.correct"].tolist(), table["large.correct"].tolist()) == ([0, 0], [1, 1])
+    assert set(rig.models.stored) == stored
