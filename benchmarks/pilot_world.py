@@ -36,7 +36,8 @@ def as_samples(table: pd.DataFrame) -> tuple[Samples, np.ndarray]:
     read = [name for name in columns.signals if not any(probe in name for probe in columns.probes)]
     nothing = np.zeros(count)
     samples = Samples(
-        models, np.arange(count).astype(str), nothing + 1, np.full(count, ""), np.ones(answers.shape, bool),
+        models, np.arange(count).astype(str), nothing + 1, np.full(count, ""), nothing > 0,
+        np.ones(answers.shape, bool), np.zeros(answers.shape, bool),
         matrix("correct").astype(float), matrix("cost").astype(float), np.nan_to_num(matrix("seconds").astype(float)),
         table[read], np.zeros(count, int), nothing, nothing, nothing > 0,
     )  # fmt: skip

@@ -210,7 +210,7 @@ def test_a_new_model_is_sampled_and_a_new_goal_starts_afresh(flight):
     assert flight.send(40) == {"large": 40}
     assert "tiny" in flight.rig.models.asked
     flight.write(GOAL | {"max_drop": "1%"})
-    assert "The goal" in flight.look()["events"][-1]["message"]
+    assert "has changed" in flight.look()["events"][-1]["message"]
 
 
 def test_it_begins_from_a_controller_only_if_that_is_certified_for_its_goal(flight, cli):
@@ -262,3 +262,32 @@ def test_the_demonstration_saves_and_goes_back(shell, tmp_path):
     demo = Path(__file__).parent.parent / "examples" / "pilot_demo.py"
     said = shell(sys.executable, demo, "--requests", 4000, cwd=tmp_path)
     assert re.search("learning.*serving.*worse version.*rolled_back", said, re.S)
+
+
+def test_a_model_that_is_down_is_named_and_stops_nothing_and_is_no_fallback(flight):
+    flight.start()
+    flight.rig.models.faults["small"] = 400
+    flight.send(100)
+    found = flight.look()
+    assert found["sample_rate"] == 0.5
+    assert "calls to small failed (http_400)" in str(found["counts"])
+    flight.rig.models.faults = {"large": 429}
+    assert flight.rig.chat("Question 5").status == 429
+
+
+def test_a_misspelt_protected_signal_stops_it(flight):
+    flight.start(GOAL | {"protect": {"input.teir": "5%"}})
+    flight.send(300)
+    found = flight.look()
+    assert (found["sample_rate"], found["stage"]) == (0, "learning")
+    assert "no caller sends input.teir" in found["waiting_for"]
+
+
+def test_a_controller_that_has_become_dearer_than_the_baseline_is_given_up(flight):
+    flight.start()
+    flight.reach("serving", each=1800)
+    models = {name: flight.rig.entry(name) for name in COSTS}
+    flight.write(models=models | {"small": flight.rig.entry("small", price=[20, 40])})
+    flight.look()
+    until(lambda: flight.rig.state.settings.models["small"].price == (20, 40))
+    assert "Its bill has come to" in flight.reach("rolled_back", each=400)["events"][-1]["message"]

@@ -99,3 +99,34 @@ def test_a_model_that_is_dearer_and_worse_is_dropped_unless_time_matters():
     samples.correct[::2, worse], samples.cost[:, dear] = 0, 20
     assert outclassed(samples, ASKED) == ["m1", "m2"]
     assert outclassed(samples, Pilot(**GOAL, max_latency="2s")) == []
+
+
+def test_later_turns_that_go_wrong_keep_a_rung_from_passing(ladder):
+    samples = drawn(world(0)[0], np.random.default_rng(0), 4000)
+    samples = replace(samples, session=(np.arange(4000) // 5).astype(str))
+    assert passes(ladder, [samples])
+    samples.correct[4::5, samples.models.index("m0")] = 0
+    assert not passes(ladder, [samples])
+
+
+def test_a_cascade_is_not_credited_with_passing_on_a_tools_result():
+    samples = drawn(world(0, hard=0.3)[0], np.random.default_rng(0), 2000)
+    ladder = learn(samples.take(slice(500)), ASKED, 1)
+
+    def bill(later):
+        (trial := Trial(ladder, Tally.empty(ladder), 0.05)).add(later)
+        return 1 if trial.furthest is None else trial.figures(trial.furthest).bill_share
+
+    in_loops = replace(samples, tied=np.arange(2000) % 2 == 0)
+    assert bill(samples) < 0.5 < 0.8 < bill(in_loops)
+    assert not any(any(own.ran) for own in learn(in_loops.take(slice(500)), ASKED, 1).policies)
+
+
+def test_under_a_budget_a_model_that_gets_worse_has_it_learn_again():
+    def traffic(_, requests):
+        return world(0.6 * (requests >= 8000), hard=0.3)
+
+    *_, last = live(traffic, {"baseline": "large", "budget": 0.5}, iter(range(1000, 20_000, 1000)))
+    assert "have got worse" in str(last.life.memory.events)
+    assert last.life.memory.ladders == 2
+    assert last.bill <= 0.5

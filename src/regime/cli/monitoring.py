@@ -173,7 +173,7 @@ def gateway(
 
     told = read_rubric(rubric)
     watch = _open(gateways, log, since, until, route)
-    for line in watch.grade(told) if grade else ():
+    for line in watch.grade(told, piloted=True) if grade else ():
         typer.secho(printable(WARNING + line), fg="yellow")
     table, said = sample_table(
         watch.logs, watch.grades, models=watch.models, without=without or (), partial=partial

@@ -13,6 +13,7 @@ from regime.errors import InputError
 GRADES = "grades"  # the name of the pilot's own ledger
 _DAY, _STEP = 86400, 600  # seconds. Money counts for a day from the end of its ten minutes.
 _ACTIVE = 60  # seconds since its ledger changed, for a replica to get a share
+_FADES = 3600  # seconds, in which the memory of a dear sample halves
 _BLIND = 4  # samples at once, until one has shown what they cost
 
 Ledger = Mapping[str, float]  # dollars, by the moment at which they stop counting
@@ -56,6 +57,8 @@ class Allowance:
         self._written: Ledger | None = None
         self._total = self._ceiling = self._dearest = 0.0
         self._running, self._priced = 0, False
+        self._refreshed = time.monotonic()
+        self.replicas = 1  # that are sampling, with this one
 
     @property
     def open(self) -> bool:
@@ -77,6 +80,10 @@ class Allowance:
 
     def refresh(self, limit: float, for_samples: float) -> None:
         """In a thread. If the ledger cannot be written, nothing more may be spent."""
+        before, self._refreshed = self._refreshed, time.monotonic()
+        self._dearest *= 0.5 ** (
+            (self._refreshed - before) / _FADES
+        )  # or one could stop all sampling
         total, ledger = self._total, current(dict(self._ledger))
         try:
             if ledger != self._written:
@@ -91,4 +98,5 @@ class Allowance:
         others = sum(
             when > time.time() - _ACTIVE for name, (_, when) in found.items() if name != self._name
         )
-        self._ceiling = total + left / (1 + others)
+        self.replicas = 1 + others
+        self._ceiling = total + left / self.replicas

@@ -53,9 +53,6 @@ class Deployment:
         self.baseline = (
             controller.goal.baseline if controller.goal else self.verdict.get("best_fixed")
         )
-        self._always_baseline = bool(settings.pilot) and controller.policy.reachable == {
-            self.baseline
-        }
         self.ranked = sorted(self.models, key=self._strength)  # the weakest first
         self.top = [name for name in self.ranked if name in controller.policy.reachable][-1:]
         read = {
@@ -110,11 +107,9 @@ class Deployment:
         }
 
     def keeps_on_baseline(self, inputs: Mapping[str, Any]) -> bool:
-        """Whether a request may not save: a pilot has nothing that passed, or its segment is protected."""
+        """Whether a request is of a protected segment that may not save."""
         guard = self.controller.policy.guard
-        return self._always_baseline or bool(
-            guard and guard.holds_for({k: to_label(inputs.get(k)) for k in guard.free})
-        )
+        return bool(guard and guard.holds_for({k: to_label(inputs.get(k)) for k in guard.free}))
 
     def may_lack(self, signal: str) -> bool:
         """Unless it is on record that every row of the table had it."""

@@ -98,8 +98,12 @@ class Exchange:
     async def _choose(self, kept: str | None) -> str:
         """A conversation keeps its model, and so its prompt cache, unless a stronger one is called for."""
         ranked = self._deployment.ranked
-        if self._settings.pilot and self._asked.acts:  # nothing has been tested on its like
-            raise Failure(CONTROLLER, "side_effects")
+        if pilot := self._settings.pilot:
+            if self._asked.acts:  # nothing has been tested on its like
+                raise Failure(CONTROLLER, "side_effects")
+            # A pilot tests each turn alone. Staying on the baseline loses no accuracy, but may cost or wait.
+            stays = kept == pilot.baseline and pilot.budget is None and pilot.max_latency is None
+            return pilot.baseline if stays else await self._decide()
         if kept not in ranked or self._deployment.keeps_on_baseline(self._inputs):
             return await self._decide()
         assert kept
@@ -185,9 +189,11 @@ class Exchange:
         # A pilot's test has it so; and what cannot be routed is not for a fallback to take.
         first = deployment.baseline if self._settings.pilot or unrouted else kept
         wanted = (first, *self._settings.fallback, deployment.baseline, *reversed(self._answers))
+        passed = deployment.controller.policy.reachable
+        others = [own for own in deployment.ranked if own in passed or not self._settings.pilot]
         left = [
             action
-            for action in dict.fromkeys((*wanted, *reversed(deployment.ranked)))
+            for action in dict.fromkeys((*wanted, *reversed(others)))
             if action in state.upstreams and action not in failed and action != ABSTAIN
         ]
 

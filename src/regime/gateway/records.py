@@ -67,9 +67,9 @@ class Sample(_Served):
     kind: Literal["sample"]
     skipped: str | None
     background_cost: Amount
-    run: NotRequired[
-        dict[str, str]
-    ]  # the models that a pilot ordered, each with a hash of its entry
+    # Under a pilot: the models that it ordered, each with a hash of its entry.
+    run: NotRequired[dict[str, str]]
+    tied: NotRequired[bool]  # it brought a tool's result
 
 
 class Feedback(TypedDict):

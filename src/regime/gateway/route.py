@@ -25,23 +25,39 @@ class Route:
     """`keep` and `changed` use the disk, and so run in a thread."""
 
     def __init__(self, settings: Settings, before: "Route | None" = None) -> None:
-        self.settings, self.name = settings, settings.name
-        self.refused = False  # whether its files name a controller that cannot serve
+        self.settings: Settings = settings
+        self.name = settings.name
+        self.refused: bool = False  # whether its files name a controller that cannot serve
         self.orders: Orders | None = None
         self.drawn = 0  # under those orders
-        self._stamps = self._stamped()
+        self._stamps: list[Stamp] = self._stamped()
         self.allowance: Allowance | None = None
         if settings.pilot:
             self.allowance = (before and before.allowance) or Allowance(folder_of(settings))
-        self.deployment = self._piloted(None) if settings.pilot else Deployment(settings)
-        self._callers_send = set(self.deployment.from_callers)
+            self.deployment: Deployment = self._piloted(None)
+        elif (
+            before
+            and not before.settings.pilot
+            and before.settings.controller == settings.controller
+        ):
+            # A change to the gateway's file must not let in a controller that was refused.
+            self.deployment = Deployment(settings, before.deployment.controller)
+            self._stamps, self.refused = before._stamps, before.refused
+        else:
+            self.deployment = Deployment(settings)
+        sent = before._callers_send if before and not before.settings.pilot else ()
+        self._callers_send: set[str] = {*sent, *self.deployment.from_callers}
         self.keep()
 
     @property
     def rate(self) -> float:
         if not (self.orders and self.allowance):
             return self.settings.sample
-        wanted = self.orders.rate if self.drawn < self.orders.quota else self.orders.after
+        wanted = (
+            self.orders.rate
+            if self.drawn * self.allowance.replicas < self.orders.quota
+            else self.orders.after
+        )
         return wanted if self.allowance.open else 0.0
 
     def draw(self) -> Draw:
@@ -88,7 +104,8 @@ class Route:
             return Deployment(settings, self.orders.load(settings))
         except InputError as error:
             self.refused = True
-            _say.error("%s: the baseline serves, because %s", self.name, error)
+            _say.error("%s: the baseline serves until the pilot's next look.", self.name)
+            _say.error("Its controller cannot: %s", str(error).split(";")[0])
             return Deployment(settings, baseline)
 
     def _stamped(self) -> list[Stamp]:

@@ -28,7 +28,9 @@ def start(
     in_hand: dict[str, Json],
 ) -> None:
     """Every sampled request gets one record, which says why if its other actions did not run."""
-    reused = [call for call in request["calls"] if call["action"] in in_hand]
+    # A pilot must see a failure as its caller met it, so it gives that model no second try.
+    reused = [call for call in request["calls"] if call["action"] in in_hand or draw.allowance]
+    asked_already = {call["action"] for call in reused}
     calls: list[Call] = []
     copy = replace(asked, copy=True)
 
@@ -37,7 +39,9 @@ def start(
             in_hand[action] = (await state.upstreams[action].ask(copy, calls, logprobs=True)).reply
 
     async def ask_the_others() -> None:
-        await asyncio.gather(*(ask(action) for action in draw.models if action not in in_hand))
+        await asyncio.gather(
+            *(ask(action) for action in draw.models if action not in asked_already)
+        )
 
     def write(skipped: str | None) -> None:
         every = [call | {"background": False} for call in reused]
@@ -64,6 +68,7 @@ def start(
             sample["name"] = request["name"]
         if draw.allowance:
             draw.allowance.end(sample["background_cost"])
+            sample["tied"] = bool(asked.answered_tool)
             sample["run"] = {
                 key: fingerprint(deployment.settings.models[key]) for key in draw.models
             }

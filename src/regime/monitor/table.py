@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from itertools import permutations, product
+from itertools import groupby, permutations, product
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ from regime.table.cells import to_numbers
 from regime.table.schema import clean
 
 _CALLS_MEASURED = 2000
+_STRETCH, _FEW_MISSING = 100, 0.005
 # Advice that names the flags of other imports.
 _OTHERS_FLAGS = re.compile(r" \(--no-dollars if not\)| Give --cost or --price\.")
 
@@ -57,6 +58,9 @@ def sample_table(
     actions = _actions(logs, without)
     samples = [own for own in samples if not own.ordered or set(actions) <= set(own.ordered)]
     graded = [grades.of(sample, actions) for sample in samples]
+    if not partial and any(own.ordered for own in samples):
+        samples, graded = _unbroken(samples, graded)
+    set_aside = len(logs.samples) - len(samples)
     kept = {sample.id: own for sample, own in zip(samples, graded, strict=True) if own}
     if not kept:
         raise InputError(
@@ -100,6 +104,10 @@ def sample_table(
         f"Of {len(samples):,} sampled requests, {lacking:,} lack an answer, "
         f"{len(samples) - len(kept) - lacking:,} lack a grade and {unpriced:,} lack a cost.",
     ]
+    if set_aside:
+        counted.append(
+            f"{set_aside:,} more are left out: the pilot ran or graded only some models there."
+        )
     if len({sample.rate for sample in samples if sample.id in kept}) > 1:
         warnings.append(
             "`sample` was not always the same, so some traffic has more rows than its share."
@@ -169,6 +177,21 @@ def _actions(logs: Logs, without: Collection[str]) -> list[str]:
     if not set(cost) - set(without):
         raise InputError("there is no action that is not left out")
     return [action for action in sorted(cost, key=lambda a: (cost[a], a)) if action not in without]
+
+
+def _unbroken(
+    samples: list[Sample], graded: list[Graded | None]
+) -> tuple[list[Sample], list[Graded | None]]:
+    """A pilot that tests grades only what it needs. Long stretches with every grade are fair samples."""
+    runs = [
+        list(run)
+        for known, run in groupby(range(len(graded)), lambda at: bool(graded[at]))
+        if known
+    ]
+    kept = [at for run in runs if len(run) >= _STRETCH for at in run]
+    if not kept or sum(map(len, runs)) > (1 - _FEW_MISSING) * len(samples):
+        return samples, graded
+    return [samples[at] for at in kept], [graded[at] for at in kept]
 
 
 def _check_selection(

@@ -51,10 +51,10 @@ class Watch:
         against = next((own.against for own in gateways if own.against), None)
         return cls(gateways, period, logs, Grades.of_logs(logs, against))
 
-    def grade(self, rubric: str = RUBRIC) -> list[str]:
-        """With the first grader that a file names, if any does and no pilot grades. Returns warnings."""
+    def grade(self, rubric: str = RUBRIC, *, piloted: bool = False) -> list[str]:
+        """With the first grader that a file names. A pilot buys its own grades, unless `piloted`. Returns warnings."""
         for own in self.gateways:
-            if own.grader and not own.pilot:
+            if own.grader and (piloted or not own.pilot):
                 model, cap = own.models[own.grader], own.max_grading_spend
                 if model.price is None and "max_grading_spend" in own.model_fields_set:
                     raise InputError(

@@ -13,14 +13,28 @@ _DAY, _RECENT = 86400, 30  # days by which the traffic is judged
 _POINTS = 200
 
 
-class Books(BaseModel):
+class Served(BaseModel):
     requests: int = 0
+    answers: Counter[str] = Counter()  # by model
     spend: float = 0  # on callers' requests
+    on_baseline: float = 0  # its calls, where it answered
+    guessed: float = 0  # elsewhere, the answer's tokens at its price
+
+    def add(self, record: Record, baseline: str, entry: ModelEntry) -> None:
+        self.requests += 1
+        self.spend += record["cost"]
+        self.answers.update(filter(None, [record["action"]]))
+        if record["action"] == baseline:
+            self.on_baseline += _cost(record, baseline)
+        else:
+            self.guessed += _guess(record, entry)
+
+
+class Books(Served):
+    lately: dict[str, Served] = {}  # by the controller, at today's prices
     sampling: float = 0
     grading: float = 0
-    on_baseline: float = 0  # its calls, where it answered
-    # Elsewhere, the answer's tokens at its price; and in the sample, that guess and the truth, over their rates.
-    guessed: float = 0
+    # In the sample, that guess and the truth, over their rates.
     sample_guessed: float = 0
     sample_true: float = 0
     unpriced: int = 0  # calls without token counts
@@ -30,10 +44,12 @@ class Books(BaseModel):
 
     @property
     def baseline(self) -> float:
+        return self.baseline_of(self)
+
+    def baseline_of(self, served: Served) -> float:
         """What always calling it would have cost."""
-        return self.on_baseline + self.guessed * (
-            self.sample_true / self.sample_guessed if self.sample_guessed else 1
-        )
+        correction = self.sample_true / self.sample_guessed if self.sample_guessed else 1
+        return served.on_baseline + served.guessed * correction
 
     @property
     def net_saved(self) -> float:
@@ -49,15 +65,13 @@ class Books(BaseModel):
         return recent / min((now - self.first) / _DAY, _RECENT)
 
     def add_request(self, record: Record, baseline: str, entry: ModelEntry) -> None:
-        self.requests += 1
-        self.spend += record["cost"]
+        if record["controller"] not in self.lately:
+            self.lately[record["controller"]] = Served()
+        for own in (self, self.lately[record["controller"]]):
+            own.add(record, baseline, entry)
         self.first = min(self.first or math.inf, record["time"])
         self.days[int(record["time"] // _DAY)] += 1
         self.unpriced += sum(call["cost"] is None and not call["error"] for call in record["calls"])
-        if record["action"] == baseline:
-            self.on_baseline += _cost(record, baseline)
-        else:
-            self.guessed += _guess(record, entry)
 
     def add_sample(self, record: Record, baseline: str, entry: ModelEntry) -> None:
         self.sampling += record["background_cost"]

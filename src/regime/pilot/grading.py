@@ -85,7 +85,7 @@ def grade(
     # If this fails, the journal stays, and the next try counts what it holds.
     with redirect_stderr(io.StringIO()):  # or every look would draw a progress bar
         found = judge.within(
-            list(items.values()), Journal(folder), budget, Serving(concurrency=_AT_ONCE)
+            list(items.values()), Journal(folder), budget, Serving(concurrency=_AT_ONCE, retries=2)
         )
     given = {
         key: (judge.scale.values.get(own.label), own.reason)

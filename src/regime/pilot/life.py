@@ -13,7 +13,7 @@ from regime.gateway.conditions import measured
 from regime.gateway.orders import FIRST_TEST, LEARNING_ROWS, Orders, conditions_of, terms_of
 from regime.gateway.settings import Settings
 from regime.pilot import alarm, pacing
-from regime.pilot.learning import learn, outclassed
+from regime.pilot.learning import learn, outclassed, unsent
 from regime.pilot.pacing import Pace
 from regime.pilot.rows import Samples
 from regime.pilot.trial import Ladder, Tally, Trial
@@ -23,6 +23,7 @@ from regime.runtime.certificate import Certificate, Check, Range
 from regime.runtime.conditions import Measured
 from regime.runtime.controller import Controller
 from regime.runtime.files import ControllerFile
+from regime.runtime.goal import Constraint, Goal
 from regime.runtime.stored import Matrix
 
 Stage = Literal["learning", "testing", "serving", "rolled_back"]
@@ -31,6 +32,9 @@ _SIFT = 100  # learning rows, between two looks for models to drop
 _AGAIN = 4  # times as many rows, when it learns again only because it can afford to
 _AFFORDS = 0.03  # of the bill since it last learned
 _MOST_ROWS = 8000
+_SLIP = 0.1  # of accuracy under a budget, at which it learns again
+_DEARER = 1.1  # than the baseline, at which a controller is given up
+_RETRY = 86400  # seconds, after which a pilot that is stuck tries again
 
 
 class Event(BaseModel):
@@ -47,6 +51,8 @@ class Serving(BaseModel):
     bill_share: float
     accuracy_change: Range
     alarm: Matrix
+    dearest: float = 0  # of the baseline's calls
+    floor: float | None = None  # under a budget, the change in accuracy below which it learns again
 
 
 class Costs(BaseModel):
@@ -55,7 +61,10 @@ class Costs(BaseModel):
     samples: int = 0
     spent: float = 0  # on them and their grades
     baseline: float = 0  # its calls among them
-    cheapest: float = 0  # the cheapest model's
+    # Where every model answered: how many, and what the baseline and the cheapest cost.
+    compared: int = 0
+    full: float = 0
+    cheapest: float = 0
 
     @property
     def each(self) -> float:
@@ -81,6 +90,7 @@ class Memory(BaseModel):
     tally: Tally | None = None
     serving: Serving | None = None
     paused: bool = False
+    stuck: tuple[float, str] | None = None  # since when, and why, samples teach it nothing
     events: list[Event] = []
 
 
@@ -115,18 +125,19 @@ class Life:
         self._serve(controller, 0, 0, share, found.accuracy_change)
         self.say("serve", f"Began from controller {controller.id}, on its own certificate.")
 
-    def notice(self) -> None:
-        """Take in what has changed in the gateway's file."""
-        memory, terms = self.memory, terms_of(self.route)
-        was, now = (
-            memory.models,
-            {key: measured(self.route.models[key]) for key in self.route.candidates},
-        )
+    def notice(self) -> bool:
+        """Take in what has changed in the gateway's file. Returns whether a price has."""
+        memory, was, terms = self.memory, self.memory.models, terms_of(self.route)
+        now = {key: measured(self.route.models[key]) for key in self.route.candidates}
         other = {k for k in was if k not in now or was[k].unpriced() != now[k].unpriced()}
-        new, repriced = (
-            now.keys() - was.keys(),
-            {k for k in now.keys() & was.keys() if was[k] != now[k]},
-        )
+        repriced = {k for k in was.keys() - other if was[k] != now[k]}
+        kinds = {
+            "is new": now.keys() - was.keys(),
+            "has changed or gone": other,
+            "has a new price": repriced,
+        }
+        what = ", ".join(f"{name} {how}" for how, names in kinds.items() for name in sorted(names))
+        said = f"In the file, {what or 'the goal has changed'}."
         memory.models, changed, memory.terms = now, memory.terms != terms, terms
         if not was:
             self.say(
@@ -134,22 +145,25 @@ class Life:
                 f"Started. Callers get {self.asked.baseline} until something cheaper has passed.",
             )
         elif changed or (self.controller and other & self.controller.policy.reachable):
-            what = "The goal, or what it was set against," if changed else ", ".join(sorted(other))
-            self._go_back("change", f"{what} has changed in the file.")
-        elif new or other:
-            self._gather(LEARNING_ROWS)
+            self._go_back("change", said)
+        elif what:
+            self.say("change", f"{said} It learns again.")
             if other:
                 self.trial, memory.tally, memory.since = None, None, time.time()
-            self.say(
-                "change",
-                f"{', '.join(sorted(new | other))} changed in the file, so it learns again.",
-            )
-        elif repriced:
-            self.say("change", f"The price of {', '.join(sorted(repriced))} has changed.")
-            if memory.outclassed:  # at their old prices
+            if other or kinds["is new"] or memory.outclassed or memory.paused:
                 self._gather(LEARNING_ROWS)
             elif not memory.wanted:
-                self._learn()
+                self._learn()  # from the same rows, at today's prices
+        if memory.stuck and time.time() > memory.stuck[0] + _RETRY:
+            self._gather(memory.wanted)
+        return bool(repriced)
+
+    def billed(self, share: float) -> None:
+        """What callers have really paid under the controller that serves, as a share of the baseline's."""
+        assert self.memory.serving
+        self.memory.serving.bill_share = share
+        if share > _DEARER and self.asked.budget is None and not self.asked.deadlines:
+            self._go_back("alarm", f"Its bill has come to {share:.0%} of the baseline's.")
 
     @property
     def room(self) -> int:
@@ -179,33 +193,77 @@ class Life:
         """Graded as `wanted` asked, in order. They and their grades cost `spent`."""
         memory = self.memory
         self._count(memory.learning if memory.wanted else memory.testing, samples, spent)
-        watched = samples.take(samples.watched & (samples.served >= 0))
-        if memory.serving and self.controller and self.controller.goal and len(watched):
-            memory.serving.alarm, broken = alarm.watch(
-                memory.serving.alarm, self.controller.goal, watched
-            )
-            if broken:
-                said = claim([broken], Quality(self.conditions.against))
-                self._go_back(
-                    "alarm",
-                    f"The alarm rang: on the latest samples, it is no longer true that {said}.",
-                )
-                return
+        if not self._still_holds(samples.take(samples.watched & (samples.served >= 0))):
+            return
         if self.trial:
             self.trial.add(samples)
             self._promote(self.trial)
         if memory.wanted:
-            rows = samples.only(self.contenders)
-            whole = rows.run.all(axis=1) & ~np.isnan(rows.correct).any(axis=1)
-            memory.gathered += samples.ids[whole].tolist()
-            if len(memory.gathered) >= memory.wanted:
-                self._learn()
-            elif (
-                whole.any()
-                and len(memory.gathered) % _SIFT == 0
-                and len(rows := self._gathered()) >= _SIFT
-            ):
-                memory.outclassed += outclassed(rows, self.asked)
+            self._keep(samples.only(self.contenders))
+
+    def _still_holds(self, watched: Samples) -> bool:
+        serving, baseline = self.memory.serving, self.asked.baseline
+        if not (serving and self.controller and len(watched)):
+            return True
+        serving.dearest = max(
+            serving.dearest, watched.cost[:, watched.models.index(baseline)].max()
+        )
+        constraints = self._watching(self.controller, serving.floor)
+        serving.alarm, broken = alarm.watch(serving.alarm, constraints, watched, serving.dearest)
+        if not broken:
+            return True
+        if (
+            serving.floor is not None and broken is constraints[-1]
+        ):  # the budget is kept, so it serves on
+            serving.floor, serving.alarm = None, serving.alarm[:-1]
+            self.trial, self.memory.tally, self.memory.since = None, None, time.time()
+            self._gather(LEARNING_ROWS)
+            self.say(
+                "alarm",
+                "Its answers have got worse. It still keeps the budget, so it serves while the pilot learns again.",
+            )
+        else:
+            said = claim([broken], Quality(self.conditions.against))
+            self._go_back(
+                "alarm", f"The alarm rang: on the latest samples, it is no longer true that {said}."
+            )
+        return False
+
+    def _watching(self, controller: Controller, floor: float | None) -> list[Constraint]:
+        assert controller.goal
+        extra = (
+            Goal.of("max_drop", max(-floor, 0), self.asked.baseline).constraints
+            if floor is not None
+            else ()
+        )
+        return [*controller.goal.constraints, *extra]
+
+    def _keep(self, rows: Samples) -> None:
+        """Those that it can learn from."""
+        memory = self.memory
+        whole = self._tried(rows) & ~np.isnan(rows.correct).any(axis=1)
+        memory.gathered += rows.ids[whole].tolist()
+        if memory.learning.samples > 10 * len(memory.gathered) + 2 * _SIFT:
+            memory.stuck = memory.stuck or (time.time(), "few samples get their grades")
+        done = len(memory.gathered) >= memory.wanted
+        if not (whole.any() and (done or len(memory.gathered) % _SIFT == 0)):
+            return
+        if len(known := self._gathered()) >= _SIFT and (missing := unsent(known, self.asked)):
+            memory.stuck = time.time(), f"no caller sends {missing[0]}, which is to be protected"
+            del memory.gathered[-1]  # so that it has room to find one that does
+        elif done:
+            memory.stuck = None
+            self._learn()
+        elif len(known) >= _SIFT and (dropped := outclassed(known, self.asked)):
+            memory.outclassed += dropped
+            self.say(
+                "ladder",
+                f"It has stopped trying {', '.join(dropped)}: failing, or dearer than a better model.",
+            )
+
+    def _tried(self, rows: Samples) -> Bools:
+        """Those that ran every contender, and on which one that is not the baseline answered."""
+        return np.asarray(rows.run.all(axis=1) & ((~rows.failed).sum(axis=1) > 1))
 
     def plan(self) -> tuple[Orders, str]:
         """What the gateways should do now, and what the pilot is waiting for."""
@@ -244,23 +302,24 @@ class Life:
             return Pace.fast(100, "more samples, since the latest look worse than the goal allows")
         if memory.wanted:
             left = memory.wanted - len(memory.gathered)
-            if why := self._cannot_repay(left):
+            if why := memory.stuck[1] if memory.stuck else self._cannot_repay(left):
                 if not memory.paused:
                     self.say("pause", f"It has stopped learning: {why}.")
                 memory.paused = True
-                return Pace(watching, 0, f"more traffic, or other prices: {why}")
+                return Pace(watching, 0, f"a change, since {why}")
             memory.paused = False
             return Pace.fast(
                 left + FIRST_TEST * (not self.controller),
-                f"{left:,} more graded samples to learn from",
+                f"{left:,} more graded samples to learn from"
+                + ", by /v1/feedback or `regime label`, since there is no `grader`"
+                * (not self.route.grader),
             )
-        idle = Pace(
-            watching,
-            0,
-            "nothing: it watches"
-            if self.controller
-            else "more traffic, to learn again: nothing cheaper seems to meet the goal",
-        )
+        said = "more traffic, to learn again: nothing cheaper seems to meet the goal"
+        if self.controller:
+            said = "more traffic, before a cheaper controller is worth testing. Meanwhile it watches this one"
+        if trial and trial.tally.firsts < trial.seen.max() / 10:
+            said = "more conversations: few samples open one. Let x-regime-session name a conversation, not a user"
+        idle = Pace(watching, 0, said)
         if not (trial and trial.open):
             return idle
         if (seen := trial.seen[trial.open].max()) < _FIRST_LOOK:
@@ -282,21 +341,15 @@ class Life:
             ):
                 waiting = f"about {rows:,.0f} more samples, to pass a bill of {share:.0%}"
                 return Pace.fast(min(max(rows, _FIRST_LOOK), FIRST_TEST), waiting)
-        return (
-            idle._replace(
-                waiting="the samples that it takes to watch, which also test the next rungs"
-            )
-            if self.controller
-            else idle
-        )
+        return idle
 
     def _cannot_repay(self, rows: int) -> str | None:
         """Even if the cheapest model turned out to be good enough for everything."""
         memory, costs = self.memory, self.memory.learning
-        if costs.samples < 20 or not costs.baseline:
+        if costs.compared < 20 or not costs.full:
             return None
         now = memory.serving.bill_share if memory.serving else 1.0
-        saving = now - costs.cheapest / costs.baseline
+        saving = now - costs.cheapest / costs.full
         if self.asked.budget is not None and self.controller:
             return None  # it learns for accuracy's sake
         if saving <= pacing.watching(10**9) * costs.each * (not self.controller):
@@ -322,14 +375,20 @@ class Life:
         return bool(self.memory.serving and self.memory.serving.alarm.max() >= alarm.SUSPICIOUS)
 
     def _count(self, costs: Costs, samples: Samples, spent: float) -> None:
-        costs.samples += len(samples)
+        rows = samples.only(self.contenders)
+        full = rows.cost[:, rows.models.index(self.asked.baseline)]
+        answered = rows.run.all(axis=1) & ~rows.failed.any(axis=1)
+        costs.samples += int(self._tried(rows).sum())
         costs.spent += spent
-        costs.baseline += samples.cost[:, samples.models.index(self.asked.baseline)].sum()
-        costs.cheapest += np.nansum(np.nanmin(samples.cost, axis=1))
+        costs.baseline += full.sum()
+        costs.compared += int(answered.sum())
+        costs.full += full[answered].sum()
+        costs.cheapest += rows.cost[answered].min(axis=1).sum()
 
     def _gather(self, rows: int) -> None:
         memory = self.memory
         memory.wanted, memory.gathered, memory.outclassed, memory.learning = rows, [], [], Costs()
+        memory.stuck = None
 
     def _gathered(self) -> Samples:
         return self._recall(self.memory.gathered).only(self.contenders)
@@ -411,8 +470,11 @@ class Life:
     def _serve(
         self, controller: Controller, ladder: int, rung: int, share: float, change: Range
     ) -> None:
-        assert controller.goal
-        before = self.memory.serving
+        before, baseline = self.memory.serving, self.asked.baseline
+        floor = None if self.asked.budget is None else change.estimate - _SLIP
+        wealth = alarm.quiet(self._watching(controller, floor))
+        if before and before.ladder == ladder and floor is None:
+            wealth = before.alarm
         self.controller, self.memory.serving = (
             controller,
             Serving(
@@ -421,8 +483,8 @@ class Life:
                 rung=rung,
                 bill_share=share,
                 accuracy_change=change,
-                alarm=before.alarm
-                if before and before.ladder == ladder
-                else alarm.quiet(controller.goal),
+                alarm=wealth,
+                dearest=self.trial.ladder.caps[baseline] if self.trial else 0,
+                floor=floor,
             ),
         )

@@ -21,7 +21,7 @@ from regime.gateway.settings import ROUTED, Settings
 from regime.monitor.grades import Grades
 from regime.monitor.traffic import Record
 from regime.pilot import grading, words
-from regime.pilot.books import Books
+from regime.pilot.books import Books, Served
 from regime.pilot.life import Life, Memory
 from regime.pilot.rows import Samples
 from regime.pilot.sampled import Drawn, as_samples, fill, named
@@ -32,6 +32,7 @@ from regime.runtime.certificate import Range
 from regime.runtime.controller import Controller
 
 _PASSED_OVER = 100  # later samples that have their grades, after which one that has none never will
+_BILLED = 300  # requests, from which a bill is what callers paid, and not what the test foresaw
 _BACKLOG = 3000  # samples without grades, at which even watching stops
 _PATIENCE = 3600  # seconds for which feedback waits for its sample
 
@@ -67,6 +68,7 @@ class Look:
             )
         if memory.serving:
             controller = Controller.load(self._controller(memory.serving.controller))
+        self._stored = ladder
         self.life = Life(route, memory, self._recall, ladder, controller)
         route.log.mkdir(parents=True, exist_ok=True)
         self._tail = Tail(Reader(route.log), saved.offsets)
@@ -76,7 +78,8 @@ class Look:
         saved, life = self.saved, self.life
         first = not saved.memory.models
         self._read()
-        life.notice()
+        if life.notice():
+            saved.books.lately = {}
         if first and self.route.controller:
             if start := starting_controller(self.route):
                 life.begin_from(start)
@@ -88,7 +91,16 @@ class Look:
         self._save()
         while saved.waiting and self._take_some():
             self._save()
+        lately, books = self._lately(), saved.books
+        if lately.requests >= _BILLED and books.baseline_of(lately):
+            life.billed(lately.spend / books.baseline_of(lately))
         return self._tell()
+
+    def _lately(self) -> Served:
+        """What the controller that serves has served."""
+        books, name = self.saved.books, self.life.controller and self.life.controller.id
+        books.lately = {key: own for key, own in books.lately.items() if key == name}
+        return next(iter(books.lately.values()), Served())
 
     def _read(self) -> None:
         saved, baseline, new = self.saved, self.asked.baseline, []
@@ -148,6 +160,7 @@ class Look:
             return len(saved.waiting) < before
         for own, grades in zip(drawn[:ready], found, strict=False):
             place = saved.waiting.pop(own.record["id"])
+            saved.counts.update(own.failures)
             saved.counts["samples never got their grades, and count against what is tested"] += (
                 grades is None
             )
@@ -194,12 +207,17 @@ class Look:
                 self.broken = error
             self._take_in(grades)
         found = [own.grades(models, grades) for own, models in pairs]
-        final, later = [], 0
+        final, later, asked = [], 0, 0
+        # It gives up on a grade once many later ones have come, or nearly all that are wanted.
+        many = _PASSED_OVER / 10 if len(drawn) > 5 * _PASSED_OVER else _PASSED_OVER
         for (own, models), given in zip(pairs[::-1], found[::-1], strict=True):
             hopeless = grades.stumped(own.sample) or (
                 self.route.grader and "prompt" not in own.record
             )
-            final.append(bool(given is not None or hopeless or later >= _PASSED_OVER))
+            final.append(
+                bool(given is not None or hopeless or later >= min(many, max(0.8 * asked, 3)))
+            )
+            asked += bool(own.differing(models))
             later += given is not None and bool(own.differing(models))
         return found, final[::-1]
 
@@ -246,8 +264,12 @@ class Look:
 
     def _save(self) -> None:
         saved, life = self.saved, self.life
-        if life.trial and not (path := self._ladder(life.trial.ladder.number)).exists():
-            storage.write_json(path, life.trial.ladder.model_dump(mode="json"), indent=None)
+        if life.trial and (ladder := life.trial.ladder) is not self._stored:
+            # Over any that a killed pilot left under this number.
+            storage.write_json(
+                self._ladder(ladder.number), ladder.model_dump(mode="json"), indent=None
+            )
+            self._stored = ladder
         if life.controller and not (path := self._controller(life.controller.id)).exists():
             life.controller.save(path)
         live, now = saved.waiting.keys() | saved.expected.keys(), time.time()
@@ -293,18 +315,21 @@ class Look:
         orders.write(self.route)
 
         serving, controller = saved.memory.serving, life.controller or self._baseline
+        change = serving.accuracy_change if serving else Range(estimate=0, low=0, high=0)
+        if life.conditions.against:  # no answer is better than that
+            change = change.model_copy(update={"high": min(change.high, 0)})
+        answers = self._lately().answers
         status = RouteStatus(
             time=round(time.time(), 3),
             stage=life.stage,
             controller=controller.id,
             rules=controller.rules,
+            shares={name: count / answers.total() for name, count in answers.most_common()},
             baseline=asked.baseline,
             goal=words.goal(asked, life.conditions.against),
             graded_against=life.conditions.against,
             bill_share=serving.bill_share if serving else 1,
-            accuracy_change=serving.accuracy_change
-            if serving
-            else Range(estimate=0, low=0, high=0),
+            accuracy_change=change,
             **books.model_dump(include={"requests", "spend", "sampling", "grading", "history"}),
             baseline_bill=books.baseline,
             net_saved=books.net_saved,

@@ -23,9 +23,11 @@ class Samples:
     ids: np.ndarray
     rate: Floats  # at which each was drawn
     session: np.ndarray  # or empty
+    tied: Bools  # it brings a tool's result, and so goes to the model that called the tool
     run: (
         Bools  # the models that were ordered before it was drawn, whatever the caller's path called
     )
+    failed: Bools  # then the baseline answers too, and the figures are of both calls
     correct: Floats  # NaN without a grade
     cost: Floats  # dollars
     seconds: Floats
@@ -46,7 +48,9 @@ class Samples:
     def only(self, models: Sequence[str]) -> Self:
         """To learn from, so what callers got is not kept up."""
         at = [self.models.index(name) for name in models]
-        taken = {k: getattr(self, k)[:, at] for k in ("run", "correct", "cost", "seconds")}
+        taken = {
+            k: getattr(self, k)[:, at] for k in ("run", "failed", "correct", "cost", "seconds")
+        }
         kept = [name for name in self.signals if set(sources_of(name, self.models)) <= set(models)]
         return replace(self, models=tuple(models), signals=self.signals[kept], **taken)
 

@@ -62,6 +62,14 @@ class Drawn:
             return f"samples have no answer, or no token counts, from {self.baseline}"
         return None
 
+    @property
+    def failures(self) -> list[str]:
+        return [
+            f"sampled calls to {name} failed ({c['error']})"
+            for name, c in self.calls.items()
+            if c["error"]
+        ]
+
     def failed(self, model: str) -> bool:
         call = self.calls.get(model)
         return not call or bool(call["error"]) or not call.get("answer", "kept elsewhere").strip()
@@ -136,6 +144,10 @@ def as_samples(drawn: Sequence[Drawn], route: Settings, baseline_id: str) -> Sam
         session=np.array([record["session"] or "" for record in records]),
         run=np.array([[m in own.run for m in models] for own in drawn], bool).reshape(
             -1, len(models)
+        ),
+        tied=np.array([bool(record.get("tied")) for record in records], bool),
+        failed=np.array(
+            [[m in own.calls and own.failed(m) for m in models] for own in drawn], bool
         ),
         correct=np.full((len(drawn), len(models)), np.nan),
         cost=matrix("cost"),

@@ -16,6 +16,7 @@ class RouteStatus(Stored):
     goal: str
     graded_against: str | None
     # Of what serves now, before samples and grades.
+    shares: dict[str, float]  # of its requests, that each model answered
     bill_share: float
     accuracy_change: Range
     # Of the whole life.

@@ -69,18 +69,23 @@ class Figures(NamedTuple):
 class Tally(BaseModel):
     """Sums over the rows that have tested each rung. They are all that the test needs."""
 
-    slack: Matrix  # (rungs, constraints), each row's held within ±1
+    # (rungs, 2 × constraints): over all rows, and over each session's first. A row's is held within ±1.
+    slack: Matrix
     squares: Matrix
     weighted: Matrix  # the slacks as they are, over their rates
     weighted_squares: Matrix
     totals: Matrix  # (rungs + 1, 6), as in `_totals`; the last is of what callers got
     heaviest: float = 1  # one over the least rate
     passed: list[bool]
-    sessions: list[str] = []  # that have had their one row
+    sessions: list[str] = []  # that have had their first row
+    firsts: int = 0
 
     @classmethod
     def empty(cls, ladder: Ladder) -> "Tally":
-        rungs, sums = len(ladder.rungs), np.zeros((len(ladder.rungs), len(ladder.goal.constraints)))
+        rungs, sums = (
+            len(ladder.rungs),
+            np.zeros((len(ladder.rungs), 2 * len(ladder.goal.constraints))),
+        )
         totals, passed = np.zeros((rungs + 1, 6)), [False] * rungs
         return cls(
             slack=sums,
@@ -124,6 +129,10 @@ class Trial:
         for at, rows in self._covered(samples):
             for _, branch in self.ladder.policies[at].branches:
                 found[rows, columns[branch.route(batch).action[rows]]] = True
+                if any(branch.ran):
+                    found |= np.outer(
+                        rows & samples.tied, np.isin(samples.models, [*branch.reachable])
+                    )
         return found
 
     def add(self, samples: Samples) -> None:
@@ -135,17 +144,22 @@ class Trial:
         )
         np.nan_to_num(outcomes.correct, copy=False)
         theirs, worst = Results.always(ladder.goal.baseline, outcomes), WorstCase(ladder.caps, 1, 0)
-        weight = 1 / samples.rate
+        weight, first = 1 / samples.rate, self._firsts(samples)
         for at, covered in list(self._covered(samples)):
-            evidence = Evidence.of(ladder.policies[at], rows, worst)
-            for which, wanted in enumerate(ladder.goal.constraints):
-                slack = evidence.by_row(wanted).slack(floor(wanted))[covered]
-                held = slack.clip(-1, 1)
-                tally.slack[at, which] += held.sum()
-                tally.squares[at, which] += held @ held
-                weighted = np.where(np.isfinite(slack), slack, held) * weight[covered]
-                tally.weighted[at, which] += weighted.sum()
-                tally.weighted_squares[at, which] += weighted @ weighted
+            policy = ladder.policies[at]
+            evidence = Evidence(
+                policy, _results(policy, rows, samples.tied), outcomes, worst, policy.weights
+            )
+            slack = np.array(
+                [evidence.by_row(own).slack(floor(own)) for own in ladder.goal.constraints]
+            )
+            slack = np.vstack([slack, np.where(first, slack, 0)])[:, covered]
+            held = slack.clip(-1, 1)
+            weighted = np.where(np.isfinite(slack), slack, held) * weight[covered]
+            tally.slack[at] += held.sum(axis=1)
+            tally.squares[at] += (held**2).sum(axis=1)
+            tally.weighted[at] += weighted.sum(axis=1)
+            tally.weighted_squares[at] += (weighted**2).sum(axis=1)
             ours = evidence.results
             tally.totals[at] += _totals(
                 ours.correct - theirs.correct, ours.cost, theirs.cost, weight
@@ -154,6 +168,7 @@ class Trial:
         tally.totals[-1] += _totals(served - theirs.correct, samples.paid, theirs.cost, weight).sum(
             axis=1
         )
+        tally.firsts += int(first.sum())
         tally.heaviest = max(tally.heaviest, weight.max())
         tally.sessions = list(dict.fromkeys([*tally.sessions, *filter(None, samples.session)]))[
             -_SESSIONS:
@@ -169,7 +184,10 @@ class Trial:
         half = (
             float(sequential.radius(np.array(squares / scale**2), self.life_delta)) * scale / weight
         )
-        found = Range(estimate=mean, low=max(mean - half, -1), high=min(mean + half, 1))
+        goal, least = self.ladder.goal, -1.0
+        if at >= 0 and self.tally.passed[at] and goal.kind == "max_drop":  # the test has shown more
+            least = min(-goal.limit, mean)
+        found = Range(estimate=mean, low=max(mean - half, least), high=min(mean + half, 1))
         return Figures(int(rows), found, float(cost / full) if full else 1.0)
 
     def rows_to_pass(self, at: int) -> float:
@@ -210,13 +228,33 @@ class Trial:
         ]
 
     def _covered(self, samples: Samples) -> Iterator[tuple[int, Bools]]:
-        """Each rung's rows. A conversation's turns go together, so only its first that is sampled counts."""
+        for at in self._tallied:
+            yield at, samples.cover(self.ladder.policies[at].reachable)
+
+    def _firsts(self, samples: Samples) -> Bools:
+        """A conversation's turns are alike, so a few long ones must not pass a rung by themselves."""
         known, first = set(self.tally.sessions), np.ones(len(samples), bool)
         for row in np.flatnonzero(samples.session != ""):
             first[row] = samples.session[row] not in known
             known.add(samples.session[row])
-        for at in self._tallied:
-            yield at, first & samples.cover(self.ladder.policies[at].reachable)
+        return first
+
+
+def _results(policy: Policy, rows: Rows, tied: Bools) -> Results:
+    """On a tied row a cascade's model was chosen on an earlier turn, so it is taken to be the worst."""
+    found, outcomes = Results.of(policy, rows), rows.outcomes
+    for draw, (share, branch) in enumerate(policy.branches):
+        if not (any(branch.ran) and tied.any()):
+            continue
+        own, may = Results.of(branch, rows), np.isin(outcomes.actions, [*branch.reachable])
+        unknown = tied & branch.paid(outcomes.sources)[branch.route(rows.batch).stage].any(axis=1)
+        found.correct[unknown] += (
+            share * (outcomes.correct[:, may].min(axis=1) - own.correct)[unknown]
+        )
+        found.cost[unknown] += share * (outcomes.cost[:, may].max(axis=1) - own.cost)[unknown]
+        assert found.seconds is not None and outcomes.seconds is not None
+        found.seconds[draw, unknown] = outcomes.seconds[:, may].max(axis=1)[unknown]
+    return found
 
 
 def _behind(slack: Floats, squares: Floats) -> Bools:

@@ -39,7 +39,7 @@ def headline(own: RouteStatus) -> str:
     return {
         "learning": f"Learning. Callers get {own.baseline}.",
         "testing": f"Testing cheaper controllers. Callers get {own.baseline}.",
-        "serving": f"Serving controller {own.controller}, at {own.bill_share:.0%} of {own.baseline}'s bill.",
+        "serving": f"Serving at {own.bill_share:.0%} of {own.baseline}'s bill.",
         "rolled_back": f"Back on {own.baseline}, and learning again.",
     }[own.stage]
 
@@ -79,6 +79,9 @@ def standing(own: RouteStatus) -> Assurance:
 
 def remarks(own: RouteStatus) -> Iterator[str]:
     yield f"It is waiting for {own.waiting_for}."
+    if own.shares:
+        answered = ", ".join(f"{name} {share:.0%}" for name, share in own.shares.items())
+        yield f"Under controller {own.controller}, the answers have come from {answered}."
     changes = [event for event in own.events if event.kind in ("serve", "alarm", "change", "start")]
     yield f"Last change, {dated(moment(changes[-1].time))}: {changes[-1].message}"
     if own.sample_rate:
