@@ -56,9 +56,9 @@ def _answers(url: str) -> bool:
         return False
 
 
-def posted(body: object, headers: str = "") -> bytes:
+def posted(body: object, headers: str = "", path: str = "/chat/completions") -> bytes:
     data = json.dumps(body).encode()
-    head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: {HOST}\r\n{headers}"
+    head = f"POST /v1{path} HTTP/1.1\r\nhost: {HOST}\r\n{headers}"
     return (
         f"{head}content-type: application/json\r\ncontent-length: {len(data)}\r\n\r\n".encode()
         + data

@@ -9,16 +9,18 @@ import openai
 import pandas as pd
 import pytest
 from gateway_mock import PRICES, Rig, cascade, staged, until
+from projects import TO_OUTCOMES, make_project, run_stages
 from protocol_mock import LOGPROBS, Providers
 
 from regime import InputError
 from regime.audit.conversation import as_text, turns
 from regime.models.apis import APIS
+from regime.sources.reading import read
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 CHATTY = cascade("small.chars", 12)  # reads no logprobs
 BY_LENGTH = staged(((), ("input.words", "<=", 1), "small"), ((), None, "large"))
-PIXEL = "iVBORw0KGgo="
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 CONVERSATION = {
     "messages": [
         {"role": "system", "content": "Be brief."},
@@ -374,3 +376,65 @@ def test_a_grader_in_that_protocol_grades_its_samples(rig, cli, api):
     table = pd.read_parquet(rig.folder / "t.parquet")
     assert (table["small.correct"].tolist(), table["large.correct"].tolist()) == ([0, 0], [1, 1])
     assert set(rig.models.stored) == stored
+
+
+@both
+def test_a_log_of_it_is_studied_on_models_that_speak_only_it(rig, tmp_path, api):
+    def logged(number):
+        asked = [*CONVERSATION["messages"][:-1], {"role": "user", "content": f"easy {number}"}]
+        body = APIS[api].request(CONVERSATION | {"model": "large-model", "messages": asked})
+        return {"request": body, "response": rig.send(f"/v1/{api}", body).json}
+
+    rig.start()
+    (tmp_path / "log.jsonl").write_text("\n".join(json.dumps(logged(n)) for n in range(4)))
+    sent, stored = rig.models.received[-1].body, set(rig.models.stored)
+    rig.models.received.clear()
+    study = {"kind": "questions", "source": str(tmp_path / "log.jsonl"), "answered_by": "large"}
+    study |= {"candidates": ["small", "large"], "scorer": {"grader": "medium", "against": "large"}}
+    models = {name: rig.entry(name, api=api) for name in PRICES}
+    project = make_project(tmp_path / "p", "mine", study, models=models)
+    rig.models.answer = lambda model, _: (
+        json.dumps({"reason": "So.", "better": "neither"}) if model == "medium" else "Yes",
+        0.9,
+    )
+    run_stages(project, TO_OUTCOMES)
+    table = project.read("mine", "outcomes")
+    assert table["small.correct"].tolist() == [1] * 4
+    assert (table["large.cost"] / table["small.cost"]).tolist() == pytest.approx([10] * 4)
+    assert ("small.margin" in table) == (api == "responses")
+    same = {
+        "input",
+        "messages",
+        "system",
+        "text",
+        "output_config",
+        "max_tokens",
+        "max_output_tokens",
+    } & sent.keys()
+    again = [
+        own.body
+        for own in rig.models.received
+        if own.model == "small" and "easy 3" in str(own.body)
+    ]
+    assert {key: again[-1][key] for key in same} == {key: sent[key] for key in same}
+    assert "large" not in rig.models.asked
+    assert set(rig.models.stored) == stored
+
+
+def test_an_anthropic_batch_is_joined_with_its_results(tmp_path):
+    params = APIS["messages"].request(CONVERSATION | {"model": "m"})
+    said = {"type": "message", "role": "assistant", "content": [{"type": "text", "text": "Yes"}]}
+    said |= {
+        "stop_reason": "max_tokens",
+        "usage": {"input_tokens": 1, "cache_read_input_tokens": 9, "output_tokens": 2},
+    }
+    (tmp_path / "in.jsonl").write_text(json.dumps({"custom_id": "a", "params": params}))
+    (tmp_path / "out.jsonl").write_text(
+        json.dumps({"custom_id": "a", "result": {"type": "succeeded", "message": said}})
+    )
+    (entry,) = read(tmp_path).entries
+    assert as_text(turns(entry.messages)) == as_text(turns(CONVERSATION["messages"]))
+    assert (entry.reply["usage"]["prompt_tokens"], entry.reply["choices"][0]["finish_reason"]) == (
+        10,
+        "length",
+    )

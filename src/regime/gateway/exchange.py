@@ -241,7 +241,8 @@ class Exchange:
             if not final and not replies.answer_or_refusal(answer.reply["choices"][0]).strip():
                 self._unusable.add(action)
                 raise Failure(action, "empty_reply")
-            shown = self._api.as_asked(answer.native, body)
+            has_logprobs = any(choice.get("logprobs") for choice in answer.reply["choices"])
+            shown = self._api.as_asked(answer.native, body) if has_logprobs else answer.native
             if record["stream"]:
                 data, kind = self._api.replay(shown, body), EVENTS
             else:
@@ -316,7 +317,7 @@ class Exchange:
             names += (self._tool_name(str(call.get("id"))) for call in calls)
             if record["session"] and not record["fallback"]:  # which moves no conversation
                 state.sessions[record["session"]] = action
-        if action in state.upstreams:
+        if names and action in state.upstreams:
             state.holders.add(map(digest, names), action)
         record["action"], record["status"], record["error"] = action, 200, None
 

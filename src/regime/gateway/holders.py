@@ -5,19 +5,19 @@ only as a hash. No answer waits for a write.
 """
 
 import asyncio
+import json
 import logging
 import sqlite3
 import time
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from cachetools import LRUCache
-
 from regime import formats
 
 _KEPT_DAYS = 30  # as OpenAI keeps a response
-_WRITE_SECONDS = 0.025  # between two writes
+_WRITE_SECONDS = 0.05  # between two writes
 _PATIENCE = 2  # seconds, for the disk
 _IN_MEMORY = 10_000
 
@@ -27,17 +27,19 @@ _say = logging.getLogger("regime")
 class Holders:
     def __init__(self, folder: Path) -> None:
         self._path = folder / f"holders-{formats.GATEWAY_HOLDERS}.sqlite"
-        self._recent: LRUCache[str, str] = LRUCache(_IN_MEMORY)
+        self._recent: ChainMap[str, str] = ChainMap()
         self._waiting: dict[str, str] = {}
         self._writing: asyncio.Task[None] | None = None
         self._swept = 0  # the day
         self.failing = False
 
     def add(self, keys: Iterable[str], action: str) -> None:
-        for key in keys:
-            self._recent[key] = action
-            if len(self._waiting) < _IN_MEMORY:  # or a stalled disk would fill the memory
-                self._waiting[key] = action
+        held = dict.fromkeys(keys, action)
+        self._recent.maps[0].update(held)
+        if len(self._recent.maps[0]) > _IN_MEMORY:
+            self._recent = ChainMap({}, self._recent.maps[0])
+        if len(self._waiting) < _IN_MEMORY:  # or a stalled disk would fill the memory
+            self._waiting |= held
         if self._waiting and not self._writing:
             self._writing = asyncio.create_task(self._keep())
 
@@ -47,7 +49,7 @@ class Holders:
             return self._recent[keys[0]]
         with suppress(TimeoutError, sqlite3.Error):
             async with asyncio.timeout(_PATIENCE):
-                for pause in (0, 4 * _WRITE_SECONDS):
+                for pause in (0, 3 * _WRITE_SECONDS):
                     await asyncio.sleep(pause)
                     if found := await asyncio.to_thread(self._read, keys):
                         return found
@@ -87,7 +89,11 @@ class Holders:
     def _write(self, batch: dict[str, str]) -> None:
         today = int(time.time() // 86400)
         with closing(self._connect()) as db, db:
-            db.executemany(f"REPLACE INTO holders VALUES (?, ?, {today})", sorted(batch.items()))
+            # In one statement, so that it takes Python's lock from the requests only once.
+            db.execute(
+                "REPLACE INTO holders SELECT key, value, ? FROM json_each(?)",
+                (today, json.dumps(batch)),
+            )
             if today != self._swept:
                 db.execute("DELETE FROM holders WHERE day < ?", (today - _KEPT_DAYS,))
                 self._swept = today

@@ -45,7 +45,7 @@ class _Assembly(Assembly):
             raise CallError(200, "the stream is broken")
         if kind == "response.output_item.done":
             self._items.append(item)
-        shown = _as_asked(event, self._body)
+        shown = _as_asked(event, self._body) if self._text else event  # only a sample asks for more
         sent = named(kind, data if shown is event else orjson.dumps(shown))
         if kind in _ENDS:
             self.last, sent = sent, b""

@@ -37,6 +37,7 @@ class Books(Served):
     # In the sample, that guess and the truth, over their rates.
     sample_guessed: float = 0
     sample_true: float = 0
+    followed: float = 0  # requests, by the sample, whose state is with one model
     unpriced: int = 0  # calls without token counts
     first: float | None = None
     days: Counter[int] = Counter()
@@ -75,6 +76,7 @@ class Books(Served):
 
     def add_sample(self, record: Record, baseline: str, entry: ModelEntry) -> None:
         self.sampling += record["background_cost"]
+        self.followed += (record["skipped"] == "state") / record["sample_rate"]
         true, guess = _cost(record, baseline), _guess(record, entry)
         if record["action"] != baseline and true and guess:
             self.sample_true += true / record["sample_rate"]

@@ -328,6 +328,10 @@ class Life:
                 f"about {_FIRST_LOOK - seen:,.0f} more samples to test the ladder on",
             )
         now = memory.serving.bill_share if memory.serving else 1.0
+        if (
+            trial.furthest is not None
+        ):  # what conversations add to its bill, they would to the next's
+            now = min(now, trial.figures(trial.furthest).bill_share)
         for at in trial.open:
             rows, share = trial.rows_to_pass(at), trial.figures(at).bill_share
             # Under a budget, only the first rung that serves saves money. Later ones come at leisure.

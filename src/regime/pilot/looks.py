@@ -334,6 +334,7 @@ class Look:
             baseline_bill=books.baseline,
             net_saved=books.net_saved,
             net_bill_share=1 - books.net_saved / books.baseline if books.baseline else None,
+            untested_share=min(books.followed / max(books.requests, 1), 1),
             spent_today=spent,
             max_spend=asked.max_spend,
             sample_rate=orders.rate if orders.quota else orders.after,

@@ -27,6 +27,7 @@ class RouteStatus(Stored):
     baseline_bill: float
     net_saved: float
     net_bill_share: float | None
+    untested_share: float
     history: list[tuple[int, float]]
     spent_today: float
     max_spend: float

@@ -68,9 +68,13 @@ def figures(own: RouteStatus) -> list[Card]:
 
 def standing(own: RouteStatus) -> Assurance:
     if own.stage == "serving":
-        return Assurance(
-            "Certified", f"It has passed the test that {own.goal}, and is being watched.", "good"
-        )
+        said = f"It has passed the test that {own.goal}, and is being watched."
+        if own.untested_share >= 0.005:
+            said += (
+                f" That leaves out about {own.untested_share:.0%} of the requests, which build on "
+                "what one model has stored or signed, and can be tried on no other."
+            )
+        return Assurance("Certified", said, "good")
     tone: Tone = "caution" if own.stage == "rolled_back" else "plain"
     return Assurance(
         "The baseline", f"Nothing else is served until it is shown that {own.goal}.", tone

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from regime.models.apis import MESSAGES
 from regime.models.conversation import Json, as_chat, as_tool
 from regime.sources.row import Row, decoded
 
@@ -16,7 +17,7 @@ _REAL = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 _OTHERS = ("stop", "reasoning_effort", "verbosity", "logit_bias", "web_search_options")
 _ALSO = {
     "tool_choice": ("function_call",),
-    "reasoning_effort": ("reasoning.effort",),
+    "reasoning_effort": ("reasoning.effort", "output_config.effort"),
     "verbosity": ("text.verbosity",),
     "stop": ("stop_sequences",),
     "max_tokens": ("max_output_tokens",),
@@ -29,7 +30,13 @@ _ROLES = {
 }
 # What training and storage add to a message.
 _NOT_SENT = ("weight", "loss_weight", "id", "type", "status", "finish_reason")
-_STOPS = {"max_tokens": "length", "tool_call": "tool_calls", "tool_use": "tool_calls"}
+_STOPS = {
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "end_turn": "stop",
+    "tool_call": "tool_calls",
+    "tool_use": "tool_calls",
+}
 
 
 def request(row: Row, *places: str) -> Json:
@@ -54,6 +61,8 @@ def request(row: Row, *places: str) -> Json:
         found["response_format"] = {"type": form.get("type")} | (
             {"json_schema": schema} if schema else {}
         )
+    if isinstance(form := row.json(*at("output_config.format")), dict):
+        found |= MESSAGES.settings({"output_config": {"format": form}})
     if isinstance(parallel := found["parallel_tool_calls"], str):
         found["parallel_tool_calls"] = parallel.lower() == "true"
     if not found["tools"]:  # servers refuse these alone
@@ -89,7 +98,7 @@ def completion(given: Any, usage: Any = None) -> Json | None:
             given = Row(first).get("message", "text")
             stop = Row(first).get("finish_reason", "generation_info.finish_reason")
         else:
-            stop = row.get("finish_reason", "stop_reason")
+            stop = row.get("finish_reason", "stop_reason", "incomplete_details.reason")
             given = row.json("messages", "message", "output") or given
     else:
         first = given[0] if isinstance(given, list) and given else None

@@ -31,8 +31,29 @@ def batch(row: Row) -> Entry:
     )
 
 
+def anthropic_batch(row: Row) -> Entry:
+    if not row.json("params.messages"):
+        raise UnusableError(
+            "a batch's results hold no prompts, and no file of requests has their custom_id"
+        )
+    return exchange(row, "params", "result.message")
+
+
+def exchange(row: Row, request: str = "request", response: str = "response") -> Entry:
+    """A request's body in any protocol, and its reply's if that is there."""
+    return Entry(
+        conversation(row, request),
+        chats.request(row, request),
+        id=row.text("custom_id", "id"),
+        reply=chats.completion(row.json(response)),
+        model=row.text(f"{request}.model".lstrip(".")),
+    )
+
+
 def _both_halves(halves: list[Json]) -> Json:
-    if len(halves) > 2 or len({bool(Row(half).get("body")) for half in halves}) < len(halves):
+    if len(halves) > 2 or len({bool(Row(half).get("body", "params")) for half in halves}) < len(
+        halves
+    ):
         raise ValueError("its custom_id is used twice; give one batch's files at a time")
     return {key: value for half in halves for key, value in half.items() if value}
 
@@ -236,6 +257,14 @@ SHAPES = (
         join=_both_halves,
     ),
     Shape(
+        "an Anthropic batch",
+        lambda row: row.has("custom_id") and (row.has("params.messages") or row.has("result.type")),
+        anthropic_batch,
+        logged=True,
+        key=lambda row: row.text("custom_id"),
+        join=_both_halves,
+    ),
+    Shape(
         "OpenAI's stored completions",
         lambda row: (
             row.has("object", "id", "choices", "usage") or row.has("object", "data", "has_more")
@@ -274,5 +303,13 @@ SHAPES = (
         opentelemetry,
         logged=True,
         is_request=_is_model_call,
+    ),
+    Shape(
+        "a log of requests",
+        lambda row: (
+            row.has("request.model") and (row.has("request.messages") or row.has("request.input"))
+        ),
+        exchange,
+        logged=True,
     ),
 )
