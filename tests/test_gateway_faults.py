@@ -254,3 +254,9 @@ def test_a_controller_that_retrieves_is_not_served_by_the_plain_model(rig):
     controller = cascade("direct.margin", run=("direct",), actions=("direct", "retrieve"))
     with pytest.raises(ValueError, match="retrieves nothing"):
         rig.start(controller, models=models, fallback=None)
+
+
+def test_a_search_is_not_repeated_when_its_connection_drops(rig):
+    rig.start()
+    rig.models.faults["large"] = "disconnects"
+    assert (rig.chat(web_search_options={}).status, rig.models.asked) == (502, ["large"])

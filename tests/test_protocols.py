@@ -15,6 +15,7 @@ from protocol_mock import LOGPROBS, Providers
 from regime import InputError
 from regime.audit.conversation import as_text, turns
 from regime.models.apis import APIS
+from regime.models.errors import CallError
 from regime.sources.reading import read
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -438,3 +439,59 @@ def test_an_anthropic_batch_is_joined_with_its_results(tmp_path):
         10,
         "length",
     )
+
+
+def test_a_result_with_a_picture_and_a_remark_stays_with_its_model(rig):
+    rig.start(BY_LENGTH, keep_text="all")
+    said, tools = [{"role": "user", "content": "easy"}], [{"name": "w", "input_schema": SCHEMA}]
+    reply = ask(rig, "messages", said, tools=tools)
+    picture = {
+        "type": "image",
+        "source": {"type": "base64", "media_type": "image/png", "data": PIXEL},
+    }
+    result = {"type": "tool_result", "tool_use_id": reply.content[0].id, "content": [picture]}
+    remark = {"type": "text", "text": "and be quick about it"}
+    said += [
+        {"role": "assistant", "content": reply.content},
+        {"role": "user", "content": [result, remark]},
+    ]
+    ask(rig, "messages", said, tools=tools)
+    assert rig.models.asked == ["small"] * 2
+    assert (
+        rig.log()[1]["prompt"]["messages"][2]["content"]
+        == CONVERSATION["messages"][1]["content"][:1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("api", "body"),
+    [
+        (
+            "responses",
+            {
+                "input": [
+                    {
+                        "type": "additional_tools",
+                        "tools": [{"type": "mcp", "authorization": "secret"}],
+                    }
+                ]
+            },
+        ),
+        ("responses", {"input": "a", "tools": [{"type": "mcp", "authorization": "secret"}]}),
+        ("messages", {"mcp_servers": [{"authorization_token": "secret"}]}),
+        ("messages", {"thread": {"type": "create"}}),
+        ("messages", {"max_tokens": 0}),
+    ],
+)
+def test_what_may_not_be_repeated_is_known_and_its_tokens_are_not_logged(api, body):
+    body = {"messages": [{"role": "user", "content": "a"}]} | body
+    assert APIS[api].acts(body)
+    assert "secret" not in str(APIS[api].as_chat(body))
+
+
+def test_an_error_event_that_blames_the_request_is_no_failure_of_the_model():
+    error = {"code": "invalid_prompt", "message": "Not that."}
+    event = json.dumps({"type": "response.failed", "response": {"error": error}}).encode()
+    with pytest.raises(CallError) as caught:
+        APIS["responses"].assembly({}, text=False).add(event)
+    assert (caught.value.of_the_request, caught.value.message) == (True, "Not that.")

@@ -13,7 +13,7 @@ from regime.gateway.failures import MISSHAPEN, Refusal
 from regime.models.api import Api
 from regime.models.conversation import Json
 from regime.models.dialect import TOKEN_LIMITS
-from regime.runtime.names import match_key, split
+from regime.runtime.names import TEXT, match_key, split
 from regime.runtime.signals import message_signals
 
 SESSION, SIGNALS = "x-regime-session", "x-regime-signals"
@@ -36,10 +36,15 @@ class Asked:
         return "side_effects" if self.acts else "state" if self.state else None
 
     @property
-    def answered_tool(self) -> str | None:
-        """The id of the call whose result it brings, if it is a turn of a tool loop."""
-        last = self.messages[-1] if self.messages else {}
-        return str(last.get("tool_call_id")) if last.get("role") == "tool" else None
+    def answered_tool(self) -> tuple[str, str] | None:
+        """If it is a turn of a tool loop: the id of the call whose result it brings, and the question then."""
+        turns = self.messages
+        for at in reversed(range(len(turns))):
+            if turns[at].get("role") == "assistant":
+                break
+            if turns[at].get("role") == "tool":
+                return str(turns[at].get("tool_call_id")), message_signals(turns[:at])[TEXT]
+        return None
 
     def but(self, body: Json) -> "Asked":
         return Asked(self.api, body, self.messages, self.headers, self.state, self.acts, self.copy)
@@ -67,7 +72,7 @@ def read(api: Api, raw: bytes, request: web.BaseRequest) -> Asked:
         raise bad('`model` is missing; "regime" lets the controller choose.')
     try:
         api.check(body)
-        messages, state = api.messages(body), api.state(body)[:_NEWEST]
+        messages, state, acts = api.messages(body), api.state(body)[:_NEWEST], api.acts(body)
     except ValueError as error:
         raise bad(str(error)) from error
     except MISSHAPEN as error:
@@ -75,7 +80,7 @@ def read(api: Api, raw: bytes, request: web.BaseRequest) -> Asked:
     passed_on = {
         name: ",".join(own) for name in api.passed_on if (own := request.headers.getall(name, ()))
     }
-    return Asked(api, body, messages, passed_on, state, api.acts(body))
+    return Asked(api, body, messages, passed_on, state, acts)
 
 
 def input_signals(

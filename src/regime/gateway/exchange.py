@@ -26,6 +26,7 @@ from regime.runtime import replies
 from regime.runtime.controller import Step
 from regime.runtime.endpoints import token_counts
 from regime.runtime.names import ABSTAIN, TEXT, split
+from regime.runtime.signals import message_signals
 
 _UNROUTED = ("unknown_state", "side_effects", "no_logprobs")
 
@@ -78,7 +79,7 @@ class Exchange:
             record["route"] = "session"
             return await self._reply(holder)  # and no other could
         tool = not asked.state and asked.answered_tool
-        calling = await state.holder([self._tool_name(tool)]) if tool else None
+        calling = await state.holder([self._tool_name(*tool)]) if tool else None
         kept = state.sessions.get(record["session"] or "")
         if calling or kept:
             record["route"] = "session"
@@ -88,9 +89,9 @@ class Exchange:
             action = calling or (kept if tool else None) or await self._choose(kept)
             if action not in self._answers and action in state.upstreams:
                 self._skip_if_resting(action)
-            return await self._reply(action, final=asked.acts)
+            return await self._reply(action, final=bool(asked.unrepeatable))
         except Failure as failure:
-            if asked.acts and not failure.never_began:
+            if asked.unrepeatable and not failure.never_began:
                 raise
             record["fallback"] = failure.reason
             return await self._fall_back(failure, kept)
@@ -206,11 +207,11 @@ class Exchange:
             state.probe(action, self._asked)
         while left:
             left.remove(action := min(left, key=doubt))
-            final = action in self._unusable or self._asked.acts
+            final = action in self._unusable or bool(self._asked.unrepeatable)
             try:
                 return await self._reply(action, final=final)
             except Failure as another:
-                if self._asked.acts and not another.never_began:
+                if self._asked.unrepeatable and not another.never_began:
                     raise
                 state.report(another)
                 failures.append(another)
@@ -279,6 +280,8 @@ class Exchange:
                 self._unusable.add(action)
                 raise Failure(action, "empty_reply")
             record["action"] = action
+            # Its caller learns the reply's id now, and may use it even if the stream breaks off.
+            self._state.holders.add(map(digest, api.made(assembly.reply(), self._body)), action)
             response = web.StreamResponse(headers=receipt(record, streaming=True) | EVENTS)
             await response.prepare(self._request)
             try:
@@ -288,7 +291,8 @@ class Exchange:
                 answer = whole()
             except Failure as failure:
                 record["status"], record["error"] = 502, failure.reason
-                error = api.error(502, failure.reason, f"The stream broke off ({failure}).")
+                why = f" {failure.refusal.message}" if failure.refusal else ""
+                error = api.error(502, failure.reason, f"The stream broke off ({failure}).{why}")
                 await response.write_eof(assembly.broken(error))
                 return response
         self._answered(action, answer)
@@ -314,16 +318,18 @@ class Exchange:
                 for own in answer.reply["choices"]
                 for call in own["message"].get("tool_calls") or ()
             )
-            names += (self._tool_name(str(call.get("id"))) for call in calls)
+            for call in calls:
+                question = message_signals(self._asked.messages)[TEXT]
+                names.append(self._tool_name(str(call.get("id")), question))
             if record["session"] and not record["fallback"]:  # which moves no conversation
                 state.sessions[record["session"]] = action
         if names and action in state.upstreams:
             state.holders.add(map(digest, names), action)
         record["action"], record["status"], record["error"] = action, 200, None
 
-    def _tool_name(self, call_id: str) -> str:
+    def _tool_name(self, call_id: str, question: str) -> str:
         """With the question, since some servers number every reply's calls from nought."""
-        return "\0".join((call_id, str(self._inputs[TEXT]), self._settings.name))
+        return "\0".join((call_id, question, self._settings.name))
 
     def _discard(self) -> None:
         state, answered = self._state, self._record["action"]

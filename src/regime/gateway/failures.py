@@ -11,7 +11,6 @@ JSON = "application/json"
 # What reading a reply of another shape may raise.
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 CONTROLLER = "the controller"  # as the source of a failure
-_NOT_BEGUN = ("resting", "unreachable", "http_4", "http_503", "http_529")
 
 
 class Failure(Exception):
@@ -25,11 +24,7 @@ class Failure(Exception):
         self.source, self.reason = source, reason
         self.retry_after: str | None = None
         self.refusal: Refusal | None = None
-
-    @property
-    def never_began(self) -> bool:
-        """Whether the model surely did nothing."""
-        return self.reason.startswith(_NOT_BEGUN) or self.source == CONTROLLER
+        self.never_began = source == CONTROLLER or reason == "resting"  # surely
 
 
 def explained(failures: Sequence[Failure]) -> "Refusal":

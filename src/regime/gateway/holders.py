@@ -44,12 +44,12 @@ class Holders:
             self._writing = asyncio.create_task(self._keep())
 
     async def find(self, keys: Sequence[str]) -> str | None:
-        """The holder of the first that is known. Another replica may be about to write it, so it looks twice."""
+        """The holder of the first that is known. Another replica may be about to write it, so it looks again."""
         if keys[0] in self._recent:
             return self._recent[keys[0]]
         with suppress(TimeoutError, sqlite3.Error):
             async with asyncio.timeout(_PATIENCE):
-                for pause in (0, 3 * _WRITE_SECONDS):
+                for pause in (0, _WRITE_SECONDS, 1.5 * _WRITE_SECONDS):
                     await asyncio.sleep(pause)
                     if found := await asyncio.to_thread(self._read, keys):
                         return found

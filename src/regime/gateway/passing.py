@@ -12,13 +12,14 @@ from regime.gateway.sessions import digest
 from regime.gateway.state import State
 from regime.models.api import Api
 
-_NAME = "{name:[A-Za-z0-9_-]+}"
+_ID = "[A-Za-z0-9_][A-Za-z0-9_=+:.-]*"  # never a step up the path
+_NAME = f"{{name:{_ID}}}"
 STORED = (
     f"/responses/{_NAME}",
     f"/responses/{_NAME}/input_items",
     f"/conversations/{_NAME}",
     f"/conversations/{_NAME}/items",
-    f"/conversations/{_NAME}/items/{{item:[A-Za-z0-9_-]+}}",
+    f"/conversations/{_NAME}/items/{{item:{_ID}}}",
 )
 _MADE = "made"  # marks a conversation that no model has spoken in
 

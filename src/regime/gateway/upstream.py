@@ -217,7 +217,9 @@ class Upstream:
         except (CallError, OSError, aiohttp.ClientError, *MISSHAPEN) as error:
             call["error"] = reason = _reason(error)
             failure = Failure(self.action, reason)
+            failure.never_began = _never_began(error)
             if isinstance(error, CallError):
+                error.message = self._endpoint.without_key(error.message)
                 self._note(call, None, error.usage)
                 failure.retry_after = str(math.ceil(error.wait)) if error.wait else None
                 failure.refusal = _passed_on(error) if error.of_the_request else None
@@ -257,6 +259,12 @@ def _for_model(body: Json, entry: ModelEntry, dialect: Dialect, api: Api) -> Jso
 
 def _passed_on(error: CallError) -> Refusal:
     return Refusal(error.status, f"http_{error.status}", error.message, body=error.body)
+
+
+def _never_began(error: Exception) -> bool:
+    if isinstance(error, CallError):
+        return error.status in (503, 529) or (400 <= error.status < 499 and error.status != 408)
+    return isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
 
 
 def _reason(error: Exception) -> str:

@@ -87,6 +87,8 @@ class Api(ABC):
         for key, (kind, words) in _READ.items():
             if not isinstance(body.get(key), kind | None):
                 raise ValueError(f"`{key}` must be {words}.")
+        if not all(isinstance(tool, dict) for tool in body.get("tools") or ()):
+            raise ValueError("`tools` must be a list of objects.")
 
     @abstractmethod
     def messages(self, body: Json) -> list[Json]:

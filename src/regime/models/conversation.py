@@ -9,7 +9,8 @@ from typing import Any
 
 Json = dict[str, Any]
 _TEXTS = ("text", "input_text", "output_text")
-_IMAGES = ("image", "input_image", "uri", "blob")
+_IMAGES = ("image", "input_image", "computer_screenshot", "uri", "blob")
+_ATTACHED = (*_IMAGES, "input_file", "document")
 _CALLS = ("tool_use", "tool_call", "function_call")
 _RESULTS = ("tool_result", "tool_call_response")
 _REASONING = ("thinking", "redacted_thinking", "reasoning")  # signed, so of use to one model only
@@ -110,8 +111,13 @@ def _result(block: Mapping[str, Any]) -> Json:
     given = _first(block, "content", "output", "response", "result")
     if isinstance(given, list) and all(isinstance(b, Mapping) and "text" in b for b in given):
         given = "\n".join(b["text"] for b in given)
-    about = _first(block, "tool_use_id", "call_id", "id")
-    return {"role": "tool", "tool_call_id": about, "content": _text("" if given is None else given)}
+    about = {"role": "tool", "tool_call_id": _first(block, "tool_use_id", "call_id", "id")}
+    parts = given if isinstance(given, list) else [given]
+    if all(isinstance(own, Mapping) and "type" in own for own in parts) and any(
+        own["type"] in _ATTACHED for own in parts
+    ):
+        return about | {"content": list(map(_part, parts))}
+    return about | {"content": _text("" if given is None else given)}
 
 
 def _text(value: Any) -> str:

@@ -63,6 +63,15 @@ def error(status: int, headers: Mapping[str, str], body: str) -> CallError:
     return CallError(status, message, body, field, _wait(headers, body), unknown_state=unknown)
 
 
+def in_stream(said: Mapping[str, Any] | None) -> CallError:
+    """An error that came as an event, and so has a kind in place of a status."""
+    kind, message = (str((said or {}).get(key) or "") for key in ("code", "message"))
+    kind = kind or str((said or {}).get("type"))
+    if kind.startswith(("invalid_", "context_length")):
+        return CallError(400, message)
+    return CallError(429 if kind.startswith("rate_limit") else 200, "the stream is broken")
+
+
 def _wait(headers: Mapping[str, str], body: str) -> float:
     for name, unit in (("Retry-After-Ms", 1e-3), ("Retry-After", 1)):
         with suppress(KeyError, ValueError):

@@ -12,7 +12,7 @@ import orjson
 
 from regime.models.api import Api, Assembly, Completion
 from regime.models.conversation import Json, as_call, as_chat
-from regime.models.errors import CallError
+from regime.models.errors import CallError, in_stream
 from regime.models.events import named
 from regime.runtime import replies
 
@@ -48,7 +48,7 @@ class _Assembly(Assembly):
         event = orjson.loads(data)
         kind, delta, says = event.get("type") or "error", event.get("delta") or {}, False
         if kind == "error":
-            raise CallError(200, "the stream is broken")
+            raise in_stream(event.get("error"))
         if kind == "message_start":
             self._message = event["message"]
             self.model, self.usage = self._message.get("model"), _usage(self._message)
@@ -98,7 +98,7 @@ class Messages(Api):
         **dict.fromkeys(("stream_options", "store", "verbosity"), ""),
     }
     callers_tools = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_")
-    acting = ("mcp_servers",)
+    acting = ("mcp_servers", "thread")  # a thread keeps each turn, and none can be deleted
     gives_logprobs = False
 
     def headers(self, key: str | None) -> dict[str, str]:
@@ -118,8 +118,13 @@ class Messages(Api):
         system = [{"role": "system", "content": told}] if (told := body.get("system")) else []
         return as_chat((*system, *body["messages"]))
 
+    def acts(self, body: Json) -> bool:
+        """A request that only warms the cache has no answer to read."""
+        return body.get("max_tokens") == 0 or super().acts(body)
+
     def state(self, body: Json) -> list[str]:
         return [
+            *map(str, filter(None, [(body.get("thread") or {}).get("previous_message_id")])),
             *_container(body),
             *(name for own in reversed(body["messages"]) for name in _signatures(own)),
         ]
@@ -203,7 +208,8 @@ class Messages(Api):
         )
 
     def made(self, reply: Json, body: Json) -> list[str]:
-        return [*_container(reply), *_signatures(reply)]
+        threaded = [str(reply.get("id"))] if body.get("thread") else []
+        return [*threaded, *_container(reply), *_signatures(reply)]
 
     def replay(self, reply: Json, body: Json) -> bytes:
         return b"".join(
@@ -240,14 +246,23 @@ def _usage(reply: Json) -> Json | None:
     given = reply.get("usage")
     if not (isinstance(given, dict) and isinstance(given.get("input_tokens"), int)):
         return None
-    read, written = (given.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
+    # The totals leave out what it took to compact the conversation.
+    parts = [
+        given,
+        *(own for own in given.get("iterations") or () if own.get("type") == "compaction"),
+    ]
+    fresh, read, written, output = (
+        sum(own.get(f"{kind}_tokens") or 0 for own in parts)
+        for kind in ("input", "cache_read_input", "cache_creation_input", "output")
+    )
     for_an_hour = (given.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
     return {
-        "prompt_tokens": given["input_tokens"] + read + written,
-        "completion_tokens": given.get("output_tokens"),
+        "prompt_tokens": fresh + read + written,
+        "completion_tokens": output,
         "prompt_tokens_details": dict(
             zip(replies.CACHED, (read, written, for_an_hour), strict=True)
         ),
+        **({"service_tier": "fast"} if given.get("speed") == "fast" else {}),
     }
 
 
@@ -258,9 +273,8 @@ def _container(own: Json) -> list[str]:
 
 def _signatures(message: Json) -> Iterator[str]:
     for block in message["content"] if isinstance(message.get("content"), list) else ():
-        field = {"thinking": "signature", "redacted_thinking": "data"}.get(block.get("type"))
-        if field and block.get(field):
-            yield str(block[field])
+        if signed := block.get("data" if block.get("type") == "redacted_thinking" else "signature"):
+            yield str(signed)
 
 
 def _parsed(text: str) -> Any:
@@ -283,7 +297,9 @@ def _blocks(message: Json) -> Iterator[Json]:
         yield {
             "type": "tool_result",
             "tool_use_id": message.get("tool_call_id"),
-            "content": replies.content(message),
+            "content": [*_blocks({"role": "user", "content": content})]
+            if isinstance(content, list)
+            else content or "",
         }
         return
     parts: list[Json] = (

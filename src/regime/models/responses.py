@@ -8,7 +8,7 @@ import orjson
 
 from regime.models.api import TOP_LOGPROBS, Api, Assembly, Completion
 from regime.models.conversation import Json, as_call, as_chat, is_call
-from regime.models.errors import CallError
+from regime.models.errors import CallError, in_stream
 from regime.models.events import named
 from regime.runtime import replies
 
@@ -42,7 +42,7 @@ class _Assembly(Assembly):
             self._response, self.model = response, response.get("model")
             self.usage = _usage(response) or self.usage
         if kind in ("error", "response.failed"):
-            raise CallError(200, "the stream is broken")
+            raise in_stream((response or event).get("error") or event)
         if kind == "response.output_item.done":
             self._items.append(item)
         shown = _as_asked(event, self._body) if self._text else event  # only a sample asks for more
@@ -94,7 +94,14 @@ class Responses(Api):
         given = body.get("input") or []
         items = [{"role": "user", "content": given}] if isinstance(given, str) else given
         system = [{"role": "system", "content": told}] if (told := body.get("instructions")) else []
-        return as_chat((*system, *items))
+        return as_chat((*system, *(item for item in items if "tools" not in item)))
+
+    def acts(self, body: Json) -> bool:
+        """Items may declare more tools. A request that only warms the cache has no answer to read."""
+        items = body["input"] if isinstance(body.get("input"), list) else []
+        declared = (own for own in items if own.get("type") != "mcp_list_tools")
+        warms = bool((body.get("prompt_cache_options") or {}).get("prewarm"))
+        return warms or any(map(super().acts, (body, *declared)))
 
     def state(self, body: Json) -> list[str]:
         items = body["input"] if isinstance(body.get("input"), list) else []
@@ -270,7 +277,7 @@ def _unwrapped(value: Any) -> Any:
 def _items(message: Json) -> Iterator[Json]:
     role, content = message["role"], message.get("content")
     if role == "tool":
-        said = replies.content(message)
+        said = list(map(_part, content)) if isinstance(content, list) else content or ""
         yield {
             "type": "function_call_output",
             "call_id": message.get("tool_call_id"),

@@ -28,7 +28,7 @@ def watch(
 ) -> tuple[Floats, Constraint | None]:
     """The log of each bet's wealth after these samples, and a constraint that has been shown to be broken.
 
-    `dearest` is the most that a call to the baseline has cost.
+    `dearest` is the cap on a call to the baseline, or the dearest of these.
     """
     behind = np.nan_to_num([_behind(own, samples, dearest) for own in constraints])
     won = np.log1p(behind.clip(-1)[:, None] * _STAKES[:, None]).cumsum(axis=-1)

@@ -11,6 +11,7 @@ from regime.runtime.endpoints import ModelEntry
 
 _DAY, _RECENT = 86400, 30  # days by which the traffic is judged
 _POINTS = 200
+_LATELY = 20_000  # requests
 
 
 class Served(BaseModel):
@@ -28,6 +29,14 @@ class Served(BaseModel):
             self.on_baseline += _cost(record, baseline)
         else:
             self.guessed += _guess(record, entry)
+
+    def fade(self) -> None:
+        """So that a late change shows."""
+        if self.requests > _LATELY:
+            for name in ("spend", "on_baseline", "guessed"):
+                setattr(self, name, getattr(self, name) / 2)
+            self.requests //= 2
+            self.answers = Counter({name: count // 2 for name, count in self.answers.items()})
 
 
 class Books(Served):
@@ -70,6 +79,7 @@ class Books(Served):
             self.lately[record["controller"]] = Served()
         for own in (self, self.lately[record["controller"]]):
             own.add(record, baseline, entry)
+        self.lately[record["controller"]].fade()
         self.first = min(self.first or math.inf, record["time"])
         self.days[int(record["time"] // _DAY)] += 1
         self.unpriced += sum(call["cost"] is None and not call["error"] for call in record["calls"])

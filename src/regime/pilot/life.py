@@ -90,7 +90,7 @@ class Memory(BaseModel):
     tally: Tally | None = None
     serving: Serving | None = None
     paused: bool = False
-    stuck: tuple[float, str] | None = None  # since when, and why, samples teach it nothing
+    stuck: tuple[float, str] | None = None  # until when, and why, samples teach it nothing
     events: list[Event] = []
 
 
@@ -154,7 +154,7 @@ class Life:
                 self._gather(LEARNING_ROWS)
             elif not memory.wanted:
                 self._learn()  # from the same rows, at today's prices
-        if memory.stuck and time.time() > memory.stuck[0] + _RETRY:
+        if memory.stuck and time.time() > memory.stuck[0]:
             self._gather(memory.wanted)
         return bool(repriced)
 
@@ -205,11 +205,11 @@ class Life:
         serving, baseline = self.memory.serving, self.asked.baseline
         if not (serving and self.controller and len(watched)):
             return True
-        serving.dearest = max(
-            serving.dearest, watched.cost[:, watched.models.index(baseline)].max()
-        )
+        dearest = max(serving.dearest, watched.cost[:, watched.models.index(baseline)].max())
+        if not serving.ladder:  # which has no cap in dollars
+            serving.dearest = dearest * 0.999 ** len(watched)
         constraints = self._watching(self.controller, serving.floor)
-        serving.alarm, broken = alarm.watch(serving.alarm, constraints, watched, serving.dearest)
+        serving.alarm, broken = alarm.watch(serving.alarm, constraints, watched, dearest)
         if not broken:
             return True
         if (
@@ -241,15 +241,21 @@ class Life:
     def _keep(self, rows: Samples) -> None:
         """Those that it can learn from."""
         memory = self.memory
-        whole = self._tried(rows) & ~np.isnan(rows.correct).any(axis=1)
+        answered = (~rows.failed).sum(axis=1) > 1  # by more than the baseline
+        whole = rows.run.all(axis=1) & answered & ~np.isnan(rows.correct).any(axis=1)
         memory.gathered += rows.ids[whole].tolist()
         if memory.learning.samples > 10 * len(memory.gathered) + 2 * _SIFT:
-            memory.stuck = memory.stuck or (time.time(), "few samples get their grades")
+            failing = time.time() + _RETRY / 24, "the models that it tries keep failing"
+            ungraded = time.time() + _RETRY, "few samples get their grades"
+            memory.stuck = memory.stuck or (ungraded if answered.any() else failing)
         done = len(memory.gathered) >= memory.wanted
         if not (whole.any() and (done or len(memory.gathered) % _SIFT == 0)):
             return
         if len(known := self._gathered()) >= _SIFT and (missing := unsent(known, self.asked)):
-            memory.stuck = time.time(), f"no caller sends {missing[0]}, which is to be protected"
+            memory.stuck = (
+                time.time() + _RETRY,
+                f"no caller sends {missing[0]}, which is to be protected",
+            )
             del memory.gathered[-1]  # so that it has room to find one that does
         elif done:
             memory.stuck = None
@@ -260,10 +266,6 @@ class Life:
                 "ladder",
                 f"It has stopped trying {', '.join(dropped)}: failing, or dearer than a better model.",
             )
-
-    def _tried(self, rows: Samples) -> Bools:
-        """Those that ran every contender, and on which one that is not the baseline answered."""
-        return np.asarray(rows.run.all(axis=1) & ((~rows.failed).sum(axis=1) > 1))
 
     def plan(self) -> tuple[Orders, str]:
         """What the gateways should do now, and what the pilot is waiting for."""
@@ -382,7 +384,7 @@ class Life:
         rows = samples.only(self.contenders)
         full = rows.cost[:, rows.models.index(self.asked.baseline)]
         answered = rows.run.all(axis=1) & ~rows.failed.any(axis=1)
-        costs.samples += int(self._tried(rows).sum())
+        costs.samples += int(rows.run.all(axis=1).sum())
         costs.spent += spent
         costs.baseline += full.sum()
         costs.compared += int(answered.sum())

@@ -8,6 +8,7 @@ from typing import Any
 
 from regime.models.apis import MESSAGES
 from regime.models.conversation import Json, as_chat, as_tool
+from regime.runtime import replies
 from regime.sources.row import Row, decoded
 
 # The fields of a request that shape its reply. The others say how to deliver or to store it.
@@ -112,6 +113,12 @@ def completion(given: Any, usage: Any = None) -> Json | None:
     said = messages([item if "type" in item else {"role": "assistant", **item} for item in items])
     if not said:
         return None
+    if (
+        isinstance(items[0].get("type"), str) and len(said) > 1
+    ):  # Responses may speak more than once
+        calls = [call for own in said for call in own.get("tool_calls") or ()]
+        whole = {"role": "assistant", "content": "".join(map(replies.content, said))}
+        said = [whole | ({"tool_calls": calls} if calls else {})]
     choice = {"message": said[0], "finish_reason": _STOPS.get(str(stop), stop or "stop")}
     return {"choices": [choice], "usage": counts}
 
@@ -134,6 +141,7 @@ def _usage(given: Any) -> Json:
     total = row.number("total_tokens", "total")
     if total is None or total >= read + apart + stored + written:
         read += apart + stored
+    stored = stored or row.number(*(f"{own}.cache_write_tokens" for own in details)) or 0
     cached = {"cached_tokens": int(among or apart), "cache_write_tokens": int(stored)}
     counts = {"prompt_tokens": int(read), "completion_tokens": int(written)}
     return counts | {"total_tokens": int(total or read + written), "prompt_tokens_details": cached}

@@ -177,15 +177,15 @@ SHAPES = (
         "an OpenAI preference file", lambda row: row.has("input", "preferred_output"), preferences
     ),
     Shape(
-        "a file of Responses' requests",
-        lambda row: row.has("input", "model"),
-        partial(logs.exchange, request=""),
-        logged=True,
-    ),
-    Shape(
         "a table of prompts",
         lambda row: row.has("prompt") or row.has("turns"),
         _AS_NAMED,
         tabular=True,
+    ),
+    Shape(
+        "a file of Responses' requests",
+        lambda row: row.has("input", "model"),
+        partial(logs.exchange, request=""),
+        logged=True,
     ),
 )

@@ -222,13 +222,17 @@ def conversation(row: Row, *places: str) -> list[Json]:
     def at(*names: str) -> list[str]:
         return [f"{place}.{name}".lstrip(".") for name in names for place in places]
 
-    if row.get(*at("previous_response_id", "conversation")):
+    if row.get(
+        *at("previous_response_id", "conversation", "thread.previous_message_id", "prompt.id")
+    ):
         raise UnusableError("their earlier turns are kept by the provider")
     given = row.get(*at("messages", "input"))
     listed = isinstance(turns := decoded(given), list) and all(
         isinstance(t, dict | list) for t in turns
     )
     turns = turns if listed else _lone(given)
+    if any(isinstance(own, dict) and own.get("type") == "item_reference" for own in turns):
+        raise UnusableError("their earlier turns are kept by the provider")
     return chats.messages(turns, row.get(*at("system", "instructions")))
 
 
