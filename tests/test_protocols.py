@@ -211,8 +211,7 @@ def test_state_from_elsewhere_goes_to_the_baseline_first_and_is_counted(rig):
     elsewhere = openai.OpenAI(base_url=rig.upstream, api_key="k").responses.create(
         model="small-model", input="a"
     )
-    with pytest.raises(openai.NotFoundError):
-        gpt(rig).responses.retrieve(elsewhere.id)
+    assert gpt(rig).responses.retrieve(elsewhere.id).id == elsewhere.id
     assert text(ask(rig, "responses", "b", previous_response_id=elsewhere.id)) == "small says so"
     assert rig.models.asked[1] == "large"
     for _ in range(4):  # which rests no model
@@ -369,6 +368,12 @@ def test_a_grader_in_that_protocol_grades_its_samples(rig, cli, api):
     )
     for stream in (False, True):
         ask(rig, api, "easy", stream)
+    thought = {"type": "thinking", "thinking": "", "signature": "large"}
+    ask(
+        rig,
+        "messages",
+        [{"role": "assistant", "content": [thought]}, {"role": "user", "content": "a"}],
+    )
     rig.stop()
     stored = set(rig.models.stored)
     assert not cli(
@@ -384,6 +389,11 @@ def test_a_log_of_it_is_studied_on_models_that_speak_only_it(rig, tmp_path, api)
     def logged(number):
         asked = [*CONVERSATION["messages"][:-1], {"role": "user", "content": f"easy {number}"}]
         body = APIS[api].request(CONVERSATION | {"model": "large-model", "messages": asked})
+        if api == "messages":
+            body["system"][0]["cache_control"], body["thinking"] = (
+                {"type": "ephemeral"},
+                {"type": "adaptive"},
+            )
         return {"request": body, "response": rig.send(f"/v1/{api}", body).json}
 
     rig.start()
@@ -407,6 +417,7 @@ def test_a_log_of_it_is_studied_on_models_that_speak_only_it(rig, tmp_path, api)
         "input",
         "messages",
         "system",
+        "thinking",
         "text",
         "output_config",
         "max_tokens",
@@ -495,3 +506,19 @@ def test_an_error_event_that_blames_the_request_is_no_failure_of_the_model():
     with pytest.raises(CallError) as caught:
         APIS["responses"].assembly({}, text=False).add(event)
     assert (caught.value.of_the_request, caught.value.message) == (True, "Not that.")
+
+
+def test_a_stated_saving_allows_for_the_cache_that_the_baseline_would_have_used(rig, cli):
+    models = {
+        name: rig.entry(name, price=[one, two, one / 10, one])
+        for name, (one, two) in PRICES.items()
+    }
+    rig.start(
+        BY_LENGTH | {"goal": {"kind": "max_drop", "limit": 0.1, "baseline": "large"}}, models=models
+    )
+    ask(rig, "messages", "easy")
+    (call,) = rig.log()[0]["calls"]
+    assert call["cached"] == {"cached_tokens": 60, "cache_write_tokens": 30}
+    cli("monitor", rig.folder / "gateway.yaml", "--out", rig.folder)
+    money = json.loads((rig.folder / "monitor.json").read_text())["money"]
+    assert money["baseline"] == pytest.approx(10 * call["cost"])

@@ -58,6 +58,8 @@ class Deployment:
         read = {
             source for name in controller.signals for source in sources_of(name, controller.actions)
         }
+        # A pilot's was tested on replies as they come, cut off or without logprobs, and is served so.
+        self.tested_live = bool(controller.certificate and controller.certificate.anytime)
         # For a request that the controller cannot take.
         wanted = (self.baseline, *settings.fallback, *reversed(self.ranked), *settings.models)
         self.safest = next(name for name in wanted if name and name in settings.models)

@@ -51,6 +51,8 @@ class Exchange:
         self._body = self._asked.body
         session = request.headers.get(asking.SESSION)
         self._record = state.record(route, session, stream=bool(asked.body.get("stream")))
+        if asked.state:
+            self._record["state"] = True
         if asked.api is not CHAT:
             self._record["api"] = asked.api.name
         self._draw = route.draw() if route and self._record["sampled"] else None
@@ -126,7 +128,8 @@ class Exchange:
                 return source  # it may stream
             if self._asked.acts:  # a second call would do it again
                 raise Failure(CONTROLLER, "side_effects")
-            if source in deployment.needs_logprobs and not self._api.gives_logprobs:
+            lacks = source in deployment.needs_logprobs and not self._api.gives_logprobs
+            if lacks and not deployment.tested_live:
                 raise Failure(CONTROLLER, "no_logprobs")
             self._skip_if_resting(source)
             answer = await self._ask(source, source in deployment.needs_logprobs)
@@ -147,6 +150,8 @@ class Exchange:
         choice, deployment = reply["choices"][0], self._deployment
         if not replies.answer(choice).strip():
             return "empty_reply"
+        if deployment.tested_live:
+            return None
         limit, written = asking.token_limit(self._body), token_counts(reply.get("usage"))[1]
         wanted = isinstance(limit, int) and not written < limit  # any model would stop there
         if choice.get("finish_reason") == "content_filter" or (

@@ -11,6 +11,10 @@ JSON = "application/json"
 # What reading a reply of another shape may raise.
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 CONTROLLER = "the controller"  # as the source of a failure
+_HINTS = {
+    "http_401": " That model's server refuses the gateway's key for it.",
+    "http_404": " That model's server does not know its name, or does not speak this request's protocol.",
+}
 
 
 class Failure(Exception):
@@ -39,9 +43,10 @@ def explained(failures: Sequence[Failure]) -> "Refusal":
     if not passing:
         return refusals[-1]
     telling = next((failure for failure in passing if failure.reason == "http_429"), passing[-1])
-    status = {"timeout": 504, "http_429": 429}.get(telling.reason, 502)
+    status = {"timeout": 504, "http_429": 429, "http_529": 529}.get(telling.reason, 502)
     headers = {"retry-after": telling.retry_after} if telling.retry_after else {}
     said = f"No model could answer ({'; '.join(map(str, failures))})."
+    said += _HINTS.get(telling.reason, "")
     said += f" The refusal: {refusals[-1].message[:500]}" if refusals else ""
     return Refusal(status, telling.reason, said, headers)
 

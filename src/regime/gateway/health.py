@@ -10,7 +10,7 @@ class Health:
     def __init__(self) -> None:
         self._failures, self._rest, self._probe_at = 0, _FIRST_REST, 0.0
         self._slowest = _FIRST_REST / 2  # of late, in seconds
-        self.probing = False
+        self.probing = self.has_answered = False
 
     @property
     def resting(self) -> bool:
@@ -21,7 +21,7 @@ class Health:
         return self.resting and not self.probing and time.monotonic() >= self._probe_at
 
     def answered(self, seconds: float = 0) -> None:
-        self._failures, self._rest = 0, _FIRST_REST
+        self._failures, self._rest, self.has_answered = 0, _FIRST_REST, True
         self._slowest = max(seconds, 0.99 * self._slowest, _FIRST_REST / 2)
 
     def abandoned(self, seconds: float) -> None:

@@ -39,7 +39,7 @@ class Interface:
         app = web.Application(middlewares=[self._guard])
         app.add_routes(web.post(path, self._reading(_answer)) for path in _ANSWERING)
         app.add_routes(web.post(path, self._reading(passing.count)) for path in _COUNTING)
-        app.router.add_post("/v1/conversations", self._reading(passing.new_conversation))
+        app.router.add_post("/v1/conversations", self._reading(passing.stored))
         for path in passing.STORED:
             methods = ("GET", "DELETE", *["POST"] * ("conversations" in path))
             app.add_routes(
@@ -62,6 +62,9 @@ class Interface:
         except web.HTTPException as error:
             message = (
                 f"{request.method} {request.path} is not served. Use POST {', '.join(_ANSWERING)}."
+            )
+            message += " Anthropic's clients take a base URL without /v1." * (
+                "/v1/v1/" in request.path
             )
             response = self._rejected(request, Refusal(error.status, "unknown_route", message))
         except Refusal as refusal:
@@ -203,10 +206,7 @@ class Interface:
             ("signal_contradicted",): any(own.deployment.live.contradiction for own in routes),
             **{("controller_info", own.deployment.id): 1 for own in routes},
             ("requests_in_flight",): self.in_flight - 1,
-            **{
-                ("resting", a): any(h.resting for h in own.health.values())
-                for a, own in state.upstreams.items()
-            },
+            **{("resting", a): own.resting for a, own in state.upstreams.items()},
         }
         headers = {"content-type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=state.metrics.text(present), headers=headers)

@@ -3,12 +3,10 @@
 Each goes to the model that holds what it is about, or else to the baseline.
 """
 
-import orjson
 from aiohttp import web
 
 from regime.gateway import asking
-from regime.gateway.failures import JSON, Refusal
-from regime.gateway.sessions import digest
+from regime.gateway.failures import JSON
 from regime.gateway.state import State
 from regime.models.api import Api
 
@@ -21,7 +19,6 @@ STORED = (
     f"/conversations/{_NAME}/items",
     f"/conversations/{_NAME}/items/{{item:{_ID}}}",
 )
-_MADE = "made"  # marks a conversation that no model has spoken in
 
 
 async def count(state: State, request: web.Request, api: Api, raw: bytes) -> web.Response:
@@ -36,23 +33,9 @@ async def count(state: State, request: web.Request, api: Api, raw: bytes) -> web
     return _response(await upstream.pass_on(api, "POST", _path(request), body, asked.headers))
 
 
-async def new_conversation(
-    state: State, request: web.Request, api: Api, raw: bytes
-) -> web.Response:
-    action = state.first.deployment.safest
-    body = asking.json_object(raw or "{}")
-    said = await state.upstreams[action].pass_on(api, "POST", _path(request), body)
-    state.holders.add([digest(str(orjson.loads(said)["id"]), _MADE)], action)
-    return _response(said)
-
-
 async def stored(state: State, request: web.Request, api: Api, raw: bytes) -> web.Response:
-    """Only what came through a gateway of this log: the model's key may open others' too."""
-    name = request.match_info["name"]
-    action = await state.holders.find([digest(name), digest(name, _MADE)])
-    if action not in state.upstreams:
-        raise Refusal(404, "not_found", f"No model behind this gateway is known to hold {name}.")
-    assert action
+    name = request.match_info.get("name")
+    action = (name and await state.holder([name])) or state.first.deployment.safest
     body = asking.json_object(raw) if raw else None
     return _response(
         await state.upstreams[action].pass_on(api, request.method, _path(request), body)

@@ -22,7 +22,8 @@ class Call(TypedDict):
     cost: Amount | None  # dollars; None where the upstream gave no token counts
     seconds: float
     error: str | None
-    price: NotRequired[list[float] | None]  # of input and output, at the time
+    price: NotRequired[list[float] | None]  # at the time
+    cached: NotRequired[dict[str, int]]  # of the input tokens, by the names in `replies.CACHED`
     background: NotRequired[bool]
     answer: NotRequired[str]
     reply: NotRequired[dict[str, Any]]  # its choice, where that says more than the answer
@@ -57,6 +58,7 @@ class Request(_Served):
     kind: Literal["request"]
     sampled: bool
     piloted: NotRequired[bool]
+    state: NotRequired[bool]  # it builds on what one model has
     stream: bool
     status: int
     error: str | None

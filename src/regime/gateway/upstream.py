@@ -59,6 +59,12 @@ class Upstream:
         self._spurned: LRUCache[tuple[Api, str, str], bool] = LRUCache(64)  # fields and values
         self.identified = False
 
+    @property
+    def resting(self) -> bool:
+        """A protocol that it has never spoken does not count, if it speaks another."""
+        spoken = [own for own in self.health.values() if own.has_answered] or self.health.values()
+        return any(own.resting for own in spoken)
+
     async def identify(self) -> None:
         """Whether it is vLLM, which a study sends more fields. One that is slow to say is not waited for."""
         with suppress(TimeoutError):
@@ -195,7 +201,13 @@ class Upstream:
             cost = self._entry.cost(usage)
             call["input_tokens"], call["output_tokens"] = read, written
             call["cost"] = None if math.isnan(cost) else cost
-            call["price"] = list(self._entry.price[:2]) if self._entry.price else None
+            call["price"] = list(self._entry.price) if self._entry.price else None
+            if isinstance(details := usage.get("prompt_tokens_details"), dict):
+                counts = {
+                    k: n for k in replies.CACHED if isinstance(n := details.get(k), int) and n > 0
+                }
+                if counts:
+                    call["cached"] = counts
 
     @contextmanager
     def _recorded(self, api: Api, calls: list[Call]) -> Iterator[Call]:

@@ -22,7 +22,7 @@ from regime.runtime.replies import Reply
 
 _TRIALS = 3  # inputs to try, since one that fails may be at fault itself
 _OF_ONE_INPUT = re.compile("context|length|too l|image|content|policy|moderation|prompt", re.I)
-_SPARE = (*SAMPLING, "n", "logprobs", "response_format")
+_SPARE = (*SAMPLING, "n", "logprobs", "response_format", "thinking", "cache_control")
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 

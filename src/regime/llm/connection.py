@@ -118,6 +118,8 @@ class Connection:
             return _PassingError(
                 error.message if status == 200 else said, error.wait, status == 429
             )
+        if status == 404:
+            said += f", at {self.api.path}. Check the model's `name`, `base_url` and `api`"
         return ServerError(self._shown(said))
 
     def _shown(self, reason: str) -> str:

@@ -38,7 +38,13 @@ def as_tool(tool: Mapping[str, Any]) -> Json:
         return dict(tool)
     function = {key: tool[key] for key in ("name", "description", "strict") if tool.get(key)}
     schema = tool.get("parameters") or tool.get("input_schema")
-    return {"type": "function", "function": function | ({"parameters": schema} if schema else {})}
+    whole = function | ({"parameters": schema} if schema else {})
+    return {"type": "function", "function": whole, **cache_mark(tool)}
+
+
+def cache_mark(own: Mapping[str, Any]) -> Json:
+    """Anthropic's, that what comes up to here is to be cached. It bears on the price."""
+    return {"cache_control": own["cache_control"]} if own.get("cache_control") else {}
 
 
 def is_call(block: Mapping[str, Any]) -> bool:
@@ -71,6 +77,7 @@ def _messages(message: Mapping[str, Any]) -> Iterator[Json]:
         yield dict(message)
     elif parts or calls:
         lone = len(parts) == 1 and isinstance(parts[0], Mapping) and parts[0].get("type") == "text"
+        lone = lone and not cache_mark(parts[0])
         called = {"tool_calls": calls} if calls and not message.get("tool_calls") else {}
         yield {**message, "content": parts[0]["text"] if lone else parts or None, **called}
 

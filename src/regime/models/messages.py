@@ -11,7 +11,7 @@ from typing import Any, ClassVar, cast
 import orjson
 
 from regime.models.api import Api, Assembly, Completion
-from regime.models.conversation import Json, as_call, as_chat
+from regime.models.conversation import Json, as_call, as_chat, cache_mark
 from regime.models.errors import CallError, in_stream
 from regime.models.events import named
 from regime.runtime import replies
@@ -32,6 +32,7 @@ _ERRORS = {
     413: "request_too_large",
     429: "rate_limit_error",
     504: "timeout_error",
+    529: "overloaded_error",
 }
 _ENDING = ("stop_reason", "stop_sequence", "stop_details", "container")
 _GROWING = ("text", "thinking", "signature")  # the fields of a block that deltas fill
@@ -180,7 +181,7 @@ class Messages(Api):
             for ours, run in turns
         ]
         if told:
-            body["system"] = "\n\n".join(map(replies.content, told))
+            body["system"] = [block for own in told for block in _blocks(own)]
         if tools := body.get("tools"):
             body["tools"] = list(map(_tool, tools))
             if chat.get("parallel_tool_calls") is False and chat.get("tool_choice") != "none":
@@ -288,7 +289,9 @@ def _tool(tool: Json) -> Json:
     if not (function := tool.get("function")):
         return tool
     kept = {key: function[key] for key in ("name", "description", "strict") if function.get(key)}
-    return kept | {"input_schema": function.get("parameters") or {"type": "object"}}
+    return (
+        kept | cache_mark(tool) | {"input_schema": function.get("parameters") or {"type": "object"}}
+    )
 
 
 def _blocks(message: Json) -> Iterator[Json]:

@@ -99,13 +99,13 @@ def _money(
     """What was spent is known. What the baseline would have cost is scaled up from a part."""
     answered, costs = len(traffic.times) - traffic.errors.total(), assessed.dollars.baseline
     known, each, basis = ~np.isnan(costs), math.nan, None
+    plain = math.nan
     if baseline and baseline.price and traffic.tokens:
-        each, basis = (
-            baseline.cost({k: n / traffic.tokens["calls"] for k, n in traffic.tokens.items()}),
-            "tokens",
-        )
+        mean = {k: n / traffic.tokens["calls"] for k, n in traffic.tokens.items()}
+        plain = baseline.cost(mean)
+        each, basis = baseline.cost(mean | {"prompt_tokens_details": mean}), "tokens"
     if known.any() and known.sum() >= min(_ENOUGH, answered):
-        each, basis = _from_the_sample(assessed, known, baseline, each), "sample"
+        each, basis = _from_the_sample(assessed, known, baseline, plain), "sample"
     bill = each * answered if basis else None
     # A stream may now and then come without its token counts, but a model without a price always does.
     whole = traffic.unpriced.total() <= 0.01 * answered

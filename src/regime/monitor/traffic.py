@@ -164,7 +164,8 @@ class Traffic:
         self.sample_spend[about] = float(record["background_cost"])
         if record["skipped"]:
             self.skipped[record["skipped"]] += 1
-        if record["skipped"] != "unanswered":
+        # What cannot be repeated is so by the request alone, and leaving it out favours no answer.
+        if record["skipped"] not in ("unanswered", "state", "side_effects"):
             self.samples[about] = sample_of(record)
 
     def _add_calls(self, calls: list[Record], when: float, answering: str | None) -> None:
@@ -179,6 +180,7 @@ class Traffic:
                 self.tokens["calls"] += 1
                 self.tokens["prompt_tokens"] += call["input_tokens"]
                 self.tokens["completion_tokens"] += call["output_tokens"] or 0
+                self.tokens.update(call.get("cached", {}))
             if call["model"]:
                 span = self.models.setdefault((action, call["model"]), [when, when, 0])
                 span[:] = min(span[0], when), max(span[1], when), span[2] + 1

@@ -199,6 +199,13 @@ def routes_of(files: Sequence[Path]) -> dict[str, list[Settings]]:
 
 
 def gaps(logs: Logs) -> Iterator[str]:
+    if count := sum(
+        own.skipped["state"] + own.skipped["side_effects"] for own in logs.traffic.values()
+    ):
+        yield (
+            f"{count:,} sampled requests could be tried on no other model, since they build on one's state or "
+            "have a provider act. No figure of accuracy speaks for their like."
+        )
     if logs.lost:
         yield f"A gateway could not write {logs.lost:,} records, which are in no figure."
     if logs.damaged:

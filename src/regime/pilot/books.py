@@ -46,7 +46,9 @@ class Books(Served):
     # In the sample, that guess and the truth, over their rates.
     sample_guessed: float = 0
     sample_true: float = 0
-    followed: float = 0  # requests, by the sample, whose state is with one model
+    failures: int = 0  # of callers' requests, in a row
+    failure: str = ""  # the last call that failed
+    followed: int = 0  # requests whose state is with one model
     unpriced: int = 0  # calls without token counts
     first: float | None = None
     days: Counter[int] = Counter()
@@ -80,14 +82,21 @@ class Books(Served):
         for own in (self, self.lately[record["controller"]]):
             own.add(record, baseline, entry)
         self.lately[record["controller"]].fade()
+        self.followed += "state" in record
+        self.failures = (self.failures + 1) * (record["status"] >= 500)
+        for call in filter(lambda own: own["error"], record["calls"]):
+            self.failure = f"{call['action']}: {call['error']}"
         self.first = min(self.first or math.inf, record["time"])
         self.days[int(record["time"] // _DAY)] += 1
         self.unpriced += sum(call["cost"] is None and not call["error"] for call in record["calls"])
 
     def add_sample(self, record: Record, baseline: str, entry: ModelEntry) -> None:
         self.sampling += record["background_cost"]
-        self.followed += (record["skipped"] == "state") / record["sample_rate"]
         true, guess = _cost(record, baseline), _guess(record, entry)
+        if any(
+            "cached" in call for call in record["calls"]
+        ):  # a sample finds the baseline's cache cold
+            true = _guess(record, entry, baseline)
         if record["action"] != baseline and true and guess:
             self.sample_true += true / record["sample_rate"]
             self.sample_guessed += guess / record["sample_rate"]
@@ -109,10 +118,18 @@ def _cost(record: Record, action: str) -> float:
     )
 
 
-def _guess(record: Record, entry: ModelEntry) -> float:
-    for call in record["calls"]:
-        if call["action"] == record["action"] and call["cost"] is not None and not call["error"]:
-            return entry.cost(
-                {"prompt_tokens": call["input_tokens"], "completion_tokens": call["output_tokens"]}
-            )
-    return 0.0
+def _guess(record: Record, entry: ModelEntry, action: str | None = None) -> float:
+    """An action's tokens at the baseline's price, with as much of them cached as the answer's were."""
+    calls = {
+        own["action"]: own
+        for own in record["calls"]
+        if own["cost"] is not None and not own["error"]
+    }
+    if not (
+        (served := calls.get(record["action"])) and (call := calls.get(action or record["action"]))
+    ):
+        return 0.0
+    scale = call["input_tokens"] / max(served["input_tokens"], 1)
+    cached = {name: count * scale for name, count in served.get("cached", {}).items()}
+    counts = {"prompt_tokens": call["input_tokens"], "completion_tokens": call["output_tokens"]}
+    return entry.cost(counts | {"prompt_tokens_details": cached})

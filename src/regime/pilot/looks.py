@@ -33,6 +33,7 @@ from regime.runtime.controller import Controller
 
 _PASSED_OVER = 100  # later samples that have their grades, after which one that has none never will
 _BILLED = 300  # requests, from which a bill is what callers paid, and not what the test foresaw
+_FAILING = 10  # requests in a row
 _BACKLOG = 3000  # samples without grades, at which even watching stops
 _PATIENCE = 3600  # seconds for which feedback waits for its sample
 
@@ -334,7 +335,7 @@ class Look:
             baseline_bill=books.baseline,
             net_saved=books.net_saved,
             net_bill_share=1 - books.net_saved / books.baseline if books.baseline else None,
-            untested_share=min(books.followed / max(books.requests, 1), 1),
+            untested_share=books.followed / max(books.requests, 1),
             spent_today=spent,
             max_spend=asked.max_spend,
             sample_rate=orders.rate if orders.quota else orders.after,
@@ -354,7 +355,9 @@ class Look:
         """What stands in the way of the samples that it wants."""
         count, limit = len(self.saved.waiting), self.asked.max_spend
         if self.broken:
-            return f"the grader, which failed: {' '.join(str(self.broken).split())}"
+            return f"the grader, which failed: {' '.join('; '.join(self.broken.problems).split())}"
+        if (books := self.saved.books).failures >= _FAILING:
+            return f"the models to answer: the last {books.failures:,} requests failed ({books.failure})"
         if count and not self.route.grader:
             return f"grades for {count:,} samples: name a `grader`, post them to /v1/feedback, or run `regime label`"
         if count or (

@@ -44,16 +44,17 @@ def of_generations(generations: pd.DataFrame) -> Iterator[Check]:
             yield Check("generations", f"{action} varies", commonest, 0, 0.9, failure)
 
 
-def of_judgements(judgements: pd.DataFrame) -> Iterator[Check]:
-    yield from _of_grades(judgements[judgements["kind"] == CORRECT.name])
+def of_judgements(judgements: pd.DataFrame, against: str | None = None) -> Iterator[Check]:
+    yield from _of_grades(judgements[judgements["kind"] == CORRECT.name], against)
     yield from _of_risks(judgements[judgements["kind"] == RISK.name])
 
 
-def _of_grades(grades: pd.DataFrame) -> Iterator[Check]:
+def _of_grades(grades: pd.DataFrame, against: str | None) -> Iterator[Check]:
     if len(grades):
         failure = "Only {:.1%} of the grades are usable, and the other questions are left out."
         yield Check("grader", "graded", grades["value"].notna(), 0.95, 1, failure)
-    if len(given := CORRECT.loss(grades["value"].dropna())):
+    # Against today's, only answers that differ are graded, and all of those may well be worse.
+    if not against and len(given := CORRECT.loss(grades["value"].dropna())):
         failure = "The grader calls {:.0%} of the answers incorrect. Audit it."
         yield Check("grader", "balance", given, 0.02, 0.98, failure)
 

@@ -22,6 +22,7 @@ from regime.llm.questions import Question
 from regime.llm.requests import BYTES_A_TOKEN
 from regime.llm.settings import LONG_REPLY
 from regime.llm.spending import money
+from regime.models.apis import APIS
 from regime.models.dialect import Dialect
 from regime.pipeline.params import checked
 from regime.runtime import replies
@@ -181,7 +182,8 @@ class Proposal:
         body = replace(request(first, shown, plan, self._prompts, Path(), str), image=None)
         image = ", with its image" * bool(shown.image and not shown.messages)
         yield f"\nRequest {shown.id}, as {first} will be sent it{image}:"
-        yield json.dumps(_shortened(body.sent(Dialect())), indent=1, ensure_ascii=False)
+        sent = APIS[body.model.api].request(body.sent(Dialect()))
+        yield json.dumps(_shortened(sent), indent=1, ensure_ascii=False)
         yield f"\n{self._estimate()}"
 
     def _scorer(self) -> Any:

@@ -50,6 +50,7 @@ def gateway(verdict: Document) -> str:
     lines = [
         "controller: controller.json",
         "models:  # fill in the capitals; prices are dollars a million tokens",
+        "  # If a study made this controller, use its entries as they are.",
         "  # You may leave out a model that neither the controller nor the fallback uses.",
         *(f"  {_quoted(model)}: {entry}" for model in models),
         f"fallback: {_quoted(best)}  # answers when a call fails",

@@ -15,7 +15,15 @@ from regime.sources.row import Row, decoded
 FORM = ("response_format", "tool_choice", "parallel_tool_calls")
 _WHOLE = ("max_tokens", "max_completion_tokens", "seed")
 _REAL = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
-_OTHERS = ("stop", "reasoning_effort", "verbosity", "logit_bias", "web_search_options")
+_OTHERS = (
+    "stop",
+    "reasoning_effort",
+    "verbosity",
+    "logit_bias",
+    "web_search_options",
+    "thinking",
+    "cache_control",
+)
 _ALSO = {
     "tool_choice": ("function_call",),
     "reasoning_effort": ("reasoning.effort", "output_config.effort"),

@@ -20,7 +20,7 @@ def run(project: Project, study: str) -> None:
     against = project.about(study, "outcomes").get("conditions", {}).get("against")
     checks = [
         *expectations.of_generations(project.read(study, "generations")),
-        *expectations.of_judgements(project.read(study, "judgements")),
+        *expectations.of_judgements(project.read(study, "judgements"), against),
         *expectations.of_outcomes(project.read(study, "outcomes"), against),
     ]
     # Data Docs have timestamps in their paths, so they are no stage's output.
