@@ -18,7 +18,8 @@ from pilot_world import as_samples, change, live
 from regime.gateway.orders import fingerprint
 from regime.gateway.settings import Settings
 from regime.parallel import run_jobs
-from regime.pilot import life as pilot_life
+from regime.pilot import pacing
+from regime.pilot.life import Life
 
 GOAL = {"baseline": "large", "max_drop": 0.03}
 
@@ -37,13 +38,13 @@ def looks(last: int) -> chain[int]:
 def bills(case: tuple[Path, int]) -> dict[str, object]:
     """It learns on 500 of the table's rows at most, and all later traffic is drawn from the others."""
     path, seed = case
-    pilot_life.Life._affords_more = lambda _: False  # or it would learn the others by heart
+    pacing.affords = lambda _: 0  # or it would learn the others by heart
     table = pd.read_parquet(path)
     samples, answers = as_samples(table.iloc[np.random.default_rng(seed).permutation(len(table))])
     first, later = ((samples.take(part), answers[part]) for part in (slice(500), slice(500, None)))
     baseline = samples.models[samples.correct.mean(axis=0).argmax()]
 
-    def rows(life: pilot_life.Life | None, _: int) -> tuple:
+    def rows(life: Life | None, _: int) -> tuple:
         return first if not life or life.memory.wanted else later
 
     found = list(live(rows, GOAL | {"baseline": baseline}, looks(10**6), seed, once=True))

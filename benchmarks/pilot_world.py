@@ -9,7 +9,8 @@ import pandas as pd
 
 from regime.certification.results import Results
 from regime.gateway.settings import Settings
-from regime.pilot.life import Life, Memory
+from regime.pilot.life import Life
+from regime.pilot.memory import Memory
 from regime.pilot.rows import Samples
 from regime.runtime.policy import Policy
 from regime.table.agreement import with_agreements

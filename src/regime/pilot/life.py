@@ -1,97 +1,30 @@
 """A route's pilot from one look to the next: learn, test, serve and watch. It reads no file and calls no model."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
 
 from regime.arrays import Bools
 from regime.gateway.conditions import measured
-from regime.gateway.orders import FIRST_TEST, LEARNING_ROWS, Orders, conditions_of, terms_of
+from regime.gateway.orders import LEARNING_ROWS, Orders, conditions_of, terms_of
 from regime.gateway.settings import Settings
 from regime.pilot import alarm, pacing
 from regime.pilot.learning import learn, outclassed, unsent
-from regime.pilot.pacing import Pace
+from regime.pilot.memory import Costs, Event, Memory, Serving, Stage
 from regime.pilot.rows import Samples
 from regime.pilot.trial import Ladder, Tally, Trial
 from regime.report.certificate import claim
 from regime.report.units import Quality, points
 from regime.runtime.certificate import Certificate, Check, Range
-from regime.runtime.conditions import Measured
 from regime.runtime.controller import Controller
 from regime.runtime.files import ControllerFile
 from regime.runtime.goal import Constraint, Goal
-from regime.runtime.stored import Matrix
 
-Stage = Literal["learning", "testing", "serving", "rolled_back"]
-_FIRST_LOOK = 300  # rows of a test, before its pace goes by what they show
 _SIFT = 100  # learning rows, between two looks for models to drop
-_AGAIN = 4  # times as many rows, when it learns again only because it can afford to
-_AFFORDS = 0.03  # of the bill since it last learned
-_MOST_ROWS = 8000
 _SLIP = 0.1  # of accuracy under a budget, at which it learns again
 _DEARER = 1.1  # than the baseline, at which a controller is given up
 _RETRY = 86400  # seconds, after which a pilot that is stuck tries again
-
-
-class Event(BaseModel):
-    time: float
-    requests: int
-    kind: Literal["start", "ladder", "serve", "alarm", "change", "pause"]
-    message: str
-
-
-class Serving(BaseModel):
-    controller: str
-    ladder: int  # 0 for the controller that it began from
-    rung: int
-    bill_share: float
-    accuracy_change: Range
-    alarm: Matrix
-    dearest: float = 0  # of the baseline's calls
-    floor: float | None = None  # under a budget, the change in accuracy below which it learns again
-
-
-class Costs(BaseModel):
-    """Running totals, in dollars, by which it judges what a sample is worth."""
-
-    samples: int = 0
-    spent: float = 0  # on them and their grades
-    baseline: float = 0  # its calls among them
-    # Where every model answered: how many, and what the baseline and the cheapest cost.
-    compared: int = 0
-    full: float = 0
-    cheapest: float = 0
-
-    @property
-    def each(self) -> float:
-        return self.spent / self.baseline if self.baseline else 0.0
-
-
-class Memory(BaseModel):
-    """All that a pilot knows, but for its ladder and controllers, which have files of their own."""
-
-    terms: str = ""
-    models: dict[str, Measured] = {}
-    ladders: int = 0  # ever, since each spends a share of delta
-    requests: int = 0
-    daily: float | None = None  # requests, of late
-    since: float = 0  # samples from before this time tell nothing
-    rolled_back: bool = False
-    wanted: int = LEARNING_ROWS  # 0 unless it is gathering rows to learn from
-    gathered: list[str] = []
-    outclassed: list[str] = []  # models that those rows have shown to be of no use
-    learned_at: int = 0  # requests
-    learning: Costs = Costs()
-    testing: Costs = Costs()
-    tally: Tally | None = None
-    serving: Serving | None = None
-    paused: bool = False
-    stuck: tuple[float, str] | None = None  # until when, and why, samples teach it nothing
-    events: list[Event] = []
 
 
 class Life:
@@ -270,15 +203,14 @@ class Life:
     def plan(self) -> tuple[Orders, str]:
         """What the gateways should do now, and what the pilot is waiting for."""
         memory = self.memory
-        watching = pacing.watching(memory.requests - memory.learned_at) if self.controller else 0.0
-        pace = self._pace(watching)
-        if not memory.wanted and not pace.quota and self._affords_more():
-            self._gather(min(_AGAIN * max(len(memory.gathered), LEARNING_ROWS), _MOST_ROWS))
-            self.say(
-                "change",
-                f"The traffic can now pay for learning again, from {memory.wanted:,} rows.",
-            )
-            pace = self._pace(watching)
+        pace = pacing.pace(memory, self.trial, self.route)
+        if not (memory.wanted or pace.quota) and (rows := pacing.affords(memory)):
+            self._gather(rows)
+            self.say("change", f"The traffic can now pay for learning again, from {rows:,} rows.")
+            pace = pacing.pace(memory, self.trial, self.route)
+        if pace.paused and not memory.paused:
+            self.say("pause", f"It has stopped learning: {pace.paused}.")
+        memory.paused = bool(pace.paused)
         needed = self.trial.models if self.trial else set()
         needed |= {
             self.asked.baseline,
@@ -290,95 +222,13 @@ class Life:
             run=tuple(name for name in self.route.candidates if name in needed),
             rate=pace.rate,
             quota=pace.quota,
-            after=watching,
+            after=pacing.watching(memory),
         )
         return orders, pace.waiting
 
     def say(self, kind: str, message: str) -> None:
         about = {"time": round(time.time(), 3), "requests": self.memory.requests}
         self.memory.events.append(Event.model_validate(about | {"kind": kind, "message": message}))
-
-    def _pace(self, watching: float) -> Pace:
-        memory, trial = self.memory, self.trial
-        if self._suspicious:
-            return Pace.fast(100, "more samples, since the latest look worse than the goal allows")
-        if memory.wanted:
-            left = memory.wanted - len(memory.gathered)
-            if why := memory.stuck[1] if memory.stuck else self._cannot_repay(left):
-                if not memory.paused:
-                    self.say("pause", f"It has stopped learning: {why}.")
-                memory.paused = True
-                return Pace(watching, 0, f"a change, since {why}")
-            memory.paused = False
-            return Pace.fast(
-                left + FIRST_TEST * (not self.controller),
-                f"{left:,} more graded samples to learn from"
-                + ", by /v1/feedback or `regime label`, since there is no `grader`"
-                * (not self.route.grader),
-            )
-        said = "more traffic, to learn again: nothing cheaper seems to meet the goal"
-        if self.controller:
-            said = "more traffic, before a cheaper controller is worth testing. Meanwhile it watches this one"
-        if trial and trial.tally.firsts < trial.seen.max() / 10:
-            said = "more conversations: few samples open one. Let x-regime-session name a conversation, not a user"
-        idle = Pace(watching, 0, said)
-        if not (trial and trial.open):
-            return idle
-        if (seen := trial.seen[trial.open].max()) < _FIRST_LOOK:
-            return Pace.fast(
-                FIRST_TEST - seen,
-                f"about {_FIRST_LOOK - seen:,.0f} more samples to test the ladder on",
-            )
-        now = memory.serving.bill_share if memory.serving else 1.0
-        if (
-            trial.furthest is not None
-        ):  # what conversations add to its bill, they would to the next's
-            now = min(now, trial.figures(trial.furthest).bill_share)
-        for at in trial.open:
-            rows, share = trial.rows_to_pass(at), trial.figures(at).bill_share
-            # Under a budget, only the first rung that serves saves money. Later ones come at leisure.
-            if pacing.pays(
-                now - share,
-                rows,
-                memory.testing.each,
-                memory.requests,
-                memory.daily or math.inf,
-                watching,
-            ):
-                waiting = f"about {rows:,.0f} more samples, to pass a bill of {share:.0%}"
-                return Pace.fast(min(max(rows, _FIRST_LOOK), FIRST_TEST), waiting)
-        return idle
-
-    def _cannot_repay(self, rows: int) -> str | None:
-        """Even if the cheapest model turned out to be good enough for everything."""
-        memory, costs = self.memory, self.memory.learning
-        if costs.compared < 20 or not costs.full:
-            return None
-        now = memory.serving.bill_share if memory.serving else 1.0
-        saving = now - costs.cheapest / costs.full
-        if self.asked.budget is not None and self.controller:
-            return None  # it learns for accuracy's sake
-        if saving <= pacing.watching(10**9) * costs.each * (not self.controller):
-            return "no model is enough cheaper to pay for watching it"
-        if (
-            memory.daily is not None
-            and saving * memory.daily * pacing.YEAR < (rows + _FIRST_LOOK) * costs.each
-        ):
-            return f"at {memory.daily:,.1f} requests a day, the traffic is too thin to repay the sampling within a year"
-        return None
-
-    def _affords_more(self) -> bool:
-        memory = self.memory
-        rows = _AGAIN * max(len(memory.gathered), LEARNING_ROWS)
-        bill = (memory.requests - memory.learned_at) * (
-            memory.serving.bill_share if memory.serving else 1
-        )
-        each = max(memory.learning.each, 1) + max(memory.testing.each, 1)
-        return min(rows, _MOST_ROWS) * each < _AFFORDS * bill
-
-    @property
-    def _suspicious(self) -> bool:
-        return bool(self.memory.serving and self.memory.serving.alarm.max() >= alarm.SUSPICIOUS)
 
     def _count(self, costs: Costs, samples: Samples, spent: float) -> None:
         rows = samples.only(self.contenders)
@@ -434,15 +284,11 @@ class Life:
             return
         if ladder.goal.minimise == "bill":
             # The first must also save more than watching it costs.
-            bar = (
-                today.bill_share
-                if serving
-                else 1 - pacing.watching(10**9) * self.memory.testing.each
-            )
+            bar = today.bill_share if serving else 1 - pacing.LEAST * self.memory.testing.each
             better = found.bill_share < bar
         else:
             better = not serving or found.accuracy_change.estimate > today.accuracy_change.estimate
-        if self._suspicious or not (better or (serving and serving.ladder == ladder.number)):
+        if self.memory.suspicious or not (better or (serving and serving.ladder == ladder.number)):
             return
         checks = (Check(**dict(own), status="holds", found=None) for own in ladder.goal.constraints)
         certificate = Certificate(

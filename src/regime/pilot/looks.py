@@ -22,7 +22,8 @@ from regime.monitor.grades import Grades
 from regime.monitor.traffic import Record
 from regime.pilot import grading, words
 from regime.pilot.books import Books, Served
-from regime.pilot.life import Life, Memory
+from regime.pilot.life import Life
+from regime.pilot.memory import Memory
 from regime.pilot.rows import Samples
 from regime.pilot.sampled import Drawn, as_samples, fill, named
 from regime.pilot.status import RouteStatus

@@ -1,7 +1,7 @@
 """pilot.json. docs/pilot.md says what each key means. Money is in dollars."""
 
 from regime import formats
-from regime.pilot.life import Event, Stage
+from regime.pilot.memory import Event, Stage
 from regime.runtime.certificate import Range
 from regime.runtime.stored import Stored
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from regime import storage
 from regime.gateway.settings import Pilot
 from regime.monitor.document import dated, moment
-from regime.pilot.life import Event
+from regime.pilot.memory import Event
 from regime.pilot.status import PilotFile, RouteStatus
 from regime.report import units
 from regime.report.certificate import Assurance, Tone
