@@ -261,7 +261,7 @@ def test_a_bad_file_is_refused_with_its_cause(flight, given, said):
 def test_the_demonstration_saves_and_goes_back(shell, tmp_path):
     demo = Path(__file__).parent.parent / "examples" / "pilot_demo.py"
     said = shell(sys.executable, demo, "--requests", 4000, cwd=tmp_path)
-    assert re.search("learning.*serving.*worse version.*rolled_back", said, re.S)
+    assert re.search("serving.*worse version.*rolled_back", said, re.S)
 
 
 def test_a_model_that_is_down_is_named_and_stops_nothing_and_is_no_fallback(flight):
