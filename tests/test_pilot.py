@@ -17,8 +17,13 @@ from gateway_mock import COSTS, Rig, asking, cascade, until
 from monitor_logs import write
 
 from regime import InputError
+from regime.audit.labels import Label, append
+from regime.audit.scale import CORRECT
 from regime.gateway.reading import Reader
 from regime.gateway.settings import Settings
+from regime.monitor.labelling import items_to_label
+from regime.monitor.watch import Watch
+from regime.pilot.looks import saved_for
 from regime.pipeline.tools import environment
 
 GOAL = {"baseline": "large", "max_drop": "5%"}
@@ -291,3 +296,17 @@ def test_a_controller_that_has_become_dearer_than_the_baseline_is_given_up(fligh
     flight.look()
     until(lambda: flight.rig.state.settings.models["small"].price == (20, 40))
     assert "Its bill has come to" in flight.reach("rolled_back", each=400)["events"][-1]["message"]
+
+
+def test_peoples_labels_alone_earn_a_saving(flight):
+    flight.start(GOAL | {"candidates": ["small"]}, grader=None)
+    flight.send(1400)
+    assert "regime label" in flight.look()["waiting_for"]
+    watch, awaited = Watch.open([flight.path]), saved_for(Settings.load(flight.path)).waiting
+    items = items_to_label(watch.logs, watch.grades, "test", 1000, awaited=list(awaited))
+    assert set(items.groupby("id").size()) == {2}  # only where the answers differ
+    given = items[["key", "id", "answer"]].assign(annotator="test")
+    given["label"] = given["answer"].map({"Paris": "correct", "Dijon": "incorrect"})
+    made = [Label.model_validate(row, context=CORRECT) for row in given.to_dict("records")]
+    append(watch.grades.folder, made)
+    assert flight.look()["stage"] == "serving"

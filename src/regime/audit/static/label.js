@@ -35,12 +35,12 @@ function lines(text) {
 function draw({ kind, text, parts, media, address }, depth) {
   const outside = { target: "_blank", rel: "noreferrer" };
   if (kind === "section") {
-    // A long system prompt is the same on every item, and would push the question off the screen.
-    if (!depth && /^(System|Developer)$/.test(text) && JSON.stringify(parts).length > 1000) {
-      return element("details", { className: "turn" }, element("summary", { textContent: `${text} prompt` }), ...parts.map((part) => draw(part, 1)));
-    }
     const title = element(depth ? "h3" : "h2", { textContent: text });
-    return element("div", { className: depth ? "inner" : "turn" }, title, ...parts.map((part) => draw(part, depth + 1)));
+    const within = parts.map((part) => draw(part, depth + 1));
+    // A long system prompt is the same on every item, and would push the question off the screen.
+    const boxed = !depth && /^(System|Developer)$/.test(text) && JSON.stringify(parts).length > 1000;
+    const body = boxed ? [element("div", { className: "boxed", tabIndex: 0 }, ...within)] : within;
+    return element("div", { className: depth ? "inner" : "turn" }, title, ...body);
   }
   if (kind === "code") return element("pre", { dir: "ltr", textContent: text });
   if (kind === "link") return element("p", {}, element("a", { ...outside, href: text, textContent: text }));
