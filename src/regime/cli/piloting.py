@@ -34,9 +34,8 @@ def pilot(
     from regime.pilot import words
     from regime.pilot.running import looks
 
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # all is saved, so it may stop anywhere
+    # All is saved, so it may stop anywhere.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     told: dict[str, int] = {}
     warned: set[str] = set()
     with suppress(KeyboardInterrupt):

@@ -54,12 +54,13 @@ def _show_decisions(root: Path) -> None:
 
     project = Project(root)
     for study in project.params.run:
-        verdict = storage.read_json(project.reports(study) / "verdict.json", formats.VERDICT)
+        stored = storage.read_json(project.reports(study) / "verdict.json", formats.VERDICT)
+        verdict = verdict_of_today(stored)
         summary = storage.read_json(project.summaries / f"{study}.json", formats.SUMMARY)
         audits = summary.get("audits", ())
         say(f"\n{study}:", "dim")
-        show_decision(audited(decide(verdict_of_today(verdict)), audits))
-        for remark in breakdown.remarks(verdict_of_today(verdict)):
+        show_decision(audited(decide(verdict), audits))
+        for remark in breakdown.remarks(verdict):
             say(remark)
         for audit in audits:
             if not audit["doubted"]:

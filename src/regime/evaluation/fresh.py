@@ -76,11 +76,7 @@ def evaluate_on(
 ) -> EvaluationFile:
     """`frame` holds the signals of `table`. `verdict` is what is known of the controller's own."""
     outcomes, notes = aligned(controller, table)
-    protected = (
-        {own.segment.column for own in controller.goal.constraints if own.segment}
-        if controller.goal
-        else ()
-    )
+    protected = controller.goal.protected if controller.goal else ()
     outcomes = outcomes.as_categories(protected)
     rows, weights = Rows(outcomes, controller.read(frame)), controller.weights
     trained_unit = controller.cost_unit or verdict.get("cost_unit")

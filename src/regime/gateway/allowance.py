@@ -81,9 +81,8 @@ class Allowance:
     def refresh(self, limit: float, for_samples: float) -> None:
         """In a thread. If the ledger cannot be written, nothing more may be spent."""
         before, self._refreshed = self._refreshed, time.monotonic()
-        self._dearest *= 0.5 ** (
-            (self._refreshed - before) / _FADES
-        )  # or one could stop all sampling
+        # It fades, or one dear sample could stop all sampling.
+        self._dearest *= 0.5 ** ((self._refreshed - before) / _FADES)
         total, ledger = self._total, current(dict(self._ledger))
         try:
             if ledger != self._written:

@@ -1,7 +1,7 @@
 """What a caller asks for. Only what the gateway itself reads is checked; the rest is the model's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import orjson
@@ -12,7 +12,6 @@ from regime.gateway.deployment import CALLERS_CHANNELS, Deployment
 from regime.gateway.failures import MISSHAPEN, Refusal
 from regime.models.api import Api
 from regime.models.conversation import Json
-from regime.models.dialect import TOKEN_LIMITS
 from regime.runtime.names import TEXT, match_key, split
 from regime.runtime.signals import message_signals
 
@@ -47,7 +46,7 @@ class Asked:
         return None
 
     def but(self, body: Json) -> "Asked":
-        return Asked(self.api, body, self.messages, self.headers, self.state, self.acts, self.copy)
+        return replace(self, body=body)
 
 
 def bad(message: str) -> Refusal:
@@ -106,7 +105,3 @@ def input_signals(
             "with null where there is no value."
         )
     return found
-
-
-def token_limit(body: Json) -> Any:
-    return next(filter(None, map(body.get, TOKEN_LIMITS)), None)

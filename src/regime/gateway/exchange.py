@@ -21,6 +21,7 @@ from regime.gateway.state import State
 from regime.models.apis import CHAT
 from regime.models.client import Answer
 from regime.models.conversation import Json
+from regime.models.dialect import token_limit
 from regime.models.errors import CallError
 from regime.runtime import replies
 from regime.runtime.controller import Step
@@ -152,7 +153,7 @@ class Exchange:
             return "empty_reply"
         if deployment.tested_live:
             return None
-        limit, written = asking.token_limit(self._body), token_counts(reply.get("usage"))[1]
+        limit, written = token_limit(self._body), token_counts(reply.get("usage"))[1]
         wanted = isinstance(limit, int) and not written < limit  # any model would stop there
         if choice.get("finish_reason") == "content_filter" or (
             choice.get("finish_reason") == "length" and not wanted

@@ -69,9 +69,8 @@ class Interface:
             response = self._rejected(request, Refusal(error.status, "unknown_route", message))
         except Refusal as refusal:
             response = self._rejected(request, refusal)
-            if (
-                refusal.code == "overloaded" and request.path in _ANSWERING
-            ):  # a caller got no answer
+            if refusal.code == "overloaded" and request.path in _ANSWERING:
+                # A caller got no answer.
                 # Its body is unread, so its route is not known unless there is only one.
                 alone = len(self._state.routes) == 1
                 record = self._state.record(self._state.first if alone else None)

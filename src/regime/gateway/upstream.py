@@ -13,7 +13,7 @@ import aiohttp
 from cachetools import LRUCache
 
 from regime.errors import InputError
-from regime.gateway.asking import Asked, token_limit
+from regime.gateway.asking import Asked
 from regime.gateway.failures import MISSHAPEN, Failure, Refusal, explained
 from regime.gateway.health import Health
 from regime.gateway.records import Call
@@ -22,16 +22,15 @@ from regime.models.api import Api, Assembly
 from regime.models.apis import APIS
 from regime.models.client import Answer, Endpoint
 from regime.models.conversation import Json
-from regime.models.dialect import NEUTRAL, SAMPLING, TOKEN_LIMITS, Dialect
+from regime.models.dialect import NEUTRAL, SAMPLING, TOKEN_LIMITS, Dialect, token_limit
 from regime.models.errors import CallError
 from regime.models.events import data_of
 from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
 
 _IDENTIFY_SECONDS = 2
-_UNSUPPORTED = re.compile(
-    "unsupported|not support|deprecated", re.I
-)  # as against a caller's wrong value
+# What a server says of a field that it lacks, as against a caller's wrong value.
+_UNSUPPORTED = re.compile("unsupported|not support|deprecated", re.I)
 _say = logging.getLogger("regime")
 
 

@@ -41,9 +41,8 @@ GENERATIONS = pa.DataFrameSchema(
         "reply": pa.Column(str),  # the chat completion, as JSON
         "rejected": pa.Column(nullable=True),  # the server's reason
         "answer": pa.Column(nullable=True),  # of an action; null if it could not be parsed
-        "correct": pa.Column(
-            float, pa.Check.isin((0, 1)), nullable=True
-        ),  # null for a probe, and if a grader decides
+        # Null for a probe, and if a grader decides.
+        "correct": pa.Column(float, pa.Check.isin((0, 1)), nullable=True),
     },
     unique=["id", "source"],
     strict=True,

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from regime.llm.settings import Model, identity
-from regime.models.dialect import NEUTRAL, TOKEN_LIMITS, VLLM_ONLY, Dialect
+from regime.models.dialect import NEUTRAL, VLLM_ONLY, Dialect, token_limit
 from regime.runtime import replies
 
 BYTES_A_TOKEN = 4  # roughly
@@ -56,8 +56,7 @@ class Request:
     def longest(self) -> float:
         """The most tokens that its reply may hold."""
         body = self.model.with_options(self.sampling)
-        most = next(filter(None, map(body.get, TOKEN_LIMITS)), math.inf)
-        return most * body.get("n", 1)
+        return (token_limit(body) or math.inf) * body.get("n", 1)
 
     def sent(self, dialect: Dialect) -> dict[str, Any]:
         """Its body, as a server of this dialect is sent it."""

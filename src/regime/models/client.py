@@ -111,9 +111,8 @@ def proxy_for(url: str) -> str | None:
 def _encoded(body: Mapping[str, Any]) -> bytes:
     try:
         return orjson.dumps(body)
-    except (
-        TypeError
-    ):  # it refuses keys that are numbers, as in YAML's logit_bias, and half an emoji
+    except TypeError:
+        # It refuses keys that are numbers, as in YAML's logit_bias, and half an emoji.
         return json.dumps(body).encode()
 
 

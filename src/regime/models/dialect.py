@@ -26,6 +26,10 @@ TOKEN_LIMITS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
 _FEW_ALTERNATIVES = 5
 
 
+def token_limit(body: Mapping[str, Any]) -> Any:
+    return next(filter(None, map(body.get, TOKEN_LIMITS)), None)
+
+
 @dataclass(frozen=True)
 class Dialect:
     vllm: bool = False

@@ -1,7 +1,7 @@
 """Having the gateway's grader grade the sample, within its cap."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,6 +11,7 @@ from regime.judging.judge import COMPARER, GRADER, NOT_ASKED, Answered, Judge
 from regime.judging.judgements import terms_of
 from regime.llm.cache import Cache
 from regime.llm.prompts import RUBRIC
+from regime.llm.settings import Serving
 from regime.llm.spending import Budget, money
 from regime.monitor.grades import Grades
 from regime.monitor.traffic import Logs, Record, Sample
@@ -52,6 +53,26 @@ def item_of(record: Record, answer: str, today: str) -> Answered:
     )
 
 
+def judge_for(grades: Grades, model: ModelEntry, rubric: str) -> Judge:
+    return Judge(COMPARER if grades.against else GRADER, model, rubric)
+
+
+def graded(
+    items: Mapping[str, Answered],
+    judge: Judge,
+    cache: Cache,
+    budget: Budget,
+    serving: Serving | None = None,
+) -> dict[str, tuple[float | None, str]]:
+    """The grade and the reason of each item that the budget reached. An unusable reply has no grade."""
+    found = judge.within(list(items.values()), cache, budget, serving)
+    return {
+        name: (judge.scale.values.get(own.label), own.reason)
+        for name, own in zip(items, found, strict=True)
+        if own.reason != NOT_ASKED
+    }
+
+
 def _lacks(sample: Sample, grades: Grades, model: ModelEntry) -> bool:
     unasked = any(_unasked(name, grades, model) for name in grades.keys(sample).values())
     return unasked and grades.of(sample, sample.answered) is None
@@ -80,13 +101,7 @@ def _grade(
     replies: Path = grades.folder / "replies"  # only so that a run that breaks off can resume
     given = {}
     try:
-        judge = Judge(COMPARER if grades.against else GRADER, model, rubric)
-        found = judge.within(list(items.values()), Cache(replies), budget)
-        given = {
-            name: (judge.scale.values.get(own.label), own.reason)
-            for name, own in zip(items, found, strict=True)
-            if own.reason != NOT_ASKED
-        }
+        given = graded(items, judge_for(grades, model, rubric), Cache(replies), budget)
     finally:
         if given or budget.spent:
             grades.store(model.name, budget.spent, given)

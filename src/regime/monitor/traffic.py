@@ -60,9 +60,8 @@ class Sample(NamedTuple):
     action: str
     cost: float  # of what the caller was served; NaN if a call had no price
     called: tuple[str, ...]  # for the caller
-    agreeing: tuple[
-        str, ...
-    ]  # the others that gave the caller's answer; or, if it got none, that refused
+    # The others that gave the caller's answer; or, if it got none, that refused.
+    agreeing: tuple[str, ...]
     answered: tuple[str, ...]
     costs: tuple[float, ...]  # of those that answered
     marks: tuple[str, ...]  # of their answers, if the text is kept

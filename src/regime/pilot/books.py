@@ -93,9 +93,8 @@ class Books(Served):
     def add_sample(self, record: Record, baseline: str, entry: ModelEntry) -> None:
         self.sampling += record["background_cost"]
         true, guess = _cost(record, baseline), _guess(record, entry)
-        if any(
-            "cached" in call for call in record["calls"]
-        ):  # a sample finds the baseline's cache cold
+        if any("cached" in call for call in record["calls"]):
+            # A sample finds the baseline's cache cold.
             true = _guess(record, entry, baseline)
         if record["action"] != baseline and true and guess:
             self.sample_true += true / record["sample_rate"]

@@ -12,11 +12,11 @@ from typing import Any
 from regime.gateway.orders import folder_of
 from regime.gateway.sessions import digest
 from regime.gateway.settings import Settings
-from regime.judging.judge import COMPARER, GRADER, NOT_ASKED, Answered, Judge
+from regime.judging.judge import Answered
 from regime.llm.cache import Cache
 from regime.llm.settings import Serving
 from regime.llm.spending import Budget
-from regime.monitor.grader import item_of
+from regime.monitor.grader import graded, item_of, judge_for
 from regime.monitor.grades import Grades
 from regime.pilot.sampled import Drawn
 
@@ -81,17 +81,11 @@ def grade(
     folder, model = folder_of(route) / "journal", route.models[route.grader]
     if not items or not (cap > 0 or folder.exists() or not any(model.price or ())):
         return
-    judge, budget = Judge(COMPARER if grades.against else GRADER, model, rubric), Budget(cap)
+    judge, budget = judge_for(grades, model, rubric), Budget(cap)
+    serving = Serving(concurrency=_AT_ONCE, retries=2)
     # If this fails, the journal stays, and the next try counts what it holds.
     with redirect_stderr(io.StringIO()):  # or every look would draw a progress bar
-        found = judge.within(
-            list(items.values()), Journal(folder), budget, Serving(concurrency=_AT_ONCE, retries=2)
-        )
-    given = {
-        key: (judge.scale.values.get(own.label), own.reason)
-        for key, own in zip(items, found, strict=True)
-        if own.reason != NOT_ASKED
-    }
+        given = graded(items, judge, Journal(folder), budget, serving)
     if given or budget.spent:
         grades.make_folder()
         grades.store(model.name, budget.spent, given, f"{time.time_ns():020}-{digest(route.name)}")

@@ -46,9 +46,8 @@ def unsent(samples: Samples, asked: Pilot) -> list[str]:
 
 def learn(samples: Samples, asked: Pilot, number: int) -> Ladder:
     protected = [floor.column for floor in asked.floors]
-    if (
-        samples.tied.mean() > _FEW_TIED
-    ):  # a cascade is tested at its worst on those, and would not pass
+    if samples.tied.mean() > _FEW_TIED:
+        # A cascade is tested at its worst on those, and would not pass.
         samples = replace(
             samples, signals=samples.signals[[s for s in samples.signals if not sources_of(s)]]
         )

@@ -145,9 +145,8 @@ class Life:
         serving.alarm, broken = alarm.watch(serving.alarm, constraints, watched, dearest)
         if not broken:
             return True
-        if (
-            serving.floor is not None and broken is constraints[-1]
-        ):  # the budget is kept, so it serves on
+        if serving.floor is not None and broken is constraints[-1]:
+            # The budget is kept, so it serves on.
             serving.floor, serving.alarm = None, serving.alarm[:-1]
             self.trial, self.memory.tally, self.memory.since = None, None, time.time()
             self._gather(LEARNING_ROWS)

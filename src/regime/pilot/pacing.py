@@ -13,10 +13,8 @@ _YOUNG = 500  # samples' worth: over so many, the rate of watching falls to its 
 _YEAR = 365  # days, within which sampling must repay itself
 _LOOK_AHEAD = 50_000  # requests, or as many as there have been
 _FIRST_LOOK = 300  # rows of a test, before its pace goes by what they show
-_AGAIN, _MOST_ROWS = (
-    4,
-    8000,
-)  # times as many rows, when it learns again only because it can afford to
+# Only because it can afford to, it learns again at this many times the rows, up to the most.
+_AGAIN, _MOST_ROWS = 4, 8000
 _AFFORDS = 0.03  # of the bill since it last learned
 
 

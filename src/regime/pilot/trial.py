@@ -54,8 +54,7 @@ class Ladder(Stored):
 
     def rows(self, samples: Samples) -> Rows:
         kinds = {name: kind for own in self.policies for name, kind in own.signals.items()}
-        protected = {own.segment.column for own in self.goal.constraints if own.segment}
-        return samples.rows(self.actions, kinds, protected)
+        return samples.rows(self.actions, kinds, self.goal.protected)
 
 
 class Figures(NamedTuple):

@@ -45,7 +45,7 @@ def headline(own: RouteStatus) -> str:
 
 
 def figures(own: RouteStatus) -> list[Card]:
-    net = f"{dollars(abs(own.net_saved))} {'saved' if own.net_saved >= 0 else 'lost'}"
+    net = units.saving(own.net_saved)
     checking = f"{dollars(own.sampling)} for samples and {dollars(own.grading)} for grades"
     found = [Card("Net, so far", net, detail=f"on {own.requests:,} requests, after {checking}")]
     if own.stage != "serving":

@@ -58,10 +58,10 @@ def figures(own: Section) -> list[Card]:
         amount = units.dollars(own.spend) if known else "not known"
         found = [Card("Bill", amount, detail="any saving is not known" * bool(own.spend))]
     else:
-        detail = f"{spent}, about {_saving(money.saved)}"
+        detail = f"{spent}, about {units.saving(money.saved)}"
         found = [Card("Bill", units.bill_change(own.spend / money.baseline), "", detail)]
         if money.net_saved is not None and (checking := _checking(own)):
-            found.append(Card("Net", _saving(money.net_saved), detail=f"after {checking}"))
+            found.append(Card("Net", units.saving(money.net_saved), detail=f"after {checking}"))
     measures: list[Figure] = ["accuracy_change"]
     if own.watched and own.watched.measure not in measures:
         measures.append(own.watched.measure)
@@ -232,10 +232,6 @@ def _figure(own: Section, measure: Figure) -> Card:
 
 def _quality(own: Section) -> units.Quality:
     return units.Quality(own.certificate.graded_against if own.certificate else None)
-
-
-def _saving(amount: float) -> str:
-    return f"{units.dollars(abs(amount))} {'saved' if amount >= 0 else 'lost'}"
 
 
 def _checking(own: Section) -> str:

@@ -110,6 +110,10 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if 0.1 <= amount < 100 else f"${plain(amount)}"
 
 
+def saving(amount: float) -> str:
+    return f"{dollars(abs(amount))} {'saved' if amount >= 0 else 'lost'}"
+
+
 def bill_change(share: float) -> str:
     """A share of another bill, as a saving or a rise."""
     if share >= 2:

@@ -12,13 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from regime.errors import InputError
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-_OURS = (
-    "model",
-    "messages",
-    "input",
-    "stream",
-    "n",
-)  # fields of a request that `options` may not set
+# Fields of a request that `options` may not set.
+_OURS = ("model", "messages", "input", "stream", "n")
 
 
 class LongContext(BaseModel):
@@ -43,10 +38,8 @@ class ModelEntry(BaseModel):
     # Dollars a million tokens: input, output and, if they differ, input read from and written to a cache.
     price: Annotated[tuple[Dollars, ...], Field(min_length=2, max_length=4)] | None = None
     long_context: LongContext | None = None
-    tiers: dict[str, Dollars] = {
-        "flex": 0.5,
-        "priority": 2,
-    }  # a reply's service_tier multiplies its cost
+    # A reply's service_tier multiplies its cost.
+    tiers: dict[str, Dollars] = {"flex": 0.5, "priority": 2}
     options: dict[str, Any] = {}  # further fields of each request; null leaves a field out
     revision: str = "main"
     image_options: dict[str, Any] = {}  # vLLM's --mm-processor-kwargs

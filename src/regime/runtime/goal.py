@@ -74,6 +74,11 @@ class Goal(Stored):
     def beyond_the_average(self) -> tuple[Constraint, ...]:
         return tuple(own for own in self.constraints if own.segment or own.seconds)
 
+    @property
+    def protected(self) -> set[str]:
+        """The columns of the segments that have a floor."""
+        return {own.segment.column for own in self.constraints if own.segment}
+
     # The first constraint, as it was asked for.
 
     @property

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from regime.models.apis import MESSAGES
-from regime.models.conversation import Json, as_chat, as_tool
+from regime.models.conversation import Json, as_call, as_chat, as_tool
 from regime.runtime import replies
 from regime.sources.row import Row, decoded
 
@@ -121,9 +121,8 @@ def completion(given: Any, usage: Any = None) -> Json | None:
     said = messages([item if "type" in item else {"role": "assistant", **item} for item in items])
     if not said:
         return None
-    if (
-        isinstance(items[0].get("type"), str) and len(said) > 1
-    ):  # Responses may speak more than once
+    if isinstance(items[0].get("type"), str) and len(said) > 1:
+        # Responses may speak more than once.
         calls = [call for own in said for call in own.get("tool_calls") or ()]
         whole = {"role": "assistant", "content": "".join(map(replies.content, said))}
         said = [whole | ({"tool_calls": calls} if calls else {})]
@@ -216,8 +215,7 @@ def _call(call: Any) -> Json:
     inner = call.get("function") or call
     if "custom" in call or ("function" in call and isinstance(inner.get("arguments"), str)):
         return call
-    item = {**inner, "type": "function_call", "id": call.get("id")}
-    return dict(as_chat([item])[0]["tool_calls"][0])
+    return as_call({**inner, "type": "function_call", "id": call.get("id")})
 
 
 def _with_call_ids(chat: list[Json]) -> Iterator[Json]:

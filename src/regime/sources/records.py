@@ -89,9 +89,8 @@ def _json(text: io.TextIOWrapper, start: str, path: Path) -> Iterator[Any]:
             if nested and large and not paged
             else ""
         )
-        if (
-            start.startswith("[") and not large
-        ):  # Python's own reader also takes the NaN that it writes
+        if start.startswith("[") and not large:
+            # Python's own reader also takes the NaN that it writes.
             yield from json.load(text)
             return
         utf8 = SimpleNamespace(read=lambda size: text.read(size).encode())  # all that ijson reads
