@@ -253,6 +253,8 @@ def test_a_request_that_cannot_be_sampled_stays_on_the_baseline(flight):
         ({"pilot": GOAL | {"baseline": "huge"}}, "huge is not one of small, medium, large"),
         ({"pilot": GOAL | {"candidates": ["large"]}}, "no model to try beside large"),
         ({"pilot": GOAL | {"protect": {"small.margin": "1%"}}}, "a signal of the callers'"),
+        ({"pilot": GOAL | {"max_latency": 500}}, "500 has no unit; write 500ms"),
+        ({"pilot": GOAL | {"max_latency": {"p50": 800}}}, "800 has no unit; write 800ms"),
         ({"pilot": None}, "give one, or a `pilot`"),
         ({"routes": {"app": {"fallback": "large"}}}, "routes.app: give it a `controller`"),
     ],

@@ -49,7 +49,7 @@ class Pilot(_Block):
     max_drop: float | str | None = None
     budget: float | str | None = None
     protect: dict[str, float | str] | list[str] | str | None = None
-    max_latency: dict[str, float | str] | list[str] | float | str | None = None
+    max_latency: limits.WrittenLatency = None
     candidates: tuple[str, ...] = ()  # by default, every model but the grader
     max_spend: Annotated[float, Field(ge=0)] = 20  # dollars in any 24 hours, on samples and grades
     delta: Annotated[float, Field(gt=0, lt=1)] = 0.05

@@ -15,12 +15,12 @@ from pydantic import (
     Field,
     StringConstraints,
     ValidationError,
-    field_validator,
 )
 from ruamel.yaml import YAML, YAMLError
 
 from regime import formats
 from regime.errors import InputError
+from regime.runtime.limits import WrittenLatency
 from regime.storage import check_format
 
 if TYPE_CHECKING:
@@ -49,18 +49,10 @@ class Select(_Block):
     budget: float | str | None = None
     baseline: str | None = None
     protect: dict[str, float | str] | list[str] | str | None = None
-    max_latency: dict[str, float | str] | list[str] | float | str | None = None
+    max_latency: WrittenLatency = None
     best_guess: bool = False
     cost_unit: float | None = None
     trust: str | list[str] = []
-
-    @field_validator("max_latency")
-    @classmethod
-    def _not_milliseconds(cls, given: Any) -> Any:
-        for limit in given.values() if isinstance(given, dict) else [given]:
-            if isinstance(limit, float) and limit >= 100:
-                raise ValueError(f"{limit:g} has no unit; write {limit:g}ms or {limit:g}s")
-        return given
 
 
 class Paper(_Block):

@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import AfterValidator
 
 from regime.errors import InputError
-from regime.runtime.cells import to_label
 from regime.runtime.names import match_key
 
 Share = float | str  # 0.01, "0.01" or "1%"
@@ -14,6 +15,19 @@ Protect = Mapping[str, Share] | Iterable[str] | str
 Latency = Mapping[str, float | str] | Iterable[str] | float | str
 
 _SECONDS = {"ms": 0.001, "s": 1, "min": 60}
+
+
+def _not_milliseconds(given: Any) -> Any:
+    for limit in given.values() if isinstance(given, dict) else [given]:
+        if isinstance(limit, float) and limit >= 100:
+            raise ValueError(f"{limit:g} has no unit; write {limit:g}ms or {limit:g}s")
+    return given
+
+
+# As params.yaml and the gateway's file hold it.
+WrittenLatency = Annotated[
+    dict[str, float | str] | list[str] | float | str | None, AfterValidator(_not_milliseconds)
+]
 
 
 class Floor(NamedTuple):
@@ -47,6 +61,8 @@ def share(name: str, given: Share, example: str, below: float) -> float:
 
 def floors(given: Protect | None) -> tuple[Floor, ...]:
     """From {"input.topic=law": 0.01}, or from texts such as input.topic=law:1% and input.tier:5%."""
+    from regime.runtime.cells import to_label  # it loads numpy, which reading params.yaml does not
+
     texts = [given] if isinstance(given, str) else given or ()
     pairs = (
         given.items()
