@@ -4,13 +4,13 @@ Every older number must still open: tests/stored/ holds files of each released o
 """
 
 # What users keep.
-CONTROLLER = 3
+CONTROLLER = 4
 VERDICT = 1
 EVALUATION = 1
 PARAMS = 1
 OUTCOMES = 1
 REPLY_CACHE = 1
-AUDIT_SAMPLE = 3
+AUDIT_SAMPLE = 4
 LABELS = 2
 AUDIT = 1
 SWEEP = 1

@@ -1,6 +1,5 @@
 """What the labels say of the losses, the judge and the verdict."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +10,7 @@ import pandas as pd
 from regime.arrays import Floats
 from regime.audit import statistics
 from regime.audit.sample import CONTROLLER, Sample
-from regime.audit.scale import CORRECT
+from regime.audit.scale import CORRECT, Scale
 from regime.certification import betting
 from regime.certification.betting import Draws
 from regime.certification.constraints import floor
@@ -24,6 +23,51 @@ _ROUNDING = 1e-12
 class Estimate(NamedTuple):
     value: float  # the judge's figure, plus its errors weighted by inverse probability
     draws: Draws
+
+    @classmethod
+    def of_equal_chances(
+        cls, judged: float, shifts: Floats, bounds: Floats, drawn: int
+    ) -> "Estimate":
+        """From the first `drawn` items of a random order. See `statistics.corrected`."""
+        if np.isnan(shifts).all():
+            least, most = judged + bounds.sum(axis=1)
+            nothing = np.zeros(1)
+            return cls(judged, Draws(nothing, nothing, [(-1.0, 1.0), (1.0, 1.0)], (least, most)))
+        items = len(shifts)
+        rank = np.arange(items) / items
+        draws = statistics.corrected(judged, shifts, bounds, np.ones(items), rank, drawn)
+        return cls(judged + items * float(np.nanmean(shifts)), draws)
+
+
+def interval(estimate: Estimate, limit: float | None, delta: float) -> Range:
+    """An audit may decide either way, so each end has half of `delta`."""
+    (ends,) = betting.ranges([estimate.draws], [limit], delta / 2)
+    value = estimate.value
+    return Range(estimate=value, low=min(ends.low, value), high=max(ends.high, value))
+
+
+def check(wanted: Constraint, estimate: Estimate, delta: float) -> Check:
+    ends = interval(estimate, floor(wanted), delta)
+    rounding = _ROUNDING if wanted.figure == "accuracy_change" else 0
+    status: Status = "unknown"
+    if wanted.allows(ends.low + rounding):
+        status = "holds"
+    elif ends.high < wanted.limit:
+        status = "fails"
+    return Check(**dict(wanted), status=status, found=ends)
+
+
+def confusion(scale: Scale, judge_loss: pd.Series, label: pd.Series, weight: pd.Series) -> Floats:
+    """Weighted shares of some answers, by the judge's label (rows) and the audit's (columns).
+
+    The last row is the answers that the judge left unscored, whose loss is NaN.
+    """
+    losses = np.array([scale.loss(grade.value) for grade in scale.grades])
+    nearest = np.abs(judge_loss.to_numpy()[:, None] - losses).argmin(axis=1)
+    labelled_as = pd.Index(scale.values).get_indexer(label)
+    counts = np.zeros((len(losses) + 1, len(losses)))
+    np.add.at(counts, (np.where(judge_loss.isna(), -1, nearest), labelled_as), weight)
+    return counts / counts.sum()
 
 
 @dataclass(frozen=True)
@@ -59,10 +103,7 @@ class Look:
         return Estimate(judged + float(np.nansum(shifts / self.chance)), draws)
 
     def range(self, estimate: Estimate, limit: float | None = None) -> Range:
-        """An audit may decide either way, so each end has half of the round's delta."""
-        (found,) = betting.ranges([estimate.draws], [limit], self.delta / 2)
-        value = estimate.value
-        return Range(estimate=value, low=min(found.low, value), high=max(found.high, value))
+        return interval(estimate, limit, self.delta)
 
     def loss(self, action: str) -> Estimate:
         design = self.sample.design
@@ -88,54 +129,39 @@ class Look:
     @cached_property
     def checks(self) -> list[Check]:
         """Each constraint that a label can move. No label moves a bill, and only grades accuracy."""
-        design, found = self.sample.design, []
-        for wanted in (design.goal or Goal.beating(design.rivals)).constraints:
-            if wanted.figure == "gain" or design.goal_at_stake:
-                ends = self.range(self._estimate_of(wanted), floor(wanted))
-                holds = wanted.allows(ends.low + _ROUNDING * design.goal_at_stake)
-                status: Status = (
-                    "holds" if holds else "fails" if ends.high < wanted.limit else "unknown"
-                )
-                found.append(Check(**dict(wanted), status=status, found=ends))
-        return found
+        design = self.sample.design
+        return [
+            check(wanted, self._estimate_of(wanted), self.delta)
+            for wanted in (design.goal or Goal.beating(design.rivals)).constraints
+            if wanted.figure == "gain" or design.goal_at_stake
+        ]
 
     def survives(self) -> bool | None:
-        status = worst(["holds", *(check.status for check in self.checks)])
+        status = worst(["holds", *(found.status for found in self.checks)])
         return None if status == "unknown" else status == "holds"
 
     def labels_needed(self) -> int | None:
         """About how many more would decide, if the estimates held. None once all are drawn."""
-        if (left := len(self.sample.items) - self.drawn) <= 0:
-            return None
-        delta = statistics.round_delta(self.total_delta, self.number + 1) / 2
-
-        def labels(draws: Draws, limit: float) -> float:
-            times = betting.times_needed(draws.slack(limit), delta)
-            return math.inf if times is None else times * self.drawn
-
-        pending = [
-            (self._estimate_of(c).draws, c.limit) for c in self.checks if c.status == "unknown"
+        undecided = [
+            (self._estimate_of(found).draws, found.limit)
+            for found in self.checks
+            if found.status == "unknown"
         ]
-        to_survive = max(labels(draws, limit) for draws, limit in pending)
-        to_flip = min(labels(draws.negated(), -limit) for draws, limit in pending)
-        more = min(to_survive, to_flip, self.drawn + left) - self.drawn
-        return min(10 * max(math.ceil(more / 10), 1), left)
+        delta = statistics.round_delta(self.total_delta, self.number + 1)
+        left = len(self.sample.items) - self.drawn
+        return statistics.labels_needed(undecided, self.drawn, left, delta)
+
+    def leader(self) -> str:
+        """The action that the labels put furthest ahead of what was chosen."""
+        return min(self.checks, key=lambda found: found.found.high if found.found else 0).against
 
     def confusion(self, labels: pd.DataFrame) -> Floats:
-        """Shares of all judged answers, by the judge's label (rows) and the audit's (columns).
-
-        The last row is the answers that the judge left unscored.
-        """
+        """Estimated for all judged answers."""
         weight = pd.Series(1 / self.chance, self.sample.items.index)
         pairs = self.sample.answers.merge(labels[labels["key"].isin(self.truth.index)], on="key")
         shares = pairs["key"].map(weight / labels.groupby("key").size())
-        scale = self.sample.design.scale
-        losses = np.array([scale.loss(grade.value) for grade in scale.grades])
-        nearest = np.abs(pairs[["judge"]].to_numpy() - losses).argmin(axis=1)
-        given = pd.Index(scale.values).get_indexer(pairs["label"])
-        counts = np.zeros((len(losses) + 1, len(losses)))
-        np.add.at(counts, (np.where(pairs["scored"], nearest, -1), given), shares)
-        return counts / counts.sum()
+        judge_loss = pairs["judge"].where(pairs["scored"])
+        return confusion(self.sample.design.scale, judge_loss, pairs["label"], shares)
 
     def _estimate_of(self, wanted: Constraint) -> Estimate:
         return self.gain(wanted.against) if wanted.figure == "gain" else self.accuracy_change()

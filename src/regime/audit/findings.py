@@ -1,120 +1,191 @@
-"""audit.json, and the one sentence that it comes to."""
+"""audit.json for a sample of single answers, and the sentence that it comes to."""
 
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from regime import formats
 from regime.audit import statistics
+from regime.audit.coverage import LabelCoverage
 from regime.audit.estimates import Estimate, Look
-from regime.audit.labels import agreement
-from regime.audit.sample import CONTROLLER, Sample
-from regime.audit.scale import RISK, SKIP, Scale
+from regime.audit.sample import CONTROLLER, Sample, first_limit
+from regime.audit.scale import RISK
+from regime.runtime.certificate import Range
 from regime.runtime.goal import Goal
 
 # Labels that enter the table move a threshold a little. Past this share of rows, it is another controller.
 _REFITTED = 0.05
-_HEADS = ("The verdict flips", "The verdict survives")
+_EXACT = 0.0005  # of accuracy: a narrower range is not shown
 
 
 class Today(NamedTuple):
-    """The verdict as it is now, which may not be the one that was sampled."""
+    """What the search chooses now, which may not be what was sampled."""
 
     chosen: str
     goal: Goal | None
+    weights: dict[str, float]
     rerouted: float  # the share of rows that it decides differently
+
+    def differs_from(self, chosen: str) -> bool:
+        return self.chosen != chosen or self.rerouted > _REFITTED
+
+
+class Outcome(NamedTuple):
+    """What a finished round shows of the verdict that was sampled."""
+
+    survives: bool | None
+    finding: str  # a clause
+    goal_at_stake: bool
+    labels_needed: int | None
+
+
+def unaudited(coverage: LabelCoverage) -> dict[str, Any]:
+    sentence = f"The {coverage.scale.judge} is unaudited: no sampled answer has a label yet."
+    if coverage.judged.empty:
+        sentence = "This study has no judge, so there is nothing to audit."
+    return coverage.document() | {"sentence": sentence}
+
+
+def latest_look(coverage: LabelCoverage, sample: Sample, delta: float) -> tuple[Look, bool]:
+    """The last round that is finished, and True; or else the last of all, and False.
+
+    Only a finished round may decide. Deciding part-way would spend confidence unaccounted for.
+    """
+    truth = coverage.scale.loss(coverage.truth)
+
+    def look(number: int) -> Look:
+        drawn = coverage.drawn[: sample.design.rounds[number - 1]]
+        return Look(sample, number, truth[truth.index.isin(drawn)], delta)
+
+    looks = [look(number) for number in range(1, len(sample.design.rounds) + 1)]
+    for round_ in reversed(looks):
+        if len(round_.truth) and coverage.pending.isdisjoint(coverage.drawn[: round_.drawn]):
+            return round_, True
+    return looks[-1], False
+
+
+def safe_action(coverage: LabelCoverage, sample: Sample, delta: float) -> str | None:
+    """The single action to deliver, if labels have overturned a verdict on these grades."""
+    design = sample.design
+    if coverage.blind.empty:
+        return design.safe_action
+    look, finished = latest_look(coverage, sample, delta)
+    survives = look.survives() if finished else None
+    if survives is None:
+        return design.safe_action
+    return None if survives else look.leader()
 
 
 def findings(
-    scale: Scale,
-    judged: pd.DataFrame,
-    labels: pd.DataFrame,
-    sample: Sample | None,
-    weights: dict[str, float],
-    delta: float,
-    today: Today | None,
+    coverage: LabelCoverage, sample: Sample, delta: float, today: Today, study: str
+) -> dict[str, Any]:
+    """The estimates are of the study as it was sampled. `study` is its name in a command."""
+    look, finished = latest_look(coverage, sample, delta)
+    design = sample.design
+    outcome = None
+    if finished:
+        survives = look.survives()
+        needed = look.labels_needed() if survives is None else None
+        outcome = Outcome(survives, _finding(look), design.goal_at_stake, needed)
+    regraded = sample.regraded(coverage.judged)
+    changed = _changed(sample, coverage, today, regraded=regraded)
+    document = concluded(coverage, outcome, today, design.chosen, changed, study)
+    document["overturned"] = safe_action(coverage, sample, delta) is not None
+    # They would be an earlier judge's, under the name of today's.
+    document["estimates"] = None if regraded else _estimates(look, coverage.blind)
+    return document
+
+
+def concluded(
+    coverage: LabelCoverage,
+    outcome: Outcome | None,
+    today: Today,
+    chosen: str,
+    changed: str,
     study: str,
 ) -> dict[str, Any]:
-    """`judged` and `weights` are today's; the estimates are of the study as it was sampled.
-
-    `study` is its name in a command, with any option.
-    """
-    restart = f"For a new sample, in which answers keep their labels, run: regime audit sample {study} --restart"
-    fresh = labels[labels["key"].isin(judged["key"])]
-    drawn = sample.keys() if sample else []
-    seen = fresh[(fresh["mode"] == "blind") & fresh["key"].isin(drawn)]
-    blind = seen[seen["label"] != SKIP]
-    # Whoever saw these in review cannot label them blind, so the round does not wait for them.
-    spoiled = set(drawn) & set(fresh["key"]) - set(seen["key"])
-    pending = set(drawn) & set(judged["key"]) - set(seen["key"]) - spoiled
-    found: dict[str, Any] = {
-        "format": formats.AUDIT,
-        "kind": scale.name,
-        "judged": len(judged),
-        "sampled": len(drawn),
-        "labelled": blind["key"].nunique(),
-        "skipped": seen["key"].nunique() - blind["key"].nunique() + len(spoiled),
-        "seen_in_review": len(spoiled),
-        "pending": len(pending),
-        "stale": labels["key"].nunique() - fresh["key"].nunique(),
-        "reviewed": fresh[(fresh["mode"] == "review") & (fresh["label"] != SKIP)]["key"].nunique(),
-        "unlabelled": int((~judged["key"].isin(fresh["key"][fresh["label"] != SKIP])).sum()),
-        "annotators": blind.groupby("annotator").size().to_dict(),
-        "agreement": agreement(blind),
-        "verdict_survives": None,
-        "overturned": False,
-        "labels_needed": None,
-        "estimates": None,
-    }
-    if judged.empty:
-        return found | {"sentence": "This study has no judge, so there is nothing to audit."}
-    if sample is None or blind.empty:
-        unaudited = f"The {scale.judge} is unaudited: no sampled answer has a label yet."
-        return found | {"sentence": unaudited}
-
-    # Only a finished round is a look. Deciding part-way would spend confidence unaccounted for.
-    rounds = sample.design.rounds
-    finished = [number for number, end in enumerate(rounds, 1) if not pending & set(drawn[:end])]
-    truth = scale.loss(blind.groupby("key")[scale.name].mean())
-    usable = [number for number in finished if truth.index.isin(drawn[: rounds[number - 1]]).any()]
-    number = usable[-1] if usable else len(rounds)
-    look = Look(sample, number, truth[truth.index.isin(drawn[: rounds[number - 1]])], delta)
-    found["estimates"] = _estimates(look, blind)
-
-    # Labels that overturn a verdict usually change it too, and that must not hide them.
-    found["overturned"] = bool(usable) and look.survives() is False
-    today = today or Today(sample.design.chosen, sample.design.goal, 0.0)
-    if what := _changed(sample, judged, weights, today.goal):
-        then = f" It overturned the verdict of that time: {_finding(look)}." * found["overturned"]
-        sentence = (
-            f"The audit is out of date: {what} changed since its sample was drawn.{then} {restart}"
-        )
-    elif today.chosen != sample.design.chosen or today.rerouted > _REFITTED:
-        sentence = f"{of_earlier(look, today, finished=bool(usable))} {restart}"
-    elif not usable or (pending and look.survives() is None):
-        found["labels_needed"] = len(pending)
-        sentence = f"The verdict needs {len(pending)} more labels or skips, to finish the round."
+    """audit.json with its sentence. `changed` names what has outdated the sample, if anything has."""
+    document = coverage.document()
+    pending = len(coverage.pending)
+    restart = f"To audit today's verdict, with the labels kept, run: regime audit sample {study} --restart"
+    if changed:
+        sentences = [f"The audit is out of date: {changed} changed since its sample was drawn."]
+        if outcome and outcome.survives is False:
+            sentences.append(f"It overturned the verdict of that time: {outcome.finding}.")
+        sentences.append(restart)
+    elif outcome and outcome.survives is False and today.differs_from(chosen):
+        sentences = [f"The audit overturned the verdict: {outcome.finding}."]
+    elif today.differs_from(chosen):
+        sentences = [_of_an_earlier_controller(outcome, today), restart]
+    elif not outcome or (pending and outcome.survives is None):
+        document["labels_needed"] = pending
+        sentences = [f"The verdict needs {pending} more labels or skips, to finish the round."]
     else:
-        found["verdict_survives"] = look.survives()
-        found["labels_needed"] = look.labels_needed() if look.survives() is None else None
-        sentence = of_verdict(look, found["labels_needed"], today.rerouted)
-    if spoiled:
-        sentence += (
-            f" This leaves out {len(spoiled)} sampled answers that were first seen in review. The "
-            f"{scale.judge} is likeliest to be wrong on those: have another annotator label them."
+        document["verdict_survives"] = outcome.survives
+        document["labels_needed"] = outcome.labels_needed
+        sentences = [_of_verdict(outcome)]
+        if today.rerouted:
+            sentences.append(
+                f"The controller has been refitted since, and decides {today.rerouted:.1%} of the "
+                "rows differently."
+            )
+    if coverage.spoiled:
+        sentences.append(
+            f"This leaves out {len(coverage.spoiled)} sampled answers that were first seen in review. "
+            f"The {coverage.scale.judge} is likeliest to be wrong on those: have another annotator label them."
         )
-    return found | {"sentence": sentence}
+    return document | {"sentence": " ".join(sentences)}
 
 
-def _changed(
-    sample: Sample, judged: pd.DataFrame, weights: dict[str, float], goal: Goal | None
-) -> str:
+def goal_finding(change: Range, goal: Goal, rows: str, *, compared: bool) -> str:
+    """A clause on the change of accuracy that the labels show on these `rows`."""
+    quality = "the share of answers as good as today's" if compared else "accuracy"
+    figure = (
+        f"by the audit's labels, {quality} on {rows} changes by {points(change)} "
+        f"against always {goal.baseline}"
+    )
+    if goal.kind == "max_drop":
+        return f"{figure}, and the goal allows a fall of {100 * goal.limit:g}"
+    return f"no grade can break a budget, and {figure}"
+
+
+def points(change: Range) -> str:
+    text = f"{100 * change.estimate:+.1f} points"
+    if change.high - change.low > _EXACT:
+        text += f" ({100 * change.low:+.1f} to {100 * change.high:+.1f})"
+    return text
+
+
+def confusion_figures(shares: Any, names: list[str]) -> dict[str, Any]:
+    """The keys `confusion` and `kappa`, from `estimates.confusion`."""
+    by_judge = zip((*names, "unscored"), shares.tolist(), strict=True)
+    scored = shares[:-1]
+    return {
+        "confusion": {judge: dict(zip(names, row, strict=True)) for judge, row in by_judge},
+        "kappa": statistics.kappa(scored) if scored.any() else None,
+    }
+
+
+def goal_figures(goal: Goal, change: Range, by_judge: float) -> dict[str, Any]:
+    return {
+        "kind": goal.kind,
+        "limit": goal.limit,
+        "baseline": goal.baseline,
+        "accuracy_change": {"judge": by_judge} | change.model_dump(),
+    }
+
+
+def _changed(sample: Sample, coverage: LabelCoverage, today: Today, *, regraded: bool) -> str:
+    judged = coverage.judged
     if set(sample.answers["key"]) != set(judged["key"][judged["sampleable"]]):
         return "answers have"
-    if goal != sample.design.goal:
+    if regraded:
+        return f"the {coverage.scale.judge} has"
+    if first_limit(today.goal) != sample.design.goal:
         return "the goal has"
     # Under a goal, the weights are only the search's own means of reaching it.
-    return "the weights have" if goal is None and weights != sample.design.weights else ""
+    if today.goal is None and today.weights != sample.design.weights:
+        return "the weights have"
+    return ""
 
 
 def _estimates(look: Look, blind: pd.DataFrame) -> dict[str, Any]:
@@ -123,12 +194,10 @@ def _estimates(look: Look, blind: pd.DataFrame) -> dict[str, Any]:
     def shown(estimate: Estimate, limit: float | None = None, **more: float) -> dict[str, float]:
         return more | look.range(estimate, limit).model_dump()
 
-    confusion, names = look.confusion(blind), list(design.scale.values)
     goal = None
     if design.goal and design.accuracy_change is not None:
-        change = shown(look.accuracy_change(), -design.goal.limit, judge=design.accuracy_change)
-        asked = {name: getattr(design.goal, name) for name in ("kind", "limit", "baseline")}
-        goal = asked | {"accuracy_change": change}
+        change = look.range(look.accuracy_change(), -design.goal.limit)
+        goal = goal_figures(design.goal, change, design.accuracy_change)
     return {
         "round": look.number,
         "labels": len(look.truth),
@@ -136,11 +205,7 @@ def _estimates(look: Look, blind: pd.DataFrame) -> dict[str, Any]:
         "chosen": design.chosen,
         "weights": design.weights,
         "goal": goal,
-        "confusion": {
-            judge: dict(zip(names, shares.tolist(), strict=True))
-            for judge, shares in zip((*names, "unscored"), confusion, strict=True)
-        },
-        "kappa": statistics.kappa(confusion[:-1]) if confusion[:-1].any() else None,
+        **confusion_figures(look.confusion(blind), list(design.scale.values)),
         "bias": {
             action: shown(look.bias(action)) for action in look.sample.answers["action"].unique()
         },
@@ -155,60 +220,42 @@ def _estimates(look: Look, blind: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def of_verdict(look: Look, needed: int | None, rerouted: float) -> str:
-    survives, at_stake = look.survives(), look.sample.design.goal_at_stake
-    if survives is not None:
-        heads = ("The goal fails", "The goal still holds") if at_stake else _HEADS
-        said = f"{heads[survives]}: {_finding(look)}."
-    elif needed is None:
-        said = f"The verdict is undecided with every answer sampled: {_finding(look)}."
-    elif at_stake:
-        said = f"The goal needs about {needed} more labels before it can be said to hold or fail: {_finding(look)}."
-    else:
-        said = f"The verdict needs about {needed} more labels before it can be said to survive or flip."
-    if rerouted:
-        said += f" The controller has been refitted since, and decides {rerouted:.1%} of the rows differently."
-    return said
+def _of_verdict(outcome: Outcome) -> str:
+    finding = outcome.finding
+    needed = outcome.labels_needed
+    if outcome.survives is not None:
+        heads = ("The verdict flips", "The verdict survives")
+        if outcome.goal_at_stake:
+            heads = ("The goal fails", "The goal still holds")
+        return f"{heads[outcome.survives]}: {finding}."
+    if needed is None:
+        return f"The verdict is undecided with every answer sampled: {finding}."
+    if outcome.goal_at_stake:
+        return f"The goal needs about {needed} more labels before it can be said to hold or fail: {finding}."
+    return f"The verdict needs about {needed} more labels before it can be said to survive or flip."
 
 
-def of_earlier(look: Look, today: Today, *, finished: bool) -> str:
-    was = look.sample.design.chosen
-    now = f"decides {today.rerouted:.0%} of the rows differently"
-    if was != today.chosen and today.rerouted <= _REFITTED:
-        now = "is of another kind"
-    if finished and look.survives() is False:
-        return (
-            f"The audit overturned the verdict: {_finding(look)}. The controller has been chosen again "
-            f"since, and {now}; no audit vouches for that one."
-        )
-    found = f" Of the earlier one: {_finding(look)}." if finished else ""
-    return f"The audit is of an earlier controller. Today's, chosen again with any labels, {now}.{found}"
+def _of_an_earlier_controller(outcome: Outcome | None, today: Today) -> str:
+    difference = "is of another kind"
+    if today.rerouted > _REFITTED:
+        difference = f"decides {today.rerouted:.0%} of the rows differently"
+    sentence = f"The audit is of an earlier controller. Today's, chosen again with any labels, {difference}."
+    return f"{sentence} Of the earlier one: {outcome.finding}." if outcome else sentence
 
 
 def _finding(look: Look) -> str:
-    design, survives = look.sample.design, look.survives()
+    design = look.sample.design
     if design.goal and design.scale is RISK:
         return "its goal is set in accuracy and money, which no label of risk can move"
     if design.goal:
         change = look.range(look.accuracy_change(), -design.goal.limit)
-        value, low, high = (100 * end for _, end in change)
-        ends = f" ({low:+.1f} to {high:+.1f})" * (high - low > 0.05)
-        quality = "the share of answers as good as today's" if design.compared else "accuracy"
-        figure = (
-            f"by the audit's labels, {quality} on these rows changes by {value:+.1f} points{ends} "
-            f"against always {design.goal.baseline}"
-        )
-        if design.goal_at_stake:
-            return f"{figure}, and the goal allows a fall of {100 * design.goal.limit:g}"
-        return f"no grade can break a budget, and {figure}"
-    chosen = _named(design.chosen)
+        return goal_finding(change, design.goal, "these rows", compared=design.compared)
+    chosen = "the controller"
+    if design.chosen.startswith("always@"):
+        chosen = design.chosen.replace("@", " ")
+    survives = look.survives()
     if survives:
         return f"by the audit's labels, {chosen} is still ahead of every other fixed action"
-    leader = min(look.checks, key=lambda check: check.found.high if check.found else 0).against
     if survives is False:
-        return f"by the audit's labels, always {leader} is ahead of {chosen}"
-    return f"{chosen} and always {leader} are too close"
-
-
-def _named(family: str) -> str:
-    return family.replace("@", " ") if family.startswith("always@") else "the controller"
+        return f"by the audit's labels, always {look.leader()} is ahead of {chosen}"
+    return f"{chosen} and always {look.leader()} are too close"

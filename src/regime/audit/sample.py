@@ -32,6 +32,9 @@ class Answer(BaseModel):
     judge: float  # the loss of the judge's label, or of being unscored
     scored: bool
     taken: float  # 1 if the controller takes this action on this row; a share, for a random mix
+    # From format 4, where an earlier sample's draw is kept.
+    size: float | None = unless_empty()
+    rank: float | None = unless_empty()
 
 
 class Design(BaseModel):
@@ -52,6 +55,9 @@ class Design(BaseModel):
     goal: Goal | None = None
     compared: bool = unless_empty(False)  # the grades say "as good as today's", not "right"
     accuracy_change: float | None = None  # against the goal's baseline, by the grader
+    # From format 4: what is delivered until this verdict survives, as an earlier one was overturned.
+    safe_action: str | None = unless_empty()
+    earlier: dict[str, float] = unless_empty({})  # the chances of what earlier samples drew
 
     @field_validator("goal", mode="before")
     @classmethod
@@ -67,6 +73,10 @@ class Design(BaseModel):
         """What an error of 1 in one judgement adds to that row's loss."""
         return self.weights[self.kind] + self.risk_when_wrong * self.weights["risk"]
 
+    def asks_as(self, other: "Design") -> bool:
+        """Whether both are for the same goal, or the same weights."""
+        return self.goal == other.goal and (bool(self.goal) or self.weights == other.weights)
+
     @property
     def goal_at_stake(self) -> bool:
         """Only grades can move accuracy, and no label moves a bill."""
@@ -81,6 +91,8 @@ class Sample:
     @cached_property
     def items(self) -> pd.DataFrame:
         """By key: each item's size, which favours those that move the verdict, and its rank."""
+        if "rank" in self.answers and self.answers["rank"].notna().all():
+            return self.answers.groupby("key")[["size", "rank"]].first()
         design = self.design
         nearest = min(design.rivals, key=lambda rival: design.losses[rival])
         nearest = design.goal.baseline if design.goal else nearest
@@ -108,6 +120,27 @@ class Sample:
         moved = (_taken(self.answers, decisions) - self.answers["taken"]).abs()
         return float(moved.groupby(self.answers["id"]).max().sum() / self.design.rows)
 
+    def regraded(self, judged: pd.DataFrame) -> bool:
+        """Whether today's judge has given any of these answers another label."""
+        both = self.answers.merge(judged[["key", "action", "loss"]], on=["key", "action"])
+        frozen = both["judge"].where(both["scored"])
+        return not np.allclose(frozen, both["loss"], equal_nan=True)
+
+    def drawn_as(self, earlier: "Sample") -> "Sample":
+        """With the order and the chances of an earlier sample of the same answers."""
+        return replace(self, answers=self.answers.join(earlier.items, on="key"))
+
+    def with_design(self, **changes: Any) -> "Sample":
+        return replace(self, design=self.design.model_copy(update=changes))
+
+    def chances(self) -> pd.Series:
+        """By key, of each item that this sample or an earlier one has drawn."""
+        return self._drawn_chances().combine_first(pd.Series(self.design.earlier, dtype=float))
+
+    def _drawn_chances(self) -> pd.Series:
+        keys = self.keys()
+        return pd.Series(self.probabilities(len(keys)), self.items.index)[keys]
+
     def probabilities(self, drawn: int) -> Floats:
         return statistics.probabilities(
             self.items["size"].to_numpy(), self.items["rank"].to_numpy(), drawn
@@ -127,7 +160,7 @@ class Sample:
         if drawn == len(self.items):
             raise InputError(f"all {drawn} judged answers are already in the sample")
         rounds = [*self.design.rounds, min(drawn + size, len(self.items))]
-        return replace(self, design=self.design.model_copy(update={"rounds": rounds}))
+        return self.with_design(rounds=rounds)
 
     def save(self, folder: Path) -> None:
         lines = as_lines(
@@ -135,21 +168,14 @@ class Sample:
             for row in self.answers.drop(columns="format", errors="ignore").to_dict("records")
         )
         storage.write_text(folder / f"frame-{self.design.seed}.jsonl", lines)
-        keys = self.keys()
-        chance = pd.Series(self.probabilities(len(keys)), self.items.index)
         # Written last: this file alone makes a sample, so a failure above changes nothing.
-        drawn = {"format": formats.AUDIT_SAMPLE, "probabilities": chance[keys].to_dict()}
+        drawn = {"format": formats.AUDIT_SAMPLE, "probabilities": self._drawn_chances().to_dict()}
         storage.write_json(folder / "sample.json", self.design.model_dump() | drawn)
 
     @classmethod
-    def load(cls, folder: Path) -> "Sample | None":
-        if not (folder / "sample.json").exists():
-            return None
-        stored = storage.read_json(folder / "sample.json", formats.AUDIT_SAMPLE)
-        try:
-            design = Design.model_validate(stored)
-        except ValueError as error:
-            raise InputError(f"{folder / 'sample.json'}: damaged; restore it from git") from error
+    def load(cls, folder: Path, stored: dict[str, Any]) -> "Sample":
+        """`stored` is its sample.json."""
+        design = Design.model_validate(stored)
         lines = read_lines(folder / f"frame-{design.seed}.jsonl", Answer)
         sample = cls(design, pd.DataFrame(line.model_dump() for line in lines))
         if sample.keys() != list(stored.get("probabilities", ())):
@@ -167,8 +193,17 @@ def _taken(answers: pd.DataFrame, decisions: pd.DataFrame) -> np.ndarray:
 
 
 def goal_of(verdict: dict[str, Any]) -> Goal | None:
-    goal = verdict.get("goal")
-    return Goal.of(goal["kind"], goal["limit"], goal["baseline"]) if goal else None
+    """A verdict names only its first limit. The search's own record has them all."""
+    if not (goal := verdict.get("goal")):
+        return None
+    if "constraints" in goal:
+        return Goal.model_validate(goal)
+    return Goal.of(goal["kind"], goal["limit"], goal["baseline"])
+
+
+def first_limit(goal: Goal | None) -> Goal | None:
+    """The part of a goal that a sample of single answers can test."""
+    return goal and Goal(minimise=goal.minimise, constraints=goal.constraints[:1])
 
 
 def freeze(
@@ -202,7 +237,7 @@ def freeze(
     taken = row, pd.Index(outcomes.actions).get_indexer(decisions["action"])
     reading = weights.cost * (decisions["spent"] - outcomes.cost[taken])
     change = None
-    if goal := goal_of(verdict):
+    if goal := first_limit(goal_of(verdict)):
         baseline = outcomes.correct[row, outcomes.actions.index(goal.baseline)]
         change = float(np.average(outcomes.correct[taken] - baseline, weights=decisions["share"]))
     design = Design(
@@ -220,4 +255,4 @@ def freeze(
         controller_loss=float(np.average(losses[taken] + reading, weights=decisions["share"])),
     )
     judged["taken"] = _taken(judged, decisions)
-    return Sample(design, judged[[name for name in Answer.model_fields if name != "format"]])
+    return Sample(design, judged[["key", "id", "action", "judge", "scored", "taken"]])

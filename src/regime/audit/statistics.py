@@ -6,10 +6,12 @@ next rank, an item's probability is min(1, size × τ), and weighting by its inv
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from regime.arrays import Floats
+from regime.certification import betting
 from regime.certification.betting import Draws
 
 
@@ -59,6 +61,23 @@ def corrected(
     low, high = judged + np.where(np.isnan(shifts), bounds, shifts).sum(axis=1)
     corners = [(least[labelled], 1.0), (most[labelled], 1.0)]
     return Draws(value[labelled], np.ones(labelled.sum()), corners, (low, high))
+
+
+def labels_needed(
+    undecided: Sequence[tuple[Draws, float]], drawn: int, left: int, delta: float
+) -> int | None:
+    """About how many more would decide these limits, if the estimates held. None if none is `left`."""
+    if left <= 0:
+        return None
+
+    def labels(draws: Draws, limit: float) -> float:
+        times = betting.times_needed(draws.slack(limit), delta / 2)
+        return math.inf if times is None else times * drawn
+
+    to_survive = max(labels(draws, limit) for draws, limit in undecided)
+    to_flip = min(labels(draws.negated(), -limit) for draws, limit in undecided)
+    more = min(to_survive, to_flip, drawn + left) - drawn
+    return min(10 * max(math.ceil(more / 10), 1), left)
 
 
 def kappa(confusion: Floats) -> float | None:

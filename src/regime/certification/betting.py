@@ -31,6 +31,7 @@ class Draws(NamedTuple):
     # (value, weight) at their extremes. No draw's slack is below that of the worst of these.
     corners: Sequence[tuple[Floats | float, Floats | float]]
     span: tuple[float, float]  # where the figure must lie
+    width: int = 1  # so many neighbours are bet on at one stake, and only their sum need be fair
 
     @property
     def estimate(self) -> float:
@@ -45,16 +46,22 @@ class Draws(NamedTuple):
 
     def negated(self) -> "Draws":
         corners = [(-value, weight) for value, weight in self.corners]
-        return Draws(-self.value, self.weight, corners, (-self.span[1], -self.span[0]))
+        span = (-self.span[1], -self.span[0])
+        return self._replace(value=-self.value, corners=corners, span=span)
 
 
-def passes(slack: Floats, delta: float) -> Bools:
-    """For each of several tests, (tests, n): whether its mean slack is shown to be above 0."""
+def passes(slack: Floats, delta: float, width: int = 1) -> Bools:
+    """For each of several tests, (tests, n): whether its mean slack is shown to be above 0.
+
+    `width` is that of the `Draws`.
+    """
     tests, rows = slack.shape
+    bundles = slack.reshape(tests, -1, width)
     wealth, squares, seen = np.ones(tests), np.ones(tests), 0
     passed = np.zeros(tests, bool)
     with np.errstate(all="ignore"):  # wealth may reach 0 or infinity; either way it is settled
-        for block in np.array_split(slack, min(rows, _BETS), axis=1):
+        for bundled in np.array_split(bundles, min(rows // width, _BETS), axis=1):
+            block = bundled.reshape(tests, -1)
             # Bolder with more still to win and fewer rows left, after STaR-Bets (arXiv 2505.22422).
             # tanh keeps the stake below the whole wealth.
             to_win, variance = -np.log(delta * wealth), squares / (seen + 1)
@@ -81,7 +88,7 @@ def ranges(draws: Sequence[Draws], limits: Sequence[float | None], delta: float)
     tried = np.concatenate((first, -first))
     for _ in range(_HALVINGS + 1):
         tried = np.where((shown <= tried) & (tried <= doubted), tried, (shown + doubted) / 2)
-        passed = passes(np.array(list(map(Draws.slack, sides, tried))), delta)
+        passed = passes(np.array(list(map(Draws.slack, sides, tried))), delta, draws[0].width)
         shown, doubted = np.where(passed, tried, shown), np.where(passed, doubted, tried)
         tried = (shown + doubted) / 2
     lows, highs = shown.reshape(2, -1)

@@ -54,9 +54,12 @@ def sample(
     risk: Risk = False,
     grades: Grades = False,
 ) -> None:
-    """Draw judged answers at random, favouring those that move the verdict."""
+    """Draw answers to label: under a goal, in pairs where the controller differs from the baseline."""
+    from regime.audit.pair_sample import PairSample
+    from regime.pipeline.audit_rounds import draw
+
     audit = _open(study, risk, grades)
-    drawn = audit.draw(size, restart=restart)
+    drawn = draw(audit, size, restart=restart)
     if blank := int((audit.sampled_items()["answer"] == "").sum()):
         typer.echo(
             f"warning: {blank} sampled items have no answer to read. In a table of your own, "
@@ -68,12 +71,18 @@ def sample(
         typer.echo(
             f"warning: give {study} an `until`, or new requests will outdate this audit", err=True
         )
-    rounds, known = drawn.design.rounds, len(set(drawn.keys()) & set(audit.given["key"]))
-    typer.echo(
-        f"Round {len(rounds)}: the sample now holds {rounds[-1]} of {len(drawn.items)} distinct answers"
-        f"{f', and {known} of them are labelled already' * bool(known)}.\n"
-        f"Next: regime audit label {study}{audit.option}"
-    )
+    count = len(drawn.keys())
+    if isinstance(drawn, PairSample):
+        baseline = drawn.design.goal.baseline
+        available = len(drawn.needed | set(drawn.keys()))
+        holds = f"{count} of {available} answers, where a controller's differs from {baseline}'s"
+    else:
+        holds = f"{count} of {len(drawn.items)} distinct answers"
+    if known := len(set(drawn.keys()) & set(audit.given["key"])):
+        holds += f", and {known} of them are labelled already"
+    typer.echo(f"Round {len(drawn.design.rounds)}: the sample now holds {holds}.")
+    step = "report" if known == count else "label"
+    typer.echo(f"Next: regime audit {step} {study}{audit.option}")
 
 
 @app.command()
@@ -152,6 +161,33 @@ def import_labels(
 @app.command()
 def report(study: Study, risk: Risk = False, grades: Grades = False) -> None:
     """Say whether the verdict survives the labels, and write audit.json."""
+    from regime.pipeline.audit_reports import write_report
     from regime.report.terminal import show_audit
 
-    show_audit(_open(study, risk, grades).report())
+    show_audit(write_report(_open(study, risk, grades)))
+
+
+@app.command()
+def certify(
+    study: Study,
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("regime-out"),
+) -> None:
+    """Write a controller that your labels certify, whatever the grader says."""
+    from regime import storage
+    from regime.pipeline import certifying, choosing
+    from regime.pipeline.audit_reports import what_labels_certify
+    from regime.report import by_labels, terminal
+
+    audit = _open(study, risk=False, grades=True)
+    with choosing.fitting(audit.project):
+        choice = choosing.choice_for(audit.project, study)
+        settlement = certifying.by_labels(audit, choice)
+        measured = choosing.measurements_for(audit.project, study, choice)
+        verdict, controller = settlement.conclude(measured)
+    document = verdict.to_dict()
+    files = {"controller.json": controller.to_json(), "verdict.json": storage.json_text(document)}
+    storage.write_together(out, files)
+    terminal.show(document)
+    if offer := what_labels_certify(audit):
+        terminal.say(f"\n{by_labels.offer(offer)}", "bold")
+    terminal.say(f"Wrote controller.json, verdict.json in {out}")

@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pydantic import ValidationError
 
 from regime import formats, storage
 from regime.audit import labels
-from regime.audit.findings import Today, findings
+from regime.audit.coverage import LabelCoverage
 from regime.audit.items import on_scale, suspicion, with_keys
-from regime.audit.sample import Sample, freeze, goal_of
+from regime.audit.pair_sample import PairDesign, PairSample
+from regime.audit.sample import Sample
 from regime.audit.scale import AS_GOOD, AS_GOOD_RUBRIC, CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
+from regime.llm.requests import digest
 from regime.pipeline.project import Project
 from regime.pipeline.prompting import rubric_of
 from regime.runtime.replies import Reply
@@ -23,7 +26,7 @@ _BY_REFERENCE = (
     "length. It is incorrect if it differs, contradicts itself, or hedges between several answers."
 )
 
-
+_OF_GRADES = ".grades"  # ends the folder's name
 _OPTIONS = {RISK.name: "--risk", CORRECT.name: "--grades"}
 
 
@@ -44,6 +47,12 @@ class Audit:
         first = cls(project, study)
         return [first, *(cls(project, study, kind) for kind in first._kinds[1:])]
 
+    @classmethod
+    def begun(cls, project: Project, study: str) -> list["Audit"]:
+        """Every audit of the study if any has a folder, and otherwise none: that reads no table."""
+        folders = (project.labeling(study + suffix) for suffix in ("", _OF_GRADES))
+        return cls.every(project, study) if any(map(Path.exists, folders)) else []
+
     @cached_property
     def scale(self) -> Scale:
         return SCALES[self.kind or self._kinds[0]]
@@ -61,7 +70,7 @@ class Audit:
 
     @property
     def folder(self) -> Path:
-        return self.project.labeling(self.study + (".grades" if self.scale is CORRECT else ""))
+        return self.project.labeling(self.study + (_OF_GRADES if self.scale is CORRECT else ""))
 
     @cached_property
     def judged(self) -> pd.DataFrame:
@@ -83,37 +92,49 @@ class Audit:
         parts += [] if referenced.all() else [rubric_of(self.project, "correctness")]
         return "\n\nWhere there is no reference: ".join(parts)
 
-    def draw(self, size: int, *, restart: bool = False) -> Sample:
-        """Add a round. A restart freezes the study anew, with a new seed."""
-        from regime.llm.outcomes import RISK_WHEN_WRONG
+    @property
+    def sample(self) -> Sample | PairSample | None:
+        """As it is stored now."""
+        path = self.folder / "sample.json"
+        if not path.exists():
+            return None
+        stored = storage.read_json(path, formats.AUDIT_SAMPLE)
+        try:
+            if stored.get("design") == "pairs":
+                return PairSample.load(self.folder, PairDesign.model_validate(stored))
+            return Sample.load(self.folder, stored)
+        except ValidationError as error:
+            raise InputError(f"{path}: damaged; restore it from git") from error
 
-        self._require_judge()
-        sample = Sample.load(self.folder)
-        if sample is None or restart:
-            table, decisions = (
-                self.project.read(self.study, name) for name in ("outcomes", "decisions")
-            )
-            seed = sample.design.seed + 1 if sample else 0
-            ungraded = self.judged["id"][~self.judged["sampleable"]]
-            by_rule = getattr(self.project.params.study(self.study), "risk", None) == "rule"
-            sample = freeze(
-                self.judged[self.judged["sampleable"]],
-                table[~table["id"].isin(ungraded)],
-                decisions[~decisions["id"].isin(ungraded)],
-                self._verdict,
-                self.project.params.judge.unscored,
-                seed,
-                self.scale,
-                RISK_WHEN_WRONG if by_rule and self.scale is CORRECT else 0.0,
-            )
-        sample = sample.extended(size)
-        sample.save(self.folder)
-        return sample
+    @property
+    def coverage(self) -> LabelCoverage:
+        sample = self.sample
+        # The keys of a million rows take a while, and an audit that has not begun needs none.
+        judged = self.judged if self.folder.exists() else self._unkeyed.assign(key="")
+        return LabelCoverage(self.scale, judged, self.given, sample.keys() if sample else [])
+
+    def chances(self) -> pd.Series:
+        """By key, the chance with which each answer of the sample was drawn."""
+        sample = self.sample
+        return sample.chances() if sample else pd.Series(dtype=float)
+
+    @property
+    def grades_digest(self) -> str:
+        """It changes with any of the judge's grades, and with no label."""
+        grades = self.judged.drop_duplicates("key").sort_values("key")
+        return digest([grades["key"].tolist(), grades["value"].fillna(-1).tolist()])[:16]
+
+    @property
+    def searched(self) -> dict[str, Any]:
+        """verdict.json, for what the search chose: an audit may have had something else delivered."""
+        path = self.project.reports(self.study) / "verdict.json"
+        searched = self.project.about(self.study, "decisions").get("searched", {})
+        return storage.read_json(path, formats.VERDICT) | searched
 
     def sampled_items(self) -> pd.DataFrame:
         """Those of the sample whose answers have not changed since."""
-        self._require_judge()
-        if (sample := Sample.load(self.folder)) is None:
+        self.require_judge()
+        if (sample := self.sample) is None:
             raise InputError(
                 f"there is no sample yet: run `regime audit sample {self.study}{self.option} --size 100`"
             )
@@ -121,8 +142,9 @@ class Audit:
 
     def suspicious_items(self, size: int) -> pd.DataFrame:
         """Never one that awaits its blind label: seeing the judge's would spoil that."""
-        self._require_judge()
-        sample, given = Sample.load(self.folder), self.given
+        self.require_judge()
+        sample = self.sample
+        given = self.given
         waiting = set(sample.keys() if sample else ()) - set(given[given["mode"] == "blind"]["key"])
         return self._items(
             [key for key in suspicion(self.judged).index if key not in waiting][:size]
@@ -134,34 +156,6 @@ class Audit:
         labels.append(self.folder, changed)
         return len(changed)
 
-    def report(self) -> dict[str, Any]:
-        """Write audit.json, with any second audit of the study under `other`. That has a file too."""
-        found, reports = self._findings(), self.project.reports(self.study)
-        if self.option:
-            storage.write_json(reports / f"audit-{self.option.strip(' -')}.json", found)
-            return found
-        others = [
-            audit for audit in self.every(self.project, self.study)[1:] if audit.folder.exists()
-        ]
-        found["other"] = others[0]._findings() if others else None
-        storage.write_json(reports / "audit.json", found)
-        return found
-
-    def _findings(self) -> dict[str, Any]:
-        sample, verdict, today = Sample.load(self.folder), self._verdict, None
-        if sample:
-            rerouted = sample.rerouted(self.project.read(self.study, "decisions"))
-            today = Today(verdict["chosen"]["family"], goal_of(verdict), rerouted)
-        judged = self.judged if self.folder.exists() else self._unkeyed.assign(key="")
-        delta = self.project.params.select.delta
-        weights, name = verdict["weights"], self.study + self.option
-        found = findings(self.scale, judged, self.given, sample, weights, delta, today, name)
-        if sample and any(own["limit"] is not None for own in verdict.get("segments") or ()):
-            found["sentence"] += (
-                " That is of the average: the audit does not test the segments' floors."
-            )
-        return found
-
     @cached_property
     def _judgements(self) -> pd.DataFrame:
         return self.project.read(self.study, "judgements")
@@ -172,12 +166,7 @@ class Audit:
 
     @property
     def _unkeyed(self) -> pd.DataFrame:
-        """Enough for an audit that has not begun. The keys of a million rows take a while."""
         return on_scale(self._judgements, self.scale)
-
-    @property
-    def _verdict(self) -> dict[str, Any]:
-        return storage.read_json(self.project.reports(self.study) / "verdict.json", formats.VERDICT)
 
     def _items(self, keys: list[str]) -> pd.DataFrame:
         """Each with the request that was sent, and the replies of the actions that gave its answer."""
@@ -197,7 +186,7 @@ class Audit:
             **{self.scale.name: items["value"]},
         )
 
-    def _require_judge(self) -> None:
+    def require_judge(self) -> None:
         if self.judged.empty and self.kind:
             raise InputError(f"{self.study} has nothing for {_OPTIONS[self.kind]} to audit")
         if self.judged.empty:

@@ -9,6 +9,7 @@ from regime.runtime.goal import Constraint
 from regime.runtime.stored import Stored, unless_empty
 
 Status = Literal["holds", "fails", "unknown"]
+GradedBy = Literal["table", "grader", "feedback", "labels"]
 
 
 class Range(Stored):
@@ -39,6 +40,10 @@ class Certificate(Stored):
     largest_group: int = 1
     # If set, an answer is right when it is as good as this action's, and accuracy is their share.
     graded_against: str | None = unless_empty()
+    # Whose grades it takes as true. Certificates of earlier releases do not say.
+    graded_by: GradedBy | None = unless_empty()
+    grader: str | None = unless_empty()  # the model's name, if that is on record
+    labels: int = unless_empty(0)  # by people: those that certify it, or that audited its grades
 
     def untested(self) -> "Certificate":
         """The same goal, for a controller that has seen the rows."""

@@ -1,4 +1,4 @@
-"""controller.json. Format 3 is written; formats 1 and 2 are read."""
+"""controller.json. Format 4 is written. Format 3 lacks only some keys, and formats 1 and 2 are upgraded."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self

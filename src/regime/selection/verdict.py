@@ -118,6 +118,7 @@ class VerdictFile(Breakdown, Summary, _Asked):
     searched: Range  # the gain on the held-out rows of what was chosen without them
     fold_picks: dict[str, int]  # and its name
     withheld: str | None
+    overturned: bool = False  # an audit has refuted the grades on which the search relied
     families: dict[str, FamilyFigures]
 
     # The paper's theory, in the form that both protocols share.
@@ -258,6 +259,22 @@ def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Contr
     )
     reasons = disagreement(document.to_dict())
     return document.model_copy(update={"disagreement": reasons}), controller
+
+
+def amended(
+    verdict: VerdictFile, controller: Controller, certificate: Certificate, summary: Summary
+) -> tuple[VerdictFile, Controller]:
+    """Both, with another certificate and other figures. The controller gets a new id."""
+    stored = controller.file.model_copy(update={"certificate": certificate, "table": summary})
+    controller = Controller(stored)
+    changes = {
+        "certificate": certificate,
+        "controller": Delivered(**dict(summary.controller), id=controller.id),
+        "chosen": verdict.chosen.model_copy(update={"loss": summary.controller.loss}),
+        "against": summary.against,
+        "goal": summary.against.toward(controller.goal),
+    }
+    return verdict.model_copy(update=changes), controller
 
 
 def _guess(choice: Choice) -> Guess | None:

@@ -1,8 +1,9 @@
 """Does the verdict survive the audit's labels?"""
 
+from regime.pipeline.audit_reports import write_report
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project
 
 
 def run(project: Project, study: str) -> None:
-    Audit(project, study).report()
+    write_report(Audit(project, study))

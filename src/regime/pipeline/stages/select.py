@@ -7,46 +7,46 @@ import pandas as pd
 import pandera.pandas as pa
 
 from regime import storage
-from regime.memory import memory_in, remembering
-from regime.parallel import one_thread
-from regime.pipeline import searches
-from regime.pipeline.checking import request_of
+from regime.pipeline import choosing
+from regime.pipeline.auditing import Audit
+from regime.pipeline.certifying import settle
 from regime.pipeline.project import Project
 from regime.runtime.pricing import spent
-from regime.selection.choice import Choice, SplitTable, choose
+from regime.selection.choice import Choice
 from regime.selection.curves import curves
-from regime.selection.diagnostics import measure_signals
 from regime.selection.request import most_accurate
-from regime.selection.verdict import conclude
-from regime.table.loss import Losses
+from regime.selection.verdict import named
 
 
 def run(project: Project, study: str) -> None:
-    request = request_of(project, Losses.load(project.table(study, "losses")).weights)
-    outcomes, request = searches.outcomes_for(project, study, request)
-    searched, measured = searches.load(project, study)
-    if measured is None or request.trust or request.floors:
-        measured = measure_signals(outcomes)
-    with one_thread(), remembering(memory_in(project.workspace / ".cache" / "select")):
-        choice = choose(SplitTable(outcomes, searched), request)
-        verdict, controller = conclude(choice, measured)
-        storage.write_json(
-            project.document(study, "curves"), curves(choice, measured.score), indent=None
-        )
-        _write_decisions(project, study, choice)
+    with choosing.fitting(project):
+        searched = choosing.choice_for(project, study)
+        measured = choosing.measurements_for(project, study, searched)
+        settlement = settle(Audit.begun(project, study), searched)
+        verdict, controller = settlement.conclude(measured)
+        drawn = curves(settlement.choice, measured.score)
+        _write_decisions(project, study, searched)
     document = verdict.to_dict()
+    metrics = _metrics(document, settlement.choice)
+    if settlement.by_labels:
+        metrics["accuracy_change"] = round(verdict.against.accuracy_change.estimate, 4)
+        drawn["frontier"][0]["controller"] = verdict.controller.model_dump(exclude={"paths", "id"})
+    storage.write_json(project.document(study, "curves"), drawn, indent=None)
     storage.write_together(
         project.reports(study),
         {
             "controller.json": controller.to_json(),
             "verdict.json": storage.json_text(document),
-            "metrics.json": storage.json_text({study: _metrics(document, choice)}),
+            "metrics.json": storage.json_text({study: metrics}),
         },
     )
 
 
 def _write_decisions(project: Project, study: str, choice: Choice) -> None:
-    """For the audit: each row's decision by a fit that did not see it. A random mix has two a row."""
+    """For the audit: what the search chose, and each row's decision by a fit that did not see it.
+
+    A random mix has two decisions a row.
+    """
     parts = []
     for policy, at in choice.out_of_sample():
         outcomes, batch = choice.table.subset(at)
@@ -64,7 +64,14 @@ def _write_decisions(project: Project, study: str, choice: Choice) -> None:
             "spent": pa.Column(float, pa.Check.ge(0)),
         }
     )
-    project.write(study, "decisions", pd.concat(parts).sort_values("id", kind="stable"), schema)
+    chosen = named(choice.pick.plan, choice.policy)
+    searched = {
+        "chosen": {"family": chosen.family, "action": chosen.action},
+        "weights": choice.weights._asdict(),
+        "goal": choice.goal.model_dump(mode="json") if choice.request.limit else None,
+    }
+    decisions = pd.concat(parts).sort_values("id", kind="stable")
+    project.write(study, "decisions", decisions, schema, {"searched": searched})
 
 
 def _metrics(verdict: dict[str, Any], choice: Choice) -> dict[str, Any]:

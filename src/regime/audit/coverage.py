@@ -1,0 +1,76 @@
+"""Which of a sample's answers have labels, and whose labels those are."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from regime import formats
+from regime.audit.labels import agreement
+from regime.audit.scale import SKIP, Scale
+
+
+@dataclass(frozen=True)
+class LabelCoverage:
+    scale: Scale
+    judged: pd.DataFrame  # today's answers, each with its `key`
+    labels: pd.DataFrame  # each annotator's latest word on each answer
+    drawn: list[str]  # the sample's keys
+
+    @cached_property
+    def fresh(self) -> pd.DataFrame:
+        """The labels whose answers have not changed since."""
+        return self.labels[self.labels["key"].isin(self.judged["key"])]
+
+    @cached_property
+    def seen_blind(self) -> pd.DataFrame:
+        """The labels and skips of drawn answers that were given without the judge's in view."""
+        return self.fresh[(self.fresh["mode"] == "blind") & self.fresh["key"].isin(self.drawn)]
+
+    @cached_property
+    def blind(self) -> pd.DataFrame:
+        return self.seen_blind[self.seen_blind["label"] != SKIP]
+
+    @cached_property
+    def truth(self) -> pd.Series:
+        """By key, the mean value of the blind labels."""
+        return self.blind.groupby("key")[self.scale.name].mean()
+
+    @cached_property
+    def spoiled(self) -> set[str]:
+        """Whoever saw these in review cannot label them blind, so no round waits for them."""
+        return set(self.drawn) & set(self.fresh["key"]) - set(self.seen_blind["key"])
+
+    @cached_property
+    def pending(self) -> set[str]:
+        return set(self.drawn) & set(self.judged["key"]) - set(self.fresh["key"])
+
+    @property
+    def unlabelled(self) -> int:
+        """The judged answers that no label has replaced."""
+        labelled = self.fresh["key"][self.fresh["label"] != SKIP]
+        return int((~self.judged["key"].isin(labelled)).sum())
+
+    def document(self) -> dict[str, Any]:
+        """audit.json, for an audit that has found nothing yet."""
+        reviews = self.fresh[(self.fresh["mode"] == "review") & (self.fresh["label"] != SKIP)]
+        return {
+            "format": formats.AUDIT,
+            "kind": self.scale.name,
+            "judged": len(self.judged),
+            "sampled": len(self.drawn),
+            "labelled": len(self.truth),
+            "skipped": self.seen_blind["key"].nunique() - len(self.truth) + len(self.spoiled),
+            "seen_in_review": len(self.spoiled),
+            "pending": len(self.pending),
+            "stale": self.labels["key"].nunique() - self.fresh["key"].nunique(),
+            "reviewed": reviews["key"].nunique(),
+            "unlabelled": self.unlabelled,
+            "annotators": self.blind.groupby("annotator").size().to_dict(),
+            "agreement": agreement(self.blind),
+            "verdict_survives": None,
+            "overturned": False,
+            "labels_needed": None,
+            "estimates": None,
+        }

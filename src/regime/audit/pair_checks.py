@@ -1,0 +1,106 @@
+"""What the labels of a sample of pairs say of the verdict that was frozen with it.
+
+These figures are of the held-out rows: they say what labelling every pair there would show.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from regime.arrays import Bools
+from regime.audit import statistics
+from regime.audit.estimates import Estimate, check, interval
+from regime.audit.pair_sample import PairSample
+from regime.runtime.certificate import Check, Range, worst
+
+
+@dataclass(frozen=True)
+class VerdictCheck:
+    """The evidence at the end of one round."""
+
+    sample: PairSample
+    truth: pd.Series  # by key, the labels' grade
+    number: int  # of the look, from 1
+    reach: int  # groups
+    finished: bool
+
+    @classmethod
+    def latest(
+        cls, sample: PairSample, truth: pd.Series, pending: Collection[str]
+    ) -> "VerdictCheck":
+        """Of the last round that is finished; or else of the first, which cannot decide yet."""
+        looks = sample.looks("verdict") or [0]
+        settled = sample.reach("verdict", set(sample.keys()) - set(pending))
+        finished = [reach for reach in looks if 0 < reach <= settled]
+        if finished:
+            return cls(sample, truth, len(finished), finished[-1], finished=True)
+        return cls(sample, truth, 1, looks[0], finished=False)
+
+    @property
+    def delta(self) -> float:
+        return statistics.round_delta(self.sample.design.delta, self.number)
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        """One for each limit on accuracy. Any may overturn the verdict, so they share delta."""
+        estimates = self._by_limit
+        limits = self.sample.design.goal.constraints
+        return [check(limits[at], estimates[at], self.delta / len(estimates)) for at in estimates]
+
+    @property
+    def accuracy_change(self) -> Range:
+        overall = [found for found in self.checks if not found.segment]
+        if overall and overall[0].found:
+            return overall[0].found
+        return interval(self._estimate(np.ones(len(self.sample.rows), bool)), None, self.delta)
+
+    @property
+    def by_grader(self) -> float:
+        return float(self.sample.design.departs * self.sample.graded("verdict").mean())
+
+    def survives(self) -> bool | None:
+        status = worst(["holds", *(found.status for found in self.checks)])
+        return status == "holds" if self.finished and status != "unknown" else None
+
+    def labels_needed(self) -> int | None:
+        """About how many more would decide, if the estimates held. None once all are drawn."""
+        drawn = len(self.sample.keys())
+        limits = self.sample.design.goal.constraints
+        undecided = [
+            (estimate.draws, limits[at].limit)
+            for (at, estimate), found in zip(self._by_limit.items(), self.checks, strict=True)
+            if found.status == "unknown"
+        ]
+        delta = statistics.round_delta(self.sample.design.delta, self.number + 1)
+        left = len(self.sample.needed - set(self.sample.keys()))
+        return statistics.labels_needed(undecided, drawn, left, delta / len(self.checks))
+
+    @cached_property
+    def _by_limit(self) -> dict[int, Estimate]:
+        """By the limit's place in the goal."""
+        floors = self.sample.rows["floors"]
+        places = sorted(set().union(*floors))
+        return {at: self._estimate(np.array([at in row for row in floors])) for at in places}
+
+    def _estimate(self, inside: Bools) -> Estimate:
+        """The grader's figure for these rows, corrected by the pairs that have labels."""
+        sample = self.sample
+        group = sample.rows["group"].to_numpy()
+        stake = sample.design.departs * inside / inside.sum()
+        graded = sample.graded("verdict")
+        judged = float(stake @ graded)
+        paired = np.array([pair.group for pair in sample.pairs["verdict"]], int)
+
+        def errors(truth: pd.Series) -> np.ndarray:
+            """(2, pairs): the least and the most that each pair's labels add to the figure."""
+            ends = sample.scores("verdict", truth)
+            return np.array([np.bincount(group, stake * (end - graded))[paired] for end in ends])
+
+        bounds = errors(self.truth.iloc[:0])
+        least, most = errors(self.truth)
+        drawn = int((paired < self.reach).sum())
+        shifts = np.where((least == most) & (paired < self.reach), least, np.nan)
+        return Estimate.of_equal_chances(judged, shifts, bounds, drawn)

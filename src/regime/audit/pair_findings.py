@@ -1,0 +1,89 @@
+"""audit.json for a sample of pairs."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from regime.audit import findings
+from regime.audit.coverage import LabelCoverage
+from regime.audit.estimates import confusion
+from regime.audit.findings import Outcome, Today
+from regime.audit.pair_checks import VerdictCheck
+from regime.audit.pair_sample import PairSample
+from regime.certification import betting
+from regime.certification.betting import Draws
+from regime.runtime.certificate import Range
+
+
+def is_overturned(coverage: LabelCoverage, sample: PairSample) -> bool:
+    """Whether labels have overturned a verdict on these grades, and none has survived them since."""
+    survives = VerdictCheck.latest(sample, coverage.truth, coverage.pending).survives()
+    return sample.design.overturned_before if survives is None else not survives
+
+
+def pair_findings(
+    coverage: LabelCoverage, sample: PairSample, today: Today, study: str
+) -> dict[str, Any]:
+    """The verdict's figures are of the study as it was sampled; the grader's, of today's grader."""
+    design = sample.design
+    check = VerdictCheck.latest(sample, coverage.truth, coverage.pending)
+    outcome = None
+    if check.finished:
+        survives = check.survives()
+        needed = check.labels_needed() if survives is None else None
+        outcome = Outcome(survives, _finding(check), bool(check.checks), needed)
+    changed = ""
+    if not sample.fits(coverage.judged):
+        changed = "answers have"
+    elif today.goal != design.goal:
+        changed = "the goal has"
+    document = findings.concluded(coverage, outcome, today, design.chosen, changed, study)
+    document["overturned"] = is_overturned(coverage, sample)
+    document["estimates"] = {
+        "of": "pairs",
+        "round": check.number,
+        "labels": len(coverage.truth),
+        "confidence": 1 - check.delta,
+        "chosen": design.chosen,
+        "goal": findings.goal_figures(design.goal, check.accuracy_change, check.by_grader),
+        **_of_the_grader(coverage, sample.chances(), check.delta),
+    }
+    return document
+
+
+def _finding(check: VerdictCheck) -> str:
+    """Of a segment, where only its floor is broken."""
+    design = check.sample.design
+    broken = [limit for limit in check.checks if limit.status == "fails"]
+    if broken and (segment := broken[0].segment) and broken[0].found:
+        return (
+            f"by the audit's labels, {segment.column}={segment.level} changes by "
+            f"{findings.points(broken[0].found)} on the held-out rows, and its floor allows a fall of "
+            f"{-100 * broken[0].limit:g}"
+        )
+    return findings.goal_finding(
+        check.accuracy_change, design.goal, "the held-out rows", compared=design.compared
+    )
+
+
+def _of_the_grader(coverage: LabelCoverage, chances: pd.Series, delta: float) -> dict[str, Any]:
+    """Its confusion and its bias, on the answers that are in pairs."""
+    scale = coverage.scale
+    answers = coverage.judged[coverage.judged["key"].isin(coverage.truth.index)]
+    distinct = answers.drop_duplicates("key")[["key", "loss"]]
+    labels = coverage.blind[["key", "label"]].merge(distinct, on="key")
+    weight = labels["key"].map(1 / chances / labels.groupby("key").size())
+    shares = confusion(scale, labels["loss"], labels["label"], weight)
+
+    errors = answers["key"].map(coverage.truth) - answers["value"]
+    bias = {
+        action: _mean_error(of_action.to_numpy(), delta).model_dump()
+        for action, of_action in errors.dropna().groupby(answers["action"], sort=False)
+    }
+    return findings.confusion_figures(shares, list(scale.values)) | {"bias": bias}
+
+
+def _mean_error(errors: np.ndarray, delta: float) -> Range:
+    draws = Draws(errors.clip(-1, 1), np.ones(len(errors)), [(-1.0, 1.0), (1.0, 1.0)], (-1, 1))
+    return betting.ranges([draws], [None], delta / 2)[0]

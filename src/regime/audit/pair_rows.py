@@ -1,0 +1,132 @@
+"""Freezing the held-out rows for a sample of pairs: whose answers meet on each, and in what order."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from regime.arrays import Bools, Floats, Ints
+from regime.certification.results import Rows
+from regime.llm.requests import digest
+from regime.runtime.goal import Goal
+from regime.runtime.policy import Policy
+
+_MOST_GROUPS = 20_000  # far more than people will label, and enough for the grader's part
+
+
+@dataclass(frozen=True)
+class GradedRows:
+    """Held-out rows, beside what the grader saw and said of their answers."""
+
+    rows: Rows
+    judged: pd.DataFrame  # a line for each id and action, with its `key`, `answer` and `value`
+    standing: Collection[str]  # the ids of rows whose grades came from no grader
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """(rows, actions): empty for an answer that nobody can label."""
+        return self._matrix("key").fillna("").to_numpy(str)
+
+    @cached_property
+    def texts(self) -> np.ndarray:
+        return self._matrix("answer").fillna("").to_numpy(object)
+
+    @cached_property
+    def grades(self) -> Floats:
+        """(rows, actions): the grader's own, and the table's where it gave none."""
+        outcomes = self.rows.outcomes
+        in_table = outcomes.correct
+        if against := outcomes.conditions.against:  # a grade of 1 is "as good as that"
+            in_table = 1 + in_table - in_table[:, [outcomes.actions.index(against)]]
+        by_grader = self._matrix("value").to_numpy(float)
+        return np.where(np.isnan(by_grader), in_table, by_grader)
+
+    @cached_property
+    def unverifiable(self) -> Bools:
+        """(rows, actions): the answers that a grader passed, and that are not on record."""
+        outcomes = self.rows.outcomes
+        if outcomes.conditions.against:  # such an answer equals the reference
+            return np.zeros(self.keys.shape, bool)
+        by_a_grader = ~np.isin(outcomes.ids, list(self.standing))
+        return np.asarray((self.keys == "") & (self.grades > 0) & by_a_grader[:, None])
+
+    def _matrix(self, column: str) -> pd.DataFrame:
+        outcomes = self.rows.outcomes
+        wide = self.judged.pivot(index="id", columns="action", values=column)
+        return wide.reindex(index=outcomes.ids, columns=list(outcomes.actions))
+
+
+def departing_share(policy: Policy, baseline: str) -> float:
+    """The share of requests that the policy's random draw does not give to the baseline."""
+    return sum(share for share, branch in policy.branches if branch.reachable != {baseline})
+
+
+def pair_rows(
+    graded: GradedRows, goal: Goal, candidate: Policy | None, verdict: Policy, *, leans: bool
+) -> pd.DataFrame:
+    """The lines of a sample's frame, in the order of drawing."""
+    outcomes = graded.rows.outcomes
+    every_row = np.arange(len(outcomes))
+    baseline = outcomes.actions.index(goal.baseline)
+    # No grade has a say in these numbers, so another grader leaves the order as it is.
+    tickets = map(digest, zip(outcomes.ids, graded.keys[:, baseline], strict=True))
+    lots = np.array([[int(ticket[:8], 16), int(ticket[8:16], 16)] for ticket in tickets]) / 16**8
+    group_lot = pd.Series(lots[:, 0]).groupby(outcomes.groups).transform("first")
+    order = pd.DataFrame({"lot": group_lot, "group": outcomes.groups}).groupby(["lot", "group"])
+
+    frame = pd.DataFrame({"id": outcomes.ids, "group": order.ngroup()})
+    on_baseline = np.full(len(outcomes), baseline)
+    taken_by = {
+        "baseline": on_baseline,
+        "candidate": candidate.route(graded.rows.batch).action if candidate else on_baseline,
+        "verdict": _departing_actions(verdict, graded.rows, goal.baseline, lots[:, 1]),
+    }
+    for whose, actions in taken_by.items():
+        actions = np.where(_same_answer(graded, actions, baseline), baseline, actions)
+        grades = graded.grades[every_row, actions]
+        if whose == "candidate":
+            grades[graded.unverifiable[every_row, actions] & (actions != baseline)] = 0
+        frame[f"{whose}_key"] = graded.keys[every_row, actions]
+        frame[f"{whose}_grade"] = grades
+    by_grader = (frame["candidate_grade"] - frame["baseline_grade"]).clip(-1, 1)
+    frame["lean"] = by_grader if leans else 0.0
+    frame["taken"] = _shares(verdict, graded.rows)
+    frame["floors"] = _floors(goal, graded.rows)
+    frame = frame[frame["group"] < _MOST_GROUPS]
+    return frame.sort_values("group", kind="stable", ignore_index=True)
+
+
+def _departing_actions(policy: Policy, rows: Rows, baseline: str, lots: Floats) -> Ints:
+    """Each row's action, given that the draw does not give it to the baseline."""
+    branches = [pair for pair in policy.branches if pair[1].reachable != {baseline}]
+    if not branches:
+        return np.full(len(lots), policy.actions.index(baseline))
+    first_share, first = branches[0]
+    _, last = branches[-1]
+    to_first = lots * departing_share(policy, baseline) < first_share
+    return np.where(to_first, first.route(rows.batch).action, last.route(rows.batch).action)
+
+
+def _same_answer(graded: GradedRows, actions: Ints, baseline: int) -> Bools:
+    ours = graded.texts[np.arange(len(actions)), actions]
+    pairs = zip(ours, graded.texts[:, baseline], strict=True)
+    return np.array([bool(one) and one == other for one, other in pairs])
+
+
+def _shares(policy: Policy, rows: Rows) -> list[dict[str, float]]:
+    shares: list[dict[str, float]] = [{} for _ in range(len(rows.outcomes))]
+    for share, branch in policy.branches:
+        for by_action, action in zip(shares, branch.route(rows.batch).action, strict=True):
+            name = policy.actions[action]
+            by_action[name] = round(by_action.get(name, 0) + share, 12)
+    return shares
+
+
+def _floors(goal: Goal, rows: Rows) -> list[list[int]]:
+    covered = np.zeros((len(rows.outcomes), len(goal.constraints)), bool)
+    for at, limit in enumerate(goal.constraints):
+        if limit.figure == "accuracy_change":
+            covered[:, at] = rows.outcomes.inside(limit.segment) if limit.segment else True
+    return [np.flatnonzero(row).tolist() for row in covered]

@@ -1,0 +1,92 @@
+"""A change of accuracy by people's labels, as draws for the betting test.
+
+The first groups of a random order have labels. The grader's grades of the others may narrow the
+range, but cannot move its centre. docs/certificate.md gives the argument.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from regime.arrays import Bools, Floats, Ints
+from regime.certification import betting
+from regime.certification.betting import Draws
+from regime.runtime.certificate import Range
+
+_MOST_PARTNERS = 20  # unlabelled groups for each labelled one; more would hardly narrow the range
+# Until labels show how far the grader can be believed: half, as if by so many labelled groups.
+_FIRST_BELIEF = 0.5
+_FIRST_BELIEF_WEIGHT = 3
+
+
+@dataclass(frozen=True)
+class LabelledChanges:
+    """Each row's score under a policy, less the baseline's."""
+
+    group: Ints  # (rows,) numbered from 0, in the order in which groups are drawn
+    least: Floats  # by the labels, with each missing one counted against the policy
+    most: Floats  # and with each counted for it
+    graded: Floats  # by the grader; all 0 if the test may not lean on it
+    drawn: int  # groups, that the round has reached
+    labelled: int  # groups, that people have reached. Nothing is staked on later ones
+
+    def draws(self, inside: Bools | None = None) -> Draws:
+        """Of the rows `inside` a segment, or of all. No missing label flatters the policy."""
+        return self._draws(self.least, inside)
+
+    def range(self, limit: float | None, delta: float, inside: Bools | None = None) -> Range:
+        """It agrees with the test of `limit`. Without any label, it is all that is possible."""
+        worst = self.draws(inside)
+        if not worst.weight.any():
+            return Range(estimate=-1, low=-1, high=1)
+        best = self._draws(self.most, inside)
+        from_below, from_above = betting.ranges([worst, best], [limit, None], delta)
+        return from_below.model_copy(update={"high": from_above.high})
+
+    def _draws(self, change: Floats, inside: Bools | None) -> Draws:
+        counts = np.ones(len(change)) if inside is None else inside.astype(float)
+        by_labels = self._sums(change * counts)[: self.drawn]
+        terms = by_labels[:, None]
+        lean: Floats = np.zeros(self.drawn)
+        if self.graded.any():
+            terms, lean = _leaning(by_labels, self._sums(self.graded * counts))
+        weights = np.zeros(terms.shape)
+        weights[:, 0] = self._sums(counts)[: self.drawn]
+        staked = (np.arange(self.drawn) < self.labelled)[:, None]
+
+        width = terms.shape[1]
+        size = np.full(terms.size, float(np.bincount(self.group).max()))
+        leaned = size * np.repeat(lean, width)
+        corners = [(sign * (size + leaned), size) for sign in (-1, 1)]
+        corners += [(sign * leaned, 0 * size) for sign in (-1, 1)]
+        return Draws((terms * staked).ravel(), (weights * staked).ravel(), corners, (-1, 1), width)
+
+    def _sums(self, values: Floats) -> Floats:
+        return np.bincount(self.group, values).astype(float)
+
+
+def _leaning(by_labels: Floats, by_grader: Floats) -> tuple[Floats, Floats]:
+    """Return (labelled groups, terms) whose rows have the labels' mean, and each row's lean.
+
+    A labelled group gives up a part of the grader's figure for it, and gets that part back from
+    its partners among the unlabelled groups. On average the two cancel, whatever the grader does.
+    """
+    drawn = len(by_labels)
+    graded = by_grader[:drawn]
+    unlabelled = by_grader[drawn:][: _MOST_PARTNERS * drawn]
+    places = math.ceil(len(unlabelled) / drawn) * drawn
+    partners = np.pad(unlabelled, (0, places - len(unlabelled))).reshape(-1, drawn).T
+    partner_count = np.bincount(np.arange(len(unlabelled)) % drawn, minlength=drawn)
+
+    # The slope of labels on grades, from the earlier groups alone.
+    agreed = _before(by_labels * graded) + _FIRST_BELIEF * _FIRST_BELIEF_WEIGHT
+    claimed = _before(graded**2) + _FIRST_BELIEF_WEIGHT
+    part = (agreed / claimed).clip(0, 1) / (partner_count + 1)
+    lean = part * partner_count
+    return np.column_stack([by_labels - lean * graded, part[:, None] * partners]), lean
+
+
+def _before(values: Floats) -> Floats:
+    """For each value, the sum of those before it."""
+    return values.cumsum() - values

@@ -1,0 +1,167 @@
+"""Drawing a round of a study's audit: pairs for a goal's grades, and otherwise single answers."""
+
+from regime.audit import findings
+from regime.audit.pair_findings import is_overturned
+from regime.audit.pair_rows import GradedRows, departing_share, pair_rows
+from regime.audit.pair_sample import PairDesign, PairSample
+from regime.audit.sample import Sample, freeze
+from regime.audit.scale import CORRECT
+from regime.errors import InputError
+from regime.llm.outcomes import RISK_WHEN_WRONG
+from regime.pipeline import certifying, choosing
+from regime.pipeline.auditing import Audit
+from regime.runtime.names import ABSTAIN
+from regime.selection.choice import Choice
+from regime.selection.dilution import Candidate, best_candidate
+from regime.studies.base import ReadyTable
+
+
+def draw(audit: Audit, size: int, *, restart: bool = False) -> Sample | PairSample:
+    """Add a round. A restart freezes today's verdict, and keeps the labels at work."""
+    audit.require_judge()
+    sample = audit.sample
+    if sample and not restart:
+        sample = sample.extended(size)
+    elif audit.scale is CORRECT and audit.searched["goal"]:
+        with choosing.fitting(audit.project):
+            sample = _first_pairs(audit, size)
+    else:
+        sample = _first_answers(audit, size)
+    sample.save(audit.folder)
+    return sample
+
+
+def _first_answers(audit: Audit, size: int) -> Sample:
+    project = audit.project
+    earlier = audit.sample
+    table = project.read(audit.study, "outcomes")
+    decisions = project.read(audit.study, "decisions")
+    ungraded = audit.judged["id"][~audit.judged["sampleable"]]
+    by_rule = getattr(project.params.study(audit.study), "risk", None) == "rule"
+    sample = freeze(
+        audit.judged[audit.judged["sampleable"]],
+        table[~table["id"].isin(ungraded)],
+        decisions[~decisions["id"].isin(ungraded)],
+        audit.searched,
+        project.params.judge.unscored,
+        _next_number(earlier),
+        audit.scale,
+        RISK_WHEN_WRONG if by_rule and audit.scale is CORRECT else 0.0,
+    )
+    if not isinstance(earlier, Sample):
+        return sample.extended(size)
+    same_answers = earlier.items.index.equals(sample.items.index)
+    sample = sample.with_design(earlier=_labelled_chances(audit))
+    if same_answers and earlier.regraded(audit.judged):
+        # The labels are of answers, so the new judge is audited on the very same ones.
+        return sample.drawn_as(earlier).extended(max(size, len(earlier.keys())))
+    if same_answers and earlier.design.asks_as(sample.design):
+        safe = findings.safe_action(audit.coverage, earlier, project.params.select.delta)
+        sample = sample.with_design(safe_action=safe)
+    return sample.extended(size)
+
+
+def _first_pairs(audit: Audit, size: int) -> PairSample:
+    choice = choosing.choice_for(audit.project, audit.study)
+    goal = choice.goal
+    earlier = audit.sample
+    incumbent = _incumbent(audit, choice)
+    candidate = None
+    if goal.kind == "max_drop":
+        candidate = best_candidate(
+            choice.table,
+            choice.shortlist.rows,
+            choice.ladder,
+            goal,
+            _readable_actions(audit, choice),
+            incumbent,
+        )
+    graded = GradedRows(choice.table.held_out, audit.judged, _standing(audit))
+    policy = candidate.policy if candidate else None
+    rows = pair_rows(graded, goal, policy, choice.policy, leans=_may_lean(audit))
+    design = PairDesign(
+        number=_next_number(earlier),
+        goal=goal,
+        delta=choice.delta,
+        held_out=len(choice.table.held_out.outcomes),
+        chosen=choice.pick.plan.name,
+        departs=departing_share(choice.policy, goal.baseline),
+        grades=audit.grades_digest,
+        compared=bool(choice.table.outcomes.conditions.against),
+        overturned_before=_overturned_on_these_grades(audit),
+        probabilities=_labelled_chances(audit),
+    )
+    sample = PairSample(design, rows)
+    if isinstance(earlier, PairSample):
+        unchanged = incumbent is not None and incumbent is candidate
+        sample = sample.after(earlier, same_candidate=unchanged)
+    sample = sample.extended(size, counting_drawn=True)
+    if candidate:
+        certifying.save_candidate(audit, design.number, candidate)
+    return sample
+
+
+def _incumbent(audit: Audit, choice: Choice) -> Candidate | None:
+    """The earlier sample's candidate, if today's held-out rows are those that it never saw."""
+    test = certifying.label_test(audit, choice)
+    if not test or test.goal.baseline != choice.goal.baseline:
+        return None
+    held_out = choice.table.held_out.outcomes.ids
+    same_rows = test.sample.design.held_out == len(held_out)
+    return test.candidate if same_rows and test.sample.rows["id"].isin(held_out).all() else None
+
+
+def _labelled_chances(audit: Audit) -> dict[str, float]:
+    """So that a restart takes no label away from the comparison of judges."""
+    chances = audit.chances()
+    return chances[chances.index.isin(audit.coverage.fresh["key"])].to_dict()
+
+
+def _may_lean(audit: Audit) -> bool:
+    """False if labels that exist already may have helped to choose today's grader."""
+    earlier = audit.sample
+    if audit.coverage.fresh.empty:
+        return True
+    if isinstance(earlier, PairSample):
+        return earlier.design.grades == audit.grades_digest and bool(earlier.rows["lean"].any())
+    return earlier is not None and earlier.design.seed == 0 and not earlier.regraded(audit.judged)
+
+
+def _readable_actions(audit: Audit, choice: Choice) -> set[str]:
+    """The actions whose answers people can label, or that need no label."""
+    against = choice.table.outcomes.conditions.against
+    readable = {*audit.judged["action"], ABSTAIN, *filter(None, [against])}
+    if (baseline := choice.goal.baseline) not in readable:
+        raise InputError(
+            f"{audit.study} has no answer of the baseline, {baseline}, for people to read. "
+            f"Add the column {baseline}.answer to its table"
+        )
+    return readable
+
+
+def _standing(audit: Audit) -> set[str]:
+    """The ids of rows whose grades came from people, or from equal answers."""
+    project = audit.project
+    study = project.params.study(audit.study)
+    if not isinstance(study, ReadyTable):
+        return set()
+    table = project.read(audit.study, "outcomes")
+    return set(table["id"]) - set(study.to_audit(table, project.raw(audit.study))["id"])
+
+
+def _overturned_on_these_grades(audit: Audit) -> bool:
+    earlier = audit.sample
+    if isinstance(earlier, PairSample):
+        same_grader = earlier.design.grades == audit.grades_digest
+        return same_grader and is_overturned(audit.coverage, earlier)
+    if earlier is None or earlier.regraded(audit.judged):
+        return False
+    delta = audit.project.params.select.delta
+    return findings.safe_action(audit.coverage, earlier, delta) is not None
+
+
+def _next_number(earlier: Sample | PairSample | None) -> int:
+    """Each restart has files of its own, so that one which fails changes nothing."""
+    if isinstance(earlier, PairSample):
+        return earlier.design.number + 1
+    return earlier.design.seed + 1 if earlier else 0

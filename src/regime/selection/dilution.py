@@ -1,0 +1,183 @@
+"""The candidate that people's labels test, and its mixes with the baseline.
+
+A mix that gives the candidate a share of the requests loses that share of what the candidate loses.
+So any bound on the candidate's loss certifies some mix. Everything here is a guess from the
+learning rows: a bad one costs money, never validity.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from regime.arrays import Bools, Floats
+from regime.certification.results import Results, Rows
+from regime.runtime.goal import Constraint, Goal
+from regime.runtime.policy import Guard, Lottery, Policy, Stage
+from regime.runtime.pricing import Weights
+from regime.runtime.stored import Stored
+from regime.selection.candidates import LearningRows, Pick, Plan
+from regime.selection.choice import SplitTable
+
+PERCENTS = np.arange(1, 101)  # of the requests, that a mix may give to the candidate
+_PAIRS = 200  # that people are expected to label
+_ERRORS = 2  # standard errors, by which a test's bound lies beyond its estimate
+_RARE_LOSSES = 2  # that a test must allow for, though it has met none
+# A grader that errs shrinks losses and invents wins. So each row on which it tells two answers apart
+# is expected to lose this much more than it says.
+_DISTRUST = 0.5
+_WORTH_NEW_LABELS = 1.25  # times the saving of a candidate that has labels already
+
+
+class Candidate(Stored):
+    """A policy with no random draw, frozen with its fitted predictors."""
+
+    pick: Pick
+    actions: tuple[str, ...]
+    stages: tuple[Stage, ...]
+
+    @classmethod
+    def of(cls, pick: Pick, policy: Policy) -> "Candidate":
+        return cls(pick=pick, actions=policy.actions, stages=policy.stages)
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.stages, self.actions, self.pick.weights)
+
+    def mixed(self, percent: int, baseline: str, draw_key: str | None) -> tuple[Pick, Policy]:
+        """The mix that gives it this percent of the requests, and the baseline the rest."""
+        if percent == 100:
+            return self.pick, self.policy
+        draw = Lottery(share=(100 - percent) / 100, key=draw_key)
+        guard = self.policy.guard
+        plan = _core(self.pick.plan).mixed(baseline, draw)
+        stages = [Stage(stop_if=draw, answer=baseline), *self.policy.unguarded.stages]
+        if guard:
+            plan = plan.guarded(baseline, guard)
+            stages.insert(0, self.stages[0])
+        weights = self.pick.weights
+        return Pick(plan, weights), Policy(stages, self.actions, weights)
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """What a candidate did on the learning rows, by the grader."""
+
+    policy: Policy
+    rows: Rows
+    results: Results
+    departs: float  # the share of rows on which it does not take the baseline
+
+    @classmethod
+    def of(cls, policy: Policy, rows: Rows, baseline: str) -> "Prospect":
+        return cls._measured(policy, rows, Results.of(policy, rows), baseline)
+
+    @classmethod
+    def out_of_fold(
+        cls, pick: Pick, table: SplitTable, learned: LearningRows, baseline: str
+    ) -> "Prospect":
+        folds = [(others.policy(pick), learned.at[fold]) for others, fold in learned.folds]
+        results = Results.joined([Results.of(fit, table.subset(at)) for fit, at in folds])
+        rows = table.subset(np.concatenate([at for _, at in folds]))
+        return cls._measured(learned.policy(pick), rows, results, baseline)
+
+    @classmethod
+    def _measured(cls, policy: Policy, rows: Rows, results: Results, baseline: str) -> "Prospect":
+        kept = results.point(policy.weights, policy.actions).shares[baseline]
+        return cls(policy, rows, results, 1 - kept)
+
+    def saving(self, goal: Goal) -> float:
+        """The share of the bill that labels will probably certify; −∞ if they will certify none."""
+        likely = self.timely(goal)
+        for floor in floors_to_test(goal, self.policy):
+            likely &= PERCENTS / 100 * self._likely_bound(floor) <= -floor.limit
+        if not (likely.any() and self.departs):
+            return -math.inf
+        full_bill = Results.always(goal.baseline, self.rows.outcomes).cost.mean()
+        return float(PERCENTS[likely].max() / 100 * (1 - self.results.cost.mean() / full_bill))
+
+    def timely(self, goal: Goal) -> Bools:
+        """For each of the PERCENTS, whether that mix will probably pass the limits on latency."""
+        timely = np.ones(len(PERCENTS), bool)
+        baseline = Results.always(goal.baseline, self.rows.outcomes)
+        for limit in goal.constraints:
+            if not limit.seconds:
+                continue
+            assert self.results.seconds is not None and baseline.seconds is not None
+            ours = np.mean(self.results.seconds <= limit.seconds)
+            theirs = np.mean(baseline.seconds <= limit.seconds)
+            on_time = theirs + PERCENTS / 100 * (ours - theirs)
+            error = np.sqrt(on_time * (1 - on_time) / len(baseline.cost))
+            timely &= on_time - _ERRORS * error >= limit.limit
+        return timely
+
+    def _likely_bound(self, floor: Constraint) -> float:
+        outcomes = self.rows.outcomes
+        change: Floats = self.results.correct - Results.always(floor.against, outcomes).correct
+        if floor.segment:
+            change = change[outcomes.inside(floor.segment)]
+        if not (len(change) and self.departs):
+            return 1.0
+        # Rows on which the candidate takes the baseline need no label.
+        tested = _PAIRS / self.departs * len(change) / len(outcomes)
+        loss = max(_DISTRUST * np.abs(change).mean() - change.mean(), 0)
+        noise = _ERRORS * change.std() / math.sqrt(tested) + _RARE_LOSSES / tested
+        return min(float(loss + noise), 1.0)
+
+
+def floors_to_test(goal: Goal, policy: Policy) -> list[Constraint]:
+    """The goal's limits on accuracy, but for the segments that the policy keeps on the baseline."""
+    guard = policy.guard
+    return [
+        limit
+        for limit in goal.constraints
+        if limit.figure == "accuracy_change"
+        and not (guard and limit.segment and guard.keeps(limit.segment))
+    ]
+
+
+def best_candidate(
+    table: SplitTable,
+    learned: LearningRows,
+    ladder: Sequence[Pick],
+    goal: Goal,
+    readable: Collection[str],
+    incumbent: Candidate | None = None,
+) -> Candidate:
+    """Of the fixed actions and the ladder's rungs without their draws, the one that should save most.
+
+    It may answer only with the `readable` actions, whose answers people can label. An `incumbent`
+    has labels already, and stays unless another is clearly better.
+    """
+    baseline = goal.baseline
+    fixed = [Pick(Plan.always(action), Weights(1, 0, 0)) for action in table.outcomes.actions]
+    undrawn = (Pick(_without_draw(rung.plan, baseline), rung.weights) for rung in ladder)
+    distinct = {repr(pick): pick for pick in (*fixed, *undrawn)}
+
+    best = Pick(Plan.always(baseline), Weights(1, 0, 0))
+    best_saving = -math.inf
+    for pick in distinct.values():
+        prospect = Prospect.out_of_fold(pick, table, learned, baseline)
+        answering = {action for _, action in prospect.results.paths}
+        if answering <= {*readable, baseline} and (saving := prospect.saving(goal)) > best_saving:
+            best = pick
+            best_saving = saving
+    if incumbent:
+        saving = Prospect.of(incumbent.policy, table.subset(learned.at), baseline).saving(goal)
+        if saving * _WORTH_NEW_LABELS >= best_saving:
+            return incumbent
+    return Candidate.of(best, learned.policy(best))
+
+
+def _without_draw(plan: Plan, baseline: str) -> Plan:
+    guard = plan.moves[0].stop_if
+    return _core(plan).guarded(baseline, guard) if isinstance(guard, Guard) else _core(plan)
+
+
+def _core(plan: Plan) -> Plan:
+    """Without its guard and its random draw."""
+    moves = tuple(move for move in plan.moves if not isinstance(move.stop_if, Lottery | Guard))
+    if len(moves) == 1 and isinstance(moves[0].answer, str):
+        return Plan.always(moves[0].answer)
+    return Plan(plan.family, plan.level, moves)
