@@ -204,9 +204,10 @@ def test_priors_reach_only_class_3_and_oracles_reach_nothing():
 
 def test_the_split_and_the_folds_keep_groups_whole():
     groups = np.random.default_rng(0).integers(40, size=300)
-    for part in (split.learning_side(groups), split.folds(groups)):
+    learning = split.learning_side(load_outcomes(simulated.cascade(300, 0).assign(group=groups)))
+    for part in (learning, split.folds(groups)):
         assert len(set(zip(groups, part, strict=True))) == 40
-    assert len(set(groups[split.learning_side(groups)])) == 16
+    assert len(set(groups[learning])) == 16
 
 
 def test_a_cross_fitted_partition_of_noise_gains_nothing():

@@ -6,9 +6,8 @@ from functools import cached_property
 from itertools import takewhile
 
 import numpy as np
-import pandas as pd
 
-from regime.arrays import Floats, Ints
+from regime.arrays import Floats
 from regime.certification import betting
 from regime.certification.betting import Draws
 from regime.certification.constraints import Delivered, floor, values_and_weights
@@ -106,7 +105,8 @@ class Evidence:
     def _by_group(self, rows: Draws) -> Draws:
         """Rows of one group may depend on each other, so a draw is a whole group's sum."""
         value, weight, corners, span = rows
-        size, group = self.worst.largest_group, self._order
+        size = self.worst.largest_group
+        group = self.outcomes.betting_order
         return Draws(
             np.bincount(group, value).astype(float),
             np.bincount(group, weight).astype(float),
@@ -155,9 +155,3 @@ class Evidence:
     @cached_property
     def _rows(self) -> dict[tuple[Figure, str], tuple[Delivered, Draws]]:
         return {}
-
-    @cached_property
-    def _order(self) -> Ints:
-        """Each row's group, numbered in the shuffled order in which they are bet on."""
-        group = pd.factorize(self.outcomes.groups)[0]
-        return np.random.default_rng(0).permutation(group.max() + 1)[group]

@@ -45,11 +45,11 @@ class SplitTable:
 
     @cached_property
     def learning(self) -> Ints:
-        return np.flatnonzero(split.learning_side(self.outcomes.groups))
+        return np.flatnonzero(split.learning_side(self.outcomes))
 
     @cached_property
     def held_out(self) -> Rows:
-        return self.rows.take(np.flatnonzero(~split.learning_side(self.outcomes.groups)))
+        return self.rows.take(np.delete(np.arange(len(self.outcomes)), self.learning))
 
     def subset(self, at: Ints) -> Rows:
         """These rows, kept with what has been predicted for them: every weight asks for the same."""

@@ -1,9 +1,10 @@
-"""Which rows are learned from, and which are held out. No outcome has a say, and groups stay whole."""
+"""Which rows are learned from, and which are held out. Groups stay whole."""
 
 import numpy as np
 
 from regime.arrays import Bools, Ints
 from regime.errors import InputError
+from regime.table.outcomes import Outcomes
 
 LEARNING_SHARE = 0.4  # of the groups
 FOLDS = 5
@@ -11,10 +12,10 @@ SEED = 42
 _FEWEST_GROUPS = 10
 
 
-def learning_side(groups: Ints) -> Bools:
-    rank = _shuffled(groups)
+def learning_side(outcomes: Outcomes) -> Bools:
+    rank = outcomes.shuffled("split")
     if (count := rank.max() + 1) < _FEWEST_GROUPS:
-        unit = "rows" if count == len(groups) else "groups"
+        unit = "rows" if count == len(outcomes) else "groups"
         raise InputError(
             f"too few {unit}: the table has {count}, and at least {_FEWEST_GROUPS} are needed. "
             "A useful verdict usually takes some hundreds of rows."
@@ -36,6 +37,9 @@ def whole_groups(groups: Ints, most: int) -> Ints:
 
 
 def _shuffled(groups: Ints) -> Ints:
-    """The groups, numbered from 0 in a random order that is always the same."""
+    """The groups, numbered from 0 in a random order that is always the same.
+
+    That is good enough for learning, on which no certificate rests.
+    """
     distinct, group = np.unique(groups, return_inverse=True)
     return np.random.default_rng(SEED).permutation(len(distinct))[group]

@@ -46,7 +46,7 @@ def find_clocks(signals: Mapping[str, Distinct], declared: Collection[str] = ())
     for name, own in varying.items():
         if name in times or not own.numeric:
             continue
-        if _counts_rows(own) and not _SIZE_NAME.search(split(name)[1]):
+        if counts_rows(own) and not _SIZE_NAME.search(split(name)[1]):
             found[name] = "a row counter"
         elif (many := own.known >= _LEAST_VALUES) or _PERIOD_NAME.fullmatch(split(name)[1]):
             if leader := next((t for t in times if many and _follows(own, signals[t])), None):
@@ -99,9 +99,9 @@ def _time(name: str, signal: Distinct) -> str | None:
     return "a time, by its name" if named else None
 
 
-def _counts_rows(signal: Distinct) -> bool:
+def counts_rows(signal: Distinct) -> bool:
     """Whole numbers that never repeat, though packed so closely that measured ones would."""
-    if signal.counts.max() > 1 or not signal.whole:
+    if signal.known < 2 or signal.counts.max() > 1 or not signal.whole:
         return False
     gaps = np.diff(signal.values)
     step = gaps[0] if (gaps == gaps[0]).all() else 1

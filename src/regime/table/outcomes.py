@@ -27,6 +27,7 @@ from regime.table.distinct import Distinct
 from regime.table.leaks import find_leaks, from_a_reply
 from regime.table.reading import read_table
 from regime.table.schema import clean
+from regime.table.shuffling import Hashes, Purpose, content_hashes, shuffled_groups
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Outcomes:
     conditions: Conditions = field(default_factory=Conditions)
     seconds: Floats | None = None  # (n, sources) that each call took; NaN where it is not known
     first_token: Floats | None = None  # (n, sources) seconds until it began to answer
+    content: Hashes | None = None  # (n,) of what tells a row apart, other than its grades
 
     def __len__(self) -> int:
         return len(self.correct)
@@ -80,7 +82,18 @@ class Outcomes:
             oracles=self.oracles.iloc[rows],
             seconds=None if self.seconds is None else self.seconds[rows],
             first_token=None if self.first_token is None else self.first_token[rows],
+            content=None if self.content is None else self.content[rows],
         )
+
+    def shuffled(self, purpose: Purpose) -> Ints:
+        """Each row's group, numbered from 0 in an order that no sorting of the table can bias."""
+        content = np.ones(len(self), np.uint64) if self.content is None else self.content
+        grades = np.hstack((self.correct, self.risk))
+        return shuffled_groups(self.groups, content, grades, purpose)
+
+    @cached_property
+    def betting_order(self) -> Ints:
+        return self.shuffled("bets")
 
     def require_times(self, sources: Collection[str]) -> None:
         known = () if self.seconds is None else np.isfinite(self.seconds).sum(axis=0)
@@ -198,6 +211,7 @@ def load_outcomes(
     )
 
     signals = {name: Distinct(frame[name]) for name in columns.signals + columns.priors}
+    content = content_hashes(frame, signals)
     clocks = find_clocks(signals, declared)
     signals = {name: own for name, own in signals.items() if name not in clocks.left_out}
     costs = {
@@ -237,6 +251,7 @@ def load_outcomes(
         conditions=recorded(table) or conditions,
         seconds=seconds,
         first_token=first_token,
+        content=content,
     )
 
 
