@@ -1,8 +1,9 @@
 """What the average hides: each segment's figures, and how long callers wait. No certificate rests on them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+from scipy.special import ndtr
 
 from regime.arrays import Floats
 from regime.certification import betting
@@ -13,10 +14,11 @@ from regime.certification.results import Results
 from regime.runtime.certificate import Certificate, Range
 from regime.runtime.goal import Goal, Segment
 from regime.runtime.names import TEXT, split
-from regime.runtime.stored import Stored
+from regime.runtime.stored import Stored, unless_empty
 from regime.table.outcomes import Outcomes
 
 _MOST_LEVELS = 50  # of a category that nobody asked about
+_PROBABLE = 0.8
 
 
 class SegmentFigures(Segment):
@@ -26,11 +28,14 @@ class SegmentFigures(Segment):
     bill_share: float | None  # None if the baseline is free there
 
 
-class Latency(Stored):
+class Percentiles(Stored):
     """Seconds."""
 
     p50: float
     p95: float
+
+
+class Latency(Percentiles):
     baseline_p50: float
     baseline_p95: float
 
@@ -43,10 +48,12 @@ class FirstToken(Latency):
 
 class Breakdown(Stored):
     segments: list[SegmentFigures] | None
-    losing: list[Segment]  # those that clearly lose more than the goal allows
+    losing: list[Segment]  # those that are proved to lose more than the goal allows
+    probably_losing: list[Segment] = unless_empty([])  # and others that probably do
     kept_on_baseline: list[Segment]
     latency: Latency | None
     first_token: FirstToken | None
+    fixed_latency: dict[str, Percentiles] = unless_empty({})  # of each timed action
 
 
 def breakdown(evidence: Evidence, goal: Goal, baseline: str, found: Certificate) -> Breakdown:
@@ -70,19 +77,72 @@ def breakdown(evidence: Evidence, goal: Goal, baseline: str, found: Certificate)
         )
 
     losing = []
+    probably_losing = []
     if goal.kind == "max_drop" and draws:
         # They share delta, so that of many small segments none is named by chance.
         beyond = np.array([own.negated().slack(goal.limit + TIE) for own in draws])
         named = betting.passes(beyond, found.delta / len(draws))
         losing = [segment for segment, loses in zip(others, named, strict=True) if loses]
+        chances = _chances_of_losing(dict(zip(others, draws, strict=True)), goal.limit)
+        probably_losing = [
+            segment
+            for segment, change in zip(others, ranges, strict=True)
+            if segment not in losing
+            and (chances[segment] >= _PROBABLE or change.high < -goal.limit)
+        ]
     guard, timed = evidence.policy.guard, any(own.seconds for own in goal.constraints)
     return Breakdown(
         segments=[figures(own) for own in sorted(shown, key=lambda s: (s.column, s.level))] or None,
         losing=losing,
+        probably_losing=probably_losing,
         kept_on_baseline=[own for own in checks if guard and guard.keeps(own)],
         latency=_latency(ours.shares, ours.seconds, theirs.seconds),
         first_token=_first_token(ours, theirs) if timed else None,
+        fixed_latency=dict(_fixed_latency(evidence.outcomes)),
     )
+
+
+def _chances_of_losing(changes: Mapping[Segment, Draws], limit: float) -> dict[Segment, float]:
+    """Each segment's chance of losing more than the limit, by empirical Bayes.
+
+    A level is drawn towards its category's mean as far as the levels differ by noise alone. So of
+    many small and sound levels, the unluckiest is seldom given a high chance.
+    """
+    chances: dict[Segment, float] = {}
+    for column in dict.fromkeys(segment.column for segment in changes):
+        levels = [segment for segment in changes if segment.column == column]
+        estimates = np.array([changes[level].estimate for level in levels])
+        noise = np.array([_squared_error(changes[level]) for level in levels])
+        between = _variance_between(estimates, noise)
+        mean = np.average(estimates, weights=1 / (noise + between))
+        trust = between / (between + noise)
+        expected = mean + trust * (estimates - mean)
+        doubt = trust * noise + (1 - trust) ** 2 / (1 / (noise + between)).sum()
+        chances.update(zip(levels, ndtr((-limit - expected) / np.sqrt(doubt)), strict=True))
+    return chances
+
+
+def _squared_error(change: Draws) -> float:
+    """Of its estimate, as if one more row had been lost."""
+    residuals = change.value - change.estimate * change.weight
+    return float((residuals @ residuals + 1) / change.weight.sum() ** 2)
+
+
+def _variance_between(estimates: Floats, noise: Floats) -> float:
+    """Of the true values behind these estimates, by DerSimonian and Laird's method."""
+    if len(estimates) < 2:
+        return 0.0
+    weights = 1 / noise
+    scatter = weights @ (estimates - np.average(estimates, weights=weights)) ** 2
+    excess = max(scatter - (len(estimates) - 1), 0)
+    return float(excess / (weights.sum() - weights @ weights / weights.sum()))
+
+
+def _fixed_latency(outcomes: Outcomes) -> Iterator[tuple[str, Percentiles]]:
+    for action in outcomes.actions:
+        always = Results.always(action, outcomes)
+        if latency := _latency(always.shares, always.seconds, always.seconds):
+            yield action, Percentiles(p50=latency.p50, p95=latency.p95)
 
 
 def _levels(outcomes: Outcomes) -> Iterator[Segment]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from regime.report import units
-from regime.report.certificate import claim, rows_to_certify, segment_name
+from regime.report.certificate import Assurance, claim, rows_to_certify, segment_name
 from regime.report.sentences import Document, listed
 from regime.report.units import Quality, seconds
 from regime.runtime.goal import Constraint, Segment
 
 _NAMED = 6  # segments, in one sentence
+_ADVERBS = {"losing": "clearly", "probably_losing": "probably"}
 
 
 def segments(document: Document) -> list[list[str]]:
@@ -16,7 +17,8 @@ def segments(document: Document) -> list[list[str]]:
     if not (found := document.get("segments")):
         return []
     protected = any(own["limit"] is not None for own in found)
-    kept, losing = (list(map(_name, document[key])) for key in ("kept_on_baseline", "losing"))
+    kept = list(map(_name, document["kept_on_baseline"]))
+    marks = {name: f" ({adverb} loses)" for adverb, names in _losers(document) for name in names}
 
     def row(own: Document) -> list[str]:
         name, share = _name(own), own["bill_share"]
@@ -24,7 +26,7 @@ def segments(document: Document) -> list[list[str]]:
         floor += ", on the baseline" * (name in kept)
         change = units.interval(own["accuracy_change"], units.points)
         cells = [
-            name + " (loses)" * (name in losing),
+            name + marks.get(name, ""),
             f"{own['rows']:,}",
             change if own["rows"] else "–",
         ]
@@ -35,18 +37,45 @@ def segments(document: Document) -> list[list[str]]:
     return [header + ["may lose"] * protected, *map(row, ordered)]
 
 
+def qualified(standing: Assurance, document: Document) -> Assurance:
+    """A certificate is not shown as all clear while a segment loses more than its goal allows."""
+    losses = [f"{_some(names)} {_lose(names, adverb)}" for adverb, names in _losers(document)]
+    if standing.tone != "good" or not losses:
+        return standing
+    sentence = f"{standing.sentence} But {' more, and '.join(losses)} more."
+    return Assurance(f"{standing.label} on average only", sentence, "caution")
+
+
 def warnings(document: Document) -> Iterator[str]:
-    if not (losing := document.get("losing")):
+    if not (losing := [segment for key in _ADVERBS for segment in document.get(key) or ()]):
         return
-    limit, first = document["goal"]["limit"], losing[0]
-    changes = {_name(own): own["accuracy_change"]["estimate"] for own in document["segments"]}
-    named = [f"{name} ({units.points(changes[name])})" for name in map(_name, losing)]
-    what = first["column"] if len(losing) > 1 else f"{first['column']}={first['level']}"
-    yield (
-        f"{_some(named)} clearly {'lose' if len(losing) > 1 else 'loses'} more than "
-        f"{units.limit('max_drop', limit)}. The goal is about the average; to give "
-        f"{'each level' if len(losing) > 1 else 'it'} a floor, add --protect {what}:{units.exact(100 * limit)}%."
-    )
+    limit = document["goal"]["limit"]
+    changes = {_name(row): row["accuracy_change"]["estimate"] for row in document["segments"]}
+    losses = []
+    for adverb, names in _losers(document):
+        figures = [f"{name} ({units.points(changes[name])})" for name in names]
+        losses.append(
+            f"{_some(figures)} {_lose(names, adverb)} more than {units.limit('max_drop', limit)}."
+        )
+    if len(losing) == 1:
+        whom = "it"
+        protected = ["{column}={level}".format_map(losing[0])]
+    else:
+        whom = "each level"
+        protected = list(dict.fromkeys(segment["column"] for segment in losing))
+    flags = " ".join(f"--protect {name}:{units.exact(100 * limit)}%" for name in protected)
+    yield f"{' '.join(losses)} The goal is about the average; to give {whom} a floor, add {flags}."
+
+
+def _losers(document: Document) -> Iterator[tuple[str, list[str]]]:
+    """How surely, and the names of the segments that so lose more than the goal allows."""
+    for key, adverb in _ADVERBS.items():
+        if losing := document.get(key):
+            yield adverb, list(map(_name, losing))
+
+
+def _lose(names: list[str], adverb: str) -> str:
+    return f"{adverb} {'lose' if len(names) > 1 else 'loses'}"
 
 
 def remarks(document: Document) -> Iterator[str]:

@@ -57,7 +57,7 @@ def decide(verdict: Document) -> Decision:
         None if chosen["action"] == baseline else baseline,
         figures(point, verdict, compared=chosen["action"] != baseline),
         _basis(verdict),
-        _how_sure(verdict),
+        breakdown.qualified(_how_sure(verdict), verdict),
         [
             *breakdown.remarks(verdict),
             *(_beyond_the_goal if goal else _beyond_the_weights)(verdict),

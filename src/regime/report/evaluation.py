@@ -39,7 +39,7 @@ def assess(evaluation: Document) -> Decision:
         None if is_baseline else baseline,
         figures(evaluation, evaluation, compared=not is_baseline),
         about_ranges(found.delta) if found.rows else "On these rows the ranges promise nothing.",
-        sure,
+        breakdown.qualified(sure, evaluation),
         list(breakdown.remarks(evaluation)),
         list(breakdown.warnings(evaluation)),
     )

@@ -23,18 +23,32 @@ def comparison(document: Document, point: Document, *, losses: bool = False) -> 
     if only and not math.isclose(point["accuracy"], document["fixed"][only]["accuracy"]):
         only = None  # its figures are from the held-out rows, and the action's from all
 
-    def row(name: str, own: Document, gain: str) -> list[str]:
+    fixed_latency = document.get("fixed_latency", {})
+    percentiles = ("p50", "p95") if fixed_latency else ()
+
+    def row(name: str, own: Document, latency: Document | None, gain: str) -> list[str]:
         cells = [name, money(own["cost"]), units.accuracy(own["accuracy"])]
         cells += [number(own["risk"])] * risky
+        cells += [units.seconds(latency[key]) if latency else "–" for key in percentiles]
         return cells + [number(own["loss"])] * losses + [gain] * (losses and not only)
 
     header = ["", money.heading, units.Quality.of(document).heading, *["risk"] * risky]
+    header += [f"latency {key}" for key in percentiles]
     header += ["loss"] * losses + ["gain over it"] * (losses and not only)
     rows = [
-        row(f"always {name}{CHOSEN * (name == only)}", own, interval(own["gain"]))
+        row(
+            f"always {name}{CHOSEN * (name == only)}",
+            own,
+            fixed_latency.get(name),
+            interval(own["gain"]),
+        )
         for name, own in sorted(document["fixed"].items(), key=lambda pair: -pair[1]["cost"])
     ]
-    return [header, *([] if only else [row("this controller", point, "")]), *rows]
+    return [
+        header,
+        *([] if only else [row("this controller", point, document.get("latency"), "")]),
+        *rows,
+    ]
 
 
 def _fixed_action(point: Document) -> str | None:

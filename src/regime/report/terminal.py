@@ -37,7 +37,7 @@ def show(verdict: Document) -> None:
         show_table(tables.comparison(verdict, verdict["controller"], losses=not verdict["goal"]))
         if decision.against and verdict["measured_on"] not in (None, verdict["n"]):
             say(
-                "The models' figures are of every row; changes and gains, of the held-out ones.",
+                "The models' means are of every row; all other figures, of the held-out ones.",
                 "dim",
             )
         show_segments(verdict)

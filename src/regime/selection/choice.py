@@ -168,15 +168,16 @@ class Choice:
 def obstacles(choice: Choice) -> list[tuple[Constraint, int | None]]:
     """Where a goal of several constraints is not met: those in the way, and the rows that each needs.
 
-    They are of the nearest miss among the first rung and those that the average alone allows.
+    They are of the nearest miss among the rung that failed and those that the average alone allows.
     """
     table, goal, delta = choice.table, choice.goal, choice.delta
     if choice.certified or not goal.beyond_the_average:
         return []
     average = Goal(minimise=goal.minimise, constraints=goal.constraints[:1])
     plain = table.ladder(choice.shortlist, average, choice.request.steps, delta)
-    policies = list(map(choice.shortlist.rows.policy, [*choice.ladder[:1], *plain]))
-    first = len(choice.ladder[:1])
+    failed = choice.ladder[choice.passed : choice.passed + 1]
+    policies = list(map(choice.shortlist.rows.policy, [*failed, *plain]))
+    first = len(failed)
     passed = rungs_passed(policies[first:], average, table.held_out, table.worst, delta)
     misses = []
     for policy in (*policies[:first], *reversed(policies[first : first + max(passed, 1)])):
@@ -211,7 +212,9 @@ def _by_goal(table: SplitTable, request: Request, goal: Goal) -> Choice:
     # If none passes: the baseline, which loses nothing; or the cheapest, which is nearest the budget.
     start = Pick(Plan.always(goal.baseline), Weights(1, 0, 0)) if floored else rungs[0]
     safe = rungs[passed - 1] if passed else start
-    choice = Choice(table, request, goal, shortlist, safe, rungs, passed, passed > 0, delta)
+    # A limit on latency can put the baseline on the ladder, but keeping it saves nothing.
+    certified = passed > 0 and not (floored and safe.plan == start.plan)
+    choice = Choice(table, request, goal, shortlist, safe, rungs, passed, certified, delta)
 
     # The best guess is the furthest rung that more rows would probably certify.
     figure: Figure = "bill_share" if floored else "accuracy_change"

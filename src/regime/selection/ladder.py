@@ -25,7 +25,10 @@ from regime.table.outcomes import Outcomes
 _PRICES = 2.0 ** np.arange(-7, 3)  # of a call to the most accurate action, in wrong answers
 _SHARES = np.arange(100, 0, -1) / 100  # whole percents, which are easier to read and to check
 _RUNGS = 100
-_HOPELESS = 1e9
+_NEVER = 1e9  # seconds, for a call that has no time
+_LIKELY = 0.8  # to pass
+_SAFE = 0.99
+_LEAST_LEAD = 0.001  # in accuracy, over the worst mix
 _FEWEST_PERCENT = 5  # a smaller saving is not worth a controller, nor a smaller draw a second rule
 _DIFFERING = 0.5  # under a floor: what a score unlike the baseline's costs, in wrong answers
 
@@ -64,19 +67,29 @@ def ladder(
 
     most = 1 - _FEWEST_PERCENT / 100 if floored else goal.limit
     baseline = outcomes.actions.index(goal.baseline)
-    if deadlines := [own for own in goal.constraints if own.seconds]:
+    deadlines = [constraint for constraint in goal.constraints if constraint.seconds]
+    on_time = np.zeros(score.shape)  # the logarithm of each mix's chance of passing them all
+    if deadlines:
+        # One late rung ends the test for all after it, so a rung counts only as far as it will pass.
+        allowed = np.isfinite(score)
         for deadline in deadlines:
-            lacks = np.where(
-                np.isfinite(score), _lacks(deadline, options.rows[2], fixed, test), np.inf
-            )
-            # If none is likely to pass, the likeliest.
-            score = np.where(lacks <= max(lacks.min(), 1), score, -np.inf)
-        bill = np.where(np.isfinite(score), bill, np.inf)
-        if floored and np.isinf(bill[0, baseline, 0]):  # it is too slow, so any bill will do
-            most = bill[np.isfinite(bill)].max()
+            on_time += _log_chance_on_time(deadline, options, test)
+        if floored:
+            score = on_time + test.log_chance(score, len(rows))
+        else:
+            lead = np.maximum(score - score[allowed].min(), _LEAST_LEAD)
+            score = on_time + np.log(lead)
+        score = np.where(allowed, score, -np.inf)
+        bill = np.where(allowed, bill, np.inf)
+        if floored and on_time[0, baseline, 0] < np.log(_LIKELY):
+            most = bill[allowed].max()  # the baseline may be too slow, so any bill will do
 
     best = _best_within(bill.ravel(), score.ravel(), most)
     best = best[::-1] if floored else best if len(best) else np.array([bill.argmin()])
+    if not floored:
+        # A step that is likelier to be late than the last rung would only stand in its way.
+        chances = on_time.ravel()[best]
+        best = best[chances >= min(chances[-1], np.log(_SAFE))]
 
     @cache
     def simplest(option: int) -> Pick:
@@ -120,15 +133,18 @@ def _mixed(values: Floats, power: int = 1, *, fixed: slice) -> Floats:
     return share**power * values[:, None] + (1 - share) ** power * values[fixed]
 
 
-def _lacks(deadline: Constraint, seconds: Floats, fixed: slice, test: Test) -> Floats:
-    """For each mix, how many times its rows the test needs. The hopeless are in order of lateness."""
+def _log_chance_on_time(deadline: Constraint, options: _Options, test: Test) -> Floats:
+    """For each mix, the logarithm of its chance of passing this limit on latency."""
     assert deadline.seconds
-    late, share, rows = seconds > deadline.seconds, _SHARES[:, None, None], seconds.shape[1]
-    both = late.astype(float) @ late[fixed].T / rows
-    missed, square = (_mixed(late.mean(axis=1), power, fixed=fixed) for power in (1, 2))
-    noise = np.maximum(square + 2 * share * (1 - share) * both - missed**2, 0)
-    lacks = test.lacks((1 - missed) / deadline.limit - 1, noise / deadline.limit**2, rows, rows)
-    return np.minimum(lacks, _HOPELESS + missed)
+    late = options.rows[2] > deadline.seconds
+    rows = late.shape[1]
+    fixed = slice(options.covariance.shape[1])
+    share = _SHARES[:, None, None]
+    missed = _mixed(late.mean(axis=1), fixed=fixed)
+    both_late = late.astype(float) @ late[fixed].T / rows
+    square = _mixed(late.mean(axis=1), 2, fixed=fixed) + 2 * share * (1 - share) * both_late
+    variance = square - missed**2 + 1 / rows  # as if one more row had been late
+    return test.log_chance((1 - missed - deadline.limit) / np.sqrt(variance), rows)
 
 
 def chances_to_lead(correct: Floats) -> Floats:
@@ -166,7 +182,7 @@ def _options(shortlist: Shortlist, outcomes: Outcomes, goal: Goal, steps: int) -
     found = [moments(fixed, fixed.mean(axis=1), cost - cost[baseline])]
     found[0][2][baseline] = 0
     seconds = outcomes.source_cost * 0 if outcomes.seconds is None else outcomes.seconds
-    each = outcomes.source_cost, np.nan_to_num(seconds, nan=_HOPELESS)
+    each = outcomes.source_cost, np.nan_to_num(seconds, nan=_NEVER)
     by_row = [np.array([fixed, *(own.T[: len(fixed)] for own in each)])]
     for price in cost_weights(rows, _PRICES) if shortlist.chains else ():
         crossfit = CrossFit(shortlist, Weights(1, penalty, float(price)), baseline, traced=traced)

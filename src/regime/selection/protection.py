@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_ndtr, ndtri
 
 from regime.arrays import Bools, Floats
 from regime.certification.betting import rows_to_pass
@@ -33,6 +34,11 @@ class Test(NamedTuple):
         doubt = variance * (1 + self.rows / learned)
         with np.errstate(divide="ignore"):
             return rows_to_pass(mean / size, np.sqrt(doubt) / size, self.delta) / rows
+
+    def log_chance(self, lead: Floats, learned: int) -> Floats:
+        """Of passing, for a slack whose mean was `lead` standard deviations on `learned` rows."""
+        expected = lead * np.sqrt(self.rows / self.largest_group) + ndtri(self.delta)
+        return log_ndtr(expected / np.sqrt(1 + self.rows / learned))
 
 
 class Rungs(NamedTuple):
