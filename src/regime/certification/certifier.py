@@ -104,14 +104,13 @@ class Evidence:
 
     def _by_group(self, rows: Draws) -> Draws:
         """Rows of one group may depend on each other, so a draw is a whole group's sum."""
-        value, weight, corners, span = rows
         size = self.worst.largest_group
         group = self.outcomes.betting_order
         return Draws(
-            np.bincount(group, value).astype(float),
-            np.bincount(group, weight).astype(float),
-            [(size * value, size * weight) for value, weight in corners],
-            span,
+            np.bincount(group, rows.value).astype(float),
+            np.bincount(group, rows.weight).astype(float),
+            [(size * value, size * weight) for value, weight in rows.corners],
+            rows.span,
         )
 
     def _overall(self, wanted: Constraint) -> tuple[Delivered, Draws]:
