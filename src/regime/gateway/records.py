@@ -106,6 +106,12 @@ def usage_of(call: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def choice_of(call: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the whole reply of a call that has an `answer`, as a choice of chat completions."""
+    choice: dict[str, Any] = call.get("reply") or {"message": {"content": call["answer"]}}
+    return choice
+
+
 def bill(calls: list[Call]) -> float:
     """Dollars, for the calls whose cost is known."""
     return sum((call["cost"] or 0.0 for call in calls), 0.0)

@@ -16,7 +16,7 @@ from regime.gateway.orders import fingerprint
 from regime.gateway.records import Call, Request, Sample, bill
 from regime.gateway.state import State
 from regime.models.api import Assembly
-from regime.models.conversation import Json
+from regime.models.conversation import EXTRA, Json, anonymous, beside_the_text, other_fields
 from regime.models.errors import CallError
 from regime.runtime import replies
 from regime.runtime.names import TEXT
@@ -197,19 +197,25 @@ def with_answer(call: Call, in_hand: Mapping[str, Json]) -> Call:
         return call
     choice = in_hand[call["action"]]["choices"][0]
     try:
-        answer, text = replies.answer_or_refusal(choice), replies.text(choice)
-        stopped = choice.get("finish_reason") in ("length", "content_filter")
-        if answer == text and not stopped and not choice["message"].get("refusal"):
-            return call | {"answer": answer}
-        # The answer alone would hide from a labeller the text beside a call, a refusal, or a cut.
-        message = {name: choice["message"].get(name) for name in ("tool_calls", "refusal")}
-        whole = {
-            "message": message | {"content": text},
-            "finish_reason": choice.get("finish_reason"),
-        }
-        return call | {"answer": answer, "reply": whole}
+        logged = call | {"answer": replies.answer_or_refusal(choice)}
+        message = _spoken(choice)
     except MISSHAPEN:
         return call | {"error": "broken_reply"}
+    # The answer alone would hide from a labeller the text beside a call, a refusal, or a cut.
+    stopped = choice.get("finish_reason") in ("length", "content_filter")
+    if stopped or any(value for name, value in message.items() if name != "content"):
+        logged["reply"] = {"message": message, "finish_reason": choice.get("finish_reason")}
+    return logged
+
+
+def _spoken(choice: Json) -> Json:
+    """Return all of a choice's message, but for its reasoning and its host's marks."""
+    message = choice["message"]
+    spoken: Json = anonymous(other_fields(message, "role", "content"))
+    if isinstance(message.get("content"), list):
+        spoken[EXTRA] = beside_the_text(message["content"])
+    spoken |= {name: message.get(name) for name in ("tool_calls", "refusal")}
+    return spoken | replies.without_reasoning(choice)
 
 
 def _signals(deployment: Deployment, in_hand: Mapping[str, Json], calls: list[Call]) -> Json:

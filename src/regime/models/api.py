@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, NotRequired, TypedDict
 
-from regime.models.conversation import Json, as_tool
+from regime.models.conversation import EXTRA, Json, as_tool, other_fields
 from regime.runtime.replies import Reply
 
 # A margin needs the two likeliest tokens, behind the sampled one. Some hosts give at most five.
@@ -69,6 +69,7 @@ class Assembly(ABC):
 class Api(ABC):
     name: ClassVar[str]
     path: ClassVar[str]
+    conversation: ClassVar[tuple[str, ...]] = ("messages",)  # the fields that `messages` reads
     passed_on: ClassVar[tuple[str, ...]] = ()  # of a caller's headers
     # Where each setting of chat completions goes, if it has another name; nowhere, if that is empty.
     renamed: ClassVar[Mapping[str, str]] = {}
@@ -91,18 +92,38 @@ class Api(ABC):
             raise ValueError("`tools` must be a list of objects.")
 
     @abstractmethod
-    def messages(self, body: Json) -> list[Json]:
-        """As chat completions have them."""
+    def messages(self, body: Json, *, whole: bool = False) -> list[Json]:
+        """As chat completions have them; if `whole`, with the fields that have no place there."""
 
     def as_chat(self, body: Json) -> Json:
-        """To be logged and graded. A provider's own tools may hold the caller's tokens, so they are only named."""
-        left_out = ("input", "instructions", "system", *self.acting)
-        found = self.settings({k: v for k, v in body.items() if k not in left_out})
+        """Return the whole request, to be logged, graded and labelled."""
+        left_out = (*self.conversation, *self.acting)
+        chat = self.settings({k: v for k, v in body.items() if k not in left_out})
         if tools := body.get("tools"):
-            found["tools"] = [
-                as_tool(own) if self._callers(own) else {"type": own.get("type")} for own in tools
-            ]
-        return found | {"messages": self.messages(body)}
+            chat["tools"] = self._logged_tools(tools)
+        if unread := {name: fields for name, fields in self._unread(body).items() if fields}:
+            chat[EXTRA] = unread
+        return chat | {"messages": self.messages(body, whole=True)}
+
+    def _logged_tools(self, tools: list[Json]) -> list[Json]:
+        """A provider's own tools may hold the caller's tokens, so they are only named."""
+        return [
+            as_tool(tool, whole=True) if self._callers(tool) else {"type": tool.get("type")}
+            for tool in tools
+        ]
+
+    def _unread(self, body: Json) -> Json:
+        """Return what `settings` leaves behind in each group of settings, such as `text`."""
+        read: dict[str, list[str]] = {}
+        for place in self.renamed.values():
+            group, _, field = place.rpartition(".")
+            if group and group in body:
+                read.setdefault(group, []).append(field)
+        return {
+            group: other_fields(body[group], *fields)
+            for group, fields in read.items()
+            if isinstance(body[group], Mapping)
+        }
 
     def acts(self, body: Json) -> bool:
         """Whether a provider would do something for it, such as search, that must not be done twice."""

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from regime.models.api import TOP_LOGPROBS, Api, Assembly, Completion
-from regime.models.conversation import Json
+from regime.models.conversation import EXTRA, Json, beside_the_text, is_reasoning
 from regime.models.errors import CallError
 from regime.models.events import event
 from regime.runtime import replies
@@ -21,6 +21,7 @@ class _Assembly(Assembly):
         super().__init__(body, text=text)
         self._counts = (body.get("stream_options") or {}).get("include_usage")  # for the caller
         self._pieces: dict[str, list[str]] = {}
+        self._structured: Json = {}  # fields that come as lists or objects, such as `annotations`
         self._tokens: list[Json] = []
         self._tools: list[Json] = []
         self._latest: dict[int, Json] = {}  # the call that each index now stands for
@@ -70,11 +71,21 @@ class _Assembly(Assembly):
                 self._add_tool(part)
             if self._text:
                 self._tokens += (choice.get("logprobs") or {}).get("content") or ()
-                for key, piece in (delta | {"content": replies.content(delta)}).items():
-                    if piece and isinstance(piece, str) and key != "role":
-                        self._pieces.setdefault(key, []).append(piece)
+                self._keep(delta)
         self.said |= says
         return says
+
+    def _keep(self, delta: Json) -> None:
+        fields = delta | {"content": replies.content(delta)}
+        if isinstance(delta.get("content"), list):
+            fields[EXTRA] = beside_the_text(delta["content"])
+        for name, piece in fields.items():
+            if not piece or name in ("role", "tool_calls"):
+                continue
+            if isinstance(piece, str):
+                self._pieces.setdefault(name, []).append(piece)
+            elif not is_reasoning(name):
+                self._structured[name] = _grown(self._structured.get(name), piece)
 
     def _add_tool(self, part: Json) -> None:
         """Some servers give no index, or 0 to every call, or the id and the name in every piece."""
@@ -91,7 +102,7 @@ class _Assembly(Assembly):
             called[field] += piece if isinstance(piece, str) else orjson.dumps(piece).decode()
 
     def reply(self) -> Json:
-        message: Json = {"role": "assistant", "content": None}
+        message: Json = {"role": "assistant", "content": None} | self._structured
         message |= {key: "".join(pieces) for key, pieces in self._pieces.items()}
         if self._tools:
             message["tool_calls"] = self._tools
@@ -110,7 +121,7 @@ class Chat(Api):
             raise ValueError("`messages` must be a list of chat messages.")
         super().check(body)
 
-    def messages(self, body: Json) -> list[Json]:
+    def messages(self, body: Json, *, whole: bool = False) -> list[Json]:
         given: list[Json] = body["messages"]
         return given
 
@@ -178,6 +189,15 @@ class Chat(Api):
             "choices": [{"index": 0, "logprobs": None, **choice}],
             "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
         }
+
+
+def _grown(so_far: Any, piece: Any) -> Any:
+    """Return a streamed field with its next piece: texts and lists go on, and objects merge."""
+    if isinstance(so_far, dict) and isinstance(piece, dict):
+        return so_far | {name: _grown(so_far.get(name), inner) for name, inner in piece.items()}
+    if any(isinstance(so_far, kind) and isinstance(piece, kind) for kind in (str, list)):
+        return so_far + piece
+    return so_far if piece is None else piece
 
 
 def _as_asked(reply: Json, body: Json) -> Json:

@@ -11,7 +11,15 @@ from typing import Any, ClassVar, cast
 import orjson
 
 from regime.models.api import Api, Assembly, Completion
-from regime.models.conversation import Json, as_call, as_chat, cache_mark
+from regime.models.conversation import (
+    EXTRA,
+    Json,
+    as_call,
+    as_chat,
+    beside_the_text,
+    cache_mark,
+    other_fields,
+)
 from regime.models.errors import CallError, in_stream
 from regime.models.events import named
 from regime.runtime import replies
@@ -44,6 +52,7 @@ class _Assembly(Assembly):
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
+        self._citations: dict[int, list[Json]] = defaultdict(list)
 
     def add(self, data: bytes) -> tuple[bytes, bool]:
         event = orjson.loads(data)
@@ -62,6 +71,8 @@ class _Assembly(Assembly):
                 {*_GROWING, "partial_json"} if self._text else {"signature"}
             ):
                 self._pieces[event["index"], field].append(delta[field])
+            if self._text and (citation := delta.get("citation")):
+                self._citations[event["index"]].append(citation)
         elif kind == "message_delta":  # whose counts are running totals
             counts = {k: v for k, v in (event.get("usage") or {}).items() if v is not None}
             self._message |= delta | {"usage": (self._message.get("usage") or {}) | counts}
@@ -79,6 +90,8 @@ class _Assembly(Assembly):
                 blocks[index][field] = (blocks[index].get(field) or "") + "".join(pieces)
             elif arguments := "".join(pieces):
                 blocks[index]["input"] = _parsed(arguments)
+        for index, citations in self._citations.items():
+            blocks[index]["citations"] = [*(blocks[index].get("citations") or ()), *citations]
         return self._message | {"content": list(blocks.values())}
 
     def broken(self, error: Json) -> bytes:
@@ -87,6 +100,7 @@ class _Assembly(Assembly):
 
 class Messages(Api):
     name, path, assembly = "messages", "/messages", _Assembly
+    conversation = ("system", "messages")
     passed_on = ("anthropic-version", "anthropic-beta")
     renamed: ClassVar = {
         "max_completion_tokens": "max_tokens",
@@ -115,9 +129,18 @@ class Messages(Api):
         ):
             raise ValueError("`messages` must be a list of messages, each with a role.")
 
-    def messages(self, body: Json) -> list[Json]:
+    def messages(self, body: Json, *, whole: bool = False) -> list[Json]:
         system = [{"role": "system", "content": told}] if (told := body.get("system")) else []
-        return as_chat((*system, *body["messages"]))
+        return as_chat((*system, *body["messages"]), whole=whole)
+
+    def _unread(self, body: Json) -> Json:
+        unread = super()._unread(body)
+        if isinstance(choice := body.get("tool_choice"), dict):
+            unread["tool_choice"] = other_fields(choice, "name")
+        config = body.get("output_config")
+        if isinstance(config, dict) and isinstance(form := config.get("format"), dict):
+            unread["output_config.format"] = other_fields(form, "schema")
+        return unread
 
     def acts(self, body: Json) -> bool:
         """A request that only warms the cache has no answer to read."""
@@ -196,8 +219,11 @@ class Messages(Api):
             raise CallError(200, "its reply is unusable: it has no content")
         said = "".join(block["text"] for block in blocks if block.get("type") == "text")
         message: Json = {"role": "assistant", "content": said or None}
-        if calls := [as_call(block) for block in blocks if block.get("type") == "tool_use"]:
+        uses = (block for block in blocks if block.get("type") == "tool_use")
+        if calls := [as_call(block, whole=True) for block in uses]:
             message["tool_calls"] = calls
+        if remainder := beside_the_text(blocks):
+            message[EXTRA] = remainder
         if reply.get("stop_reason") == "refusal":
             message["refusal"] = (reply.get("stop_details") or {}).get(
                 "explanation"

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import orjson
 
 from regime.models.api import TOP_LOGPROBS, Api, Assembly, Completion
-from regime.models.conversation import Json, as_call, as_chat, is_call
+from regime.models.conversation import EXTRA, Json, as_call, as_chat, beside_the_text, is_call
 from regime.models.errors import CallError, in_stream
 from regime.models.events import named
 from regime.runtime import replies
@@ -68,6 +68,7 @@ class _Assembly(Assembly):
 
 class Responses(Api):
     name, path, assembly = "responses", "/responses", _Assembly
+    conversation = ("instructions", "input")
     renamed: ClassVar = {
         "max_completion_tokens": "max_output_tokens",
         "max_tokens": "max_output_tokens",
@@ -90,11 +91,20 @@ class Responses(Api):
                 "`background` cannot be routed, since the gateway must read the answer; use `stream`."
             )
 
-    def messages(self, body: Json) -> list[Json]:
+    def messages(self, body: Json, *, whole: bool = False) -> list[Json]:
         given = body.get("input") or []
         items = [{"role": "user", "content": given}] if isinstance(given, str) else given
         system = [{"role": "system", "content": told}] if (told := body.get("instructions")) else []
+        if whole:
+            return as_chat((*system, *map(self._with_logged_tools, items)), whole=True)
         return as_chat((*system, *(item for item in items if "tools" not in item)))
+
+    def _with_logged_tools(self, item: Json) -> Json:
+        """An item may declare more tools."""
+        tools = item.get("tools")
+        if not isinstance(tools, list):
+            return item
+        return item | {"tools": self._logged_tools([t for t in tools if isinstance(t, dict)])}
 
     def acts(self, body: Json) -> bool:
         """Items may declare more tools. A request that only warms the cache has no answer to read."""
@@ -151,13 +161,15 @@ class Responses(Api):
         texts, refusals, tokens, calls = [], [], list[Json](), []
         for item in reply["output"]:
             if is_call(item):
-                calls.append(as_call(item))
+                calls.append(as_call(item, whole=True))
             for part in (item.get("content") or ()) if item.get("type") == "message" else ():
                 texts.append(part.get("text") or "")
                 refusals.append(part.get("refusal") or "")
                 tokens += part.get("logprobs") or ()
         message: Json = {"role": "assistant", "content": "".join(texts) or None}
         message |= {k: v for k, v in (("refusal", "".join(refusals)), ("tool_calls", calls)) if v}
+        if remainder := beside_the_text(reply["output"]):
+            message[EXTRA] = remainder
         finish = "tool_calls" if calls else "stop"
         if status == "incomplete":
             filtered = (reply.get("incomplete_details") or {}).get("reason") == "content_filter"

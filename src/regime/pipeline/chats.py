@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from regime.gateway.reading import Reader
+from regime.gateway.records import choice_of
 from regime.live.traffic import Logs
 from regime.llm.generation import answers, shared_request
 from regime.llm.questions import load_questions
@@ -33,7 +34,7 @@ def chats_of(project: Project, study: str, ids: Collection[str]) -> dict[str, Ch
     return {
         record["id"]: Chat(
             record["prompt"],
-            {call["action"]: call["reply"] for call in record["calls"] if "reply" in call},
+            {call["action"]: choice_of(call) for call in record["calls"] if "answer" in call},
         )
         for record in records
         if "prompt" in record

@@ -9,6 +9,8 @@ Reply = Mapping[str, Any]
 _IMPOSSIBLE = -9999.0  # how vLLM and OpenAI send minus infinity
 _THINKING_STARTS = ("<think>", "[THINK]")
 _THINKING_ENDS = ("</think>", "[/THINK]", "<|channel|>final<|message|>")
+_QUOTES = ('""', "''", "()", "\u201c\u201d", "**")  # each an opening and a closing mark
+_REMOVED = "reasoning_removed"  # marks a stored text, all of which is the answer
 _USAGE = ("prompt_tokens", "completion_tokens", "total_tokens", "service_tier")
 CACHED = ("cached_tokens", "cache_write_tokens", "cache_write_1h_tokens")
 
@@ -53,10 +55,24 @@ def content(message: Reply) -> str:
 
 def text(choice: Reply) -> str:
     """What the model said after any reasoning; nothing if it was cut off while it reasoned."""
-    said = content(choice["message"])
-    if (end := _end_of_thinking(said)) is not None:
-        return said[end:].lstrip()
-    return "" if said.lstrip().startswith(_THINKING_STARTS) else said
+    message = choice["message"]
+    written = content(message)
+    if message.get(_REMOVED):
+        return written
+    opened = written.lstrip().startswith(_THINKING_STARTS)
+    if _reasoned_apart(message) and not opened:
+        return written
+    if (end := _end_of_thinking(written)) is not None:
+        return written[end:].lstrip()
+    return "" if opened else written
+
+
+def without_reasoning(choice: Reply) -> dict[str, Any]:
+    """Return a message with only the choice's `text`, which reads the same when it is read again."""
+    message: dict[str, Any] = {"content": _encodable(text(choice))}
+    if text({"message": message}) != message["content"]:
+        message[_REMOVED] = True
+    return message
 
 
 def tool_calls(choice: Reply) -> list[str]:
@@ -88,8 +104,7 @@ def tokens(choice: Reply) -> list[Reply]:
     """Those that follow any reasoning; none if the server gave no logprobs."""
     written = (choice.get("logprobs") or {}).get("content") or []
     message, said = choice["message"], text(choice)
-    reasoned = message.get("reasoning_content") or message.get("reasoning")
-    if not reasoned and said == content(message):
+    if not _reasoned_apart(message) and said == content(message):
         return list(written)
     # A server that takes the reasoning out of the text may still list its tokens.
     whole = "".join(token["token"] for token in written)
@@ -152,7 +167,7 @@ def trimmed(reply: Reply, *, every_position: bool) -> dict[str, Any]:
         }
 
     def choice(whole: Reply) -> dict[str, Any]:
-        message: dict[str, Any] = {"content": _encodable(text(whole))}
+        message = without_reasoning(whole)
         if calls := whole["message"].get("tool_calls"):
             message["tool_calls"] = calls
         if refusal := whole["message"].get("refusal"):
@@ -183,9 +198,29 @@ def _possible(token: Reply) -> bool:
     return token["logprob"] is not None and token["logprob"] > _IMPOSSIBLE
 
 
-def _end_of_thinking(said: str) -> int | None:
-    """Some chat templates open the reasoning in the prompt, so only its end is looked for."""
-    return next((said.index(end) + len(end) for end in _THINKING_ENDS if end in said), None)
+def _reasoned_apart(message: Reply) -> bool:
+    """Whether the server has taken the reasoning out of the text."""
+    return bool(message.get("reasoning_content") or message.get("reasoning"))
+
+
+def _end_of_thinking(written: str) -> int | None:
+    """Some chat templates open the reasoning in the prompt, so an end with no start may count."""
+    opened = written.lstrip().startswith(_THINKING_STARTS)
+    for tag in _THINKING_ENDS:
+        before, present, after = written.partition(tag)
+        if present and (opened or not _is_mentioned(before, after)):
+            return len(before) + len(tag)
+    return None
+
+
+def _is_mentioned(before: str, after: str) -> bool:
+    """Whether the closing tag between these texts is part of an answer, as in one about such tags."""
+    in_code = before.count("```") % 2 == 1 or before.rpartition("\n")[2].count("`") % 2 == 1
+    closes_a_mention = any(start in before for start in _THINKING_STARTS)
+    quoted = (before[-1:] + after[:1]) in _QUOTES
+    in_a_sentence = before.endswith(" ") and not after.startswith("\n\n")
+    sentence_goes_on = after.startswith((" ", ".", ",", ":", ";")) and not before.endswith("\n")
+    return any((in_code, closes_a_mention, quoted, in_a_sentence, sentence_goes_on))
 
 
 def _from_character(written: Sequence[Reply], start: int) -> list[Reply]:
