@@ -19,8 +19,9 @@ from werkzeug.serving import make_server
 
 from regime import InputError
 from regime.audit import exchange, labels
-from regime.audit.conversation import as_text, of_item, prose
+from regime.audit.conversation import of_item
 from regime.audit.page import LOOPBACK, create_app
+from regime.audit.parts import as_text, prose
 from regime.audit.scale import RISK, Grade, Scale
 
 ITEMS = pd.DataFrame({"key": list("abc"), "question": ["q1", "q2", "q3"], "answer": "yes"})
@@ -313,18 +314,41 @@ def test_setting_code_apart_loses_no_character(text):
 
 @pytest.mark.parametrize("key", ["PageDown", "Space"])
 def test_paging_shows_every_line(desk, tab, key):
-    desk.open(ITEMS.assign(answer="\n".join(f"line {n}" for n in range(120))))
-    readable, seen = (
-        """() => [...document.querySelectorAll("#answer .line")].filter((line) => {
-          const { top, bottom } = line.getBoundingClientRect();
-          return top >= 0 && bottom <= controls.getBoundingClientRect().top;
-        }).map((line) => line.textContent.trim())""",
-        set(),
-    )
+    prompt = "\n".join(f"rule {n} of the system prompt" for n in range(60))
+    request = {"messages": [{"role": "system", "content": prompt}]}
+    answer = "\n".join(f"line {n}" for n in range(60))
+    desk.open(ITEMS.assign(answer=answer, request=[request] * len(ITEMS)))
+    readable = """() => [...document.querySelectorAll("#question .line, #answer .line")].filter((line) => {
+      const { left, top, bottom } = line.getBoundingClientRect();
+      return [top + 2, bottom - 2].every((y) => line.contains(document.elementFromPoint(left + 2, y)));
+    }).map((line) => line.textContent.trim())"""
+    seen = set()
     for _ in range(10):
         seen |= set(tab.evaluate(readable))
         tab.keyboard.press(key)
     assert len(seen) == 120
+
+    desk.press("1", 2)
+    expect(tab.locator("#question")).not_to_contain_text("rule 59")
+    tab.get_by_text("The same as on item 1").click()
+    desk.shows("question", "rule 59")
+
+
+def test_any_label_can_be_found_and_changed(desk, tab):
+    desk.open()
+    desk.press("1", 2)
+    desk.press("/", ("rows", "q1"))
+    expect(tab.locator("#done")).to_be_hidden()
+    tab.keyboard.press("3")  # no item is in view, so it labels none
+    desk.press("ArrowLeft", 2)
+    desk.press("2", 3)
+    desk.press("2", ("done", "All done"))
+    tab.keyboard.type("/q2")
+    expect(tab.locator("#rows button")).to_have_count(1)
+    tab.click("#rows button")
+    desk.shows("place", "Item 2")
+    desk.press("3", 3)
+    assert desk.stored("label") == [["grounded"], ["contradicted"], ["unverifiable"]]
 
 
 def test_a_stale_tab_loses_no_label_and_no_note(desk, tab):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from regime import InputError
 from regime.audit import exchange, labels
+from regime.audit.page import merged
 from regime.audit.scale import Grade, Scale
 from regime.spreadsheets import inert
 
@@ -140,3 +141,54 @@ def test_items_need_their_columns_and_keys_of_their_own():
         labels.as_items(ITEMS.drop(columns="answer"))
     with pytest.raises(InputError, match="the key 'a'"):
         labels.as_items(ITEMS.assign(key="a"))
+
+
+def test_a_row_with_only_a_note_keeps_it_and_undoes_nothing(tmp_path):
+    def bring(*rows):
+        sheet = tmp_path / "sheet.csv"
+        pd.DataFrame(rows, columns=["key", "label", "note"]).to_csv(sheet, index=False)
+        read, blank = exchange.read_labels(sheet, ITEMS, "ann")
+        labels.append(tmp_path, labels.news(labels.history(tmp_path), read))
+        return blank, " ".join(exchange.remarks(read, labels.history(tmp_path)))
+
+    for _ in range(2):
+        blank, remarks = bring(("a", "", "ask Bo"))
+        assert blank == 1 and remarks == "1 have a note and no label: the notes are kept."
+    assert labels.history(tmp_path)["note"].tolist() == ["ask Bo"] and latest(tmp_path) == []
+    bring(("a", "grounded", ""))
+    assert latest(tmp_path) == [["grounded", "ask Bo"]]
+    bring(("a", "grounded", "one"), ("a", "", "two"))
+    assert latest(tmp_path) == [["grounded", "one | two"]]
+    labels.append(tmp_path, [label("contradicted", mode="review")])
+    bring(("a", "", "three"))
+    assert latest(tmp_path) == [["grounded", "one | two"], ["contradicted", "three"]]
+    with pytest.raises(InputError, match="'z' is no sampled answer"):
+        bring(("z", "", "lost"))
+
+
+def test_spellings_of_one_name_are_one_annotator(tmp_path):
+    (tmp_path / "labels").mkdir()
+    for name, grade in (("Cy ", "grounded"), ("cy", "contradicted")):
+        line = label(grade).model_copy(update={"annotator": name})
+        (tmp_path / f"labels/{name}.jsonl").write_text(labels.as_lines([line]))
+    standing = labels.current(tmp_path)
+    assert standing[["annotator", "label"]].to_numpy().tolist() == [["Cy", "contradicted"]]
+    assert labels.agreement(standing) == []
+    old_sheet = [label("grounded").model_copy(update={"annotator": "CY"})]
+    assert labels.news(labels.history(tmp_path), old_sheet) == []
+    labels.append(tmp_path, old_sheet)
+    assert len(list((tmp_path / "labels").iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("stored", "was", "sent", "kept"),
+    [
+        ("no", "", "cannot see", "no | cannot see"),
+        ("theirs | mi", "mi", "mine", "theirs | mine"),
+        ("theirs | mine", "mine", "", "theirs"),
+        ("same", "", "same", "same"),
+    ],
+)
+def test_a_tab_changes_only_the_note_that_it_has_seen(stored, was, sent, kept):
+    after = merged({"label": "", "note": stored}, {"label": "", "note": was}, {"note": sent})
+    assert after["note"] == kept

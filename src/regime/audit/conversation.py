@@ -1,142 +1,169 @@
 """A chat request and its replies, laid out for a person: all that the model saw and said.
 
-It leaves out what would tell whose answer it is, such as the model's name and its calls' ids.
+A field is shown unless it is known to be of no use to a reader, or to tell whose answer it is.
 """
 
-import base64
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
-from urllib.parse import unquote_to_bytes
+from typing import Any, NamedTuple
 
+from regime.audit.content import content_parts
+from regime.audit.parts import Part, as_text, pretty, prose, remaining, section, setting
+from regime.models.apis import APIS
+from regime.models.conversation import EXTRA, anonymous, beside_the_text, is_reasoning
 from regime.runtime import replies
 from regime.runtime.replies import Reply
 
-_FORMAT = re.compile(r"response_format|structured_outputs|guided_\w+|stop")
+REFERENCE = "Reference answer"
+NO_ANSWER = Part("remark", "(no answer)")
+_FORMAT = re.compile(r"(response|output)_format|structured_outputs|guided_\w+|stop")
+_TOOL_LISTS = ("tools", "functions")
 _TOOL_RULES = ("tool_choice", "function_call", "parallel_tool_calls")
-_TERMS = re.compile("|".join([_FORMAT.pattern, *_TOOL_RULES, "tools", "functions"]))
-_FENCE = re.compile(r"^( *(```+|~~~+).*?(?:^ *\2 *$|\Z))\n?", re.M | re.S)
-# JSON, XML, an indented line that is no list item, or a line that ends as code does.
-_CODE = re.compile(
-    r"\A\s*[{\[<].*[}\]>]\s*\Z|^(?: {2,}|\t+)(?![-*•] |\d+[.)] )\S|(?:[{}]|\);)$", re.M | re.S
+_NOT_SHOWN = (
+    # Who answers, and who asks.
+    *("model", "models", "provider", "route", "user", "safety_identifier", "metadata"),
+    # How the reply is delivered and billed.
+    *("stream", "stream_options", "store", "include", "service_tier", "top_logprobs"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+    # How its tokens are drawn. A reply that meets the limit says so itself.
+    *("temperature", "top_p", "top_k", "min_p", "seed", "n", "max_tokens", "max_completion_tokens"),
+    *("frequency_penalty", "presence_penalty", "repetition_penalty"),
+    # These may hold the caller's keys.
+    *(name for api in APIS.values() for name in api.acting),
 )
-_DATA = re.compile(r"data:([^;,]*)(;[^,]*|),(.*)", re.S)
+_ENDINGS = {
+    "length": "It was cut off here, at the token limit.",
+    "content_filter": "The provider's filter stopped it here.",
+}
 
 
-@dataclass(frozen=True)
-class Part:
-    """A `section` has a title and parts. A `file` has a name, and its media type and bytes."""
-
-    kind: Literal["section", "text", "code", "remark", "link", "file"]
-    text: str
-    parts: Sequence["Part"] = ()
-    media: str = ""
-    data: bytes = b""
+class Layout(NamedTuple):
+    asked: list[Part]
+    answered: list[Part]
+    beside: list[Part]  # the reference, format and tools, which would push the answer out of view
 
 
-def of_item(item: Mapping[str, Any]) -> tuple[list[Part], list[Part], list[Part]]:
-    """What was asked, what was answered, and what to judge it by; see `labels.as_items`.
-
-    That last is the reference, the format and the tools, which would push the answer off the screen.
-    """
-    answer = _or_as_json(partial(answered, item["answer"]), item["replies"] or ())
-    if not item["request"]:  # the question then holds any reference
-        return [*prose(item["question"])], answer, []
-    parts = _or_as_json(turns, item["request"]["messages"])
+def of_item(item: Mapping[str, Any]) -> Layout:
+    """Lay out a row of `labels.as_items`."""
+    answer = _whole_answer(item["answer"], item["replies"])
+    request = item["request"]
+    if not request:  # the question then holds any reference
+        return Layout([*prose(item["question"])], answer, [])
+    asked = _or_as_json(turns, request["messages"])
     if item["context"]:
-        parts.append(_section("Context, given to some answers", *prose(item["context"])))
-    beside = [_section("Reference answer", *prose(item["reference"]))] if item["reference"] else []
-    beside += _or_as_json(terms, {k: v for k, v in item["request"].items() if _TERMS.fullmatch(k)})
-    lone = [part.text for part in parts] == ["User"]
-    return [*parts[0].parts] if lone else parts, answer, beside
+        asked.append(section("Context, given to some answers", *prose(item["context"])))
+    if [part.text for part in asked] == ["User"]:
+        asked = [*asked[0].parts]
+    beside = []
+    if item["reference"]:
+        reference = _whole_answer(item["reference"], item["reference_replies"])
+        beside.append(section(REFERENCE, *reference))
+    settings = {k: v for k, v in request.items() if k not in ("messages", *_NOT_SHOWN)}
+    return Layout(asked, answer, beside + _or_as_json(terms, settings))
 
 
-def terms(request: Mapping[str, Any]) -> list[Part]:
-    tools = [*(request.get("tools") or ()), *(request.get("functions") or ())]
-    offered = [_section(f"Tool {_name(tool)}", *_definition(tool)) for tool in tools]
-    offered += [
-        _setting(name, request[name]) for name in _TOOL_RULES if request.get(name) is not None
+def terms(settings: Mapping[str, Any]) -> list[Part]:
+    """What a request asks of its answer, beyond its messages."""
+    formats = [name for name in settings if _FORMAT.fullmatch(name)]
+    form = [setting(name, settings[name]) for name in formats if settings[name]]
+    tools = [_definition(tool) for name in _TOOL_LISTS for tool in settings.get(name) or ()]
+    rules = [setting(k, settings[k]) for k in _TOOL_RULES if settings.get(k) is not None]
+    sections = [
+        section("Format asked for", *form),
+        section("Tools offered", *tools, *rules),
+        section("Other settings", *remaining(settings, *formats, *_TOOL_LISTS, *_TOOL_RULES)),
     ]
-    form = [_setting(k, v) for k, v in request.items() if _FORMAT.fullmatch(k) and v]
-    sections = [_section("Format asked for", *form), _section("Tools offered", *offered)]
-    return [section for section in sections if section.parts]
+    return [part for part in sections if part.parts]
 
 
 def turns(messages: Sequence[Reply]) -> list[Part]:
     """A tool's result stands with its call."""
-    sections, waiting = [], list(messages)
+    sections = []
+    waiting = list(messages)
     while waiting:
         message = waiting.pop(0)
-        name = f" ({message['name']})" if message.get("name") else ""
-        parts = [*_said(message, waiting)] or [Part("remark", "(empty)")]
-        sections.append(_section(f"{str(message.get('role')).capitalize()}{name}", *parts))
+        title = str(message.get("role")).capitalize()
+        if message.get("name"):
+            title += f" ({message['name']})"
+        parts = [*_message(message, waiting)] or [Part("remark", "(empty)")]
+        sections.append(section(title, *parts))
     return sections
 
 
 def answered(answer: str, choices: Sequence[Reply]) -> list[Part]:
     """The replies that `answer` was read from. Several may have given the same one."""
     distinct: list[list[Part]] = []
-    for choice in choices:
-        parts = [*_said({**choice["message"], "content": replies.text(choice).strip()}, [])]
-        if choice.get("finish_reason") == "length":
-            parts.append(Part("remark", "It was cut off here, at the token limit."))
-        if choice.get("finish_reason") == "content_filter":
-            parts.append(Part("remark", "The provider's filter stopped it here."))
+    for parts in map(_reply, choices):
         if parts and parts not in distinct:
             distinct.append(parts)
     if not distinct:
-        return [*prose(answer)] or [Part("remark", "(no answer)")]
+        return [*prose(answer)] or [NO_ANSWER]
+    distinct.sort(key=as_text)  # the order of the calls would tell which model was tried first
     shown = distinct[0]
     if len(distinct) > 1:
-        shown = [_section(f"Reply {n} with this answer", *own) for n, own in enumerate(distinct, 1)]
+        numbered = enumerate(distinct, 1)
+        shown = [section(f"Reply {number} with this answer", *parts) for number, parts in numbered]
     if any(replies.answer_or_refusal(choice).strip() != answer.strip() for choice in choices):
-        return [*shown, _section("Read as", *prose(answer))]
+        return [*shown, section("Read as", *prose(answer))]
     return shown
 
 
-def prose(text: str) -> Iterator[Part]:
-    """Every character as it is, with code set apart."""
-    pieces = _FENCE.split(text)
-    for at, piece in enumerate(pieces):
-        if at % 3 < 2 and piece.strip():  # the third of each is the fence's mark
-            yield Part("code" if at % 3 or _CODE.search(piece) else "text", piece.strip("\n"))
+def _whole_answer(answer: str, choices: Sequence[Reply] | None) -> list[Part]:
+    return _or_as_json(partial(answered, answer), choices or (), blind=True)
 
 
-def as_text(parts: Sequence[Part]) -> str:
-    """For a spreadsheet."""
-
-    def line(part: Part) -> str:
-        if part.kind == "section":
-            return f"[{part.text}]\n{as_text(part.parts)}"
-        return f"({part.text}, {part.media}: not shown here)" if part.kind == "file" else part.text
-
-    return "\n".join(map(line, parts))
-
-
-def _or_as_json(lay_out: Callable[[Any], list[Part]], given: Any) -> list[Part]:
+def _or_as_json(
+    lay_out: Callable[[Any], list[Part]], value: Any, *, blind: bool = False
+) -> list[Part]:
     """A lenient server takes what the protocol does not allow, and that must not stop the page."""
     try:
-        return lay_out(given)
+        return lay_out(value)
     except (AttributeError, LookupError, TypeError):
-        return [_section("In no known form", Part("code", _pretty(given)))]
+        shown = anonymous(value) if blind else value
+        return [section("In no known form", Part("code", pretty(shown)))]
 
 
-def _said(message: Reply, later: list[Reply]) -> Iterator[Part]:
+def _reply(choice: Reply) -> list[Part]:
+    message = anonymous(choice["message"])
+    blocks = message.pop(EXTRA, None) or []
+    if isinstance(message.get("content"), list):
+        blocks = blocks or beside_the_text(message["content"])
+    message["content"] = replies.text(choice).strip()
+    parts = [*_message(message, []), *content_parts(blocks)]
+    if ending := _ENDINGS.get(choice.get("finish_reason") or ""):
+        parts.append(Part("remark", ending))
+    return parts
+
+
+def _message(message: Reply, later: list[Reply]) -> Iterator[Part]:
     """Takes the results of the message's calls out of `later`."""
-    yield from _content(message.get("content"))
+    shown = ("role", "name", "content", "refusal", "tool_calls", "function_call", "tool_call_id")
+    others = [*remaining(message, *shown, *filter(is_reasoning, message))]
+    is_result = message.get("role") in ("tool", "function")
+    if is_result:  # that it failed must not come after pages of its output
+        yield from others
+    yield from content_parts(message.get("content"))
     if refusal := message.get("refusal"):
-        yield _section("Refuses", *prose(str(refusal)))
-    calls = message.get("tool_calls") or ()
-    for call in (*calls, *filter(None, [message.get("function_call")])):
-        given = _inner(call).get("arguments", _inner(call).get("input", ""))
-        parts = [Part("code", _arguments(given))]
-        if result := _result(call, later):
-            later.remove(result)
-            parts.append(_section("Result", *_content(result.get("content"))))
-        yield _section(f"Calls {_name(call)}", *parts)
+        yield section("Refuses", *prose(str(refusal)))
+    for call in message.get("tool_calls") or ():
+        yield _call(call, later)
+    if call := message.get("function_call"):
+        yield _call(call, later)
+    if not is_result:
+        yield from others
+
+
+def _call(call: Reply, later: list[Reply]) -> Part:
+    called = _inner(call)
+    field = "arguments" if "arguments" in called else "input"
+    parts = [Part("code", _arguments(called.get(field, ""))), *remaining(called, "name", field)]
+    parts += _wrapping(call)
+    if result := _result(call, later):
+        later.remove(result)
+        parts.append(section("Result", *_message(result, [])))
+    return section(f"Calls {_name(call)}", *parts)
 
 
 def _result(call: Reply, later: Sequence[Reply]) -> Reply | None:
@@ -151,51 +178,12 @@ def _result(call: Reply, later: Sequence[Reply]) -> Reply | None:
     return None
 
 
-def _content(content: Any) -> Iterator[Part]:
-    for part in content if isinstance(content, list) else filter(None, [content]):
-        if not isinstance(part, Mapping):
-            yield from prose(str(part))
-        elif part.get("type") == "refusal":
-            yield _section("Refuses", *prose(str(part.get("refusal"))))
-        elif "type" not in part and "text" not in part:
-            yield Part("code", _pretty(part))
-        elif isinstance(part.get("text"), str):
-            yield from prose(part["text"])
-        else:
-            yield _attachment(part)
-
-
-def _attachment(part: Reply) -> Part:
-    """One that the request holds is shown. One elsewhere is never fetched for the reader."""
-    kind = str(part.get("type"))
-    given = part.get(kind) if isinstance(part.get(kind), Mapping) else {"url": part.get(kind)}
-    assert isinstance(given, Mapping)
-    name = str(given.get("filename") or kind.removesuffix("_url").removeprefix("input_"))
-    address = str(given.get("url") or given.get("file_data") or "")
-    if given.get("data"):
-        address = f"data:audio/{given.get('format')};base64,{given['data']}"
-    elif given.get("file_data") and not address.startswith(("data:", "http")):
-        address = f"data:application/octet-stream;base64,{address}"
-    if re.match("https?://", address, re.I):
-        return _section(f"Attached {name}, kept elsewhere", Part("link", address))
-    if not (held := _DATA.fullmatch(address)):
-        return _section(
-            f"Attached {name}, which the request only names", Part("code", _pretty(part))
-        )
-    try:
-        data = base64.b64decode(held[3]) if "base64" in held[2] else unquote_to_bytes(held[3])
-    except ValueError:
-        return Part("remark", f"Attached {name}, which is damaged.")
-    if held[1].startswith("text/") or held[1] == "application/json":
-        return _section(f"Attached {name}", Part("code", data.decode(errors="replace")))
-    return Part("file", name, media=held[1].lower(), data=data)
-
-
-def _definition(tool: Reply) -> Iterator[Part]:
-    rest = {key: value for key, value in _inner(tool).items() if key != "name"}
-    yield from prose(str(rest.pop("description", None) or ""))
-    if rest:
-        yield Part("code", _pretty(rest))
+def _definition(tool: Reply) -> Part:
+    fields = {key: value for key, value in _inner(tool).items() if key != "name"}
+    parts = [*prose(str(fields.pop("description", None) or ""))]
+    if fields:
+        parts.append(Part("code", pretty(fields)))
+    return section(f"Tool {_name(tool)}", *parts, *_wrapping(tool))
 
 
 def _inner(tool: Reply) -> Reply:
@@ -203,29 +191,21 @@ def _inner(tool: Reply) -> Reply:
     return tool.get("function") or tool.get("custom") or tool
 
 
+def _wrapping(tool: Reply) -> list[Part]:
+    """The fields around a tool's or a call's `_inner`."""
+    return [] if _inner(tool) is tool else [*remaining(tool, "function", "custom")]
+
+
 def _name(tool: Reply) -> str:
     return str(_inner(tool).get("name") or tool.get("type"))
 
 
-def _setting(name: str, value: Any) -> Part:
-    return Part("code", f"{name}: {_pretty(value)}")
-
-
-def _arguments(given: Any) -> str:
+def _arguments(written: Any) -> str:
     """As the model wrote them, since that is being judged. Indented, if that changes nothing else."""
-    if not isinstance(given, str):
-        return _pretty(given)
+    if not isinstance(written, str):
+        return pretty(written)
     try:
-        indented = _pretty(json.loads(given))
+        indented = pretty(json.loads(written))
     except (ValueError, RecursionError):
-        return given
-    return indented if "".join(indented.split()) == "".join(given.split()) else given
-
-
-def _pretty(value: Any) -> str:
-    short = json.dumps(value, ensure_ascii=False)
-    return short if len(short) <= 80 else json.dumps(value, ensure_ascii=False, indent=2)
-
-
-def _section(title: str, *parts: Part) -> Part:
-    return Part("section", title, parts)
+        return written
+    return indented if "".join(indented.split()) == "".join(written.split()) else written

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import combinations
@@ -20,6 +21,7 @@ from regime.errors import InputError
 Mode = Literal["blind", "review"]
 Line = TypeVar("Line", bound=BaseModel)
 _WHOSE = ["key", "annotator", "mode"]
+_BETWEEN_NOTES = " | "
 
 
 class Label(BaseModel):
@@ -47,17 +49,32 @@ class Label(BaseModel):
 
 
 def check_annotator(name: str) -> str:
-    if not re.fullmatch(r"\w[\w .@'+-]{0,63}", name):
+    """Return the name without stray spaces."""
+    tidy = _tidy(name)
+    if not re.fullmatch(r"\w[\w .@'+-]{0,63}", tidy):
         raise InputError(f"annotator {name!r}: use letters, digits, spaces and . @ ' + - only")
-    return name
+    return tidy
+
+
+def person(annotator: str) -> str:
+    """Return what all the spellings of one annotator's name have in common."""
+    return _tidy(annotator).casefold()
+
+
+def by_annotator(lines: pd.DataFrame, annotator: str) -> pd.DataFrame:
+    return lines[lines["annotator"].map(person) == person(annotator)]
+
+
+def _tidy(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def as_items(frame: pd.DataFrame) -> pd.DataFrame:
     """Items to label need a `key` of their own, a `question` and an `answer`.
 
     They may have an `id`, an `image`, and the judge's `label` and `claim`. A chat `request` is shown
-    in place of the question, with any `context` and `reference`; and `replies`, a list of chat
-    choices, in place of the answer.
+    in place of the question, with any `context` and `reference`. `replies` and `reference_replies`,
+    each a list of chat choices, are shown in place of the answer and the reference.
     """
     if missing := [name for name in ("key", "question", "answer") if name not in frame]:
         raise InputError(f"the items to label have no column {', '.join(missing)}")
@@ -66,15 +83,24 @@ def as_items(frame: pd.DataFrame) -> pd.DataFrame:
     text = frame.reindex(columns=names).astype("string").fillna("").astype(str)
     if len(repeated := text["key"][text["key"].duplicated()]):
         raise InputError(f"two items to label have the key {repeated.iloc[0]!r}")
-    chats = frame.reindex(columns=["request", "replies"]).astype(object)
+    chats = frame.reindex(columns=["request", "replies", "reference_replies"]).astype(object)
     return frame.assign(**text, **chats.where(chats.notna(), None))
 
 
 def append(folder: Path, labels: Sequence[Label]) -> None:
     """Each annotator's labels are on disk when this returns, or their file is as it was."""
-    for name in sorted({check_annotator(label.annotator) for label in labels}):
-        lines = as_lines(label for label in labels if label.annotator == name)
-        _append(folder / "labels" / f"{name}.jsonl", lines)
+    files = {person(path.stem): path for path in _files(folder)}
+    by_file: dict[Path, list[Label]] = {}
+    for label in labels:
+        new_file = folder / "labels" / f"{check_annotator(label.annotator)}.jsonl"
+        path = files.setdefault(person(label.annotator), new_file)
+        by_file.setdefault(path, []).append(label)
+    for path, lines in by_file.items():
+        _append(path, as_lines(lines))
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted((folder / "labels").glob("*.jsonl"))
 
 
 def _append(path: Path, lines: str) -> None:
@@ -92,20 +118,25 @@ def _append(path: Path, lines: str) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-def history(folder: Path, scale: Scale = RISK) -> pd.DataFrame:
-    """Every line as it was stored, the oldest first."""
-    files = sorted((folder / "labels").glob("*.jsonl"))
-    rows = [label.model_dump() for path in files for label in read_lines(path, Label, scale)]
-    return pd.DataFrame(rows, columns=list(Label.model_fields)).sort_values("at", kind="stable")
+def history(folders: Path | Sequence[Path], scale: Scale = RISK) -> pd.DataFrame:
+    """Every stored line, the oldest first. Each annotator has the name that they first used."""
+    listed = [folders] if isinstance(folders, Path) else folders
+    paths = [path for folder in listed for path in _files(folder)]
+    rows = [label.model_dump() for path in paths for label in read_lines(path, Label, scale)]
+    lines = pd.DataFrame(rows, columns=list(Label.model_fields)).sort_values("at", kind="stable")
+    spellings = lines["annotator"].unique()
+    first_used = {person(name): _tidy(name) for name in spellings[::-1]}
+    names = {name: first_used[person(name)] for name in spellings}
+    return lines.assign(annotator=lines["annotator"].map(names).astype(lines["annotator"].dtype))
 
 
-def current(folder: Path, scale: Scale = RISK) -> pd.DataFrame:
+def current(folders: Path | Sequence[Path], scale: Scale = RISK) -> pd.DataFrame:
     """Each annotator's latest word on each item, in each mode. A skip has no value.
 
     Once they have been shown an item in review, whatever they say of it is a review label. An
     item that was shown there and left is a skip.
     """
-    lines = history(folder, scale)
+    lines = history(folders, scale)
     reviewing = lines["mode"] == "review"
     lines = lines[reviewing | (lines["label"] != "")]
     shown = reviewing[lines.index].groupby([lines["key"], lines["annotator"]]).cummax()
@@ -115,29 +146,49 @@ def current(folder: Path, scale: Scale = RISK) -> pd.DataFrame:
     return lines.assign(**{scale.name: lines["label"].map(scale.values).astype(float)})
 
 
+def keys_labelled(standing: pd.DataFrame, annotator: str, mode: Mode = "blind") -> list[str]:
+    """Return the keys of an annotator's `current` labels and skips, the latest first."""
+    lines = by_annotator(standing, annotator)
+    lines = lines[lines["mode"] == mode].sort_values("at", kind="stable")
+    return list(dict.fromkeys(lines["key"][::-1]))
+
+
+def joined_notes(stored: str, new: str, replaced: str = "") -> str:
+    """Return a new note after whatever else is stored. `replaced` is the note that it was made from."""
+    superseded = {*new.split(_BETWEEN_NOTES), *replaced.split(_BETWEEN_NOTES)}
+    kept = [note for note in stored.split(_BETWEEN_NOTES) if note not in superseded]
+    return _BETWEEN_NOTES.join(filter(None, [*kept, new]))
+
+
 def news(stored: pd.DataFrame, read: Iterable[Label], *, overwrite: bool = False) -> list[Label]:
-    """What a file's labels add to the `history`.
+    """What a file's labels and notes add to the `history`.
 
     A label or a note that its annotator gave once and has changed since is no news, so an old
     sheet undoes nothing. With `overwrite`, the file is right.
     """
-    said: dict[tuple[str, ...], list[dict[str, str]]] = {}
+    histories: dict[tuple[str, str], list[dict[str, str]]] = {}
     for line in stored.to_dict("records"):
-        said.setdefault(tuple(line[name] for name in _WHOSE), []).append(line)
-    found = []
-    for label in read:
-        if not (lines := said.get((label.key, label.annotator, label.mode))):
-            found.append(label)
-            continue
-        known = lines[-1:] if overwrite else lines
-        kept = {
-            name: lines[-1][name]
-            for name in ("label", "note")
-            if getattr(label, name) in ("", *(line[name] for line in known))
-        }
-        if len(kept) < 2:
-            found.append(label.model_copy(update=kept))
-    return found
+        histories.setdefault((line["key"], person(line["annotator"])), []).append(line)
+    changes = (
+        _change(label, histories.get((label.key, person(label.annotator)), []), overwrite)
+        for label in read
+    )
+    return [change for change in changes if change]
+
+
+def _change(label: Label, lines: list[dict[str, str]], overwrite: bool) -> Label | None:
+    """Return the line to add, if any, after these of the same annotator on the same item."""
+    in_mode = [line for line in lines if line["mode"] == label.mode]
+    if not lines or (not in_mode and (label.label or not label.note)):
+        return label
+    known_labels = [line["label"] for line in (in_mode[-1:] if overwrite else in_mode)]
+    known_notes = [line["note"] for line in (lines[-1:] if overwrite else lines)]
+    note_is_new = label.note not in ("", *known_notes)
+    if label.label not in ("", *known_labels):
+        return label if note_is_new else label.model_copy(update={"note": in_mode[-1]["note"]})
+    if note_is_new:  # it joins their latest word, so that it undoes no review
+        return label.model_copy(update={"label": lines[-1]["label"], "mode": lines[-1]["mode"]})
+    return None
 
 
 def corrections(labels: pd.DataFrame, scale: Scale = RISK) -> pd.Series:

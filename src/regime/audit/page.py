@@ -1,13 +1,12 @@
 """The labelling page's server. It listens on loopback, and takes labels from its own page only."""
 
-import hashlib
 import io
 import logging
 import re
 import socket
 import threading
 import webbrowser
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,7 +18,7 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.serving import make_server
 
 from regime.audit import conversation, labels
-from regime.audit.conversation import Part
+from regime.audit.parts import Part
 from regime.audit.scale import RISK, SKIP, Scale
 from regime.errors import InputError
 from regime.llm.conversations import images
@@ -28,8 +27,6 @@ from regime.llm.requests import digest
 LOOPBACK = "127.0.0.1"
 PORT = 8765
 _NOTHING = {"label": "", "note": ""}
-# These run no script. Any other attachment is only offered as a download.
-_SHOWN = re.compile(r"image/(png|jpe?g|gif|webp)|(audio|video)/[\w-]+|application/pdf")
 
 
 def create_app(
@@ -41,27 +38,31 @@ def create_app(
     mode: labels.Mode,
     scale: Scale = RISK,
     next_command: str = "",
+    *,
+    reopen_command: str = "",
+    other_folders: Sequence[Path] = (),
 ) -> Flask:
     """Serve any items (see `labels.as_items`), with images under `raw`, and store their labels in `folder`.
 
     Review also shows the judge's `label` or its value (the column that the scale names), and its
-    `claim`. The last screen suggests `next_command`.
+    `claim`. The last screen suggests `next_command`, and `reopen_command` for earlier labels.
+    Labels in `other_folders` are shown too, and a change to one is stored in `folder`.
     """
     app = Flask(__name__)
     # Another site's name pointed at this machine would otherwise count as the page's own origin.
     app.config["TRUSTED_HOSTS"] = [LOOPBACK, "localhost"]
     items, raw, folder = labels.as_items(items), raw.resolve(), folder.resolve()
     by_key, writing = items.set_index("key"), threading.Lock()
-    labels.check_annotator(annotator)
-    labels.history(folder, scale)  # a damaged file is better named before the page opens
+    annotator = labels.check_annotator(annotator)
+    folders = sorted({folder, *(other.resolve() for other in other_folders)})
+    labels.history(folders, scale)  # a damaged file is better named before the page opens
     # A tab may outlive its server. It may carry on with the next only if nothing here has changed.
-    session = digest([str(folder), annotator, mode, scale.question, scale.grades])
+    session = digest([str(folder), labels.person(annotator), mode, scale.question, scale.grades])
     files: dict[str, Part] = {}
     laid_out = [_laid_out(item, files) for item in items.to_dict("records")]
 
-    def own_lines() -> pd.DataFrame:
-        lines = labels.history(folder, scale)
-        return lines[lines["annotator"] == annotator]
+    def annotators_lines() -> pd.DataFrame:
+        return labels.by_annotator(labels.history(folders, scale), annotator)
 
     def latest(lines: pd.DataFrame) -> dict[str, dict[str, str]]:
         lines = lines[lines["mode"] == mode].drop_duplicates("key", keep="last")
@@ -90,7 +91,7 @@ def create_app(
     @app.get("/items")
     def state() -> dict[str, Any]:
         with writing:
-            lines = own_lines()
+            lines = annotators_lines()
         given, reviewed = latest(lines), set(lines[lines["mode"] == "review"]["key"])
         shown = [item | given.get(item["key"], _NOTHING) for item in laid_out]
         if mode == "review":
@@ -106,6 +107,7 @@ def create_app(
             "asks": scale.question,
             "grades": [grade._asdict() for grade in scale.grades],
             "next_command": next_command,
+            "reopen_command": reopen_command,
             "left_out": len(items) - len(shown),
             "items": shown,
         }
@@ -117,7 +119,7 @@ def create_app(
     @app.get("/attachment/<name>")
     def attachment(name: str) -> Response:
         file = files.get(name) or abort(404, "no such attachment")
-        if _SHOWN.fullmatch(file.media):
+        if file.is_passive:  # any other is only offered as a download
             return send_file(io.BytesIO(file.data), file.media)
         saved_as = re.sub(r"[^\w.-]", "_", file.text)
         return send_file(io.BytesIO(file.data), "application/octet-stream", True, saved_as)
@@ -137,7 +139,7 @@ def create_app(
                 f"labels for {folder.name}. Reload to give those, or start the earlier command again",
             )
         with writing:
-            stored = latest(own_lines())
+            stored = latest(annotators_lines())
             try:
                 key = sent["key"]
                 before = stored.get(key, _NOTHING)
@@ -145,7 +147,7 @@ def create_app(
                 about = by_key.loc[key, ["id", "answer"]].to_dict()
                 fields = about | after | {"key": key, "annotator": annotator, "mode": mode}
                 given = labels.Label.model_validate(fields, context=scale)
-            except (KeyError, TypeError, ValidationError):
+            except (AttributeError, KeyError, TypeError, ValidationError):
                 abort(400, "not a label for one of these items")
             if after != stored.get(key):
                 labels.append(folder, [given])
@@ -156,14 +158,13 @@ def create_app(
 
 def merged(stored: dict[str, str], was: dict[str, str], sent: dict[str, Any]) -> dict[str, str]:
     """A tab changes only what it has seen: it adds to another tab's note, and never skips its label."""
-    label, note = sent.get("label", stored["label"]), sent.get("note", was["note"])
+    label = sent.get("label", stored["label"])
     if label == SKIP and stored["label"] not in ("", was["label"]):
         label = stored["label"]
+    note = sent.get("note", was["note"])
     if note == was["note"]:
-        note = stored["note"]
-    elif stored["note"] != was["note"] and stored["note"] not in note:
-        note = " | ".join(filter(None, (stored["note"], note)))
-    return {"label": label, "note": note}
+        return {"label": label, "note": stored["note"]}
+    return {"label": label, "note": labels.joined_notes(stored["note"], note, replaced=was["note"])}
 
 
 def serve(app: Flask, port: int | None, ready: Callable[[str], None], *, browser: bool) -> None:
@@ -188,12 +189,13 @@ def _laid_out(item: dict[str, Any], files: dict[str, Part]) -> dict[str, Any]:
     """An item as the page draws it. Its attachments go into `files`."""
 
     def drawn(part: Part) -> dict[str, Any]:
-        found = {"kind": part.kind, "text": part.text, "parts": list(map(drawn, part.parts))}
+        fields = {"kind": part.kind, "text": part.text, "parts": list(map(drawn, part.parts))}
         if part.kind == "file":
-            files[name := hashlib.sha256(part.data).hexdigest()] = part
-            media = part.media if _SHOWN.fullmatch(part.media) else ""
-            found |= {"media": media.partition("/")[0], "address": f"/attachment/{name}"}
-        return found
+            name = part.digest
+            files[name] = part
+            media = part.media if part.is_passive else ""
+            fields |= {"media": media.partition("/")[0], "address": f"/attachment/{name}"}
+        return fields
 
     asked, answered, beside = conversation.of_item(item)
     attached = item["request"] and images(item["request"]["messages"])

@@ -16,6 +16,7 @@ from regime.cli.audit import Annotator, Browser, Port
 from regime.errors import InputError, printable
 
 if TYPE_CHECKING:
+    from regime.audit.scale import Scale
     from regime.monitor.watch import Watch
     from regime.runtime.goal import Goal
 
@@ -111,6 +112,9 @@ def label(
     new: Annotated[
         bool, typer.Option("--new", help="Take other requests than your colleagues have.")
     ] = False,
+    reopen: Annotated[
+        bool, typer.Option("--reopen", help="List the labels that you gave, to change any of them.")
+    ] = False,
     annotator: Annotator = None,
     log: Folders = None,
     route: RouteName = None,
@@ -123,29 +127,66 @@ def label(
     """Grade the sample's answers yourself, on a local page, blind to the model."""
     from regime.audit import labels
     from regime.audit.page import create_app, serve
-    from regime.audit.scale import AS_GOOD, AS_GOOD_RUBRIC, CORRECT
-    from regime.live.labelling import items_to_label
+    from regime.audit.scale import AS_GOOD
+    from regime.live.labelling import items_to_label, items_to_reopen
     from regime.pilot.saved import awaited_by
     from regime.report.tables import agreement
 
-    told, name = read_rubric(rubric), labels.check_annotator(annotator or getpass.getuser())
+    if new and reopen:
+        raise InputError("give --new or --reopen, not both")
+    name = labels.check_annotator(annotator or getpass.getuser())
     watch = _open(gateways, log, since, until, route)
+    scale, guidance = _question(bool(watch.logs.grades.against), rubric)
     first = watch.gateways[0]
-    awaited = awaited_by(first) if first.pilot else []
-    items = items_to_label(watch.logs, name, size, new=new, awaited=awaited)
-    folder = watch.logs.store.folder
-    if items.empty:
-        typer.echo("Every sampled answer has been labelled or skipped.")
+    store = watch.logs.store
+    source = [*map(str, gateways), *(f"--log={folder}" for folder in log or ())]
+    if route:
+        source.append(f"--route={route}")
+    reopening = shlex.join(["regime", "label", *source, f"--annotator={name}", "--reopen"])
+    if reopen:
+        items, out_of_reach = items_to_reopen(watch.logs, name, size)
+        if out_of_reach:
+            typer.echo(
+                f"Left out: {out_of_reach} of your labels. Their requests are of another route or "
+                "period or have left the log, or `against` has changed.",
+                err=True,
+            )
+        nothing = f"There is no label by {name} to reopen."
     else:
-        then = shlex.join(
-            ["regime", *(["pilot", "--once"] if first.pilot else ["monitor"]), *map(str, gateways)]
+        awaited = awaited_by(first) if first.pilot else []
+        items = items_to_label(watch.logs, name, size, new=new, awaited=awaited)
+        nothing = f"Every sampled answer has been labelled or skipped. To change one: {reopening}"
+    if items.empty:
+        typer.echo(printable(nothing))
+    else:
+        following = ["pilot", "--once"] if first.pilot else ["monitor"]
+        page = create_app(
+            items,
+            store.folder,
+            store.folder,
+            guidance,
+            name,
+            "blind",
+            scale,
+            shlex.join(["regime", *following, *map(str, gateways)]),
+            reopen_command="" if reopen else reopening,
+            other_folders=store.folders,
         )
-        scale, told = (AS_GOOD, AS_GOOD_RUBRIC) if watch.logs.grades.against else (CORRECT, told)
-        page = create_app(items, folder, folder, told, name, "blind", scale, then)
-        said = f"Labelling {len(items)} answers to {items['id'].nunique()} requests as {name} at"
-        serve(page, port, lambda at: typer.echo(f"{said} {at} (Ctrl+C stops)"), browser=browser)
-    for line in agreement(labels.agreement(labels.current(folder, CORRECT))):
+        opening = f"Labelling {len(items)} answers to {items['id'].nunique()} requests as {name} at"
+        serve(page, port, lambda at: typer.echo(f"{opening} {at} (Ctrl+C stops)"), browser=browser)
+    for line in agreement(labels.agreement(labels.current(store.folders, AS_GOOD))):
         typer.echo(line)
+
+
+def _question(pairwise: bool, rubric: Path | None) -> tuple[Scale, str]:
+    """Return the scale that the page asks on, and the guidance that it shows."""
+    from regime.audit.scale import AS_GOOD, AS_GOOD_RUBRIC, CORRECT
+
+    if not pairwise:
+        return CORRECT, read_rubric(rubric)
+    if not rubric:
+        return AS_GOOD, AS_GOOD_RUBRIC
+    return AS_GOOD, f"{AS_GOOD_RUBRIC}\n\nCompare the two by this rubric:\n\n{read_rubric(rubric)}"
 
 
 @app.command()

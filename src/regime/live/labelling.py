@@ -13,7 +13,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from regime import formats, storage
+from regime.audit import labels
 from regime.errors import InputError
+from regime.gateway.records import choice_of
 from regime.live.grades import Grades
 from regime.live.sample import Record, mark
 from regime.live.store import GradeStore
@@ -27,6 +29,11 @@ class Round(NamedTuple):
     path: Path
     opened_by: str
     requests: list[str]
+
+
+class Reopened(NamedTuple):
+    items: pd.DataFrame
+    out_of_reach: int  # labels of answers that are not among these logs' samples
 
 
 def items_to_label(
@@ -43,19 +50,20 @@ def items_to_label(
     """
     keys = _keys_by_request(logs, awaited)
     labelled = set(logs.labels["key"])
-    done = set(logs.labels["key"][logs.labels["annotator"] == annotator])
+    done = set(labels.by_annotator(logs.labels, annotator)["key"])
     rounds = _rounds(logs.store)
     taken = {request for round_ in rounds for request in round_.requests}
 
     def waits(request: str) -> bool:
         return request in keys and not keys[request] <= done
 
-    def begun(round_: Round, labels: set[str]) -> bool:
-        return any(keys.get(request, set()) & labels for request in round_.requests)
+    def begun(round_: Round, finished: set[str]) -> bool:
+        return any(keys.get(request, set()) & finished for request in round_.requests)
 
     free = [request for request in keys if request not in taken and waits(request)]
     unfinished = [round_ for round_ in rounds if any(map(waits, round_.requests))]
-    resumed = [round_ for round_ in unfinished if round_.opened_by == annotator]
+    person = labels.person(annotator)
+    resumed = [round_ for round_ in unfinished if labels.person(round_.opened_by) == person]
     if not new:
         # A colleague's latest labels come before a round that they have only opened.
         with_labels = [round_ for round_ in rounds if begun(round_, labelled)]
@@ -75,10 +83,29 @@ def items_to_label(
         about = {"format": formats.LABELLING_ROUND, "opened_by": opened_by}
         logs.store.make_folder()
         storage.write_json(path, about | {"requests": stored + added})
-    shown = _first_waiting(requests + added, size, waits)
-    records = {record["id"]: record for record in logs.records(shown)}
-    items = (_items(records[request], logs.grades) for request in shown if request in records)
-    return pd.DataFrame(chain.from_iterable(items))
+    return pd.DataFrame(_items_of(logs, _first_waiting(requests + added, size, waits)))
+
+
+def items_to_reopen(logs: Logs, annotator: str, size: int | None = None) -> Reopened:
+    """The answers that the annotator has labelled or skipped, in any round, the latest first.
+
+    `size` limits their requests. No round is opened or changed.
+    """
+    labelled = labels.keys_labelled(logs.labels, annotator)
+    request_of = {
+        key: sample.id for sample in logs.samples for key in logs.grades.keys(sample).values()
+    }
+    reachable = [key for key in labelled if key in request_of]
+    requests = list(dict.fromkeys(request_of[key] for key in reachable))[:size]
+    wanted = set(reachable)
+    items = [item for item in _items_of(logs, requests) if item["key"] in wanted]
+    return Reopened(pd.DataFrame(items), out_of_reach=len(labelled) - len(reachable))
+
+
+def _items_of(logs: Logs, requests: list[str]) -> list[Record]:
+    records = {record["id"]: record for record in logs.records(requests)}
+    items = (_items(records[request], logs.grades) for request in requests if request in records)
+    return list(chain.from_iterable(items))
 
 
 def _keys_by_request(logs: Logs, awaited: Sequence[str]) -> dict[str, set[str]]:
@@ -113,10 +140,11 @@ def _first_waiting(requests: list[str], size: int, waits: Callable[[str], bool])
 
 
 def _items(record: Record, grades: Grades) -> list[Record]:
+    answered = [call for call in record["calls"] if "answer" in call]
     whole: dict[str, list[Record]] = {}
-    for call in record["calls"]:
-        if "reply" in call:
-            whole.setdefault(mark(call["answer"]), []).append(call["reply"])
+    for call in answered:
+        whole.setdefault(mark(call["answer"]), []).append(choice_of(call))
+    references = [choice_of(call) for call in answered if call["action"] == grades.against]
     request = record["prompt"]
     asked = {"id": record["id"], "question": transcript(request["messages"]), "request": request}
     return [
@@ -125,6 +153,7 @@ def _items(record: Record, grades: Grades) -> list[Record]:
             "key": name,
             "answer": answer,
             "reference": today,
+            "reference_replies": references,
             "replies": whole.get(mark(answer), []),
         }
         for name, answer, today in grades.to_grade(record)

@@ -1,10 +1,14 @@
 // Users' text only ever goes through textContent, so it stays text.
 const $ = (id) => document.getElementById(id);
 const LONG = 120; // characters; more than this is set as body text
+const LONG_PROMPT = 1000; // characters of a system prompt, as JSON
+const EXCERPT = 140; // characters of a question or an answer in the list
 const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/;
 const keys = new Map([["s", "skip"]]);
+const firstShown = new Map(); // each long system prompt, and the item that showed it whole
 let state = { items: [] };
 let at = 0;
+let listing = false; // the list of labels is shown in place of the item
 let labelled = ""; // the label that the page has shown for this item
 let noted = ""; // the note in the field, as it was last saved
 let typing; // saves that note after a pause
@@ -32,14 +36,24 @@ function lines(text) {
   });
 }
 
+// A long system prompt is shown whole once. On every item, it would push the question off the screen.
+function foldedIfRepeated(prompt, drawn) {
+  if (prompt.length <= LONG_PROMPT) return drawn;
+  if (!firstShown.has(prompt)) firstShown.set(prompt, at);
+  if (firstShown.get(prompt) === at) return drawn;
+  const textContent = `The same as on item ${firstShown.get(prompt) + 1}. Show it`;
+  const button = element("button", { className: "unfold", textContent });
+  button.addEventListener("click", () => button.replaceWith(...drawn));
+  return [button];
+}
+
 function draw({ kind, text, parts, media, address }, depth) {
   const outside = { target: "_blank", rel: "noreferrer" };
   if (kind === "section") {
     const title = element(depth ? "h3" : "h2", { textContent: text });
     const within = parts.map((part) => draw(part, depth + 1));
-    // A long system prompt is the same on every item, and would push the question off the screen.
-    const boxed = !depth && /^(System|Developer)$/.test(text) && JSON.stringify(parts).length > 1000;
-    const body = boxed ? [element("div", { className: "boxed", tabIndex: 0 }, ...within)] : within;
+    const isPrompt = !depth && /^(System|Developer)$/.test(text);
+    const body = isPrompt ? foldedIfRepeated(JSON.stringify(parts), within) : within;
     return element("div", { className: depth ? "inner" : "turn" }, title, ...body);
   }
   if (kind === "code") return element("pre", { dir: "ltr", textContent: text });
@@ -55,17 +69,39 @@ function write(id, parts, depth) {
   $(id).classList.toggle("long", $(id).textContent.length > LONG);
 }
 
+// A conversation is known by its end, and an answer by its start.
+function listRow(item, place) {
+  const question = item.question.length > EXCERPT ? `…${item.question.slice(-EXCERPT)}` : item.question;
+  const answer = item.answer.length > EXCERPT ? `${item.answer.slice(0, EXCERPT)}…` : item.answer;
+  const cell = (className, textContent) => element("span", { className, textContent, dir: "auto" });
+  const cells = [cell("number", place + 1), cell("asked", question), cell("answered", answer)];
+  const row = element("button", {}, ...cells, cell("label", item.label), cell("note", item.note));
+  row.addEventListener("click", () => turn(() => place));
+  return row;
+}
+
+function writeList() {
+  const sought = $("search").value.trim().toLowerCase();
+  const matches = (item) => [item.question, item.answer, item.note].some((text) => text.toLowerCase().includes(sought));
+  const listed = [...state.items.entries()].filter(([, item]) => item.label && (item.label === sought || matches(item)));
+  $("rows").replaceChildren(...listed.map(([place, item]) => listRow(item, place)));
+  $("no-rows").hidden = listed.length > 0;
+}
+
 function show() {
   const { items } = state;
-  const item = items[at];
+  const item = listing ? undefined : items[at];
   const finished = items.filter((item) => item.label).length;
   const skipped = items.filter((item) => item.label === "skip").length;
   Object.assign($("bar"), { max: items.length, value: finished });
   $("count").textContent = `${finished} of ${items.length}` + (skipped ? `, ${skipped} skipped` : "");
   for (const id of ["item", "asking", "next", "skip", "noting"]) $(id).hidden = !item;
-  $("done").hidden = Boolean(item);
+  $("overview").hidden = Boolean(item);
+  $("done").hidden = Boolean(item) || finished < items.length;
+  $("list").hidden = !item;
   $("others").hidden = false;
-  $("back").disabled = at === 0;
+  $("back").disabled = at === 0 && !listing;
+  if (!item) writeList();
   if (item) {
     $("place").textContent = `Item ${at + 1}`;
     $("next").disabled = !item.label;
@@ -86,7 +122,7 @@ function show() {
     }
   }
   // Off the button that was clicked, or Space would press it again.
-  $(item ? "item" : "done").focus({ preventScroll: true });
+  $(item ? "item" : "overview").focus({ preventScroll: true });
   scrollTo(0, 0);
   hintAtMore();
 }
@@ -152,7 +188,7 @@ async function saveNote() {
 }
 
 // Take a step, and show the item whose place it returns. If anything is not saved, stay.
-async function turn(step) {
+async function turn(step, toList = false) {
   if (turning) return;
   turning = true;
   await enqueue(async () => {
@@ -163,9 +199,15 @@ async function turn(step) {
     if (item?.judge && !item.seen) await save(item, {});
     while (noteIsUnsaved()) await saveNote();
     at = to;
+    listing = toList;
     show();
   });
   turning = false;
+}
+
+function openList() {
+  if ($("item").hidden) $("search").focus();
+  else turn(() => at, true);
 }
 
 function firstUnlabelled() {
@@ -185,7 +227,8 @@ function give(label) {
 }
 
 function move(step) {
-  if (step < 0 ? at > 0 : state.items[at]?.label) turn(() => at + step);
+  if (listing) turn(() => at);
+  else if (step < 0 ? at > 0 : state.items[at]?.label) turn(() => at + step);
 }
 
 // Where the layout gives no Latin letter or digit, as Russian or French may, go by the key's place.
@@ -197,8 +240,8 @@ function keyOf(event) {
 
 document.addEventListener("keydown", (event) => {
   const key = keyOf(event);
-  if (event.target === $("note")) {
-    if (!event.isComposing && (key === "enter" || key === "escape")) $("note").blur();
+  if (event.target === $("note") || event.target === $("search")) {
+    if (!event.isComposing && (key === "enter" || key === "escape")) event.target.blur();
     return;
   }
   if (event.ctrlKey || event.metaKey || event.altKey) return;
@@ -209,6 +252,7 @@ document.addEventListener("keydown", (event) => {
   else if (["arrowleft", "backspace", "b"].includes(key)) move(-1);
   else if (key === "arrowright") move(1);
   else if (key === "n") $("note").focus();
+  else if (key === "/") openList();
   else return;
   event.preventDefault();
 });
@@ -221,6 +265,8 @@ document.addEventListener("click", (event) => {
 });
 $("back").addEventListener("click", () => move(-1));
 $("next").addEventListener("click", () => move(1));
+$("list").addEventListener("click", openList);
+$("search").addEventListener("input", writeList);
 $("note").addEventListener("blur", () => enqueue(saveNote));
 $("note").addEventListener("input", () => {
   clearTimeout(typing);
@@ -240,8 +286,10 @@ function start(loaded) {
   $("asks").textContent = state.asks;
   $("command").textContent = state.next_command;
   $("then").hidden = !state.next_command;
+  $("reopen-command").textContent = state.reopen_command;
+  $("reopen").hidden = !state.reopen_command;
   $("left-out").hidden = !state.left_out;
-  $("left-out").textContent = `Left out, because you saw the judge's label in review: ${state.left_out}.`;
+  $("left-out").textContent = `Left out, because you saw the judge's label in review: ${state.left_out}. To change those, add --review --reopen.`;
   $("rubric").hidden = !state.rubric;
   $("rubric").replaceChildren(...lines(state.rubric.trim()));
   for (const { key, label } of state.grades) {
