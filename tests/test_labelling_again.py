@@ -1,10 +1,14 @@
 """`regime label` reopens any label, knows an annotator by any spelling, and shows the rubric."""
 
+from dataclasses import replace
+
+import pandas as pd
 import pytest
 from monitor_logs import deploy, traffic, write
 
 from regime.audit import labels
-from regime.audit.scale import CORRECT
+from regime.audit.page import create_app
+from regime.audit.scale import CORRECT, Grade
 
 
 @pytest.fixture
@@ -78,3 +82,12 @@ def test_the_rubric_is_shown_where_answers_are_compared(label, tmp_path):
     page, _ = label("--rubric", tmp_path / "rubric.md")
     rubric = page.get("/items").json["rubric"]
     assert "reference" in rubric and "A refund needs a receipt." in rubric
+
+
+def test_a_page_opens_beside_labels_of_a_wider_scale(tmp_path):
+    wider = replace(CORRECT, grades=(*CORRECT.grades, Grade("superb", "3", 2)))
+    line = {"key": "other", "id": "", "answer": "", "label": "superb", "annotator": "cy"}
+    labels.append(tmp_path, [labels.Label.model_validate(line, context=wider)])
+    frame = pd.DataFrame({"key": ["k"], "question": "q", "answer": "a"})
+    app = create_app(frame, tmp_path, tmp_path, "", "cy", "blind", CORRECT, stored_scale=wider)
+    assert len(app.test_client().get("/items").json["grades"]) == len(CORRECT.grades)

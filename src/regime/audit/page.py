@@ -41,12 +41,14 @@ def create_app(
     *,
     reopen_command: str = "",
     other_folders: Sequence[Path] = (),
+    stored_scale: Scale | None = None,
 ) -> Flask:
     """Serve any items (see `labels.as_items`), with images under `raw`, and store their labels in `folder`.
 
     Review also shows the judge's `label` or its value (the column that the scale names), and its
     `claim`. The last screen suggests `next_command`, and `reopen_command` for earlier labels.
     Labels in `other_folders` are shown too, and a change to one is stored in `folder`.
+    If the folders may hold labels that `scale` lacks, `stored_scale` has them all.
     """
     app = Flask(__name__)
     # Another site's name pointed at this machine would otherwise count as the page's own origin.
@@ -55,14 +57,15 @@ def create_app(
     by_key, writing = items.set_index("key"), threading.Lock()
     annotator = labels.check_annotator(annotator)
     folders = sorted({folder, *(other.resolve() for other in other_folders)})
-    labels.history(folders, scale)  # a damaged file is better named before the page opens
+    readable = stored_scale or scale
+    labels.history(folders, readable)  # a damaged file is better named before the page opens
     # A tab may outlive its server. It may carry on with the next only if nothing here has changed.
     session = digest([str(folder), labels.person(annotator), mode, scale.question, scale.grades])
     files: dict[str, Part] = {}
     laid_out = [_laid_out(item, files) for item in items.to_dict("records")]
 
     def annotators_lines() -> pd.DataFrame:
-        return labels.by_annotator(labels.history(folders, scale), annotator)
+        return labels.by_annotator(labels.history(folders, readable), annotator)
 
     def latest(lines: pd.DataFrame) -> dict[str, dict[str, str]]:
         lines = lines[lines["mode"] == mode].drop_duplicates("key", keep="last")

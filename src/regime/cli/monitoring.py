@@ -171,6 +171,7 @@ def label(
             shlex.join(["regime", *following, *map(str, gateways)]),
             reopen_command="" if reopen else reopening,
             other_folders=store.folders,
+            stored_scale=AS_GOOD,  # routes share the folder, and another may compare answers
         )
         opening = f"Labelling {len(items)} answers to {items['id'].nunique()} requests as {name} at"
         serve(page, port, lambda at: typer.echo(f"{opening} {at} (Ctrl+C stops)"), browser=browser)
