@@ -164,6 +164,7 @@ def reply(api, side):
             "refusal": refusal,
             "annotations": citations,
             "hologram": unknown,
+            "prefix": False,
             "reasoning_details": [{"text": "HIDDEN_thought"}],
             "provider_specific_fields": {"by": "HIDDEN_host"},
             "tool_calls": [_chat_call("f", arguments, extra_content={"HIDDEN_host": 1})],

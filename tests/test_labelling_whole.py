@@ -83,7 +83,7 @@ def test_the_page_and_the_exports_have_every_piece_and_stay_blind(items, api, st
     for view in (page, sheet, task["data"]["conversation"]):
         assert words(view) == expected
     for view in (shown, sheet, task):
-        assert not re.search("HIDDEN|small|large", json.dumps(view))
+        assert not re.search("HIDDEN|small|large|prefix", json.dumps(view))
     picture, document = re.findall(r"sheet-attachments/[\w.]+", sheet)
     assert picture.endswith(".png") and (tmp_path / document).read_bytes() == PDF
 

@@ -25,6 +25,7 @@ _DEFAULTS = {
     "status": "completed",
     "detail": "auto",
     "is_error": False,
+    "prefix": False,  # one host writes it on every reply, which would tell whose that is
     "caller": {"type": "direct"},
 }
 # Fields of a reply that tell which model or host wrote it, or that hold its reasoning.
