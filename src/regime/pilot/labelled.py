@@ -1,0 +1,190 @@
+"""What people's labels show of a pilot's samples, whatever its grader says.
+
+`regime label` offers the samples that have a pair, by their time alone. Each labelled pair counts
+together with the samples just before it that need no label. So what counts is still a random sample.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from regime.arrays import Bools, Floats
+from regime.certification import betting, climbing
+from regime.certification.trend import Series, Trend
+from regime.live.store import mean_labels
+from regime.pilot.pairing import PairedSample
+from regime.runtime.certificate import Range
+from regime.runtime.goal import Constraint
+
+# A grader is likeliest to be wrong from the start, so the alarm bets this much on that.
+_FROM_THE_FIRST = 0.5
+_FEWEST_TO_FORECAST = 30  # samples; with fewer labelled, the grader's figures stand in
+_NEXT_STEP = 1.25  # times the share that is certified, which is worth asking labels for
+_LEAST_STEP = 5  # percent of the requests
+_IN_SIGHT = 20_000  # labels
+
+
+class LabelStanding(BaseModel):
+    """What the pilot keeps of the labels between two looks."""
+
+    # The fingerprint of a grader that labels have overturned. While it grades, labels certify.
+    distrusts: str | None = None
+    labels: int = 0  # of the pairs that count now
+    pairs: int = 0
+    unlabelled: int = 0  # pairs
+    percent: int = 0  # of the requests, that they certify for the candidate under test
+    next_percent: int = 0
+    wanted: int = 0  # about so many more labels would certify that; 0 if none would
+    change: Range | None = None  # by the labels alone: the candidate's, or what callers got
+    grader_error: Range | None = None  # on a pair: the labels' change, less the grader's
+
+
+class _Counted(NamedTuple):
+    """A sample that counts, with each missing label taken against it and for it."""
+
+    sample: PairedSample
+    least: float
+    most: float
+
+
+@dataclass(frozen=True)
+class LabelledSamples:
+    samples: Sequence[PairedSample]  # the oldest first
+    labels: pd.DataFrame  # each annotator's latest word on each answer
+    highest: float  # the best grade that counts
+
+    @cached_property
+    def counted(self) -> list[_Counted]:
+        """In the order in which their pairs were labelled or skipped."""
+        truth = mean_labels(self.labels)
+        settled_at = self.labels.groupby("key")["at"].min().to_dict()
+        runs = []
+        for run in self._runs():
+            keys = run[-1].pairing.keys
+            if keys <= settled_at.keys():
+                runs.append((max(settled_at[key] for key in keys), run))
+        runs.sort(key=lambda timed: timed[0])
+        return [
+            _Counted(
+                sample,
+                sample.pairing.change(truth, self.highest),
+                sample.pairing.change(truth, self.highest, hopeful=True),
+            )
+            for _, run in runs
+            for sample in run
+        ]
+
+    def standing(self, before: LabelStanding, delta: float) -> LabelStanding:
+        """Its figures, with nothing certified yet."""
+        pairs = [row for row in self.counted if row.sample.pairing.keys]
+        errors = [row.least - row.sample.by_grader for row in pairs if row.least == row.most]
+        known_errors = np.array([error for error in errors if not math.isnan(error)]).clip(-1, 1)
+        return LabelStanding(
+            distrusts=before.distrusts,
+            labels=sum(len(row.sample.pairing.keys) for row in pairs),
+            pairs=len(pairs),
+            unlabelled=sum(bool(sample.pairing.keys) for sample in self.samples) - len(pairs),
+            change=_mean(self._series(self.counted, hopeful=False), delta) if pairs else None,
+            grader_error=_mean(_unrelated(known_errors), delta) if len(known_errors) else None,
+        )
+
+    def broken(self, floors: Sequence[Constraint], share: float, delta: float) -> Constraint | None:
+        """The first limit that is shown to be broken, where this `share` of the requests is at stake."""
+        for floor in floors:
+            inside = [row for row in self.counted if _covers(floor, row.sample)]
+            if not inside or share <= -floor.limit:
+                continue
+            best = self._series(inside, hopeful=True)
+            trend = Trend(best, best, floor.limit / share, delta, len(floors), _FROM_THE_FIRST)
+            if trend.alarm is not None:
+                return floor
+        return None
+
+    def certified(self, floors: Sequence[Constraint], percents: Sequence[int], level: float) -> int:
+        """The last of these percents before the first that the labels do not show to keep the floors."""
+        if not self.counted:
+            return 0
+        least = np.array([row.least for row in self.counted])
+        sessions = pd.Series([row.sample.session or row.sample.id for row in self.counted])
+        opening = ~sessions.duplicated().to_numpy()
+        insides = [np.array([_covers(floor, row.sample) for row in self.counted]) for floor in floors]
+        certified = 0
+        for percent in percents:
+            for floor, inside in zip(floors, insides, strict=True):
+                limit = floor.limit * 100 / percent
+                # A conversation's turns are alike, so a few long ones must not pass by themselves.
+                if not all(_shows(least, rows, limit, level) for rows in (inside, inside & opening)):
+                    return certified
+            certified = percent
+        return certified
+
+    def wanted(
+        self, floors: Sequence[Constraint], percents: Sequence[int], certified: int, level: float
+    ) -> tuple[int, int]:
+        """The next percent that is worth labels, and about how many it needs; 0 if none would do."""
+        worthwhile = min(max(_NEXT_STEP * certified, certified + _LEAST_STEP), 100)
+        target = next((percent for percent in percents if percent >= worthwhile), 0)
+        like = [(row.sample, row.least) for row in self.counted]
+        if len(like) < _FEWEST_TO_FORECAST:
+            like += [(s, s.by_grader) for s in self.samples if not math.isnan(s.by_grader)]
+        if target <= certified or not like:
+            return target, 0
+        changes = np.array([change for _, change in like])
+        rows = 1.0
+        for floor in floors:
+            limit = floor.limit * 100 / target
+            if limit > -1:
+                slack = _slack(changes, np.array([_covers(floor, s) for s, _ in like]), limit)
+                each_stake = level / len(climbing.STAKES)
+                rows = max(rows, float(betting.rows_to_pass(slack.mean(), slack.std(), each_stake)))
+        labels_a_row = np.mean([len(sample.pairing.keys) for sample, _ in like])
+        labels = max(rows - len(self.counted), rows / 10) * labels_a_row
+        return target, (betting.roughly(max(labels, 10)) or 0) if labels < _IN_SIGHT else 0
+
+    def _runs(self) -> Iterator[list[PairedSample]]:
+        """Each ends with a sample that has a pair, and holds no other."""
+        run = []
+        for sample in self.samples:
+            run.append(sample)
+            if sample.pairing.keys:
+                yield run
+                run = []
+
+    def _series(self, rows: Sequence[_Counted], *, hopeful: bool) -> Series:
+        sessions = pd.factorize(pd.Series([row.sample.session or row.sample.id for row in rows]))[0]
+        changes = np.array([row.most if hopeful else row.least for row in rows])
+        return Series.of(np.arange(len(rows), dtype=float), sessions, changes, 1.0)
+
+
+def _covers(floor: Constraint, sample: PairedSample) -> bool:
+    segment = floor.segment
+    return segment is None or sample.levels.get(segment.column) == segment.level
+
+
+def _slack(changes: Floats, inside: Bools, limit: float) -> Floats:
+    return np.asarray((changes - limit) / (1 + limit) * inside)
+
+
+def _shows(changes: Floats, inside: Bools, limit: float, level: float) -> bool:
+    """Whether the mean change of the rows `inside` is shown to be above the limit."""
+    if limit <= -1:  # a mix cannot lose more than its share
+        return True
+    slack = _slack(changes, inside, limit)
+    wealth = climbing.pooled(climbing.bets(slack).cumsum(axis=-1), axis=0)
+    return bool(wealth.max() >= -math.log(level) and slack.sum() >= 0)
+
+
+def _unrelated(values: Floats) -> Series:
+    places = np.arange(len(values))
+    return Series.of(places.astype(float), places, values, 1.0)
+
+
+def _mean(series: Series, delta: float) -> Range:
+    estimate, low, high = (float(end[0]) for end in series.band(delta))
+    return Range(estimate=estimate, low=low, high=high)

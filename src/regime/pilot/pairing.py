@@ -1,0 +1,82 @@
+"""Which two answers of a sample people should label, and what their labels come to."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from regime.live.grades import Grades
+from regime.live.outcomes import Comparison
+from regime.runtime.pairwise import SAME_GRADE
+
+SERVED = 0  # in place of a ladder's number: the pair is of what the caller got
+_REFERENCE = ""  # in place of a key: the answer that all are compared with, which needs no label
+
+
+class Pairing(NamedTuple):
+    """One sample's change against the baseline, as far as it is known without labels."""
+
+    ours: list[str]  # the keys of the answers that differ from the baseline's; the worst counts
+    theirs: str  # the key of the baseline's answer
+    at_most: float  # 0 if one of the answers is the baseline's, and −1 if one is missing
+
+    @classmethod
+    def of(cls, comparison: Comparison, actions: Sequence[str], grades: Grades) -> "Pairing":
+        """`actions` are those that may have answered: one, but for a cascade at a tool's result."""
+        sample = comparison.sample
+        baseline = comparison.baseline
+        keys = grades.keys(sample)
+
+        def key_of(model: str) -> str | None:
+            is_reference = bool(grades.against) and sample.equal(model, str(grades.against))
+            return keys.get(model, _REFERENCE if is_reference else None)
+
+        ours = []
+        at_most = 1.0
+        for action in actions:
+            if comparison.hands_over(action) or sample.equal(action, baseline):
+                at_most = 0.0
+            elif (key := key_of(action)) is None or not comparison.answered(action):
+                return cls.fixed(-1)
+            else:
+                ours.append(key)
+        theirs = key_of(baseline)
+        if not actions or (ours and theirs is None):
+            return cls.fixed(-1)
+        return cls(ours, theirs or _REFERENCE, at_most) if ours else cls.fixed(0)
+
+    @classmethod
+    def fixed(cls, change: float) -> "Pairing":
+        return cls([], _REFERENCE, change)
+
+    @property
+    def keys(self) -> set[str]:
+        """Of the answers to label."""
+        return {*self.ours, self.theirs} - {_REFERENCE}
+
+    def change(self, grades: Mapping[str, float], highest: float, *, hopeful: bool = False) -> float:
+        """An answer that has no grade counts against ours, or with `hopeful` for it."""
+
+        def grade(key: str, missing: float) -> float:
+            return SAME_GRADE if key == _REFERENCE else min(grades.get(key, missing), highest)
+
+        if not self.ours:
+            return self.at_most
+        ours = min(grade(key, highest if hopeful else 0) for key in self.ours)
+        theirs = grade(self.theirs, 0 if hopeful else highest)
+        return max(min(ours - theirs, self.at_most), -1)
+
+    def by_grader(self, grades: Grades, highest: float) -> float:
+        """NaN unless the grader has graded all its answers."""
+        graded = self.keys <= grades.by_grader.keys()
+        return self.change(grades.by_grader, highest) if graded else math.nan
+
+
+class PairedSample(NamedTuple):
+    """A sample as the pilot's index keeps it for people's labels."""
+
+    id: str
+    time: float
+    session: str | None
+    levels: Mapping[str, str]  # of the protected signals
+    pairing: Pairing
+    by_grader: float  # its change; NaN without the grades
