@@ -24,7 +24,9 @@ def show(name: str, said: list[list[str]]) -> None:
     """Each item has the grader's choice with the worse answer first, then second, then any more."""
     said = [own for own in said if all(own)]
     first, second = (np.array([own[at] for own in said]) for at in (0, 1))
-    ours = np.mean([pairs.outcome([(label, "") for label in own])[0] == "correct" for own in said])
+    ours = np.mean(
+        [pairs.outcome([(label, "") for label in own])[0] != "incorrect" for own in said]
+    )
     print(
         f"{name:38} {len(said):3} pairs; first place {np.mean([first == 'first', second == 'first']):4.0%}; "
         f"same place twice {np.mean((first == second) & (first != 'neither')):4.0%}; false passes: "

@@ -79,11 +79,11 @@ def test_two_commands_take_a_log_to_a_verdict_and_a_gateway(tmp_path, cli, shell
 
     verdict = json.loads((root / "reports/mine/verdict.json").read_text())
     assert verdict["certified"] and verdict["fixed"]["small"]["accuracy"] == 0.99
-    assert "as good as large's on at least 95%" in decide(verdict).standing.sentence
+    assert "as good as large's on balance" in decide(verdict).standing.sentence
     assert "accuracy" not in str(decide(verdict)).lower()
     assert "large.margin" not in verdict["columns"]
     page = (root / "reports/mine/report.html").read_text()
-    assert "As good as large" in page and "stand for large" in page
+    assert "better on 0.0% and worse on" in page and "stand for large" in page
 
     served = Deployment(Settings.load(root / "gateway.yaml")).controller
     assert served.id == verdict["controller"]["id"] and served.file.conditions.request == {}
@@ -128,7 +128,7 @@ def test_the_monitor_compares_as_the_study_did(tmp_path):
     assert len(server.paid) <= 2 * sum(int(own.id, 16) % 2 for own in samples)
     worse = sum(int(own.id, 16) % 2 and own.action == "small" for own in samples)
     assert worse and found.accuracy_change.estimate == pytest.approx(-worse / len(samples))
-    assert any(card.label == "As good as large's" for card in figures(found))
+    assert any(card.label == "Pairwise score" for card in figures(found))
 
 
 def doubling(root, url, rows=40, select=None, **study):

@@ -18,6 +18,7 @@ from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller, summary_of
 from regime.runtime.limits import Latency, Protect, Share
 from regime.runtime.names import ABSTAIN
+from regime.runtime.pairwise import as_grades, as_scores
 from regime.selection import choice, split
 from regime.selection.candidates import MOST_STEPS
 from regime.selection.curves import curves
@@ -240,7 +241,15 @@ def evaluate(
     )
     outcomes = load_outcomes(frame, abstain=abstain)
     made = recorded(frame if table is frame else Path(table))
-    made = made or Conditions(against=controller.file.conditions.against)
+    trained = controller.file.conditions
+    made = made or Conditions(against=trained.against, better_offsets=trained.better_offsets)
+    certificate = controller.certificate
+    promised_losses_alone = certificate and certificate.counts_losses_alone
+    if promised_losses_alone and made.better_offsets and made.against in outcomes.actions:
+        reference = outcomes.correct[:, [outcomes.actions.index(made.against)]]
+        grades = as_grades(outcomes.correct, reference)
+        outcomes = replace(outcomes, correct=as_scores(grades, better_offsets=False))
+        made = made.model_copy(update={"better_offsets": False})
     outcomes = replace(outcomes, cost_unit=cost_unit or outcomes.cost_unit, conditions=made)
     return Evaluation(evaluate_on(controller, outcomes, frame, delta, verdict, deployed))
 

@@ -1,12 +1,13 @@
 """What a person or a model is asked about an answer, and the labels that they may give."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import pandas as pd
 
 from regime.errors import InputError
+from regime.runtime.pairwise import BETTER_GRADE
 
 SKIP = "skip"
 Values = TypeVar("Values", float, pd.Series)
@@ -22,7 +23,7 @@ class Grade(NamedTuple):
 class Scale:
     name: str  # of the column that holds the values
     question: str
-    grades: tuple[Grade, ...]  # the best first
+    grades: tuple[Grade, ...]  # first the one that loses nothing, and then a worse one
     judge: str = "judge"  # what a model that gives these labels is called
 
     def __post_init__(self) -> None:
@@ -41,8 +42,11 @@ class Scale:
         return (*self.values, SKIP)
 
     def loss(self, values: Values) -> Values:
-        """How far each value is from the best: a risk as it is, and 1 for an incorrect answer."""
-        return abs(values - self.grades[0].value)
+        """A risk as it is, 1 for an incorrect answer, and −1 for one that is better than the reference."""
+        lossless = self.grades[0].value
+        if self.grades[1].value > lossless:
+            return values - lossless
+        return lossless - values
 
 
 RISK = Scale(
@@ -56,10 +60,16 @@ CORRECT = Scale(
     (Grade("correct", "1", 1.0), Grade("incorrect", "2", 0.0)),
     "grader",
 )
-AS_GOOD = replace(CORRECT, question="Is it as good as the reference? If so, it is correct.")
+# It extends CORRECT, and has that scale's name, so labels from before it had `better` still fit it.
+AS_GOOD = Scale(
+    CORRECT.name,
+    "Is it as good as the reference (correct), worse (incorrect), or better?",
+    (*CORRECT.grades, Grade("better", "3", BETTER_GRADE)),
+    CORRECT.judge,
+)
 AS_GOOD_RUBRIC = (
     "The reference is the answer that is given today, and may itself be poor. Go by substance, not "
-    "by length or style.\n\n- correct: this answer serves the person who asked at least about as well."
-    "\n- incorrect: it is clearly worse."
+    "by length or style.\n\n- correct: this answer serves the person who asked about as well, or as badly."
+    "\n- incorrect: it is clearly worse.\n- better: it is clearly better."
 )
 SCALES = {scale.name: scale for scale in (RISK, CORRECT)}

@@ -198,6 +198,8 @@ def starting_controller(route: Settings) -> Controller | None:
     goal, found, guard = controller.goal, controller.certificate, controller.policy.guard
     if not (goal and found and found.status == "holds"):
         return None
+    if found.graded_against and route.better_offsets not in (None, found.better_offsets):
+        return None
     kind, limit = pilot.limit
     met = [goal.baseline == pilot.baseline and goal.kind == kind and goal.limit <= limit]
     for share, seconds in pilot.deadlines:

@@ -114,6 +114,9 @@ class Route(_Block):
     against: str | None = (
         None  # grades compare with this model's answer; by default, as the study did
     )
+    better_offsets: bool | None = (
+        None  # under `against`; by default, unless the controller's did not
+    )
     abstain: str = "I can't answer that reliably."
     scorer: Scorer | None = None
     choices: tuple[str, ...] = ()

@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import gettempdir
 from typing import Any, NamedTuple
 
-from regime.audit.scale import CORRECT, RISK, Scale
+from regime.audit.scale import AS_GOOD, CORRECT, RISK, Scale
 from regime.judging import pairs
 from regime.judging.pairs import BETTER
 from regime.llm.cache import Cache
@@ -28,9 +28,9 @@ from regime.llm.settings import LONG_REPLY, Model, Serving
 from regime.llm.spending import Budget, SpendingLimitError
 from regime.runtime import replies
 from regime.runtime.replies import Reply
+from regime.runtime.structured import unfenced
 
 NOT_ASKED = "not asked: the spending limit was reached"
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _LINE_TOKENS = 16  # what two lines take of a reply, apart from the reason
 
 
@@ -40,7 +40,7 @@ class Answered(NamedTuple):
     references: Sequence[str] = ()  # any one of which is right
     image: Path | None = None  # of a question that is a text
     today: str = ""  # for the comparer: the answer that this one must be as good as
-    terms: Mapping[str, Any] = {}  # and the request's tools and format
+    terms: Mapping[str, Any] = {}  # the request's tools and format
 
 
 class Judgement(NamedTuple):
@@ -95,9 +95,8 @@ class Form:
 
     def _from_json(self, text: str) -> tuple[str, str] | None:
         """Only if the whole text is the form: one quoted within it may be the answer's doing."""
-        fenced = _FENCED.fullmatch(text.strip())
         try:
-            form = json.loads(fenced[1] if fenced else text, strict=False)
+            form = json.loads(unfenced(text), strict=False)
             label = form[self.label].strip().lower()
         except (ValueError, KeyError, TypeError, AttributeError):
             return None
@@ -152,24 +151,30 @@ class Judge:
     @property
     def scale(self) -> Scale:
         """Of its judgements."""
-        return CORRECT if self.form is COMPARER else self.form.scale
+        return AS_GOOD if self.form is COMPARER else self.form.scale
+
+    @property
+    def grades(self) -> bool:
+        """Whether it says how right an answer is, and not how risky."""
+        return self.scale.name == CORRECT.name
 
     def requests(self, item: Answered) -> list[Request]:
         if self.form is not COMPARER:
             return [self._request(item)]
-        terms = json.dumps(item.terms, ensure_ascii=False) if item.terms else ""
         return [
-            self._request(item, first=first, second=second, terms=terms)
+            self._request(item, first=first, second=second)
             for first, second in pairs.showings(item.answer, item.today)
         ]
 
     def read(self, got: Sequence[Reply]) -> Judgement:
         """From the replies to an item's `requests`."""
-        found = list(map(self.form.read, got))
-        if self.form is not COMPARER or not all(own.label for own in found):
-            return next((own for own in found if not own.label), found[0])
-        label, reason = pairs.outcome([(own.label, own.reason) for own in found])
-        return Judgement(label, reason, "\n".join(own.reply for own in found))
+        readings = list(map(self.form.read, got))
+        if unusable := [reading for reading in readings if not reading.label]:
+            return unusable[0]
+        if self.form is not COMPARER:
+            return readings[0]
+        label, reason = pairs.outcome([(reading.label, reading.reason) for reading in readings])
+        return Judgement(label, reason, "\n".join(reading.reply for reading in readings))
 
     def _request(self, item: Answered, **more: str) -> Request:
         form, messages = self.form, () if isinstance(item.question, str) else item.question
@@ -179,6 +184,8 @@ class Judge:
             answer=item.answer,
             references=item.references,
             rubric=(item.image and self.image_rubric) or self.rubric,
+            terms=json.dumps(item.terms, ensure_ascii=False) if item.terms else "",
+            has_tools="tools" in item.terms or "functions" in item.terms,
             **more,
         )
         sampling = {"max_tokens": self.tokens, "response_format": form.as_json(), "logprobs": False}

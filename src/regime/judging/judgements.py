@@ -12,15 +12,18 @@ from typing import Any
 import pandas as pd
 import pandera.pandas as pa
 
-from regime.audit.scale import CORRECT, RISK, SCALES, Scale
+from regime.audit.scale import AS_GOOD, CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
 from regime.judging.judge import COMPARER, Answered, Form, Judge
 from regime.judging.pairs import BY_LENGTH, BY_PLACE
+from regime.judging.scores import with_grades
 from regime.llm.client import Client
 from regime.llm.questions import Question
 from regime.llm.settings import Plan
 from regime.runtime import replies
 from regime.runtime.names import ABSTAIN, TEXT
+from regime.runtime.pairwise import BETTER_GRADE
+from regime.runtime.scoring import canonical
 from regime.table.columns import Columns
 
 _LABELS = [label for scale in SCALES.values() for label in scale.values]
@@ -34,8 +37,9 @@ JUDGEMENTS = pa.DataFrameSchema(
     {
         **{name: pa.Column(str) for name in (*_TEXT, *_TEXT_OF_JUDGE)},
         "kind": pa.Column(str, pa.Check.isin(list(SCALES))),
-        "label": pa.Column(str, pa.Check.isin((*_LABELS, ""))),
+        "label": pa.Column(str, pa.Check.isin({*_LABELS, *AS_GOOD.values, ""})),
         **{name: pa.Column(float, pa.Check.between(0, 1), nullable=True) for name in _SHARES},
+        "value": pa.Column(float, pa.Check.between(0, BETTER_GRADE), nullable=True),
     },
     unique=["id", "action", "kind"],
     strict=True,
@@ -55,20 +59,24 @@ def to_judge(
     """Return the rows of `answers` that this judge must see, and each as it is shown.
 
     A grader sees no empty answer, which is wrong, and under `against` none that equals today's.
+    It is shown a question's equal answers in one spelling, so that they are paid for once.
     """
     by_id = {question.id: question for question in questions}
-    grading = judge.scale is CORRECT
-    if grading:
+    if judge.grades:
         answers = answers.dropna(subset="answer")
     rows = list(answers.itertuples())
     today = {}
-    if grading and plan.against:
+    if judge.grades and plan.against:
         today = {row.id: row.answer for row in rows if row.source == plan.against}
-        rows = [row for row in rows if today.get(row.id, row.answer) != row.answer]
-    items = [
-        answered(judge.form, by_id[row.id], _answer(row), raw, today.get(row.id, ""))
-        for row in rows
-    ]
+        rows = [row for row in rows if row.id in today]
+        rows = [row for row in rows if canonical(row.answer) != canonical(today[row.id])]
+    first_spellings: dict[tuple[str, str], str] = {}
+    items = []
+    for row in rows:
+        shown = _answer(row)
+        if judge.grades:
+            shown = first_spellings.setdefault((row.id, canonical(shown)), shown)
+        items.append(answered(judge.form, by_id[row.id], shown, raw, today.get(row.id, "")))
     return rows, items
 
 
@@ -101,7 +109,7 @@ def by_model(
             "question": _posed(form, by_id[row.id]),
             "image": by_id[row.id].image,
             "reference": item.today or "\nor: ".join(item.references),
-            "answer": item.answer,
+            "answer": _answer(row),
             "correct": row.correct,
             "claim": judgement.reason,
             "label": judgement.label,
@@ -158,6 +166,8 @@ def _answer(generation: Any) -> str:
 
 def of_table(table: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
     """An outcome table's risks, and the grades of the answers that it holds, as some judge gave them."""
+    if against:
+        table = with_grades(table, against)
     parts = [
         part for scale in (RISK, CORRECT) for part in _columns(table, scale, against) if len(part)
     ]
@@ -165,7 +175,8 @@ def of_table(table: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
 
 
 def _columns(table: pd.DataFrame, scale: Scale, against: str | None) -> Iterator[pd.DataFrame]:
-    labels = {value: label for label, value in scale.values.items()}
+    labelled_on = AS_GOOD if against and scale is CORRECT else scale
+    labels = {value: label for label, value in labelled_on.values.items()}
     for action in Columns.parse(table.columns).actions:
         if action == ABSTAIN or (values := table.get(f"{action}.{scale.name}")) is None:
             continue
@@ -185,5 +196,6 @@ def _columns(table: pd.DataFrame, scale: Scale, against: str | None) -> Iterator
             own["answer"] = own["answer"].astype("string").fillna("").str.strip()
             today = table.get(f"{against}.answer", pd.Series("", table.index))
             own["reference"] = today.astype("string").fillna("").str.strip()
-            own = own[(own["answer"] != "") & (own["answer"] != own["reference"])]
+            differs = own["answer"].map(canonical) != own["reference"].map(canonical)
+            own = own[(own["answer"] != "") & differs]
         yield own

@@ -1,13 +1,14 @@
-"""Whether an answer is as good as today's, by a grader that may favour a place or a length.
+"""Whether an answer is worse than today's, as good or better, by a grader that may favour a place or a length.
 
 It is shown both orders, and a longer answer once more, against today's repeated to its length.
-The answer passes only if today's is never preferred. So a taste for a place, or for
-long answers, can cost a saving but not earn one.
+The answer is worse if today's is ever preferred, and better only if it is itself preferred every
+time. So a taste for a place, or for long answers, can cost a saving but not earn one.
 """
 
 from collections.abc import Sequence
 
 from regime.audit.scale import Grade, Scale
+from regime.runtime.scoring import canonical
 
 BETTER = Scale(
     "better",
@@ -18,11 +19,12 @@ BETTER = Scale(
 BY_PLACE = "The grader chose the same place in both orders."
 BY_LENGTH = "It passed until today's answer was made as long."
 _TODAYS_PLACE = ("second", "first", "second")  # in each showing
+_PADDED = 2  # the showing in which today's is repeated
 
 
 def showings(answer: str, today: str) -> list[tuple[str, str]]:
     """The first and second answer of each request to the grader. An equal answer needs none."""
-    if answer.strip() == today.strip():
+    if canonical(answer) == canonical(today):
         return []
     shown = [(answer, today), (today, answer)]
     if len(answer) > len(today) > 0:
@@ -30,10 +32,20 @@ def showings(answer: str, today: str) -> list[tuple[str, str]]:
     return shown
 
 
-def outcome(said: Sequence[tuple[str, str]]) -> tuple[str, str]:
+def outcome(choices: Sequence[tuple[str, str]]) -> tuple[str, str]:
     """A grade and its reason, from the grader's choice and reason in each showing."""
-    lost = [at for at, (chosen, _) in enumerate(said) if chosen == _TODAYS_PLACE[at]]
+    if not choices:
+        return "correct", "The two answers are the same."
+    places = [place for place, _ in choices]
+    reasons = [reason for _, reason in choices]
+    lost = [at for at, place in enumerate(places) if place == _TODAYS_PLACE[at]]
     if not lost:
-        return "correct", said[0][1] if said else "The two answers are the same."
-    taste = BY_LENGTH if lost[0] == 2 else BY_PLACE if said[0][0] == said[1][0] else ""
-    return "incorrect", f"{taste} {said[lost[0]][1]}".strip()
+        if "neither" in places:
+            return "correct", reasons[places.index("neither")]
+        return "better", reasons[0]
+    reason = reasons[lost[0]]
+    if lost[0] == _PADDED:
+        reason = f"{BY_LENGTH} {reason}"
+    elif places[0] == places[1]:
+        reason = f"{BY_PLACE} {reason}"
+    return "incorrect", reason.strip()

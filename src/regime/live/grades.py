@@ -1,20 +1,21 @@
 """Which grade an answer has, from people's labels, callers' feedback and the grader's batches."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from regime.live.sample import Record, Sample
 from regime.live.store import Batch
 from regime.runtime.names import ABSTAIN
+from regime.runtime.pairwise import BETTER_GRADE, SAME_GRADE
 
 Source = Literal["people", "feedback", "grader", "equal answers", "unanswered", "missing"]
 
 
 class Graded(NamedTuple):
     source: Source
-    correct: dict[str, float]  # by action
+    correct: dict[str, float]  # by action. Up to 2 where a better answer offsets a worse one
 
 
 class ToGrade(NamedTuple):
@@ -54,6 +55,9 @@ class Grades:
     feedback: LatestFeedback = field(default_factory=LatestFeedback)
     by_grader: dict[str, float] = field(default_factory=dict)
     unusable: dict[str, str] = field(default_factory=dict)  # and the grader that gave it no grade
+    better_offsets: bool = (
+        False  # or else an answer that is better than `against`'s counts as equal
+    )
 
     def add(self, batch: Batch) -> None:
         """An answer keeps the first grade that a grader gave it."""
@@ -86,7 +90,7 @@ class Grades:
     def sources(self, sample: Sample) -> Iterator[Graded]:
         """What each source has said of a sample's answers, the most trusted first."""
         marks = sample.marks
-        keys = self.keys(sample)
+        keys = self._possible_keys(sample)
         reference = marks.get(self.against or "")
         # An empty answer is wrong, and the reference is as good as itself.
         plain = {
@@ -95,7 +99,10 @@ class Grades:
 
         def looked_up(known: Mapping[str, float]) -> dict[str, float]:
             """The plain ones count only once the others have been looked at."""
-            correct = {model: known[key] for model, key in keys.items() if key in known}
+            correct = {}
+            for model, possible in keys.items():
+                if stored := [known[key] for key in possible if key in known]:
+                    correct[model] = min(stored[0], self._highest)
             return correct and correct | plain
 
         yield Graded("people", looked_up(self.labelled))
@@ -108,17 +115,40 @@ class Grades:
         return any(key in self.unusable and key not in self.by_grader for key in keys)
 
     def keys(self, sample: Sample) -> dict[str, str]:
-        """By action, for each answer that needs a grade."""
-        marks = {model: mark for model, mark in sample.marks.items() if mark}
+        """By action, for each answer that needs a grade. One that is in use already is kept."""
+        keys = {}
+        for model, possible in self._possible_keys(sample).items():
+            stores = (self.labelled, self.by_grader, self.unusable)
+            in_use = (key for store in stores for key in sorted(possible) if key in store)
+            keys[model] = next(in_use, possible[-1])
+        return keys
+
+    def paid_keys(self, sample: Sample) -> set[str]:
+        """Every key under which a grade of this sample may have been bought."""
+        possible = self._possible_keys(sample, even_if_equal=True)
+        return {key for keys in possible.values() for key in keys}
+
+    def without_head_start(
+        self, samples: Sequence[Sample], graded: Sequence[Graded | None]
+    ) -> list[Graded | None]:
+        """Of samples in order of time, withhold the grades that came free where others' have not come.
+
+        Under `against`, a request whose answers equal the reference has its grades at once. If all of
+        those counted beside a part of the rest, they would hide the losses. So each counts only if
+        the next request that needs a grade has one; after the last such request, if that has.
+        """
         if not self.against:
-            return {model: f"{sample.id}-{mark}" for model, mark in marks.items()}
-        if not (reference := marks.get(self.against)):
-            return {}
-        return {
-            model: f"{sample.id}-{mark}-vs-{reference}"
-            for model, mark in marks.items()
-            if mark != reference
-        }
+            return list(graded)
+        needs_grades = [bool(self._possible_keys(sample)) for sample in samples]
+        reached = [bool(grade) for grade, needs in zip(graded, needs_grades, strict=True) if needs]
+        reached.append(reached[-1] if reached else True)
+        fair = []
+        passed = 0  # requests that need a grade
+        for sample, grade, needs in zip(samples, graded, needs_grades, strict=True):
+            is_free = bool(sample.marks) and not needs
+            fair.append(None if is_free and not reached[passed] else grade)
+            passed += needs
+        return fair
 
     def to_grade(self, record: Record) -> list[ToGrade]:
         """A sample's answers that need a grade, in an order that does not tell whose they are."""
@@ -126,6 +156,34 @@ class Grades:
         reference = texts.get(self.against or "", "")
         by_key = {key: texts[model] for model, key in self.keys(Sample.of(record)).items()}
         return [ToGrade(key, by_key[key], reference) for key in sorted(by_key)]
+
+    @property
+    def _highest(self) -> float:
+        return BETTER_GRADE if self.against and self.better_offsets else SAME_GRADE
+
+    def _possible_keys(
+        self, sample: Sample, *, even_if_equal: bool = False
+    ) -> dict[str, list[str]]:
+        """By action, the keys that its grade may be stored under. The last is that of a new grade.
+
+        Earlier releases keyed a grade by the answer as it was written.
+        """
+        marks = {model: mark for model, mark in sample.marks.items() if mark}
+        endings = [""]
+        if self.against:
+            if not (reference := marks.get(self.against)):
+                return {}
+            endings = [f"-vs-{mark}" for mark in (*sample.spellings(self.against), reference)]
+            if not even_if_equal:
+                marks = {model: mark for model, mark in marks.items() if mark != reference}
+        return {
+            model: [
+                f"{sample.id}-{spelling}{ending}"
+                for spelling in (*sample.spellings(model), mark)
+                for ending in endings
+            ]
+            for model, mark in marks.items()
+        }
 
     def _heard(self, sample: Sample) -> dict[str, float]:
         heard = {}
@@ -139,7 +197,8 @@ class Grades:
             return heard
         if (bar := heard.get(self.against)) is None:
             return {}
-        return {model: float(correct >= bar) for model, correct in heard.items()}
+        signs = {model: (correct > bar) - (correct < bar) for model, correct in heard.items()}
+        return {model: min(SAME_GRADE + sign, self._highest) for model, sign in signs.items()}
 
 
 def _all_equal(sample: Sample, actions: list[str]) -> bool:

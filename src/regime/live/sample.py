@@ -12,6 +12,7 @@ from regime.runtime.cells import to_label
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.goal import Segment
 from regime.runtime.names import ABSTAIN, CHANNELS, TEXT, match_key, sources_of, split
+from regime.runtime.scoring import canonical
 from regime.runtime.signals import PAIR_SIGNALS
 
 Record = Mapping[str, Any]  # a line of the log
@@ -33,10 +34,12 @@ class ModelCall(NamedTuple):
     input_tokens: float | None = None
     output_tokens: float | None = None
     price: Sequence[float] | None = None  # at the time
-    mark: str | None = None  # of its answer, if the log keeps the text
+    mark: str | None = None  # of its answer's canonical form, if the log keeps the text
+    written_mark: str | None = None  # of the answer as it was written
 
     @classmethod
     def of(cls, call: Record) -> "ModelCall":
+        answer = call.get("answer")
         return cls(
             model=sys.intern(call["action"]),
             background=call.get("background", False),
@@ -47,7 +50,8 @@ class ModelCall(NamedTuple):
             input_tokens=call["input_tokens"],
             output_tokens=call["output_tokens"],
             price=call.get("price"),
-            mark=mark(call["answer"]) if "answer" in call else None,
+            mark=None if answer is None else mark(canonical(answer)),
+            written_mark=None if answer is None else mark(answer),
         )
 
     def cost_today(self, entry: ModelEntry | None) -> float:
@@ -131,8 +135,15 @@ class Sample(NamedTuple):
 
     @property
     def marks(self) -> dict[str, str]:
-        """By model, the mark of each answer whose text is in the log."""
+        """By model, the mark of each answer whose text is in the log. Equal answers have one."""
         return {call.model: call.mark for call in self.calls if call.mark is not None}
+
+    def spellings(self, model: str) -> list[str]:
+        """The marks of a model's answer as it wrote it, and then as any other wrote the same."""
+        wanted = self.marks[model]
+        equal = [call for call in self.calls if call.mark == wanted]
+        equal.sort(key=lambda call: call.model != model)
+        return list(dict.fromkeys(call.written_mark or wanted for call in equal))
 
     def call_to(self, model: str) -> ModelCall | None:
         """The latest, since one that the caller cancelled is made again in the background."""
@@ -147,7 +158,7 @@ class Sample(NamedTuple):
         return f"{one}+{other}" in self.agreements or f"{other}+{one}" in self.agreements
 
     def equal(self, one: str, other: str) -> bool:
-        """Whether two models' answers are the same text; or, where the log keeps none, agree."""
+        """Whether two models' answers are equal; or, where the log keeps none, agree."""
         if marks := self.marks:
             return one in marks and marks[one] == marks.get(other)
         return one == other or self.agree(one, other)
@@ -160,7 +171,7 @@ class Sample(NamedTuple):
 
 
 def mark(answer: str) -> str:
-    """Equal answers to a request have one mark, and an empty one has none."""
+    """A short digest of a text. An empty one has none."""
     text = answer.strip().encode(errors="replace")
     return hashlib.blake2b(text, digest_size=4).hexdigest() if text else ""
 

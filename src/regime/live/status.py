@@ -9,7 +9,8 @@ from pydantic import Field
 
 from regime import formats
 from regime.runtime.certificate import Range
-from regime.runtime.stored import Stored
+from regime.runtime.pairwise import BetterAndWorse
+from regime.runtime.stored import Stored, unless_empty
 
 Stage = Literal["learning", "testing", "serving", "rolled_back", "lapsed", "pinned"]
 EventKind = Literal[
@@ -88,6 +89,7 @@ class RouteStatus(Stored):
     max_drop: float | None = None
     budget: float | None = None
     graded_against: str | None
+    better_offsets: bool = unless_empty(False)
 
     # Of what callers get now, before samples and grades.
     controller: str  # its id, which may be the baseline's
@@ -98,6 +100,7 @@ class RouteStatus(Stored):
     accuracy_change: Range | None  # None if nothing has measured it
     accuracy_from: Literal["callers", "test"] = "callers"
     graded: int = 0  # samples of what callers got under it
+    better_and_worse: BetterAndWorse | None = unless_empty()  # of those samples
     tested_change: Range | None = None  # on all the samples of its test, earlier ones included
     tested_on: int = 0
     segments: list[ServedSegment] = Field(default_factory=list)

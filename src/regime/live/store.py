@@ -10,7 +10,7 @@ import pandas as pd
 
 from regime import formats, storage
 from regime.audit import labels
-from regime.audit.scale import CORRECT
+from regime.audit.scale import AS_GOOD, CORRECT
 from regime.errors import InputError
 from regime.gateway.sessions import digest
 
@@ -49,8 +49,8 @@ class GradeStore:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def labels(self) -> pd.DataFrame:
-        """Each annotator's latest word on each answer."""
-        return pd.concat(labels.current(folder, CORRECT) for folder in self.folders)
+        """Each annotator's latest word on each answer. AS_GOOD has the labels of both kinds of grade."""
+        return pd.concat(labels.current(folder, AS_GOOD) for folder in self.folders)
 
     def label_files(self) -> list[Path]:
         return sorted(path for folder in self.folders for path in folder.glob("labels/*.jsonl"))

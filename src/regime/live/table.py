@@ -16,6 +16,7 @@ from regime.gateway.conditions import comparing
 from regime.gateway.settings import Settings
 from regime.importers.assembly import WARNING, assemble
 from regime.importers.log import Log, as_text
+from regime.judging.scores import lost_credit, shares_in_words, with_scores
 from regime.live.grades import Graded, Grades
 from regime.live.outcomes import Comparison, Effort, Progress
 from regime.live.period import dated, moment
@@ -66,7 +67,10 @@ def sample_table(
         for sample in samples
         if not sample.ordered or set(actions) <= set(sample.ordered)
     ]
-    if not partial and any(row.sample.ordered for row in rows):
+    if not any(row.sample.ordered for row in rows):
+        fair = logs.grades.without_head_start(samples, [row.graded for row in rows])
+        rows = list(map(GradedSample, samples, fair))
+    elif not partial:
         rows = _unbroken(rows)
     kept = {row.sample.id: row for row in rows if row.graded}
     if not kept:
@@ -85,6 +89,13 @@ def sample_table(
     if not frame["group"].duplicated().any():
         frame = frame.drop(columns="group")
     frame, unpriced = _priced(frame, actions)
+    shares = []
+    if against := logs.grades.against:
+        better_offsets = _better_offsets(logs, actions)
+        if better_offsets:
+            shares = list(shares_in_words(frame, against))
+            warnings += lost_credit(frame)
+        frame = with_scores(frame, better_offsets=better_offsets)
     outcomes = [
         Log(action, _outcomes(frame, action), dollars=True, source="the log") for action in actions
     ]
@@ -95,17 +106,22 @@ def sample_table(
     counts = _counts(rows, actions, unpriced, set_aside=len(samples) - len(rows))
     recounts = tuple(f"{action}: " for action in actions)
     remarks = [_OTHERS_FLAGS.sub("", line) for line in remarks if not line.startswith(recounts)]
-    return table, [*counts, *remarks, *(WARNING + line for line in warnings)]
+    return table, [*counts, *shares, *remarks, *(WARNING + line for line in warnings)]
 
 
-def conditions(logs: Logs, gateway: Settings | None = None) -> Conditions:
+def conditions(
+    logs: Logs, gateway: Settings | None = None, without: Collection[str] = ()
+) -> Conditions:
     """Those of the newest samples, which the next controller must be served under too."""
+    against = logs.grades.against
+    better_offsets = _better_offsets(logs, _actions(logs, without))
     newest, controller = _newest_sampled(logs)
     served = controller.file.conditions if controller else Conditions()
     if gateway is None:
         # The log's costs may be at other prices than the controller's study had.
         unpriced = {action: model.unpriced() for action, model in served.models.items()}
-        return served.model_copy(update={"models": unpriced, "cut_short": {}})
+        grading = {"against": against, "better_offsets": better_offsets}
+        return served.model_copy(update={"models": unpriced, "cut_short": {}, **grading})
     ordered = [sample for sample in logs.samples if sample.ordered][:_SAMPLES_MEASURED]
     measured = ordered or list(newest.samples.values())[-_SAMPLES_MEASURED:]
     calls = pd.DataFrame(call for sample in measured for call in sample.calls)
@@ -126,8 +142,14 @@ def conditions(logs: Logs, gateway: Settings | None = None) -> Conditions:
         scorer=scorer,
         choices=choices,
         baseline=gateway.against or served.baseline,
-        against=gateway.against or served.against,
+        against=against,
+        better_offsets=better_offsets,
     )
+
+
+def _better_offsets(logs: Logs, actions: list[str]) -> bool:
+    """A table shows a better answer by lowering the reference's score, so it needs that column."""
+    return logs.grades.better_offsets and logs.grades.against in actions
 
 
 def _newest_sampled(logs: Logs) -> tuple[Traffic, Controller | None]:

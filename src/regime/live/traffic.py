@@ -136,6 +136,7 @@ class Logs:
         period: Period = ALWAYS,
         route: str = ROUTED,
         against: str | None = None,
+        better_offsets: bool | None = None,
     ) -> None:
         """By default, grades are of the kind that the newest controller's table had."""
         self.reader = reader
@@ -154,7 +155,13 @@ class Logs:
         against = against or next(
             (kept.file.conditions.against for kept in self.controllers()), None
         )
-        self.grades = Grades(against, mean_labels(self.labels), self._feedback)
+        if better_offsets is None:
+            newest = next(filter(None, (kept.certificate for kept in self.controllers())), None)
+            better_offsets = not (newest and newest.counts_losses_alone)
+        labelled = mean_labels(self.labels)
+        self.grades = Grades(
+            against, labelled, self._feedback, better_offsets=bool(against and better_offsets)
+        )
         self.batches: dict[str, Batch] = {}
         self.read_grades()
 
@@ -196,7 +203,7 @@ class Logs:
 
     def spent_on(self, samples: Iterable[Sample]) -> float:
         """On grading them, whenever that was. A batch's bill is shared evenly among its answers."""
-        keys = {key for sample in samples for key in self.grades.keys(sample).values()}
+        keys = {key for sample in samples for key in self.grades.paid_keys(sample)}
         spent = 0.0
         owed = 0.0  # by runs that broke off before their first grade
         for batch in self.batches.values():

@@ -14,7 +14,7 @@ from regime.arrays import Floats
 from regime.errors import InputError
 from regime.llm import logged
 from regime.llm.cache import Cache
-from regime.llm.generation import answers, kept
+from regime.llm.generation import agreement_scorer, answers, kept
 from regime.llm.questions import Question
 from regime.llm.requests import digest
 from regime.llm.settings import Plan
@@ -58,11 +58,12 @@ def features(
 
     chats = any(q.messages for q in questions)
     general = bool(plan.candidates or chats or without_logprobs(generations, plan))
+    scorer = agreement_scorer(generations, plan)
     rows: list[dict[str, Any]] = []
     pairs = []
     for q in sorted((q for q in questions if q.id in stored), key=lambda q: q.id):
         calls = {source: json.loads(reply) for source, reply in stored[q.id].items()}
-        parser = partial(parse, scorer=plan.matching, choices=q.choices)
+        parser = partial(parse, scorer=scorer, choices=q.choices)
         known = {"id": q.id, "group": q.group, "input.category": q.category}
         signals = question_signals(q.question)
         if chats:

@@ -23,7 +23,7 @@ from regime.llm.spending import usage
 from regime.models.dialect import NEUTRAL, TOKEN_LIMITS
 from regime.runtime import replies
 from regime.runtime.endpoints import token_counts
-from regime.runtime.scoring import is_correct, parse
+from regime.runtime.scoring import Scorer, mostly_json, parse, score
 from regime.runtime.signals import parsed
 
 Row = dict[str, Any]
@@ -42,7 +42,7 @@ GENERATIONS = pa.DataFrameSchema(
         "rejected": pa.Column(nullable=True),  # the server's reason
         "answer": pa.Column(nullable=True),  # of an action; null if it could not be parsed
         # Null for a probe, and if a grader decides.
-        "correct": pa.Column(float, pa.Check.isin((0, 1)), nullable=True),
+        "correct": pa.Column(float, pa.Check.between(0, 1), nullable=True),
     },
     unique=["id", "source"],
     strict=True,
@@ -259,17 +259,26 @@ def answers(generations: pd.DataFrame, plan: Plan) -> pd.DataFrame:
     return usable[usable["source"].isin(plan.answering)]
 
 
+def agreement_scorer(generations: pd.DataFrame, plan: Plan) -> Scorer:
+    """By which two models' answers agree. Under a grader, that depends on what they wrote."""
+    if plan.grader and mostly_json(answers(generations, plan)["answer"].dropna()):
+        return "json"
+    return plan.matching
+
+
 def _row(question: Question, source: str, text: str, plan: Plan) -> Row:
     reply, answer, correct = json.loads(text), None, None
     if source in plan.answering and not replies.rejection(reply):
         choice = reply["choices"][0]
         if plan.grader:  # the judge stage grades it, unless there is nothing to grade
             answer = replies.answer_or_refusal(choice).strip() or None
-            correct = None if answer else False
+            correct = None if answer else 0.0
         else:
             parser = partial(parse, scorer=plan.matching, choices=question.choices)
             answer = parsed(choice, parser)
-            correct = is_correct(parser(replies.answer(choice)), question.answers, plan.matching)
+            correct = score(
+                replies.answer(choice), question.answers, plan.matching, question.choices
+            )
     return {
         "id": question.id,
         "source": source,

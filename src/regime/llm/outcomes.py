@@ -9,7 +9,7 @@ import pandas as pd
 
 from regime.llm import logged
 from regime.llm.features import without_logprobs
-from regime.llm.generation import answers, kept
+from regime.llm.generation import agreement_scorer, answers, kept
 from regime.llm.questions import Question
 from regime.llm.settings import Plan
 from regime.llm.spending import usage
@@ -17,6 +17,7 @@ from regime.runtime.conditions import Conditions, Measured
 from regime.runtime.endpoints import token_counts
 from regime.runtime.names import COST_UNIT
 from regime.runtime.replies import answer
+from regime.runtime.scoring import canonical
 
 RISK_WHEN_WRONG = 0.5  # `risk: rule`, which is the paper's for FOLIO
 
@@ -27,6 +28,7 @@ def outcome_table(
     """Judged risk is left for the caller to fill in.
 
     `grades` are correctness by id and action. A question that lacks one is left out for all.
+    Pairwise grades go in as they are, for the caller to turn into scores.
     """
     table = features.set_index("id")
     columns = {}
@@ -40,15 +42,20 @@ def outcome_table(
         if plan.against:  # an answer is as good as itself, and nothing compares with an empty one
             today = generations[generations["source"] == plan.against].set_index("id")["answer"]
             today = today.loc[table.index]
-            correct = correct.mask(own["answer"] == today, 1.0).where(today.notna())
+            equal = _canonical(own["answer"]) == _canonical(today)
+            correct = correct.mask(equal, 1.0).where(today.notna())
         columns[f"{action}.correct"] = correct
         columns[f"{action}.answer"] = own["answer"]
         if plan.risk == "rule":
-            columns[f"{action}.risk"] = RISK_WHEN_WRONG * (1 - correct)
+            columns[f"{action}.risk"] = RISK_WHEN_WRONG * (1 - correct.clip(upper=1))
     table = pd.DataFrame(columns).join(table)
     table = table.dropna(subset=[f"{action}.correct" for action in plan.answering]).reset_index()
     measured = plan.in_dollars or (plan.candidates and not plan.costs)
     return _scaled(table, plan) if measured else table
+
+
+def _canonical(texts: pd.Series) -> pd.Series:
+    return texts.map(canonical, na_action="ignore")
 
 
 def _scaled(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
@@ -82,10 +89,11 @@ def conditions(
         by_regime=True,
         models=models,
         request={} if questions[0].logged else {"temperature": 0},
-        scorer=plan.matching,
+        scorer=agreement_scorer(generations, plan),
         choices=choices.pop() if plan.matching == "choice" and len(choices) == 1 else (),
         baseline=plan.against or plan.answered_by,
         against=plan.answered_by if as_references else plan.against,
+        better_offsets=plan.better_offsets,
         cut_short=_cut_short(given, table, plan),
     )
 
@@ -101,7 +109,7 @@ def _cut_short(given: pd.DataFrame, table: pd.DataFrame, plan: Plan) -> dict[str
         limited = limited[limited["answer"].isna()]
     found = {}
     for action, own in limited.groupby("source", sort=False):
-        right = table["id"][(table[f"{action}.correct"] == 1) & (action != plan.against)]
+        right = table["id"][(table[f"{action}.correct"] >= 1) & (action != plan.against)]
         found[str(action)] = int((~own["id"].isin(right)).sum())
     return {action: count for action, count in found.items() if count}
 

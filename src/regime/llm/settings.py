@@ -54,6 +54,7 @@ class Models(_Settings):
 class Graded(_Settings):
     grader: Model
     against: str | None = None  # the candidate whose answer the others' must be as good as
+    better_offsets: bool = True  # under `against`; or else losses alone count
 
 
 class Tokens(_Settings):
@@ -116,6 +117,15 @@ class Plan(_Settings):
         return self.scorer.against if isinstance(self.scorer, Graded) else None
 
     @property
+    def better_offsets(self) -> bool:
+        return isinstance(self.scorer, Graded) and bool(self.against) and self.scorer.better_offsets
+
+    @property
+    def _answers_at_length(self) -> bool:
+        """A grader can read a long answer, a number may need working out, and JSON takes room."""
+        return bool(self.grader) or self.scorer in ("number", "json")
+
+    @property
     def asks_again(self) -> bool:
         """Whether an answer that our token limit cut off is asked for again, with none."""
         return self._roomy and not self.is_benchmark
@@ -123,7 +133,7 @@ class Plan(_Settings):
     @property
     def _roomy(self) -> bool:
         """Unless the study sets a limit, or has the paper's prompts, which ask for a few words."""
-        long = bool(self.candidates or self.grader or self.scorer == "number")
+        long = bool(self.candidates) or self._answers_at_length
         return long and "answer" not in self.tokens.model_fields_set
 
     @property
@@ -132,8 +142,7 @@ class Plan(_Settings):
 
     @property
     def answer_template(self) -> str:
-        """A grader can read a long answer, and a number may need working out."""
-        return "ask" if self.grader or self.scorer == "number" else "answer"
+        return "ask" if self._answers_at_length else "answer"
 
     @property
     def templates(self) -> set[str]:

@@ -22,6 +22,7 @@ from regime.monitor.measures import OUTSIZE, Costs, Measured, Rows
 from regime.monitor.promise import Promise
 from regime.runtime.certificate import Certificate, Check, Status, worst
 from regime.runtime.goal import Constraint, Figure
+from regime.runtime.pairwise import BetterAndWorse
 
 _STALE = 500  # ungraded requests since the last grade: enough to hide a fall
 _UNSEEN = 0.05  # of the requests, that "holds" may leave out
@@ -47,6 +48,7 @@ class Assessment:
         samples = self._counted.samples
         self.grades = self._counted.grades
         self.graded_against = grades.against
+        self.better_offsets = grades.better_offsets
         self.traffic, self.rows = traffic, Rows(samples, baseline)
         self.dollars = Costs.in_dollars(samples, baseline)
         self.notes: list[str] = []
@@ -63,6 +65,16 @@ class Assessment:
     def check(self) -> Check:
         found = self._deciding.range(self.delta) if self._deciding else None
         return Check(**dict(self.constraint), status=self.status, found=found)
+
+    @property
+    def better_and_worse(self) -> BetterAndWorse | None:
+        """The two parts of the change, which like it count each session once."""
+        change = self.measured.get("accuracy_change")
+        if not (change and self.better_offsets and self.graded_against == self.baseline):
+            return None
+        gains = replace(change, value=np.maximum(change.value, 0))
+        losses = replace(change, value=gains.value - change.value)
+        return BetterAndWorse(better=gains.figure(), worse=losses.figure())
 
     @property
     def tested(self) -> int:
@@ -325,4 +337,6 @@ def certificate(
         rows_needed=deciding.graded_needed,
         anytime=True,
         graded_against=lead.graded_against,
+        better_offsets=lead.better_offsets,
+        better_and_worse=lead.better_and_worse,
     )

@@ -39,7 +39,7 @@ def counted(traffic: Traffic, grades: Grades, constraint: Constraint, lease: flo
     if traffic.piloted:
         graded = served_grades(samples, baseline, grades, lease)
     else:
-        graded = _beside_the_baseline(samples, baseline, grades)
+        graded = grades.without_head_start(samples, _beside_the_baseline(samples, baseline, grades))
     rows = list(zip(samples, graded, strict=True))
     # Without a pilot, the other models do not run on a request that went unanswered.
     drawn = traffic.drawn.difference(traffic.samples)

@@ -204,7 +204,9 @@ def accuracy_change(rows: Rows, grades: Sequence[Graded | None]) -> Measured:
     offered = np.array([bool(own and own.source == "feedback") for own in grades])
     return Measured(
         rows,
-        served - fixed,
+        np.clip(
+            served - fixed, -1, 1
+        ),  # two pairwise grades differ by more if neither is the reference's
         -differs,
         differs,
         np.ones(len(differs)),

@@ -35,6 +35,11 @@ class Promise:
         return self.goal.baseline if self.goal else self.verdict.get("best_fixed")
 
     @property
+    def counts_losses_alone(self) -> bool:
+        certificate = self.controller.certificate if self.controller else None
+        return bool(certificate and certificate.counts_losses_alone)
+
+    @property
     def other_rivals(self) -> list[str]:
         """Under weights, a certificate says that it beats these too, and any may become the best."""
         beaten = self.verdict["fixed"] if self.verdict.get("certified") else ()

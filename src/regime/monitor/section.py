@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
-from regime.live.grades import Grades
+from regime.live.grades import Graded, Grades
 from regime.live.period import moment
 from regime.live.sample import Sample
 from regime.live.traffic import Logs, Traffic
@@ -25,6 +25,7 @@ from regime.monitor.document import (
 )
 from regime.runtime.certificate import Certificate
 from regime.runtime.endpoints import ModelEntry
+from regime.runtime.pairwise import as_scores
 
 _MOST_SPANS = 60
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -121,6 +122,8 @@ def _money(
 def _sampled(assessed: Assessment) -> Sampled:
     accuracy, samples = assessed.measured.get("accuracy_change"), assessed.rows.samples
     graded = [(s, own) for s, own in zip(samples, assessed.grades, strict=True) if own]
+    if assessed.better_offsets:
+        graded = [(sample, _as_in_a_table(grade)) for sample, grade in graded]
     by_action = defaultdict(list)
     for own in (own for _, own in graded if own.source not in _NOT_BY_A_GRADER):
         for action, correct in own.correct.items():
@@ -137,6 +140,12 @@ def _sampled(assessed: Assessment) -> Sampled:
         accuracy={a: fmean(own) for a, own in by_action.items() if len(own) >= 0.9 * len(graded)},
         served_accuracy=fmean(served) if served and not assumed else None,
     )
+
+
+def _as_in_a_table(grade: Graded) -> Graded:
+    """With scores from 0 to 1, which can stand beside the training table's."""
+    (scores,) = as_scores(np.array([list(grade.correct.values())]), better_offsets=True)
+    return grade._replace(correct=dict(zip(grade.correct, scores.tolist(), strict=True)))
 
 
 def _volunteered(traffic: Traffic, grades: Grades) -> Volunteered | None:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from regime.errors import InputError
 from regime.gateway.reading import Reader
 from regime.gateway.settings import Settings
+from regime.live.grades import Grades
 from regime.live.period import ALWAYS, Period
 from regime.live.traffic import Logs, Traffic, readable
 from regime.llm.prompts import RUBRIC
@@ -48,7 +49,8 @@ class Watch:
         named = [own.log for own in gateways if not folders or own.log.is_dir()]
         reader = Reader(*dict.fromkeys((*named, *folders)))
         against = next((own.against for own in gateways if own.against), None)
-        return cls(gateways, period, Logs(reader, period, gateways[0].name, against))
+        logs = Logs(reader, period, gateways[0].name, against, _better_offsets(gateways))
+        return cls(gateways, period, logs)
 
     def grade(self, rubric: str = RUBRIC, *, piloted: bool = False) -> list[str]:
         """With the first grader that a file names. A pilot buys its own grades, unless `piloted`. Returns warnings."""
@@ -150,7 +152,7 @@ class Watch:
         constraints = [own for own in (goal or Goal.beating(rivals)).constraints if own not in more]
         # A window that slides starts a new test on each run, so a year of daily ones share delta.
         alarms = (len(constraints) + len(more)) * (_DAYS if self.period.slides else 1)
-        grades = self.logs.grades
+        grades = self._grades_for(promise)
         lease = self.gateways[0].lease_seconds if pilot else math.inf
         assessments = [
             Assessment(traffic, grades, promise, constraint, asked.delta, alarms, lease)
@@ -175,6 +177,12 @@ class Watch:
         found = certificate([*assessments, *others], deciding, weak)
         return section(name, traffic, deciding, weak, found, self.logs, models, serving)
 
+    def _grades_for(self, promise: Promise) -> Grades:
+        """A controller that promised to count losses alone is held to that, whatever the file says."""
+        grades = self.logs.grades
+        allowed = bool(grades.against) and _better_offsets(self.gateways) is not False
+        return replace(grades, better_offsets=allowed and not promise.counts_losses_alone)
+
     def _figures(self, sections: list[Section], warnings: list[str]) -> LogFigures:
         logs = self.logs
         unmatched = logs.grades.feedback.requests - logs.elsewhere
@@ -192,6 +200,12 @@ class Watch:
             damaged_lines=logs.damaged,
             warnings=[*warnings, *logs.gaps()],
         )
+
+
+def _better_offsets(gateways: Sequence[Settings]) -> bool | None:
+    """As the first file that says so has it."""
+    settings = (gateway.better_offsets for gateway in gateways)
+    return next((setting for setting in settings if setting is not None), None)
 
 
 def routes_of(files: Sequence[Path]) -> dict[str, list[Settings]]:

@@ -24,6 +24,7 @@ from regime.pilot.trial import LadderTrial, Receipt, Tally
 from regime.pilot.watch import Alarms, Serving, ServingWatch
 from regime.report.units import points
 from regime.runtime.certificate import Range
+from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller
 from regime.runtime.goal import Constraint
 
@@ -60,11 +61,22 @@ class Life:
         self.asked = route.asked
         self.memory = memory
         self.controller = controller
-        self.conditions = conditions_of(route)
+        self._conditions = conditions_of(route)
         self._recall = recall
         self.trial: LadderTrial | None = None
         if ladder and memory.tally:
             self.trial = LadderTrial(ladder, memory.tally, self.asked.delta)
+
+    @property
+    def conditions(self) -> Conditions:
+        """Those under which it tests and watches now."""
+        return self._conditions.model_copy(update={"better_offsets": self.memory.better_offsets})
+
+    @property
+    def _would_offset(self) -> bool:
+        """Whether a test that began now would let a better answer offset a worse one."""
+        is_pairwise = self._conditions.against == self.asked.baseline
+        return is_pairwise and self.route.better_offsets is not False
 
     def say(self, kind: EventKind, message: str) -> None:
         """Record an event. Events are shown to everyone, so `message` must hold no caller's words."""
@@ -82,6 +94,8 @@ class Life:
         if controller.policy.reachable == {self.asked.baseline}:
             return  # callers have that anyway, and it needs no watching
         assert controller.goal and controller.certificate
+        if controller.certificate.counts_losses_alone:
+            self.memory.better_offsets = False
         tested_on = 0
         bill_share = 1.0
         change = Range(estimate=0, low=-1, high=1)
@@ -123,9 +137,12 @@ class Life:
         void = memory.terms != terms
         if self.controller and replaced & self.controller.policy.reachable:
             void = True
+        if self.route.better_offsets is not None and memory.better_offsets != self._would_offset:
+            void = True
         memory.models = now
         memory.terms = terms
         if not before:
+            memory.better_offsets = self._would_offset
             baseline = self.asked.baseline
             self.say(
                 "start", f"Started. Callers get {baseline} until something cheaper has passed."
@@ -418,6 +435,7 @@ class Life:
     def _go_back(self, kind: EventKind, news: str) -> None:
         self.controller = None
         self.memory.serving = None
+        self.memory.better_offsets = self._would_offset  # nothing is left that counted otherwise
         self.memory.turn("withdraw")
         self._drop_ladder()
         self._gather(LEARNING_ROWS)

@@ -100,13 +100,13 @@ class Look:
         swamped = self._taker.buyer and self._saved.waiting and renewed.behind > _SWAMPED
         orders = self._orders(plan, renewed, funds, may_learn=not (refusals or swamped))
         served = self._served(renewed)
-        self._saved.accuracy = reporting.accuracy_of(self._folder, served, life.conditions.against)
+        self._saved.accuracy = reporting.accuracy_of(self._folder, served, life.conditions)
         self._save()
         orders.write(self._route)
 
         now = reporting.Now(
             served=served,
-            against=life.conditions.against,
+            conditions=life.conditions,
             pin=self._pin,
             lease=renewed,
             orders=orders,

@@ -11,6 +11,7 @@ from regime.pilot import stages
 from regime.pilot.trial import Tally
 from regime.pilot.watch import Serving
 from regime.runtime.conditions import Measured
+from regime.runtime.stored import unless_empty
 
 
 class SampleCosts(BaseModel):
@@ -80,6 +81,8 @@ class Memory(BaseModel):
     pinned: str | None = None
     era: int = 0  # rises whenever the samples drawn so far can tell it nothing more
     alarms: int = 0
+    # How this era counts pairwise grades. One that an earlier release began counts losses alone.
+    better_offsets: bool = unless_empty(False)
 
     # The gateway's file, as it was last seen.
     terms: str = ""

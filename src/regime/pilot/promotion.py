@@ -79,6 +79,7 @@ def certified(
         anytime=True,
         caps=ladder.caps,
         graded_against=conditions.against,
+        better_offsets=conditions.better_offsets,
     )
     measured = {action: models[action] for action in ladder.actions}
     document = ControllerFile.of(

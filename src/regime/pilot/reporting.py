@@ -20,8 +20,11 @@ from regime.pilot.lease import Lease
 from regime.pilot.saved import Accuracy
 from regime.pilot.watch import Serving
 from regime.report.pilot import goal, public_rules
+from regime.report.units import Quality
 from regime.runtime.certificate import Range
+from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller
+from regime.runtime.pairwise import BetterAndWorse
 
 _BILLED = 300  # requests, from which a bill is what callers paid, and not what the test foresaw
 _GRADED = 100  # samples, from which its accuracy is likewise what callers got
@@ -34,7 +37,7 @@ class Now(NamedTuple):
     """How things stand at the end of a look."""
 
     served: Controller  # what callers get
-    against: str | None
+    conditions: Conditions
     pin: str | None
     lease: Lease
     orders: Orders
@@ -42,7 +45,7 @@ class Now(NamedTuple):
     waiting_for: str
 
 
-def accuracy_of(folder: Folder, served: Controller, against: str | None) -> Accuracy:
+def accuracy_of(folder: Folder, served: Controller, conditions: Conditions) -> Accuracy:
     """As it was saved, unless that is outdated."""
     known = folder.saved.accuracy
     if known.controller == served.id and not known.outdated:
@@ -50,13 +53,18 @@ def accuracy_of(folder: Folder, served: Controller, against: str | None) -> Accu
     delta = folder.route.asked.delta
     changes = folder.index.callers_changes()
     latest = changes[changes["controller"] == served.id]
+    losses_alone = bool(conditions.against) and not conditions.better_offsets
+    shares = None
+    if conditions.better_offsets and len(latest):
+        shares = _better_and_worse(latest)
     return Accuracy(
         outdated=False,
         controller=served.id,
         graded=len(latest),
-        change=_change(latest, delta, against),
-        segments=list(_segments(latest, served, delta, against)),
-        spans=list(_accuracies(changes, delta, against)),
+        change=_change(latest, delta, losses_alone),
+        better_and_worse=shares,
+        segments=list(_segments(latest, served, delta, losses_alone)),
+        spans=list(_accuracies(changes, delta, losses_alone)),
     )
 
 
@@ -99,10 +107,11 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
         lease_until=orders.lease_until,
         pinned=now.pin,
         baseline=asked.baseline,
-        goal=goal(asked, now.against),
+        goal=goal(asked, Quality(now.conditions.against, now.conditions.better_offsets)),
         max_drop=limit if kind == "max_drop" else None,
         budget=limit if kind == "budget" else None,
-        graded_against=now.against,
+        graded_against=now.conditions.against,
+        better_offsets=now.conditions.better_offsets,
         controller=served,
         resumes=orders.controller if orders.controller != served else None,
         rules=public_rules(now.served),
@@ -113,6 +122,7 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
         accuracy_change=change,
         accuracy_from="test" if from_its_test else "callers",
         graded=accuracy.graded,
+        better_and_worse=accuracy.better_and_worse,
         tested_change=tested.accuracy_change if tested and tested.tested_on else None,
         tested_on=tested.tested_on if tested else 0,
         segments=accuracy.segments if tested else [],
@@ -157,19 +167,32 @@ def _sample_rate(now: Now) -> float:
     return now.orders.rate if now.orders.quota and now.funds.can_learn else now.orders.after
 
 
-def _change(changes: pd.DataFrame, delta: float, against: str | None) -> Range | None:
+def _by_session(changes: pd.DataFrame, values: pd.Series) -> Series:
+    sessions = pd.factorize(changes["session"].fillna(changes["id"]))[0]
+    return Series.of(changes["time"].to_numpy(), sessions, values.to_numpy(float), 1.0)
+
+
+def _better_and_worse(changes: pd.DataFrame) -> BetterAndWorse:
+    gains = changes["change"].clip(lower=0)
+    losses = gains - changes["change"]
+    return BetterAndWorse(
+        better=_by_session(changes, gains).value.mean(),
+        worse=_by_session(changes, losses).value.mean(),
+    )
+
+
+def _change(changes: pd.DataFrame, delta: float, losses_alone: bool) -> Range | None:
     """As the monitor works it out."""
     if changes.empty:
         return None
-    sessions = pd.factorize(changes["session"].fillna(changes["id"]))[0]
-    series = Series.of(changes["time"].to_numpy(), sessions, changes["change"].to_numpy(float), 1.0)
+    series = _by_session(changes, changes["change"])
     estimate, low, high = (float(end[0]) for end in series.band(delta))
-    if against:  # no answer is better than that one
+    if losses_alone:  # no answer counts as better than the reference
         high = max(min(high, 0), estimate)
     return Range(estimate=estimate, low=low, high=high)
 
 
-def _accuracies(changes: pd.DataFrame, delta: float, against: str | None) -> Iterator[AccuracySpan]:
+def _accuracies(changes: pd.DataFrame, delta: float, losses_alone: bool) -> Iterator[AccuracySpan]:
     """Spans of equally many samples. The last is short, so that a fall does not drown in a good past."""
     if changes.empty:
         return
@@ -178,14 +201,14 @@ def _accuracies(changes: pd.DataFrame, delta: float, against: str | None) -> Ite
     edges = [*np.linspace(0, last, earlier + 1).round().astype(int).tolist(), len(changes)]
     for start, end in pairwise(edges):
         span = changes.iloc[start:end]
-        change = _change(span, delta, against)
+        change = _change(span, delta, losses_alone)
         assert change
         times = span["time"]
         yield AccuracySpan(start=times.min(), end=times.max(), samples=len(span), change=change)
 
 
 def _segments(
-    changes: pd.DataFrame, served: Controller, delta: float, against: str | None
+    changes: pd.DataFrame, served: Controller, delta: float, losses_alone: bool
 ) -> Iterator[ServedSegment]:
     """Those for which the controller has a floor."""
     levels = [json.loads(stored) for stored in changes["levels"]]
@@ -199,5 +222,5 @@ def _segments(
             level=segment.level,
             max_drop=-constraint.limit,
             samples=len(within),
-            change=_change(within, delta, against),
+            change=_change(within, delta, losses_alone),
         )

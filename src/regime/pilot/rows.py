@@ -11,6 +11,7 @@ from regime.arrays import Bools, Floats, Ints
 from regime.certification.results import Rows
 from regime.runtime.batch import Batch, Kind
 from regime.runtime.names import TEXT, sources_of
+from regime.runtime.pairwise import as_scores
 from regime.table.cells import to_labels, to_numbers
 from regime.table.outcomes import Outcomes
 
@@ -43,7 +44,7 @@ class Samples:
     tied: Bools  # it brings a tool's result, and so goes to the model that called the tool
     run: Bools  # the models that were ordered before it was drawn, whatever the caller's path was
     failed: Bools  # then the baseline answers too, and the figures are of both calls
-    correct: Floats  # NaN without a grade, and 0 where a stream broke off
+    correct: Floats  # NaN without a grade, 0 where a stream broke off, and 2 for a better answer
     cost: Floats  # dollars
     seconds: Floats
     signals: pd.DataFrame
@@ -136,8 +137,13 @@ class Samples:
         columns = dict(signals.items())
         for name in (*worded, *protected):
             columns[name] = pd.Categorical(self.labels(name))
-        for figure in ("correct", "cost", "seconds"):
-            for model, values in zip(self.models, getattr(self, figure).T, strict=True):
+        scores = as_scores(self.correct, better_offsets=True)  # which alters no grade up to 1
+        for figure, matrix in {
+            "correct": scores,
+            "cost": self.cost,
+            "seconds": self.seconds,
+        }.items():
+            for model, values in zip(self.models, matrix.T, strict=True):
                 columns[f"{model}.{figure}"] = values
         columns["id"] = self.ids
         groups = np.where(self.session == "", self.ids, self.session)

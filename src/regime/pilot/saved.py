@@ -16,6 +16,8 @@ from regime.live.status import AccuracySpan, ServedSegment
 from regime.pilot.books import Books
 from regime.pilot.memory import Memory
 from regime.runtime.certificate import Range
+from regime.runtime.pairwise import BetterAndWorse
+from regime.runtime.stored import unless_empty
 
 
 class Queued(NamedTuple):
@@ -42,9 +44,10 @@ class Accuracy(BaseModel):
     """What callers have got. It takes a second to work out from a full index, so it is kept."""
 
     outdated: bool = True
-    controller: str = ""  # which the next three are about
+    controller: str = ""  # which the next four are about
     graded: int = 0
     change: Range | None = None
+    better_and_worse: BetterAndWorse | None = unless_empty()
     segments: list[ServedSegment] = []
     spans: list[AccuracySpan] = []
 

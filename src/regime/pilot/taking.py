@@ -312,7 +312,10 @@ class Taker:
         return with_grades(self._samples(rows), [taken.correct for taken in counted], changes)
 
     def _grades(self, requests: Collection[str]) -> Grades:
-        grades = Grades(self.life.conditions.against, self._labelled)
+        conditions = self.life.conditions
+        grades = Grades(
+            conditions.against, self._labelled, better_offsets=conditions.better_offsets
+        )
         self._index.fill(grades, requests)
         return grades
 

@@ -324,9 +324,14 @@ def _rule(references: list[str]) -> str | None:
         last = re.sub(r",(?=\d{3}\b)", "", last.strip())
         return parse(last, "number") == parse(last, "caseless")
 
-    def short(text: str) -> bool:
-        return len(text.split()) <= _SHORT or (text.endswith("})") and "({" in text)  # or a call
+    def is_call(text: str) -> bool:
+        return text.endswith("})") and "({" in text
 
+    def short(text: str) -> bool:
+        return len(text.split()) <= _SHORT or is_call(text)
+
+    if all(parse(reference, "json") and not is_call(reference) for reference in references):
+        return "json"
     if all(map(numeric, references)):
         return "number"
     return "normalised" if sum(map(short, references)) >= _NEARLY_ALL * len(references) else None

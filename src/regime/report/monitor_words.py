@@ -224,15 +224,19 @@ def _figure(own: Section, measure: Figure) -> Card:
     on = "the sample" if measure == "bill_share" else _count(own.graded, "graded request")
     if measure != "bill_share" and own.sampled.sessions < own.graded:
         on += f" in {_count(own.sampled.sessions, 'session')}"
-    if measure == "accuracy_change" and quality.against and quality.against == own.baseline:
+    if measure == "accuracy_change" and quality.is_share and quality.against == own.baseline:
         expected = f"; the verdict said {units.accuracy(1 + promised.estimate)}" if promised else ""
         return as_good(dict(found), quality, f"of {on}{expected}")
     ends = units.span(dict(found), spell)
-    return Card(label, spell(found.estimate) + unit, ends, f"on {on}{expected}")
+    basis = f"on {on}"
+    shares = own.certificate.better_and_worse if own.certificate else None
+    if measure == "accuracy_change" and shares:
+        basis = f"{units.better_and_worse(shares)} of {on}"
+    return Card(label, spell(found.estimate) + unit, ends, basis + expected)
 
 
 def _quality(own: Section) -> units.Quality:
-    return units.Quality(own.certificate.graded_against if own.certificate else None)
+    return units.Quality.stated_by(own.certificate) if own.certificate else units.Quality(None)
 
 
 def _checking(own: Section) -> str:

@@ -19,18 +19,16 @@ from regime.runtime.controller import Controller
 from regime.runtime.wording import spell_out, without_levels
 
 
-def goal(pilot_settings: Pilot, against: str | None) -> str:
-    """Spell the goal as a claim about a controller. `against` is the model that grades compare with."""
+def goal(pilot_settings: Pilot, quality: Quality) -> str:
+    """Spell the goal as a claim about a controller."""
     kind, limit = pilot_settings.limit
     baseline = pilot_settings.baseline
     if kind == "budget":
         claims = [f"its bill is at most {units.limit(kind, limit)} of {baseline}'s"]
-    elif against == baseline:
-        claims = [f"its answers are {Quality(against).floor(limit)}"]
+    elif quality.against == baseline:
+        claims = [f"its answers are {quality.floor(limit)}"]
     else:
-        claims = [
-            f"its {Quality(against)} is at most {units.limit(kind, limit)} below {baseline}'s"
-        ]
+        claims = [f"its {quality} is at most {units.limit(kind, limit)} below {baseline}'s"]
     for column, level, drop in pilot_settings.floors:
         segment = f"each level of {column}" if level is None else f"{column}={level}"
         claims.append(f"{segment} loses at most {units.limit('max_drop', drop)}")

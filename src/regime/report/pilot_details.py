@@ -48,7 +48,7 @@ def about_controller(status: RouteStatus, controller: Controller) -> Iterator[st
     if status.tested_change and status.tested_on:
         facts.append(
             f"On the {status.tested_on:,} samples of its test, it changed the "
-            f"{Quality(status.graded_against)} by "
+            f"{Quality.stated_by(status)} by "
             f"{units.interval(dict(status.tested_change), units.points)} points."
         )
     yield " ".join(facts)
@@ -61,7 +61,7 @@ def is_worth_describing(status: RouteStatus, controller: Controller) -> bool:
 
 def segments(status: RouteStatus) -> Table:
     """Make a table with its header, in which the segment nearest to its limit comes first."""
-    heading = Quality(status.graded_against).heading
+    heading = Quality.stated_by(status).heading
     header = ["segment", "samples", f"{heading}, change in points", "may lose"]
     return [header, *map(_segment_row, sorted(status.segments, key=_room_left))]
 

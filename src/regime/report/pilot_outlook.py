@@ -178,7 +178,7 @@ def _doubts_on_average(status: RouteStatus) -> Iterator[str]:
     change = status.accuracy_change
     if status.max_drop is not None and change and change.estimate < -status.max_drop:
         yield (
-            f"The {Quality(status.graded_against)} has changed by an estimated "
+            f"The {Quality.stated_by(status)} has changed by an estimated "
             f"{units.points(change.estimate)} points, which is beyond the limit of "
             f"{units.limit('max_drop', status.max_drop)}."
         )
@@ -277,17 +277,19 @@ def _figures(status: RouteStatus) -> list[Card]:
 
 def _quality(status: RouteStatus) -> Card:
     if not status.accuracy_change:
-        title = Quality(status.graded_against).title
+        title = Quality.stated_by(status).title
         return Card(title, "Unknown", detail="nothing that callers got is graded yet")
     basis = f"on {counted(status.graded, 'sample')} of what callers got"
     if status.accuracy_from == "test":
         basis = f"on the {counted(status.tested_on, 'sample')} of its test"
+    if shares := status.better_and_worse:
+        basis += f"; callers' answers were {units.better_and_worse(shares)}"
     return _change_card(status, status.accuracy_change, basis)
 
 
 def _change_card(status: RouteStatus, change: Range, basis: str) -> Card:
-    quality = Quality(status.graded_against)
-    if quality.against == status.baseline:
+    quality = Quality.stated_by(status)
+    if quality.is_share and quality.against == status.baseline:
         return as_good(dict(change), quality, f"of requests, {basis}")
     ends = units.span(dict(change), units.points)
     return Card(quality.title, f"{units.points(change.estimate)} points", ends, basis)

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
+
+from regime.runtime.pairwise import BetterAndWorse
 
 _MILLION = 1e6
 _TRACE = 1e-6  # a share that is too small for a whole percent
@@ -57,18 +59,44 @@ def accuracy(share: float) -> str:
     return f"{share:.1%}"
 
 
+def better_and_worse(shares: BetterAndWorse) -> str:
+    return f"better on {accuracy(shares.better)} and worse on {accuracy(shares.worse)}"
+
+
+class _StatesGrading(Protocol):
+    @property
+    def graded_against(self) -> str | None: ...
+
+    @property
+    def better_offsets(self) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Quality:
     """What right answers are called: accuracy, unless they were graded against one model's."""
 
     against: str | None
+    better_offsets: bool = False
 
     @classmethod
     def of(cls, document: Mapping[str, Any]) -> "Quality":
-        return cls((document.get("certificate") or {}).get("graded_against"))
+        certificate = document.get("certificate") or {}
+        return cls(certificate.get("graded_against"), certificate.get("better_offsets", False))
+
+    @classmethod
+    def stated_by(cls, holder: _StatesGrading) -> "Quality":
+        """Of a certificate, or of a pilot's route."""
+        return cls(holder.graded_against, holder.better_offsets)
+
+    @property
+    def is_share(self) -> bool:
+        """Whether it is the share of answers that are as good as the reference, which has 100%."""
+        return bool(self.against) and not self.better_offsets
 
     @property
     def heading(self) -> str:
+        if self.better_offsets:
+            return "pairwise score"
         return f"as good as {self.against}'s" if self.against else "accuracy"
 
     @property
@@ -76,15 +104,18 @@ class Quality:
         return self.heading[0].upper() + self.heading[1:]
 
     def __str__(self) -> str:
-        return f"share of answers {self.heading}" if self.against else "accuracy"
+        return f"share of answers {self.heading}" if self.is_share else self.heading
 
     def __call__(self, share: float) -> str:
-        return (
-            f"{self.title} on {accuracy(share)}" if self.against else f"Accuracy {accuracy(share)}"
-        )
+        if self.is_share:
+            return f"{self.title} on {accuracy(share)}"
+        return f"{self.title} {accuracy(share)}"
 
     def floor(self, drop: float) -> str:
         """Against the model that it was graded against."""
+        if self.better_offsets:
+            margin = limit("max_drop", drop)
+            return f"as good as {self.against}'s on balance (worse less better is at most {margin})"
         return f"{self.heading} on at least {exact(100 * (1 - drop))}% of requests"
 
 

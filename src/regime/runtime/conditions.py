@@ -29,6 +29,7 @@ class Conditions(Stored):
     choices: tuple[str, ...] = ()
     baseline: str | None = unless_empty()  # today's model, if the study names it
     against: str | None = unless_empty()  # `correct` means: as good as this action's answer
+    better_offsets: bool = unless_empty(False)  # and a better answer makes up for a worse one
     cut_short: dict[str, int] = unless_empty({})  # answers that a token limit of ours spoilt
 
 

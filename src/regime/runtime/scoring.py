@@ -2,14 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise, zip_longest
 from operator import add
 from typing import Literal
 
+from regime.runtime import structured
 from regime.runtime.cells import answer_key
 
-Scorer = Literal["choice", "exact", "caseless", "normalised", "number"]
+Scorer = Literal["choice", "exact", "caseless", "normalised", "number", "json"]
+
+_NEARLY_ALL = 0.9  # of some answers
 
 _ARTICLES = frozenset(("a", "an", "the"))
 _OTHER_WORDS_FOR = {"uncertain": ("unknown", "cannot", "insufficient")}
@@ -44,6 +47,22 @@ def normalise(text: str) -> str:
     return "".join(map(add, gaps, kept))
 
 
+def canonical(answer: str) -> str:
+    """One spelling of an answer: two are equal exactly when this is.
+
+    JSON and tools' arguments are equal whatever their keys' order, spacing, escapes or code fence.
+    Any other text is only stripped.
+    """
+    document = structured.read(answer)
+    return document.text if document else answer.strip()
+
+
+def mostly_json(answers: Collection[str]) -> bool:
+    """Whether `json` is the scorer by which to compare these."""
+    documents = sum(structured.read(answer) is not None for answer in answers)
+    return documents > 0 and documents >= _NEARLY_ALL * len(answers)
+
+
 def parse(text: str, scorer: Scorer, choices: Sequence[str] = ()) -> str | None:
     """The answer that a reply gives, or None if it gives none. Never a default.
 
@@ -54,6 +73,9 @@ def parse(text: str, scorer: Scorer, choices: Sequence[str] = ()) -> str | None:
     if scorer == "number":  # the last, since the working comes first
         numbers = _NUMBER.findall(text)
         return answer_key(_spelt(numbers[-1])) if numbers else None
+    if scorer == "json":
+        document = structured.read(text)
+        return document.text if document else None
     if scorer == "caseless":
         return answer_key(text) or None
     return (text.strip() if scorer == "exact" else normalise(text)) or None
@@ -62,6 +84,26 @@ def parse(text: str, scorer: Scorer, choices: Sequence[str] = ()) -> str | None:
 def is_correct(answer: str | None, golds: Sequence[str], scorer: Scorer) -> bool:
     wanted = (gold.strip() if scorer == "choice" else parse(gold, scorer) for gold in golds)
     return answer is not None and answer.strip() in wanted
+
+
+def score(text: str, golds: Sequence[str], scorer: Scorer, choices: Sequence[str] = ()) -> float:
+    """From 0 to 1, by the reference that suits a reply best. Only `json` gives part of a point."""
+    if scorer == "json":
+        return max((_share_of_fields(text, gold) for gold in golds), default=0.0)
+    if scorer in ("caseless", "normalised") and is_correct(parse(text, "json"), golds, "json"):
+        return 1.0
+    return float(is_correct(parse(text, scorer, choices), golds, scorer))
+
+
+def _share_of_fields(text: str, gold: str) -> float:
+    """Of the fields that either has, those that are equal. So an invented field costs as a missing one does."""
+    answer = structured.read(text)
+    reference = structured.read(gold)
+    if not (answer and reference):
+        return 0.0
+    answered = answer.fields()
+    wanted = reference.fields()
+    return len(answered.items() & wanted.items()) / len(answered.keys() | wanted.keys())
 
 
 def _spelt(term: str) -> str:

@@ -28,6 +28,9 @@ class GatewayLog(ReadyTable):
     until: str | None = None
     without: tuple[str, ...] = ()
     partial: bool = False
+    better_offsets: bool | None = (
+        None  # of pairwise grades; by default, as the log's controller had it
+    )
 
     @field_validator("since", "until", mode="before")
     @classmethod
@@ -47,7 +50,7 @@ class GatewayLog(ReadyTable):
     def fetch(self, source: str | None, raw: Path) -> None:
         logs = self._logs(source)
         table = self._table_of(logs)
-        save_table(raw, table, _about(logs, table))
+        save_table(raw, table, _about(logs, table, self.without))
 
     def conditions(self, table: pd.DataFrame, raw: Path) -> Conditions:
         return Conditions.model_validate(self._stored_about(raw)["conditions"])
@@ -64,12 +67,13 @@ class GatewayLog(ReadyTable):
         if "conditions" in stored:
             return stored
         # An earlier release stored the table alone. `locate` has left a link to the log beside it.
-        return _about(self._logs(str(raw.with_name("source"))), self.table(raw))
+        return _about(self._logs(str(raw.with_name("source"))), self.table(raw), self.without)
 
     def _logs(self, source: str | None) -> Logs:
         if source is None or not Path(source).is_dir():
             raise InputError(f"source {source}: name the gateway's `log`, which is a folder")
-        return Logs(Reader(Path(source)), Period.parse(self.since, self.until), self.route)
+        period = Period.parse(self.since, self.until)
+        return Logs(Reader(Path(source)), period, self.route, better_offsets=self.better_offsets)
 
     def _table_of(self, logs: Logs) -> pd.DataFrame:
         table, notes = sample_table(logs, without=self.without, partial=self.partial)
@@ -77,12 +81,12 @@ class GatewayLog(ReadyTable):
         return table
 
 
-def _about(logs: Logs, table: pd.DataFrame) -> dict[str, Any]:
+def _about(logs: Logs, table: pd.DataFrame, without: tuple[str, ...]) -> dict[str, Any]:
     """Return what later stages need of the log, besides its table."""
     actions = Columns.parse(table.columns).actions
     grades = {sample.id: logs.grades.of(sample, actions) for sample in logs.samples}
     return {
-        "conditions": conditions(logs).model_dump(mode="json"),
+        "conditions": conditions(logs, without=without).model_dump(mode="json"),
         "not_by_a_grader": [
             sample_id
             for sample_id, grade in grades.items()

@@ -117,6 +117,8 @@ class QuestionStudy(Study, Plan):
                 yield f"question {q.id}: its answer {q.answers[0]!r} is not one of its choices"
             elif self.scorer == "number" and not any(parse(own, "number") for own in q.answers):
                 yield f"question {q.id}: its answer {q.answers[0][:60]!r} holds no number"
+            elif self.scorer == "json" and not any(parse(gold, "json") for gold in q.answers):
+                yield f"question {q.id}: its answer {q.answers[0][:60]!r} is no JSON object or array"
 
 
 class OwnQuestions(QuestionStudy):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from regime.runtime.conditions import Conditions
 from regime.runtime.names import match_key
-from regime.runtime.scoring import parse
+from regime.runtime.scoring import Scorer, mostly_json, parse
 from regime.table.cells import to_labels, to_numbers
 from regime.table.columns import Columns, canonical_names
 from regime.table.limits import LIMITS
@@ -45,12 +45,13 @@ def agreements(frame: pd.DataFrame) -> tuple[pd.DataFrame, str | None]:
         )
         pairs = _cheapest(frame, actions, pairs, room)
 
+    scorer: Scorer = "json" if pairs and mostly_json(_sampled_answers(frame)) else "caseless"
     numbers: dict[str, int] = {"": 0}  # one for each different answer
     said = {}
     for action in dict.fromkeys(action for pair in pairs for action in pair):
         codes, answers = pd.factorize(to_labels(frame[f"{action}.answer"]))
         own = [
-            numbers.setdefault(parse(answer, "caseless") or "", len(numbers))
+            numbers.setdefault(parse(answer, scorer) or "", len(numbers))
             for answer in answers.tolist()
         ]
         said[action] = np.array(own, dtype=np.int32)[codes]
@@ -63,11 +64,12 @@ def agreements(frame: pd.DataFrame) -> tuple[pd.DataFrame, str | None]:
 
 def comparison(frame: pd.DataFrame) -> Conditions:
     """How to read a live reply so that it is like these answers, which were often extracted."""
-    columns = [to_labels(frame[name].head(_SAMPLED)) for name in frame if name.endswith(".answer")]
-    given = pd.Series(np.concatenate([np.array([], object), *columns]))
-    counts = given[given != ""].value_counts()
-    if counts.empty:
+    answers = _sampled_answers(frame)
+    if answers.empty:
         return Conditions()
+    if mostly_json(answers):
+        return Conditions(scorer="json")
+    counts = answers.value_counts()
     numbers = [parse(answer, "number") == parse(answer, "caseless") for answer in counts.index]
     if counts[numbers].sum() >= _NEARLY_ALL * counts.sum():
         return Conditions(scorer="number")
@@ -76,6 +78,13 @@ def comparison(frame: pd.DataFrame) -> Conditions:
         spelt = {parse(answer, "caseless"): answer for answer in counts.index[::-1]}
         return Conditions(scorer="choice", choices=tuple(sorted(spelt.values())))
     return Conditions(scorer="caseless")
+
+
+def _sampled_answers(frame: pd.DataFrame) -> pd.Series:
+    """Those of the first rows, but for empty ones."""
+    columns = [to_labels(frame[name].head(_SAMPLED)) for name in frame if name.endswith(".answer")]
+    answers = pd.Series(np.concatenate([np.array([], object), *columns]))
+    return answers[answers != ""]
 
 
 def answering(frame: pd.DataFrame, columns: Columns) -> list[str]:

@@ -4,7 +4,6 @@ import sys
 
 import pandas as pd
 
-from regime.audit.scale import CORRECT
 from regime.judging.judgements import JUDGEMENTS, by_model, judgements_frame, of_table
 from regime.llm.generation import answers
 from regime.llm.outcomes import family_warnings
@@ -43,10 +42,11 @@ def _ask(
         for judge in models.judges(project, study, plan):
             judged = by_model(judge, questions, answered, raw, client, plan)
             parts.append(judged)
-            if judge.scale is CORRECT:
+            if judge.grades:
                 by_answer = judged.set_index(["id", "action"])["value"]
                 grades = answered.join(by_answer, on=["id", "source"])["value"]
-                answered = answered.assign(correct=answered["correct"].fillna(grades))
+                right = grades.clip(upper=1)  # a better answer is a right one
+                answered = answered.assign(correct=answered["correct"].fillna(right))
     if client.budget.spent:
         print(f"The study has cost {client.budget}, the cache included.", file=sys.stderr)
     return pd.concat(parts, ignore_index=True)

@@ -7,6 +7,7 @@ import pandas as pd
 from regime.audit.scale import CORRECT, RISK, Scale
 from regime.errors import InputError
 from regime.judging.judgements import biases
+from regime.judging.scores import lost_credit, shares_in_words, with_grades, with_scores
 from regime.llm.outcomes import conditions, counts, outcome_table, warnings
 from regime.llm.questions import load_questions, notes_on_source
 from regime.pipeline.departures import departures_of
@@ -41,9 +42,16 @@ def run(project: Project, study: str) -> None:
             counted["questions left out for lack of a grade"] = len(features) - len(table)
     else:
         assert isinstance(settings, TableStudy)
+        made = settings.conditions(table, project.raw(study))
+        if made.against:
+            table = with_grades(table, made.against)
         if regraded:
             _fill(table, grades, CORRECT)
-        made = settings.conditions(table, project.raw(study))
+    if made.against:
+        if made.better_offsets:
+            print(*shares_in_words(table, made.against), sep="\n", file=sys.stderr)
+            warned += lost_credit(table)
+        table = with_scores(table, better_offsets=made.better_offsets)
     if len(grades):
         counted["answers whose grade comes from the audit's labels"] = regraded
 

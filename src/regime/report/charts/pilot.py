@@ -107,7 +107,7 @@ def _change_axis(status: RouteStatus) -> Axis:
     values = [-_LEAST_CHANGE, _LEAST_CHANGE, -(status.max_drop or 0)]
     values += [max(change.low, change.estimate - reach) for change in changes]
     values += [min(change.high, change.estimate + reach) for change in changes]
-    heading = Quality(status.graded_against).heading
+    heading = Quality.stated_by(status).heading
     title = f"{heading}, in points against always {status.baseline}"
     return Axis.around(title, values, points_tick, margin=_HEADROOM)
 
