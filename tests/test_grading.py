@@ -314,7 +314,7 @@ def test_a_pilot_serves_an_equal_model_and_shows_both_shares(flight):
             break
     assert status["better_offsets"] and status["shares"]["small"] > 0.9
     assert status["better_and_worse"]["better"] > 0
-    assert "answers were better on" in (flight.rig.folder / "pilot.html").read_text()
+    assert "; better on" in (flight.rig.folder / "pilot.html").read_text()
 
 
 def test_a_pilot_that_counted_losses_alone_goes_on_so_until_it_is_told(flight):

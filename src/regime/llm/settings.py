@@ -56,6 +56,12 @@ class Graded(_Settings):
     against: str | None = None  # the candidate whose answer the others' must be as good as
     better_offsets: bool = True  # under `against`; or else losses alone count
 
+    @model_validator(mode="after")
+    def _has_pairs_to_count(self) -> Self:
+        if not (self.against or self.better_offsets):
+            raise ValueError("better_offsets is about pairwise grades, so it needs `against`")
+        return self
+
 
 class Tokens(_Settings):
     """The most that each kind of call may write."""

@@ -283,7 +283,10 @@ def _quality(status: RouteStatus) -> Card:
     if status.accuracy_from == "test":
         basis = f"on the {counted(status.tested_on, 'sample')} of its test"
     if shares := status.better_and_worse:
-        basis += f"; callers' answers were {units.better_and_worse(shares)}"
+        of_callers = "them"
+        if status.accuracy_from == "test":
+            of_callers = f"{counted(status.graded, 'sample')} of what callers got"
+        basis += f"; {units.better_and_worse(shares)} of {of_callers}"
     return _change_card(status, status.accuracy_change, basis)
 
 

@@ -115,7 +115,7 @@ class Quality:
         """Against the model that it was graded against."""
         if self.better_offsets:
             margin = limit("max_drop", drop)
-            return f"as good as {self.against}'s on balance (worse less better is at most {margin})"
+            return f"as good as {self.against}'s on balance, within {margin}"
         return f"{self.heading} on at least {exact(100 * (1 - drop))}% of requests"
 
 
