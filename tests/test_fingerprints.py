@@ -132,7 +132,7 @@ def test_a_fingerprint_holds_the_prompts_that_are_rendered(settings, tmp_path, m
     render = Prompts.render
 
     def noting(self, name, **values):
-        rendered.add(f"{name}.j2")
+        rendered.update(self.sources([name]))  # with what it includes
         return render(self, name, **values)
 
     def says(choice, prompt):

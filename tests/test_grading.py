@@ -107,6 +107,12 @@ def test_the_grader_sees_the_tools_and_judges_one_step(form):
     assert mark(prompt()) == {"grade": "af497443", "compare": "46c1d548"}[form.template]
 
 
+def test_the_grader_is_told_of_a_tool_that_failed():
+    result = {"role": "tool", "content": "404", "extra": {"is_error": True}}
+    item = Answered([{"role": "user", "content": "Refund it."}, result], "It is not there.")
+    assert "[the tool failed]\n404" in Judge(GRADER, Model(name="judge")).requests(item)[0].prompt
+
+
 def test_better_is_earned_only_in_every_showing():
     def label(*places):
         return pairs.outcome([(place, "") for place in places])[0]

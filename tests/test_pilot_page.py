@@ -14,6 +14,7 @@ from regime.report import pilot
 from regime.report.charts import pilot as charts
 from regime.report.pilot_outlook import outlook
 from regime.report.steps import describe
+from regime.report.units import Quality
 from regime.runtime.controller import Controller
 from regime.runtime.encodings import TextEncoding
 from regime.runtime.files import ControllerFile
@@ -463,10 +464,10 @@ def test_a_goal_is_spelt_with_all_its_limits():
     settings = Pilot(
         baseline="large", max_drop="3%", protect={"input.tier": "5%"}, max_latency="4s"
     )
-    assert pilot.goal(settings, None) == (
+    assert pilot.goal(settings, Quality(None)) == (
         "its accuracy is at most 3 points below large's, and each level of input.tier loses at "
         "most 5 points, and 95% of requests are answered within 4 s"
     )
-    assert pilot.goal(settings, "large").startswith(
+    assert pilot.goal(settings, Quality("large")).startswith(
         "its answers are as good as large's on at least 97%"
     )

@@ -12,12 +12,20 @@ def transcript(messages: Sequence[Reply]) -> str:
 
     def said(message: Reply) -> str:
         shown = ["[image]"] * len(images([message])) if not replies.content(message) else []
+        if is_failed_result(message):
+            shown.append("[the tool failed]")
         parts = (*shown, replies.content(message), *replies.tool_calls({"message": message}))
         return "\n".join(filter(None, parts))
 
     if len(messages) == 1 and said(messages[0]):
         return said(messages[0])
     return "\n\n".join(f"{message['role']}: {said(message)}" for message in messages)
+
+
+def is_failed_result(message: Reply) -> bool:
+    """Chat messages have no field for this, so a log keeps another protocol's under `extra`."""
+    extra = message.get("extra")
+    return isinstance(extra, dict) and bool(extra.get("is_error"))
 
 
 def images(messages: Sequence[Reply]) -> list[dict[str, Any]]:
