@@ -1,7 +1,10 @@
 """Floors for segments, and limits on latency: from the table to the gateway's monitor."""
 
 import json
+import re
+from dataclasses import asdict
 
+import harness
 import monitor_logs
 import numpy as np
 import pandas as pd
@@ -15,7 +18,7 @@ import regime
 from regime import Controller
 from regime.certification import certifier
 from regime.monitor.watch import Watch
-from regime.report import monitor_words
+from regime.report import monitor_words, page, tables, terminal
 from regime.report.decision import decide
 from regime.runtime.files import ControllerFile
 from regime.runtime.goal import Constraint, Segment
@@ -184,3 +187,66 @@ def test_the_monitor_watches_every_constraint_and_names_the_one_that_fails(tmp_p
     assert statuses == ["holds", *("fails" if fault == own else "holds" for own in ("law", "slow"))]
     said = monitor_words.how_sure(found)
     assert named in f"{said.label} {said.sentence}" and len(monitor_words.constraints(found)) == 4
+
+
+def four_topics(lost):
+    """Large is always right. Small loses this share of law's rows, and a hundredth of the others'."""
+    random = np.random.default_rng(0)
+    topic = np.tile(["law", *["art", "maths", "music"] * 3], 150)
+    small = random.random(len(topic)) > np.where(topic == "law", lost, 0.01)
+    columns = {"small.correct": small, "small.cost": 1, "large.correct": 1, "large.cost": 10}
+    return pd.DataFrame({"input.topic": topic, "small.noise": random.random(len(topic)), **columns})
+
+
+@pytest.mark.parametrize(("lost", "adverb"), [(0.3, "clearly"), (0.1, "probably"), (0.01, None)])
+def test_a_certificate_is_not_all_clear_while_a_segment_loses(lost, adverb, capsys):
+    controller = regime.select(four_topics(0.01).iloc[::2], **GOAL).controller
+    fresh = four_topics(lost).assign(**{"small.noise": np.linspace(2, 3, 1500)})
+    evaluation = regime.evaluate(controller, fresh.assign(id=range(-1500, 0)))
+    terminal.show_evaluation(evaluation.to_dict())
+    printed = capsys.readouterr().out
+    assert evaluation.certified
+    assert ("Certified on average only" in printed) == bool(adverb)
+    marks = re.findall(r"input.topic=(\w+) \((\w+) loses\)", printed)
+    assert marks == ([("law", adverb)] if adverb else [])
+
+
+def test_the_index_shows_a_losing_segment_as_the_report_does():
+    verdict = regime.select(four_topics(0.3), **GOAL).to_dict()
+    results = page.Results("study", verdict)
+    summary = {"study": "study", "about": {}, "default": verdict, "paper": None}
+    summary["decision"] = json.loads(json.dumps(asdict(results.decision)))
+    for shown in (page.render(results), page.render_index([summary], ())):
+        assert 'class="card standing caution"' in shown
+        assert "But input.topic=law clearly loses more." in shown
+        assert "input.topic=law:5%" in shown
+
+
+def timed_models(rows=1000):
+    """Small is faster, and a little worse."""
+    random = np.random.default_rng(0)
+    small = {"small.correct": random.random(rows) > 0.08, "small.cost": 1, "small.seconds": 0.3}
+    large = {"large.correct": 1, "large.cost": 10, "large.seconds": 0.5}
+    return pd.DataFrame({"small.noise": random.random(rows), **small, **large})
+
+
+def test_a_baseline_that_is_later_than_it_seemed_does_not_stop_faster_mixes():
+    table = timed_models()
+    learning = harness.fit(table).learning
+    table.loc[learning[::60], "large.seconds"] = 2
+    table.loc[table.index.difference(learning)[::22], "large.seconds"] = 2
+    choice = harness.choose(harness.fit(table, abstain=False), **GOAL, max_latency="1s")
+    assert choice.certified
+    assert harness.point(choice).shares["small"] > 0.3
+
+
+def test_a_limit_on_latency_that_only_the_baseline_meets_is_named_as_the_obstacle():
+    table = timed_models().assign(**{"small.correct": 1, "small.seconds": 3})
+    table.loc[harness.fit(table).learning[:3], "large.seconds"] = 2
+    verdict = regime.select(table, **GOAL, max_latency="p99=1s")
+    assert not verdict.certified
+    assert "in the way: it cannot be shown that 99% of requests" in words(verdict)
+    assert "larger drop" not in words(verdict)
+    document = verdict.to_dict()
+    header, *rows = tables.comparison(document, document["controller"])
+    assert [row[header.index("latency p95")] for row in rows] == ["0.5 s", "3 s"]

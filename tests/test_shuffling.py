@@ -54,7 +54,7 @@ def test_no_place_in_a_sorted_table_is_always_learned_from_or_bet_on_early(added
         assert early.max() < 0.9
 
 
-@pytest.mark.parametrize("rows", [200, 650])
+@pytest.mark.parametrize("rows", [200, pytest.param(650, marks=pytest.mark.slow)])
 def test_a_sorted_table_of_right_and_wrong_keeps_the_guarantee(rows):
     """Such a table is one count, so the chance of a false certificate is a sum, with no sampling."""
     loss = 0.031
