@@ -295,6 +295,22 @@ def test_label_studio_accepts_the_export_and_its_own_export_comes_back(cli, audi
     assert "2 labels added" in cli(*command, "--overwrite")[1]
 
 
+def test_a_label_of_an_earlier_sample_can_be_reopened(cli, audit, monkeypatch):
+    pages = []
+    monkeypatch.setattr("regime.audit.page.serve", lambda page, *_, **__: pages.append(page))
+    reopen = ("audit", "label", "own", "--annotator", "Ann", "--reopen")
+    assert "no blind label by Ann" in cli(*reopen)[1]
+    earlier = set(audit.draw(3).keys())
+    label_all(cli, "a.csv", "grounded")
+    assert not earlier <= set(audit.draw(3, restart=True).keys())
+    cli(*reopen)
+    client = pages.pop().test_client()
+    assert {item["key"] for item in client.get("/items").json["items"]} == earlier
+    sent = {"key": min(earlier), "label": "contradicted"}
+    client.post("/label", json=sent, headers={"Origin": "http://localhost"})
+    assert sorted(audit.given["label"]) == ["contradicted", "grounded", "grounded"]
+
+
 def test_the_page_is_blind_and_takes_labels_only_from_itself(audit):
     audit.draw(3)
     client = create_app(

@@ -22,7 +22,7 @@ from regime.certification.labelled import LabelledChanges
 from regime.certification.results import Results, Rows
 from regime.runtime.goal import Constraint, Goal
 from regime.selection.choice import SplitTable
-from regime.selection.dilution import PERCENTS, Candidate, Prospect, floors_to_test
+from regime.selection.dilution import PERCENTS, Candidate, Rehearsal, floors_to_test
 
 _IMAGINED_ROUNDS = 15  # over which a forecast is averaged
 _GRADERS_WORD = 3  # in a forecast, the grader's own grades count as so many labelled rows
@@ -135,8 +135,8 @@ class LabelTest:
         if policy.reachable == {self.goal.baseline}:
             return PERCENTS[:0]
         learning = self.table.subset(self.table.learning)
-        timely = Prospect.of(policy, learning, self.goal.baseline).timely(self.goal)
-        return PERCENTS[timely.argmax() :]
+        least = Rehearsal.of(policy, learning, self.goal.baseline).least_percent(self.goal)
+        return PERCENTS[least <= PERCENTS]
 
     @cached_property
     def _timely(self) -> Bools:

@@ -10,6 +10,7 @@ from regime.certification.results import Results, Rows
 from regime.runtime.certificate import Check, Range
 from regime.runtime.controller import Controller
 from regime.runtime.goal import Segment
+from regime.runtime.pairwise import BetterAndWorse
 from regime.runtime.policy import Policy
 from regime.selection.candidates import Pick, Plan
 from regime.selection.choice import Choice
@@ -87,6 +88,7 @@ class LabelFigures:
                 "graded_by": "labels",
                 "grader": None,
                 "labels": self.labels,
+                "better_and_worse": self._better_and_worse(choice),
             }
         )
 
@@ -103,8 +105,17 @@ class LabelFigures:
             segment = Segment(column=figures.column, level=figures.level)
             there = by_segment.get(segment) or self._change(choice.policy, segment, None)
             segments.append(figures.model_copy(update={"accuracy_change": there}))
-        verdict = verdict.model_copy(update={"segments": segments or None, "losing": []})
+        restated = {"segments": segments or None, "losing": [], "by_labels": True}
+        verdict = verdict.model_copy(update=restated)
         return amended(verdict, controller, certificate, summary)
+
+    def _better_and_worse(self, choice: Choice) -> BetterAndWorse | None:
+        changes = self.evidence.changes
+        labelled = changes.least[changes.group < changes.labelled]
+        conditions = choice.table.outcomes.conditions
+        if conditions.better_offsets and conditions.against == choice.baseline and len(labelled):
+            return BetterAndWorse.of(self.share * labelled)
+        return None
 
     def _checked(self, policy: Policy, check: Check) -> Check:
         """The labels' ladder has passed every limit."""

@@ -65,6 +65,9 @@ def confusion(scale: Scale, judge_loss: pd.Series, label: pd.Series, weight: pd.
     losses = np.array([scale.loss(grade.value) for grade in scale.grades])
     nearest = np.abs(judge_loss.to_numpy()[:, None] - losses).argmin(axis=1)
     labelled_as = pd.Index(scale.values).get_indexer(label)
+    labelled_as = labelled_as.clip(
+        min=0
+    )  # where losses alone count, a better answer is a correct one
     counts = np.zeros((len(losses) + 1, len(losses)))
     np.add.at(counts, (np.where(judge_loss.isna(), -1, nearest), labelled_as), weight)
     return counts / counts.sum()
@@ -96,7 +99,8 @@ class Look:
         """Correct a figure that holds `weight` × the mean over rows of `signs` × a label's loss."""
         sample, judge = self.sample, self.sample.answers["judge"]
         stakes = signs * weight / sample.design.rows
-        truths = sample.answers["key"].map(self.truth), 0, 1
+        least = sample.design.least_loss
+        truths = sample.answers["key"].map(self.truth).clip(lower=least), least, 1
         shifts, *ends = (sample.by_item(stakes * (own - judge)).to_numpy(float) for own in truths)
         sizes, rank = sample.items[["size", "rank"]].to_numpy().T
         draws = statistics.corrected(judged, shifts, np.sort(ends, axis=0), sizes, rank, self.drawn)
@@ -120,7 +124,7 @@ class Look:
         design = self.sample.design
         assert design.goal and design.accuracy_change is not None
         contrast = self._contrast(design.goal.baseline)
-        return self.estimate(design.accuracy_change, contrast, float(design.scale is CORRECT))
+        return self.estimate(design.accuracy_change, contrast, float(design.kind == CORRECT.name))
 
     def bias(self, action: str) -> Estimate:
         """The judge's mean risk, or the grader's share of incorrect answers, less the labels'."""

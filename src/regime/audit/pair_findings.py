@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from regime.audit import findings
 from regime.audit.coverage import LabelCoverage
@@ -11,6 +10,7 @@ from regime.audit.estimates import confusion
 from regime.audit.findings import Outcome, Today
 from regime.audit.pair_checks import VerdictCheck
 from regime.audit.pair_sample import PairSample
+from regime.audit.scale import AS_GOOD, CORRECT
 from regime.certification import betting
 from regime.certification.betting import Draws
 from regime.runtime.certificate import Range
@@ -47,7 +47,7 @@ def pair_findings(
         "confidence": 1 - check.delta,
         "chosen": design.chosen,
         "goal": findings.goal_figures(design.goal, check.accuracy_change, check.by_grader),
-        **_of_the_grader(coverage, sample.chances(), check.delta),
+        **_of_the_grader(coverage, sample, check.delta),
     }
     return document
 
@@ -67,16 +67,18 @@ def _finding(check: VerdictCheck) -> str:
     )
 
 
-def _of_the_grader(coverage: LabelCoverage, chances: pd.Series, delta: float) -> dict[str, Any]:
+def _of_the_grader(coverage: LabelCoverage, sample: PairSample, delta: float) -> dict[str, Any]:
     """Its confusion and its bias, on the answers that are in pairs."""
-    scale = coverage.scale
+    scale = AS_GOOD if sample.design.better_offsets else CORRECT
+    best = max(scale.values.values())
+    chances = sample.chances()
     answers = coverage.judged[coverage.judged["key"].isin(coverage.truth.index)]
     distinct = answers.drop_duplicates("key")[["key", "loss"]]
     labels = coverage.blind[["key", "label"]].merge(distinct, on="key")
     weight = labels["key"].map(1 / chances / labels.groupby("key").size())
     shares = confusion(scale, labels["loss"], labels["label"], weight)
 
-    errors = answers["key"].map(coverage.truth) - answers["value"]
+    errors = answers["key"].map(coverage.truth).clip(upper=best) - answers["value"].clip(upper=best)
     bias = {
         action: _mean_error(of_action.to_numpy(), delta).model_dump()
         for action, of_action in errors.dropna().groupby(answers["action"], sort=False)

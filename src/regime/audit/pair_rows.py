@@ -11,7 +11,9 @@ from regime.arrays import Bools, Floats, Ints
 from regime.certification.results import Rows
 from regime.llm.requests import digest
 from regime.runtime.goal import Goal
+from regime.runtime.pairwise import SAME_GRADE, as_grades
 from regime.runtime.policy import Policy
+from regime.runtime.scoring import canonical
 
 _MOST_GROUPS = 20_000  # far more than people will label, and enough for the grader's part
 
@@ -38,9 +40,11 @@ class GradedRows:
         """(rows, actions): the grader's own, and the table's where it gave none."""
         outcomes = self.rows.outcomes
         in_table = outcomes.correct
-        if against := outcomes.conditions.against:  # a grade of 1 is "as good as that"
-            in_table = 1 + in_table - in_table[:, [outcomes.actions.index(against)]]
+        if against := outcomes.conditions.against:
+            in_table = as_grades(in_table, in_table[:, [outcomes.actions.index(against)]])
         by_grader = self._matrix("value").to_numpy(float)
+        if not outcomes.conditions.better_offsets:
+            by_grader = by_grader.clip(max=SAME_GRADE)
         return np.where(np.isnan(by_grader), in_table, by_grader)
 
     @cached_property
@@ -112,7 +116,7 @@ def _departing_actions(policy: Policy, rows: Rows, baseline: str, lots: Floats) 
 def _same_answer(graded: GradedRows, actions: Ints, baseline: int) -> Bools:
     ours = graded.texts[np.arange(len(actions)), actions]
     pairs = zip(ours, graded.texts[:, baseline], strict=True)
-    return np.array([bool(one) and one == other for one, other in pairs])
+    return np.array([bool(one) and canonical(one) == canonical(other) for one, other in pairs])
 
 
 def _shares(policy: Policy, rows: Rows) -> list[dict[str, float]]:

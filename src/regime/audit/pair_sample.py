@@ -21,6 +21,7 @@ from regime.audit.labels import as_lines, read_lines
 from regime.certification.results import Rows
 from regime.errors import InputError
 from regime.runtime.goal import Goal
+from regime.runtime.pairwise import BETTER_GRADE, SAME_GRADE
 
 Side = Literal["candidate", "verdict"]
 SIDES: tuple[Side, ...] = ("candidate", "verdict")
@@ -57,6 +58,7 @@ class PairDesign(BaseModel):
     departs: float  # the share of requests that the verdict's draw does not give to the baseline
     grades: str  # a digest of all the grader's grades, which tells when the grader has changed
     compared: bool  # the grades say "as good as today's", not "right"
+    better_offsets: bool = False  # and a better answer offsets a worse one
     looks_before: int = 0  # at earlier candidates, which have spent their shares of delta
     overturned_before: bool = False  # an earlier verdict, on the same grades
     rounds: list[int] = []  # the number of answers drawn by the end of each
@@ -117,9 +119,9 @@ class PairSample:
 
     def scores(self, side: Side, truth: pd.Series) -> Scores:
         """`truth` is the labels' grade of each answer that has any, by key."""
-        ours = self._by_labels(side, truth)
-        theirs = self._by_labels("baseline", truth)
-        best = 1 + self.design.compared  # an answer may be better than today's
+        best = BETTER_GRADE if self.design.better_offsets else SAME_GRADE
+        ours = self._by_labels(side, truth).clip(upper=best)
+        theirs = self._by_labels("baseline", truth).clip(upper=best)
         differs = self._differs(side).to_numpy()
         least = (ours.fillna(0) - theirs.fillna(best)).clip(-1, 1).to_numpy()
         most = (ours.fillna(best) - theirs.fillna(0)).clip(-1, 1).to_numpy()

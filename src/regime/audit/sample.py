@@ -13,9 +13,11 @@ from regime import formats, storage
 from regime.arrays import Floats
 from regime.audit import statistics
 from regime.audit.labels import as_lines, read_lines
-from regime.audit.scale import CORRECT, RISK, SCALES, Scale
+from regime.audit.scale import AS_GOOD, CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
 from regime.runtime.goal import Goal
+from regime.runtime.names import ABSTAIN
+from regime.runtime.pairwise import as_scores
 from regime.runtime.stored import unless_empty
 
 CONTROLLER = ""  # no action has this name
@@ -54,6 +56,7 @@ class Design(BaseModel):
     risk_when_wrong: float = 0.0  # where risk follows from the grade by a rule
     goal: Goal | None = None
     compared: bool = unless_empty(False)  # the grades say "as good as today's", not "right"
+    better_offsets: bool = unless_empty(False)  # and a better answer offsets a worse one
     accuracy_change: float | None = None  # against the goal's baseline, by the grader
     # From format 4: what is delivered until this verdict survives, as an earlier one was overturned.
     safe_action: str | None = unless_empty()
@@ -66,7 +69,14 @@ class Design(BaseModel):
 
     @property
     def scale(self) -> Scale:
+        if self.better_offsets and self.kind == CORRECT.name:
+            return AS_GOOD
         return SCALES[self.kind]
+
+    @property
+    def least_loss(self) -> float:
+        """That a label can count as."""
+        return min(map(self.scale.loss, self.scale.values.values()))
 
     @property
     def weight(self) -> float:
@@ -80,7 +90,7 @@ class Design(BaseModel):
     @property
     def goal_at_stake(self) -> bool:
         """Only grades can move accuracy, and no label moves a bill."""
-        return self.scale is CORRECT and self.goal is not None and self.goal.kind == "max_drop"
+        return self.kind == CORRECT.name and self.goal is not None and self.goal.kind == "max_drop"
 
 
 @dataclass(frozen=True)
@@ -124,7 +134,9 @@ class Sample:
         """Whether today's judge has given any of these answers another label."""
         both = self.answers.merge(judged[["key", "action", "loss"]], on=["key", "action"])
         frozen = both["judge"].where(both["scored"])
-        return not np.allclose(frozen, both["loss"], equal_nan=True)
+        return not np.allclose(
+            frozen, both["loss"].clip(lower=self.design.least_loss), equal_nan=True
+        )
 
     def drawn_as(self, earlier: "Sample") -> "Sample":
         """With the order and the chances of an earlier sample of the same answers."""
@@ -221,7 +233,9 @@ def freeze(
     from regime.table.loss import Losses
     from regime.table.outcomes import load_outcomes
 
-    judged = judged.assign(judge=judged["loss"].fillna(unscored), scored=judged["loss"].notna())
+    better_offsets = verdict.get("certificate", {}).get("better_offsets", False)
+    counted = judged["loss"].clip(lower=-1 if better_offsets else 0)
+    judged = judged.assign(judge=counted.fillna(unscored), scored=counted.notna())
     original = judged.pivot(index="id", columns="action", values="judge").reindex(table["id"])
     table = table.reset_index(drop=True)
     for action, values in original.reset_index(drop=True).items():
@@ -229,7 +243,9 @@ def freeze(
         wrong = values.fillna(scale.loss(table[f"{action}.{scale.name}"]))
         table[f"{action}.{scale.name}"] = scale.loss(wrong)  # which is its own inverse
         if risk_when_wrong:
-            table[f"{action}.risk"] = risk_when_wrong * wrong
+            table[f"{action}.risk"] = risk_when_wrong * wrong.clip(lower=0)
+    graded = [name for name in table if name.endswith(".correct") and name != f"{ABSTAIN}.correct"]
+    table[graded] = as_scores(table[graded].to_numpy(float), better_offsets=better_offsets)
     outcomes, weights = load_outcomes(table, abstain=False), Weights(**verdict["weights"])
     losses = Losses.of(outcomes, weights).matrix
 
@@ -245,6 +261,7 @@ def freeze(
         risk_when_wrong=risk_when_wrong,
         goal=goal,
         compared=bool(verdict.get("certificate", {}).get("graded_against")),
+        better_offsets=better_offsets,
         accuracy_change=change,
         seed=seed,
         rows=len(outcomes),

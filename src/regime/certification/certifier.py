@@ -133,7 +133,9 @@ class Evidence:
             return delivered, Draws(*bills, corners, (-most, differs - 1))
         if wanted.figure == "accuracy_change":
             theirs = self.outcomes.correct[:, self.outcomes.actions.index(against)]
-            beatable = self.outcomes.conditions.against != against or not (theirs == 1).all()
+            conditions = self.outcomes.conditions
+            losses_alone = conditions.against == against and not conditions.better_offsets
+            beatable = not (losses_alone and (theirs == 1).all())
             least = -differs
             most = differs * beatable
         else:

@@ -12,9 +12,10 @@ from regime.arrays import Floats
 from regime.certification import betting
 from regime.certification.certifier import Evidence
 from regime.certification.constraints import TIE, floor
-from regime.runtime.certificate import Certificate, Check, Range, Status, worst
+from regime.runtime.certificate import Certificate, Check, GradedBy, Range, Status, worst
 from regime.runtime.figures import Against
 from regime.runtime.goal import Figure, Goal
+from regime.runtime.pairwise import BetterAndWorse
 
 _LEAST_GROWTH = 1.25  # nothing short of a quarter more rows would be a different table
 
@@ -41,6 +42,7 @@ def findings(evidence: Evidence, goal: Goal, baseline: str, delta: float) -> Fin
         )
         for wanted, status in zip(goal.constraints, _statuses(evidence, goal, delta), strict=True)
     )
+    graded_by, grader = _graders(evidence, goal)
     certificate = Certificate(
         status=worst(check.status for check in checks),
         delta=delta,
@@ -50,6 +52,10 @@ def findings(evidence: Evidence, goal: Goal, baseline: str, delta: float) -> Fin
         over_cap=_over_cap(evidence),
         largest_group=evidence.worst.largest_group,
         graded_against=evidence.outcomes.conditions.against,
+        better_offsets=evidence.outcomes.conditions.better_offsets,
+        graded_by=graded_by,
+        grader=grader,
+        better_and_worse=_better_and_worse(evidence),
     )
     return Findings(certificate, _against(baseline, found), {a: found[f, a] for f, a in gains})
 
@@ -94,6 +100,23 @@ def ranges(
     return {
         pair: _negated(ends) if pair[0] == "bill_share" else ends for pair, ends in found.items()
     }
+
+
+def _graders(evidence: Evidence, goal: Goal) -> tuple[GradedBy, str | None]:
+    """Whose judgements the goal rests on. A judge's risks count only by weights."""
+    conditions = evidence.outcomes.conditions
+    if not (conditions.judge and goal.kind == "gain" and evidence.weights.risk):
+        return conditions.graded_by or "table", conditions.grader
+    models = dict.fromkeys(filter(None, (conditions.grader, conditions.judge)))
+    return "grader", " and ".join(models)
+
+
+def _better_and_worse(evidence: Evidence) -> BetterAndWorse | None:
+    """No row of such a table has both a gain and a loss, so a mix's draws cannot cancel."""
+    conditions = evidence.outcomes.conditions
+    if not (conditions.better_offsets and conditions.against in evidence.outcomes.actions):
+        return None
+    return BetterAndWorse.of(evidence.delivered(conditions.against).change)
 
 
 def _compared(baseline: str) -> list[tuple[Figure, str]]:

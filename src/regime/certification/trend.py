@@ -81,6 +81,7 @@ class Trend:
     floor: float
     delta: float
     among: int = 1
+    from_the_first: float = _FROM_THE_FIRST
 
     @property
     def status(self) -> Status:
@@ -119,6 +120,6 @@ class Trend:
     @cached_property
     def _wealth(self) -> Floats:
         after = np.arange(len(self.best)) + float(_HALF_WITHIN)
-        starts = (1 - _FROM_THE_FIRST) * _HALF_WITHIN / (after * (after + 1))
-        starts[0] += _FROM_THE_FIRST
+        starts = (1 - self.from_the_first) * _HALF_WITHIN / (after * (after + 1))
+        starts[0] += self.from_the_first
         return sequential.wealth(self.best.slack(self.floor), starts)

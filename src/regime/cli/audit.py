@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -93,6 +94,9 @@ def label(
         bool, typer.Option("--review", help="See the judge's label on the most suspicious answers.")
     ] = False,
     size: Annotated[int, typer.Option(min=1, help="How many to review.")] = 50,
+    reopen: Annotated[
+        bool, typer.Option("--reopen", help="List the labels that you gave, to change any of them.")
+    ] = False,
     port: Port = None,
     browser: Browser = True,
     risk: Risk = False,
@@ -102,11 +106,33 @@ def label(
     from regime.audit.page import create_app, serve
 
     audit = _open(study, risk, grades)
-    items = audit.suspicious_items(size) if review else audit.sampled_items()
     name, raw = annotator or getpass.getuser(), audit.project.raw(study)
     mode: Mode = "review" if review else "blind"
+    if reopen:
+        items, stale = audit.labelled_items(name, mode)
+        if stale:
+            typer.echo(f"Left out: {stale} of your labels, whose answers have changed.", err=True)
+        if items.empty:
+            typer.echo(f"There is no {mode} label by {name} to reopen.")
+            return
+    else:
+        items = audit.suspicious_items(size) if review else audit.sampled_items()
+    reopening = f"regime audit label {study}{audit.option} --annotator {shlex.quote(name)} --reopen"
+    if review:
+        reopening += " --review"
     then = "dvc repro" if review else f"regime audit report {study}{audit.option}"
-    page = create_app(items, raw, audit.folder, audit.rubric, name, mode, audit.asked, then)
+    page = create_app(
+        items,
+        raw,
+        audit.folder,
+        audit.rubric,
+        name,
+        mode,
+        audit.asked,
+        then,
+        stored_scale=audit.readable,
+        reopen_command="" if reopen else reopening,
+    )
     said = f"Labelling {len(items)} answers as {name} at"
     serve(
         page, port, lambda at: typer.echo(f"{said} {at} (Ctrl+C stops)\n{_COMMIT}"), browser=browser
@@ -147,14 +173,16 @@ def import_labels(
         file,
         audit.sampled_items(),
         annotator,
-        audit.scale,
+        audit.asked,
         users={number: name for number, _, name in (pair.partition("=") for pair in user or ())},
-        taken=set(labels.history(audit.folder, audit.scale)["annotator"]),
+        taken=set(labels.history(audit.folder, audit.readable)["annotator"]),
     )
-    added = audit.add(read, overwrite=overwrite)
-    typer.echo(f"{added} labels added, {len(read) - added} already known, {blank} left blank.")
+    labelled = [line for line in read if line.label]
+    added = audit.add(labelled, overwrite=overwrite)
+    audit.add([line for line in read if not line.label], overwrite=overwrite)  # notes alone
+    typer.echo(f"{added} labels added, {len(labelled) - added} already known, {blank} left blank.")
     typer.echo(
-        "\n".join([*exchange.remarks(read, labels.history(audit.folder, audit.scale)), _COMMIT])
+        "\n".join([*exchange.remarks(read, labels.history(audit.folder, audit.readable)), _COMMIT])
     )
 
 

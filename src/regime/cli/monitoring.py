@@ -153,7 +153,7 @@ def label(
             )
         nothing = f"There is no label by {name} to reopen."
     else:
-        awaited = awaited_by(first) if first.pilot else []
+        awaited = awaited_by(first) if first.pilot else None
         items = items_to_label(watch.logs, name, size, new=new, awaited=awaited)
         nothing = f"Every sampled answer has been labelled or skipped. To change one: {reopening}"
     if items.empty:
@@ -237,7 +237,7 @@ def gateway(
     table, said = sample_table(
         watch.logs, models=watch.models, without=without or (), partial=partial
     )
-    made = conditions(watch.logs, watch.gateways[0])
+    made = conditions(watch.logs, watch.gateways[0], without or ())
     save(table, out, {"conditions": made.model_dump(mode="json")})
     if out.suffix.lower() == ".csv" and made.request:
         said.append(

@@ -63,8 +63,7 @@ def _show_decisions(root: Path) -> None:
         for remark in breakdown.remarks(verdict):
             say(remark)
         for audit in audits:
-            if not audit["doubted"]:
-                say(audit["sentence"], "bold red" if audit["overturned"] else None)
+            say(audit["sentence"], "bold red" if audit["overturned"] else None)
         show_notes(summary.get("warnings", ()))
 
 

@@ -163,7 +163,10 @@ def terms_of(route: Settings) -> str:
     )
     graded = route.against, fingerprint(route.models[pilot.baseline])
     prices = {key: route.models[key].price for key in route.candidates if pilot.budget is not None}
-    return digest(json.dumps([goal, graded, prices], sort_keys=True, default=str))
+    terms: list[object] = [goal, graded, prices]
+    if pilot.graded_by == "labels":  # only then, so that the terms of running pilots stay the same
+        terms.append(pilot.graded_by)
+    return digest(json.dumps(terms, sort_keys=True, default=str))
 
 
 def fingerprint(model: ModelEntry) -> str:
@@ -199,6 +202,8 @@ def starting_controller(route: Settings) -> Controller | None:
     if not (goal and found and found.status == "holds"):
         return None
     if found.graded_against and route.better_offsets not in (None, found.better_offsets):
+        return None
+    if pilot.graded_by == "labels" and found.graded_by != "labels":
         return None
     kind, limit = pilot.limit
     met = [goal.baseline == pilot.baseline and goal.kind == kind and goal.limit <= limit]

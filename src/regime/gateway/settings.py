@@ -74,6 +74,7 @@ class Pilot(_Block):
     steps: Literal[1, 2, 3] = 3
     trust: tuple[str, ...] = ()
     lease: Duration | None = None  # callers get the baseline this long after watching stops
+    graded_by: Literal["grader", "labels"] = "grader"  # whose grades certify what is served
 
     @property
     def limit(self) -> tuple[str, float]:
@@ -100,6 +101,8 @@ class Pilot(_Block):
     @model_validator(mode="after")
     def _can_be_read(self) -> Self:
         _ = self.limit, self.floors, self.deadlines
+        if self.graded_by == "labels" and self.max_drop is None:
+            raise ValueError("`graded_by: labels` needs max_drop: no label can break a budget")
         return self
 
 
@@ -114,9 +117,8 @@ class Route(_Block):
     against: str | None = (
         None  # grades compare with this model's answer; by default, as the study did
     )
-    better_offsets: bool | None = (
-        None  # under `against`; by default, unless the controller's did not
-    )
+    # Under `against`. By default it is true, unless the controller's study counted losses alone.
+    better_offsets: bool | None = None
     abstain: str = "I can't answer that reliably."
     scorer: Scorer | None = None
     choices: tuple[str, ...] = ()

@@ -1,12 +1,13 @@
 """Which grade an answer has, from people's labels, callers' feedback and the grader's batches."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from regime.live.sample import Record, Sample
 from regime.live.store import Batch
+from regime.runtime.certificate import GradedBy
 from regime.runtime.names import ABSTAIN
 from regime.runtime.pairwise import BETTER_GRADE, SAME_GRADE
 
@@ -55,9 +56,9 @@ class Grades:
     feedback: LatestFeedback = field(default_factory=LatestFeedback)
     by_grader: dict[str, float] = field(default_factory=dict)
     unusable: dict[str, str] = field(default_factory=dict)  # and the grader that gave it no grade
-    better_offsets: bool = (
-        False  # or else an answer that is better than `against`'s counts as equal
-    )
+    # Without it, an answer that is better than `against`'s counts as equal.
+    better_offsets: bool = False
+    graders: set[str] = field(default_factory=set)  # the models that have given grades
 
     def add(self, batch: Batch) -> None:
         """An answer keeps the first grade that a grader gave it."""
@@ -66,6 +67,16 @@ class Grades:
                 self.unusable[key] = batch.grader
             else:
                 self.by_grader.setdefault(key, correct)
+                self.graders.add(batch.grader)
+
+    def origin(self, graded: Iterable[Graded | None]) -> tuple[GradedBy, str | None]:
+        """The least trusted source of these grades, and the names of any models among them."""
+        sources = {grade.source for grade in graded if grade}
+        if "grader" in sources and self.graders:
+            return "grader", " and ".join(sorted(self.graders))
+        if "feedback" in sources:
+            return "feedback", None
+        return "labels" if "people" in sources else "table", None
 
     def of(
         self, sample: Sample, actions: Collection[str], *, feedback: bool = True
@@ -102,7 +113,7 @@ class Grades:
             correct = {}
             for model, possible in keys.items():
                 if stored := [known[key] for key in possible if key in known]:
-                    correct[model] = min(stored[0], self._highest)
+                    correct[model] = min(stored[0], self.highest)
             return correct and correct | plain
 
         yield Graded("people", looked_up(self.labelled))
@@ -158,7 +169,7 @@ class Grades:
         return [ToGrade(key, by_key[key], reference) for key in sorted(by_key)]
 
     @property
-    def _highest(self) -> float:
+    def highest(self) -> float:
         return BETTER_GRADE if self.against and self.better_offsets else SAME_GRADE
 
     def _possible_keys(
@@ -198,7 +209,7 @@ class Grades:
         if (bar := heard.get(self.against)) is None:
             return {}
         signs = {model: (correct > bar) - (correct < bar) for model, correct in heard.items()}
-        return {model: min(SAME_GRADE + sign, self._highest) for model, sign in signs.items()}
+        return {model: min(SAME_GRADE + sign, self.highest) for model, sign in signs.items()}
 
 
 def _all_equal(sample: Sample, actions: list[str]) -> bool:

@@ -5,7 +5,7 @@ Nothing about a request but its time puts it in one, so those with labels are st
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from regime.live.traffic import Logs
 from regime.llm.conversations import transcript
 
 _SIZE = 100
+Awaited = Mapping[str, set[str] | None]  # by request: the keys of the answers, or None for all
 
 
 class Round(NamedTuple):
@@ -42,13 +43,13 @@ def items_to_label(
     size: int | None = None,
     *,
     new: bool = False,
-    awaited: Sequence[str] = (),
+    awaited: Awaited | None = None,
 ) -> pd.DataFrame:
     """The annotator's unfinished round; or else a colleague's latest, unless `new`; or else a new one.
 
     If a pilot has `awaited` any, the round is of those, in that order.
     """
-    keys = _keys_by_request(logs, awaited)
+    keys = _keys_by_request(logs, awaited or {})
     labelled = set(logs.labels["key"])
     done = set(labels.by_annotator(logs.labels, annotator)["key"])
     rounds = _rounds(logs.store)
@@ -83,7 +84,8 @@ def items_to_label(
         about = {"format": formats.LABELLING_ROUND, "opened_by": opened_by}
         logs.store.make_folder()
         storage.write_json(path, about | {"requests": stored + added})
-    return pd.DataFrame(_items_of(logs, _first_waiting(requests + added, size, waits)))
+    items = _items_of(logs, _first_waiting(requests + added, size, waits))
+    return pd.DataFrame(item for item in items if item["key"] in keys[item["id"]])
 
 
 def items_to_reopen(logs: Logs, annotator: str, size: int | None = None) -> Reopened:
@@ -108,7 +110,7 @@ def _items_of(logs: Logs, requests: list[str]) -> list[Record]:
     return list(chain.from_iterable(items))
 
 
-def _keys_by_request(logs: Logs, awaited: Sequence[str]) -> dict[str, set[str]]:
+def _keys_by_request(logs: Logs, awaited: Awaited) -> dict[str, set[str]]:
     """The keys of each request's answers, in the order in which requests join a round."""
     samples = logs.samples[::-1]
     if not any(any(sample.marks.values()) for sample in samples):
@@ -120,7 +122,8 @@ def _keys_by_request(logs: Logs, awaited: Sequence[str]) -> dict[str, set[str]]:
         differing = {sample.id: sample for sample in samples if len({*sample.marks.values()}) > 1}
         samples = [differing[request] for request in awaited if request in differing]
     keys = {sample.id: set(logs.grades.keys(sample).values()) for sample in samples}
-    return {request: answers for request, answers in keys.items() if answers}
+    wanted = {request: keys[request] & (awaited.get(request) or keys[request]) for request in keys}
+    return {request: answers for request, answers in wanted.items() if answers}
 
 
 def _rounds(store: GradeStore) -> list[Round]:

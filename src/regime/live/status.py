@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from regime import formats
-from regime.runtime.certificate import Range
+from regime.runtime.certificate import GradedBy, Range
 from regime.runtime.pairwise import BetterAndWorse
 from regime.runtime.stored import Stored, unless_empty
 
@@ -71,6 +71,15 @@ class ServedLatency(Stored):
     limits: list[OnTime]
 
 
+class LabelCounts(Stored):
+    """People's labels of the pairs that count now."""
+
+    given: int
+    pairs_ready: int  # that `regime label` can offer
+    certified_share: float | None  # of the requests; None unless labels must certify them
+    wanted: int  # about so many more would certify a larger share
+
+
 class RouteStatus(Stored):
     format: int = formats.PILOT
     time: float  # of the look that wrote this
@@ -89,6 +98,9 @@ class RouteStatus(Stored):
     max_drop: float | None = None
     budget: float | None = None
     graded_against: str | None
+    graded_by: GradedBy | None = None  # of what serves; or else of what is being tested
+    grader: str | None = None
+    labels: LabelCounts | None = None
     better_offsets: bool = unless_empty(False)
 
     # Of what callers get now, before samples and grades.
@@ -98,9 +110,10 @@ class RouteStatus(Stored):
     shares: dict[str, float]  # of its requests, that each model answered
     bill_share: float
     accuracy_change: Range | None  # None if nothing has measured it
-    accuracy_from: Literal["callers", "test"] = "callers"
+    accuracy_from: Literal["callers", "test", "labels"] = "callers"
     graded: int = 0  # samples of what callers got under it
     better_and_worse: BetterAndWorse | None = unless_empty()  # of those samples
+    grader_change: Range | None = None  # by the grader, where labels have corrected that
     tested_change: Range | None = None  # on all the samples of its test, earlier ones included
     tested_on: int = 0
     segments: list[ServedSegment] = Field(default_factory=list)

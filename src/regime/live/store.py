@@ -50,7 +50,7 @@ class GradeStore:
 
     def labels(self) -> pd.DataFrame:
         """Each annotator's latest word on each answer. AS_GOOD has the labels of both kinds of grade."""
-        return pd.concat(labels.current(folder, AS_GOOD) for folder in self.folders)
+        return labels.current(self.folders, AS_GOOD)
 
     def label_files(self) -> list[Path]:
         return sorted(path for folder in self.folders for path in folder.glob("labels/*.jsonl"))

@@ -114,13 +114,18 @@ def conditions(
 ) -> Conditions:
     """Those of the newest samples, which the next controller must be served under too."""
     against = logs.grades.against
-    better_offsets = _better_offsets(logs, _actions(logs, without))
+    actions = _actions(logs, without)
+    better_offsets = _better_offsets(logs, actions)
+    baseline = _baseline(logs, actions)
+    graded = (_graded(sample, actions, baseline, logs.grades) for sample in logs.samples)
+    graded_by, grader = logs.grades.origin(graded)
     newest, controller = _newest_sampled(logs)
     served = controller.file.conditions if controller else Conditions()
     if gateway is None:
         # The log's costs may be at other prices than the controller's study had.
         unpriced = {action: model.unpriced() for action, model in served.models.items()}
-        grading = {"against": against, "better_offsets": better_offsets}
+        grading: dict[str, object] = {"against": against, "better_offsets": better_offsets}
+        grading |= {"graded_by": graded_by, "grader": grader, "judge": None}
         return served.model_copy(update={"models": unpriced, "cut_short": {}, **grading})
     ordered = [sample for sample in logs.samples if sample.ordered][:_SAMPLES_MEASURED]
     measured = ordered or list(newest.samples.values())[-_SAMPLES_MEASURED:]
@@ -144,6 +149,8 @@ def conditions(
         baseline=gateway.against or served.baseline,
         against=against,
         better_offsets=better_offsets,
+        graded_by=graded_by,
+        grader=grader,
     )
 
 

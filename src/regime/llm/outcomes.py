@@ -94,6 +94,9 @@ def conditions(
         baseline=plan.against or plan.answered_by,
         against=plan.answered_by if as_references else plan.against,
         better_offsets=plan.better_offsets,
+        graded_by="grader" if plan.grader else None,
+        grader=plan.grader.name if plan.grader else None,
+        judge=plan.models.judge.name if plan.risk == "judge" else None,
         cut_short=_cut_short(given, table, plan),
     )
 

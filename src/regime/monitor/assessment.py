@@ -47,6 +47,7 @@ class Assessment:
         self._counted = counted(traffic, grades, constraint, lease)
         samples = self._counted.samples
         self.grades = self._counted.grades
+        self.graded_by, self.grader = grades.origin(self.grades)
         self.graded_against = grades.against
         self.better_offsets = grades.better_offsets
         self.traffic, self.rows = traffic, Rows(samples, baseline)
@@ -337,6 +338,8 @@ def certificate(
         rows_needed=deciding.graded_needed,
         anytime=True,
         graded_against=lead.graded_against,
+        graded_by=lead.graded_by,
+        grader=lead.grader,
         better_offsets=lead.better_offsets,
         better_and_worse=lead.better_and_worse,
     )

@@ -5,9 +5,11 @@ what a killed pilot wrote here and not there is undone when the file is opened a
 """
 
 import json
+import math
 import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -18,11 +20,13 @@ from regime.gateway.reading import Place
 from regime.live.grades import Grades
 from regime.live.sample import Record
 from regime.live.store import Batch
+from regime.pilot.pairing import PairedSample, Pairing, Subject
 
 NAME = f"samples-{formats.PILOT}.sqlite"
 _EARLY = 3600  # seconds for which feedback waits for its request's line, from another replica
 _KEPT = 200_000  # samples, whose grades can still be corrected
 _TIDIED_EVERY = 500  # saves
+_BUSY = 30  # seconds for which a reader waits while the pilot saves
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS drawn (id TEXT PRIMARY KEY);
@@ -33,6 +37,10 @@ CREATE TABLE IF NOT EXISTS batches (name TEXT PRIMARY KEY, dollars REAL);
 CREATE TABLE IF NOT EXISTS grades (id TEXT, key TEXT, correct REAL, PRIMARY KEY (id, key));
 CREATE TABLE IF NOT EXISTS taken (id TEXT PRIMARY KEY, save INT, now TEXT, before TEXT);
 CREATE INDEX IF NOT EXISTS taken_by_save ON taken (save);
+CREATE TABLE IF NOT EXISTS paired (
+    id TEXT PRIMARY KEY, era INT, ladder INT, time REAL, session TEXT, controller TEXT, levels TEXT,
+    pairing TEXT, by_grader REAL);
+CREATE INDEX IF NOT EXISTS paired_by_subject ON paired (era, ladder, time);
 """
 
 
@@ -139,6 +147,21 @@ class Index:
         rows = self._about(requests, "id, now FROM taken")
         return {request: Taken.model_validate_json(stored) for request, stored in rows}
 
+    def put_paired(self, subject: Subject, samples: Iterable[PairedSample]) -> None:
+        rows = (
+            (
+                *(sample.id, *subject, sample.time, sample.session, sample.controller),
+                *(json.dumps(sample.levels), json.dumps(sample.pairing), sample.by_grader),
+            )
+            for sample in samples
+        )
+        self._db.executemany(
+            "INSERT OR REPLACE INTO paired VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows
+        )
+
+    def paired(self, subject: Subject) -> list[PairedSample]:
+        return _paired(self._db, subject)
+
     def callers_changes(self) -> pd.DataFrame:
         """Every sample that a pilot's controller served, the oldest first."""
         columns = ("time", "session", "controller", "change", "levels")
@@ -152,8 +175,37 @@ class Index:
 
     def _forget_the_oldest(self) -> None:
         oldest = "SELECT id FROM drawn WHERE rowid <= (SELECT max(rowid) FROM drawn) - ?"
-        for table in ("feedback", "grades", "taken", "drawn"):
+        for table in ("feedback", "grades", "taken", "paired", "drawn"):
             self._db.execute(f"DELETE FROM {table} WHERE id IN ({oldest})", (_KEPT,))
+
+
+def read_paired(path: Path, subject: Subject) -> list[PairedSample]:
+    """From another process than the pilot's, which may be writing."""
+    with closing(
+        sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", _BUSY, uri=True)
+    ) as database:
+        return _paired(database, subject)
+
+
+def _paired(database: sqlite3.Connection, subject: Subject) -> list[PairedSample]:
+    """The oldest first."""
+    rows = database.execute(
+        "SELECT id, time, session, controller, levels, pairing, by_grader FROM paired "
+        "WHERE era = ? AND ladder = ? ORDER BY time, id",
+        subject,
+    )
+    return [
+        PairedSample(
+            request,
+            when,
+            session,
+            controller,
+            json.loads(levels),
+            Pairing(*json.loads(pairing)),
+            math.nan if by_grader is None else by_grader,
+        )
+        for request, when, session, controller, levels, pairing, by_grader in rows
+    ]
 
 
 def request_of(key: str) -> str:

@@ -38,6 +38,7 @@ class LabelStanding(BaseModel):
     labels: int = 0  # of the pairs that count now
     pairs: int = 0
     unlabelled: int = 0  # pairs
+    unlabelled_share: float = 0  # of the serving controller's samples, those with such a pair
     percent: int = 0  # of the requests, that they certify for the candidate under test
     next_percent: int = 0
     wanted: int = 0  # about so many more labels would certify that; 0 if none would
@@ -64,10 +65,13 @@ class LabelledSamples:
         """In the order in which their pairs were labelled or skipped."""
         truth = mean_labels(self.labels)
         settled_at = self.labels.groupby("key")["at"].min().to_dict()
-        runs = []
-        for run in self._runs():
-            keys = run[-1].pairing.keys
-            if keys <= settled_at.keys():
+        # The first run counts at once, with its pair as a loss until that has its labels. So models
+        # that nearly always agree need hardly any.
+        first, *later = self._runs()
+        runs = [("", first)]
+        for run in later:
+            keys = run[-1].pairing.keys if run else set()
+            if keys and keys <= settled_at.keys():
                 runs.append((max(settled_at[key] for key in keys), run))
         runs.sort(key=lambda timed: timed[0])
         return [
@@ -80,17 +84,22 @@ class LabelledSamples:
             for sample in run
         ]
 
-    def standing(self, before: LabelStanding, delta: float) -> LabelStanding:
-        """Its figures, with nothing certified yet."""
-        pairs = [row for row in self.counted if row.sample.pairing.keys]
+    def standing(self, before: LabelStanding, controller: str, delta: float) -> LabelStanding:
+        """Its figures, with nothing certified yet. `controller` is the id of the one that serves."""
+        settled = set(self.labels["key"])
+        pairs = [row for row in self.counted if set() < row.sample.pairing.keys <= settled]
         errors = [row.least - row.sample.by_grader for row in pairs if row.least == row.most]
         known_errors = np.array([error for error in errors if not math.isnan(error)]).clip(-1, 1)
+        served = [sample.pairing.keys for sample in self.samples if sample.controller == controller]
         return LabelStanding(
             distrusts=before.distrusts,
             labels=sum(len(row.sample.pairing.keys) for row in pairs),
             pairs=len(pairs),
             unlabelled=sum(bool(sample.pairing.keys) for sample in self.samples) - len(pairs),
-            change=_mean(self._series(self.counted, hopeful=False), delta) if pairs else None,
+            unlabelled_share=sum(not keys <= settled for keys in served) / max(len(served), 1),
+            change=_mean(self._series(self.counted, hopeful=False), delta)
+            if self.counted
+            else None,
             grader_error=_mean(_unrelated(known_errors), delta) if len(known_errors) else None,
         )
 
@@ -113,13 +122,17 @@ class LabelledSamples:
         least = np.array([row.least for row in self.counted])
         sessions = pd.Series([row.sample.session or row.sample.id for row in self.counted])
         opening = ~sessions.duplicated().to_numpy()
-        insides = [np.array([_covers(floor, row.sample) for row in self.counted]) for floor in floors]
+        insides = [
+            np.array([_covers(floor, row.sample) for row in self.counted]) for floor in floors
+        ]
         certified = 0
         for percent in percents:
             for floor, inside in zip(floors, insides, strict=True):
                 limit = floor.limit * 100 / percent
                 # A conversation's turns are alike, so a few long ones must not pass by themselves.
-                if not all(_shows(least, rows, limit, level) for rows in (inside, inside & opening)):
+                if not all(
+                    _shows(least, rows, limit, level) for rows in (inside, inside & opening)
+                ):
                     return certified
             certified = percent
         return certified
@@ -132,8 +145,8 @@ class LabelledSamples:
         target = next((percent for percent in percents if percent >= worthwhile), 0)
         like = [(row.sample, row.least) for row in self.counted]
         if len(like) < _FEWEST_TO_FORECAST:
-            like += [(s, s.by_grader) for s in self.samples if not math.isnan(s.by_grader)]
-        if target <= certified or not like:
+            like = [(s, s.by_grader) for s in self.samples if not math.isnan(s.by_grader)] or like
+        if target <= certified or not any(sample.pairing.keys for sample, _ in like):
             return target, 0
         changes = np.array([change for _, change in like])
         rows = 1.0
@@ -148,13 +161,14 @@ class LabelledSamples:
         return target, (betting.roughly(max(labels, 10)) or 0) if labels < _IN_SIGHT else 0
 
     def _runs(self) -> Iterator[list[PairedSample]]:
-        """Each ends with a sample that has a pair, and holds no other."""
+        """Each ends with a sample that has a pair, and holds no other. The last has none."""
         run = []
         for sample in self.samples:
             run.append(sample)
             if sample.pairing.keys:
                 yield run
                 run = []
+        yield run
 
     def _series(self, rows: Sequence[_Counted], *, hopeful: bool) -> Series:
         sessions = pd.factorize(pd.Series([row.sample.session or row.sample.id for row in rows]))[0]

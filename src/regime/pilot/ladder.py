@@ -23,6 +23,9 @@ class Ladder(Stored):
     actions: tuple[str, ...]
     caps: dict[str, float]  # the dearest call to each model among the learning rows
     rungs: tuple[Rung, ...]
+    # If people's labels must certify it, the rungs mix one candidate with the baseline. These are
+    # the percents of the requests that each gives to the candidate.
+    percents: tuple[int, ...] = ()
 
     @cached_property
     def policies(self) -> list[Policy]:
@@ -59,6 +62,12 @@ class Ladder(Stored):
             [(share, shared(branch)) for share, branch in policy.branches]
             for policy in self.policies
         ]
+
+    @property
+    def candidate(self) -> Policy:
+        """Of a ladder that has `percents`."""
+        _, undrawn = self.branches[0][-1]
+        return undrawn
 
     @cached_property
     def models(self) -> list[set[str]]:

@@ -13,9 +13,12 @@ from regime.pilot.ladder import Ladder, Rung
 from regime.pilot.rows import Samples
 from regime.runtime.goal import Goal
 from regime.runtime.names import match_key, sources_of
+from regime.runtime.policy import Policy
 from regime.selection import promises
+from regime.selection.candidates import LearningRows, Pick
 from regime.selection.choice import SplitTable
 from regime.selection.crossfit import Shortlist
+from regime.selection.dilution import Rehearsal, best_candidate
 from regime.selection.ladder import ladder
 from regime.selection.protection import Test
 from regime.table.outcomes import Outcomes, load_outcomes
@@ -25,6 +28,8 @@ _FEW_TIED = 0.05  # of the samples. With more, a cascade would not pass, as it i
 _CLEARLY = 2  # standard errors
 _MOSTLY = 0.5  # of its calls, that a model fails if it is not worth trying
 _CHEAP = 0.5  # of the baseline's price, below which a model may be worth a step of a cascade
+# Of the requests, that a candidate may be given. Labels buy small shares first, so those steps are fine.
+_PERCENTS = (*range(2, 20), *range(20, 60, 2), *range(60, 101, 5))
 _TEST_ROWS = 5000  # that a rung may count on in the end
 
 
@@ -94,15 +99,21 @@ def unsent(samples: Samples, asked: Pilot) -> list[str]:
     return [floor.column for floor in asked.floors if (samples.labels(floor.column) == "").all()]
 
 
-def learn(samples: Samples, asked: Pilot, number: int, *, plain: bool = False) -> Ladder:
-    """A `plain` ladder has only single models and random mixes of two, so it needs few samples."""
+def learn(
+    samples: Samples, asked: Pilot, number: int, *, plain: bool = False, for_labels: bool = False
+) -> Ladder:
+    """A `plain` ladder has only single models and random mixes of two, so it needs few samples.
+
+    One `for_labels` mixes a single candidate with the baseline, so that each label tests every rung.
+    """
     outcomes = _outcomes(samples, asked, plain=plain)
     beyond_the_average = promises.constraints(
         asked.floors, asked.deadlines, outcomes, asked.baseline
     )
     goal = Goal.of(*asked.limit, asked.baseline).adding(beyond_the_average)
     with one_thread():
-        shortlist = SplitTable(outcomes).shortlist(
+        table = SplitTable(outcomes)
+        shortlist = table.shortlist(
             every_row=True,
             floor=asked.baseline if goal.minimise == "bill" else None,
             deadline=max((deadline.seconds for deadline in asked.deadlines), default=None),
@@ -112,17 +123,39 @@ def learn(samples: Samples, asked: Pilot, number: int, *, plain: bool = False) -
         test = Test(_TEST_ROWS, asked.delta, largest_group=1)
         # With no key, a mix takes turns, which is random however often a prompt recurs.
         picks = ladder(shortlist, outcomes.take(shortlist.rows.at), goal, asked.steps, None, test)
-        evenly = np.linspace(0, len(picks) - 1, min(len(picks), _MOST_RUNGS))
-        rungs = []
-        for at in evenly.round().astype(int):
-            pick = picks[at]
-            policy = shortlist.rows.policy(pick)
-            if policy.reachable != {asked.baseline}:  # which callers have without any test
-                rungs.append(
-                    Rung(family=pick.plan.family, weights=pick.weights, stages=policy.stages)
-                )
-    caps = dict(WorstCase.of(outcomes, priced=outcomes).caps)
-    return Ladder(number=number, goal=goal, actions=outcomes.actions, caps=caps, rungs=tuple(rungs))
+        mixes = _mixes(table, shortlist.rows, picks, goal) if for_labels else {}
+        chosen = list(mixes.values()) if for_labels else _thinned(shortlist.rows, picks)
+    rungs = [
+        Rung(family=pick.plan.family, weights=pick.weights, stages=policy.stages)
+        for pick, policy in chosen
+        if policy.reachable != {asked.baseline}  # which callers have without any test
+    ]
+    return Ladder(
+        number=number,
+        goal=goal,
+        actions=outcomes.actions,
+        caps=dict(WorstCase.of(outcomes, priced=outcomes).caps),
+        rungs=tuple(rungs),
+        percents=tuple(mixes) if rungs else (),
+    )
+
+
+def _thinned(learned: LearningRows, picks: list[Pick]) -> list[tuple[Pick, Policy]]:
+    evenly = np.linspace(0, len(picks) - 1, min(len(picks), _MOST_RUNGS)).round().astype(int)
+    return [(picks[at], learned.policy(picks[at])) for at in evenly]
+
+
+def _mixes(
+    table: SplitTable, learned: LearningRows, picks: list[Pick], goal: Goal
+) -> dict[int, tuple[Pick, Policy]]:
+    """By percent, the best candidate's mixes with the baseline, from the first that is fast enough."""
+    candidate = best_candidate(table, learned, picks, goal, table.outcomes.actions)
+    least = Rehearsal.of(candidate.policy, table.rows, goal.baseline).least_percent(goal)
+    return {
+        percent: candidate.mixed(percent, goal.baseline, None)
+        for percent in _PERCENTS
+        if percent >= least
+    }
 
 
 def _outcomes(samples: Samples, asked: Pilot, *, plain: bool) -> Outcomes:

@@ -13,12 +13,14 @@ from regime.arrays import Bools
 from regime.certification.alarms import BillAccount
 from regime.certification.climbing import ladder_share
 from regime.gateway.conditions import measured
-from regime.gateway.orders import LEARNING_ROWS, conditions_of, terms_of
+from regime.gateway.orders import LEARNING_ROWS, conditions_of, fingerprint, terms_of
 from regime.gateway.settings import Settings
 from regime.live.status import Event, EventKind
 from regime.pilot import gathering, learning, pacing, promotion
+from regime.pilot.labelled import LabelledSamples, LabelStanding
 from regime.pilot.ladder import Ladder
 from regime.pilot.memory import Gathering, Memory, Pause, SampleCosts, Stuck
+from regime.pilot.pairing import SERVED, Subject
 from regime.pilot.rows import Requests, Samples
 from regime.pilot.trial import LadderTrial, Receipt, Tally
 from regime.pilot.watch import Alarms, Serving, ServingWatch
@@ -27,6 +29,7 @@ from regime.runtime.certificate import Range
 from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller
 from regime.runtime.goal import Constraint
+from regime.selection.dilution import floors_to_test
 
 _BATCH = 250  # samples of a test, after which it may need other grades
 _NEWCOMER_ROWS = 100  # enough to learn a new model's price, and whether it is hopeless
@@ -70,7 +73,34 @@ class Life:
     @property
     def conditions(self) -> Conditions:
         """Those under which it tests and watches now."""
-        return self._conditions.model_copy(update={"better_offsets": self.memory.better_offsets})
+        memory = self.memory
+        graded_by = "feedback" if memory.heard_feedback else "labels"
+        grader = None
+        if self._needs_labels:
+            graded_by = "labels"
+        elif self.route.grader:
+            graded_by = "grader"
+            grader = self.route.models[self.route.grader].name
+        now = {"better_offsets": memory.better_offsets, "graded_by": graded_by, "grader": grader}
+        return self._conditions.model_copy(update=now)
+
+    @property
+    def subject(self) -> Subject | None:
+        """What people's labels are set against. None where they are the only grades anyway."""
+        if self.trial and self.trial.ladder.percents:
+            return Subject(self.memory.era, self.trial.ladder.number)
+        return Subject(self.memory.era, SERVED) if self.route.grader else None
+
+    @property
+    def _needs_labels(self) -> bool:
+        """Whether only people's labels may certify: by the file, or since they overturned this grader."""
+        distrusted = self.memory.labels.distrusts
+        overturned = distrusted is not None and distrusted == self._grader_fingerprint
+        return self.asked.graded_by == "labels" or (overturned and self.asked.budget is None)
+
+    @property
+    def _grader_fingerprint(self) -> str | None:
+        return fingerprint(self.route.models[self.route.grader]) if self.route.grader else None
 
     @property
     def _would_offset(self) -> bool:
@@ -257,6 +287,45 @@ class Life:
             if tested_it and not watch.restate(before, after):
                 self._go_back("alarm", "With its corrected grades, its test shows the goal broken.")
 
+    def hear_labels(self, labelled: LabelledSamples) -> None:
+        """Take in what people's labels show of the `subject`, whatever the grader says."""
+        memory = self.memory
+        serving = memory.serving
+        delta = self.asked.delta
+        memory.labels = labelled.standing(
+            memory.labels, serving.controller if serving else "", delta
+        )
+        if self.trial and self.trial.ladder.percents:
+            self._hear_of_the_candidate(self.trial, labelled)
+        elif self.controller and self.controller.goal:
+            floors = floors_to_test(self.controller.goal, self.controller.policy)
+            if broken := labelled.broken(floors, 1, delta):
+                memory.labels.distrusts = self._grader_fingerprint
+                news = f"People's labels show {_breach(broken)}, which the grader had missed."
+                if self._needs_labels:
+                    news += " From now on, only labels certify what is served."
+                self._go_back("alarm", news)
+
+    def _hear_of_the_candidate(self, trial: LadderTrial, labelled: LabelledSamples) -> None:
+        ladder = trial.ladder
+        labels = self.memory.labels
+        floors = floors_to_test(ladder.goal, ladder.candidate)
+        labels.percent = labelled.certified(floors, ladder.percents, trial.level)
+        if not labels.pairs and labels.percent <= 100 * ladder.goal.limit:
+            labels.percent = 0  # so small a share needs no test, but it does need someone to label
+        labels.next_percent, labels.wanted = labelled.wanted(
+            floors, ladder.percents, labels.percent, trial.level
+        )
+        current = promotion.serving_rung(self.memory, trial)
+        if current is None:
+            return
+        percent = ladder.percents[current]
+        if broken := labelled.broken(floors, percent / 100, self.asked.delta):
+            self._go_back("alarm", f"People's latest labels show {_breach(broken)}.")
+        elif percent > labels.percent:
+            news = f"People's labels now certify only {labels.percent}% of the requests."
+            self._step_back(trial, promotion.next_rung(self.memory, trial), news)
+
     def watch(self, requests: Requests) -> None:
         """Hear every request that the controller has served, for failures, latency and the bill."""
         watch = self._watch
@@ -283,7 +352,7 @@ class Life:
         if self.trial:
             self._recheck(self.trial)
         trial = self.trial
-        if not trial or (at := trial.climb.furthest) is None:
+        if not trial or (at := promotion.next_rung(memory, trial)) is None:
             return
         if trial.climb.rungs[at].suspected:
             return
@@ -291,9 +360,12 @@ class Life:
             return
         if promotion.is_better(memory, trial, at):
             serving = self._serve_rung(trial, at)
+            evidence = f"{serving.tested_on:,} samples"
+            if serving.percent:
+                evidence = f"{memory.labels.labels:,} labels"
             self.say(
                 "serve",
-                f"Controller {serving.controller} passed on {serving.tested_on:,} samples: a bill of "
+                f"Controller {serving.controller} passed on {evidence}: a bill of "
                 f"{serving.bill_share:.0%}, and a change of {points(serving.accuracy_change.estimate)} points.",
             )
 
@@ -342,9 +414,9 @@ class Life:
     def _serve_rung(self, trial: LadderTrial, at: int) -> Serving:
         memory = self.memory
         ladder = trial.ladder
-        controller = promotion.certified(trial, at, self.conditions, memory.models)
+        controller = promotion.certified(trial, at, self.conditions, memory)
         estimate = trial.climb.rungs[at].estimate
-        change = trial.climb.rungs[at].unweighted.accuracy_change(trial.delta)
+        change = promotion.tested_change(memory, trial, at)
         alarms = Alarms.quiet(ladder.goal)
         if memory.serving and memory.serving.ladder == ladder.number:
             # A step along the ladder must not wipe out what the alarms have heard.
@@ -359,6 +431,7 @@ class Life:
             tested_on=estimate.rows,
             cap=ladder.caps[self.asked.baseline],
             floor=self._floor(change),
+            percent=ladder.percents[at] if ladder.percents else 0,
             alarms=alarms,
         )
         self._serve(controller, serving)
@@ -373,7 +446,7 @@ class Life:
         if serving and current is not None:
             rung = rungs[current]
             rung.refuted = False  # the watch has its own alarm, and two would ring twice as often
-            serving.accuracy_change = rung.unweighted.accuracy_change(trial.delta)
+            serving.accuracy_change = promotion.tested_change(self.memory, trial, current)
             serving.tested_on = rung.estimate.rows
             if serving.alarms.bill.share is None:
                 serving.bill_share = rung.estimate.bill_share
@@ -386,7 +459,8 @@ class Life:
                 return
 
         start = 0 if current is None else current + 1
-        next_up = [rung for rung in rungs[start:] if rung.passed and not rung.set_aside]
+        allowed = rungs[start : promotion.allowed_rungs(self.memory, trial)]
+        next_up = [rung for rung in allowed if rung.passed and not rung.set_aside]
         if not next_up or not (next_up[-1].refuted or next_up[-1].doubted):
             return
         # The rungs before it have not been tested since they passed, so they are no safer.
@@ -446,6 +520,10 @@ class Life:
         self.trial = None
         self.memory.tally = None
         self.memory.era += 1
+        self._forget_labels()
+
+    def _forget_labels(self) -> None:
+        self.memory.labels = LabelStanding(distrusts=self.memory.labels.distrusts)
 
     # Learning.
 
@@ -463,6 +541,8 @@ class Life:
     def _learn_again_if_due(self) -> bool:
         """Begin to gather, if a new model has not taken over by itself or the traffic has grown."""
         memory = self.memory
+        if self.trial and self.trial.ladder.percents and (memory.serving or memory.labels.wanted):
+            return False  # another candidate would need its own labels
         if pacing.newcomer_waits(memory, self.trial):
             self._gather(LEARNING_ROWS)
             self.say(
@@ -516,7 +596,9 @@ class Life:
         # After an error it leaves out the signals, which are the likeliest cause.
         plain = bool(newcomers or history.failures)
         try:
-            ladder = learning.learn(samples, self.asked, history.count + 1, plain=plain)
+            ladder = learning.learn(
+                samples, self.asked, history.count + 1, plain=plain, for_labels=self._needs_labels
+            )
         except Exception as error:  # whatever callers send, the pilot must go on watching
             self._fail_to_learn(error)
             return
@@ -540,6 +622,12 @@ class Life:
         share = ladder_share(ladder.number, memory.history.unspent)
         memory.history.count = ladder.number
         memory.history.unspent -= share
+        if ladder.percents:
+            self._forget_labels()
+            if (
+                self.asked.deadlines
+            ):  # labels test its accuracy and samples its latency, so they share
+                share /= 2
         memory.tally = Tally.empty(ladder, share)
         self.trial = LadderTrial(ladder, memory.tally, self.asked.delta)
         memory.turn("test")

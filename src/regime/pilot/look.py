@@ -84,6 +84,7 @@ class Look:
         self._read()
         self._save()
         unfinished = self._take(deadline)
+        self._taker.hear_labels()
 
         funds = Funds.of(self._route, self._saved, self._purse)
         troubles = self._troubles(funds)

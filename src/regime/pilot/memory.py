@@ -8,6 +8,7 @@ from regime.certification.climbing import ladder_share
 from regime.gateway.orders import LEARNING_ROWS
 from regime.live.status import Event, Stage
 from regime.pilot import stages
+from regime.pilot.labelled import LabelStanding
 from regime.pilot.trial import Tally
 from regime.pilot.watch import Serving
 from regime.runtime.conditions import Measured
@@ -96,6 +97,8 @@ class Memory(BaseModel):
     pause: Pause = Pause()
     tally: Tally | None = None
     serving: Serving | None = None
+    labels: LabelStanding = LabelStanding()
+    heard_feedback: bool = False  # whether any sample has been graded by its caller
 
     events: list[Event] = []  # the latest
 

@@ -23,6 +23,7 @@ _WINDOW_OPTIMISM = 1.0  # standard errors, since a rung that is left out can sho
 _WINDOW_AHEAD = 2  # times the look ahead, within which a rung must be worth testing to stay in
 _FEWEST_COMPARED = 20  # samples, before the models' prices are believed
 _TAKEN_OVER = 0.5  # of the traffic
+_PAIRS_READY = 100  # a round of `regime label`
 _FEW_FIRST_TURNS = 0.1  # of the samples
 
 # As traffic grows, the pilot learns again from more samples.
@@ -69,7 +70,10 @@ def pace(memory: Memory, trial: LadderTrial | None, route: Settings) -> Pace:
         return Pace(watching_rate(memory), 0, waiting, reason)
     if memory.wanted:
         return _learning_pace(memory, route)
-    if trial and (testing := _testing_pace(memory, trial)):
+    testing = _testing_pace(memory, trial) if trial else None
+    if trial and trial.ladder.percents and (labelling := _labelling_pace(memory, testing)):
+        return labelling
+    if testing:
         return testing
     if trial and not memory.serving and _held_back(trial):
         return Pace.fast(_SUSPICION_SAMPLES, settling)
@@ -118,6 +122,8 @@ def _held_back(trial: LadderTrial) -> bool:
 def _why_idle(memory: Memory, trial: LadderTrial | None) -> str:
     if trial and trial.tally.firsts < _FEW_FIRST_TURNS * trial.tally.samples:
         return "more conversations: few samples open one. Let x-regime-session name a conversation, not a user"
+    if trial and trial.ladder.percents and not memory.serving:
+        return "a change, since labels would certify no saving"
     if memory.serving:
         return "more traffic, before a cheaper controller is worth testing"
     return "more traffic, to learn again: nothing cheaper seems to meet the goal"
@@ -171,6 +177,22 @@ def _testing_pace(memory: Memory, trial: LadderTrial) -> Pace | None:
     _, samples, bill_share = prospects[0]
     waiting = f"about {samples:,.0f} more samples, to pass a bill of {bill_share:.0%}"
     return Pace.fast(min(max(samples, _FIRST_LOOK), FIRST_TEST), waiting)
+
+
+def _labelling_pace(memory: Memory, testing: Pace | None) -> Pace | None:
+    """While more labels would buy a larger share, it keeps pairs ready for people to label."""
+    labels = memory.labels
+    if not labels.wanted:
+        return None
+    waiting = (
+        f"about {labels.wanted:,} more labels from `regime label`, to give the cheaper controller "
+        f"{labels.next_percent}% of the requests"
+    )
+    if testing:
+        return testing._replace(waiting=waiting)
+    if labels.unlabelled < min(labels.wanted, _PAIRS_READY):
+        return Pace.fast(_PAIRS_READY, waiting)
+    return Pace(watching_rate(memory), 0, waiting)
 
 
 def _look_ahead(memory: Memory) -> float:

@@ -40,7 +40,7 @@ class Pairing(NamedTuple):
             else:
                 ours.append(key)
         theirs = key_of(baseline)
-        if not actions or (ours and theirs is None):
+        if ours and theirs is None:
             return cls.fixed(-1)
         return cls(ours, theirs or _REFERENCE, at_most) if ours else cls.fixed(0)
 
@@ -53,7 +53,9 @@ class Pairing(NamedTuple):
         """Of the answers to label."""
         return {*self.ours, self.theirs} - {_REFERENCE}
 
-    def change(self, grades: Mapping[str, float], highest: float, *, hopeful: bool = False) -> float:
+    def change(
+        self, grades: Mapping[str, float], highest: float, *, hopeful: bool = False
+    ) -> float:
         """An answer that has no grade counts against ours, or with `hopeful` for it."""
 
         def grade(key: str, missing: float) -> float:
@@ -65,10 +67,17 @@ class Pairing(NamedTuple):
         theirs = grade(self.theirs, 0 if hopeful else highest)
         return max(min(ours - theirs, self.at_most), -1)
 
-    def by_grader(self, grades: Grades, highest: float) -> float:
+    def by_grader(self, grades: Grades) -> float:
         """NaN unless the grader has graded all its answers."""
         graded = self.keys <= grades.by_grader.keys()
-        return self.change(grades.by_grader, highest) if graded else math.nan
+        return self.change(grades.by_grader, grades.highest) if graded else math.nan
+
+
+class Subject(NamedTuple):
+    """Whose answers the pairs hold beside the baseline's."""
+
+    era: int
+    ladder: int  # the number of the one whose candidate's they are, or SERVED
 
 
 class PairedSample(NamedTuple):
@@ -77,6 +86,7 @@ class PairedSample(NamedTuple):
     id: str
     time: float
     session: str | None
+    controller: str  # that served it
     levels: Mapping[str, str]  # of the protected signals
     pairing: Pairing
     by_grader: float  # its change; NaN without the grades

@@ -1,12 +1,10 @@
 """Which rung that has passed should serve, and the certified controller that it becomes."""
 
-from collections.abc import Mapping
-
 from regime.pilot.memory import Memory
 from regime.pilot.pacing import LEAST_WATCHING
 from regime.pilot.trial import LadderTrial
-from regime.runtime.certificate import Certificate, Check
-from regime.runtime.conditions import Conditions, Measured
+from regime.runtime.certificate import Certificate, Check, Range
+from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller
 from regime.runtime.files import ControllerFile
 
@@ -18,6 +16,30 @@ def serving_rung(memory: Memory, trial: LadderTrial) -> int | None:
     if memory.serving and memory.serving.ladder == trial.ladder.number:
         return memory.serving.rung
     return None
+
+
+def allowed_rungs(memory: Memory, trial: LadderTrial) -> int:
+    """How many rungs may serve once they have passed: all, unless people's labels must certify them."""
+    if not (percents := trial.ladder.percents):
+        return len(trial.climb.rungs)
+    return sum(percent <= memory.labels.percent for percent in percents)
+
+
+def next_rung(memory: Memory, trial: LadderTrial) -> int | None:
+    """The furthest rung that has passed, and that the labels allow."""
+    allowed = allowed_rungs(memory, trial)
+    furthest = trial.climb.furthest
+    if furthest is None or furthest < allowed:
+        return furthest
+    return max(safer_rungs(trial, allowed), default=None)
+
+
+def tested_change(memory: Memory, trial: LadderTrial, at: int) -> Range:
+    """A rung's change in accuracy, by the grades that certify it."""
+    percents = trial.ladder.percents
+    if not (percents and memory.labels.change):
+        return trial.climb.rungs[at].unweighted.accuracy_change(trial.delta)
+    return Range(**{end: value * percents[at] / 100 for end, value in memory.labels.change})
 
 
 def is_better(memory: Memory, trial: LadderTrial, at: int) -> bool:
@@ -66,10 +88,10 @@ def cheaper_rung(trial: LadderTrial, at: int, real_bill: float) -> int | None:
     return max(within, default=min(cheaper, default=None))
 
 
-def certified(
-    trial: LadderTrial, at: int, conditions: Conditions, models: Mapping[str, Measured]
-) -> Controller:
+def certified(trial: LadderTrial, at: int, conditions: Conditions, memory: Memory) -> Controller:
     ladder = trial.ladder
+    if ladder.percents:  # its grader may have changed since, and be trusted again
+        conditions = conditions.model_copy(update={"graded_by": "labels", "grader": None})
     checks = [Check(**dict(limit), status="holds", found=None) for limit in ladder.goal.constraints]
     certificate = Certificate(
         status="holds",
@@ -80,8 +102,11 @@ def certified(
         caps=ladder.caps,
         graded_against=conditions.against,
         better_offsets=conditions.better_offsets,
+        graded_by=conditions.graded_by,
+        grader=conditions.grader,
+        labels=memory.labels.labels,
     )
-    measured = {action: models[action] for action in ladder.actions}
+    measured = {action: memory.models[action] for action in ladder.actions}
     document = ControllerFile.of(
         ladder.policies[at],
         ladder.rungs[at].family,

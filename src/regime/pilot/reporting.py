@@ -5,14 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from regime.certification.trend import Series
 from regime.gateway.orders import Orders
-from regime.live.status import AccuracySpan, RouteStatus, ServedSegment
+from regime.live.status import AccuracySpan, LabelCounts, RouteStatus, ServedSegment
 from regime.pilot.books import Lately
 from regime.pilot.folder import Folder
 from regime.pilot.funds import Funds
@@ -82,14 +82,21 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
 
     accuracy = saved.accuracy
     change = accuracy.change
-    from_its_test = False
+    labels = saved.memory.labels
+    accuracy_from: Literal["callers", "test", "labels"] = "callers"
     bill_share = lately.paid / lately.baseline if lately.baseline else 1.0
     if served == baseline.id:
         change = _NO_CHANGE
         bill_share = 1.0
     elif tested:
-        from_its_test = _test_tells_more(tested, accuracy)
-        if from_its_test:
+        if tested.percent:
+            accuracy_from = "labels"
+            change = tested.accuracy_change
+        elif change and labels.grader_error:
+            accuracy_from = "labels"
+            change = _corrected(change, labels.grader_error, labels.unlabelled_share)
+        elif _test_tells_more(tested, accuracy):
+            accuracy_from = "test"
             change = tested.accuracy_change
         if lately.billed < _BILLED:
             bill_share = tested.bill_share
@@ -97,6 +104,8 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
     unpriced = sum(account.unpriced.total() for account in books.ledger.accounts.values())
     counts = saved.counts + Counter({"calls have no token counts, and are in no bill": unpriced})
     orders = now.orders
+    certificate = now.served.certificate
+    grading = certificate if certificate and certificate.graded_by else now.conditions
     return RouteStatus(
         time=round(time.time(), 3),
         stage=saved.memory.stage,
@@ -120,7 +129,11 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
         },
         bill_share=bill_share,
         accuracy_change=change,
-        accuracy_from="test" if from_its_test else "callers",
+        accuracy_from=accuracy_from,
+        grader_change=accuracy.change if accuracy_from == "labels" else None,
+        graded_by=grading.graded_by,
+        grader=grading.grader,
+        labels=_label_counts(folder),
         graded=accuracy.graded,
         better_and_worse=accuracy.better_and_worse,
         tested_change=tested.accuracy_change if tested and tested.tested_on else None,
@@ -146,6 +159,26 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
         ungraded=len(saved.waiting),
         counts=dict(counts),
         events=saved.memory.events,
+    )
+
+
+def _corrected(by_grader: Range, error: Range, unlabelled_share: float) -> Range:
+    """Add the grader's mean error on the labelled pairs to each pair that has no label."""
+    ends = {end: value + unlabelled_share * getattr(error, end) for end, value in by_grader}
+    return Range(**{end: min(max(value, -1), 1) for end, value in ends.items()})
+
+
+def _label_counts(folder: Folder) -> LabelCounts | None:
+    labels = folder.saved.memory.labels
+    subject = folder.saved.paired
+    certifying = bool(subject and subject.ladder)
+    if not (certifying or labels.labels):
+        return None
+    return LabelCounts(
+        given=labels.labels,
+        pairs_ready=labels.unlabelled,
+        certified_share=labels.percent / 100 if certifying else None,
+        wanted=labels.wanted,
     )
 
 

@@ -1,5 +1,6 @@
 """state.json: all that a pilot carries from one look to the next, in one file that is replaced whole."""
 
+import sqlite3
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +14,10 @@ from regime.gateway.orders import folder_of
 from regime.gateway.reading import Cursor, Place
 from regime.gateway.settings import Settings
 from regime.live.status import AccuracySpan, ServedSegment
+from regime.pilot import index
 from regime.pilot.books import Books
 from regime.pilot.memory import Memory
+from regime.pilot.pairing import Subject
 from regime.runtime.certificate import Range
 from regime.runtime.pairwise import BetterAndWorse
 from regime.runtime.stored import unless_empty
@@ -65,6 +68,7 @@ class Saved(BaseModel):
     served: list[str] = []  # the ids of the controllers that it has ordered in this era
     waiting: dict[str, Queued] = {}  # samples that have not been taken, the oldest first
     expected: dict[str, Queued] = {}  # requests that were drawn, whose sample has not come
+    paired: Subject | None = None  # of the pairs that people's labels count for
     labels_read: str = ""  # a digest of the files of labels
     grading_costs: GradingCosts = GradingCosts()
 
@@ -83,8 +87,20 @@ def state_path(route: Settings) -> Path:
     return folder_of(route) / "state.json"
 
 
-def awaited_by(route: Settings) -> list[str]:
-    """The ids of the samples whose grades a route's pilot is waiting for, the oldest first."""
-    with suppress(InputError, KeyError):  # it has not run yet, or will set that file aside
-        return list(storage.read_json(state_path(route), formats.PILOT)["waiting"])
-    return []
+def awaited_by(route: Settings) -> dict[str, set[str] | None]:
+    """The samples that a route's pilot would like labelled, in order, each with its answers' keys.
+
+    First come those whose grades it is waiting for, of which it wants every answer. Then come
+    its pairs, the newest first.
+    """
+    awaited: dict[str, set[str] | None] = {}
+    # It has not run yet, or will set these files aside.
+    with suppress(InputError, KeyError, sqlite3.Error):
+        stored = storage.read_json(state_path(route), formats.PILOT)
+        awaited |= dict.fromkeys(stored["waiting"])
+        if subject := stored.get("paired"):
+            samples = index.read_paired(folder_of(route) / index.NAME, Subject(*subject))
+            pairs = [sample for sample in samples if sample.pairing.keys]
+            # The very first counts as a loss until it has its labels.
+            awaited |= {pair.id: pair.pairing.keys for pair in (*pairs[:1], *pairs[::-1])}
+    return awaited

@@ -5,9 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
+import pandas as pd
 
+from regime.audit.scale import CORRECT
 from regime.errors import InputError
 from regime.gateway.orders import fingerprint
 from regime.gateway.purse import Purse
@@ -21,7 +24,9 @@ from regime.live.store import GradeStore, mean_labels
 from regime.pilot.buying import Buyer
 from regime.pilot.folder import Folder
 from regime.pilot.index import Taken, request_of
+from regime.pilot.labelled import LabelledSamples
 from regime.pilot.life import Life
+from regime.pilot.pairing import PairedSample, Pairing
 from regime.pilot.rows import Samples
 from regime.pilot.sampled import SampleRow, as_samples, with_grades
 from regime.pilot.trial import Receipt
@@ -227,15 +232,54 @@ class Taker:
             )
             counted.append(taken if row.flaw else self._regraded(taken, row, grades))
             saved.counts.update(_troubles(row, models, grades))
+            if not (row.flaw or self.buyer or saved.memory.heard_feedback):
+                source = row.comparison.correct(models, grades).source
+                saved.memory.heard_feedback = source == "feedback"
 
         samples = self._graded(rows, counted)
         background = (call.cost for row in rows for call in row.sample.calls if call.background)
         spent = float(np.nansum(list(background))) + self._assign_grading(samples)
         self._index.put(counted)  # it may learn from them at once
+        self._pair(rows, counted, samples, grades)
         receipt = self.life.take(samples, spent).model_dump_json()
         self._index.put(taken.model_copy(update={"receipt": receipt}) for taken in counted)
         self._dismiss([taken.id for taken in counted])
         saved.accuracy.outdated |= any(taken.change is not None for taken in counted)
+
+    def _pair(
+        self, rows: Sequence[SampleRow], counted: Sequence[Taken], samples: Samples, grades: Grades
+    ) -> None:
+        """Note which of each sample's answers people should label. This comes before it is learned from."""
+        if not (subject := self.life.subject):
+            return
+        answers = (
+            self.life.trial.candidates_answers(samples)
+            if self.life.trial and subject.ladder
+            else None
+        )
+        paired = []
+        for at, (row, taken) in enumerate(zip(rows, counted, strict=True)):
+            if answers is None:
+                pairing = _as_served(row, taken, grades)
+            else:
+                pairing = _as_tested(row, list(compress(samples.models, answers[at])), grades)
+            if pairing:
+                about = taken.id, taken.time, taken.session, taken.controller, taken.levels
+                paired.append(PairedSample(*about, pairing, pairing.by_grader(grades)))
+        self._index.put_paired(subject, paired)
+
+    def hear_labels(self) -> None:
+        """Tell the pilot what people's labels show of its pairs."""
+        subject = self.life.subject
+        self._saved.paired = subject
+        if not subject or not (subject.ladder or self._store.label_files()):
+            return
+        highest = self._grades(()).highest
+        if not self._labels_are_damaged:
+            self.life.hear_labels(
+                LabelledSamples(self._index.paired(subject), self._labels, highest)
+            )
+            self._saved.paired = self.life.subject
 
     def _regraded(self, taken: Taken, row: SampleRow, grades: Grades) -> Taken:
         correct = row.comparison.correct(taken.wanted, grades).correct
@@ -321,14 +365,16 @@ class Taker:
 
     @cached_property
     def _labelled(self) -> dict[str, float]:
-        if not self._store.label_files():
-            return {}
+        return mean_labels(self._labels) if self._store.label_files() else {}
+
+    @cached_property
+    def _labels(self) -> pd.DataFrame:
         try:
-            return mean_labels(self._store.labels())
+            return self._store.labels()
         except InputError as error:
             self._labels_are_damaged = True
             self.warnings.add(f"no label counts until this is mended: {error.problems[0]}")
-            return {}
+            return pd.DataFrame(columns=["key", "at", CORRECT.name])
 
     def _read_batches(self) -> set[str]:
         """Index the grader's new batches. Returns the requests that they graded."""
@@ -341,6 +387,23 @@ class Taker:
         self._saved.books.grading = self._index.grading_spend()
         self.warnings.update(map(str, self._store.damaged))
         return graded
+
+
+def _as_served(row: SampleRow, taken: Taken, grades: Grades) -> Pairing | None:
+    """None unless the pilot's controller served it."""
+    if taken.change is None:
+        return None
+    action = row.sample.action
+    if not row.comparison.answered(action):
+        return Pairing.fixed(taken.change)
+    return Pairing.of(row.comparison, [action], grades)
+
+
+def _as_tested(row: SampleRow, actions: list[str], grades: Grades) -> Pairing | None:
+    """None unless the candidate's models were ordered, in which case it has some `actions`."""
+    if not actions:
+        return None
+    return Pairing.fixed(-1) if row.flaw else Pairing.of(row.comparison, actions, grades)
 
 
 def _unasked(row: SampleRow, wanted: list[str], grades: Grades) -> set[str]:

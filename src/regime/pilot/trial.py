@@ -98,6 +98,18 @@ class LadderTrial:
             wanted |= replay.answers(branch) & rows[:, None]
         return wanted
 
+    @property
+    def level(self) -> float:
+        """The part of delta that this ladder may spend."""
+        return self.delta * sum(rung.share for rung in self.climb.rungs)
+
+    def candidates_answers(self, samples: Samples) -> Bools:
+        """(n, models): what the candidate of a ladder for labels would answer; none if it did not run."""
+        candidate = self.ladder.candidate
+        return (
+            self._replay(samples).answers(candidate) & samples.cover(candidate.reachable)[:, None]
+        )
+
     def add(self, samples: Samples) -> Receipt:
         tally = self.tally
         first = self._note_sessions(samples)

@@ -52,6 +52,7 @@ class Serving(BaseModel):
     tested_on: int  # samples
     cap: float = 0  # dollars: the baseline's dearest call among its learning rows
     floor: float | None = None  # under a budget, the change in accuracy below which it learns again
+    percent: int = 0  # that it gives to the candidate, if people's labels certify it
     alarms: Alarms
 
     @property

@@ -30,7 +30,7 @@ def write_report(audit: Audit) -> dict[str, Any]:
 
 
 def what_labels_certify(audit: Audit) -> dict[str, Any] | None:
-    """The key `by_labels`. None unless the audit has a candidate for today's goal."""
+    """The key `labels_certify`. None unless the audit has a candidate for today's goal."""
     if not isinstance(audit.sample, PairSample):
         return None
     with choosing.fitting(audit.project):
@@ -63,7 +63,7 @@ def _findings(audit: Audit) -> dict[str, Any]:
     name = audit.study + audit.option
     if isinstance(sample, PairSample):
         return pair_findings(coverage, sample, today, name) | {
-            "by_labels": what_labels_certify(audit)
+            "labels_certify": what_labels_certify(audit)
         }
     document = findings.findings(coverage, sample, audit.project.params.select.delta, today, name)
     if today.goal and today.goal.protected:

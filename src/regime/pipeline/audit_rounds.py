@@ -7,6 +7,7 @@ from regime.audit.pair_sample import PairDesign, PairSample
 from regime.audit.sample import Sample, freeze
 from regime.audit.scale import CORRECT
 from regime.errors import InputError
+from regime.judging.scores import with_grades
 from regime.llm.outcomes import RISK_WHEN_WRONG
 from regime.pipeline import certifying, choosing
 from regime.pipeline.auditing import Audit
@@ -35,6 +36,8 @@ def _first_answers(audit: Audit, size: int) -> Sample:
     project = audit.project
     earlier = audit.sample
     table = project.read(audit.study, "outcomes")
+    if against := audit.searched.get("certificate", {}).get("graded_against"):
+        table = with_grades(table, against)
     decisions = project.read(audit.study, "decisions")
     ungraded = audit.judged["id"][~audit.judged["sampleable"]]
     by_rule = getattr(project.params.study(audit.study), "risk", None) == "rule"
@@ -64,6 +67,7 @@ def _first_answers(audit: Audit, size: int) -> Sample:
 def _first_pairs(audit: Audit, size: int) -> PairSample:
     choice = choosing.choice_for(audit.project, audit.study)
     goal = choice.goal
+    conditions = choice.table.outcomes.conditions
     earlier = audit.sample
     incumbent = _incumbent(audit, choice)
     candidate = None
@@ -87,7 +91,8 @@ def _first_pairs(audit: Audit, size: int) -> PairSample:
         chosen=choice.pick.plan.name,
         departs=departing_share(choice.policy, goal.baseline),
         grades=audit.grades_digest,
-        compared=bool(choice.table.outcomes.conditions.against),
+        compared=bool(conditions.against),
+        better_offsets=conditions.better_offsets,
         overturned_before=_overturned_on_these_grades(audit),
         probabilities=_labelled_chances(audit),
     )

@@ -60,8 +60,13 @@ class Audit:
     @property
     def asked(self) -> Scale:
         """As a labeller is shown it."""
-        against = self.project.about(self.study, "outcomes").get("conditions", {}).get("against")
-        return AS_GOOD if against and self.scale is CORRECT else self.scale
+        return AS_GOOD if self._against else self.scale
+
+    @property
+    def _against(self) -> str | None:
+        """The action whose answer is the reference, if these judgements compare two answers."""
+        conditions = self.project.about(self.study, "outcomes").get("conditions", {})
+        return conditions.get("against") if self.scale is CORRECT else None
 
     @property
     def option(self) -> str:
@@ -79,7 +84,12 @@ class Audit:
     @property
     def given(self) -> pd.DataFrame:
         """The labels that stand."""
-        return labels.current(self.folder, self.scale)
+        return labels.current(self.folder, self.readable)
+
+    @property
+    def readable(self) -> Scale:
+        """With every label that may be stored. Unlike `asked`, it needs no outcome table."""
+        return AS_GOOD if self.scale is CORRECT else self.scale
 
     @property
     def rubric(self) -> str:
@@ -140,6 +150,13 @@ class Audit:
             )
         return self._items(sample.keys())
 
+    def labelled_items(self, annotator: str, mode: labels.Mode) -> tuple[pd.DataFrame, int]:
+        """Return what they labelled in any sample, and how many more answers have changed since."""
+        self.require_judge()
+        keys = labels.keys_labelled(self.given, annotator, mode)
+        items = self._items(keys)
+        return items, len(keys) - len(items)
+
     def suspicious_items(self, size: int) -> pd.DataFrame:
         """Never one that awaits its blind label: seeing the judge's would spoil that."""
         self.require_judge()
@@ -152,7 +169,7 @@ class Audit:
 
     def add(self, new: list[labels.Label], *, overwrite: bool = False) -> int:
         """Store the labels that say something new, and return their number."""
-        changed = labels.news(labels.history(self.folder, self.scale), new, overwrite=overwrite)
+        changed = labels.news(labels.history(self.folder, self.readable), new, overwrite=overwrite)
         labels.append(self.folder, changed)
         return len(changed)
 
@@ -178,11 +195,18 @@ class Audit:
         for key, ident, action in judged[["key", "id", "action"]].itertuples(index=False):
             if ident in chats and action in chats[ident].replies:
                 given[key].append(chats[ident].replies[action])
+        against = self._against
+        references = {
+            ident: [chat.replies[against]]
+            for ident, chat in chats.items()
+            if against in chat.replies
+        }
         items = judged.drop_duplicates("key", ignore_index=True)
         return items.assign(
             request=items["id"].map({ident: chat.request for ident, chat in chats.items()}.get),
             context=items["id"].map({ident: chat.context for ident, chat in chats.items()}.get),
             replies=items["key"].map(given.get),
+            reference_replies=items["id"].map(references.get),
             **{self.scale.name: items["value"]},
         )
 

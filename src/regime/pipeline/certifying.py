@@ -103,7 +103,9 @@ def label_test(audit: Audit, choice: Choice) -> LabelTest | None:
     if not goal or goal.baseline != frozen.baseline:
         return None
     # The frozen delta may hold a share for naming the baseline; a stricter one today is obeyed.
-    design = sample.design.model_copy(update={"delta": min(sample.design.delta, request.delta)})
+    delta = min(sample.design.delta, request.delta)
+    better_offsets = outcomes.conditions.better_offsets
+    design = sample.design.model_copy(update={"delta": delta, "better_offsets": better_offsets})
     return LabelTest(replace(sample, design=design), candidate, goal, choice.table)
 
 

@@ -43,7 +43,7 @@ def qualified(standing: Assurance, document: Document) -> Assurance:
     if standing.tone != "good" or not losses:
         return standing
     sentence = f"{standing.sentence} But {' more, and '.join(losses)} more."
-    return Assurance(f"{standing.label} on average only", sentence, "caution")
+    return Assurance(f"{standing.label}, on average only", sentence, "caution")
 
 
 def warnings(document: Document) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from regime.report import units
 from regime.report.units import Quality
-from regime.runtime.certificate import Certificate
+from regime.runtime.certificate import Certificate, GradedBy
 from regime.runtime.goal import Constraint, Segment
 
 Tone = Literal["good", "plain", "caution", "bad"]
@@ -28,14 +28,15 @@ class Assurance:
 def assurance(found: Certificate, rows: int = 0) -> Assurance:
     """`rows` is the size of the table, if there is one."""
     sure, live = f"With {units.confidence(found.delta)} confidence", found.anytime
-    quality = Quality(found.graded_against)
+    quality = Quality.stated_by(found)
     claimed = claim(found.checks, quality)
     if found.status == "holds" and not (live or found.rows):
         return Assurance("Certified by an earlier release", _SELECT_AGAIN, "caution")
     if found.status == "holds":
         scope = "the traffic so far" if live else "new inputs like these"
         said = f"{sure} {claimed}, on {scope}.{_assumption(found)}"
-        return Assurance("Holds" if live else "Certified", said, "good")
+        source = graded_by(found.graded_by, found.grader, found.labels)
+        return Assurance(f"{'Holds' if live else 'Certified'}{source}", said, "good")
     if found.status == "fails":
         broken = claim([check for check in found.checks if check.status == "fails"], quality)
         said = f"{sure} it {'has not stayed' if live else 'is not'} true that {broken}."
@@ -51,6 +52,21 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
     if found.largest_group > 1:
         said += f" A group of {found.largest_group:,} rows could go wrong at once, which makes the test stricter."
     return Assurance("Not yet known" if live else "Not certified", said, "caution")
+
+
+def graded_by(source: GradedBy | None, grader: str | None, labels: int) -> str:
+    """Whose grades a certificate takes as true, as words that follow "Certified"."""
+    if source is None:  # an earlier release did not record that
+        return ""
+    if source == "labels":
+        return " by people's labels"
+    whose = {
+        "table": "the table's grades",
+        "grader": f"the grades of {grader or 'a model'}",
+        "feedback": "callers' feedback",
+    }[source]
+    audit = f"audited with {units.counted(labels, 'label')}" if labels else "not audited"
+    return f" by {whose} ({audit})"
 
 
 def claim(constraints: Sequence[Constraint], quality: Quality) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from regime.report import breakdown, sentences, units
+from regime.report import breakdown, by_labels, sentences, units
 from regime.report.certificate import Assurance, assurance, rows_to_certify
 from regime.report.sentences import Document
 from regime.report.units import Money, Quality
 from regime.runtime.certificate import Certificate
 from regime.runtime.names import ABSTAIN, TEXT
+from regime.runtime.pairwise import BetterAndWorse
 
 _WORTH_MENTIONING = 0.01  # of accuracy, that another model would add
 # By the endings of their columns.
@@ -41,6 +42,7 @@ class Decision:
     standing: Assurance
     remarks: list[str]
     warnings: Sequence[str] = ()  # what the average hides
+    by_people: bool = False  # their labels certify it
 
 
 def decide(verdict: Document) -> Decision:
@@ -63,6 +65,7 @@ def decide(verdict: Document) -> Decision:
             *(_beyond_the_goal if goal else _beyond_the_weights)(verdict),
         ],
         list(breakdown.warnings(verdict)),
+        by_people=verdict["certificate"].get("graded_by") == "labels",
     )
 
 
@@ -72,23 +75,28 @@ def audits_of(audit: Document | None) -> list[Document]:
 
 
 def in_brief(audit: Document) -> Document:
-    """A verdict is `doubted` if it was overturned, or rests on unchecked labels of the same judge."""
-    current = audit["verdict_survives"] is False
-    overturned = audit.get("overturned", current)
-    doubted = current or (overturned and audit["unlabelled"] > 0)
-    said = {"sentence": audit["sentence"], "overturned": overturned}
-    return said | {"current": current, "doubted": doubted}
+    """What the top of a page says of an audit. It is `doubted` if its estimate breaks the goal."""
+    sentence = audit["sentence"]
+    if offer := audit.get("labels_certify"):
+        sentence += f" {by_labels.offer(offer)}"
+    goal = (audit["estimates"] or {}).get("goal") or {}
+    beyond = goal.get("kind") == "max_drop" and goal["accuracy_change"]["estimate"] < -goal["limit"]
+    overturned = audit.get("overturned", audit["verdict_survives"] is False)
+    return {"sentence": sentence, "overturned": overturned, "doubted": beyond}
 
 
 def audited(decision: Decision, audits: Sequence[Document]) -> Decision:
-    """A certificate takes the grades as true, so an audit that overturns it has the last word."""
-    if not (against := " ".join(audit["sentence"] for audit in audits if audit["doubted"])):
+    """A grader's certificate is not shown as all clear while people's labels tell against it."""
+    standing = decision.standing
+    if decision.by_people or standing.tone != "good":
         return decision
-    label = "Overturned by the audit"
-    if not any(audit["current"] for audit in audits):
-        label = "In doubt after the audit"
-        against = f"It still rests on judgements that nobody has checked. {against}"
-    return replace(decision, standing=Assurance(label, against, "bad"))
+    if any(audit["overturned"] for audit in audits):  # the verdict is from before those labels
+        sentence = "Run `dvc repro`, which delivers what the labels allow."
+        return replace(decision, standing=Assurance("Overturned by the audit", sentence, "bad"))
+    if not any(audit["doubted"] for audit in audits):
+        return decision
+    sentence = f"{standing.sentence} But by people's labels, it seems to lose more."
+    return replace(decision, standing=replace(standing, sentence=sentence, tone="caution"))
 
 
 def figures(point: Document, document: Document, *, compared: bool = True) -> list[Card]:
@@ -99,7 +107,7 @@ def figures(point: Document, document: Document, *, compared: bool = True) -> li
     quality = Quality.of(document)
     found = [
         Card(label, money(point["cost"]), detail=money.per),
-        Card(quality.title, f"on {right}" if quality.against else right),
+        Card(quality.title, f"on {right}" if quality.is_share else right),
         Card("Risk", risk, detail="of an unsupported answer, from 0 to 1"),
     ]
     if compared:
@@ -113,8 +121,11 @@ def figures(point: Document, document: Document, *, compared: bool = True) -> li
             ),
             Card("Risk", risk, detail=f"against {units.number(base['risk'])}"),
         ]
-        if quality.against == against["baseline"]:
+        if quality.is_share and quality.against == against["baseline"]:
             found[1] = as_good(change, quality)
+        elif shares := (document.get("certificate") or {}).get("better_and_worse"):
+            both = units.better_and_worse(BetterAndWorse(**shares))
+            found[1] = replace(found[1], detail=f"{both} of requests")
     if compared and (share := against["bill_share"]):
         found[0] = Card(
             label,
@@ -152,7 +163,13 @@ def _basis(verdict: Document) -> str:
     ranges, rows = about_ranges(verdict["delta"]), verdict["measured_on"]
     if not rows:  # an earlier release's
         return ranges
-    if not verdict["certificate"]["rows"]:
+    certificate = verdict["certificate"]
+    if certificate.get("graded_by") == "labels" and verdict.get("by_labels"):
+        return (
+            f"Learned from {verdict['learned_from']:,} rows. Its bill is from {rows:,} that it never saw, and its "
+            f"{Quality.of(verdict)} from {certificate['labels']:,} labels on {certificate['rows']:,} of those. {ranges}"
+        )
+    if not certificate["rows"]:
         return "Each row is scored by the controller as fitted without it, so the ranges in brackets are approximate."
     return f"Learned from {verdict['learned_from']:,} rows, and measured on {rows:,} that it never saw. {ranges}"
 
@@ -180,6 +197,8 @@ def _keeps_baseline(verdict: Document) -> bool:
 def _how_sure(verdict: Document) -> Assurance:
     goal, guess, rows = verdict["goal"], verdict["best_guess"], verdict["n"]
     quality = Quality.of(verdict)
+    if verdict.get("overturned") and not verdict["certified"]:
+        return _after_an_audit(verdict)
     if _keeps_baseline(verdict):
         within = f"within {sentences.limit(goal)} of its {quality}"
         if quality.against == goal["baseline"]:
@@ -212,6 +231,20 @@ def _how_sure(verdict: Document) -> Assurance:
     return replace(sure, label=f"{'Best guess' if goal else 'Likely better'}, not certified")
 
 
+def _after_an_audit(verdict: Document) -> Assurance:
+    """Of a verdict whose grades an audit has overturned, and that no labels certify."""
+    refuted = "People's labels have overturned the grades"
+    if _keeps_baseline(verdict):
+        return Assurance(
+            "No saving is certified", f"{refuted}, and certify nothing cheaper yet.", "plain"
+        )
+    if verdict["chosen"]["action"] is not None:
+        sentence = f"{refuted}. This is delivered until a controller survives an audit."
+        return Assurance("Best single action", sentence, "plain")
+    sentence = f"{refuted} by which this was chosen. Audit it, or change the judge."
+    return Assurance("Not certified", sentence, "bad")
+
+
 def _unsure(verdict: Document) -> str:
     needed = verdict["best_guess"]["rows_needed"]
     return f"{rows_to_certify(needed, verdict['n'])} " if needed else ""
@@ -220,6 +253,10 @@ def _unsure(verdict: Document) -> str:
 def _beyond_the_goal(verdict: Document) -> Iterator[str]:
     guess, money = verdict["best_guess"], Money(verdict["cost_unit"])
     quality = Quality.of(verdict)
+    if verdict.get("by_labels"):
+        yield "The single models' figures are by the grader, and so may be as wrong as it is."
+    if verdict.get("overturned") or verdict.get("by_labels"):
+        return
     if guess and guess["delivered"]:
         yield "You asked for the best guess. Without --best-guess you get the safe choice."
     elif guess:
@@ -256,7 +293,7 @@ def _signals_to_add(verdict: Document) -> str:
 
 def _beyond_the_weights(verdict: Document) -> Iterator[str]:
     point, weights, money = verdict["controller"], verdict["weights"], Money(verdict["cost_unit"])
-    if verdict["chosen"]["action"] is not None:
+    if verdict["chosen"]["action"] is not None and not verdict.get("overturned"):
         if verdict["withheld"]:
             yield (
                 f"A controller ({verdict['withheld']}) looked better on the table, but lost on "

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from regime.live.status import Event, EventKind, RouteStatus
 from regime.report import units
-from regime.report.certificate import Assurance, Tone, segment_name
+from regime.report.certificate import Assurance, Tone, graded_by, segment_name
 from regime.report.decision import Card, as_good
 from regime.report.sentences import listed
 from regime.report.units import Quality, counted, dollars, timestamp
@@ -252,7 +252,10 @@ def _standing(status: RouteStatus) -> Assurance:
             f" That leaves out about {status.untested_share:.0%} of the requests, which build on "
             "what one model has stored or signed, and can be tried on no other."
         )
-    return Assurance("Certified", passed, "good")
+    labels = status.labels.given if status.labels else 0
+    return Assurance(
+        f"Certified{graded_by(status.graded_by, status.grader, labels)}", passed, "good"
+    )
 
 
 def _figures(status: RouteStatus) -> list[Card]:
@@ -287,6 +290,10 @@ def _quality(status: RouteStatus) -> Card:
         if status.accuracy_from == "test":
             of_callers = f"{counted(status.graded, 'sample')} of what callers got"
         basis += f"; {units.better_and_worse(shares)} of {of_callers}"
+    elif status.accuracy_from == "labels" and status.labels:
+        basis = f"by {counted(status.labels.given, 'label')} from people"
+        if status.grader_change:
+            basis += f"; the grader says {units.points(status.grader_change.estimate)}"
     return _change_card(status, status.accuracy_change, basis)
 
 

@@ -167,7 +167,7 @@ def _on_average(document: Document) -> str:
         return f"the least loss at weights {weights(document['weights'])}"
     quality = units.Quality.of(document)
     if goal["kind"] == "budget":
-        most = f"answers {quality.heading}" if quality.against else "accuracy"
+        most = f"answers {quality.heading}" if quality.is_share else quality.heading
         return f"the most {most} within {limit(goal)} of {goal['baseline']}'s bill"
     if quality.against == goal["baseline"]:
         return f"the least bill, with answers {quality.floor(goal['limit'])}"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from regime.report import units
+from regime.report import by_labels, units
 from regime.report.decision import has_risk
 from regime.report.sentences import Document, class_name, used
 from regime.report.units import Money, interval, number
@@ -89,6 +89,10 @@ def audit_counts(audit: Document) -> str:
         who and audit["pending"]
     )
     return f"Distinct answers: {counts}." + (f" Labels by {who}." if who else "") + early
+
+
+def label_offer(audit: Document) -> str:
+    return by_labels.offer(audit["labels_certify"])
 
 
 def judge_of(audit: Document) -> str:

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from regime.errors import printable
-from regime.report import breakdown, tables, theory, units
+from regime.report import breakdown, by_labels, tables, theory, units
 from regime.report.decision import Decision, decide
 from regime.report.earlier import verdict_of_today
 from regime.report.evaluation import assess
@@ -103,6 +103,8 @@ def show_notes(notes: Sequence[str]) -> None:
 
 def show_audit(audit: Document) -> None:
     say(audit["sentence"], "bold")
+    if offer := audit.get("labels_certify"):
+        say(f"{by_labels.offer(offer)} `regime audit certify` writes that controller.")
     if audit["judged"]:
         for line in (tables.audit_counts(audit), *tables.agreement(audit["agreement"])):
             say(line)

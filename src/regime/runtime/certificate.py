@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from regime.runtime.goal import Constraint
+from regime.runtime.pairwise import BetterAndWorse
 from regime.runtime.stored import Stored, unless_empty
 
 Status = Literal["holds", "fails", "unknown"]
@@ -44,11 +45,20 @@ class Certificate(Stored):
     graded_by: GradedBy | None = unless_empty()
     grader: str | None = unless_empty()  # the model's name, if that is on record
     labels: int = unless_empty(0)  # by people: those that certify it, or that audited its grades
+    # If set too, a better answer offsets a worse one. Without it, losses alone were counted.
+    better_offsets: bool = unless_empty(False)
+    better_and_worse: BetterAndWorse | None = unless_empty()  # on the rows that tested it
+
+    @property
+    def counts_losses_alone(self) -> bool:
+        """Whether its grades were pairwise, and a better answer offset nothing."""
+        return bool(self.graded_against) and not self.better_offsets
 
     def untested(self) -> "Certificate":
         """The same goal, for a controller that has seen the rows."""
         checks = (c.model_copy(update={"status": "unknown", "found": None}) for c in self.checks)
-        kept = self.model_dump(include={"delta", "caps", "graded_against"})
+        grading = {"graded_against", "better_offsets", "graded_by", "grader"}
+        kept = self.model_dump(include={"delta", "caps", *grading})
         return Certificate(status="unknown", checks=tuple(checks), rows=0, **kept)
 
 

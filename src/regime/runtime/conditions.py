@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
+from regime.runtime.certificate import GradedBy
 from regime.runtime.scoring import Scorer
 from regime.runtime.stored import Stored, unless_empty
 
@@ -30,6 +31,9 @@ class Conditions(Stored):
     baseline: str | None = unless_empty()  # today's model, if the study names it
     against: str | None = unless_empty()  # `correct` means: as good as this action's answer
     better_offsets: bool = unless_empty(False)  # and a better answer makes up for a worse one
+    graded_by: GradedBy | None = unless_empty()  # None for a table that does not say
+    grader: str | None = unless_empty()  # the name of the model that gave the grades
+    judge: str | None = unless_empty()  # and of the one that gave the risks
     cut_short: dict[str, int] = unless_empty({})  # answers that a token limit of ours spoilt
 
 

@@ -61,7 +61,7 @@ class Candidate(Stored):
 
 
 @dataclass(frozen=True)
-class Prospect:
+class Rehearsal:
     """What a candidate did on the learning rows, by the grader."""
 
     policy: Policy
@@ -70,26 +70,26 @@ class Prospect:
     departs: float  # the share of rows on which it does not take the baseline
 
     @classmethod
-    def of(cls, policy: Policy, rows: Rows, baseline: str) -> "Prospect":
+    def of(cls, policy: Policy, rows: Rows, baseline: str) -> "Rehearsal":
         return cls._measured(policy, rows, Results.of(policy, rows), baseline)
 
     @classmethod
     def out_of_fold(
         cls, pick: Pick, table: SplitTable, learned: LearningRows, baseline: str
-    ) -> "Prospect":
+    ) -> "Rehearsal":
         folds = [(others.policy(pick), learned.at[fold]) for others, fold in learned.folds]
         results = Results.joined([Results.of(fit, table.subset(at)) for fit, at in folds])
         rows = table.subset(np.concatenate([at for _, at in folds]))
         return cls._measured(learned.policy(pick), rows, results, baseline)
 
     @classmethod
-    def _measured(cls, policy: Policy, rows: Rows, results: Results, baseline: str) -> "Prospect":
+    def _measured(cls, policy: Policy, rows: Rows, results: Results, baseline: str) -> "Rehearsal":
         kept = results.point(policy.weights, policy.actions).shares[baseline]
         return cls(policy, rows, results, 1 - kept)
 
     def saving(self, goal: Goal) -> float:
         """The share of the bill that labels will probably certify; −∞ if they will certify none."""
-        likely = self.timely(goal)
+        likely = self._timely(goal)
         for floor in floors_to_test(goal, self.policy):
             likely &= PERCENTS / 100 * self._likely_bound(floor) <= -floor.limit
         if not (likely.any() and self.departs):
@@ -97,7 +97,11 @@ class Prospect:
         full_bill = Results.always(goal.baseline, self.rows.outcomes).cost.mean()
         return float(PERCENTS[likely].max() / 100 * (1 - self.results.cost.mean() / full_bill))
 
-    def timely(self, goal: Goal) -> Bools:
+    def least_percent(self, goal: Goal) -> int:
+        """Where a ladder of its mixes starts: at 1, unless the baseline is too slow."""
+        return int(PERCENTS[self._timely(goal).argmax()])
+
+    def _timely(self, goal: Goal) -> Bools:
         """For each of the PERCENTS, whether that mix will probably pass the limits on latency."""
         timely = np.ones(len(PERCENTS), bool)
         baseline = Results.always(goal.baseline, self.rows.outcomes)
@@ -158,13 +162,13 @@ def best_candidate(
     best = Pick(Plan.always(baseline), Weights(1, 0, 0))
     best_saving = -math.inf
     for pick in distinct.values():
-        prospect = Prospect.out_of_fold(pick, table, learned, baseline)
-        answering = {action for _, action in prospect.results.paths}
-        if answering <= {*readable, baseline} and (saving := prospect.saving(goal)) > best_saving:
+        rehearsal = Rehearsal.out_of_fold(pick, table, learned, baseline)
+        answering = {action for _, action in rehearsal.results.paths}
+        if answering <= {*readable, baseline} and (saving := rehearsal.saving(goal)) > best_saving:
             best = pick
             best_saving = saving
     if incumbent:
-        saving = Prospect.of(incumbent.policy, table.subset(learned.at), baseline).saving(goal)
+        saving = Rehearsal.of(incumbent.policy, table.subset(learned.at), baseline).saving(goal)
         if saving * _WORTH_NEW_LABELS >= best_saving:
             return incumbent
     return Candidate.of(best, learned.policy(best))

@@ -119,6 +119,9 @@ class VerdictFile(Breakdown, Summary, _Asked):
     fold_picks: dict[str, int]  # and its name
     withheld: str | None
     overturned: bool = False  # an audit has refuted the grades on which the search relied
+    by_labels: bool = (
+        False  # the controller's accuracy is by an audit's labels, and not the table's
+    )
     families: dict[str, FamilyFigures]
 
     # The paper's theory, in the form that both protocols share.

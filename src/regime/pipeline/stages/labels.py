@@ -8,13 +8,14 @@ import pandera.pandas as pa
 from regime.audit import labels
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project
+from regime.runtime.pairwise import BETTER_GRADE
 
 _SCHEMA = pa.DataFrameSchema(
     {
         "id": pa.Column(str),
         "action": pa.Column(str),
         "kind": pa.Column(str),
-        "value": pa.Column(float, pa.Check.between(0, 1)),
+        "value": pa.Column(float, pa.Check.between(0, BETTER_GRADE)),
     },
     unique=["id", "action", "kind"],
 )
