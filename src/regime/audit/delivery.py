@@ -105,7 +105,12 @@ class LabelFigures:
             segment = Segment(column=figures.column, level=figures.level)
             there = by_segment.get(segment) or self._change(choice.policy, segment, None)
             segments.append(figures.model_copy(update={"accuracy_change": there}))
-        restated = {"segments": segments or None, "losing": [], "by_labels": True}
+        restated = {
+            "segments": segments or None,
+            "losing": [],
+            "probably_losing": [],
+            "by_labels": True,
+        }
         verdict = verdict.model_copy(update=restated)
         return amended(verdict, controller, certificate, summary)
 
