@@ -19,7 +19,7 @@ stages:
       - labeling/rubric-correctness.md
       - labeling/rubric-image.md
       - labeling/rubric-text.md
-    params: [run, models, studies, serving]
+    params: [run, judge, models, studies, serving]
     outs:
       - data/fingerprints
 
@@ -79,6 +79,7 @@ stages:
         - studies.${item}
       outs:
         - data/work/${item}/judgements.parquet: {persist: true}
+        - data/work/${item}/judges: {persist: true}
         - data/work/${item}/replies/judge: {persist: true}
 
   features:
@@ -100,15 +101,17 @@ stages:
   outcomes:
     foreach: ${run}
     do:
-      cmd: regime stage labels,outcomes ${item}
+      cmd: regime stage labels,outcomes,compare_judges ${item}
       deps:
         - data/work/${item}/generations.parquet
         - data/work/${item}/judgements.parquet
+        - data/work/${item}/judges
         - data/work/${item}/features.parquet
         - data/work/${item}/raw
         - labeling
         - data/fingerprints/code/labels.json
         - data/fingerprints/code/outcomes.json
+        - data/fingerprints/code/compare_judges.json
         - data/fingerprints/studies/${item}/code.json
         - data/fingerprints/studies/${item}/generate.json
         - data/fingerprints/studies/${item}/judge.json
@@ -119,6 +122,7 @@ stages:
       outs:
         - data/work/${item}/labels.parquet
         - data/work/${item}/outcomes.parquet
+        - reports/${item}/judges.json: {cache: false}
 
   quality:
     foreach: ${run}
@@ -166,6 +170,7 @@ stages:
         - data/work/${item}/crossfit.parquet
         - data/work/${item}/measurements.parquet
         - reports/${item}/paper/verdict.json
+        - reports/${item}/judges.json
         - labeling
         - data/fingerprints/code/losses.json
         - data/fingerprints/code/select.json

@@ -34,6 +34,10 @@ cluster: null  # a Dask scheduler for the paper's folds, such as tcp://scheduler
 
 judge:
   unscored: 0.5  # the risk of an answer whose verdict is unusable
+  # To try, as in `dvc exp run -S judge.rubric=prompts/strict.md`; see docs/judges.md
+  model: null  # an entry of `models:`, in place of a study's grader, or else of its judge
+  rubric: null  # a file in prompts/, or the text, for that same model; people still see labeling/'s
+  risk_rubric: null  # for the judge of a study that has a grader too
 
 models: {}  # the models that studies name; see docs/studies.md
 #   small: {name: gpt-6-luna, base_url: https://api.openai.com/v1, api_key_env: OPENAI_API_KEY, price: [0.1, 0.5], options: {reasoning_effort: none}}

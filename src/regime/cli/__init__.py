@@ -10,6 +10,7 @@ import typer
 from regime.cli import (
     audit,
     importing,
+    judges,  # noqa: F401  it adds `compare` to the audit's commands
     monitoring,
     piloting,
     pinning,

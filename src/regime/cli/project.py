@@ -85,6 +85,8 @@ def compare(
         raise InputError("there are no results yet; run `dvc repro` or `dvc exp run` first")
     show_table(experiments.winners(tried), width=120, words=(0, 1, 2))
     show_table(experiments.trade_offs(tried), width=120, words=(0, 1, 2, 3, 7))
+    if agreements := experiments.agreements(tried):
+        show_table(agreements, width=120, words=(0, 1, 2))
     # Other commits may have other data, so their runs are no study of the weights.
     if not all_commits:
         sweeps, notes = experiments.sweeps_among(tried)

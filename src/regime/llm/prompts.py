@@ -1,5 +1,6 @@
 """Prompts are Jinja templates in the project's prompts/ folder."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from regime.errors import InputError
 
 DEFAULTS = Path(__file__).with_name("defaults")
 RUBRIC = (DEFAULTS / "rubric-correctness.md").read_text(encoding="utf-8").strip()
+_ADDED_RUBRIC = (
+    "Follow this rubric, also where the instructions below differ from it:\n\n{rubric}\n\n{prompt}"
+)
 
 
 class Prompts:
@@ -19,6 +23,7 @@ class Prompts:
     """
 
     def __init__(self, folders: Sequence[Path] = ()) -> None:
+        self.adds_rubric = False
         self._loader = jinja2.FileSystemLoader([*folders, DEFAULTS])
         self._templates = jinja2.Environment(
             loader=self._loader,
@@ -27,7 +32,19 @@ class Prompts:
             auto_reload=False,
         )
 
+    def adding_rubric(self) -> "Prompts":
+        """Return prompts that always show the rubric, or else trying one might change nothing."""
+        prompts = copy.copy(self)
+        prompts.adds_rubric = True
+        return prompts
+
     def render(self, name: str, **values: object) -> str:
+        prompt = self._filled(name, values)
+        if self.adds_rubric and prompt == self._filled(name, values | {"rubric": ""}):
+            return _ADDED_RUBRIC.format(rubric=values["rubric"], prompt=prompt)
+        return prompt
+
+    def _filled(self, name: str, values: dict[str, object]) -> str:
         try:
             return self._templates.get_template(f"{name}.j2").render(values).strip()
         except jinja2.TemplateNotFound as error:

@@ -4,6 +4,7 @@ This stands apart from `Project`, which every stage imports, so that a stage tha
 model does not depend on the code of the selection.
 """
 
+from regime.errors import InputError
 from regime.llm.settings import Plan, Serving
 from regime.pipeline.params import checked, named_as_parameters
 from regime.pipeline.project import Project
@@ -22,6 +23,33 @@ def check_params(project: Project) -> None:
         if isinstance(study, Plan):
             with named_as_parameters():
                 request.named_baseline((*study.answering, ABSTAIN))
+    check_tried_judge(project)
+
+
+def check_tried_judge(project: Project) -> None:
+    """Refuse a model or a rubric under `judge` that would change nothing."""
+    params = project.params
+    tried = params.judge.model_dump(exclude={"unscored"}, exclude_none=True)
+    if not tried:
+        return
+    plans = [study for study in map(params.study, params.run) if isinstance(study, Plan)]
+    most_judges = max((bool(plan.grader) + (plan.risk == "judge") for plan in plans), default=0)
+    where = f"params.yaml: judge.{next(iter(tried))}"
+    if not most_judges:
+        raise InputError(
+            f"{where}: no study in `run` has a model that judges. To try one on a table's "
+            "labelled answers, run `regime audit compare STUDY --judge MODEL`"
+        )
+    if "risk_rubric" in tried and most_judges < 2:
+        raise InputError(
+            "params.yaml: judge.risk_rubric is for a study with both a grader and a judge; "
+            "use judge.rubric"
+        )
+    if (project.root / "dvc.yaml").exists() and not project.runs_step("compare_judges"):
+        raise InputError(
+            f"{where}: this dvc.yaml would not ask the judge again. "
+            "Replace it with that of a new project from `regime init`"
+        )
 
 
 def request_of(project: Project, weights: Weights) -> Request:

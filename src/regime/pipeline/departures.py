@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Iterator
 
+from regime.audit.scale import RISK
 from regime.llm.settings import Plan
 from regime.pipeline.models import serving_of
 from regime.pipeline.params import Judge
 from regime.pipeline.project import Project
-from regime.pipeline.prompting import prompts_of, rubric_of
+from regime.pipeline.prompting import prompts_of, rubric_of, tried_rubric
 
 # The texts as they ship, by `_hash`. A checkout holds no other copy to compare an edited one with.
 _PROMPTS = {
@@ -32,7 +33,9 @@ def departures_of(project: Project, study: str, plan: Plan) -> Iterator[str]:
         shipped = _PROMPTS.get(f"{kind}/{name}") or _PROMPTS.get(name)
         if shipped and _hash(text) != shipped:
             yield f"an edited {name}"
-    if is_judged and _hash(rubric_of(project, "image")) != _IMAGE_RUBRIC:
+    if is_judged and tried_rubric(project, plan, RISK):
+        yield "another rubric"
+    elif is_judged and _hash(rubric_of(project, "image")) != _IMAGE_RUBRIC:
         yield "an edited rubric"
     if is_judged and project.params.judge.unscored != Judge().unscored:
         yield f"a risk of {project.params.judge.unscored:g} for unscored answers"

@@ -1,7 +1,10 @@
 """A project's way to its language models: the client, the grader and the judge."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from regime.audit.scale import CORRECT, RISK, Scale
+from regime.errors import InputError
 from regime.judging.judge import COMPARER, GRADER, JUDGE, Judge
 from regime.llm.cache import Cache
 from regime.llm.client import Client
@@ -9,7 +12,7 @@ from regime.llm.settings import Plan, Serving
 from regime.llm.spending import Budget
 from regime.pipeline.params import checked
 from regime.pipeline.project import Project
-from regime.pipeline.prompting import prompts_of, rubric_of
+from regime.pipeline.prompting import TriedRubric, prompts_of, rubric_of, tried_rubric
 
 
 def serving_of(project: Project) -> Serving:
@@ -21,7 +24,7 @@ def client(project: Project, plan: Plan, cache: Cache, spent: float = 0.0) -> Cl
     return Client(
         cache,
         serving_of(project),
-        logs=project.reply_cache.parent / "logs",
+        logs=project.logs,
         budget=Budget(plan.max_spend, spent),
         expects_answers=plan.max_unparsed < 1 and not plan.asks_again,
     )
@@ -29,13 +32,17 @@ def client(project: Project, plan: Plan, cache: Cache, spent: float = 0.0) -> Cl
 
 def judges(project: Project, study: str, plan: Plan) -> Iterator[Judge]:
     """Yield the grader and then the judge, of those that the study has."""
-    prompts = prompts_of(project, study)
     if plan.grader:
-        form = COMPARER if plan.against else GRADER
-        rubric = rubric_of(project, "correctness")
-        yield Judge(form, plan.grader, rubric, tokens=plan.tokens.grade, prompts=prompts)
+        yield judge_of(project, study, plan, CORRECT)
     if plan.risk == "judge":
-        yield Judge(
+        yield judge_of(project, study, plan, RISK)
+
+
+def judge_of(project: Project, study: str, plan: Plan, scale: Scale) -> Judge:
+    """Return the study's judge of risk or its grader, with any rubric that is being tried."""
+    prompts = prompts_of(project, study)
+    if scale is RISK:
+        judge = Judge(
             JUDGE,
             plan.models.judge,
             rubric=rubric_of(project, "text"),
@@ -43,3 +50,18 @@ def judges(project: Project, study: str, plan: Plan) -> Iterator[Judge]:
             tokens=plan.tokens.judge,
             prompts=prompts,
         )
+    elif plan.grader:
+        form = COMPARER if plan.against else GRADER
+        rubric = rubric_of(project, "correctness")
+        judge = Judge(form, plan.grader, rubric, tokens=plan.tokens.grade, prompts=prompts)
+    else:
+        raise InputError(f"{study} no longer has a grader in params.yaml; run `dvc repro` first")
+    return following(judge, tried_rubric(project, plan, scale))
+
+
+def following(judge: Judge, rubric: TriedRubric | None) -> Judge:
+    """Return the judge with this rubric for every question, with an image or without."""
+    if rubric is None:
+        return judge
+    prompts = judge.prompts.adding_rubric()
+    return replace(judge, rubric=rubric.text, image_rubric=None, prompts=prompts)

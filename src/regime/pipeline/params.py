@@ -24,6 +24,7 @@ from regime.runtime.limits import WrittenLatency
 from regime.storage import check_format
 
 if TYPE_CHECKING:
+    from regime.runtime.endpoints import ModelEntry
     from regime.studies.base import Study
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -73,6 +74,10 @@ class Paper(_Block):
 
 class Judge(_Block):
     unscored: Annotated[float, Field(ge=0, le=1)] = 0.5
+    # These two are tried on a study's grader or, if it has none, on its judge of risk.
+    model: str | None = None  # an entry of `models:`
+    rubric: str | None = None  # a file in prompts/, or the text
+    risk_rubric: str | None = None  # for the judge of a study that has a grader too
 
 
 class Params(_Block):
@@ -115,10 +120,25 @@ class Params(_Block):
     def kind(self, name: str) -> str:
         return str(self.block(name).get("kind", name))
 
-    def study(self, name: str) -> Study:
-        """The study that `studies.<name>` describes. Its `kind` defaults to its name."""
+    @property
+    def entries(self) -> dict[str, ModelEntry]:
+        """Those of `models:`, checked."""
         from regime.runtime.endpoints import ModelEntry
 
+        return {
+            name: checked(ModelEntry, entry, "models", name)
+            for name, entry in (self.models or {}).items()
+        }
+
+    def entry(self, name: str, where: str) -> ModelEntry:
+        """Return the entry of `models:` that the parameter or the option `where` names."""
+        if name not in self.entries:
+            listed = ", ".join(self.entries) or "none"
+            raise InputError(f"{where}: {name!r} is not an entry of `models:`, which has {listed}")
+        return self.entries[name]
+
+    def study(self, name: str) -> Study:
+        """The study that `studies.<name>` describes. Its `kind` defaults to its name."""
         block = dict(self.block(name))
         kind = str(block.pop("kind", name))
         module = f"regime.studies.{kind}"
@@ -129,11 +149,15 @@ class Params(_Block):
                 f"params.yaml: studies.{name}.kind: {kind!r} is no kind of study; "
                 "use `table` for an outcome table or `questions` for your own questions"
             )
-        entries = {
-            key: checked(ModelEntry, entry, "models", key)
-            for key, entry in (self.models or {}).items()
-        }
-        return checked(model, block, "studies", name, context=entries)
+        study = checked(model, block, "studies", name, context=self.entries)
+        if self.judge.model is None:
+            return study
+        tried = self.entry(self.judge.model, "params.yaml: judge.model")
+        if getattr(study, "grader", None):
+            block["scorer"] = {**block["scorer"], "grader": tried}
+        elif getattr(study, "risk", None) == "judge":
+            block["models"] = {**block.get("models", {}), "judge": tried}
+        return checked(model, block, "studies", name, context=self.entries)
 
 
 def checked(model: type[Model], block: object, *where: str, context: object = None) -> Model:

@@ -64,6 +64,11 @@ class Project:
         return self.workspace / ".cache" / "replies"
 
     @property
+    def logs(self) -> Path:
+        """Of the servers that Regime starts."""
+        return self.workspace / ".cache" / "logs"
+
+    @property
     def fingerprints(self) -> Path:
         return self.root / "data" / "fingerprints"
 
@@ -90,6 +95,22 @@ class Project:
 
     def replies(self, study: str, stage: AskingStage) -> Path:
         return self.work(study) / "replies" / stage
+
+    def judges(self, study: str) -> Path:
+        """The records of the judges that the study has used."""
+        return self.work(study) / "judges"
+
+    def judge_cache(self, study: str) -> Path:
+        """The same records, from every commit and experiment that ran on this machine."""
+        return self.workspace / ".cache" / "judges" / study
+
+    def scoreboard(self, study: str) -> Path:
+        return self.reports(study) / "judges.json"
+
+    def runs_step(self, step: str) -> bool:
+        """Whether dvc.yaml has this step. That of an earlier release lacks the newer ones."""
+        path = self.root / "dvc.yaml"
+        return path.exists() and step in path.read_text(encoding="utf-8")
 
     def fetched(self, study: str) -> Path:
         """The record of the settings by which the raw data was read."""

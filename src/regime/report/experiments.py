@@ -50,6 +50,28 @@ def winners(experiments: Sequence[Experiment]) -> Table:
     return rows
 
 
+def agreements(experiments: Sequence[Experiment]) -> Table:
+    """Each run's judge and how often it agrees with the labels. No rows if no run has labels."""
+    rows = [["study", "run", "judge", "labels", "agreement", "dollars for\n1,000 answers"]]
+    for study, run, metrics in _by_study(experiments):
+        for role in ("grader", "judge"):
+            if f"{role}_agreement" not in metrics:
+                continue
+            ends = (metrics[f"{role}_agreement{end}"] for end in ("", "_low", "_high"))
+            dollars = metrics.get(f"{role}_dollars")
+            rows.append(
+                [
+                    study,
+                    run.name,
+                    metrics[role],
+                    units.number(metrics[f"{role}_labels"]),
+                    "{} ({} to {})".format(*map(units.accuracy, ends)),
+                    _ABSENT if dollars is None else units.dollars(dollars),
+                ]
+            )
+    return rows if len(rows) > 1 else []
+
+
 def _figure(column: str, value: float | None) -> str:
     if value is None:
         return _ABSENT

@@ -10,11 +10,13 @@ from typing import Any
 
 import jinja2
 
+from regime.audit.scoreboard import Scoreboard
 from regime.report import (
     alternatives,
     breakdown,
     decision,
     deploying,
+    judges,
     sentences,
     tables,
     theory,
@@ -42,6 +44,7 @@ class Results:
     curves: Document | None = None
     paper: Document | None = None  # the paper's verdict, beside the default one
     audit: Document | None = None
+    judges: Scoreboard | None = None
     quality: Document | None = None
     about: Document | None = None  # models, counts and warnings, from the outcome table's footer
     command: str | None = None  # what made it
@@ -83,6 +86,7 @@ def render(results: Results) -> str:
         decisions=decision,
         segments=breakdown.segments(results.verdict),
         deploying=deploying,
+        of_judges=judges,
         theory=theory,
         draw=diagnostics,
         tradeoff=tradeoff.tradeoff,

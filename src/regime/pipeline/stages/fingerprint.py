@@ -58,6 +58,10 @@ def _of_judging(project: Project, study: str) -> dict[str, str]:
         texts |= judge.prompts.sources([judge.form.template])
         texts[f"rubrics of {judge.form.template}.j2"] = repr([judge.rubric, judge.image_rubric])
         texts |= _shaping(models.serving_of(project), [judge.model])
+    # The stage does not depend on `judge`, or a new risk for unscored answers would rerun it.
+    tried = project.params.judge.model_dump(exclude={"unscored"}, exclude_none=True)
+    if texts and tried:
+        texts["what is tried"] = repr(tried)
     return texts
 
 

@@ -1,23 +1,49 @@
-"""The paper's result joins the metrics that `select` has just written.
+"""The paper's result and the judges' agreement join the metrics that `select` has just written.
 
 It is a step of its own, because in an earlier dvc.yaml the paper's protocol runs after `select`.
 """
 
 import json
+from typing import Any
 
 from regime import formats, storage
+from regime.audit.scoreboard import Scoreboard
 from regime.pipeline.project import Project
 
 
 def run(project: Project, study: str) -> None:
-    reports = project.reports(study)
-    paper = storage.read_json(reports / "paper" / "verdict.json", formats.VERDICT)
+    path = project.reports(study) / "metrics.json"
+    metrics = json.loads(path.read_bytes())
+    metrics[study] |= _of_paper(project, study)
+    if project.runs_step("compare_judges"):
+        for board in Scoreboard.load(project.scoreboard(study)).with_labels:
+            metrics[study] |= _of_judge_in_use(board)
+    storage.write_json(path, metrics)
+
+
+def _of_paper(project: Project, study: str) -> dict[str, Any]:
+    paper = storage.read_json(project.reports(study) / "paper" / "verdict.json", formats.VERDICT)
     if "skipped" in paper:
-        return
-    metrics = json.loads((reports / "metrics.json").read_bytes())
-    metrics[study] |= {
+        return {}
+    return {
         "paper_class": paper["chosen"]["class"],
         "paper_loss": round(paper["chosen"]["loss"], 4),
         "paper_margin": round(paper["margin"], 4),
     }
-    storage.write_json(reports / "metrics.json", metrics)
+
+
+def _of_judge_in_use(board: Scoreboard) -> dict[str, Any]:
+    judge = board.in_use
+    if judge.agreement is None:
+        return {}
+    role = board.role
+    metrics = {
+        role: judge.name,
+        f"{role}_agreement": round(judge.agreement.estimate, 4),
+        f"{role}_agreement_low": round(judge.agreement.low, 4),
+        f"{role}_agreement_high": round(judge.agreement.high, 4),
+        f"{role}_labels": judge.scored,
+    }
+    if judge.dollars_a_thousand is not None:
+        metrics[f"{role}_dollars"] = round(judge.dollars_a_thousand, 6)
+    return metrics

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from regime import formats, storage
+from regime.audit.scoreboard import Scoreboard
 from regime.pipeline.project import Project
 from regime.report.alternatives import frontier_points
 from regime.report.decision import audits_of
@@ -31,6 +32,7 @@ def run(project: Project, study: str) -> None:
         curves=curves,
         paper=None if "skipped" in paper else paper,
         audit=storage.read_json(reports / "audit.json", formats.AUDIT),
+        judges=_scoreboard(project, study),
         quality=storage.read_json(project.document(study, "quality"), formats.QUALITY),
         about=project.about(study, "outcomes"),
         command="regime report",
@@ -55,6 +57,16 @@ def run(project: Project, study: str) -> None:
         "relabelled": any(audit["labelled"] for audit in audits_of(results.audit)),
     }
     storage.write_json(project.summaries / f"{study}.json", summary)
+
+
+def _scoreboard(project: Project, study: str) -> Scoreboard:
+    if project.runs_step("compare_judges"):
+        return Scoreboard.load(project.scoreboard(study))
+    from regime.pipeline.checking import check_tried_judge
+    from regime.pipeline.comparing import write_scoreboard
+
+    check_tried_judge(project)  # the first releases have no stage `check` either
+    return write_scoreboard(project, study)
 
 
 def _write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -1,0 +1,8 @@
+"""Every judge that the study has had, scored on its labels."""
+
+from regime.pipeline.comparing import write_scoreboard
+from regime.pipeline.project import Project
+
+
+def run(project: Project, study: str) -> None:
+    write_scoreboard(project, study)
