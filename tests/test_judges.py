@@ -18,7 +18,7 @@ from regime.pipeline.checking import check_params
 from regime.pipeline.judge_records import judge_in_use
 from regime.pipeline.project import Project
 
-ROWS = 24
+ROWS = 18
 STRICT = "Be strict: whatever says so is wrong."
 PRICES = {"small": 0, "large": 0, "lenient": 10, "exact": 1, "garbled": 1}
 
@@ -35,6 +35,10 @@ def says(body):
     if "Verdict:" in prompt:
         return json.dumps({"claim": "so", "verdict": "grounded"})
     fails = "small is wrong" in prompt and (model == "exact" or STRICT in prompt)
+    if "<first>" in prompt:
+        large_is_first = prompt.index("large is") < prompt.index("small is")
+        larges_place = "first" if large_is_first else "second"
+        return json.dumps({"reason": "so", "better": larges_place if fails else "neither"})
     grade = "incorrect" if fails else "correct"
     return json.dumps({"reason": f"<b>{model}</b> thinks so", "grade": grade})
 
@@ -124,7 +128,7 @@ def test_named_judges_are_scored_priced_and_kept_without_being_asked_again(cli, 
     assert scored["garbled"].unusable == 2 * ROWS
     biases = [round(of_action.bias.estimate, 2) for of_action in scored["lenient"].biases.values()]
     assert biases == [-0.33, 0]
-    assert "Use exact" in output and "<b>lenient</b> thinks so" in output
+    assert "exact (recommended)" in output and "<b>lenient</b> thinks so" in output
 
     written = project.scoreboard("own").read_bytes()
     server.asked.clear()
@@ -185,6 +189,18 @@ def test_the_judge_of_a_temporary_experiment_is_scored_once_its_copy_is_gone(
         run_stages(edited(copy, {"scorer": {"grader": "exact"}}), ["judge"])
     shutil.rmtree(copy.root)
     assert agreements(run_stages(project, ["compare_judges"])) == {"exact": 1, "lenient": 0.83}
+
+
+def test_a_pairwise_grader_and_a_judge_of_risk_are_compared_apart(cli, project):
+    scorer = {"grader": "lenient", "against": "large"}
+    both = edited(project, {"scorer": scorer, "risk": "judge", "models": {"judge": "lenient"}})
+    for audit in Audit.every(run_stages(both, TO_OUTCOMES), "own"):
+        label_all(audit)
+    assert cli("audit", "compare", "own", "--rubric", STRICT)[0] == 0
+    assert cli("audit", "compare", "own", "--risk", "--judge", "garbled")[0] == 0
+    board = Scoreboard.load(both.scoreboard("own"))
+    assert [len(judge.mistakes) for judge in board.judges] == [0, ROWS / 3]
+    assert [judge.name for judge in board.other.judges] == ["lenient", "garbled"]
 
 
 def test_an_edit_to_a_tried_rubric_changes_the_judges_fingerprint_alone(project):

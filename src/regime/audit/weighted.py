@@ -32,7 +32,7 @@ class QuestionMeans:
         questions, _ = pd.factorize(labelled["id"].to_numpy()[rows])
         weights = 1 / labelled["chance"].to_numpy()[rows]
         totals = np.bincount(questions, weights * values.to_numpy(float))
-        question_weights = np.bincount(questions, weights)
+        question_weights = np.bincount(questions, weights).astype(float)
         return cls(totals / question_weights, question_weights)
 
     @property

@@ -35,8 +35,8 @@ class NamedJudges:
         self._project = audit.project
         settings = audit.project.params.study(audit.study)
         self._plan = settings if isinstance(settings, Plan) else None
-        usual_rubric = self._plan and tried_rubric(self._project, self._plan, audit.scale)
-        self._rubrics = [*rubrics] or [usual_rubric]
+        usual_rubric = tried_rubric(self._project, self._plan, audit.scale) if self._plan else None
+        self._rubrics: list[TriedRubric | None] = [*rubrics] or [usual_rubric]
         self._models = self._models_named(model_names)
         self.budget = self._budget(max_spend)
         self.unasked = 0  # answers that the budget did not reach
