@@ -200,6 +200,7 @@ def test_a_pairwise_grader_and_a_judge_of_risk_are_compared_apart(cli, project):
     assert cli("audit", "compare", "own", "--risk", "--judge", "garbled")[0] == 0
     board = Scoreboard.load(both.scoreboard("own"))
     assert [len(judge.mistakes) for judge in board.judges] == [0, ROWS / 3]
+    assert board.unscored == ["lenient"]  # which graded by the reference, so other items
     assert [judge.name for judge in board.other.judges] == ["lenient", "garbled"]
 
 

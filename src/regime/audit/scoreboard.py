@@ -91,6 +91,7 @@ class Scoreboard(Stored):
     listed_only: int  # answers with a label from review, or from outside the sample
     stale: int  # answers that have changed since they were labelled
     judges: list[JudgeScore]  # the most often right first
+    unscored: list[str]  # the names of judges that graded no labelled answer
     recommended: Recommendation | None
     answers: dict[str, DisputedAnswer]  # by key
     other: "Scoreboard | None" = None  # of the study's second audit

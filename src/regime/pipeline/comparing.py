@@ -59,13 +59,15 @@ def _scoreboard(audit: Audit) -> Scoreboard:
         listed_only=0,
         stale=ever_labelled - labels["key"].nunique(),
         judges=[],
+        unscored=[],
         recommended=None,
         answers={},
     )
     if labels.empty:
         return board
     labelled = Labelled(audit.asked, audit.judged, labels, audit.chances())
-    scores, recommended = compare(_contenders(audit, set(labels["key"])), labelled)
+    contenders = _contenders(audit, set(labels["key"]))
+    scores, recommended = compare([each for each in contenders if len(each.grades)], labelled)
     disputed = {mistake.key for score in scores for mistake in score.mistakes}
     return board.model_copy(
         update={
@@ -74,6 +76,7 @@ def _scoreboard(audit: Audit) -> Scoreboard:
             "all_drawn": bool(len(labelled.chances) and (labelled.chances >= 1).all()),
             "listed_only": labels["key"].nunique() - len(labelled.items),
             "judges": scores,
+            "unscored": [each.identity.name for each in contenders if each.grades.empty],
             "recommended": recommended,
             "answers": _disputed_answers(labelled, disputed),
         }

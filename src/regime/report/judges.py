@@ -169,6 +169,8 @@ def notes(board: Scoreboard) -> Iterator[str]:
         )
     if board.stale:
         yield f"Labels of answers that have since changed ({board.stale:,}) are not used."
+    if board.unscored:
+        yield f"Not listed, for having graded no labelled answer: {', '.join(board.unscored)}."
     in_use = board.in_use
     for judge in board.judges:
         if judge.missing:
