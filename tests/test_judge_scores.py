@@ -106,6 +106,15 @@ def test_a_cheaper_judge_is_recommended_only_if_the_labels_show_that_it_loses_li
     assert (recommended.judge, recommended.passed_over) == expected
 
 
+@pytest.mark.parametrize(("lead", "is_shown"), [(1, False), (15, True)])
+def test_a_lead_that_may_be_luck_is_not_said_to_beat_the_judge_in_use(lead, is_shown):
+    labels = labelled(100)
+    _, recommended = compare(
+        [judge("new", labels), judge("old", labels, range(lead), in_use=True)], labels
+    )
+    assert (recommended.judge, recommended.beats_in_use) == ("new", is_shown)
+
+
 def test_a_judge_that_was_asked_about_only_some_answers_is_not_recommended():
     labels = labelled(40)
     partial = judge("partial", labels)

@@ -116,6 +116,9 @@ class _Pairs:
     def loses_little(self, judge: str, against: str) -> bool:
         return self._losses(judge, against).at_most(1.0) <= TOLERANCE
 
+    def is_better(self, judge: str, against: str) -> bool:
+        return self._losses(judge, against).at_most(1.0) < 0
+
     def shortfall(self, judge: str, against: str) -> Shortfall:
         losses = self._losses(judge, against)
         return Shortfall(
@@ -162,6 +165,7 @@ def _recommend(ranked: Sequence[JudgeScore], pairs: _Pairs) -> Recommendation:
         leader=leader.id,
         passed_over=None if ranked[0] is leader else ranked[0].id,
         may_be_better=[rival for rival in rivals if not pairs.loses_little(choice.id, rival)],
+        beats_in_use=pairs.is_better(choice.id, in_use.id),
         tolerance=TOLERANCE,
     )
 

@@ -65,6 +65,7 @@ class Recommendation(Stored):
     leader: str  # it agrees most often, of those that may be recommended; `judge` is it, or cheaper
     passed_over: str | None  # it agrees more often still, but is cheap and may lead by luck
     may_be_better: list[str]  # by more than `tolerance`, for all that the labels show
+    beats_in_use: bool  # the labels show that it is better than the judge in use
     tolerance: float
 
 

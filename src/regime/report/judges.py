@@ -56,6 +56,9 @@ def headline(board: Scoreboard) -> str:
     if recommended.passed_over:
         cheaper = name(board, board.judge(recommended.passed_over))
         return f"{advice} for now: the labels cannot tell whether {cheaper}, which costs less, is as good."
+    if not (choice.in_use or recommended.beats_in_use):
+        in_use = name(board, board.in_use)
+        return f"{advice} for now: it leads, but the labels cannot tell that it is better than {in_use}."
     if recommended.may_be_better:
         return f"{advice} for now: no other is right more often, but the labels cannot tell which is best."
     return f"{advice}: no other agrees with the labels more often."
