@@ -150,15 +150,20 @@ def test_a_second_constraint_is_one_more_entry(sizes):
     assert [rungs_passed([rung], both, *sizes, DELTA) for rung in ladder] == [0, 1, 0]
 
 
+def with_texts(table):
+    """Its texts then settle the split, whatever else is changed."""
+    return table.assign(**{"input.text": table.index.map("question {}".format)})
+
+
 @pytest.mark.parametrize(
     "asked", [{"max_drop": 0.05, "baseline": "large"}, {"budget": 0.5, "baseline": "large"}, {}]
 )
 def test_nothing_in_a_held_out_row_moves_the_ladder_or_its_caps(asked):
     table = simulated.three_sizes(500, 0)
-    before = harness.fit(table, abstain=False)
+    before = harness.fit(with_texts(table), abstain=False)
     held_out = ~table.index.isin(before.learning)
     table.loc[held_out] = (simulated.three_sizes(500, 1) * 0.9)[held_out]
-    after = harness.fit(table, abstain=False)
+    after = harness.fit(with_texts(table), abstain=False)
 
     def frozen(split):
         rows, ladder = (
@@ -227,7 +232,7 @@ def test_long_tailed_costs_seldom_break_a_budget_unless_the_ladder_goes_untested
 
 
 def test_a_model_that_was_free_in_the_learning_rows_is_not_taken_to_be_free():
-    table = simulated.long_tailed(500, 0, sigma=0).assign(**{"small.cost": 0.0})
+    table = with_texts(simulated.long_tailed(500, 0, sigma=0)).assign(**{"small.cost": 0.0})
     table.loc[np.setdiff1d(table.index, harness.fit(table).learning)[:3], "small.cost"] = 500
     assert not regime.select(table, budget=0.4).certified
 
@@ -248,7 +253,7 @@ def test_a_mix_takes_turns_where_a_text_recurs_or_is_not_given_also_row_by_row()
 
 
 def test_a_cost_above_its_cap_is_counted_in_full_and_said(cli, tmp_path):
-    table = simulated.long_tailed(600, 0, sigma=0.1)
+    table = with_texts(simulated.long_tailed(600, 0, sigma=0.1))
     dear = np.setdiff1d(table.index, harness.fit(table).learning)[:3]
     plain = regime.select(table, budget=0.5)
     table.loc[dear, "small.cost"] = 30

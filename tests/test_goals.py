@@ -80,7 +80,7 @@ def test_a_ladder_starts_next_to_the_baseline_or_at_the_cheap_end(split):
 def test_where_only_the_baseline_is_safe_the_best_guess_is_named_and_delivered_on_request():
     table = simulated.priced(300, 0, 0, 0).drop(columns="small.margin")
     # Small is a little ahead, which so few rows cannot tell from chance.
-    table["small.correct"], table["large.correct"] = table.index < 246, table.index >= 60
+    table["small.correct"], table["large.correct"] = table.index < 252, table.index >= 60
     safe, guess = (
         regime.select(table, max_drop=0.0005, baseline="large", best_guess=wish)
         for wish in (False, True)

@@ -69,7 +69,7 @@ def test_an_interaction_is_found():
 def test_one_threshold_is_delivered_as_one_rule_at_a_round_number():
     plan = picked(specialists(X > 0, **{"input.x": X, "input.y": Y})).pick.plan
     assert plan.name == "threshold@input"
-    table = specialists(X > 0, **{"input.x": X}).head(200)
+    table = specialists(X > 0, **{"input.x": X}).head(250)
     (rule, _) = controller_of(picked(table)).rules
     assert rule in ("if input.x > 0: direct", "if input.x <= 0: defer")
 
