@@ -225,7 +225,7 @@ def test_a_lucky_baseline_seldom_gives_a_false_budget_unless_each_spends_all_of_
 
 
 def test_long_tailed_costs_seldom_break_a_budget_unless_the_ladder_goes_untested(monkeypatch):
-    world = "log-normal costs, sigma 1"
+    world = "costs shared by a group"
     assert within(false_share(world, 500, 40), 40)
     monkeypatch.setattr(betting, "passes", lambda slack, delta: np.ones(len(slack), bool))
     assert not within(false_share(world, 500, 40), 40)
