@@ -19,6 +19,8 @@ from regime.audit import labels, statistics
 from regime.audit.estimates import Look
 from regime.audit.page import create_app
 from regime.certification import betting
+from regime.pipeline.audit_reports import write_report
+from regime.pipeline.audit_rounds import draw
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project
 
@@ -110,14 +112,14 @@ def test_labels_flip_a_verdict_and_correct_the_table_without_feeding_back(cli, a
     assert "unaudited" in cli("audit", "report", "own")[1]
     cli("audit", "sample", "own", "--size", 60)
     assert "60 labels added" in label_all(cli, "a.csv", " Grounded")[1]
-    before = audit.report()
+    before = write_report(audit)
     assert (before["labelled"], before["verdict_survives"]) == (60, False)
     assert before["estimates"]["bias"]["direct"]["low"] > 0.5
 
     run_stages(audit.project, TO_VERDICT[4:])
     table = storage.read_parquet(audit.project.table("own", "outcomes"))
     assert (table[["direct.risk", "defer.risk"]] == 0).sum().sum() == 60
-    assert audit.report() == before
+    assert write_report(audit) == before
     assert (
         "0 labels added, 60 already known"
         in cli("audit", "import", "own", "a.csv", "--annotator", "ann")[1]
@@ -156,7 +158,7 @@ def test_a_controller_of_several_steps_is_audited_path_by_path(cli, goal, tmp_pa
     sheet.to_csv("a.csv", index=False)
     assert cli("audit", "import", "own", "a.csv", "--annotator", "computed")[0] == 0
 
-    found, weights = Audit(project, "own").report(), verdict["weights"]
+    found, weights = write_report(Audit(project, "own")), verdict["weights"]
     decided = project.read("own", "decisions")
     right = [table.at[int(row.id), f"{row.action}.correct"] for row in decided.itertuples()]
     right, spent = (np.average(v, weights=decided["share"]) for v in (right, decided["spent"]))
@@ -170,13 +172,13 @@ def test_a_controller_of_several_steps_is_audited_path_by_path(cli, goal, tmp_pa
 
 
 def test_rounds_add_up_and_annotators_are_compared(cli, audit):
-    first = audit.draw(6).keys()
+    first = draw(audit, 6).keys()
     label_all(cli, "a.csv", "contradicted")
-    undecided = audit.report()
+    undecided = write_report(audit)
     assert undecided["verdict_survives"] is None and "needs about" in undecided["sentence"]
-    assert audit.draw(94).keys()[:6] == first and audit.report()["pending"] == 94
+    assert draw(audit, 94).keys()[:6] == first and write_report(audit)["pending"] == 94
     label_all(cli, "b.csv", ["contradicted"] * 98 + ["skip"] * 2, "bo")
-    found = audit.report()
+    found = write_report(audit)
     assert (found["verdict_survives"], found["labelled"], found["skipped"]) == (True, 98, 2)
     assert found["agreement"] == [
         {"annotators": ["ann", "bo"], "items": 6, "agreed": 1, "kappa": None}
@@ -195,19 +197,19 @@ def test_sampling_warns_when_there_are_no_answers_to_read(cli, audit):
 
 
 def test_a_regenerated_answer_makes_its_label_stale(cli, audit):
-    audit.draw(20)
+    draw(audit, 20)
     label_all(cli, "a.csv", "grounded")
     pd.read_csv("t.csv").assign(**{"direct.answer": "new", "defer.answer": "newer"}).to_csv(
         "t.csv", index=False
     )
     run_stages(audit.project, TO_OUTCOMES)
-    found = Audit(audit.project, "own").report()
+    found = write_report(Audit(audit.project, "own"))
     assert (found["stale"], found["labelled"], found["verdict_survives"]) == (20, 0, None)
     assert audit.project.read("own", "labels").empty
 
 
 def test_review_labels_correct_the_table_but_enter_no_estimate(audit):
-    audit.draw(10)
+    draw(audit, 10)
     item = audit.suspicious_items(1).iloc[0]
     audit.add(
         [
@@ -218,31 +220,31 @@ def test_review_labels_correct_the_table_but_enter_no_estimate(audit):
     )
     run_stages(audit.project, ["labels"])
     assert item["correct"] == 1 and len(audit.project.read("own", "labels")) == 1
-    assert (audit.report()["reviewed"], audit.report()["estimates"]) == (1, None)
+    assert (write_report(audit)["reviewed"], write_report(audit)["estimates"]) == (1, None)
 
 
 def test_an_answer_seen_in_review_gives_its_reviewer_no_blind_label(cli, audit):
-    audit.draw(10)
+    draw(audit, 10)
     label_all(cli, "a.csv", "grounded")
-    before = audit.report()["estimates"]
+    before = write_report(audit)["estimates"]
     shown = audit.suspicious_items(300)[["key", "id", "answer"]].to_dict("records")
     audit.add([labels.Label(**item, label="", annotator="ann", mode="review") for item in shown])
     label_all(cli, "b.csv", "contradicted")
-    assert audit.report()["estimates"] == before
+    assert write_report(audit)["estimates"] == before
     assert labels.corrections(labels.current(audit.folder)).tolist() == [1] * 10
 
-    audit.draw(5)
+    draw(audit, 5)
     label_all(cli, "c.csv", "contradicted")
-    found = audit.report()
+    found = write_report(audit)
     assert [found[n] for n in ("labelled", "seen_in_review", "pending")] == [10, 5, 0]
     assert "leaves out 5 sampled answers" in found["sentence"]
     label_all(cli, "d.csv", "contradicted", "bo")
-    found = audit.report()
+    found = write_report(audit)
     assert (found["annotators"], found["seen_in_review"]) == ({"ann": 10, "bo": 15}, 0)
 
 
 def test_an_export_is_blind_and_inert_and_one_bad_row_changes_nothing(cli, audit):
-    audit.draw(4)
+    draw(audit, 4)
     code, _, errors = label_all(cli, "a.csv", ["grounded", "fine", "", "4"])
     assert code == 2 and re.findall(r"row \d", errors) == ["row 3", "row 5"]
     assert labels.current(audit.folder).empty
@@ -257,7 +259,7 @@ def test_an_export_is_blind_and_inert_and_one_bad_row_changes_nothing(cli, audit
 def test_label_studio_accepts_the_export_and_its_own_export_comes_back(cli, audit, tmp_path):
     from label_studio_sdk.label_interface import LabelInterface
 
-    audit.draw(3)
+    draw(audit, 3)
     cli("audit", "export", "own", "tasks.json")
     interface, tasks = (
         LabelInterface((tmp_path / "tasks-config.xml").read_text()),
@@ -289,7 +291,7 @@ def test_label_studio_accepts_the_export_and_its_own_export_comes_back(cli, audi
     command = ("audit", "import", "own", "two.json", "--user", "1=ann", "--user", "2=bo")
     output = cli(*command)[1]
     assert "2 labels added" in output and "Labels by ann (1), bo (1)." in output
-    assert audit.report()["agreement"][0]["agreed"] == 0
+    assert write_report(audit)["agreement"][0]["agreed"] == 0
     cli(*command[:4], "--user", "2=ann", "--user", "1=bo")
     assert "2 were corrected since" in cli(*command)[1]
     assert "2 labels added" in cli(*command, "--overwrite")[1]
@@ -300,9 +302,9 @@ def test_a_label_of_an_earlier_sample_can_be_reopened(cli, audit, monkeypatch):
     monkeypatch.setattr("regime.audit.page.serve", lambda page, *_, **__: pages.append(page))
     reopen = ("audit", "label", "own", "--annotator", "Ann", "--reopen")
     assert "no blind label by Ann" in cli(*reopen)[1]
-    earlier = set(audit.draw(3).keys())
+    earlier = set(draw(audit, 3).keys())
     label_all(cli, "a.csv", "grounded")
-    assert not earlier <= set(audit.draw(3, restart=True).keys())
+    assert not earlier <= set(draw(audit, 3, restart=True).keys())
     cli(*reopen)
     client = pages.pop().test_client()
     assert {item["key"] for item in client.get("/items").json["items"]} == earlier
@@ -312,7 +314,7 @@ def test_a_label_of_an_earlier_sample_can_be_reopened(cli, audit, monkeypatch):
 
 
 def test_the_page_is_blind_and_takes_labels_only_from_itself(audit):
-    audit.draw(3)
+    draw(audit, 3)
     client = create_app(
         audit.sampled_items(), audit.project.raw("own"), audit.folder, "", "ann", "blind"
     ).test_client()
@@ -356,7 +358,7 @@ def labelling(port):
 
 
 def test_labelling_by_keyboard_survives_a_reload_and_a_killed_server(audit, page):
-    audit.draw(4)
+    draw(audit, 4)
     questions = audit.sampled_items()["question"]
 
     def press(key, then_shows):

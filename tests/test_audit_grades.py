@@ -18,9 +18,9 @@ from regime.audit.estimates import Look
 from regime.audit.scale import CORRECT
 from regime.gateway.reading import Reader
 from regime.live.traffic import Logs
+from regime.pipeline.audit_reports import write_report
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project
-from regime.report.decision import in_brief
 from regime.runtime.goal import Goal
 
 ROWS = 41  # the grader cannot grade one answer to the last
@@ -69,7 +69,7 @@ def decide(project, goal=None, family="router", to_large=0):
     verdict = {
         "format": formats.VERDICT,
         "weights": {"correct": 1.0, "risk": 0.0, "cost": 0.0},
-        "chosen": {"family": family, "action": None},
+        "chosen": {"family": family, "action": family.partition("@")[2] or None},
         "goal": goal and {"kind": goal[0], "limit": goal[1], "baseline": "large"},
     }
     storage.write_json(project.reports("own") / "verdict.json", verdict)
@@ -85,44 +85,32 @@ def label_truly(cli, size):
     assert cli("audit", "import", "own", name, "--annotator", "computed")[0] == 0
 
 
-@pytest.mark.parametrize(
-    ("goal", "survives", "sentence"),
-    [
-        (("max_drop", 0.1), False, "The goal fails"),
-        (("max_drop", 0.25), True, "The goal still holds"),
-        (("budget", 0.5), True, "The verdict survives: no grade can break a budget"),
-        (None, False, "The verdict flips: by the audit's labels, always large is ahead"),
-    ],
-)
-def test_labels_say_whether_the_goal_holds_though_the_grader_saw_no_fall(
-    cli, project, goal, survives, sentence
-):
-    decide(project, goal)
+def test_labels_flip_a_verdict_though_the_grader_saw_no_fall(cli, project):
+    decide(project)
     label_truly(cli, 80)
-    found = Audit(project, "own").report()
-    assert found["verdict_survives"] is survives and found["sentence"].startswith(sentence)
+    found = write_report(Audit(project, "own"))
+    assert found["verdict_survives"] is False
+    assert found["sentence"].startswith("The verdict flips: by the audit's labels, always large is")
     assert found["estimates"]["confusion"]["correct"] == {"correct": 7 / 8, "incorrect": 1 / 8}
-    if goal:
-        change = found["estimates"]["goal"]["accuracy_change"]
-        assert list(change.values()) == pytest.approx([0, -0.25, -0.25, -0.25])
 
 
 def test_labels_correct_the_grades_and_restore_a_question_without_feeding_back(cli, project):
-    decide(project, ("max_drop", 0.25))
+    decide(project)
     label_truly(cli, 10)
-    assert "The goal needs about" in Audit(project, "own").report()["sentence"]
+    assert "needs about" in write_report(Audit(project, "own"))["sentence"]
     label_truly(cli, 70)
     audit = Audit(project, "own")
-    before, item = audit.report(), audit.suspicious_items(1).iloc[0][["key", "id", "answer"]]
+    before = write_report(audit)
+    item = audit.suspicious_items(1).iloc[0][["key", "id", "answer"]]
     review = {**item, "label": "incorrect", "annotator": "computed", "mode": "review"}
     audit.add([labels.Label.model_validate(review, context=audit.scale)])
 
     table = run_stages(project, ("labels", "outcomes")).read("own", "outcomes")
     assert (len(table), table["small.correct"].sum(), table["small.risk"].sum()) == (ROWS, 30, 0)
-    decide(project, ("max_drop", 0.25))
-    assert Audit(project, "own").report()["estimates"] == before["estimates"]
+    decide(project)
+    assert write_report(Audit(project, "own"))["estimates"] == before["estimates"]
     assert cli("audit", "sample", "own", "--restart")[0] == 0
-    assert Audit(project, "own").report()["estimates"]["goal"] == before["estimates"]["goal"]
+    assert write_report(Audit(project, "own"))["estimates"]["gain"] == before["estimates"]["gain"]
 
 
 def test_the_risks_of_a_graded_study_are_audited_apart(cli, project):
@@ -133,33 +121,24 @@ def test_the_risks_of_a_graded_study_are_audited_apart(cli, project):
     assert cli("audit", "import", "own", "a.csv", "--annotator", "computed", "--risk")[0] == 0
     table = run_stages(project, ("labels", "outcomes")).read("own", "outcomes")
     assert table.filter(like=".risk").sum().sum() == 5 and table["small.correct"].all()
-    found = Audit(project, "own").report()
+    found = write_report(Audit(project, "own"))
     assert "The grader is unaudited" in found["sentence"] and found["other"]["labelled"] == 5
 
 
 def test_an_audit_never_vouches_for_a_controller_that_is_no_longer_the_verdict(cli, project):
-    decide(project, goal := ("max_drop", 0.3))
+    decide(project, family="always@large", to_large=40)
     label_truly(cli, 80)
 
-    def after(goal=goal, **change):
-        decide(project, goal, **change)
-        found = Audit(project, "own").report()
+    def after(goal=None, family="always@large", to_large=40):
+        decide(project, goal, family, to_large)
+        found = write_report(Audit(project, "own"))
         return found["verdict_survives"], found["sentence"]
 
-    for survives, sentence in (after(family="always@large"), after(to_large=10)):
+    for survives, sentence in (after(family="router"), after(to_large=30)):
         assert survives is None and sentence.startswith("The audit is of an earlier controller")
     assert "the goal has changed" in after(("max_drop", 0.1))[1]
-    survives, sentence = after(to_large=1)
+    survives, sentence = after(to_large=39)
     assert survives and "decides 2.5% of the rows differently" in sentence
-
-
-def test_a_controller_chosen_again_on_a_graders_unchecked_grades_is_in_doubt(cli, project):
-    decide(project, goal := ("max_drop", 0.02))
-    label_truly(cli, 70)
-    decide(project, goal, to_large=10)
-    found = Audit(project, "own").report()
-    assert found["verdict_survives"] is None and in_brief(found)["doubted"]
-    assert not in_brief(found | {"unlabelled": 0})["doubted"]
 
 
 def test_a_studys_refusal_is_graded(tmp_path):

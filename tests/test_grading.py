@@ -24,6 +24,8 @@ from regime.live.store import GradeStore, batch_name
 from regime.live.table import conditions, sample_table
 from regime.llm.settings import Model
 from regime.monitor.watch import Watch
+from regime.pipeline.audit_reports import write_report
+from regime.pipeline.audit_rounds import draw
 from regime.pipeline.auditing import Audit
 from regime.report.decision import decide
 from regime.report.monitor_words import figures
@@ -186,10 +188,10 @@ def test_an_equal_model_passes_a_study_unless_losses_alone_count(tmp_path):
     assert again["fixed"]["small"]["accuracy"] == pytest.approx(0.9, abs=0.03)
 
     audit = Audit(project, "own")
-    audit.draw(160)
+    draw(audit, 160)
     labels = {"Best": "better", "Poor": "incorrect"}
     audit.add([label(item, labels[item.answer]) for item in audit.sampled_items().itertuples()])
-    report = audit.report()
+    report = write_report(audit)
     assert report["verdict_survives"]
     assert report["estimates"]["goal"]["accuracy_change"]["estimate"] == pytest.approx(0)
 

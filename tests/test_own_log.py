@@ -16,6 +16,7 @@ from regime.gateway.deployment import Deployment
 from regime.gateway.settings import Settings
 from regime.judging import pairs
 from regime.monitor.watch import Watch
+from regime.pipeline.audit_rounds import draw
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project
 from regime.report.decision import decide
@@ -88,7 +89,7 @@ def test_two_commands_take_a_log_to_a_verdict_and_a_gateway(tmp_path, cli, shell
     served = Deployment(Settings.load(root / "gateway.yaml")).controller
     assert served.id == verdict["controller"]["id"] and served.file.conditions.request == {}
     audit = Audit(Project(root), "mine")
-    audit.draw(10)
+    draw(audit, 10)
     item = audit.sampled_items().iloc[0]
     assert item["reference"] == logs.chat(int(item["id"][2:]))[1]["content"]
     assert "as good as" in audit.asked.question and "given today" in audit.rubric

@@ -106,7 +106,7 @@ def concluded(
     """audit.json with its sentence. `changed` names what has outdated the sample, if anything has."""
     document = coverage.document()
     pending = len(coverage.pending)
-    restart = f"To audit today's verdict, with the labels kept, run: regime audit sample {study} --restart"
+    restart = how_to_restart(study)
     if changed:
         sentences = [f"The audit is out of date: {changed} changed since its sample was drawn."]
         if outcome and outcome.survives is False:
@@ -134,6 +134,10 @@ def concluded(
             f"The {coverage.scale.judge} is likeliest to be wrong on those: have another annotator label them."
         )
     return document | {"sentence": " ".join(sentences)}
+
+
+def how_to_restart(study: str) -> str:
+    return f"To audit today's verdict, with the labels kept, run: regime audit sample {study} --restart"
 
 
 def goal_finding(change: Range, goal: Goal, rows: str, *, compared: bool) -> str:

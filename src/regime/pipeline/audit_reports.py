@@ -62,9 +62,13 @@ def _findings(audit: Audit) -> dict[str, Any]:
     today = Today(searched["chosen"]["family"], goal_of(searched), searched["weights"], rerouted)
     name = audit.study + audit.option
     if isinstance(sample, PairSample):
-        return pair_findings(coverage, sample, today, name) | {
-            "labels_certify": what_labels_certify(audit)
-        }
+        document = pair_findings(coverage, sample, today, name)
+        regraded = sample.design.grades != audit.grades_digest
+        if document["overturned"] and regraded and "--restart" not in document["sentence"]:
+            document["sentence"] += (
+                f" The grader has changed since. {findings.how_to_restart(name)}"
+            )
+        return document | {"labels_certify": what_labels_certify(audit)}
     document = findings.findings(coverage, sample, audit.project.params.select.delta, today, name)
     if today.goal and today.goal.protected:
         document["sentence"] += (

@@ -13,7 +13,7 @@ from regime.audit import labels
 from regime.audit.coverage import LabelCoverage
 from regime.audit.items import on_scale, suspicion, with_keys
 from regime.audit.pair_sample import PairDesign, PairSample
-from regime.audit.sample import Sample
+from regime.audit.sample import Answer, Sample
 from regime.audit.scale import AS_GOOD, AS_GOOD_RUBRIC, CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
 from regime.llm.requests import digest
@@ -127,6 +127,16 @@ class Audit:
         """By key, the chance with which each answer of the sample was drawn."""
         sample = self.sample
         return sample.chances() if sample else pd.Series(dtype=float)
+
+    def frozen_grades(self) -> dict[str, pd.Series]:
+        """For each frame's file name, the values that its judge gave, by key. NaN if unscored."""
+        grades = {}
+        for path in sorted(self.folder.glob("frame-*.jsonl")):
+            answers = pd.DataFrame(line.model_dump() for line in labels.read_lines(path, Answer))
+            answers = answers.drop_duplicates("key").set_index("key")
+            losses = answers["judge"].where(answers["scored"])
+            grades[path.name] = self.scale.loss(losses)  # which is its own inverse
+        return grades
 
     @property
     def grades_digest(self) -> str:

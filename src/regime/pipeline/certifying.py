@@ -51,7 +51,7 @@ def settle(audits: list[Audit], choice: Choice) -> Settlement:
     under_a_goal = choice.request.limit is not None
     relevant = [audit for audit in audits if audit.scale is CORRECT or not under_a_goal]
     begun = [audit for audit in relevant if audit.folder.exists()]
-    labels = sum(len(audit.coverage.truth) for audit in begun)
+    labels = sum(map(_auditing_labels, begun))
     unfinished = [audit for audit in begun if audit.coverage.unlabelled]
     if begun and not unfinished and len(begun) == len(relevant):
         return Settlement(choice, labels=labels, all_labelled=True)
@@ -124,6 +124,14 @@ def _load_candidate(audit: Audit, number: int) -> Candidate:
 
 def _candidate_file(audit: Audit, number: int) -> Path:
     return audit.folder / f"candidate-{number}.json"
+
+
+def _auditing_labels(audit: Audit) -> int:
+    """The labels that the audit has set against today's judge. A sample of pairs always does so."""
+    sample = audit.sample
+    if isinstance(sample, Sample) and sample.regraded(audit.judged):
+        return 0
+    return len(audit.coverage.truth)
 
 
 def _mix(audit: Audit, choice: Choice, test: LabelTest) -> Settlement:

@@ -44,7 +44,7 @@ def _run(
         state=state,
         changed=dict(sorted(changed)),
         metrics=metrics,
-        doubted=[study for study in metrics if _doubted(root, rev, study)],
+        overturned=[study for study in metrics if _overturned(root, rev, study)],
         paper=_paper_results(
             root, rev, [study for study in metrics if "paper_class" in metrics[study]]
         ),
@@ -75,12 +75,15 @@ def _paper_results(root: Path, revision: str, studies: Sequence[str]) -> dict[st
     return results
 
 
-def _doubted(root: Path, revision: str, study: str) -> bool:
-    """Whether an audit has overturned the grades that the run's certificate takes as true."""
+def _overturned(root: Path, revision: str, study: str) -> bool:
+    """Whether an audit has overturned the run's grades, and no labels certify it in their place."""
     text = _stored(root, revision, f"reports/{study}/audit.json")
-    if text is None:
+    if text is None or not any(
+        in_brief(audit)["overturned"] for audit in audits_of(json.loads(text))
+    ):
         return False
-    return any(in_brief(audit)["doubted"] for audit in audits_of(json.loads(text)))
+    verdict = json.loads(_stored(root, revision, f"reports/{study}/verdict.json") or "{}")
+    return verdict.get("certificate", {}).get("graded_by") != "labels"
 
 
 def _stored(root: Path, revision: str, path: str) -> str | None:

@@ -15,6 +15,11 @@ def offer(certified: Document) -> str:
             f"These {count:,} labels alone certify a bill of {units.percent(certified['bill_share'])} "
             "of the baseline's, whatever the grader says."
         ]
+    if certified["share"] and not count:
+        sentences = [
+            f"Without any label, only {certified['share']:.0%} of the requests can be risked: even if "
+            "all of those fail, the goal holds."
+        ]
     if skipped := certified["counted_against"]:
         sentences.append(f"{skipped:,} skipped answers count against it, until they have labels.")
     return " ".join([*sentences, _more_labels(certified)])
@@ -25,6 +30,8 @@ def _more_labels(certified: Document) -> str:
     if later is None:
         return "Every pair of the held-out rows is labelled, so only more rows can save more."
     more = f"{certified['more_labels']:,} more labels"
+    if not certified["labels"]:
+        more = f"If the grader is right, {more}"
     saved = certified["bill_share"] - later
     if saved < _WORTH_LABELLING:
         return f"{more} would probably save no more."

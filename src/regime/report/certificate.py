@@ -30,7 +30,7 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
     sure, live = f"With {units.confidence(found.delta)} confidence", found.anytime
     quality = Quality.stated_by(found)
     claimed = claim(found.checks, quality)
-    if found.status == "holds" and not (live or found.rows):
+    if found.status == "holds" and not (live or found.rows or found.graded_by):
         return Assurance("Certified by an earlier release", _SELECT_AGAIN, "caution")
     if found.status == "holds":
         scope = "the traffic so far" if live else "new inputs like these"

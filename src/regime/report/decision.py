@@ -123,6 +123,8 @@ def figures(point: Document, document: Document, *, compared: bool = True) -> li
         ]
         if quality.is_share and quality.against == against["baseline"]:
             found[1] = as_good(change, quality)
+        elif document.get("by_labels") and not quality.against:
+            found[1] = replace(found[1], detail="by people's labels")
         elif shares := (document.get("certificate") or {}).get("better_and_worse"):
             both = units.better_and_worse(BetterAndWorse(**shares))
             found[1] = replace(found[1], detail=f"{both} of requests")
@@ -164,10 +166,11 @@ def _basis(verdict: Document) -> str:
     if not rows:  # an earlier release's
         return ranges
     certificate = verdict["certificate"]
-    if certificate.get("graded_by") == "labels" and verdict.get("by_labels"):
+    if verdict.get("by_labels"):
+        labels = f"{units.counted(certificate.get('labels', 0), 'label')} on {certificate['rows']:,} of those"
         return (
-            f"Learned from {verdict['learned_from']:,} rows. Its bill is from {rows:,} that it never saw, and its "
-            f"{Quality.of(verdict)} from {certificate['labels']:,} labels on {certificate['rows']:,} of those. {ranges}"
+            f"Learned from {verdict['learned_from']:,} rows. Its bill is from {rows:,} that it never saw, "
+            f"and its {Quality.of(verdict)} from {labels}. {ranges}"
         )
     if not certificate["rows"]:
         return "Each row is scored by the controller as fitted without it, so the ranges in brackets are approximate."

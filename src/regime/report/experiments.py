@@ -29,7 +29,7 @@ class Experiment:
     state: str  # DVC's word for it, such as success or queued
     changed: Mapping[str, str]  # parameters that differ from its commit's, by dotted name
     metrics: Mapping[str, Document]  # by study; those of version 0.1 have fewer keys
-    doubted: Sequence[str]  # the studies whose grades an audit has overturned
+    overturned: Sequence[str]  # the studies whose grades an audit has overturned
     paper: Mapping[str, PaperResult]  # by study, where the paper's protocol ran
 
 
@@ -92,7 +92,7 @@ def _trade_off(study: str, run: Experiment, metrics: Document) -> list[str]:
     change = metrics.get("accuracy_change")
     share = metrics.get("bill_share")
     certified = {True: "yes", False: "no"}.get(metrics.get("certified", ""), _ABSENT)
-    if study in run.doubted:
+    if study in run.overturned:
         certified = "overturned"
     shown_already = ("run", *_ASKED) if "asked" in metrics else ()
     changes = (

@@ -9,6 +9,7 @@ from regime.llm.generation import answers
 from regime.llm.outcomes import family_warnings
 from regime.llm.questions import load_questions
 from regime.pipeline import models
+from regime.pipeline.judge_recording import record_judges
 from regime.pipeline.project import Project
 from regime.pipeline.replies import StageReplies
 from regime.studies.base import ReadyTable
@@ -25,7 +26,8 @@ def run(project: Project, study: str) -> None:
         judged = of_table(settings.to_audit(generations, raw), settings.against(raw))
     elif isinstance(settings, QuestionStudy) and (settings.grader or settings.risk == "judge"):
         judged = _ask(project, study, settings, answers(generations, settings), stored)
-    project.write(study, "judgements", judged, JUDGEMENTS)
+    about = record_judges(project, study, judged, stored)
+    project.write(study, "judgements", judged, JUDGEMENTS, about)
     stored.publish()
 
 

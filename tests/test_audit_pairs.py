@@ -1,0 +1,240 @@
+"""Auditing a goal's grades in pairs, and the controller that the labels certify."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from projects import TO_VERDICT, make_project, run_stages
+
+import regime
+from regime.audit.labels import Label
+from regime.pipeline import choosing
+from regime.pipeline.audit_reports import write_report
+from regime.pipeline.audit_rounds import draw
+from regime.pipeline.auditing import Audit
+from regime.pipeline.project import Project
+from regime.report.decision import decide
+
+ROWS = 1000
+GOAL = {"max_drop": 0.05, "baseline": "large"}
+AFTER_LABELS = ("labels", "outcomes", "crossfit", "losses", "select")
+
+
+def table(grader_finds=0.0):
+    """Small gives large's answer on half the rows, and is wrong on a quarter.
+
+    The grader finds that share of its mistakes.
+    """
+    generator = np.random.default_rng(0)
+    kind = generator.choice(["same", "reworded", "wrong"], ROWS, p=[0.5, 0.25, 0.25])
+    tier = generator.choice(["vip", "free"], ROWS, p=[0.2, 0.8])
+    found = generator.random(ROWS) < grader_finds
+    answers = {"same": '{"a":1,"ok":true}', "reworded": "ok", "wrong": "no"}
+    return pd.DataFrame(
+        {
+            "id": [f"q{number}" for number in range(ROWS)],
+            "input.text": [f"Question {word:x}" for word in generator.integers(2**60, size=ROWS)],
+            "input.tier": tier,
+            "small.answer": pd.Series(kind).map(answers),
+            "small.correct": 1.0 - ((kind == "wrong") & found),
+            "small.cost": 1.0,
+            "small.seconds": 3.0,
+            "large.answer": '{"ok": true, "a": 1}',
+            "large.correct": 1.0,
+            "large.cost": 10.0,
+            "large.seconds": 1.0,
+        }
+    )
+
+
+def configure(root, stages=("losses", "select"), **select):
+    study = {"kind": "table", "source": "table.csv", "compare_answers": False}
+    return run_stages(make_project(root, "own", study, select={"steps": 1, **select}), stages)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pairs")
+    table().to_csv(root / "table.csv", index=False)
+    return configure(root, TO_VERDICT, **GOAL).root
+
+
+@pytest.fixture
+def audit(built, tmp_path, monkeypatch):
+    shutil.copytree(built, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return Audit(Project(tmp_path), "own")
+
+
+def label(audit, part=slice(None), instead=None):
+    items = audit.sampled_items().iloc[part]
+    truths = np.where(items["answer"].str.contains("ok"), "correct", "incorrect")
+    audit.add(
+        [
+            Label.model_validate(
+                {
+                    "key": key,
+                    "id": row,
+                    "answer": answer,
+                    "label": instead or truth,
+                    "annotator": "a",
+                },
+                context=audit.scale,
+            )
+            for key, row, answer, truth in zip(
+                items["key"], items["id"], items["answer"], truths, strict=True
+            )
+        ],
+        overwrite=True,
+    )
+
+
+def verdict_of(project):
+    return json.loads((project.reports("own") / "verdict.json").read_text())
+
+
+def certify(cli):
+    code, printed, errors = cli("audit", "certify", "own", "--out", "out")
+    assert code == 0, errors
+    return regime.Controller.load("out/controller.json"), printed
+
+
+def share_of_small(controller):
+    return controller.file.table.controller.shares["small"]
+
+
+def test_pairs_are_of_differing_answers_on_rows_that_nothing_learned_from(audit):
+    draw(audit, 60)
+    items = audit.sampled_items()
+    held_out = choosing.choice_for(audit.project, "own").table.held_out.outcomes.ids
+    assert len(items) == 60 and items["id"].isin(held_out).all()
+    assert (items["id"][::2].to_numpy() == items["id"][1::2].to_numpy()).all()
+    assert set(items["answer"]) == {"ok", "no", '{"ok": true, "a": 1}'}  # none is equal as JSON
+    assert items["action"][::2].nunique() == 2  # the order hides whose answer is whose
+    assert draw(audit, 40).keys()[:60] == items["key"].tolist()
+
+
+def test_any_number_of_labels_certifies_a_share_that_keeps_the_goal(cli, audit):
+    assert verdict_of(audit.project)["against"]["bill_share"]["estimate"] < 0.15
+    draw(audit, 300)
+    shares = []
+    for labelled in (0, 100, 300):
+        label(audit, slice(labelled))
+        controller, printed = certify(cli)
+        shares.append(share_of_small(controller))
+        assert controller.certificate.graded_by == "labels"
+        assert (controller.certificate.status, controller.certificate.labels) == ("holds", labelled)
+        assert controller.certificate.checks[0].found.low >= -0.05
+        assert "200 more labels would" in printed and "Certified by people's labels" in printed
+    assert 0.05 == shares[0] < shares[1] < shares[2] <= 0.05 / 0.25
+    assert (controller.decide(table()) == "small").mean() == pytest.approx(shares[2], abs=0.04)
+
+
+def test_the_forecast_is_near_what_the_labels_then_certify(audit):
+    draw(audit, 100)
+    label(audit)
+    foreseen = write_report(audit)["labels_certify"]["bill_share_then"]
+    draw(audit, 200)
+    label(audit)
+    assert write_report(audit)["labels_certify"]["bill_share"] == pytest.approx(foreseen, abs=0.03)
+
+
+def test_a_skip_never_earns_a_larger_share(audit):
+    draw(audit, 200)
+    label(audit)
+    honest = write_report(audit)["labels_certify"]
+    label(audit, (audit.sampled_items()["answer"] != '{"ok": true, "a": 1}').to_numpy(), "skip")
+    skipped = write_report(audit)["labels_certify"]
+    assert skipped["counted_against"] == 100 and skipped["share"] < honest["share"]
+
+
+def test_an_overturned_verdict_gives_way_to_the_labels_controller_and_stays_so(cli, audit):
+    project = audit.project
+    before = decide(verdict_of(project)).standing.label
+    assert before == "Certified by the table's grades (not audited)"
+    draw(audit, 200)
+    label(audit)
+    assert write_report(audit)["sentence"].startswith("The goal fails")
+    certified, _ = certify(cli)
+
+    run_stages(project, AFTER_LABELS)
+    delivered = regime.Controller.load(project.reports("own") / "controller.json")
+    verdict = verdict_of(project)
+    assert share_of_small(delivered) == share_of_small(certified) < 0.2
+    assert verdict["overturned"] and verdict["certified"]
+    assert verdict["controller"]["id"] == delivered.id
+    assert decide(verdict).standing.label == "Certified by people's labels"
+    metrics = json.loads((project.reports("own") / "metrics.json").read_text())["own"]
+    assert metrics["accuracy_change"] == round(verdict["goal"]["accuracy_change"]["estimate"], 4)
+
+    looser = verdict_of(configure(project.root, **GOAL | {"max_drop": 0.1}))
+    assert looser["certificate"]["graded_by"] == "labels"
+    assert looser["controller"]["shares"]["small"] == pytest.approx(
+        2 * share_of_small(delivered), abs=0.02
+    )
+    draw(Audit(Project(project.root), "own"), 10, restart=True)
+    assert verdict_of(configure(project.root, **GOAL))["overturned"]
+
+
+@pytest.mark.parametrize(
+    ("limits", "most"),
+    [({"protect": ["input.tier=vip:2%"]}, 0.08), ({"max_latency": "p90=2s"}, 0.1)],
+)
+def test_the_labels_controller_keeps_every_floor_and_limit(cli, audit, limits, most):
+    draw(audit, 400)
+    label(audit)
+    assert share_of_small(certify(cli)[0]) > 0.12
+    configure(audit.project.root, **GOAL, **limits)
+    controller, _ = certify(cli)
+    assert 0 < share_of_small(controller) <= most
+    assert [check.status for check in controller.certificate.checks] == ["holds", "holds"]
+
+
+def test_a_new_grader_is_audited_on_the_same_labels(cli, audit):
+    draw(audit, 200)
+    label(audit)
+    before = write_report(audit)
+    table(grader_finds=1).to_csv("table.csv", index=False)
+    audit = Audit(configure(audit.project.root, TO_VERDICT, **GOAL), "own")
+    after = write_report(audit)
+    assert (before["estimates"]["kappa"], after["estimates"]["kappa"]) == (0, 1)
+    assert after["labels_certify"]["share"] == before["labels_certify"]["share"]
+
+    assert "200 of them are labelled already" in cli("audit", "sample", "own", "--restart")[1]
+    assert not verdict_of(run_stages(audit.project, ("select",)))["overturned"]
+    certificate = verdict_of(audit.project)["certificate"]
+    assert (certificate["graded_by"], certificate["labels"]) == ("table", 200)
+
+
+def test_by_weights_a_flipped_verdict_gives_way_and_a_new_judge_keeps_the_sample(cli, audit):
+    root = audit.project.root
+    study = {"kind": "table", "source": "table.csv", "compare_answers": False}
+    project = make_project(root, "own", study, loss={"cost": 0.005}, select={"steps": 1})
+    audit = Audit(run_stages(project, ("losses", "select")), "own")
+    assert verdict_of(project)["chosen"]["action"] == "small"
+    keys = draw(audit, 400).keys()
+    label(audit)
+    assert "set `select.max_drop`" in cli("audit", "certify", "own")[2]
+    verdict = verdict_of(run_stages(project, ("select",)))
+    assert verdict["overturned"] and verdict["chosen"]["action"] == "large"
+
+    table(grader_finds=1).to_csv("table.csv", index=False)
+    audit = Audit(run_stages(project, TO_VERDICT), "own")
+    outdated = write_report(audit)
+    assert "the grader has changed" in outdated["sentence"] and outdated["estimates"] is None
+    assert draw(audit, 100, restart=True).keys() == keys
+    assert write_report(audit)["estimates"]["kappa"] == 1
+
+
+def test_under_a_budget_the_labels_measure_the_verdicts_own_controller(cli, audit):
+    project = configure(audit.project.root, budget=0.5, baseline="large")
+    audit = Audit(project, "own")
+    draw(audit, 300)
+    label(audit)
+    controller, _ = certify(cli)
+    share = verdict_of(project)["controller"]["shares"]["small"]
+    assert share_of_small(controller) == share
+    change = controller.file.table.against.accuracy_change
+    assert change.low < -0.25 * share < change.high < 0
