@@ -52,7 +52,7 @@ def test_labels_rarely_pass_a_limit_that_is_just_broken(differing, grader):
 
 
 def test_that_simulation_fails_a_bolder_test():
-    assert false_share(1.0, "right", 0.25) > 0.05 + 2 * (0.05 / DRAWS) ** 0.5
+    assert false_share(1.0, "misleading", 0.2) > 0.05 + 2 * (0.05 / DRAWS) ** 0.5
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from flight import GOAL, Flight
+from gateway_mock import Rig
 
 from regime.gateway.orders import Orders
 from regime.gateway.settings import Settings
@@ -43,8 +44,9 @@ class Flattered(Flight):
 
 
 @pytest.fixture
-def flight(rig, cli):
-    return Flattered(rig, cli)
+def flight(tmp_path, cli):
+    with Rig(tmp_path) as rig:
+        yield Flattered(rig, cli)
 
 
 def test_labels_correct_the_estimate_ring_the_alarm_and_then_alone_certify(flight, monkeypatch):
@@ -64,7 +66,7 @@ def test_labels_correct_the_estimate_ring_the_alarm_and_then_alone_certify(fligh
     flight.label(monkeypatch, "--size", 40)
     status = flight.look()
     assert status["stage"] == "rolled_back"
-    assert "which the grader had missed" in status["events"][-1]["message"]
+    assert "The grader had missed that" in status["events"][-1]["message"]
 
     flight.reach("testing", each=1200)
     flight.send(400)

@@ -104,7 +104,7 @@ def test_rows_that_are_alike_trade_places_only_with_each_other():
     assert min(map(int, moved)) > len(unique)
 
 
-def test_a_row_that_loses_its_grade_moves_one_other_at_most():
-    table = drawn(0).assign(id=NUMBERS, **{"small.margin": RANDOM.random(ROWS)})
-    moved = learned_ids(table) ^ learned_ids(table.iloc[1:])
-    assert len(moved - {"0"}) <= 1
+def test_a_row_that_recurs_in_many_tables_is_not_always_learned_from():
+    traffic = drawn(0).assign(id=NUMBERS, **{"small.margin": RANDOM.random(ROWS)})
+    learned = [learned_ids(traffic.drop(index=left_out)) for left_out in range(12)]
+    assert not set.intersection(*learned)

@@ -300,23 +300,29 @@ class Life:
         elif self.controller and self.controller.goal:
             floors = floors_to_test(self.controller.goal, self.controller.policy)
             if broken := labelled.broken(floors, 1, delta):
-                memory.labels.distrusts = self._grader_fingerprint
-                news = f"People's labels show {_breach(broken)}, which the grader had missed."
-                if self._needs_labels:
-                    news += " From now on, only labels certify what is served."
-                self._go_back("alarm", news)
+                self._go_back("alarm", f"People's labels show {_breach(broken)}.")
+                self.distrust_the_grader()
+
+    def distrust_the_grader(self) -> None:
+        """Labels have rung an alarm. The same grader would only certify the same mistake again."""
+        if self.route.grader and self.asked.budget is None and not self._needs_labels:
+            self.memory.labels.distrusts = self._grader_fingerprint
+            self.say(
+                "change",
+                "The grader had missed that. Until it is replaced, only labels certify what is served.",
+            )
 
     def _hear_of_the_candidate(self, trial: LadderTrial, labelled: LabelledSamples) -> None:
         ladder = trial.ladder
         labels = self.memory.labels
         floors = floors_to_test(ladder.goal, ladder.candidate)
         labels.percent = labelled.certified(floors, ladder.percents, trial.level)
-        if not labels.pairs and labels.percent <= 100 * ladder.goal.limit:
-            labels.percent = 0  # so small a share needs no test, but it does need someone to label
+        current = promotion.serving_rung(self.memory, trial)
+        if current is None and labels.unlabelled and not labels.pairs:
+            labels.percent = 0  # a small share would need no label, but nobody has looked yet
         labels.next_percent, labels.wanted = labelled.wanted(
             floors, ladder.percents, labels.percent, trial.level
         )
-        current = promotion.serving_rung(self.memory, trial)
         if current is None:
             return
         percent = ladder.percents[current]

@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 import pandas as pd
@@ -75,6 +75,7 @@ class Taker:
                 self._saved.counts[_NOT_CORRECTED] += before.id in commented
             elif not row.flaw and _differs(before, after := self._regraded(before, row, grades)):
                 by_receipt[before.receipt].append((row, before, after))
+        was_serving = self.life.controller is not None
         for receipt, corrections in by_receipt.items():
             rows, befores, afters = zip(*corrections, strict=True)
             self._index.put(afters)
@@ -86,7 +87,13 @@ class Taker:
                     self._graded(rows, afters),
                     Receipt.model_validate_json(receipt),
                 )
+        if was_serving and not self.life.controller and self._any_labelled(by_receipt.values()):
+            self.life.distrust_the_grader()
         self._saved.labels_read = labels_read
+
+    def _any_labelled(self, corrections: Iterable[list[tuple[SampleRow, Taken, Taken]]]) -> bool:
+        labelled = set(map(request_of, self._labelled))
+        return any(row.sample.id in labelled for row, _, _ in chain.from_iterable(corrections))
 
     def take_some(self) -> bool:
         """Buy some grades, or take some samples. Returns whether it got any further."""

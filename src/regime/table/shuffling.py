@@ -41,7 +41,6 @@ def content_hashes(frame: pd.DataFrame, signals: Mapping[str, Distinct]) -> Hash
     hashes = np.ones(len(frame), np.uint64)
     for columns in ([TEXT], measured + answers, bills):
         hashes = _told_apart(hashes, frame.filter(items=columns))
-    hashes = _salted(hashes)
     names = [name for name in ("id", "group") if name in frame]
     if _alike(hashes).any():
         hashes = _told_apart(hashes, frame[[name for name in names if not _serial(frame[name])]])
@@ -98,9 +97,7 @@ def _told_apart(hashes: Hashes, columns: pd.DataFrame) -> Hashes:
 
 
 def _salted(hashes: Hashes) -> Hashes:
-    """Values that recur in a table recur in the next. They must not fall on the same side there."""
-    if _alike(hashes).mean() <= _FEW_ALIKE:
-        return hashes
+    """A row may recur in the next table from the same traffic. It must not always be learned from."""
     return _mixed(hashes, _digest(np.sort(hashes).tobytes()))
 
 
