@@ -19,6 +19,7 @@ from regime.live.sample import Record
 from regime.live.store import GradeStore, batch_name
 from regime.llm.cache import Cache
 from regime.llm.conversations import images
+from regime.llm.prompts import RUBRIC, Prompts
 from regime.llm.requests import BYTES_A_TOKEN
 from regime.llm.settings import Serving
 from regime.llm.spending import Budget
@@ -111,7 +112,10 @@ class Grader:
 
     @property
     def _judge(self) -> Judge:
-        return Judge(COMPARER if self.against else GRADER, self.model, self.rubric)
+        prompts = Prompts()
+        if self.rubric != RUBRIC:  # the comparer's prompt has no rubric of its own
+            prompts = prompts.adding_rubric()
+        return Judge(COMPARER if self.against else GRADER, self.model, self.rubric, prompts=prompts)
 
     def estimate(self, item: Answered) -> float:
         """Dollars that one grade is unlikely to pass."""

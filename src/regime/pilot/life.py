@@ -323,14 +323,15 @@ class Life:
         labels.next_percent, labels.wanted = labelled.wanted(
             floors, ladder.percents, labels.percent, trial.level
         )
-        if current is None:
-            return
-        percent = ladder.percents[current]
-        if broken := labelled.broken(floors, percent / 100, self.asked.delta):
-            self._go_back("alarm", f"People's latest labels show {_breach(broken)}.")
-        elif percent > labels.percent:
+        if current is not None and ladder.percents[current] > labels.percent:
             news = f"People's labels now certify only {labels.percent}% of the requests."
             self._step_back(trial, promotion.next_rung(self.memory, trial), news)
+        serving = self.memory.serving
+        if current is None or not serving:
+            return
+        # A good past can hide a fall from the certificate, but not from the alarm.
+        if broken := labelled.broken(floors, serving.percent / 100, self.asked.delta):
+            self._go_back("alarm", f"People's latest labels show {_breach(broken)}.")
 
     def watch(self, requests: Requests) -> None:
         """Hear every request that the controller has served, for failures, latency and the bill."""

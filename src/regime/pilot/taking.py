@@ -64,6 +64,7 @@ class Taker:
         stamps = (f"{path} {path.stat().st_mtime_ns}" for path in self._store.label_files())
         labels_read = digest(*stamps)
         if labels_read != self._saved.labels_read:
+            self.hear_labels()  # first, so that a smaller share can answer what they show
             changed.update(map(request_of, self._labelled))
         counted = self._index.taken(changed)
         grades = self._grades(counted)
