@@ -147,7 +147,7 @@ def model(stored):
 @pytest.mark.parametrize(
     ("family", "damage", "cause"),
     [
-        ("tree", lambda stored: stored.update(format=4), "newer"),
+        ("tree", lambda stored: stored.update(format=5), "newer"),
         ("tree", lambda stored: stored.pop("format"), "no format"),
         ("tree", lambda stored: stored.pop("stages"), "damaged"),
         ("tree", lambda stored: stored["actions"].pop(), "damaged"),

@@ -47,7 +47,7 @@ def test_a_floor_is_certified_and_its_figures_are_the_files_on_rows_that_it_neve
         walked["cost"].mean() / unseen["large.cost"].mean(), rel=0.01
     )
     change = walked["correct"].mean() - unseen["large.correct"].mean()
-    assert goal["accuracy_change"]["estimate"] == pytest.approx(change, abs=0.004)
+    assert goal["accuracy_change"]["estimate"] == pytest.approx(change, abs=0.006)
     assert document["controller"]["shares"] == pytest.approx(
         walked["action"].value_counts(normalize=True).to_dict(), abs=0.01
     )

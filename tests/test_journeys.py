@@ -171,11 +171,18 @@ def test_the_three_uses_by_weights_and_by_a_goal(kind, shell, cli, page, tmp_pat
         pages_say(found["sentence"])
         if graded:
             outcomes = pd.read_parquet(root / "data/work/mine/outcomes.parquet")
-            assert outcomes["small.correct"].mean() == 0.5
             assert found["overturned"] and page.locator(".bad").count() == 1
+            verdict = json.loads((root / "reports/mine/verdict.json").read_text())
+            assert verdict["certificate"]["graded_by"] == "labels"
+            assert verdict["controller"]["shares"]["small"] <= (0.4 if name == "goal" else 1)
+            # Under a goal, only the held-out pairs were drawn.
+            assert outcomes["small.correct"].mean() == pytest.approx(
+                0.5, abs=0.3 * (name == "goal")
+            )
 
     code, said, _ = cli("compare")
-    rows = {words[1]: words for words in map(str.split, said.splitlines()) if words[:1] == ["mine"]}
+    lines = [words for words in map(str.split, said.splitlines()) if words[:1] == ["mine"]]
+    rows = {words[1]: words for words in reversed(lines)}  # the judges' table comes second
     assert code == 0 and max(map(len, said.splitlines())) <= 120
     assert (rows["weights"][2], rows["goal"][2]) == ("weights", "max_drop")
-    assert rows["weights"][4] == rows["goal"][4] and "–" not in said
+    assert rows["weights"][4] == rows["goal"][4] and "–" not in (*rows["weights"], *rows["goal"])

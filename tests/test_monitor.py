@@ -63,7 +63,7 @@ def monitor(cli, tmp_path):
 def table():
     """Like `traffic`, in dollars."""
     random = np.random.default_rng(0)
-    margin, luck = random.random((2, 1500))
+    margin, luck = random.random((2, 4000))
     right = {"small.correct": luck < np.where(margin > 0.3, 0.9, 0.5), "large.correct": luck < 0.9}
     costs = {f"{name}.cost": cost for name, cost in COSTS.items()}
     return pd.DataFrame(right | costs | {"small.margin": margin}).astype(float)
@@ -574,7 +574,11 @@ def test_evaluate_compares_with_the_deployed_controller_row_by_row(cli, table, c
 
 @pytest.mark.parametrize(
     ("requests", "fall", "label"),
-    [(60, 0, "Not yet known"), (900, 0, "Holds"), (900, 0.2, "Fails")],
+    [
+        (60, 0, "Not yet known"),
+        (900, 0, "Holds by callers' feedback (not audited)"),
+        (900, 0.2, "Fails"),
+    ],
 )
 def test_the_page_fits_a_phone_and_a_desk(monitor, page, log, controller, requests, fall, label):
     records = list(traffic(controller, requests, fall=fall))

@@ -206,7 +206,7 @@ def test_a_certificate_is_not_all_clear_while_a_segment_loses(lost, adverb, caps
     terminal.show_evaluation(evaluation.to_dict())
     printed = capsys.readouterr().out
     assert evaluation.certified
-    assert ("Certified on average only" in printed) == bool(adverb)
+    assert (", on average only" in printed) == bool(adverb)
     marks = re.findall(r"input.topic=(\w+) \((\w+) loses\)", printed)
     assert marks == ([("law", adverb)] if adverb else [])
 

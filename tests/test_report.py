@@ -171,7 +171,7 @@ def test_an_evaluation_says_whether_the_goal_holds_on_new_rows():
         return assess(regime.evaluate(verdict_of(case).controller, table).to_dict())
 
     fresh = nine_models(2000, seed=1)
-    assert said("max_drop", fresh).standing.label == "Certified"
+    assert said("max_drop", fresh).standing.label == "Certified by the table's grades (not audited)"
     broken = fresh.assign(**dict.fromkeys(fresh.filter(like=".margin"), 5.0))
     assert said("max_drop", broken).headline.endswith("misses its goal.")
     assert said("weights", broken).standing.label != "Certified"

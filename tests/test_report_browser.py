@@ -155,7 +155,10 @@ def test_the_map_tells_fixed_actions_apart(opened):
 
 def test_a_hostile_name_stays_text(opened):
     tab = opened("hostile")
-    tab.locator("#cost").press("ArrowLeft")
+    for _ in range(4):  # the script redraws the traffic at each step, and some step has the name
+        tab.locator("#cost").press("ArrowRight")
+        if HOSTILE in tab.inner_text("#traffic"):
+            break
     assert HOSTILE in tab.inner_text("h1") and HOSTILE in tab.inner_text("#traffic")
     assert tab.locator("img").count() == 0 and tab.locator("script").count() == 1
 

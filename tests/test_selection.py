@@ -100,7 +100,14 @@ def test_useless_columns_and_a_useless_model_erase_no_gain():
     }
     before, after = picked(table), picked(table.assign(**junk))
     assert after.pick.plan.moves[-1].needs == ("medium",)
-    assert harness.gain(after) > 0.85 * harness.gain(before) > 0.05
+    # On the same fresh rows, since other columns give the table another split.
+    fresh = simulated.cascade(2000, 1).rename(columns=lambda name: name.replace("direct", "medium"))
+    fresh = fresh.assign(**{name: np.resize(values, 2000) for name, values in junk.items()})
+    fixed = harness.mean_loss(harness.always(before.best_fixed, fresh))
+    gains = [
+        fixed - harness.mean_loss(harness.walk(controller_of(c), fresh)) for c in (before, after)
+    ]
+    assert gains[1] > 0.85 * gains[0] > 0.05
 
 
 @pytest.fixture(scope="module")

@@ -188,9 +188,11 @@ def baseline_controller(route: Settings) -> Controller:
     pilot = route.asked
     policy = Policy([Stage(answer=pilot.baseline)], route.candidates, Weights(1, 0, 0))
     goal = Goal.of("max_drop", 0, pilot.baseline)
-    return Controller(
-        ControllerFile.of(policy, "fixed", goal=goal, conditions=conditions_of(route))
+    # It needs no newer format, and logs and books know it by an id that its format is part of.
+    stored = ControllerFile.of(
+        policy, "fixed", format=3, goal=goal, conditions=conditions_of(route)
     )
+    return Controller(stored)
 
 
 def starting_controller(route: Settings) -> Controller | None:
