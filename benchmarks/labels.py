@@ -71,10 +71,14 @@ def label_test(
         held_out=len(held_out.outcomes),
         chosen=choice.pick.plan.name,
         departs=departing_share(choice.policy, goal.baseline),
-        grades="",
         compared=False,
     )
-    return LabelTest(PairSample(design, rows).extended(labels), candidate, goal, choice.table)
+    return LabelTest(
+        PairSample(design, rows).extended(labels, counting_drawn=True),
+        candidate,
+        goal,
+        choice.table,
+    )
 
 
 def trial(case: tuple[str, int], path: Path, sizes: list[int], draws: int) -> pd.DataFrame:

@@ -238,3 +238,71 @@ def test_under_a_budget_the_labels_measure_the_verdicts_own_controller(cli, audi
     assert share_of_small(controller) == share
     change = controller.file.table.against.accuracy_change
     assert change.low < -0.25 * share < change.high < 0
+
+
+def is_delivered_by_labels(project):
+    verdict = verdict_of(run_stages(project, ("select",)))
+    return verdict["overturned"] and verdict["controller"]["shares"]["small"] < 0.25
+
+
+def test_an_undecided_round_or_a_new_row_does_not_undo_an_overturn(audit):
+    for size in range(10, 200, 4):  # the first round that is just enough
+        shutil.rmtree(audit.folder, ignore_errors=True)
+        draw(audit, size)
+        label(audit)
+        if write_report(audit)["overturned"]:
+            break
+    draw(audit, 2)
+    label(audit)
+    assert is_delivered_by_labels(audit.project)
+
+    grown = pd.concat([table(), table().head(1).assign(id="new", **{"input.text": "Another"})])
+    grown.to_csv("table.csv", index=False)
+    audit = Audit(configure(audit.project.root, TO_VERDICT, **GOAL), "own")
+    assert "the grader has" not in write_report(audit)["sentence"]
+    draw(audit, 10, restart=True)
+    assert is_delivered_by_labels(audit.project)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda rows: rows.replace({"small.answer": {'{"a":1,"ok":true}': "no longer"}}),
+        lambda rows: rows.assign(group=np.arange(ROWS) // 10),
+    ],
+)
+def test_labels_certify_nothing_once_unpaired_answers_or_groups_have_changed(cli, audit, edit):
+    draw(audit, 20)
+    label(audit)
+    edit(table()).to_csv("table.csv", index=False)
+    audit = Audit(configure(audit.project.root, TO_VERDICT, **GOAL), "own")
+    assert "--restart" in cli("audit", "certify", "own")[2]
+    assert "out of date" in write_report(audit)["sentence"]
+
+
+def test_the_headline_says_audited_only_once_the_verdict_has_survived(cli, audit):
+    table().replace({"small.answer": {"no": "ok too"}}).to_csv("table.csv", index=False)
+    audit = Audit(configure(audit.project.root, TO_VERDICT, **GOAL), "own")
+    headlines = []
+    for size in (10, 400):
+        draw(audit, size)
+        label(audit)
+        headlines.append(decide(verdict_of(run_stages(audit.project, ("select",)))).standing.label)
+    assert headlines[0].endswith("(audit undecided after 10 labels)")
+    assert headlines[1].endswith("(audited with 410 labels)")
+
+
+def test_labels_do_not_vouch_for_answers_that_are_not_on_record(audit):
+    table().drop(columns="small.answer").head(200).to_csv("table.csv", index=False)
+    audit = Audit(configure(audit.project.root, TO_VERDICT, **GOAL), "own")
+    fields = audit.judged[["key", "id", "answer"]].assign(label="correct", annotator="a")
+    audit.add([Label.model_validate(row, context=audit.scale) for row in fields.to_dict("records")])
+    draw(audit, 200)
+    assert verdict_of(run_stages(audit.project, ("select",)))["certificate"]["graded_by"] == "table"
+
+
+def test_a_model_that_always_gives_the_baselines_answer_needs_no_label(cli, audit):
+    table().assign(**{"small.answer": '{"a":1,"ok":true}'}).to_csv("table.csv", index=False)
+    configure(audit.project.root, TO_VERDICT, **GOAL)
+    assert "Next: regime audit certify" in cli("audit", "sample", "own")[1]
+    assert share_of_small(certify(cli)[0]) == 1

@@ -212,9 +212,9 @@ def test_a_gain_that_just_equals_its_price_is_seldom_certified_unless_the_test_i
     monkeypatch,
 ):
     world = "a signal that just pays its price"
-    assert within(false_share(world, 300, 30), 30)
-    monkeypatch.setattr(betting, "passes", lambda slack, delta: slack.mean(axis=1) > -0.1)
-    assert not within(false_share(world, 300, 30), 30)
+    assert within(false_share(world, 600, 30), 30)
+    monkeypatch.setattr(betting, "passes", lambda slack, delta: slack.mean(axis=1) > -0.05)
+    assert not within(false_share(world, 600, 30), 30)
 
 
 def test_a_lucky_baseline_seldom_gives_a_false_budget_unless_each_spends_all_of_delta(monkeypatch):

@@ -1,5 +1,7 @@
 """The certificates that people's labels give, in the worlds that are worst for them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,11 +94,20 @@ def pilots_labels(generator, differing):
         for at, paired in enumerate(has_pair[:400])
     ]
     labels = [
-        {"key": f"{at}{side}", "at": f"{ROWS - at:04}", "correct": float(true[at] != wrong)}
+        {"key": f"{at}{side}", "correct": float(true[at] != wrong)}
         for at in np.flatnonzero(has_pair[:400])
         for side, wrong in (("a", -1), ("b", 1))
     ]
-    return LabelledSamples(samples, pd.DataFrame(labels), highest=1)
+    newest_first = [sample.id for sample in reversed(samples) if sample.pairing.keys]
+    return LabelledSamples(samples, pd.DataFrame(labels), [newest_first], highest=1)
+
+
+def test_a_pilot_counts_a_pair_that_was_passed_over_and_keeps_the_rounds_order():
+    life = pilots_labels(np.random.default_rng(0), 0.5)
+    lost = {row.sample.id for row in life.counted if row.least < 0} - {life.rounds[0][-2]}
+    blank = life.labels["key"].str[:-1].isin(lost)
+    passed_over = replace(life, labels=life.labels[~blank].iloc[::-1])
+    assert [row[:2] for row in passed_over.counted] == [row[:2] for row in life.counted]
 
 
 @pytest.mark.parametrize(("delta", "rarely"), [(0.05, True), (0.9, False)])

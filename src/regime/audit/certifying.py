@@ -52,7 +52,9 @@ def label_rounds(
         pairs = [pair for pair in sample.pairs[side] if pair.group < reach]
         last_done = max((pair.group for pair in pairs if waiting.isdisjoint(pair.keys)), default=-1)
         labelled = next((pair.group for pair in pairs if pair.group > last_done), reach)
-        changes = LabelledChanges(group, *scores, graded, reach, labelled if last_done >= 0 else 0)
+        if pairs and last_done < 0:
+            labelled = 0
+        changes = LabelledChanges(group, *scores, graded, reach, labelled)
         rounds.append(LabelRound(changes, statistics.round_delta(design.delta, number)))
     return rounds
 

@@ -141,15 +141,15 @@ class Look:
         ]
 
     def survives(self) -> bool | None:
-        status = worst(["holds", *(found.status for found in self.checks)])
+        status = worst(["holds", *(limit.status for limit in self.checks)])
         return None if status == "unknown" else status == "holds"
 
     def labels_needed(self) -> int | None:
         """About how many more would decide, if the estimates held. None once all are drawn."""
         undecided = [
-            (self._estimate_of(found).draws, found.limit)
-            for found in self.checks
-            if found.status == "unknown"
+            (self._estimate_of(wanted).draws, wanted.limit)
+            for wanted in self.checks
+            if wanted.status == "unknown"
         ]
         delta = statistics.round_delta(self.total_delta, self.number + 1)
         left = len(self.sample.items) - self.drawn
@@ -157,7 +157,7 @@ class Look:
 
     def leader(self) -> str:
         """The action that the labels put furthest ahead of what was chosen."""
-        return min(self.checks, key=lambda found: found.found.high if found.found else 0).against
+        return min(self.checks, key=lambda rival: rival.found.high if rival.found else 0).against
 
     def confusion(self, labels: pd.DataFrame) -> Floats:
         """Estimated for all judged answers."""

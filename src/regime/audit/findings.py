@@ -7,7 +7,7 @@ import pandas as pd
 from regime.audit import statistics
 from regime.audit.coverage import LabelCoverage
 from regime.audit.estimates import Estimate, Look
-from regime.audit.sample import CONTROLLER, Sample, first_limit
+from regime.audit.sample import CONTROLLER, Sample
 from regime.audit.scale import RISK
 from regime.runtime.certificate import Range
 from regime.runtime.goal import Goal
@@ -46,9 +46,10 @@ def unaudited(coverage: LabelCoverage) -> dict[str, Any]:
 
 
 def latest_look(coverage: LabelCoverage, sample: Sample, delta: float) -> tuple[Look, bool]:
-    """The last round that is finished, and True; or else the last of all, and False.
+    """The round that speaks for the audit, and whether it is finished.
 
-    Only a finished round may decide. Deciding part-way would spend confidence unaccounted for.
+    Only a finished round may decide: deciding part-way would spend confidence unaccounted for.
+    A decision stands until a later round decides again.
     """
     truth = coverage.scale.loss(coverage.truth)
 
@@ -57,10 +58,14 @@ def latest_look(coverage: LabelCoverage, sample: Sample, delta: float) -> tuple[
         return Look(sample, number, truth[truth.index.isin(drawn)], delta)
 
     looks = [look(number) for number in range(1, len(sample.design.rounds) + 1)]
-    for round_ in reversed(looks):
-        if len(round_.truth) and coverage.pending.isdisjoint(coverage.drawn[: round_.drawn]):
-            return round_, True
-    return looks[-1], False
+    finished = [
+        round_
+        for round_ in reversed(looks)
+        if len(round_.truth) and coverage.pending.isdisjoint(coverage.drawn[: round_.drawn])
+    ]
+    if not finished:
+        return looks[-1], False
+    return next((round_ for round_ in finished if round_.survives() is not None), finished[0]), True
 
 
 def safe_action(coverage: LabelCoverage, sample: Sample, delta: float) -> str | None:
@@ -86,11 +91,12 @@ def findings(
         survives = look.survives()
         needed = look.labels_needed() if survives is None else None
         outcome = Outcome(survives, _finding(look), design.goal_at_stake, needed)
-    regraded = sample.regraded(coverage.judged)
-    changed = _changed(sample, coverage, today, regraded=regraded)
-    document = concluded(coverage, outcome, today, design.chosen, changed, study)
+    document = concluded(
+        coverage, outcome, today, design.chosen, changed(sample, coverage, today), study
+    )
     document["overturned"] = safe_action(coverage, sample, delta) is not None
     # They would be an earlier judge's, under the name of today's.
+    regraded = sample.regraded_share(coverage.judged)
     document["estimates"] = None if regraded else _estimates(look, coverage.blind)
     return document
 
@@ -100,15 +106,15 @@ def concluded(
     outcome: Outcome | None,
     today: Today,
     chosen: str,
-    changed: str,
+    outdated_by: str,
     study: str,
 ) -> dict[str, Any]:
-    """audit.json with its sentence. `changed` names what has outdated the sample, if anything has."""
+    """audit.json with its sentence. `outdated_by` is as `changed` gives it."""
     document = coverage.document()
     pending = len(coverage.pending)
     restart = how_to_restart(study)
-    if changed:
-        sentences = [f"The audit is out of date: {changed} changed since its sample was drawn."]
+    if outdated_by:
+        sentences = [f"The audit is out of date: {outdated_by} changed since its sample was drawn."]
         if outcome and outcome.survives is False:
             sentences.append(f"It overturned the verdict of that time: {outcome.finding}.")
         sentences.append(restart)
@@ -178,13 +184,14 @@ def goal_figures(goal: Goal, change: Range, by_judge: float) -> dict[str, Any]:
     }
 
 
-def _changed(sample: Sample, coverage: LabelCoverage, today: Today, *, regraded: bool) -> str:
+def changed(sample: Sample, coverage: LabelCoverage, today: Today) -> str:
+    """What has put the sample out of date, as words before "changed". Empty if nothing has."""
     judged = coverage.judged
     if set(sample.answers["key"]) != set(judged["key"][judged["sampleable"]]):
         return "answers have"
-    if regraded:
+    if sample.regraded_share(judged):
         return f"the {coverage.scale.judge} has"
-    if first_limit(today.goal) != sample.design.goal:
+    if (today.goal and today.goal.on_average) != sample.design.goal:
         return "the goal has"
     # Under a goal, the weights are only the search's own means of reaching it.
     if today.goal is None and today.weights != sample.design.weights:

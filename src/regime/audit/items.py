@@ -1,9 +1,13 @@
 """What gets labelled: one exact answer to one exact question, whichever actions gave it."""
 
+import numpy as np
 import pandas as pd
 
 from regime.audit.scale import CORRECT, Scale
 from regime.llm.requests import digest
+
+# A judge is another one once this share of its judgements differ. Fewer are a table's small edits.
+ANOTHER_JUDGE = 0.02
 
 
 def on_scale(judgements: pd.DataFrame, scale: Scale) -> pd.DataFrame:
@@ -30,6 +34,12 @@ def with_keys(judgements: pd.DataFrame) -> pd.DataFrame:
     )
     # The letter keeps a spreadsheet from taking a key such as 12e4 for a number.
     return judgements.assign(key=pd.array([f"k{digest(part)[:15]}" for part in parts], dtype=str))
+
+
+def share_changed(frozen: pd.Series, today: pd.Series) -> float:
+    """The share of these judgements that differ. One that is missing equals only another such."""
+    same = np.isclose(frozen, today, equal_nan=True)
+    return float((~same).sum() / max(len(same), 1))
 
 
 def suspicion(judged: pd.DataFrame) -> pd.Series:

@@ -31,13 +31,18 @@ class VerdictCheck:
     def latest(
         cls, sample: PairSample, truth: pd.Series, pending: Collection[str]
     ) -> "VerdictCheck":
-        """Of the last round that is finished; or else of the first, which cannot decide yet."""
+        """Of the last round that decided; or else the last that is finished; or else the first."""
         looks = sample.looks("verdict") or [0]
         settled = sample.reach("verdict", set(sample.keys()) - set(pending))
-        finished = [reach for reach in looks if 0 < reach <= settled]
-        if finished:
-            return cls(sample, truth, len(finished), finished[-1], finished=True)
-        return cls(sample, truth, 1, looks[0], finished=False)
+        finished = [
+            cls(sample, truth, number, reach, finished=True)
+            for number, reach in enumerate(looks, 1)
+            if 0 < reach <= settled
+        ]
+        if not finished:
+            return cls(sample, truth, 1, looks[0], finished=False)
+        decided = (look for look in reversed(finished) if look.survives() is not None)
+        return next(decided, finished[-1])
 
     @property
     def delta(self) -> float:
@@ -52,7 +57,7 @@ class VerdictCheck:
 
     @property
     def accuracy_change(self) -> Range:
-        overall = [found for found in self.checks if not found.segment]
+        overall = [limit for limit in self.checks if not limit.segment]
         if overall and overall[0].found:
             return overall[0].found
         return interval(self._estimate(np.ones(len(self.sample.rows), bool)), None, self.delta)
@@ -62,7 +67,7 @@ class VerdictCheck:
         return float(self.sample.design.departs * self.sample.graded("verdict").mean())
 
     def survives(self) -> bool | None:
-        status = worst(["holds", *(found.status for found in self.checks)])
+        status = worst(["holds", *(limit.status for limit in self.checks)])
         return status == "holds" if self.finished and status != "unknown" else None
 
     def labels_needed(self) -> int | None:
@@ -71,8 +76,8 @@ class VerdictCheck:
         limits = self.sample.design.goal.constraints
         undecided = [
             (estimate.draws, limits[at].limit)
-            for (at, estimate), found in zip(self._by_limit.items(), self.checks, strict=True)
-            if found.status == "unknown"
+            for (at, estimate), checked in zip(self._by_limit.items(), self.checks, strict=True)
+            if checked.status == "unknown"
         ]
         delta = statistics.round_delta(self.sample.design.delta, self.number + 1)
         left = len(self.sample.needed - set(self.sample.keys()))

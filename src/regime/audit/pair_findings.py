@@ -8,6 +8,7 @@ from regime.audit import findings
 from regime.audit.coverage import LabelCoverage
 from regime.audit.estimates import confusion
 from regime.audit.findings import Outcome, Today
+from regime.audit.items import ANOTHER_JUDGE
 from regime.audit.pair_checks import VerdictCheck
 from regime.audit.pair_sample import PairSample
 from regime.audit.scale import AS_GOOD, CORRECT
@@ -17,15 +18,25 @@ from regime.runtime.certificate import Range
 
 
 def is_overturned(coverage: LabelCoverage, sample: PairSample) -> bool:
-    """Whether labels have overturned a verdict on these grades, and none has survived them since."""
-    survives = VerdictCheck.latest(sample, coverage.truth, coverage.pending).survives()
-    return sample.design.overturned_before if survives is None else not survives
+    """Whether labels have overturned a verdict, and no later one has cleared itself.
+
+    A later one must survive its audit. If a new grader chose it, it need only seem to meet the goal.
+    """
+    check = VerdictCheck.latest(sample, coverage.truth, coverage.pending)
+    if (survives := check.survives()) is not None:
+        return not survives
+    design = sample.design
+    seems_sound = all(limit.found and limit.allows(limit.found.estimate) for limit in check.checks)
+    return design.overturned_before and not (design.new_grader and check.finished and seems_sound)
 
 
 def pair_findings(
-    coverage: LabelCoverage, sample: PairSample, today: Today, study: str
+    coverage: LabelCoverage, sample: PairSample, today: Today, study: str, *, describes: bool
 ) -> dict[str, Any]:
-    """The verdict's figures are of the study as it was sampled; the grader's, of today's grader."""
+    """The verdict's figures are of the study as it was sampled; the grader's, of today's grader.
+
+    `describes` says whether the sample's rows still have their answers and groups.
+    """
     design = sample.design
     check = VerdictCheck.latest(sample, coverage.truth, coverage.pending)
     outcome = None
@@ -34,12 +45,19 @@ def pair_findings(
         needed = check.labels_needed() if survives is None else None
         outcome = Outcome(survives, _finding(check), bool(check.checks), needed)
     changed = ""
-    if not sample.fits(coverage.judged):
-        changed = "answers have"
+    overturned = is_overturned(coverage, sample)
+    if not describes:
+        changed = "answers or groups have"
     elif today.goal != design.goal:
         changed = "the goal has"
+    elif overturned and sample.regraded_share(coverage.judged) > ANOTHER_JUDGE:
+        changed = "the grader has"
     document = findings.concluded(coverage, outcome, today, design.chosen, changed, study)
-    document["overturned"] = is_overturned(coverage, sample)
+    document["overturned"] = overturned
+    if overturned and not (outcome and outcome.survives is False):
+        document["sentence"] += (
+            " An earlier verdict was overturned, and this one has not cleared itself."
+        )
     document["estimates"] = {
         "of": "pairs",
         "round": check.number,
@@ -70,7 +88,7 @@ def _finding(check: VerdictCheck) -> str:
 def _of_the_grader(coverage: LabelCoverage, sample: PairSample, delta: float) -> dict[str, Any]:
     """Its confusion and its bias, on the answers that are in pairs."""
     scale = AS_GOOD if sample.design.better_offsets else CORRECT
-    best = max(scale.values.values())
+    best = sample.best_grade
     chances = sample.chances()
     answers = coverage.judged[coverage.judged["key"].isin(coverage.truth.index)]
     distinct = answers.drop_duplicates("key")[["key", "loss"]]

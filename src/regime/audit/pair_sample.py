@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 
 from regime import formats, storage
 from regime.arrays import Floats
+from regime.audit.items import share_changed
 from regime.audit.labels import as_lines, read_lines
 from regime.certification.results import Rows
 from regime.errors import InputError
@@ -56,11 +57,11 @@ class PairDesign(BaseModel):
     held_out: int  # rows
     chosen: str  # the verdict's family
     departs: float  # the share of requests that the verdict's draw does not give to the baseline
-    grades: str  # a digest of all the grader's grades, which tells when the grader has changed
     compared: bool  # the grades say "as good as today's", not "right"
     better_offsets: bool = False  # and a better answer offsets a worse one
     looks_before: int = 0  # at earlier candidates, which have spent their shares of delta
-    overturned_before: bool = False  # an earlier verdict, on the same grades
+    overturned_before: bool = False  # an earlier verdict
+    new_grader: bool = False  # since that one
     rounds: list[int] = []  # the number of answers drawn by the end of each
     probabilities: dict[str, float] = {}  # of each drawn answer, in the order of showing
 
@@ -85,6 +86,10 @@ class PairSample:
     @property
     def groups(self) -> int:
         return int(self.rows["group"].iloc[-1]) + 1
+
+    @property
+    def best_grade(self) -> float:
+        return BETTER_GRADE if self.design.better_offsets else SAME_GRADE
 
     def keys(self) -> list[str]:
         """The drawn answers by round. Those of a pair are neighbours."""
@@ -119,7 +124,7 @@ class PairSample:
 
     def scores(self, side: Side, truth: pd.Series) -> Scores:
         """`truth` is the labels' grade of each answer that has any, by key."""
-        best = BETTER_GRADE if self.design.better_offsets else SAME_GRADE
+        best = self.best_grade
         ours = self._by_labels(side, truth).clip(upper=best)
         theirs = self._by_labels("baseline", truth).clip(upper=best)
         differs = self._differs(side).to_numpy()
@@ -133,12 +138,7 @@ class PairSample:
         After a restart, answers that were drawn before count towards the size.
         """
         counted = set() if counting_drawn else set(self.keys())
-        if not self.needed:
-            raise InputError(
-                "no controller that would save anything gives another answer than the baseline on a "
-                "held-out row, so there is nothing to label"
-            )
-        if self.needed <= counted:
+        if self.needed <= counted and not counting_drawn:
             raise InputError(
                 f"all {len(self.needed)} answers of the held-out pairs are already in the sample"
             )
@@ -178,6 +178,15 @@ class PairSample:
         carried = before.model_dump(include={"rounds", "probabilities", "looks_before", "delta"})
         rows = self.rows.assign(lean=earlier.rows["lean"])
         return PairSample(self.design.model_copy(update=carried), rows)
+
+    def regraded_share(self, judged: pd.DataFrame) -> float:
+        """Of its answers that are still there, those that today's grader gives another grade."""
+        frozen = pd.concat(
+            self.rows.set_index(f"{whose}_key")[f"{whose}_grade"] for whose in ("baseline", *SIDES)
+        )
+        today = judged.drop_duplicates("key").set_index("key")["value"].dropna()
+        frozen = frozen[~frozen.index.duplicated() & frozen.index.isin(today.index)]
+        return share_changed(frozen, today[frozen.index].clip(upper=self.best_grade))
 
     def fits(self, judged: pd.DataFrame) -> bool:
         """Whether all its answers are among today's."""

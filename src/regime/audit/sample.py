@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, field_validator
 from regime import formats, storage
 from regime.arrays import Floats
 from regime.audit import statistics
+from regime.audit.items import share_changed
 from regime.audit.labels import as_lines, read_lines
 from regime.audit.scale import AS_GOOD, CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
@@ -130,13 +131,11 @@ class Sample:
         moved = (_taken(self.answers, decisions) - self.answers["taken"]).abs()
         return float(moved.groupby(self.answers["id"]).max().sum() / self.design.rows)
 
-    def regraded(self, judged: pd.DataFrame) -> bool:
-        """Whether today's judge has given any of these answers another label."""
+    def regraded_share(self, judged: pd.DataFrame) -> float:
+        """Of its answers that are still there, those that today's judge gives another label."""
         both = self.answers.merge(judged[["key", "action", "loss"]], on=["key", "action"])
-        frozen = both["judge"].where(both["scored"])
-        return not np.allclose(
-            frozen, both["loss"].clip(lower=self.design.least_loss), equal_nan=True
-        )
+        today = both["loss"].clip(lower=self.design.least_loss)
+        return share_changed(both["judge"].where(both["scored"]), today)
 
     def drawn_as(self, earlier: "Sample") -> "Sample":
         """With the order and the chances of an earlier sample of the same answers."""
@@ -213,11 +212,6 @@ def goal_of(verdict: dict[str, Any]) -> Goal | None:
     return Goal.of(goal["kind"], goal["limit"], goal["baseline"])
 
 
-def first_limit(goal: Goal | None) -> Goal | None:
-    """The part of a goal that a sample of single answers can test."""
-    return goal and Goal(minimise=goal.minimise, constraints=goal.constraints[:1])
-
-
 def freeze(
     judged: pd.DataFrame,
     table: pd.DataFrame,
@@ -253,7 +247,8 @@ def freeze(
     taken = row, pd.Index(outcomes.actions).get_indexer(decisions["action"])
     reading = weights.cost * (decisions["spent"] - outcomes.cost[taken])
     change = None
-    if goal := first_limit(goal_of(verdict)):
+    if goal := goal_of(verdict):
+        goal = goal.on_average  # which is all that this sample tests
         baseline = outcomes.correct[row, outcomes.actions.index(goal.baseline)]
         change = float(np.average(outcomes.correct[taken] - baseline, weights=decisions["share"]))
     design = Design(

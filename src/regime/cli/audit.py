@@ -82,7 +82,9 @@ def sample(
     if known := len(set(drawn.keys()) & set(audit.given["key"])):
         holds += f", and {known} of them are labelled already"
     typer.echo(f"Round {len(drawn.design.rounds)}: the sample now holds {holds}.")
-    step = "report" if known == count else "label"
+    step = "label"
+    if known == count:
+        step = "report" if count else "certify"  # where no answer differs, none needs a label
     typer.echo(f"Next: regime audit {step} {study}{audit.option}")
 
 
@@ -216,6 +218,6 @@ def certify(
     files = {"controller.json": controller.to_json(), "verdict.json": storage.json_text(document)}
     storage.write_together(out, files)
     terminal.show(document)
-    if offer := what_labels_certify(audit):
+    if offer := what_labels_certify(audit, choice):
         terminal.say(f"\n{by_labels.offer(offer)}", "bold")
     terminal.say(f"Wrote controller.json, verdict.json in {out}")

@@ -11,7 +11,8 @@ from regime.table.columns import Columns
 
 def with_scores(graded: pd.DataFrame, *, better_offsets: bool) -> pd.DataFrame:
     """Return a table whose `correct` columns held pairwise grades, with scores in their place."""
-    columns = list(_columns(graded).values())
+    # An abstention is a worse answer, and must stay below the reference like any other.
+    columns = [f"{action}.correct" for action in Columns.parse(graded.columns).actions]
     scored = graded.copy()
     scored[columns] = as_scores(graded[columns].to_numpy(float), better_offsets=better_offsets)
     return scored

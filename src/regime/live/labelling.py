@@ -52,7 +52,7 @@ def items_to_label(
     keys = _keys_by_request(logs, awaited or {})
     labelled = set(logs.labels["key"])
     done = set(labels.by_annotator(logs.labels, annotator)["key"])
-    rounds = _rounds(logs.store)
+    rounds = stored_rounds(logs.store)
     taken = {request for round_ in rounds for request in round_.requests}
 
     def waits(request: str) -> bool:
@@ -126,7 +126,7 @@ def _keys_by_request(logs: Logs, awaited: Awaited) -> dict[str, set[str]]:
     return {request: answers for request, answers in wanted.items() if answers}
 
 
-def _rounds(store: GradeStore) -> list[Round]:
+def stored_rounds(store: GradeStore) -> list[Round]:
     """The oldest first."""
     paths = (path for folder in store.folders for path in folder.glob("round-*.json"))
     rounds = []

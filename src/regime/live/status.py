@@ -75,6 +75,7 @@ class LabelCounts(Stored):
     """People's labels of the pairs that count now."""
 
     given: int
+    confirm: bool  # they alone show that callers' loss is within max_drop
     pairs_ready: int  # that `regime label` can offer
     certified_share: float | None  # of the requests; None unless labels must certify them
     wanted: int  # about so many more would certify a larger share

@@ -38,8 +38,9 @@ CREATE TABLE IF NOT EXISTS grades (id TEXT, key TEXT, correct REAL, PRIMARY KEY 
 CREATE TABLE IF NOT EXISTS taken (id TEXT PRIMARY KEY, save INT, now TEXT, before TEXT);
 CREATE INDEX IF NOT EXISTS taken_by_save ON taken (save);
 CREATE TABLE IF NOT EXISTS paired (
-    id TEXT PRIMARY KEY, era INT, ladder INT, time REAL, session TEXT, controller TEXT, levels TEXT,
-    pairing TEXT, by_grader REAL);
+    id TEXT, era INT, ladder INT, time REAL, session TEXT, controller TEXT, levels TEXT,
+    pairing TEXT, by_grader REAL, save INT, PRIMARY KEY (id, ladder));
+CREATE INDEX IF NOT EXISTS paired_by_save ON paired (save);
 CREATE INDEX IF NOT EXISTS paired_by_subject ON paired (era, ladder, time);
 """
 
@@ -79,6 +80,7 @@ class Index:
     def undo_after(self, save: int) -> None:
         self._db.execute("DELETE FROM taken WHERE save > ? AND before IS NULL", (save,))
         self._db.execute("UPDATE taken SET now = before, save = 0 WHERE save > ?", (save,))
+        self._db.execute("DELETE FROM paired WHERE save > ?", (save,))
         self.saves = save
 
     def commit(self) -> int:
@@ -152,11 +154,12 @@ class Index:
             (
                 *(sample.id, *subject, sample.time, sample.session, sample.controller),
                 *(json.dumps(sample.levels), json.dumps(sample.pairing), sample.by_grader),
+                self.saves + 1,
             )
             for sample in samples
         )
         self._db.executemany(
-            "INSERT OR REPLACE INTO paired VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows
+            "INSERT OR REPLACE INTO paired VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows
         )
 
     def paired(self, subject: Subject) -> list[PairedSample]:

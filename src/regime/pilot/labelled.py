@@ -27,6 +27,7 @@ _FROM_THE_FIRST = 0.5
 _FEWEST_TO_FORECAST = 30  # samples; with fewer labelled, the grader's figures stand in
 _NEXT_STEP = 1.25  # times the share that is certified, which is worth asking labels for
 _LEAST_STEP = 5  # percent of the requests
+_FEWEST_WANTED = 10  # labels
 _IN_SIGHT = 20_000  # labels
 
 
@@ -58,48 +59,52 @@ class _Counted(NamedTuple):
 class LabelledSamples:
     samples: Sequence[PairedSample]  # the oldest first
     labels: pd.DataFrame  # each annotator's latest word on each answer
+    rounds: Sequence[Sequence[str]]  # of `regime label`: the requests of each, as they are shown
     highest: float  # the best grade that counts
 
     @cached_property
     def counted(self) -> list[_Counted]:
-        """In the order in which their pairs were labelled or skipped."""
+        """In the order of the rounds, which no label or correction can change.
+
+        A round counts up to its last labelled pair, so one that was passed over counts as missing.
+        The very first pair always counts. So models that nearly always agree need hardly any label.
+        """
         truth = mean_labels(self.labels)
-        settled_at = self.labels.groupby("key")["at"].min().to_dict()
-        # The first run counts at once, with its pair as a loss until that has its labels. So models
-        # that nearly always agree need hardly any.
         first, *later = self._runs()
-        runs = [("", first)]
-        for run in later:
-            keys = run[-1].pairing.keys if run else set()
-            if keys and keys <= settled_at.keys():
-                runs.append((max(settled_at[key] for key in keys), run))
-        runs.sort(key=lambda timed: timed[0])
+        waiting = {run[-1].id: run for run in later if run and run[-1].pairing.keys}
+        runs = [first]
+        for requests in self.rounds:
+            offered = [waiting.pop(request) for request in requests if request in waiting]
+            while offered and not offered[-1][-1].pairing.keys <= self._settled:
+                offered.pop()
+            runs += offered
         return [
             _Counted(
                 sample,
                 sample.pairing.change(truth, self.highest),
                 sample.pairing.change(truth, self.highest, hopeful=True),
             )
-            for _, run in runs
+            for run in runs
             for sample in run
         ]
 
     def standing(self, before: LabelStanding, controller: str, delta: float) -> LabelStanding:
         """Its figures, with nothing certified yet. `controller` is the id of the one that serves."""
-        settled = set(self.labels["key"])
+        settled = self._settled
         pairs = [row for row in self.counted if set() < row.sample.pairing.keys <= settled]
         errors = [row.least - row.sample.by_grader for row in pairs if row.least == row.most]
         known_errors = np.array([error for error in errors if not math.isnan(error)]).clip(-1, 1)
         served = [sample.pairing.keys for sample in self.samples if sample.controller == controller]
+        change = None
+        if self.counted:
+            change = _mean(self._series(self.counted, hopeful=False), delta)
         return LabelStanding(
             distrusts=before.distrusts,
             labels=sum(len(row.sample.pairing.keys) for row in pairs),
             pairs=len(pairs),
             unlabelled=sum(bool(sample.pairing.keys) for sample in self.samples) - len(pairs),
             unlabelled_share=sum(not keys <= settled for keys in served) / max(len(served), 1),
-            change=_mean(self._series(self.counted, hopeful=False), delta)
-            if self.counted
-            else None,
+            change=change,
             grader_error=_mean(_unrelated(known_errors), delta) if len(known_errors) else None,
         )
 
@@ -143,22 +148,34 @@ class LabelledSamples:
         """The next percent that is worth labels, and about how many it needs; 0 if none would do."""
         worthwhile = min(max(_NEXT_STEP * certified, certified + _LEAST_STEP), 100)
         target = next((percent for percent in percents if percent >= worthwhile), 0)
-        like = [(row.sample, row.least) for row in self.counted]
-        if len(like) < _FEWEST_TO_FORECAST:
-            like = [(s, s.by_grader) for s in self.samples if not math.isnan(s.by_grader)] or like
-        if target <= certified or not any(sample.pairing.keys for sample, _ in like):
+        samples, changes = self._foreseen()
+        if target <= certified or not any(sample.pairing.keys for sample in samples):
             return target, 0
-        changes = np.array([change for _, change in like])
         rows = 1.0
         for floor in floors:
             limit = floor.limit * 100 / target
             if limit > -1:
-                slack = _slack(changes, np.array([_covers(floor, s) for s, _ in like]), limit)
+                inside = np.array([_covers(floor, sample) for sample in samples])
+                slack = _slack(changes, inside, limit)
                 each_stake = level / len(climbing.STAKES)
                 rows = max(rows, float(betting.rows_to_pass(slack.mean(), slack.std(), each_stake)))
-        labels_a_row = np.mean([len(sample.pairing.keys) for sample, _ in like])
+        labels_a_row = np.mean([len(sample.pairing.keys) for sample in samples])
         labels = max(rows - len(self.counted), rows / 10) * labels_a_row
-        return target, (betting.roughly(max(labels, 10)) or 0) if labels < _IN_SIGHT else 0
+        if labels >= _IN_SIGHT:
+            return target, 0
+        return target, betting.roughly(max(labels, _FEWEST_WANTED)) or 0
+
+    def _foreseen(self) -> tuple[list[PairedSample], Floats]:
+        """Samples like those that people will label next, and their changes."""
+        graded = [sample for sample in self.samples if not math.isnan(sample.by_grader)]
+        if graded and len(self.counted) < _FEWEST_TO_FORECAST:
+            return graded, np.array([sample.by_grader for sample in graded])
+        return [row.sample for row in self.counted], np.array([row.least for row in self.counted])
+
+    @cached_property
+    def _settled(self) -> set[str]:
+        """The keys of the answers that have been labelled or skipped."""
+        return set(self.labels["key"])
 
     def _runs(self) -> Iterator[list[PairedSample]]:
         """Each ends with a sample that has a pair, and holds no other. The last has none."""

@@ -85,11 +85,18 @@ class Life:
         return self._conditions.model_copy(update=now)
 
     @property
-    def subject(self) -> Subject | None:
-        """What people's labels are set against. None where they are the only grades anyway."""
-        if self.trial and self.trial.ladder.percents:
-            return Subject(self.memory.era, self.trial.ladder.number)
-        return Subject(self.memory.era, SERVED) if self.route.grader else None
+    def subjects(self) -> list[Subject]:
+        """What people's labels are set against: any candidate under test, and then what callers get.
+
+        Without a grader or a candidate, labels are among the only grades anyway.
+        """
+        era = self.memory.era
+        trial = self.trial
+        if not (trial and trial.ladder.percents):
+            return [Subject(era, SERVED)] if self.route.grader else []
+        candidate = Subject(era, trial.ladder.number)
+        serves_another = self.controller and promotion.serving_rung(self.memory, trial) is None
+        return [candidate, Subject(era, SERVED)] if serves_another else [candidate]
 
     @property
     def _needs_labels(self) -> bool:
@@ -287,15 +294,16 @@ class Life:
             if tested_it and not watch.restate(before, after):
                 self._go_back("alarm", "With its corrected grades, its test shows the goal broken.")
 
-    def hear_labels(self, labelled: LabelledSamples) -> None:
-        """Take in what people's labels show of the `subject`, whatever the grader says."""
+    def hear_labels(self, subject: Subject, labelled: LabelledSamples) -> None:
+        """Take in what people's labels show of one of the `subjects`, whatever the grader says."""
         memory = self.memory
-        serving = memory.serving
         delta = self.asked.delta
-        memory.labels = labelled.standing(
-            memory.labels, serving.controller if serving else "", delta
-        )
-        if self.trial and self.trial.ladder.percents:
+        if subject not in self.subjects:  # the labels of another have just changed things
+            return
+        if subject == self.subjects[0]:
+            served = self.controller.id if self.controller else ""
+            memory.labels = labelled.standing(memory.labels, served, delta)
+        if self.trial and subject.ladder != SERVED:
             self._hear_of_the_candidate(self.trial, labelled)
         elif self.controller and self.controller.goal:
             floors = floors_to_test(self.controller.goal, self.controller.policy)
@@ -325,7 +333,7 @@ class Life:
         )
         if current is not None and ladder.percents[current] > labels.percent:
             news = f"People's labels now certify only {labels.percent}% of the requests."
-            self._step_back(trial, promotion.next_rung(self.memory, trial), news)
+            self._step_back(trial, promotion.next_rung(self.memory, trial), news, "change")
         serving = self.memory.serving
         if current is None or not serving:
             return
@@ -505,13 +513,15 @@ class Life:
         else:
             self._go_back("alarm", news)
 
-    def _step_back(self, trial: LadderTrial, at: int | None, news: str) -> None:
+    def _step_back(
+        self, trial: LadderTrial, at: int | None, news: str, kind: EventKind = "alarm"
+    ) -> None:
         """Serve an earlier rung, or the baseline if there is none."""
         if at is None:
             self._go_back("alarm", news)
             return
         serving = self._serve_rung(trial, at)
-        self.say("alarm", f"{news} Callers get controller {serving.controller}, an earlier rung.")
+        self.say(kind, f"{news} Callers get controller {serving.controller}, an earlier rung.")
 
     def _go_back(self, kind: EventKind, news: str) -> None:
         self.controller = None
@@ -631,9 +641,8 @@ class Life:
         memory.history.unspent -= share
         if ladder.percents:
             self._forget_labels()
-            if (
-                self.asked.deadlines
-            ):  # labels test its accuracy and samples its latency, so they share
+            # Labels test its accuracy and samples test its latency, so the two share.
+            if self.asked.deadlines:
                 share /= 2
         memory.tally = Tally.empty(ladder, share)
         self.trial = LadderTrial(ladder, memory.tally, self.asked.delta)

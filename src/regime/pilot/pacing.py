@@ -122,8 +122,8 @@ def _held_back(trial: LadderTrial) -> bool:
 def _why_idle(memory: Memory, trial: LadderTrial | None) -> str:
     if trial and trial.tally.firsts < _FEW_FIRST_TURNS * trial.tally.samples:
         return "more conversations: few samples open one. Let x-regime-session name a conversation, not a user"
-    if trial and trial.ladder.percents and not memory.serving:
-        return "a change, since labels would certify no saving"
+    if trial and trial.ladder.percents:
+        return "nothing: more labels would not certify a much larger share"
     if memory.serving:
         return "more traffic, before a cheaper controller is worth testing"
     return "more traffic, to learn again: nothing cheaper seems to meet the goal"

@@ -17,6 +17,7 @@ from regime.pilot.books import Lately
 from regime.pilot.folder import Folder
 from regime.pilot.funds import Funds
 from regime.pilot.lease import Lease
+from regime.pilot.pairing import SERVED
 from regime.pilot.saved import Accuracy
 from regime.pilot.watch import Serving
 from regime.report.pilot import goal, public_rules
@@ -92,7 +93,7 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
         if tested.percent:
             accuracy_from = "labels"
             change = tested.accuracy_change
-        elif change and labels.grader_error:
+        elif change and labels.grader_error and not _tests_a_candidate(folder):
             accuracy_from = "labels"
             change = _corrected(change, labels.grader_error, labels.unlabelled_share)
         elif _test_tells_more(tested, accuracy):
@@ -168,14 +169,21 @@ def _corrected(by_grader: Range, error: Range, unlabelled_share: float) -> Range
     return Range(**{end: min(max(value, -1), 1) for end, value in ends.items()})
 
 
+def _tests_a_candidate(folder: Folder) -> bool:
+    """Then the figures that it keeps of the labels are of that, and not of what callers got."""
+    return any(subject.ladder != SERVED for subject in folder.saved.subjects)
+
+
 def _label_counts(folder: Folder) -> LabelCounts | None:
     labels = folder.saved.memory.labels
-    subject = folder.saved.paired
-    certifying = bool(subject and subject.ladder)
+    certifying = _tests_a_candidate(folder)
     if not (certifying or labels.labels):
         return None
+    kind, limit = folder.route.asked.limit
+    kept = kind == "max_drop" and labels.change and labels.change.low >= -limit
     return LabelCounts(
         given=labels.labels,
+        confirm=bool(kept and not certifying),
         pairs_ready=labels.unlabelled,
         certified_share=labels.percent / 100 if certifying else None,
         wanted=labels.wanted,

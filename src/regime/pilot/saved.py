@@ -68,7 +68,7 @@ class Saved(BaseModel):
     served: list[str] = []  # the ids of the controllers that it has ordered in this era
     waiting: dict[str, Queued] = {}  # samples that have not been taken, the oldest first
     expected: dict[str, Queued] = {}  # requests that were drawn, whose sample has not come
-    paired: Subject | None = None  # of the pairs that people's labels count for
+    subjects: list[Subject] = []  # of the pairs that people's labels count for
     labels_read: str = ""  # a digest of the files of labels
     grading_costs: GradingCosts = GradingCosts()
 
@@ -98,9 +98,10 @@ def awaited_by(route: Settings) -> dict[str, set[str] | None]:
     with suppress(InputError, KeyError, sqlite3.Error):
         stored = storage.read_json(state_path(route), formats.PILOT)
         awaited |= dict.fromkeys(stored["waiting"])
-        if subject := stored.get("paired"):
+        for subject in stored.get("subjects", ()):
             samples = index.read_paired(folder_of(route) / index.NAME, Subject(*subject))
             pairs = [sample for sample in samples if sample.pairing.keys]
             # The very first counts as a loss until it has its labels.
-            awaited |= {pair.id: pair.pairing.keys for pair in (*pairs[:1], *pairs[::-1])}
+            for pair in (*pairs[:1], *pairs[::-1]):
+                awaited[pair.id] = pair.pairing.keys | (awaited.get(pair.id) or set())
     return awaited

@@ -19,6 +19,7 @@ from regime.gateway.sessions import digest
 from regime.judging.judge import Answered
 from regime.live.grader import items_of
 from regime.live.grades import Grades
+from regime.live.labelling import stored_rounds
 from regime.live.outcomes import CANCELLED, Progress, settle
 from regime.live.store import GradeStore, mean_labels
 from regime.pilot.buying import Buyer
@@ -26,7 +27,7 @@ from regime.pilot.folder import Folder
 from regime.pilot.index import Taken, request_of
 from regime.pilot.labelled import LabelledSamples
 from regime.pilot.life import Life
-from regime.pilot.pairing import PairedSample, Pairing
+from regime.pilot.pairing import SERVED, PairedSample, Pairing
 from regime.pilot.rows import Samples
 from regime.pilot.sampled import SampleRow, as_samples, with_grades
 from regime.pilot.trial import Receipt
@@ -258,36 +259,39 @@ class Taker:
         self, rows: Sequence[SampleRow], counted: Sequence[Taken], samples: Samples, grades: Grades
     ) -> None:
         """Note which of each sample's answers people should label. This comes before it is learned from."""
-        if not (subject := self.life.subject):
-            return
-        answers = (
-            self.life.trial.candidates_answers(samples)
-            if self.life.trial and subject.ladder
-            else None
-        )
-        paired = []
-        for at, (row, taken) in enumerate(zip(rows, counted, strict=True)):
-            if answers is None:
-                pairing = _as_served(row, taken, grades)
+        trial = self.life.trial
+        for subject in self.life.subjects:
+            if trial and subject.ladder != SERVED:
+                answers = trial.candidates_answers(samples)
+                actions = (list(compress(samples.models, flags)) for flags in answers)
+                pairings = [_as_tested(*pair, grades) for pair in zip(rows, actions, strict=True)]
             else:
-                pairing = _as_tested(row, list(compress(samples.models, answers[at])), grades)
-            if pairing:
-                about = taken.id, taken.time, taken.session, taken.controller, taken.levels
-                paired.append(PairedSample(*about, pairing, pairing.by_grader(grades)))
-        self._index.put_paired(subject, paired)
+                pairings = [_as_served(*pair, grades) for pair in zip(rows, counted, strict=True)]
+            paired = (
+                _paired_sample(taken, pairing, grades)
+                for taken, pairing in zip(counted, pairings, strict=True)
+                if pairing
+            )
+            self._index.put_paired(subject, paired)
 
     def hear_labels(self) -> None:
         """Tell the pilot what people's labels show of its pairs."""
-        subject = self.life.subject
-        self._saved.paired = subject
-        if not subject or not (subject.ladder or self._store.label_files()):
-            return
-        highest = self._grades(()).highest
-        if not self._labels_are_damaged:
-            self.life.hear_labels(
-                LabelledSamples(self._index.paired(subject), self._labels, highest)
-            )
-            self._saved.paired = self.life.subject
+        for subject in self.life.subjects:
+            if subject.ladder == SERVED and not self._store.label_files():
+                continue
+            highest = self._grades(()).highest
+            if self._labels_are_damaged:
+                break
+            try:
+                rounds = [round_.requests for round_ in stored_rounds(self._store)]
+            except InputError as error:
+                self.warnings.add(
+                    f"new labels do not count until this is mended: {error.problems[0]}"
+                )
+                break
+            samples = self._index.paired(subject)
+            self.life.hear_labels(subject, LabelledSamples(samples, self._labels, rounds, highest))
+        self._saved.subjects = self.life.subjects
 
     def _regraded(self, taken: Taken, row: SampleRow, grades: Grades) -> Taken:
         correct = row.comparison.correct(taken.wanted, grades).correct
@@ -382,7 +386,7 @@ class Taker:
         except InputError as error:
             self._labels_are_damaged = True
             self.warnings.add(f"no label counts until this is mended: {error.problems[0]}")
-            return pd.DataFrame(columns=["key", "at", CORRECT.name])
+            return pd.DataFrame(columns=["key", CORRECT.name])
 
     def _read_batches(self) -> set[str]:
         """Index the grader's new batches. Returns the requests that they graded."""
@@ -395,6 +399,18 @@ class Taker:
         self._saved.books.grading = self._index.grading_spend()
         self.warnings.update(map(str, self._store.damaged))
         return graded
+
+
+def _paired_sample(taken: Taken, pairing: Pairing, grades: Grades) -> PairedSample:
+    return PairedSample(
+        id=taken.id,
+        time=taken.time,
+        session=taken.session,
+        controller=taken.controller,
+        levels=taken.levels,
+        pairing=pairing,
+        by_grader=pairing.by_grader(grades),
+    )
 
 
 def _as_served(row: SampleRow, taken: Taken, grades: Grades) -> Pairing | None:

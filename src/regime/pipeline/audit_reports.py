@@ -4,12 +4,11 @@ from typing import Any
 
 from regime import storage
 from regime.audit import findings
-from regime.audit.findings import Today
 from regime.audit.pair_findings import pair_findings
 from regime.audit.pair_sample import PairSample
-from regime.audit.sample import goal_of
-from regime.pipeline import certifying, choosing
+from regime.pipeline import choosing, frozen_pairs
 from regime.pipeline.auditing import Audit
+from regime.selection.choice import Choice
 
 MORE_LABELS = 200  # of which an audit says what they would save
 
@@ -29,13 +28,9 @@ def write_report(audit: Audit) -> dict[str, Any]:
     return document
 
 
-def what_labels_certify(audit: Audit) -> dict[str, Any] | None:
+def what_labels_certify(audit: Audit, choice: Choice) -> dict[str, Any] | None:
     """The key `labels_certify`. None unless the audit has a candidate for today's goal."""
-    if not isinstance(audit.sample, PairSample):
-        return None
-    with choosing.fitting(audit.project):
-        test = certifying.label_test(audit, choosing.choice_for(audit.project, audit.study))
-    if not test:
+    if not (test := frozen_pairs.label_test(audit, choice)):
         return None
     coverage = audit.coverage
     percent = test.passed(coverage.truth, coverage.pending).percent
@@ -57,18 +52,14 @@ def _findings(audit: Audit) -> dict[str, Any]:
     sample = audit.sample
     if sample is None or coverage.blind.empty:
         return findings.unaudited(coverage)
-    searched = audit.searched
-    rerouted = sample.rerouted(audit.project.read(audit.study, "decisions"))
-    today = Today(searched["chosen"]["family"], goal_of(searched), searched["weights"], rerouted)
+    today = audit.today(sample)
     name = audit.study + audit.option
     if isinstance(sample, PairSample):
-        document = pair_findings(coverage, sample, today, name)
-        regraded = sample.design.grades != audit.grades_digest
-        if document["overturned"] and regraded and "--restart" not in document["sentence"]:
-            document["sentence"] += (
-                f" The grader has changed since. {findings.how_to_restart(name)}"
-            )
-        return document | {"labels_certify": what_labels_certify(audit)}
+        with choosing.fitting(audit.project):
+            choice = choosing.choice_for(audit.project, audit.study)
+        describes = frozen_pairs.still_describes(audit, sample, choice)
+        document = pair_findings(coverage, sample, today, name, describes=describes)
+        return document | {"labels_certify": what_labels_certify(audit, choice)}
     document = findings.findings(coverage, sample, audit.project.params.select.delta, today, name)
     if today.goal and today.goal.protected:
         document["sentence"] += (

@@ -1,20 +1,21 @@
 """Drawing a round of a study's audit: pairs for a goal's grades, and otherwise single answers."""
 
 from regime.audit import findings
+from regime.audit.items import ANOTHER_JUDGE
+from regime.audit.pair_checks import VerdictCheck
 from regime.audit.pair_findings import is_overturned
-from regime.audit.pair_rows import GradedRows, departing_share, pair_rows
+from regime.audit.pair_rows import departing_share, pair_rows
 from regime.audit.pair_sample import PairDesign, PairSample
 from regime.audit.sample import Sample, freeze
 from regime.audit.scale import CORRECT
 from regime.errors import InputError
 from regime.judging.scores import with_grades
 from regime.llm.outcomes import RISK_WHEN_WRONG
-from regime.pipeline import certifying, choosing
+from regime.pipeline import choosing, frozen_pairs
 from regime.pipeline.auditing import Audit
 from regime.runtime.names import ABSTAIN
 from regime.selection.choice import Choice
 from regime.selection.dilution import Candidate, best_candidate
-from regime.studies.base import ReadyTable
 
 
 def draw(audit: Audit, size: int, *, restart: bool = False) -> Sample | PairSample:
@@ -53,14 +54,14 @@ def _first_answers(audit: Audit, size: int) -> Sample:
     )
     if not isinstance(earlier, Sample):
         return sample.extended(size)
-    same_answers = earlier.items.index.equals(sample.items.index)
     sample = sample.with_design(earlier=_labelled_chances(audit))
-    if same_answers and earlier.regraded(audit.judged):
-        # The labels are of answers, so the new judge is audited on the very same ones.
-        return sample.drawn_as(earlier).extended(max(size, len(earlier.keys())))
-    if same_answers and earlier.design.asks_as(sample.design):
+    regraded = earlier.regraded_share(audit.judged)
+    if regraded <= ANOTHER_JUDGE and earlier.design.asks_as(sample.design):
         safe = findings.safe_action(audit.coverage, earlier, project.params.select.delta)
         sample = sample.with_design(safe_action=safe)
+    if regraded and earlier.items.index.equals(sample.items.index):
+        # The labels are of answers, so the new judge is audited on the very same ones.
+        return sample.drawn_as(earlier).extended(max(size, len(earlier.keys())))
     return sample.extended(size)
 
 
@@ -80,7 +81,7 @@ def _first_pairs(audit: Audit, size: int) -> PairSample:
             _readable_actions(audit, choice),
             incumbent,
         )
-    graded = GradedRows(choice.table.held_out, audit.judged, _standing(audit))
+    graded = frozen_pairs.graded_rows(audit, choice.table.held_out)
     policy = candidate.policy if candidate else None
     rows = pair_rows(graded, goal, policy, choice.policy, leans=_may_lean(audit))
     design = PairDesign(
@@ -90,10 +91,10 @@ def _first_pairs(audit: Audit, size: int) -> PairSample:
         held_out=len(choice.table.held_out.outcomes),
         chosen=choice.pick.plan.name,
         departs=departing_share(choice.policy, goal.baseline),
-        grades=audit.grades_digest,
         compared=bool(conditions.against),
         better_offsets=conditions.better_offsets,
-        overturned_before=_overturned_on_these_grades(audit),
+        overturned_before=_overturned(audit),
+        new_grader=_has_new_grader(audit),
         probabilities=_labelled_chances(audit),
     )
     sample = PairSample(design, rows)
@@ -102,13 +103,13 @@ def _first_pairs(audit: Audit, size: int) -> PairSample:
         sample = sample.after(earlier, same_candidate=unchanged)
     sample = sample.extended(size, counting_drawn=True)
     if candidate:
-        certifying.save_candidate(audit, design.number, candidate)
+        frozen_pairs.save_candidate(audit, design.number, candidate)
     return sample
 
 
 def _incumbent(audit: Audit, choice: Choice) -> Candidate | None:
     """The earlier sample's candidate, if today's held-out rows are those that it never saw."""
-    test = certifying.label_test(audit, choice)
+    test = frozen_pairs.label_test(audit, choice)
     if not test or test.goal.baseline != choice.goal.baseline:
         return None
     held_out = choice.table.held_out.outcomes.ids
@@ -127,9 +128,11 @@ def _may_lean(audit: Audit) -> bool:
     earlier = audit.sample
     if audit.coverage.fresh.empty:
         return True
+    if earlier is None or earlier.regraded_share(audit.judged):
+        return False
     if isinstance(earlier, PairSample):
-        return earlier.design.grades == audit.grades_digest and bool(earlier.rows["lean"].any())
-    return earlier is not None and earlier.design.seed == 0 and not earlier.regraded(audit.judged)
+        return bool(earlier.rows["lean"].any())
+    return earlier.design.seed == 0
 
 
 def _readable_actions(audit: Audit, choice: Choice) -> set[str]:
@@ -144,25 +147,21 @@ def _readable_actions(audit: Audit, choice: Choice) -> set[str]:
     return readable
 
 
-def _standing(audit: Audit) -> set[str]:
-    """The ids of rows whose grades came from people, or from equal answers."""
-    project = audit.project
-    study = project.params.study(audit.study)
-    if not isinstance(study, ReadyTable):
-        return set()
-    table = project.read(audit.study, "outcomes")
-    return set(table["id"]) - set(study.to_audit(table, project.raw(audit.study))["id"])
-
-
-def _overturned_on_these_grades(audit: Audit) -> bool:
+def _overturned(audit: Audit) -> bool:
     earlier = audit.sample
     if isinstance(earlier, PairSample):
-        same_grader = earlier.design.grades == audit.grades_digest
-        return same_grader and is_overturned(audit.coverage, earlier)
-    if earlier is None or earlier.regraded(audit.judged):
-        return False
+        return is_overturned(audit.coverage, earlier)
     delta = audit.project.params.select.delta
-    return findings.safe_action(audit.coverage, earlier, delta) is not None
+    return earlier is not None and findings.safe_action(audit.coverage, earlier, delta) is not None
+
+
+def _has_new_grader(audit: Audit) -> bool:
+    earlier = audit.sample
+    if isinstance(earlier, PairSample) and earlier.design.new_grader:
+        verdict = VerdictCheck.latest(earlier, audit.coverage.truth, audit.coverage.pending)
+        if verdict.survives() is not False:  # or else this grader has been overturned too
+            return True
+    return earlier is not None and earlier.regraded_share(audit.judged) > ANOTHER_JUDGE
 
 
 def _next_number(earlier: Sample | PairSample | None) -> int:

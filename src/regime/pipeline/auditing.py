@@ -11,12 +11,12 @@ from pydantic import ValidationError
 from regime import formats, storage
 from regime.audit import labels
 from regime.audit.coverage import LabelCoverage
+from regime.audit.findings import Today
 from regime.audit.items import on_scale, suspicion, with_keys
 from regime.audit.pair_sample import PairDesign, PairSample
-from regime.audit.sample import Answer, Sample
+from regime.audit.sample import Answer, Sample, goal_of
 from regime.audit.scale import AS_GOOD, AS_GOOD_RUBRIC, CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
-from regime.llm.requests import digest
 from regime.pipeline.project import Project
 from regime.pipeline.prompting import rubric_of
 from regime.runtime.replies import Reply
@@ -139,17 +139,16 @@ class Audit:
         return grades
 
     @property
-    def grades_digest(self) -> str:
-        """It changes with any of the judge's grades, and with no label."""
-        grades = self.judged.drop_duplicates("key").sort_values("key")
-        return digest([grades["key"].tolist(), grades["value"].fillna(-1).tolist()])[:16]
-
-    @property
     def searched(self) -> dict[str, Any]:
         """verdict.json, for what the search chose: an audit may have had something else delivered."""
         path = self.project.reports(self.study) / "verdict.json"
-        searched = self.project.about(self.study, "decisions").get("searched", {})
-        return storage.read_json(path, formats.VERDICT) | searched
+        verdict = storage.read_json(path, formats.VERDICT) if path.exists() else {}
+        return verdict | self.project.about(self.study, "decisions").get("searched", {})
+
+    def today(self, sample: Sample | PairSample) -> Today:
+        searched = self.searched
+        rerouted = sample.rerouted(self.project.read(self.study, "decisions"))
+        return Today(searched["chosen"]["family"], goal_of(searched), searched["weights"], rerouted)
 
     def sampled_items(self) -> pd.DataFrame:
         """Those of the sample whose answers have not changed since."""

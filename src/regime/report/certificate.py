@@ -35,7 +35,7 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
     if found.status == "holds":
         scope = "the traffic so far" if live else "new inputs like these"
         said = f"{sure} {claimed}, on {scope}.{_assumption(found)}"
-        source = graded_by(found.graded_by, found.grader, found.labels)
+        source = graded_by(found.graded_by, found.grader, found.labels, audited=found.audited)
         return Assurance(f"{'Holds' if live else 'Certified'}{source}", said, "good")
     if found.status == "fails":
         broken = claim([check for check in found.checks if check.status == "fails"], quality)
@@ -54,7 +54,7 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
     return Assurance("Not yet known" if live else "Not certified", said, "caution")
 
 
-def graded_by(source: GradedBy | None, grader: str | None, labels: int) -> str:
+def graded_by(source: GradedBy | None, grader: str | None, labels: int, *, audited: bool) -> str:
     """Whose grades a certificate takes as true, as words that follow "Certified"."""
     if source is None:  # an earlier release did not record that
         return ""
@@ -65,7 +65,9 @@ def graded_by(source: GradedBy | None, grader: str | None, labels: int) -> str:
         "grader": f"the grades of {grader or 'a model'}",
         "feedback": "callers' feedback",
     }[source]
-    audit = f"audited with {units.counted(labels, 'label')}" if labels else "not audited"
+    audit = "not audited"
+    if labels:
+        audit = f"{'audited with' if audited else 'audit undecided after'} {units.counted(labels, 'label')}"
     return f" by {whose} ({audit})"
 
 

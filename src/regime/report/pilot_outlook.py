@@ -253,9 +253,9 @@ def _standing(status: RouteStatus) -> Assurance:
             "what one model has stored or signed, and can be tried on no other."
         )
     labels = status.labels.given if status.labels else 0
-    return Assurance(
-        f"Certified{graded_by(status.graded_by, status.grader, labels)}", passed, "good"
-    )
+    audited = bool(status.labels and status.labels.confirm)
+    source = graded_by(status.graded_by, status.grader, labels, audited=audited)
+    return Assurance(f"Certified{source}", passed, "good")
 
 
 def _figures(status: RouteStatus) -> list[Card]:

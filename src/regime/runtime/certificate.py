@@ -44,7 +44,8 @@ class Certificate(Stored):
     # Whose grades it takes as true. Certificates of earlier releases do not say.
     graded_by: GradedBy | None = unless_empty()
     grader: str | None = unless_empty()  # the model's name, if that is on record
-    labels: int = unless_empty(0)  # by people: those that certify it, or that audited its grades
+    labels: int = unless_empty(0)  # by people: those that certify it, or that audit its grades
+    audited: bool = unless_empty(False)  # that audit has confirmed it
     # If set too, a better answer offsets a worse one. Without it, losses alone were counted.
     better_offsets: bool = unless_empty(False)
     better_and_worse: BetterAndWorse | None = unless_empty()  # on the rows that tested it

@@ -71,6 +71,11 @@ class Goal(Stored):
         return Goal(minimise=self.minimise, constraints=(*self.constraints, *constraints))
 
     @property
+    def on_average(self) -> "Goal":
+        """Without its floors and its limits on latency."""
+        return Goal(minimise=self.minimise, constraints=self.constraints[:1])
+
+    @property
     def beyond_the_average(self) -> tuple[Constraint, ...]:
         return tuple(own for own in self.constraints if own.segment or own.seconds)
 

@@ -173,7 +173,7 @@ def obstacles(choice: Choice) -> list[tuple[Constraint, int | None]]:
     table, goal, delta = choice.table, choice.goal, choice.delta
     if choice.certified or not goal.beyond_the_average:
         return []
-    average = Goal(minimise=goal.minimise, constraints=goal.constraints[:1])
+    average = goal.on_average
     plain = table.ladder(choice.shortlist, average, choice.request.steps, delta)
     failed = choice.ladder[choice.passed : choice.passed + 1]
     policies = list(map(choice.shortlist.rows.policy, [*failed, *plain]))

@@ -45,6 +45,11 @@ class Candidate(Stored):
     def policy(self) -> Policy:
         return Policy(self.stages, self.actions, self.pick.weights)
 
+    def can_decide(self, rows: Rows) -> bool:
+        """Whether these rows have its actions, and every signal that it reads."""
+        has_signals = self.policy.signals.keys() <= rows.batch.columns.keys()
+        return has_signals and self.actions == rows.outcomes.actions
+
     def mixed(self, percent: int, baseline: str, draw_key: str | None) -> tuple[Pick, Policy]:
         """The mix that gives it this percent of the requests, and the baseline the rest."""
         if percent == 100:

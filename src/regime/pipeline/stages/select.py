@@ -22,10 +22,10 @@ def run(project: Project, study: str) -> None:
     with choosing.fitting(project):
         searched = choosing.choice_for(project, study)
         measured = choosing.measurements_for(project, study, searched)
+        _write_decisions(project, study, searched)
         settlement = settle(Audit.begun(project, study), searched)
         verdict, controller = settlement.conclude(measured)
         drawn = curves(settlement.choice, measured.score)
-        _write_decisions(project, study, searched)
     document = verdict.to_dict()
     metrics = _metrics(document, settlement.choice)
     if settlement.by_labels:
