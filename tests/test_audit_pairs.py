@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -306,3 +307,21 @@ def test_a_model_that_always_gives_the_baselines_answer_needs_no_label(cli, audi
     configure(audit.project.root, TO_VERDICT, **GOAL)
     assert "Next: regime audit certify" in cli("audit", "sample", "own")[1]
     assert share_of_small(certify(cli)[0]) == 1
+
+
+def test_a_blank_label_does_not_keep_a_refuted_controller_delivered(audit):
+    draw(audit, 200)
+    label(audit, slice(199))
+    assert write_report(audit)["pending"] == 1 and is_delivered_by_labels(audit.project)
+
+
+def test_a_segment_that_loses_by_the_labels_is_marked(cli, audit):
+    rows = table()
+    rows["small.answer"] = np.where(rows["input.tier"] == "vip", "no", "ok")
+    rows.to_csv("table.csv", index=False)
+    audit = Audit(configure(audit.project.root, TO_VERDICT, **GOAL), "own")
+    draw(audit, 300)
+    label(audit)
+    assert "on average only" in certify(cli)[1]
+    losing = json.loads(Path("out/verdict.json").read_text())["losing"]
+    assert losing == [{"column": "input.tier", "level": "vip"}]

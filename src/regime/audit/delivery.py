@@ -7,6 +7,7 @@ import numpy as np
 from regime.arrays import Ints
 from regime.audit.certifying import LabelRound, LabelTest, Passed
 from regime.certification.results import Results, Rows
+from regime.evaluation.breakdown import SegmentFigures, losers
 from regime.runtime.certificate import Check, Range
 from regime.runtime.controller import Controller
 from regime.runtime.goal import Segment
@@ -105,14 +106,33 @@ class LabelFigures:
             segment = Segment(column=figures.column, level=figures.level)
             there = by_segment.get(segment) or self._change(choice.policy, segment, None)
             segments.append(figures.model_copy(update={"accuracy_change": there}))
+        losing, probably_losing = self._losers(choice, segments)
         restated = {
             "segments": segments or None,
-            "losing": [],
-            "probably_losing": [],
+            "losing": losing,
+            "probably_losing": probably_losing,
             "by_labels": True,
         }
         verdict = verdict.model_copy(update=restated)
         return amended(verdict, controller, certificate, summary)
+
+    def _losers(
+        self, choice: Choice, segments: list[SegmentFigures]
+    ) -> tuple[list[Segment], list[Segment]]:
+        """Of the segments that have labels and no floor. The mix loses a share of the candidate's loss."""
+        changes = {}
+        ranges = []
+        for figures in segments:
+            segment = Segment(column=figures.column, level=figures.level)
+            draws = self.evidence.changes.draws(self.rows.outcomes.inside(segment))
+            if figures.limit is None and draws.weight.any():
+                changes[segment] = draws
+                ranges.append(
+                    Range(**{end: value / self.share for end, value in figures.accuracy_change})
+                )
+        if choice.goal.kind != "max_drop" or not changes or self.share <= choice.goal.limit:
+            return [], []
+        return losers(changes, ranges, choice.goal.limit / self.share, self.evidence.delta)
 
     def _better_and_worse(self, choice: Choice) -> BetterAndWorse | None:
         changes = self.evidence.changes

@@ -14,6 +14,8 @@ from regime.runtime.goal import Goal
 
 # Labels that enter the table move a threshold a little. Past this share of rows, it is another controller.
 _REFITTED = 0.05
+# Of a round: once so much has labels, it may overturn a verdict, though not yet confirm one.
+ENOUGH_TO_OVERTURN = 0.5
 _EXACT = 0.0005  # of accuracy: a narrower range is not shown
 
 
@@ -48,8 +50,8 @@ def unaudited(coverage: LabelCoverage) -> dict[str, Any]:
 def latest_look(coverage: LabelCoverage, sample: Sample, delta: float) -> tuple[Look, bool]:
     """The round that speaks for the audit, and whether it is finished.
 
-    Only a finished round may decide: deciding part-way would spend confidence unaccounted for.
-    A decision stands until a later round decides again.
+    Confirming a verdict part-way would spend confidence unaccounted for. A round that overturns it
+    part-way counts as finished. A decision stands until a later round decides again.
     """
     truth = coverage.scale.loss(coverage.truth)
 
@@ -57,12 +59,13 @@ def latest_look(coverage: LabelCoverage, sample: Sample, delta: float) -> tuple[
         drawn = coverage.drawn[: sample.design.rounds[number - 1]]
         return Look(sample, number, truth[truth.index.isin(drawn)], delta)
 
+    def is_finished(round_: Look) -> bool:
+        if coverage.pending.isdisjoint(coverage.drawn[: round_.drawn]):
+            return len(round_.truth) > 0
+        return len(round_.truth) >= ENOUGH_TO_OVERTURN * round_.drawn and round_.survives() is False
+
     looks = [look(number) for number in range(1, len(sample.design.rounds) + 1)]
-    finished = [
-        round_
-        for round_ in reversed(looks)
-        if len(round_.truth) and coverage.pending.isdisjoint(coverage.drawn[: round_.drawn])
-    ]
+    finished = [round_ for round_ in reversed(looks) if is_finished(round_)]
     if not finished:
         return looks[-1], False
     return next((round_ for round_ in finished if round_.survives() is not None), finished[0]), True
@@ -124,7 +127,8 @@ def concluded(
         sentences = [_of_an_earlier_controller(outcome, today), restart]
     elif not outcome or (pending and outcome.survives is None):
         document["labels_needed"] = pending
-        sentences = [f"The verdict needs {pending} more labels or skips, to finish the round."]
+        wanted = "label or skip" if pending == 1 else "labels or skips"
+        sentences = [f"The verdict needs {pending} more {wanted}, to finish the round."]
     else:
         document["verdict_survives"] = outcome.survives
         document["labels_needed"] = outcome.labels_needed
@@ -143,12 +147,12 @@ def concluded(
 
 
 def how_to_restart(study: str) -> str:
-    return f"To audit today's verdict, with the labels kept, run: regime audit sample {study} --restart"
+    return f"To audit today's verdict, with the labels kept, run `regime audit sample {study} --restart`."
 
 
 def goal_finding(change: Range, goal: Goal, rows: str, *, compared: bool) -> str:
     """A clause on the change of accuracy that the labels show on these `rows`."""
-    quality = "the share of answers as good as today's" if compared else "accuracy"
+    quality = "quality beside today's answers" if compared else "accuracy"
     figure = (
         f"by the audit's labels, {quality} on {rows} changes by {points(change)} "
         f"against always {goal.baseline}"

@@ -13,6 +13,7 @@ import pandas as pd
 from regime.arrays import Bools
 from regime.audit import statistics
 from regime.audit.estimates import Estimate, check, interval
+from regime.audit.findings import ENOUGH_TO_OVERTURN
 from regime.audit.pair_sample import PairSample
 from regime.runtime.certificate import Check, Range, worst
 
@@ -34,11 +35,11 @@ class VerdictCheck:
         """Of the last round that decided; or else the last that is finished; or else the first."""
         looks = sample.looks("verdict") or [0]
         settled = sample.reach("verdict", set(sample.keys()) - set(pending))
-        finished = [
-            cls(sample, truth, number, reach, finished=True)
-            for number, reach in enumerate(looks, 1)
-            if 0 < reach <= settled
-        ]
+        finished = []
+        for number, reach in enumerate(looks, 1):
+            look = cls(sample, truth, number, reach, finished=True)
+            if 0 < reach <= settled or look._overturns_part_way():
+                finished.append(look)
         if not finished:
             return cls(sample, truth, 1, looks[0], finished=False)
         decided = (look for look in reversed(finished) if look.survives() is not None)
@@ -82,6 +83,11 @@ class VerdictCheck:
         delta = statistics.round_delta(self.sample.design.delta, self.number + 1)
         left = len(self.sample.needed - set(self.sample.keys()))
         return statistics.labels_needed(undecided, drawn, left, delta / len(self.checks))
+
+    def _overturns_part_way(self) -> bool:
+        pairs = [pair for pair in self.sample.pairs["verdict"] if pair.group < self.reach]
+        labelled = sum(all(key in self.truth.index for key in pair.keys) for pair in pairs)
+        return labelled >= max(ENOUGH_TO_OVERTURN * len(pairs), 1) and self.survives() is False
 
     @cached_property
     def _by_limit(self) -> dict[int, Estimate]:

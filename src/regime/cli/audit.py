@@ -73,7 +73,9 @@ def sample(
             f"warning: give {study} an `until`, or new requests will outdate this audit", err=True
         )
     count = len(drawn.keys())
+    rounds = len(drawn.design.rounds)
     if isinstance(drawn, PairSample):
+        rounds += drawn.design.looks_before
         baseline = drawn.design.goal.baseline
         available = len(drawn.needed | set(drawn.keys()))
         holds = f"{count} of {available} answers, where a controller's differs from {baseline}'s"
@@ -81,7 +83,7 @@ def sample(
         holds = f"{count} of {len(drawn.items)} distinct answers"
     if known := len(set(drawn.keys()) & set(audit.given["key"])):
         holds += f", and {known} of them are labelled already"
-    typer.echo(f"Round {len(drawn.design.rounds)}: the sample now holds {holds}.")
+    typer.echo(f"Round {rounds}: the sample now holds {holds}.")
     step = "label"
     if known == count:
         step = "report" if count else "certify"  # where no answer differs, none needs a label

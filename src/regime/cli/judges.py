@@ -54,5 +54,5 @@ def compare(
     if named and named.unasked:
         raise InputError(
             f"stopped at the spending limit, having spent {named.budget}; {named.unasked:,} grades "
-            "are missing. Raise it, or give --max-spend, and a rerun asks only for those"
+            "are missing. Run it again with a larger --max-spend, and it asks only for those"
         )

@@ -1,6 +1,7 @@
 """What the average hides: each segment's figures, and how long callers wait. No certificate rests on them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 from scipy.special import ndtr
@@ -76,20 +77,12 @@ def breakdown(evidence: Evidence, goal: Goal, baseline: str, found: Certificate)
             bill_share=ours.cost[inside].sum() / full if full else None,
         )
 
-    losing = []
-    probably_losing = []
+    losing: list[Segment] = []
+    probably_losing: list[Segment] = []
     if goal.kind == "max_drop" and draws:
-        # They share delta, so that of many small segments none is named by chance.
-        beyond = np.array([own.negated().slack(goal.limit + TIE) for own in draws])
-        named = betting.passes(beyond, found.delta / len(draws))
-        losing = [segment for segment, loses in zip(others, named, strict=True) if loses]
-        chances = _chances_of_losing(dict(zip(others, draws, strict=True)), goal.limit)
-        probably_losing = [
-            segment
-            for segment, change in zip(others, ranges, strict=True)
-            if segment not in losing
-            and (chances[segment] >= _PROBABLE or change.high < -goal.limit)
-        ]
+        losing, probably_losing = losers(
+            dict(zip(others, draws, strict=True)), ranges, goal.limit, found.delta
+        )
     guard, timed = evidence.policy.guard, any(own.seconds for own in goal.constraints)
     return Breakdown(
         segments=[figures(own) for own in sorted(shown, key=lambda s: (s.column, s.level))] or None,
@@ -100,6 +93,24 @@ def breakdown(evidence: Evidence, goal: Goal, baseline: str, found: Certificate)
         first_token=_first_token(ours, theirs) if timed else None,
         fixed_latency=dict(_fixed_latency(evidence.outcomes)),
     )
+
+
+def losers(
+    changes: Mapping[Segment, Draws], ranges: Sequence[Range], limit: float, delta: float
+) -> tuple[list[Segment], list[Segment]]:
+    """The segments that are proved to lose more than the limit, and the others that probably do."""
+    beyond = np.array([change.negated().slack(limit + TIE) for change in changes.values()])
+    width = next(iter(changes.values())).width
+    # They share delta, so that of many small segments none is named by chance.
+    proved = betting.passes(beyond, delta / len(changes), width)
+    losing = list(compress(changes, proved))
+    chances = _chances_of_losing(changes, limit)
+    probably_losing = [
+        segment
+        for segment, ends in zip(changes, ranges, strict=True)
+        if segment not in losing and (chances[segment] >= _PROBABLE or ends.high < -limit)
+    ]
+    return losing, probably_losing
 
 
 def _chances_of_losing(changes: Mapping[Segment, Draws], limit: float) -> dict[Segment, float]:

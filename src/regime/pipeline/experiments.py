@@ -12,6 +12,7 @@ from regime.pipeline.params import flattened
 from regime.pipeline.tools import dvc, git
 from regime.report.decision import audits_of, in_brief
 from regime.report.experiments import Experiment, PaperResult
+from regime.report.sentences import Document
 from regime.report.sweeps import Winner
 from regime.runtime.pricing import Weights
 
@@ -45,6 +46,7 @@ def _run(
         changed=dict(sorted(changed)),
         metrics=metrics,
         overturned=[study for study in metrics if _overturned(root, rev, study)],
+        on_average=[study for study in metrics if _has_a_losing_segment(root, rev, study)],
         paper=_paper_results(
             root, rev, [study for study in metrics if "paper_class" in metrics[study]]
         ),
@@ -82,8 +84,16 @@ def _overturned(root: Path, revision: str, study: str) -> bool:
         in_brief(audit)["overturned"] for audit in audits_of(json.loads(text))
     ):
         return False
-    verdict = json.loads(_stored(root, revision, f"reports/{study}/verdict.json") or "{}")
-    return verdict.get("certificate", {}).get("graded_by") != "labels"
+    return _verdict(root, revision, study).get("certificate", {}).get("graded_by") != "labels"
+
+
+def _has_a_losing_segment(root: Path, revision: str, study: str) -> bool:
+    verdict = _verdict(root, revision, study)
+    return bool(verdict.get("losing") or verdict.get("probably_losing"))
+
+
+def _verdict(root: Path, revision: str, study: str) -> Document:
+    return json.loads(_stored(root, revision, f"reports/{study}/verdict.json") or "{}")
 
 
 def _stored(root: Path, revision: str, path: str) -> str | None:

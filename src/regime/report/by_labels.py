@@ -3,16 +3,14 @@
 from regime.report import units
 from regime.report.sentences import Document
 
-_WORTH_LABELLING = 0.005  # of the baseline's bill
-
 
 def offer(certified: Document) -> str:
     """From the key `labels_certify` of audit.json."""
     count = certified["labels"]
-    sentences = [f"These {count:,} labels alone certify no saving yet."]
+    sentences = ["The labels alone certify no saving yet."]
     if certified["share"]:
         sentences = [
-            f"These {count:,} labels alone certify a bill of {units.percent(certified['bill_share'])} "
+            f"The labels alone ({count:,}) certify a bill of {certified['bill_share']:.0%} "
             "of the baseline's, whatever the grader says."
         ]
     if certified["share"] and not count:
@@ -21,7 +19,7 @@ def offer(certified: Document) -> str:
             "all of those fail, the goal holds."
         ]
     if skipped := certified["counted_against"]:
-        sentences.append(f"{skipped:,} skipped answers count against it, until they have labels.")
+        sentences.append(f"Skipped answers ({skipped:,}) count against it, until they have labels.")
     return " ".join([*sentences, _more_labels(certified)])
 
 
@@ -32,7 +30,7 @@ def _more_labels(certified: Document) -> str:
     more = f"{certified['more_labels']:,} more labels"
     if not certified["labels"]:
         more = f"If the grader is right, {more}"
-    saved = certified["bill_share"] - later
-    if saved < _WORTH_LABELLING:
-        return f"{more} would probably save no more."
-    return f"{more} would save about {100 * saved:.0f} points more, for a bill of about {units.percent(later)}."
+    saved = round(100 * certified["bill_share"]) - round(100 * later)
+    if saved <= 0:
+        return f"{more} would probably save less than a point more."
+    return f"{more} would save about {units.counted(saved, 'point')} more, for a bill of about {later:.0%}."

@@ -30,17 +30,18 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
     sure, live = f"With {units.confidence(found.delta)} confidence", found.anytime
     quality = Quality.stated_by(found)
     claimed = claim(found.checks, quality)
+    source = graded_by(found.graded_by, found.grader, found.labels, audited=found.audited)
+    graders = f" That is{source}." if found.graded_by not in (None, "table") else ""
     if found.status == "holds" and not (live or found.rows or found.graded_by):
         return Assurance("Certified by an earlier release", _SELECT_AGAIN, "caution")
     if found.status == "holds":
         scope = "the traffic so far" if live else "new inputs like these"
         said = f"{sure} {claimed}, on {scope}.{_assumption(found)}"
-        source = graded_by(found.graded_by, found.grader, found.labels, audited=found.audited)
         return Assurance(f"{'Holds' if live else 'Certified'}{source}", said, "good")
     if found.status == "fails":
         broken = claim([check for check in found.checks if check.status == "fails"], quality)
         said = f"{sure} it {'has not stayed' if live else 'is not'} true that {broken}."
-        return Assurance("Fails", said, "bad")
+        return Assurance("Fails", f"{said}{graders}", "bad")
     open_ = [check for check in found.checks if check.status != "holds"]
     if any(check.segment or check.seconds for check in found.checks) and open_:
         claimed = claim(open_, quality)
@@ -51,7 +52,7 @@ def assurance(found: Certificate, rows: int = 0) -> Assurance:
         said += f" {more if live else rows_to_certify(needed, rows)}"
     if found.largest_group > 1:
         said += f" A group of {found.largest_group:,} rows could go wrong at once, which makes the test stricter."
-    return Assurance("Not yet known" if live else "Not certified", said, "caution")
+    return Assurance("Not yet known" if live else "Not certified", f"{said}{graders}", "caution")
 
 
 def graded_by(source: GradedBy | None, grader: str | None, labels: int, *, audited: bool) -> str:

@@ -42,7 +42,7 @@ class Decision:
     standing: Assurance
     remarks: list[str]
     warnings: Sequence[str] = ()  # what the average hides
-    by_people: bool = False  # their labels certify it
+    by_a_grader: bool = False  # it is certified, and not by people's labels
 
 
 def decide(verdict: Document) -> Decision:
@@ -65,7 +65,7 @@ def decide(verdict: Document) -> Decision:
             *(_beyond_the_goal if goal else _beyond_the_weights)(verdict),
         ],
         list(breakdown.warnings(verdict)),
-        by_people=verdict["certificate"].get("graded_by") == "labels",
+        by_a_grader=verdict["certified"] and verdict["certificate"].get("graded_by") != "labels",
     )
 
 
@@ -88,12 +88,7 @@ def in_brief(audit: Document) -> Document:
 def audited(decision: Decision, audits: Sequence[Document]) -> Decision:
     """A grader's certificate is not shown as all clear while people's labels tell against it."""
     standing = decision.standing
-    if decision.by_people or standing.tone != "good":
-        return decision
-    if any(audit["overturned"] for audit in audits):  # the verdict is from before those labels
-        sentence = "Run `dvc repro`, which delivers what the labels allow."
-        return replace(decision, standing=Assurance("Overturned by the audit", sentence, "bad"))
-    if not any(audit["doubted"] for audit in audits):
+    if not (decision.by_a_grader and any(audit["doubted"] for audit in audits)):
         return decision
     sentence = f"{standing.sentence} But by people's labels, it seems to lose more."
     return replace(decision, standing=replace(standing, sentence=sentence, tone="caution"))
@@ -222,6 +217,9 @@ def _how_sure(verdict: Document) -> Assurance:
         )
         return Assurance("Best single action", sentence, "plain")
     sure = assurance(Certificate.model_validate(verdict["certificate"]), rows)
+    if verdict.get("overturned"):
+        replaced = "It takes the place of the grader's own choice, which the audit has overturned."
+        return replace(sure, sentence=f"{sure.sentence} {replaced}")
     if verdict["certified"] and goal and goal["kind"] == "budget":
         estimate = f"Its {quality} is an estimate; --max-drop certifies that instead."
         return replace(sure, sentence=f"{sure.sentence} {estimate}")
@@ -256,8 +254,6 @@ def _unsure(verdict: Document) -> str:
 def _beyond_the_goal(verdict: Document) -> Iterator[str]:
     guess, money = verdict["best_guess"], Money(verdict["cost_unit"])
     quality = Quality.of(verdict)
-    if verdict.get("by_labels"):
-        yield "The single models' figures are by the grader, and so may be as wrong as it is."
     if verdict.get("overturned") or verdict.get("by_labels"):
         return
     if guess and guess["delivered"]:

@@ -31,6 +31,7 @@ class Experiment:
     metrics: Mapping[str, Document]  # by study; those of version 0.1 have fewer keys
     overturned: Sequence[str]  # the studies whose grades an audit has overturned
     paper: Mapping[str, PaperResult]  # by study, where the paper's protocol ran
+    on_average: Sequence[str] = ()  # the studies in which a segment loses more than the goal
 
 
 def _by_study(experiments: Sequence[Experiment]) -> Iterator[tuple[str, Experiment, Document]]:
@@ -92,6 +93,8 @@ def _trade_off(study: str, run: Experiment, metrics: Document) -> list[str]:
     change = metrics.get("accuracy_change")
     share = metrics.get("bill_share")
     certified = {True: "yes", False: "no"}.get(metrics.get("certified", ""), _ABSENT)
+    if certified == "yes" and study in run.on_average:
+        certified = "on average"
     if study in run.overturned:
         certified = "overturned"
     shown_already = ("run", *_ASKED) if "asked" in metrics else ()

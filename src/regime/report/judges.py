@@ -42,9 +42,12 @@ def headline(board: Scoreboard) -> str:
     chosen = name(board, choice)
     leader = board.judge(recommended.leader)
     if sum(not judge.missing for judge in board.judges) == 1:
+        others = f"There is no other {board.role} to compare it with."
+        if len(board.judges) > 1:
+            others = f"No other {board.role} has been asked about every labelled answer."
         return (
             f"{_capital(chosen, choice)} agrees with the labels on {_agreement(choice)} of answers. "
-            f"There is no other {board.role} to compare it with."
+            f"{others}"
         )
     advice = f"Keep {chosen}" if choice.in_use else f"Use {chosen}"
     if choice is not leader:

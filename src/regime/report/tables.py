@@ -23,16 +23,23 @@ def comparison(document: Document, point: Document, *, losses: bool = False) -> 
     if only and not math.isclose(point["accuracy"], document["fixed"][only]["accuracy"]):
         only = None  # its figures are from the held-out rows, and the action's from all
 
+    # Labels measure only the change against the baseline. The grader's figures would contradict it.
+    graded = not document.get("by_labels")
     fixed_latency = document.get("fixed_latency", {})
     percentiles = ("p50", "p95") if fixed_latency else ()
 
     def row(name: str, own: Document, latency: Document | None, gain: str) -> list[str]:
-        cells = [name, money(own["cost"]), units.accuracy(own["accuracy"])]
+        cells = [name, money(own["cost"])]
+        if graded:
+            cells.append(units.accuracy(own["accuracy"]))
         cells += [number(own["risk"])] * risky
         cells += [units.seconds(latency[key]) if latency else "–" for key in percentiles]
         return cells + [number(own["loss"])] * losses + [gain] * (losses and not only)
 
-    header = ["", money.heading, units.Quality.of(document).heading, *["risk"] * risky]
+    header = ["", money.heading]
+    if graded:
+        header.append(units.Quality.of(document).heading)
+    header += ["risk"] * risky
     header += [f"latency {key}" for key in percentiles]
     header += ["loss"] * losses + ["gain over it"] * (losses and not only)
     rows = [
