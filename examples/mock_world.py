@@ -45,7 +45,7 @@ def answer(model: str, asked: str, degraded: bool = False) -> tuple[int, float]:
 
 
 @app.command()
-def table(path: Path, rows: int = 600) -> None:
+def table(path: Path, rows: int = 500) -> None:
     """Write the outcome table that a study of the three models would."""
     records = []
     for asked in map(question, range(-rows, 0)):

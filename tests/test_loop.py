@@ -51,7 +51,7 @@ def test_the_loop_runs_as_written(tmp_path):
             os.killpg(shell.pid, signal.SIGKILL)
 
     outputs = said.read_text().split(BREAK)
-    outputs[-1] = outputs[-1].replace("is not yet settled", "holds")  # as the page allows
+    outputs[-1] = outputs[-1].replace(" holds.", " is not yet settled.")  # as the page allows
     for (_, first_line), output in zip(steps, outputs, strict=True):
         assert _without_figures(first_line.partition(",")[0]) in _without_figures(output)
     assert "Exit code 1" in outputs[3] and "as small-2" in outputs[3]
