@@ -133,6 +133,7 @@ def test_any_number_of_labels_certifies_a_share_that_keeps_the_goal(cli, audit):
     assert (controller.decide(table()) == "small").mean() == pytest.approx(shares[2], abs=0.04)
 
 
+@pytest.mark.slow
 def test_the_forecast_is_near_what_the_labels_then_certify(audit):
     draw(audit, 100)
     label(audit)
@@ -209,6 +210,7 @@ def test_a_new_grader_is_audited_on_the_same_labels(cli, audit):
     assert (certificate["graded_by"], certificate["labels"]) == ("table", 200)
 
 
+@pytest.mark.slow
 def test_by_weights_a_flipped_verdict_gives_way_and_a_new_judge_keeps_the_sample(cli, audit):
     root = audit.project.root
     study = {"kind": "table", "source": "table.csv", "compare_answers": False}
@@ -246,6 +248,7 @@ def is_delivered_by_labels(project):
     return verdict["overturned"] and verdict["controller"]["shares"]["small"] < 0.25
 
 
+@pytest.mark.slow
 def test_an_undecided_round_or_a_new_row_does_not_undo_an_overturn(audit):
     for size in range(10, 200, 4):  # the first round that is just enough
         shutil.rmtree(audit.folder, ignore_errors=True)
@@ -315,6 +318,7 @@ def test_a_blank_label_does_not_keep_a_refuted_controller_delivered(audit):
     assert write_report(audit)["pending"] == 1 and is_delivered_by_labels(audit.project)
 
 
+@pytest.mark.slow
 def test_a_segment_that_loses_by_the_labels_is_marked(cli, audit):
     rows = table()
     rows["small.answer"] = np.where(rows["input.tier"] == "vip", "no", "ok")

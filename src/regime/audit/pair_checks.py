@@ -10,12 +10,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from regime.arrays import Bools
+from regime.arrays import Bools, Floats, Ints
 from regime.audit import statistics
 from regime.audit.estimates import Estimate, check, interval
 from regime.audit.findings import ENOUGH_TO_OVERTURN
 from regime.audit.pair_sample import PairSample
 from regime.runtime.certificate import Check, Range, worst
+
+# Pairs. A grader's error may be twice a row's loss, and with fewer, allowing for that costs more than the grader saves.
+_ENOUGH_TO_LEAN = 200
 
 
 @dataclass(frozen=True)
@@ -98,20 +101,39 @@ class VerdictCheck:
 
     def _estimate(self, inside: Bools) -> Estimate:
         """The grader's figure for these rows, corrected by the pairs that have labels."""
+        graded = self.sample.graded("verdict")
+        corrected = self._corrected(inside, graded)
+        if self._drawn >= _ENOUGH_TO_LEAN:
+            return corrected
+        unaided = self._corrected(inside, graded * ~self._has_pair)
+        return Estimate(corrected.value, unaided.draws)
+
+    def _corrected(self, inside: Bools, guess: Floats) -> Estimate:
+        """`guess` stands for each row's change until it has labels."""
         sample = self.sample
         group = sample.rows["group"].to_numpy()
         stake = sample.design.departs * inside / inside.sum()
-        graded = sample.graded("verdict")
-        judged = float(stake @ graded)
-        paired = np.array([pair.group for pair in sample.pairs["verdict"]], int)
+        paired = self._paired_groups
 
-        def errors(truth: pd.Series) -> np.ndarray:
+        def errors(truth: pd.Series) -> Floats:
             """(2, pairs): the least and the most that each pair's labels add to the figure."""
             ends = sample.scores("verdict", truth)
-            return np.array([np.bincount(group, stake * (end - graded))[paired] for end in ends])
+            return np.array([np.bincount(group, stake * (end - guess))[paired] for end in ends])
 
         bounds = errors(self.truth.iloc[:0])
         least, most = errors(self.truth)
-        drawn = int((paired < self.reach).sum())
         shifts = np.where((least == most) & (paired < self.reach), least, np.nan)
-        return Estimate.of_equal_chances(judged, shifts, bounds, drawn)
+        return Estimate.of_equal_chances(float(stake @ guess), shifts, bounds, self._drawn)
+
+    @cached_property
+    def _paired_groups(self) -> Ints:
+        return np.array([pair.group for pair in self.sample.pairs["verdict"]], int)
+
+    @property
+    def _has_pair(self) -> Bools:
+        return self.sample.rows["group"].isin(self._paired_groups).to_numpy()
+
+    @property
+    def _drawn(self) -> int:
+        """Pairs."""
+        return int((self._paired_groups < self.reach).sum())
