@@ -29,11 +29,11 @@ class GradedRows:
     @cached_property
     def keys(self) -> np.ndarray:
         """(rows, actions): empty for an answer that nobody can label."""
-        return self._matrix("key").fillna("").to_numpy(str)
+        return self._matrix("key").astype(object).fillna("").to_numpy(str)
 
     @cached_property
     def texts(self) -> np.ndarray:
-        return self._matrix("answer").fillna("").to_numpy(object)
+        return self._matrix("answer").astype(object).fillna("").to_numpy(object)
 
     @cached_property
     def grades(self) -> Floats:

@@ -66,7 +66,7 @@ class PairDesign(BaseModel):
     probabilities: dict[str, float] = {}  # of each drawn answer, in the order of showing
 
 
-class Pair(NamedTuple):
+class AnswerPair(NamedTuple):
     group: int
     keys: list[str]  # of the answers to label
 
@@ -99,7 +99,7 @@ class PairSample:
         return pd.Series(self.design.probabilities, dtype=float)
 
     @cached_property
-    def pairs(self) -> dict[Side, list[Pair]]:
+    def pairs(self) -> dict[Side, list[AnswerPair]]:
         return {side: list(self._pairs(side)) for side in SIDES}
 
     @cached_property
@@ -222,11 +222,11 @@ class PairSample:
         keys = self.rows[f"{whose}_key"]
         return keys.map(truth).astype(float).where(keys != "", self.rows[f"{whose}_grade"])
 
-    def _pairs(self, side: Side) -> Iterator[Pair]:
+    def _pairs(self, side: Side) -> Iterator[AnswerPair]:
         """One for each group, with the answers of all its rows."""
         differing = self.rows[self._differs(side)]
         keys_by_group: dict[int, list[str]] = {}
         columns = (differing[name] for name in ("group", "baseline_key", f"{side}_key"))
         for group, *keys in zip(*columns, strict=True):
             keys_by_group.setdefault(group, []).extend(filter(None, keys))
-        return (Pair(group, keys) for group, keys in keys_by_group.items() if keys)
+        return (AnswerPair(group, keys) for group, keys in keys_by_group.items() if keys)
