@@ -1,0 +1,226 @@
+"""What a candidate loses a task against the baseline: a bound that is valid at all times, and alarms.
+
+Each task runs on one model, drawn with known chances. Among the tasks of one candidate and of the
+baseline, let q be the candidate's chance. A task's *contrast* is its outcome less a centre that
+was fixed beforehand, times q on the baseline, and times -(1 - q) on the candidate. Its mean is
+q (1 - q) times the candidate's loss, however hard that day's tasks are. docs/tasks.md has the rest.
+"""
+
+import math
+from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from regime.arrays import Bools, Floats, Ints
+from regime.certification import alarms
+
+BASELINE = 0  # its arm; the candidates' follow
+# A stake b is best for a bound that lies about b / 4 above the estimate.
+_STAKES = 0.9 / 2.0 ** np.arange(6)
+_FIRST_WEALTH = np.array([0.15, 0.25, 0.3, 0.2, 0.07, 0.03])
+# A task without an outcome is read as a failure in every arm, and again as a success in every arm.
+_READINGS = np.array([0.0, 1.0])
+_FOR_SILENCE = 0.05  # of a test's alpha, for the bound on how many successes go unreported
+_SILENCE_STAKES = 3 / 3.0 ** np.arange(5)
+_NEWTON_STEPS = 4
+_ENDS = 8  # places among the pending tasks at which the bound is worked out
+_CENTRED_ON = 2000  # tasks
+_WATCHED = 5000  # of the latest tasks, that the alarms hear
+_STEEP_FALL = 0.05  # below a candidate's own past
+_PAST_TASKS = 100  # of a candidate, before it has a past to fall from
+
+
+@dataclass(frozen=True)
+class DrawnTasks:
+    """In the order in which they began."""
+
+    arm: Ints
+    chances: Floats  # (tasks, arms): of running on each arm and being counted
+    outcome: Floats  # from 0 to 1; NaN if it has none
+    pending: Bools  # its outcome may yet come, so it counts as the worst case
+    centres: Floats  # (tasks, readings)
+
+    def __len__(self) -> int:
+        return len(self.arm)
+
+    def __getitem__(self, chosen: slice) -> Self:
+        return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+
+class Comparison(NamedTuple):
+    """The tasks of one candidate and of the baseline, in order."""
+
+    on_baseline: Bools
+    outcome: Floats
+    pending: Bools
+    contrast: Floats  # (readings, tasks)
+    weight: Floats  # q (1 - q)
+
+    @classmethod
+    def of(cls, tasks: DrawnTasks, candidate: int, counted: Bools) -> Self:
+        """A task that could not have run on the other of the two says nothing of their difference."""
+        ran = (tasks.arm == BASELINE) | (tasks.arm == candidate)
+        either = (tasks.chances[:, BASELINE] > 0) & (tasks.chances[:, candidate] > 0)
+        rows = np.flatnonzero(counted & ran & either)
+        chance = tasks.chances[rows, candidate]
+        chance /= chance + tasks.chances[rows, BASELINE]
+        on_baseline = tasks.arm[rows] == BASELINE
+        pending = tasks.pending[rows]
+        outcome = np.where(pending, np.nan, tasks.outcome[rows])
+        read = _read_both_ways(np.where(pending, on_baseline, outcome))
+        contrast = (read - tasks.centres.take(rows, axis=0).T) * (chance - ~on_baseline)
+        return cls(on_baseline, outcome, pending, contrast, chance * (1 - chance))
+
+    @property
+    def reported(self) -> Floats:
+        return np.where(self.on_baseline & ~np.isnan(self.outcome), self.outcome, 0)
+
+    @property
+    def silent(self) -> Floats:
+        return (self.on_baseline & np.isnan(self.outcome)).astype(float)
+
+
+def centres_after(outcomes: Floats) -> Floats:
+    """Return the centres for the tasks that follow these. They affect only the bound's width."""
+    latest = _read_both_ways(outcomes[-_CENTRED_ON:])
+    centres: Floats = (latest.sum(axis=1) + 0.5) / (latest.shape[1] + 1)
+    return centres
+
+
+def part_of_delta(number: int, first: float) -> float:
+    """Return the part that goes to the tests which are opened n-th. All the parts add up to 1."""
+    if number == 1:
+        return first
+    return (1 - first) / (number * (number - 1))
+
+
+class _Sums(NamedTuple):
+    """Each has a first axis, for several runs of tasks."""
+
+    log_wealth: Floats  # (runs, readings, stakes)
+    contrast: Floats  # (runs, readings)
+    weight: Floats
+    reported: Floats  # the baseline's outcomes, added up
+    silent: Floats  # the baseline's tasks without one
+
+
+class LossEstimate(NamedTuple):
+    loss: float
+    weight: float  # its variance is about that of an outcome, over this
+
+
+class LossTest(BaseModel):
+    """One candidate against the baseline. It holds the sums of the tasks that can change no more."""
+
+    alpha: float
+    log_wealth: list[list[float]] = [[0.0] * len(_STAKES)] * len(_READINGS)
+    contrast: list[float] = [0.0] * len(_READINGS)
+    weight: float = 0
+    reported: float = 0
+    silent: float = 0
+
+    def seal(self, tasks: Comparison) -> None:
+        """Take in these tasks for good."""
+        sums = self._sums(tasks, np.array([len(tasks.weight)]))
+        for name, values in sums._asdict().items():
+            setattr(self, name, values[0].tolist())
+
+    def bound(self, tasks: Comparison) -> float:
+        """Return the most that the candidate can lose, given the sealed tasks and then these.
+
+        A pending task can only raise it. So the test may end at any task from the first pending one on.
+        """
+        first_pending = np.append(tasks.pending, True).argmax()
+        ends = np.unique(np.linspace(first_pending, len(tasks.weight), _ENDS).astype(int))
+        sums = self._sums(tasks, ends)
+        informed = (sums.weight > 0) & (sums.reported > 0)
+        if not informed.any():
+            return 1.0
+        sums = _Sums(*(values[informed] for values in sums))
+        reported_loss = _least_rejected(sums, (1 - _FOR_SILENCE) * self.alpha).max(axis=1)
+        unreported = _most_unreported(sums, _FOR_SILENCE * self.alpha)
+        return float(np.clip(reported_loss * (1 + unreported), 0, 1).min())
+
+    def estimate(self, tasks: Comparison) -> LossEstimate:
+        """Estimate what `bound` bounds, without the pending tasks. It proves nothing."""
+        settled = (~tasks.pending).astype(float)
+        weight = self.weight + tasks.weight @ settled
+        if not weight:
+            return LossEstimate(0, 0)
+        reported = self.reported + tasks.reported.sum() + 1
+        heard = reported / (reported + self.silent + tasks.silent @ settled)
+        loss = (self.contrast + tasks.contrast @ settled).max() / weight / heard
+        return LossEstimate(float(np.clip(loss, -1, 1)), float(weight * heard))
+
+    def _sums(self, tasks: Comparison, ends: Ints) -> _Sums:
+        """Add to the sealed sums those of the first so many tasks, for each of the `ends`."""
+
+        def totals(values: Floats) -> Floats:
+            runs = (values[..., start:end] for start, end in pairwise((0, *ends)))
+            return np.cumsum([run.sum(axis=-1) for run in runs], axis=0)
+
+        won = np.log(1 - tasks.contrast[:, None] * _STAKES[:, None])
+        return _Sums(
+            log_wealth=self.log_wealth + totals(won),
+            contrast=self.contrast + totals(tasks.contrast),
+            weight=self.weight + totals(tasks.weight),
+            reported=self.reported + totals(tasks.reported),
+            silent=self.silent + totals(tasks.silent),
+        )
+
+
+def has_fallen(tasks: Comparison, bound: float) -> bool:
+    """Whether the latest tasks show the candidate to lose more than `bound`, or to have slumped.
+
+    The first alarm compares it with the baseline, which is slow while few tasks run there. The
+    second compares it with its own past, so it also rings if all tasks turn much harder.
+    """
+    latest = np.flatnonzero(~tasks.pending)[-_WATCHED:]
+    beyond_bound = tasks.contrast.take(latest, axis=1) - bound * tasks.weight[latest]
+
+    outcomes = tasks.outcome[~tasks.on_baseline & ~np.isnan(tasks.outcome)]
+    counts = np.arange(1, len(outcomes) + 1)
+    least_usual = outcomes.cumsum() / counts - 1 / np.sqrt(counts)  # two standard errors, or more
+    below_past = least_usual[_PAST_TASKS - 1 : -1] - _STEEP_FALL - outcomes[_PAST_TASKS:]
+    return _rings(beyond_bound) or _rings(below_past[None, -_WATCHED:])
+
+
+def _rings(shortfalls: Floats) -> bool:
+    _, highest = alarms.advance(alarms.quiet(len(shortfalls)), np.maximum(shortfalls, -1))
+    return bool(highest.max() >= alarms.SAMPLES_THRESHOLD)
+
+
+def _read_both_ways(outcomes: Floats) -> Floats:
+    """Return (readings, tasks)."""
+    return np.where(np.isnan(outcomes), _READINGS[:, None], outcomes)
+
+
+def _least_rejected(sums: _Sums, alpha: float) -> Floats:
+    """Return, (runs, readings), the loss at which the bettors' wealth would be 1 / alpha.
+
+    Its logarithm is convex in the loss, so Newton's steps from above never go below the root.
+    """
+    lead = sums.log_wealth + np.log(_FIRST_WEALTH * alpha)
+    slopes = sums.weight[:, None, None] * _STAKES
+    loss: Floats = (-lead / slopes).min(axis=-1)
+    for _ in range(_NEWTON_STEPS):
+        wealth = np.exp(lead + slopes * loss[..., None])
+        total = wealth.sum(axis=-1)
+        loss = loss - np.log(total) * total / (wealth * slopes).sum(axis=-1)
+    return loss
+
+
+def _most_unreported(sums: _Sums, alpha: float) -> Floats:
+    """Bound the baseline's silent tasks for each success that is reported, since all may be successes.
+
+    If their ratio is r, exp(a * reported - b * silent) cannot grow on average where
+    exp(a) - 1 = r (1 - exp(-b)). Each stake b thus bounds a, and so r.
+    """
+    needed = math.log(len(_SILENCE_STAKES) / alpha)
+    exponents = (needed + _SILENCE_STAKES * sums.silent[:, None]) / sums.reported[:, None]
+    ratios = np.expm1(np.minimum(exponents, 50)) / -np.expm1(-_SILENCE_STAKES)  # short of overflow
+    least: Floats = ratios.min(axis=1)
+    return least
