@@ -20,6 +20,7 @@ GATEWAY = 1
 GATEWAY_LOG = 1
 GATEWAY_GRADES = 2
 GATEWAY_HOLDERS = 1  # in its name
+GATEWAY_CONVERSATIONS = 1  # in its name
 LABELLING_ROUND = 1
 MONITOR = 1
 PILOT = 2  # pilot.json, and all that a pilot keeps in the log's folder

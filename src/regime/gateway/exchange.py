@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Sequence
 from contextlib import aclosing
 from typing import Any, cast
 
@@ -14,11 +15,13 @@ from regime.errors import InputError
 from regime.gateway import asking
 from regime.gateway.answering import EVENTS, abstention, answer_of, receipt
 from regime.gateway.asking import Asked
-from regime.gateway.drawing import NO_OFFER, Draw
+from regime.gateway.conversations import Clues, Conversation
+from regime.gateway.drawing import Draw
 from regime.gateway.failures import CONTROLLER, JSON, MISSHAPEN, Failure, Refusal, explained
 from regime.gateway.records import HUNG_UP, bill
 from regime.gateway.sampling import Sampling, mark_broken, mark_if_blank, with_answer
-from regime.gateway.sessions import digest
+from regime.gateway.sessions import History, digest, session_of
+from regime.gateway.settings import ROUTED
 from regime.gateway.state import State
 from regime.models.apis import CHAT
 from regime.models.client import Answer
@@ -26,9 +29,11 @@ from regime.models.conversation import Json
 from regime.models.dialect import token_limit
 from regime.models.errors import CallError
 from regime.runtime import replies
+from regime.runtime.cells import to_label
 from regime.runtime.controller import Step
 from regime.runtime.endpoints import token_counts
 from regime.runtime.names import ABSTAIN, TEXT, split
+from regime.runtime.policy import ticket_of
 from regime.runtime.signals import message_signals
 
 _UNROUTED = ("unknown_state", "side_effects", "no_logprobs")
@@ -54,25 +59,20 @@ class Exchange:
         if route and (usual := self._deployment.controller.file.conditions.request):
             self._asked = asked.but(asked.api.with_defaults(asked.body, usual))
         self._body = self._asked.body
-        session = request.headers.get(asking.SESSION)
-        offer = route.offer() if route else NO_OFFER
+        self._asked_route = route
         self._record = state.record(
-            route,
-            self._deployment,
-            held,
-            rate=offer.rate,
-            session=session,
-            stream=bool(asked.body.get("stream")),
+            route, self._deployment, held, stream=bool(asked.body.get("stream"))
         )
+        if name := request.headers.get(asking.SESSION):
+            self._record["session"] = session_of(name, route.name if route else ROUTED)
         if asked.state:
             self._record["state"] = True
         if asked.api is not CHAT:
             self._record["api"] = asked.api.name
         self._draw: Draw | None = None
-        if self._steering and self._record["sampled"]:
-            self._draw = self._steering.drawer.draw(
-                self._record["id"], offer, self._asked, self._deployment.only_model
-            )
+        # Both are set by `_join`, unless the request names a model itself.
+        self._conversation: Conversation
+        self._history: History
 
     async def run(self) -> web.StreamResponse:
         record = self._record
@@ -96,13 +96,14 @@ class Exchange:
         if record["route"] == "direct":
             return await self._reply(state.action_named(self._body["model"]))
 
+        await self._join()
         self._inputs = asking.input_signals(asked, self._request.headers, self._deployment)
         if asked.state and (holder := await state.holder(asked.state)):
             record["route"] = "session"
             return await self._reply(holder)  # and no other could
         tool = not asked.state and asked.answered_tool
         calling = await state.holder([self._tool_name(*tool)]) if tool else None
-        kept = state.sessions.get(record["session"] or "")
+        kept = self._conversation.model
         if calling or kept:
             record["route"] = "session"
         if self._pinned:
@@ -120,6 +121,59 @@ class Exchange:
                 raise
             record["fallback"] = failure.reason
             return await self._fall_back(failure, kept)
+
+    async def _join(self) -> None:
+        """Find the request's conversation, and with it whether the request is sampled."""
+        state = self._state
+        record = self._record
+        route_name = self._settings.name
+        try:
+            self._history = History(route_name, self._asked.messages)
+        except MISSHAPEN as error:
+            raise asking.bad("One of its messages, or a part of one, is malformed.") from error
+        stored = [digest(route_name, name) for name in self._asked.state]
+        clues = Clues(record["session"], stored, self._history)
+        conversation, turn = await state.conversations.join(clues, record["id"])
+        self._conversation = conversation
+        record["session"] = conversation.session
+        if turn:
+            record["opening"] = conversation.opening
+            record["turn"] = turn
+            record["age"] = max(round(record["time"] - conversation.began, 3), 0)
+            record["history_tokens"] = conversation.input_tokens
+        self._draw_sample(turn)
+        if turn or clues.session:  # its next request may not wait for this one's answer
+            state.conversations.share(conversation)
+
+    def _draw_sample(self, turn: int) -> None:
+        record = self._record
+        assert self._asked_route
+        offer = self._asked_route.offer()
+        record["sample_rate"] = offer.rate
+        record["sampled"] = self._state.random.random() < offer.rate
+        if self._steering and record["sampled"]:
+            self._draw = self._steering.drawer.draw(
+                record["id"], offer, self._asked, self._deployment.only_model
+            )
+
+    def _ticket(self) -> int | None:
+        """Draw once for a conversation. A lone request gets the ticket that `step` would give it."""
+        conversation = self._conversation
+        lottery = self._deployment.controller.policy.lottery
+        named = asking.SESSION in self._request.headers
+        if lottery and lottery.key and not named and self._record.get("turn") == 1:
+            # Conversations that all open with "hello" have the same text, and so draw again.
+            if self._state.conversations.opened_alike(self._history):
+                conversation.ticket = ticket_of(conversation.session)
+        elif lottery and conversation.ticket is None:
+            text = lottery.key and to_label(message_signals(self._asked.messages)[TEXT])
+            if named:
+                conversation.ticket = ticket_of(conversation.session)
+            elif text:
+                conversation.ticket = ticket_of(text)
+            else:
+                conversation.ticket = next(self._state.tickets)
+        return conversation.ticket
 
     def _carries_on(self, caller: str | None) -> str | None:
         """Return the model for a tool's result: the one that called the tool, if it may still serve.
@@ -154,9 +208,8 @@ class Exchange:
         return kept if action in ranked[: ranked.index(kept)] else action
 
     async def _decide(self) -> str:
-        deployment, messages = self._deployment, self._asked.messages
-        lottery, session = deployment.controller.policy.lottery, self._record["session"]
-        ticket = self._state.draws.ticket(lottery, messages, session) if lottery else None
+        deployment = self._deployment
+        ticket = self._ticket()
         if deployment.live.contradiction and not deployment.has_budget:
             raise Failure(CONTROLLER, "signal_contradicted")
         ran: list[str] = []
@@ -302,8 +355,11 @@ class Exchange:
 
     async def _relay(self, action: str, final: bool) -> web.StreamResponse:
         """Nothing is sent before the model's first words, so until then another may take over."""
-        record, api, keep_text = self._record, self._api, self._state.settings.keep_text
-        assembly = api.assembly(self._body, text=record["sampled"] or keep_text == "all")
+        record = self._record
+        api = self._api
+        # A conversation's next turn is known by this answer's words.
+        needs_text = record["route"] != "direct" or self._state.settings.keep_text == "all"
+        assembly = api.assembly(self._body, text=needs_text)
         events = self._state.upstreams[action].stream(
             self._asked, record["calls"], assembly, logprobs=record["sampled"]
         )
@@ -311,7 +367,7 @@ class Exchange:
         def whole() -> Answer:
             try:
                 answer = answer_of(api, assembly.reply())
-                if record["sampled"]:  # or else its text has not been kept
+                if record["sampled"]:
                     mark_if_blank(record["calls"][-1], assembly, answer.reply)
                 self._answers[action] = answer
             except (CallError, *MISSHAPEN) as error:
@@ -331,7 +387,10 @@ class Exchange:
                 raise Failure(action, "empty_reply")
             record["action"] = action
             # Its caller learns the reply's id now, and may use it even if the stream breaks off.
-            self._state.holders.add(map(digest, api.made(assembly.reply(), self._body)), action)
+            names = api.made(assembly.reply(), self._body)
+            self._state.holders.add(map(digest, names), action)
+            if names and record["route"] != "direct":
+                self._leave_marks(names)
             response = web.StreamResponse(headers=receipt(record, streaming=True) | EVENTS)
             await response.prepare(self._request)
             try:
@@ -362,6 +421,8 @@ class Exchange:
     def _answered(self, action: str, answer: Answer) -> None:
         record, state = self._record, self._state
         names = self._api.made(answer.native, self._body)
+        if record["route"] != "direct":
+            self._note_turn(action, answer, names)
         if record["route"] != "direct" and action != ABSTAIN:
             calls = (
                 call
@@ -371,11 +432,25 @@ class Exchange:
             for call in calls:
                 question = message_signals(self._asked.messages)[TEXT]
                 names.append(self._tool_name(str(call.get("id")), question))
-            if record["session"] and not record["fallback"]:  # which moves no conversation
-                state.sessions[record["session"]] = action
         if names and action in state.upstreams:
             state.holders.add(map(digest, names), action)
         record["action"], record["status"], record["error"] = action, 200, None
+
+    def _note_turn(self, action: str, answer: Answer, names: Sequence[str]) -> None:
+        conversation = self._conversation
+        if conversation.model not in (None, action):
+            self._record["moved"] = True
+        if action != ABSTAIN and not self._record["fallback"]:
+            conversation.model = action
+        input_tokens, _ = token_counts(answer.reply.get("usage"))
+        if not math.isnan(input_tokens):
+            conversation.input_tokens = input_tokens
+        self._leave_marks(names, self._history.leaves(answer.reply["choices"][0]["message"]))
+
+    def _leave_marks(self, names: Sequence[str], of_history: Sequence[str] = ()) -> None:
+        """`names` are those of what its provider has stored."""
+        stored = (digest(self._settings.name, name) for name in names)
+        self._state.conversations.share(self._conversation, [*stored, *of_history])
 
     def _tool_name(self, call_id: str, question: str) -> str:
         """With the question, since some servers number every reply's calls from nought."""

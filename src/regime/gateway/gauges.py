@@ -21,7 +21,8 @@ Reading = tuple[tuple[str, ...], float]  # a metric's name with its labels, and 
 def readings(state: State) -> Iterator[Reading]:
     routes = state.routes.values()
     yield ("log_lost_total",), state.log.lost
-    yield ("log_failing",), state.log.failing or state.holders.failing
+    files = (state.log, state.holders, state.conversations.journal)
+    yield ("log_failing",), any(file.failing for file in files)
     yield ("retention_failing",), state.retention_failing
     yield ("file_refused",), bool(state.file_refusal)
     yield ("controller_refused",), any(route.refused for route in routes)

@@ -53,6 +53,11 @@ class Heart:
         """Count the gateways that serve a route, with this one."""
         return max(sum(route_name in beat.routes for beat in self._alive), 1)
 
+    @property
+    def has_company(self) -> bool:
+        """Whether another gateway is running on this log."""
+        return len(self._alive) > 1
+
     def stop(self) -> None:
         with suppress(OSError):
             self._path.unlink()

@@ -53,6 +53,12 @@ class _Served(TypedDict):
     signals: dict[Any, Any]
     calls: list[Call]
     prompt: NotRequired[_Prompt]
+    # Of a later turn of a conversation.
+    opening: NotRequired[str]  # the id of its first request
+    turn: NotRequired[int]  # the requests of it that came before
+    age: NotRequired[float]  # seconds since it opened
+    history_tokens: NotRequired[Amount]  # the input of the turn before, which a cache could hold
+    moved: NotRequired[bool]  # another model answered the turn before
     api: NotRequired[str]  # the caller's protocol, unless it is chat
     name: NotRequired[str]  # the route's, unless it is `regime`
 

@@ -21,6 +21,8 @@ from regime.models.errors import CallError
 from regime.runtime import replies
 from regime.runtime.names import TEXT
 
+_REPEATED = ("api", "name", "opening", "turn", "age", "history_tokens", "moved")
+
 _say = logging.getLogger("regime")
 
 
@@ -161,10 +163,8 @@ class Sampling:
             signals={**self._inputs, **_signals(self._deployment, self._in_hand, calls)},
             calls=calls,
         )
-        if "api" in request:
-            sample["api"] = request["api"]
-        if "name" in request:
-            sample["name"] = request["name"]
+        repeated = {name: value for name, value in request.items() if name in _REPEATED}
+        sample.update(cast(Any, repeated))
         if self._draw:
             entries = self._draw.plan.route.models
             sample["run"] = {key: fingerprint(entries[key]) for key in self._draw.offer.models}

@@ -1,15 +1,13 @@
-"""What is remembered of conversations: their draw in a random mix."""
+"""The marks by which a request is known to carry on a conversation. Each is a hash."""
 
 import hashlib
-import itertools
 from collections.abc import Sequence
 
-from cachetools import TTLCache
-
+from regime.gateway.settings import ROUTED
 from regime.runtime import replies
-from regime.runtime.cells import to_label
-from regime.runtime.policy import Lottery, ticket_of
 from regime.runtime.replies import Reply
+
+_INSTRUCTIONS = ("system", "developer")
 
 
 def digest(*parts: str) -> str:
@@ -18,27 +16,65 @@ def digest(*parts: str) -> str:
     return hashlib.blake2b(joined, digest_size=10).hexdigest()
 
 
-class Draws:
-    """One ticket for each conversation. A lone request gets the one that `step` would give it."""
+def session_of(name: str, route_name: str) -> str:
+    """Return the log's `session` for a conversation that its caller has named."""
+    if route_name == ROUTED:
+        return digest(name)
+    return digest(name, route_name)
 
-    def __init__(self, most: int, idle_seconds: float) -> None:
-        self._turns = itertools.count()
-        self._tickets: TTLCache[str, int] = TTLCache(most, idle_seconds)
-        self._sequels: TTLCache[str, str] = TTLCache(most, idle_seconds)
 
-    def ticket(self, lottery: Lottery, messages: Sequence[Reply], session: str | None) -> int:
-        if session:
-            return ticket_of(session)
-        texts = [replies.content(m) if m["role"] == "user" else m["role"] for m in messages]
-        asked = [at for at, message in enumerate(messages) if message["role"] == "user"] or [0]
-        *before, now = (digest(*texts[: at + 1]) for at in asked[-2:])
-        if not before:
-            text = lottery.key and to_label(texts[asked[0]])  # as `step` reads it
-            ticket = ticket_of(text) if text else next(self._turns)
-        # Many conversations may open alike. The first keeps its draw, and the rest draw again.
-        elif before[0] in self._tickets and self._sequels.setdefault(before[0], now) == now:
-            ticket = self._tickets.get(before[0], 0)
-        else:
-            ticket = ticket_of(digest(now, *map(replies.content, messages)))
-        self._tickets[now] = ticket
-        return ticket
+class History:
+    """A request's messages, beside those of the request that it would follow.
+
+    A request follows another if it repeats that one's messages, then an answer, and then more.
+    """
+
+    def __init__(self, route_name: str, messages: Sequence[Reply]) -> None:
+        self._route_name = route_name
+        end = len(messages)
+        while end and messages[end - 1].get("role") == "assistant":  # the start of its own answer
+            end -= 1
+        answer_end = end
+        while answer_end and messages[answer_end - 1].get("role") != "assistant":
+            answer_end -= 1
+        answer_start = answer_end
+        while answer_start and messages[answer_start - 1].get("role") == "assistant":
+            answer_start -= 1
+
+        running = hashlib.sha256(route_name.encode(errors="replace"))
+        running.update(_spelt(messages[:answer_start]))
+        earlier = running.hexdigest()[:20]
+        running.update(_spelt(messages[answer_start:end]))
+        self.mark = running.hexdigest()[:20]
+        self._question = _question(messages[:end])
+        # The marks that the request before it would have left, the surest first.
+        self.follows: list[str] = []
+        if answer_end:
+            answer = messages[answer_start:answer_end]
+            self.follows = self._marks(earlier, _question(messages[:answer_start]), answer)
+
+    def leaves(self, answer: Reply) -> list[str]:
+        """Return the marks that the next request will have, once this one has got that message."""
+        return self._marks(self.mark, self._question, [answer])
+
+    def _marks(self, history: str, question: str, answer: Sequence[Reply]) -> list[str]:
+        """Clients trim old messages, change their instructions, and reword answers."""
+        words = "".join("".join(map(replies.content, answer)).split())
+        calls = (str(call.get("id")) for part in answer for call in part.get("tool_calls") or ())
+        answer_mark = digest(words, *calls)
+        last_exchange = digest(self._route_name, question, answer_mark)
+        return [digest(history, answer_mark), last_exchange, history]
+
+
+def _spelt(messages: Sequence[Reply]) -> bytes:
+    """Without what clients add and move between turns, such as a mark for the cache."""
+    parts = (
+        f"\0{message.get('role')}\0{message.get('tool_call_id')}\0{replies.content(message)}"
+        for message in messages
+    )
+    return "".join(parts).encode(errors="replace")
+
+
+def _question(messages: Sequence[Reply]) -> str:
+    asked = (message for message in reversed(messages) if message.get("role") not in _INSTRUCTIONS)
+    return replies.content(next(asked, {}))

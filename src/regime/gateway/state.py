@@ -1,6 +1,7 @@
 """What all requests share."""
 
 import asyncio
+import itertools
 import logging
 import math
 import random
@@ -11,10 +12,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 import aiohttp
-from cachetools import TTLCache
 
 from regime.gateway import retention
 from regime.gateway.asking import Asked
+from regime.gateway.conversations import Conversations
 from regime.gateway.deployment import Deployment
 from regime.gateway.drawing import Drawer
 from regime.gateway.failures import Failure, Refusal
@@ -24,7 +25,7 @@ from regime.gateway.metrics import Metrics
 from regime.gateway.records import Call, Held, Request
 from regime.gateway.room import Room
 from regime.gateway.route import FromFile, Route
-from regime.gateway.sessions import Draws, digest
+from regime.gateway.sessions import digest
 from regime.gateway.settings import ROUTED, Settings
 from regime.gateway.steering import Continuity, Steering
 from regime.gateway.upstream import Upstream
@@ -49,8 +50,8 @@ class State:
         self.take_up(settings, self.routes_for(settings), self.upstreams_for(settings))
         self.file_refusal: str | None = None  # why the file's latest changes do not apply
         self.retention_failing = False
-        self.sessions: TTLCache[str, str] = TTLCache(limits.sessions, limits.session_idle)
-        self.draws = Draws(limits.sessions, limits.session_idle)
+        self.conversations = Conversations(settings.log, limits.sessions, limits.session_idle)
+        self.tickets = itertools.count()  # of a random mix that takes turns
         self.holders = Holders(settings.log)
         self.metrics = Metrics()
         self.random = random.Random()
@@ -70,7 +71,6 @@ class State:
         held: Held | None,
         *,
         rate: float = 0.0,
-        session: str | None = None,
         stream: bool = False,
     ) -> Request:
         """Begin the record of a request that has just come. Without a route, it names a model itself."""
@@ -80,7 +80,7 @@ class State:
             id=secrets.token_hex(16),
             time=round(time.time(), 3),
             controller=deployment.id,
-            session=digest(session, *[name] * (name != ROUTED)) if session else None,
+            session=None,
             route="controller" if route else "direct",
             stream=stream,
             sample_rate=rate,

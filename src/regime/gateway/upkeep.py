@@ -212,6 +212,9 @@ class Upkeep:
         ]
         beat = Beat(trouble=trouble, routes=routes, refusal=state.file_refusal, watching_only=short)
         await asyncio.to_thread(self._heart.beat, beat)
+        conversations = self._state.conversations
+        conversations.journal.shared = self._heart.has_company
+        await conversations.catch_up()
 
     async def _sweep(self) -> None:
         keep_seconds = self._state.settings.keep_logs

@@ -1,0 +1,129 @@
+"""Which conversation each request belongs to, and what the gateways remember of each."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from cachetools import TTLCache
+
+from regime.gateway.journal import Journal
+from regime.gateway.sessions import History
+
+_PAUSES = (0.01, 0.04)  # seconds between looks, while a replica may be about to write
+_MARKS_EACH = 4  # that a conversation leaves, on average
+_MOST_ALIKE = 1000  # conversations that may wait for their next turn under one mark
+
+
+@dataclass(slots=True)
+class Conversation:
+    """It is shared with the other replicas, so each field must survive JSON."""
+
+    session: str  # as the log has it
+    opening: str  # the id of its first request
+    began: float  # seconds since 1970
+    turns: int = 0  # requests that have come
+    model: str | None = None  # that it is on. A fallback moves no conversation
+    input_tokens: float = 0  # of its latest answered request
+    ticket: int | None = None  # in a random mix
+    # Its draw, which is made at its opening: the chance, the outcome, and the models to run.
+    sample_rate: float = 0
+    sampled: bool = False
+    sampled_models: list[str] = field(default_factory=list)
+    latest: str = ""  # the mark of its latest request's messages
+
+
+class Clues(NamedTuple):
+    """What a request shows of its conversation."""
+
+    session: str | None  # from its header
+    stored: Sequence[str]  # marks of the stored things that it builds on
+    history: History
+
+
+class Turn(NamedTuple):
+    conversation: Conversation
+    number: int  # 0 for its opening
+
+
+class Conversations:
+    def __init__(self, folder: Path, most: int, idle_seconds: float) -> None:
+        self.journal = Journal(folder, idle_seconds)
+        self._by_session: TTLCache[str, Conversation] = TTLCache(most, idle_seconds)
+        # By a mark, the conversations that left it: each one's session, and its turns by then.
+        self._by_mark: TTLCache[str, list[tuple[str, int]]] = TTLCache(
+            _MARKS_EACH * most, idle_seconds
+        )
+
+    async def join(self, clues: Clues, request_id: str) -> Turn:
+        """Count a request as its conversation's next turn, or open one with it."""
+        conversation = await self._recognise(clues)
+        if conversation is None:
+            session = clues.session or request_id[:20]
+            conversation = Conversation(session, request_id, round(time.time(), 3))
+            self._by_session[session] = conversation
+        conversation.turns += 1
+        conversation.latest = clues.history.mark
+        return Turn(conversation, conversation.turns - 1)
+
+    def share(self, conversation: Conversation, marks: Sequence[str] = ()) -> None:
+        """Keep a conversation as it now stands, with the marks by which its next turn is known."""
+        self._remember(conversation, marks)
+        self.journal.append((conversation, marks))
+
+    def opened_alike(self, history: History) -> bool:
+        """Whether several conversations began with the messages that this request follows."""
+        return any(len(self._by_mark.get(mark, ())) > 1 for mark in history.follows[-1:])
+
+    async def catch_up(self) -> None:
+        """Take in what the other replicas have shared."""
+        for fields, marks in await self.journal.news():
+            self._remember(Conversation(**fields), marks)
+
+    def _remember(self, conversation: Conversation, marks: Sequence[str]) -> None:
+        known = self._by_session.get(conversation.session)
+        if not known or (known.began, known.turns) <= (conversation.began, conversation.turns):
+            self._by_session[conversation.session] = conversation
+        for mark in marks:
+            alike = self._by_mark.get(mark, [])
+            alike.append((conversation.session, conversation.turns))
+            del alike[:-_MOST_ALIKE]
+            self._by_mark[mark] = alike
+
+    async def _recognise(self, clues: Clues) -> Conversation | None:
+        has_past = bool(clues.stored or clues.history.follows)
+        if not (has_past or clues.session):
+            return None
+        if self.journal.shared or not self._find(clues):
+            await self.catch_up()
+        if has_past and self.journal.shared:
+            for pause in _PAUSES:
+                if self._by_its_past(clues):
+                    break
+                await asyncio.sleep(pause)
+                await self.catch_up()
+        return self._find(clues)
+
+    def _find(self, clues: Clues) -> Conversation | None:
+        if clues.session:
+            return self._by_session.get(clues.session)
+        return self._by_its_past(clues)
+
+    def _by_its_past(self, clues: Clues) -> Conversation | None:
+        for mark in clues.stored:
+            for session, _ in self._by_mark.get(mark, ()):
+                if conversation := self._by_session.get(session):
+                    return conversation
+        retried = None
+        for mark in clues.history.follows:
+            for session, turns in reversed(self._by_mark.get(mark, ())):
+                if not (conversation := self._by_session.get(session)):
+                    continue
+                # An answer has one next turn, so requests that share their examples stay apart.
+                if conversation.turns == turns:
+                    return conversation
+                if conversation.latest == clues.history.mark:
+                    retried = conversation
+        return retried
