@@ -1,5 +1,7 @@
 """A gateway knows each request's conversation, with the providers' own clients unchanged."""
 
+import ssl
+
 import anthropic
 import openai
 import pytest
@@ -7,6 +9,7 @@ from gateway_mock import Rig, staged
 from protocol_mock import Providers
 
 ALWAYS_SMALL = staged(((), None, "small"))
+NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading them is slow
 
 
 @pytest.fixture
@@ -20,7 +23,13 @@ def user(text):
 
 
 def gpt(url):
-    return openai.OpenAI(base_url=url, api_key="unused", max_retries=0)
+    http = openai.DefaultHttpxClient(verify=NO_CERTIFICATES)
+    return openai.OpenAI(base_url=url, api_key="unused", max_retries=0, http_client=http)
+
+
+def claude(url):
+    http = anthropic.DefaultHttpxClient(verify=NO_CERTIFICATES)
+    return anthropic.Anthropic(base_url=url.removesuffix("/v1"), api_key="unused", http_client=http)
 
 
 def in_chat(urls, texts):
@@ -35,9 +44,8 @@ def in_chat(urls, texts):
 def in_messages(urls, texts):
     messages = []
     for url, text in zip(urls, texts, strict=True):
-        client = anthropic.Anthropic(base_url=url.removesuffix("/v1"), api_key="unused")
         messages.append(user(text))
-        reply = client.messages.create(
+        reply = claude(url).messages.create(
             model="regime", max_tokens=50, system=f"It is now {text}.", messages=messages
         )
         messages.append({"role": "assistant", "content": reply.content})

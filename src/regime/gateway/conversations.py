@@ -96,17 +96,13 @@ class Conversations:
         has_past = bool(clues.stored or clues.history.follows)
         if not (has_past or clues.session):
             return None
-        if self.journal.shared or not self._find(clues):
-            await self.catch_up()
+        await self.catch_up()  # even if it seems alone, since a replica may just have started
         if has_past and self.journal.shared:
             for pause in _PAUSES:
                 if self._by_its_past(clues):
                     break
                 await asyncio.sleep(pause)
                 await self.catch_up()
-        return self._find(clues)
-
-    def _find(self, clues: Clues) -> Conversation | None:
         if clues.session:
             return self._by_session.get(clues.session)
         return self._by_its_past(clues)
