@@ -6,7 +6,7 @@ python benchmarks/tasks.py lives [--lives 1000] [--flaw none|drops_silent|no_mar
 
 import argparse
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple

@@ -189,18 +189,18 @@ def test_a_second_replica_knows_the_holder_and_no_other_model_is_asked(rig):
         {"type": "item_reference", "id": first.output[0].id},
         {"role": "user", "content": "a b"},
     ]
-    assert text(ask(rig, "responses", referred)) == "small says so"
+    for _ in range(2):  # large refuses small's stored answer, and is not asked a second time
+        assert text(ask(rig, "responses", referred)) == "small says so"
     assert gpt(rig).responses.retrieve(first.id).id == first.id
     rig.models.faults["small"] = 500
     with pytest.raises(openai.InternalServerError):
         ask(rig, "responses", "and a long one", **later)
     assert sorted(str(own["skipped"]) for own in rig.log("sample")) == [
         "None",
-        "state",
-        "state",
+        *["state"] * 3,
         "unanswered",
     ]
-    assert rig.models.asked.count("large") == 1
+    assert rig.models.asked.count("large") == 2
 
 
 def test_state_from_elsewhere_goes_to_the_baseline_first_and_is_counted(rig):

@@ -24,6 +24,7 @@ GATEWAY_CONVERSATIONS = 1  # in its name
 LABELLING_ROUND = 1
 MONITOR = 1
 PILOT = 2  # pilot.json, and all that a pilot keeps in the log's folder
+PILOT_TASKS = 1  # in its name
 
 # What stages hand on.
 RAW = 3

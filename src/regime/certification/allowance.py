@@ -11,18 +11,21 @@ import numpy as np
 
 from regime.arrays import Floats
 
-CONTROL = 0.05  # of the tasks, that stay on the baseline whatever is proved
+CONTROL = 0.03  # of the tasks, that stay on the baseline whatever is proved
 _GUESSES = 400
 _SPREAD = 0.47  # of an outcome
 _USUAL_LOSS = 0.08  # of a candidate, before any task
 _LOSS_DOUBT = 0.15
 _COST_SPREAD = 1.0  # of a task's cost, over its mean
 _PRICE_IS_WORTH = 2  # tasks, as evidence of what a task costs
-_BOUND_ERRORS = 3.2  # standard errors, by which a bound lies above its estimate
+_BOUND_ERRORS = 2.7  # standard errors, by which a bound lies above its estimate
 _BUDGET_ERRORS = 2  # standard errors of a cost, kept in hand under a budget
-_FORESIGHT = 1.0  # it plans for so many times the tasks that there have been
-_LEAST_FORESIGHT = 5000  # tasks
-_FOCUS = 2  # the power of a candidate's chance of being the best
+_FORESIGHT = 4  # it plans for so many times the tasks that there have been
+_LEAST_FORESIGHT = 10_000  # tasks
+# The allowance goes by a power of each candidate's chance of being the best. The power falls from 3
+# to 1: at first it is too small to spread, and later a mistaken favourite costs more than a search.
+_EARLY_FOCUS = 2
+_FOCUS_FADES = 5000  # tasks
 _TINY = 1e-9
 
 
@@ -32,7 +35,7 @@ class Prospects:
 
     bound: Floats  # on its loss a task
     loss: Floats  # estimated
-    weight: Floats  # of that estimate
+    error: Floats  # that estimate's standard error
     cost: Floats  # of a task, as a share of the baseline's
     cost_error: Floats  # its standard error, as a share of it
     tasks: int  # so far, on all arms
@@ -58,14 +61,15 @@ def within_drop(prospects: Prospects, max_drop: float) -> Floats:
     ahead = max(_FORESIGHT * prospects.tasks, _LEAST_FORESIGHT)
     later = np.minimum(max_drop / bounds, most) + np.zeros_like(losses)
     for _ in range(3):
-        weight = prospects.weight + ahead * later * (1 - later / 2) / 2
-        later_bounds = losses + _BOUND_ERRORS * _SPREAD / np.sqrt(weight + _TINY)
+        precision = prospects.error**-2 + ahead * later * (1 - later / 2) / 2 / _SPREAD**2
+        later_bounds = losses + _BOUND_ERRORS / np.sqrt(precision + _TINY)
         later = np.minimum(max_drop / np.clip(later_bounds, _TINY, 1), most)
     savings = later * (1 - costs)
     worthwhile = savings.max(axis=1) > 0
     if not worthwhile.any():
         return np.zeros(len(bounds))
-    wins = np.bincount(savings.argmax(axis=1)[worthwhile], minlength=len(bounds)) ** _FOCUS
+    focus = 1 + _EARLY_FOCUS / (1 + prospects.tasks / _FOCUS_FADES)
+    wins = np.bincount(savings.argmax(axis=1)[worthwhile], minlength=len(bounds)) ** focus
     plans = [
         _plan_around(candidate, bounds, 1 - prospects.cost, max_drop)
         for candidate in range(len(bounds))
@@ -111,7 +115,7 @@ def _noise(candidates: int) -> Floats:
 def _guesses(prospects: Prospects) -> tuple[Floats, Floats]:
     """Draw losses and costs that the evidence leaves likely, each (guesses, candidates)."""
     loss_noise, cost_noise = _noise(len(prospects.bound))
-    measured = prospects.weight / _SPREAD**2
+    measured = prospects.error**-2
     precision = measured + 1 / _LOSS_DOUBT**2
     likeliest = (measured * prospects.loss + _USUAL_LOSS / _LOSS_DOUBT**2) / precision
     losses = likeliest + loss_noise / np.sqrt(precision)
@@ -121,7 +125,7 @@ def _guesses(prospects: Prospects) -> tuple[Floats, Floats]:
 def _plan_around(candidate: int, bounds: Floats, savings: Floats, max_drop: float) -> Floats:
     """Return the safe shares that save most, with this candidate and at most one other."""
     most = 1 - CONTROL
-    best = np.zeros(len(bounds))
+    best: Floats = np.zeros(len(bounds))
     best[candidate] = min(max_drop / bounds[candidate], most)
     for other in range(len(bounds)):
         pair = _filling_pair(candidate, other, bounds, max_drop)
@@ -134,7 +138,7 @@ def _plans_within(costs: Floats, budget: float) -> Floats:
     """Return, (plans, candidates), the corners of the shares whose bill is within the budget."""
     most = 1 - CONTROL
     extra_costs = costs - 1
-    plans = []
+    plans: list[Floats] = []
     for candidate, alone in enumerate(np.eye(len(costs))):
         if most * extra_costs[candidate] <= budget - 1:
             plans.append(most * alone)

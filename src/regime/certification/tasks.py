@@ -8,7 +8,6 @@ q (1 - q) times the candidate's loss, however hard that day's tasks are. docs/ta
 
 import math
 from dataclasses import dataclass, fields
-from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,10 +22,12 @@ _STAKES = 0.9 / 2.0 ** np.arange(6)
 _FIRST_WEALTH = np.array([0.15, 0.25, 0.3, 0.2, 0.07, 0.03])
 # A task without an outcome is read as a failure in every arm, and again as a success in every arm.
 _READINGS = np.array([0.0, 1.0])
-_FOR_SILENCE = 0.05  # of a test's alpha, for the bound on how many successes go unreported
+_FOR_SILENCE = 0.02  # of a test's alpha, for the bound on how many successes go unreported
 _SILENCE_STAKES = 3 / 3.0 ** np.arange(5)
 _NEWTON_STEPS = 4
-_ENDS = 8  # places among the pending tasks at which the bound is worked out
+_BLOCK = 50  # tasks between two places at which the bound is worked out
+_LEAST_ERRORS = 1.5  # standard errors, by which the bound always lies above the estimate
+_FIRST_SQUARES = 0.25  # as of one task, so that a few alike do not seem certain
 _CENTRED_ON = 2000  # tasks
 _WATCHED = 5000  # of the latest tasks, that the alarms hear
 _STEEP_FALL = 0.05  # below a candidate's own past
@@ -98,74 +99,83 @@ def part_of_delta(number: int, first: float) -> float:
 
 
 class _Sums(NamedTuple):
-    """Each has a first axis, for several runs of tasks."""
+    """Each has a first axis, for the places at which the test may end."""
 
-    log_wealth: Floats  # (runs, readings, stakes)
-    contrast: Floats  # (runs, readings)
+    log_wealth: Floats  # (ends, readings, stakes)
+    contrast: Floats  # (ends, readings)
+    squares: Floats  # of the contrasts
     weight: Floats
     reported: Floats  # the baseline's outcomes, added up
     silent: Floats  # the baseline's tasks without one
 
 
-class LossEstimate(NamedTuple):
-    loss: float
-    weight: float  # its variance is about that of an outcome, over this
+class Loss(NamedTuple):
+    """What a candidate loses a task."""
+
+    bound: float
+    estimate: float  # it leaves out the pending tasks, and proves nothing
+    error: float  # the estimate's standard error; infinite before any outcome
 
 
 class LossTest(BaseModel):
     """One candidate against the baseline. It holds the sums of the tasks that can change no more."""
 
     alpha: float
+    least_bound: float = 1
     log_wealth: list[list[float]] = [[0.0] * len(_STAKES)] * len(_READINGS)
     contrast: list[float] = [0.0] * len(_READINGS)
+    squares: list[float] = [0.0] * len(_READINGS)
     weight: float = 0
     reported: float = 0
     silent: float = 0
 
     def seal(self, tasks: Comparison) -> None:
         """Take in these tasks for good."""
-        sums = self._sums(tasks, np.array([len(tasks.weight)]))
+        if not len(tasks.weight):
+            return
+        sums = self._sums(tasks)
+        self.least_bound = self._least_bound(sums)
         for name, values in sums._asdict().items():
-            setattr(self, name, values[0].tolist())
+            setattr(self, name, values[-1].tolist())
 
-    def bound(self, tasks: Comparison) -> float:
-        """Return the most that the candidate can lose, given the sealed tasks and then these.
-
-        A pending task can only raise it. So the test may end at any task from the first pending one on.
-        """
-        first_pending = np.append(tasks.pending, True).argmax()
-        ends = np.unique(np.linspace(first_pending, len(tasks.weight), _ENDS).astype(int))
-        sums = self._sums(tasks, ends)
-        informed = (sums.weight > 0) & (sums.reported > 0)
-        if not informed.any():
-            return 1.0
-        sums = _Sums(*(values[informed] for values in sums))
-        reported_loss = _least_rejected(sums, (1 - _FOR_SILENCE) * self.alpha).max(axis=1)
-        unreported = _most_unreported(sums, _FOR_SILENCE * self.alpha)
-        return float(np.clip(reported_loss * (1 + unreported), 0, 1).min())
-
-    def estimate(self, tasks: Comparison) -> LossEstimate:
-        """Estimate what `bound` bounds, without the pending tasks. It proves nothing."""
+    def loss(self, tasks: Comparison) -> Loss:
+        """Work out the loss from the sealed tasks, and then these."""
+        bound = self._least_bound(self._sums(tasks)) if len(tasks.weight) else self.least_bound
         settled = (~tasks.pending).astype(float)
         weight = self.weight + tasks.weight @ settled
         if not weight:
-            return LossEstimate(0, 0)
+            return Loss(bound, 0, math.inf)
         reported = self.reported + tasks.reported.sum() + 1
-        heard = reported / (reported + self.silent + tasks.silent @ settled)
-        loss = (self.contrast + tasks.contrast @ settled).max() / weight / heard
-        return LossEstimate(float(np.clip(loss, -1, 1)), float(weight * heard))
+        weight *= reported / (reported + self.silent + tasks.silent @ settled)
+        estimate = np.clip((self.contrast + tasks.contrast @ settled).max() / weight, -1, 1)
+        variance = (self.squares + tasks.contrast**2 @ settled).max() + _FIRST_SQUARES
+        error = math.sqrt(variance) / weight
+        # An early proof does not stand against later tasks.
+        bound = max(bound, min(estimate + _LEAST_ERRORS * error, 1))
+        return Loss(float(bound), float(estimate), float(error))
 
-    def _sums(self, tasks: Comparison, ends: Ints) -> _Sums:
-        """Add to the sealed sums those of the first so many tasks, for each of the `ends`."""
+    def _least_bound(self, sums: _Sums) -> float:
+        """The test may end anywhere, since a pending task can only raise the bound."""
+        informed = (sums.weight > 0) & (sums.reported > 0)
+        sums = _Sums(*(values[informed] for values in sums))
+        reported_loss = _least_rejected(sums, (1 - _FOR_SILENCE) * self.alpha).max(axis=1)
+        unreported = _most_unreported(sums, _FOR_SILENCE * self.alpha)
+        bounds = np.maximum(reported_loss, 0) * (1 + unreported)
+        return float(bounds.min(initial=self.least_bound))
+
+    def _sums(self, tasks: Comparison) -> _Sums:
+        """Add up the sealed sums and these tasks, to the end of each block of them."""
+        starts = np.arange(0, len(tasks.weight), _BLOCK)
+        starts = np.union1d(starts, np.flatnonzero(tasks.pending)[:1])
 
         def totals(values: Floats) -> Floats:
-            runs = (values[..., start:end] for start, end in pairwise((0, *ends)))
-            return np.cumsum([run.sum(axis=-1) for run in runs], axis=0)
+            return np.moveaxis(np.add.reduceat(values, starts, axis=-1), -1, 0).cumsum(axis=0)
 
         won = np.log(1 - tasks.contrast[:, None] * _STAKES[:, None])
         return _Sums(
             log_wealth=self.log_wealth + totals(won),
             contrast=self.contrast + totals(tasks.contrast),
+            squares=self.squares + totals(tasks.contrast**2),
             weight=self.weight + totals(tasks.weight),
             reported=self.reported + totals(tasks.reported),
             silent=self.silent + totals(tasks.silent),

@@ -66,6 +66,7 @@ def monitor(
     ] = None,
 ) -> None:
     """Say whether a deployed controller keeps its promise; exit 1 if it does not."""
+    from regime.gateway.tasks import has_tasks
     from regime.monitor.watch import routes_of
     from regime.report import monitor as report
     from regime.selection.request import Request
@@ -79,6 +80,15 @@ def monitor(
     for name in [route] if route else routes:
         with _never_exit_1():
             watch = _open(gateways, log, since, until, name)
+        if watch.gateways[0].pilot and has_tasks(watch.gateways[0]):
+            # The monitor compares single answers, and would misstate both the loss and the saving.
+            left_out = (
+                f"The route {name} promises whole tasks. Its pilot watches it: see pilot.json."
+            )
+            if route or len(routes) == 1:
+                raise InputError(left_out)
+            typer.echo(printable(f"{left_out}\n"))
+            continue
         if not (watch.logs.traffic or route or len(routes) == 1) and watch.gateways[0].pilot:
             typer.echo(printable(f"The route {name} has served no request yet.\n"))
             continue
@@ -90,7 +100,7 @@ def monitor(
         with _never_exit_1():
             found[name] = watch.report(asked, warnings)
     if not found:
-        raise InputError("no route has served a request yet")
+        raise InputError("no route has served a request yet that the monitor can judge")
     with _never_exit_1():
         report.deliver(found, out, arguments, named=len(routes) > 1)
     typer.echo(
@@ -127,9 +137,11 @@ def label(
     """Grade the sample's answers yourself, on a local page, blind to the model."""
     from regime.audit import labels
     from regime.audit.page import create_app, serve
-    from regime.audit.scale import AS_GOOD
+    from regime.audit.scale import AS_GOOD, CORRECT
+    from regime.gateway.tasks import has_tasks
     from regime.live.labelling import items_to_label, items_to_reopen
     from regime.pilot.saved import awaited_by
+    from regime.pilot.tasks.transcripts import task_rubric, tasks_to_label
     from regime.report.tables import agreement
 
     if new and reopen:
@@ -143,7 +155,12 @@ def label(
     if route:
         source.append(f"--route={route}")
     reopening = shlex.join(["regime", "label", *source, f"--annotator={name}", "--reopen"])
-    if reopen:
+    if first.pilot and has_tasks(first):
+        scale = CORRECT
+        guidance = task_rubric(read_rubric(rubric))
+        items = tasks_to_label(first, name, size, reopen=reopen)
+        nothing = f"No finished task is left to {'reopen' if reopen else 'label'}."
+    elif reopen:
         items, out_of_reach = items_to_reopen(watch.logs, name, size)
         if out_of_reach:
             typer.echo(

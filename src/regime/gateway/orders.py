@@ -11,6 +11,7 @@ from regime import formats, storage
 from regime.errors import InputError
 from regime.gateway.conditions import comparing, identity
 from regime.gateway.log import CONTROLLERS
+from regime.gateway.records import Share
 from regime.gateway.sessions import digest
 from regime.gateway.settings import Settings
 from regime.runtime.conditions import Conditions
@@ -20,7 +21,7 @@ from regime.runtime.files import ControllerFile
 from regime.runtime.goal import Goal
 from regime.runtime.policy import Policy, Stage
 from regime.runtime.pricing import Weights
-from regime.runtime.stored import Stored
+from regime.runtime.stored import Stored, unless_empty
 
 FAST = 0.5  # the rate while there is much to learn. The rows cost the same, and the saving comes sooner.
 LEARNING_ROWS, FIRST_TEST = 500, 1000
@@ -28,6 +29,19 @@ FOR_WATCHING = 1 / 3  # of max_spend, which learning may not use
 # A grader reads each answer with its prompt and a rubric, and gives reasons: twice a call's tokens.
 _TOKENS_OF_A_GRADE = 2
 _MOST_GRADING_RATIO = 100  # so that a baseline which is nearly free does not make it endless
+
+
+class SegmentOrders(Stored):
+    shares: dict[str, Share] = Field(default_factory=dict)  # of new tasks, by candidate
+    # The chances that a task's transcript is kept, on a candidate and on the baseline.
+    reading: Share = 0
+    baseline_reading: Share = 0
+
+
+class TaskOrders(Stored):
+    segments: dict[str, SegmentOrders]
+    unseen: SegmentOrders  # for a task of any other segment
+    fingerprints: dict[str, str]  # of the candidates, as they were tested
 
 
 class Orders(Stored):
@@ -39,6 +53,7 @@ class Orders(Stored):
     rate: float = Field(ge=0, le=1)
     quota: int = 0
     after: float = Field(default=0, ge=0, le=1)
+    tasks: TaskOrders | None = unless_empty()  # where the promise is for whole tasks
 
     written: float = 0  # seconds since 1970
     # The controller may serve until then. Where it needs a lease, None is one that has lapsed.
@@ -197,7 +212,7 @@ def baseline_controller(route: Settings) -> Controller:
 
 def starting_controller(route: Settings) -> Controller | None:
     """The route's own, if it is certified for the pilot's goal or a stricter one."""
-    if not (route.controller and (pilot := route.pilot)):
+    if not (route.controller and (pilot := route.pilot)) or pilot.per == "task":
         return None
     controller = Controller.load(route.controller)
     goal, found, guard = controller.goal, controller.certificate, controller.policy.guard

@@ -75,6 +75,8 @@ class Pilot(_Block):
     trust: tuple[str, ...] = ()
     lease: Duration | None = None  # callers get the baseline this long after watching stops
     graded_by: Literal["grader", "labels"] = "grader"  # whose grades certify what is served
+    # What the promise is for. By default, tasks once the traffic has tool loops or builds on state.
+    per: Literal["answer", "task"] | None = None
 
     @property
     def limit(self) -> tuple[str, float]:

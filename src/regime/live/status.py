@@ -13,6 +13,7 @@ from regime.runtime.pairwise import BetterAndWorse
 from regime.runtime.stored import Stored, unless_empty
 
 Stage = Literal["learning", "testing", "serving", "rolled_back", "lapsed", "pinned"]
+Per = Literal["answer", "task"]  # what the promise is for
 EventKind = Literal[
     "start", "ladder", "serve", "alarm", "change", "pause", "outage", "lapse", "resume", "pin"
 ]
@@ -81,11 +82,34 @@ class LabelCounts(Stored):
     wanted: int  # about so many more would certify a larger share
 
 
+class TaskArm(Stored):
+    """The latest tasks of one segment on one model."""
+
+    levels: dict[str, str]  # by protected signal
+    model: str
+    share: float  # of the segment's new tasks, as ordered
+    tasks: int
+    with_outcome: int
+    success: float | None  # the mean of those outcomes
+    cost: float | None  # of a task
+    most_lost: float | None  # the bound on what it loses a task; None if it is not being tested
+
+
+class TaskCounts(Stored):
+    latest: int = 0  # the tasks that the pilot still holds one by one
+    # Of those that were drawn to count.
+    with_outcome: int = 0
+    pending: int = 0
+    missing: int = 0
+    arms: list[TaskArm]
+
+
 class RouteStatus(Stored):
     format: int = formats.PILOT
     time: float  # of the look that wrote this
     stage: Stage
-    per: Literal["answer"] = "answer"
+    per: Per = "answer"
+    tasks: TaskCounts | None = unless_empty()
 
     watching: bool
     not_watching: str | None = None  # why not, as a clause: "the grader fails (401)"

@@ -5,20 +5,20 @@ import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 import orjson
 
 from regime.errors import InputError
 from regime.gateway.orders import folder_of
 from regime.gateway.purse import Purse
+from regime.gateway.settings import Settings
 from regime.judging.judge import Answered
 from regime.live.grader import Grader
 from regime.live.store import GradeStore
 from regime.llm.requests import Request
 from regime.llm.settings import Serving
 from regime.llm.spending import Budget
-from regime.pilot.folder import Folder
 from regime.pilot.saved import GraderFailure
 
 _AT_ONCE = 8  # calls, which is also the most that a kill can cut off
@@ -31,6 +31,20 @@ _MOST_BYTES = 100_000_000
 # One answer is not graded if it would take this much of max_spend, and many times the usual.
 _TOO_DEAR = 1 / 3
 _TIMES_THE_USUAL = 20
+
+
+class _RemembersFailure(Protocol):
+    grader_failure: GraderFailure | None
+
+
+class _Payer(Protocol):
+    """A route's pilot, of answers or of tasks."""
+
+    @property
+    def route(self) -> Settings: ...
+
+    @property
+    def saved(self) -> _RemembersFailure: ...
 
 
 class _CarefulBudget(Budget):
@@ -51,7 +65,7 @@ class _CarefulBudget(Budget):
 
 class Buyer:
     def __init__(
-        self, folder: Folder, rubric: str, against: str | None, store: GradeStore, purse: Purse
+        self, folder: _Payer, rubric: str, against: str | None, store: GradeStore, purse: Purse
     ) -> None:
         route = folder.route
         assert route.grader

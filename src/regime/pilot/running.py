@@ -16,9 +16,11 @@ from regime.errors import InputError
 from regime.gateway.orders import baseline_controller, folder_of, kept_path
 from regime.gateway.purse import Purse
 from regime.gateway.settings import Settings
+from regime.gateway.tasks import has_tasks
 from regime.live.status import PilotFile, RouteStatus
 from regime.live.traffic import readable
 from regime.pilot.look import look
+from regime.pilot.tasks.look import look_at_tasks
 from regime.runtime.controller import Controller
 
 _PAUSE = 2  # seconds between a route's looks
@@ -64,7 +66,8 @@ class RoutePilot:
         route = self.route
         try:
             self._hold_the_lock()
-            seen = look(route, self._rubric, self._purse, seconds)
+            looker = look_at_tasks if has_tasks(route) else look
+            seen = looker(route, self._rubric, self._purse, seconds)
             self.status = seen.status
             self.problems = seen.problems
             storage.write_json(_status_path(route), seen.status.model_dump(mode="json"))

@@ -73,9 +73,15 @@ def _reasons(logged: Logged) -> Iterator[str]:
     if not (request["calls"] or request["action"] or request["fallback"]):
         yield "The gateway turned it away before any model was called."
         return
-    yield _whose(request, controller)
-    if request.get("state") and not request["fallback"]:
+    task = request.get("task")
+    if task:
+        yield _drawn(task)
+    if request.get("held") or not task:
+        yield _whose(request, controller)
+    if request.get("state") and request["route"] == "session" and not request["fallback"]:
         yield "It builds on what one model has stored or signed, so only that model could take it."
+    elif task:
+        yield "A task stays on one model, unless that fails, or a pin or a long lapse moves it."
     elif controller is None:
         yield "That controller's file is no longer in the log's folder, so its steps are not known."
     elif request["fallback"] not in ("side_effects", "unknown_state", "signal_contradicted"):
@@ -85,6 +91,14 @@ def _reasons(logged: Logged) -> Iterator[str]:
         yield f"It left the controller's path ({reason}): {cause}."
         if request["action"]:
             yield f"{request['action']} was the first of the fallbacks to answer."
+
+
+def _drawn(task: Record) -> str:
+    model = task["model"]
+    return (
+        f"It belongs to the task that began with request {task['id']}. "
+        f"That task drew {model}, which had a chance of {task['chances'][model]:.1%}."
+    )
 
 
 def _whose(request: Record, controller: Controller | None) -> str:

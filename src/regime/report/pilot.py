@@ -8,8 +8,8 @@ from pathlib import Path
 
 from regime import storage
 from regime.gateway.settings import Pilot
-from regime.live.status import Event, PilotFile, RouteStatus
-from regime.report import pilot_details, units
+from regime.live.status import Event, Per, PilotFile, RouteStatus
+from regime.report import pilot_details, pilot_tasks, units
 from regime.report.charts import pilot as charts
 from regime.report.page import fill
 from regime.report.pilot_outlook import outlook, outlooks
@@ -19,12 +19,16 @@ from regime.runtime.controller import Controller
 from regime.runtime.wording import spell_out, without_levels
 
 
-def goal(pilot_settings: Pilot, quality: Quality) -> str:
+def goal(pilot_settings: Pilot, quality: Quality, per: Per = "answer") -> str:
     """Spell the goal as a claim about a controller."""
     kind, limit = pilot_settings.limit
     baseline = pilot_settings.baseline
     if kind == "budget":
         claims = [f"its bill is at most {units.limit(kind, limit)} of {baseline}'s"]
+    elif per == "task":
+        claims = [
+            f"its whole tasks succeed at most {units.limit(kind, limit)} less often than {baseline}'s"
+        ]
     elif quality.against == baseline:
         claims = [f"its answers are {quality.floor(limit)}"]
     else:
@@ -59,6 +63,7 @@ def save(document: PilotFile, controllers: Mapping[str, Controller], folder: Pat
         outlooks=route_outlooks,
         controllers=controllers,
         details=pilot_details,
+        task_words=pilot_tasks,
         draw=charts,
     )
     json_text = storage.json_text(document.model_dump(mode="json"))
@@ -71,6 +76,7 @@ def show(name: str, status: RouteStatus) -> None:
     first_line = [f"{name}, as of {timestamp(status.time)}: {banner.label}", *banner.sentences]
     say(" ".join(first_line), STYLES[banner.tone])
     say(f"  {present.headline}", "bold")
+    say(f"  {pilot_tasks.promise(status)}")
     for card in present.figures:
         interval = f"({card.interval})" if card.interval else ""
         say(f"  {card.label}: " + " ".join(filter(None, (card.value, interval, card.detail))))

@@ -55,7 +55,9 @@ def about_controller(status: RouteStatus, controller: Controller) -> Iterator[st
 
 
 def is_worth_describing(status: RouteStatus, controller: Controller) -> bool:
-    """The headline says all that there is to say of the baseline."""
+    """The headline says all that there is to say of the baseline, and tasks have their own table."""
+    if status.per == "task":
+        return False
     return controller.id == status.resumes or not serves_baseline(status)
 
 
@@ -63,6 +65,8 @@ def segments(status: RouteStatus) -> Table:
     """Make a table with its header, in which the segment nearest to its limit comes first."""
     heading = Quality.stated_by(status).heading
     header = ["segment", "samples", f"{heading}, change in points", "may lose"]
+    if status.per == "task":
+        header[1:3] = ["outcomes", "success, change in points"]
     return [header, *map(_segment_row, sorted(status.segments, key=_room_left))]
 
 
@@ -108,7 +112,7 @@ def work(status: RouteStatus) -> Iterator[str]:
             f"It samples {units.plain(100 * status.sample_rate, 2)}% of requests, "
             f"on {sentences.listed(status.sampled_models)}."
         )
-    if status.ungraded:
+    if status.ungraded and status.per == "answer":
         yield f"Samples that wait for grades: {status.ungraded:,}."
     yield (
         f"In 24 hours it has spent {dollars(status.spent_today)} "

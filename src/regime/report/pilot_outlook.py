@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from regime.live.status import Event, EventKind, RouteStatus
-from regime.report import units
+from regime.report import pilot_tasks, units
 from regime.report.certificate import Assurance, Tone, graded_by, segment_name
 from regime.report.decision import Card, as_good
 from regime.report.sentences import listed
@@ -214,6 +214,10 @@ def _doubts_on_latency(status: RouteStatus) -> Iterator[str]:
 
 def _headline(status: RouteStatus) -> str:
     baseline = status.baseline
+    if status.per == "task" and status.stage == "serving":
+        return f"Serving whole tasks at {status.bill_share:.0%} of {baseline}'s bill."
+    if status.per == "task" and status.stage == "learning":
+        return f"No model is likely to save anything. Tasks run on {baseline}."
     return {
         "learning": f"Learning. Callers get {baseline}.",
         "testing": f"Testing cheaper controllers. Callers get {baseline}.",
@@ -240,6 +244,8 @@ def _standing(status: RouteStatus) -> Assurance:
         sentence = "An operator chose it, so the pilot's promise does not cover it."
         return Assurance("Not certified", sentence, "caution")
     passed = f"It passed the test that {status.goal}."
+    if status.per == "task":
+        passed = pilot_tasks.assurance(status)
     if not status.watching:
         return Assurance("Unwatched", f"{passed} The pilot would not notice a fall now.", "bad")
     if _doubts(status):
@@ -247,7 +253,11 @@ def _standing(status: RouteStatus) -> Assurance:
         return Assurance("In doubt", sentence, "caution")
     if _recent_alarm(status):
         return Assurance("In doubt", f"{passed} But the alarm has rung since.", "caution")
-    if status.untested_share >= _NOTABLE_SHARE:
+    if status.per == "task" and status.budget is not None:
+        return Assurance("Estimated", passed, "plain")
+    if status.per == "task" and not status.graded:
+        return Assurance("Safe without evidence", passed, "plain")
+    if status.per == "answer" and status.untested_share >= _NOTABLE_SHARE:
         passed += (
             f" That leaves out about {status.untested_share:.0%} of the requests, which build on "
             "what one model has stored or signed, and can be tried on no other."
@@ -279,6 +289,8 @@ def _figures(status: RouteStatus) -> list[Card]:
 
 
 def _quality(status: RouteStatus) -> Card:
+    if status.per == "task":
+        return pilot_tasks.success_card(status)
     if not status.accuracy_change:
         title = Quality.stated_by(status).title
         return Card(title, "Unknown", detail="nothing that callers got is graded yet")

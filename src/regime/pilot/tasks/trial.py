@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel
 
-from regime.arrays import Bools, Floats, Ints
+from regime.arrays import Bools, Floats
 from regime.certification import allowance
 from regime.certification.tasks import BASELINE, Comparison, DrawnTasks, LossTest, has_fallen
 
@@ -15,7 +15,7 @@ _CORRECTABLE = 20_000  # of the latest tasks. Older ones are sealed, so a look's
 _SEALED_AT_ONCE = 1000
 _COSTED_ON = 2000  # of an arm's latest tasks
 # Of delta, for the tests that a life opens first. With floors, each segment opens its own.
-FIRST_PART = 0.9
+FIRST_PART = 0.95
 FIRST_PART_WITH_FLOORS = 0.3
 
 
@@ -29,33 +29,33 @@ class SegmentTasks:
     """The tasks that are not sealed yet, in order."""
 
     drawn: DrawnTasks
-    number: Ints  # rises with each task that the pilot reads
+    began: Floats  # seconds
     counted: Bools  # by a draw that was made before it ran
     cost: Floats  # dollars; NaN until it has finished, or if a call has no price
 
     def __getitem__(self, chosen: slice) -> Self:
         return type(self)(
-            self.drawn[chosen], self.number[chosen], self.counted[chosen], self.cost[chosen]
+            self.drawn[chosen], self.began[chosen], self.counted[chosen], self.cost[chosen]
         )
 
-    def latest_costs(self, arm: int, after: int = -1) -> Floats:
-        known = (self.drawn.arm == arm) & (self.number > after) & ~np.isnan(self.cost)
+    def latest_costs(self, arm: int, after: float = -1) -> Floats:
+        known = (self.drawn.arm == arm) & (self.began > after) & ~np.isnan(self.cost)
         return self.cost[np.flatnonzero(known)[-_COSTED_ON:]]
 
 
 class OpenTest(BaseModel):
     test: LossTest
-    after: int  # the number of the last task that came before it
+    after: float  # it counts the tasks that began later
 
     def comparison(self, tasks: SegmentTasks, arm: int) -> Comparison:
-        return Comparison.of(tasks.drawn, arm, tasks.counted & (tasks.number > self.after))
+        return Comparison.of(tasks.drawn, arm, tasks.counted & (tasks.began > self.after))
 
 
 class Allotment(NamedTuple):
     share: float
     bound: float  # on its loss a task
     loss: float  # estimated
-    weight: float  # of that estimate; 0 before any outcome
+    error: float  # that estimate's standard error; infinite before any outcome
     cost: float  # of a task, as a share of the baseline's
     fallen: bool  # its alarm rings, so its test must be opened afresh
 
@@ -66,7 +66,7 @@ class TaskTrial(BaseModel):
     tests: dict[str, OpenTest] = {}  # by candidate
     sealed: int = 0  # tasks
 
-    def open(self, candidates: Collection[str], alpha: float, after: int) -> None:
+    def open(self, candidates: Collection[str], alpha: float, after: float) -> None:
         """Begin these candidates' tests afresh. They share `alpha`."""
         for model in candidates:
             self.tests[model] = OpenTest(test=LossTest(alpha=alpha / len(candidates)), after=after)
@@ -74,12 +74,12 @@ class TaskTrial(BaseModel):
     def seal(self, tasks: SegmentTasks, models: Sequence[str]) -> None:
         for model, opened in self.tests.items():
             opened.test.seal(opened.comparison(tasks, models.index(model)))
-        self.sealed += len(tasks.number)
+        self.sealed += len(tasks.began)
 
     def sealable(self, tasks: SegmentTasks) -> int:
         """Count the oldest tasks that are due to be sealed. None of them is pending."""
         first_pending = int(np.append(tasks.drawn.pending, True).argmax())
-        due = min(len(tasks.number) - _CORRECTABLE, first_pending)
+        due = min(len(tasks.began) - _CORRECTABLE, first_pending)
         return due if due >= _SEALED_AT_ONCE else 0
 
     def allot(
@@ -99,21 +99,21 @@ class TaskTrial(BaseModel):
             arm = models.index(model)
             opened = self.tests[model]
             compared = opened.comparison(tasks, arm)
-            bound = opened.test.bound(compared)
-            costs = tasks.latest_costs(arm, opened.after)
-            cost = allowance.relative_cost(costs, baseline_costs, by_price)
-            figures.append((bound, *opened.test.estimate(compared), *cost))
-            fallen.append(has_fallen(compared, bound))
-        bounds, losses, weights, costs, cost_errors = np.array(figures).T
-        seen = self.sealed + len(tasks.number)
-        prospects = allowance.Prospects(bounds, losses, weights, costs, cost_errors, seen)
+            loss = opened.test.loss(compared)
+            paid = tasks.latest_costs(arm, opened.after)
+            cost = allowance.relative_cost(paid, baseline_costs, by_price)
+            figures.append((*loss, *cost))
+            fallen.append(has_fallen(compared, loss.bound))
+        bounds, losses, errors, costs, cost_errors = np.array(figures).T
+        seen = self.sealed + len(tasks.began)
+        prospects = allowance.Prospects(bounds, losses, errors, costs, cost_errors, seen)
         shares = _shares(prospects, goal)
         return {
             model: Allotment(
                 share=float(shares[at]),
                 bound=float(bounds[at]),
                 loss=float(losses[at]),
-                weight=float(weights[at]),
+                error=float(errors[at]),
                 cost=float(costs[at]),
                 fallen=fallen[at],
             )

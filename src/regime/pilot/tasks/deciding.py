@@ -1,0 +1,195 @@
+"""From a route's tasks to the shares of the next ones: segments, edits of the file, and alarms."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import pandas as pd
+
+from regime.certification.allowance import CONTROL
+from regime.certification.tasks import centres_after, part_of_delta
+from regime.gateway.orders import fingerprint, needs_lease
+from regime.gateway.sessions import digest
+from regime.gateway.tasks import segment_of
+from regime.pilot.tasks import outcomes
+from regime.pilot.tasks.store import TaskStore
+from regime.pilot.tasks.trial import (
+    FIRST_PART,
+    FIRST_PART_WITH_FLOORS,
+    Allotment,
+    SegmentTasks,
+    TaskGoal,
+    TaskTrial,
+)
+
+_MOST_SEGMENTS = 30  # that are tested. Any other keeps the shares that need no evidence.
+_TIMED_ON = 100  # requests of a candidate, before it can be found too slow
+
+
+class SegmentPlan(NamedTuple):
+    tasks: pd.DataFrame  # that are not sealed
+    goal: TaskGoal
+    allotted: dict[str, Allotment]  # by candidate
+    saved: float  # dollars, on those tasks
+
+    @property
+    def share(self) -> float:
+        return sum(allotment.share for allotment in self.allotted.values())
+
+
+class TaskDecider:
+    def __init__(self, store: TaskStore, now: float) -> None:
+        self._store = store
+        self._route = store.route
+        self._memory = store.saved
+        self._now = now
+        baseline = self._route.asked.baseline
+        self._candidates = [model for model in self._route.candidates if model != baseline]
+        self._models = [baseline, *self._candidates]
+        self.source = outcomes.source_of(self._route, self._memory)
+
+    def notice(self) -> None:
+        """Take in what has changed in the gateway's file. A new limit or price voids no evidence."""
+        memory = self._memory
+        route = self._route
+        graded = route.grader and fingerprint(route.models[route.grader])
+        protected = sorted(f"{floor.column}={floor.level}" for floor in route.asked.floors)
+        baseline = (route.asked.baseline, fingerprint(route.models[route.asked.baseline]))
+        setting = json.dumps([baseline, graded, protected, route.asked.delta])
+        terms = digest(setting, self.source)
+        fingerprints = {model: fingerprint(route.models[model]) for model in self._candidates}
+        changed = [key for key in fingerprints if fingerprints[key] != memory.fingerprints.get(key)]
+        # The first feedback changes the source, but nothing has rested on another yet.
+        only_the_source = not memory.has_outcomes and memory.terms == digest(setting, "labels")
+        if terms != memory.terms and not only_the_source:
+            if memory.terms:
+                news = "The baseline, the floors, delta or the source of outcomes has changed."
+                memory.say("change", f"{news} Every test begins again.")
+            memory.trials = {}
+            memory.since = self._now
+        elif changed:
+            memory.say("change", f"In the file, {', '.join(changed)} is new or has changed.")
+            memory.since = self._now
+            for trial in memory.trials.values():
+                self._open(trial, changed, self._now)
+        for trial in memory.trials.values():
+            trial.tests = {key: test for key, test in trial.tests.items() if key in fingerprints}
+        memory.terms = terms
+        memory.fingerprints = fingerprints
+
+    def decide(self, tasks: pd.DataFrame) -> dict[str, SegmentPlan]:
+        """`tasks` have their outcomes. A segment that is not tested has no allotments."""
+        memory = self._memory
+        memory.has_outcomes |= bool(tasks["heard"].any())
+        memory.resting = {key: end for key, end in memory.resting.items() if end > self._now}
+        self._time_the_candidates()
+        by_segment = {str(name): group for name, group in tasks.groupby("segment", sort=False)}
+        if not self._route.asked.floors:
+            by_segment.setdefault(segment_of(self._route, {}), tasks[:0])
+        plans = {name: self._plan(name, group) for name, group in by_segment.items()}
+        if not self._sound_alarms(plans):
+            return plans
+        return {name: self._plan(name, plan.tasks) for name, plan in plans.items()}
+
+    def unproved_shares(self) -> dict[str, float]:
+        """Return shares that keep every limit even if all their tasks fail."""
+        asked = self._route.asked
+        kind, limit = asked.limit
+        drops = [floor.drop for floor in asked.floors]
+        if kind == "max_drop":
+            drops.append(limit)
+        ratios = self._price_ratios()
+        cheaper = [model for model in ratios if ratios[model] < 1]
+        allowed = min([*drops, 1 - CONTROL])
+        return {model: allowed / len(cheaper) for model in cheaper}
+
+    def _plan(self, segment: str, tasks: pd.DataFrame) -> SegmentPlan:
+        memory = self._memory
+        levels = json.loads(segment)
+        is_current = segment_of(self._route, levels) == segment
+        if segment not in memory.trials and is_current and len(memory.trials) < _MOST_SEGMENTS:
+            memory.trials[segment] = TaskTrial()
+            self._open(memory.trials[segment], self._candidates, memory.since)
+        trial = memory.trials.get(segment, TaskTrial())
+        arrays = outcomes.as_segment(tasks, self._models, self.source)
+        saved = outcomes.savings(tasks)
+        if due := trial.sealable(arrays):
+            self._seal(trial, segment, tasks[:due], arrays[:due])
+            memory.books.saved += float(saved[:due].sum())
+        arrays = arrays[due:]
+        memory.centres[segment] = centres_after(arrays.drawn.outcome[arrays.counted]).tolist()
+        goal = self._goal(levels)
+        price_ratios = self._price_ratios() if segment in memory.trials else {}
+        allotted = trial.allot(arrays, self._models, goal, price_ratios)
+        return SegmentPlan(tasks[due:], goal, allotted, float(saved[due:].sum()))
+
+    def _seal(
+        self, trial: TaskTrial, segment: str, tasks: pd.DataFrame, arrays: SegmentTasks
+    ) -> None:
+        trial.seal(arrays, self._models)
+        self._store.forget(list(tasks["id"]))
+        self._memory.sealed_until[segment] = float(tasks["began"].max())
+
+    def _goal(self, levels: Mapping[str, str]) -> TaskGoal:
+        """Each segment keeps the overall goal by itself, so any mix of segments does."""
+        asked = self._route.asked
+        kind, limit = asked.limit
+        drops = [
+            floor.drop
+            for floor in asked.floors
+            if floor.column in levels and floor.level in (None, levels[floor.column])
+        ]
+        if kind == "budget":
+            return TaskGoal(min(drops, default=None), limit)
+        return TaskGoal(min([limit, *drops]))
+
+    def _open(self, trial: TaskTrial, candidates: Collection[str], after: float) -> None:
+        memory = self._memory
+        if not memory.openings:
+            memory.first_part = FIRST_PART_WITH_FLOORS if self._route.asked.floors else FIRST_PART
+        memory.openings += 1
+        part = part_of_delta(memory.openings, memory.first_part)
+        trial.open(candidates, part * self._route.asked.delta, after)
+
+    def _sound_alarms(self, plans: Mapping[str, SegmentPlan]) -> bool:
+        """Returns whether any rang."""
+        memory = self._memory
+        fallen = set()
+        for segment, plan in plans.items():
+            if models := [model for model in plan.allotted if plan.allotted[model].fallen]:
+                self._open(memory.trials[segment], models, self._now)
+                fallen.update(models)
+        for model in sorted(fallen):
+            memory.alarms += 1
+            sequel = "Its test begins again."
+            if needs_lease(self._route):
+                memory.resting[model] = self._now + self._route.lease_seconds
+                sequel = "It gets no task for one lease, and then its test begins again."
+            memory.say("alarm", f"The tasks on {model} have begun to fail more often. {sequel}")
+        return bool(fallen)
+
+    def _time_the_candidates(self) -> None:
+        """Bar those that miss a limit on latency, and by more than the baseline does."""
+        too_slow = set()
+        for promised, seconds in self._route.asked.deadlines:
+            timed = list(self._store.lateness(seconds))
+            usual = [late for model, _, late in timed if model == self._route.asked.baseline]
+            allowed = max([1 - promised, *usual])
+            too_slow |= {
+                model for model, requests, late in timed if requests >= _TIMED_ON and late > allowed
+            }
+        for model in sorted(too_slow - set(self._memory.too_slow)):
+            self._memory.alarms += 1
+            self._memory.say("alarm", f"{model} is too slow for max_latency, so it gets no task.")
+        self._memory.too_slow = sorted(too_slow)
+
+    def _price_ratios(self) -> dict[str, float]:
+        """Give each candidate that may have tasks now, with its price over the baseline's."""
+        prices = {model: sum((self._route.models[model].price or ())[:2]) for model in self._models}
+        baseline_price = prices[self._route.asked.baseline]
+        barred = {*self._memory.resting, *self._memory.too_slow}
+        return {
+            model: prices[model] / baseline_price if baseline_price else 1.0
+            for model in self._candidates
+            if model not in barred
+        }

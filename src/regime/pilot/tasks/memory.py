@@ -1,0 +1,59 @@
+"""What a pilot of tasks carries from one look to the next, beside the tasks themselves."""
+
+import time
+from collections import Counter
+
+from pydantic import BaseModel
+
+from regime.gateway.reading import Cursor
+from regime.live.status import Event, EventKind, Stage
+from regime.pilot.saved import GraderFailure
+from regime.pilot.tasks.trial import TaskTrial
+
+_EVENTS_KEPT = 300
+
+
+class TaskBooks(BaseModel):
+    """In dollars, over the whole life."""
+
+    requests: int = 0
+    outside: int = 0  # requests that belong to no drawn task
+    spend: float = 0  # on callers' requests
+    sampling: float = 0
+    grading: float = 0
+    saved: float = 0  # on the sealed tasks, and while the promise was for each answer
+    history: list[tuple[int, float]] = []  # requests, and the net saving by then
+
+
+class TaskMemory(BaseModel):
+    cursor: Cursor = {}
+    books: TaskBooks = TaskBooks()
+
+    terms: str = ""  # a digest of all that the tests are void without
+    fingerprints: dict[str, str] = {}  # of the candidates
+    since: float = 0  # when either last changed
+    trials: dict[str, TaskTrial] = {}  # by segment
+    openings: int = 0  # of tests, each of which has had its part of delta
+    first_part: float = 0  # of delta, for the first of them
+    centres: dict[str, list[float]] = {}  # by segment, for the tasks that are read next
+    sealed_until: dict[str, float] = {}  # by segment, when its latest sealed task began
+    resting: dict[str, float] = {}  # until when each candidate gets no task, after an alarm
+    too_slow: list[str] = []
+    announced_share: float = 0
+    heard_feedback: bool = False
+    has_outcomes: bool = False
+
+    stage: Stage = "learning"
+    pinned: str | None = None
+    watched_until: float | None = None
+    not_watching: str | None = None
+    grader_failure: GraderFailure | None = None
+    alarms: int = 0
+    counts: Counter[str] = Counter()
+    events: list[Event] = []
+
+    def say(self, kind: EventKind, message: str) -> None:
+        """Record an event. Events are shown to everyone, so `message` must hold no caller's words."""
+        now = round(time.time(), 3)
+        event = Event(time=now, requests=self.books.requests, kind=kind, message=message)
+        self.events = [*self.events, event][-_EVENTS_KEPT:]

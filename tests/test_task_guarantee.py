@@ -1,0 +1,169 @@
+"""The bound on a task's loss, the shares that follow, and their alarms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import tasks as bench
+
+from regime.certification.tasks import Comparison, DrawnTasks, LossTest, part_of_delta
+from regime.pilot.tasks.outcomes import savings
+from regime.pilot.tasks.trial import TaskGoal
+
+
+def compared(arm, outcome, pending=None, chance=0.5):
+    count = len(arm)
+    chances = np.column_stack([np.ones(count) - chance, np.zeros(count) + chance])
+    pending = np.zeros(count, bool) if pending is None else pending
+    tasks = DrawnTasks(arm, chances, outcome, pending, np.full((count, 2), 0.6))
+    return Comparison.of(tasks, 1, np.ones(count, bool))
+
+
+def drawn(count, loss, chance=0.5, success=0.7, seed=0):
+    random = np.random.default_rng(seed)
+    arm = (random.random(count) < chance).astype(int)
+    return arm, (random.random(count) < success - loss * arm).astype(float)
+
+
+def bound(*tasks, alpha=0.05, **more):
+    return LossTest(alpha=alpha).loss(compared(*tasks, **more)).bound
+
+
+def test_before_any_outcome_the_shares_keep_the_goal_even_if_all_their_tasks_fail():
+    first = next(bench.life(bench.slipping((0, 1, 1)), 50, seed=0))
+    assert 0.02 < first.shares[1:].sum() <= 0.03 + 1e-12
+
+
+def test_the_bound_lies_above_the_loss_and_closes_in_on_it():
+    assert 0.1 < bound(*drawn(20_000, 0.1)) < 0.14 < bound(*drawn(500, 0.1))
+    misses = sum(bound(*drawn(400, 0.1, seed=seed), alpha=0.2) < 0.1 for seed in range(200))
+    assert misses <= 0.2 * 200
+
+
+def test_sealing_changes_no_bound():
+    arm, outcome = drawn(3000, 0.05)
+    outcome[::7] = np.nan
+    test = LossTest(alpha=0.05)
+    test.seal(compared(arm[:2000], outcome[:2000]))
+    stored = LossTest.model_validate_json(test.model_dump_json())
+    assert stored.loss(compared(arm[2000:], outcome[2000:])).bound == pytest.approx(
+        bound(arm, outcome)
+    )
+
+
+def test_tasks_that_turn_easy_as_the_share_grows_do_not_flatter():
+    chance = np.repeat([0.05, 0.9], 10_000)
+    arm, outcome = drawn(20_000, 0.1, chance, success=np.repeat([0.5, 0.9], 10_000))
+    assert outcome[arm == 1].mean() > outcome[arm == 0].mean()
+    assert bound(arm, outcome, chance=chance) > 0.1
+
+
+@pytest.mark.parametrize(
+    "silent", ["its failures", "the baseline's successes", "most", "successes"]
+)
+def test_outcomes_that_never_come_do_not_flatter(silent):
+    arm, outcome = drawn(40_000, 0.1)
+    luck = np.random.default_rng(1).random(len(arm))
+    missing = {
+        "its failures": (arm == 1) & (outcome == 0),
+        "the baseline's successes": (arm == 0) & (outcome == 1) & (luck < 0.3),
+        "most": luck < 0.7,
+        "successes": (outcome == 1) & (luck < 0.5),
+    }[silent]
+    assert 0.1 < bound(arm, np.where(missing, np.nan, outcome)) < 0.3
+
+
+def test_a_pending_outcome_counts_as_the_worst_case():
+    arm, outcome = drawn(20_000, 0.1)
+    late = (outcome != arm) & (np.random.default_rng(1).random(len(arm)) < 0.3)
+    assert bound(arm, np.where(late, np.nan, outcome), late) >= bound(arm, outcome)
+
+
+def test_an_early_proof_does_not_stand_against_later_tasks():
+    loss = np.repeat([0, 0.3], 5000)
+    assert bound(*drawn(10_000, loss)) > 0.14
+
+
+def test_the_newest_tasks_being_pending_costs_nothing():
+    arm, outcome = drawn(5000, 0.02)
+    newest = np.arange(5000) >= 4000
+    assert bound(arm, outcome, newest) == pytest.approx(bound(arm[:4000], outcome[:4000]))
+
+
+@pytest.mark.parametrize("first", [0.3, 0.9])
+def test_all_openings_together_spend_delta_at_most(first):
+    assert 0.99 < sum(part_of_delta(number, first) for number in range(1, 1000)) <= 1
+
+
+def test_slips_that_compound_keep_the_goal_for_tasks():
+    """A slip on 1.5% of steps is within 3 points a step, and loses 13 points of tasks."""
+    world = bench.slipping((0.002, 0.017))
+    stretches = list(bench.life(world, 20_000, seed=0, growth=0.2))
+    assert not bench.ever_breaks(world, stretches)
+    assert 0.12 < stretches[-1].shares[1] < 0.24
+
+
+def test_the_allowance_goes_where_it_saves_most():
+    world = bench.slipping((0.02, 0.02, 0.1))
+    *_, last = bench.life(world, 30_000, seed=0, growth=0.2)
+    assert last.shares[1] > 0.7
+    assert last.shares[0] >= 0.03 - 1e-9
+
+
+@pytest.mark.parametrize(("flaw", "seed"), [("drops_silent", 3), ("no_margin", 0)])
+def test_a_life_breaks_the_goal_if_the_pilot_is_flawed(flaw, seed):
+    assert bench.simulated(seed, flaw)["broke"]
+    assert not bench.simulated(seed)["broke"]
+
+
+@pytest.mark.slow
+def test_few_lives_ever_break_the_goal():
+    assert sum(bench.simulated(seed)["broke"] for seed in range(120)) <= 6
+
+
+def test_a_candidate_that_turns_bad_rings_the_alarm_and_loses_its_share():
+    good = bench.slipping((0.02, 0.02))
+    bad = bench.slipping((0.02, 0.1))
+    ran = []
+
+    def run(random, arms):
+        ran.append(len(arms))
+        return (good if sum(ran) < 12_000 else bad).run(random, arms)
+
+    stretches = list(bench.life(bench.World(good.success, good.cost, run), 14_000, 0, growth=0.05))
+    (alarm,) = (at for at, stretch in enumerate(stretches) if stretch.alarms)
+    assert stretches[alarm - 1].tasks >= 12_000
+    assert stretches[alarm - 1].shares[1] > 0.5
+    assert stretches[alarm].shares[1] <= 0.03
+
+
+def test_a_budget_is_kept_by_the_mix_that_succeeds_most():
+    world = bench.slipping((0.01, 0.015, 0.08))
+    stretches = list(bench.life(world, 10_000, 0, goal=TaskGoal(None, 0.5), growth=0.2))
+    assert 0.4 < sum(stretch.paid for stretch in stretches) / (10_000 * world.cost[0]) <= 0.5
+    assert stretches[-1].shares[1] > 0.6
+
+
+def test_a_floor_comes_before_a_budget():
+    world = bench.slipping((0.002, 0.05))
+    stretches = list(bench.life(world, 5000, 0, goal=TaskGoal(0.03, 0.5), growth=0.2))
+    assert not bench.ever_breaks(world, stretches)
+
+
+def test_a_saving_is_against_the_baselines_tasks_of_the_same_time():
+    size = np.repeat([1.0, 10.0], 4000)
+    on_baseline = np.random.default_rng(0).random(8000) < np.repeat([0.9, 0.2], 4000)
+    cost = np.where(on_baseline, size, size / 2)
+    tasks = pd.DataFrame({"cost": cost, "on_baseline": on_baseline, "unpriced": 0, "moved": False})
+    assert savings(tasks).sum() == pytest.approx((size - cost).sum(), rel=0.1)
+    assert not savings(tasks.assign(unpriced=(~on_baseline).astype(int))).any()
+
+
+@pytest.mark.slow
+def test_the_tasks_benchmark_saves(public_data):
+    path = public_data / "agents" / "swebench.parquet"
+    if not path.exists():
+        pytest.skip("needs agents/swebench.parquet")
+    cases = [(lineup, seed) for lineup in bench.LINEUPS for seed in range(5)]
+    bills = pd.DataFrame([bench.bills(case, path) for case in cases])
+    assert bills[20_000].mean() <= 0.79
+    assert not bills["broke"].any()

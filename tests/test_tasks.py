@@ -1,0 +1,444 @@
+"""Whole tasks, through real gateways and a real pilot, in front of a simulated provider."""
+
+import asyncio
+import json
+
+import aiohttp
+import pytest
+import task_loops
+from gateway_mock import Rig, staged, until
+from gateway_piloted import Clock
+from protocol_mock import Providers
+from task_loops import Agent, job, work
+from test_released_3 import StoredPilot
+
+from regime.gateway.orders import Orders
+from regime.gateway.pinning import pin
+from regime.gateway.settings import Settings
+from regime.gateway.tasks import has_tasks
+from regime.llm.prompts import RUBRIC
+from regime.pilot.running import Fleet
+from regime.pilot.tasks import trial
+from regime.pilot.tasks.store import store_path
+from regime.pilot.tasks.transcripts import tasks_to_label
+from regime.report import pilot as page
+
+# So large a drop gives a few tasks much to show.
+GOAL = {"baseline": "large", "max_drop": 0.4, "candidates": ["small"], "per": "task"}
+
+
+class TaskRig(Rig):
+    jobs = 0
+
+    def launch(self, pilot=None, **settings):
+        self.path = self.folder / "gateway.yaml"
+        models = task_loops.model_entries(self.upstream)
+        document = {"models": models, "pilot": GOAL | (pilot or {})} | settings
+        self.path.write_text(json.dumps(document))
+        self.route = Settings.load(self.path)
+        self.serve(self.path)
+
+    def look(self):
+        """Have the pilot read all that has happened, and wait until the gateway follows it."""
+        self.state.log._flush()
+        self.report = Fleet(self.path, [], RUBRIC).once()
+        assert not self.report.problems
+        self.state.routes["regime"].refresh()
+        return self.report.document.routes["regime"]
+
+    def tasks(self, count, feedback=True, steps=1, named=True, **headers):
+        """Run tasks, and return the models that each ran on."""
+        numbers = range(self.jobs, self.jobs + count)
+        self.jobs += count
+
+        async def one(http, number):
+            name = {"x-regime-session": f"task-{number}"} if named else {}
+            succeeded = await task_loops.run_task(http, self.url, number, steps, name | headers)
+            if feedback:
+                outcome = {"session": f"task-{number}", "correct": int(succeeded)}
+                async with http.post(f"{self.url}/feedback", json=outcome) as response:
+                    assert response.status == 200
+
+        async def every():
+            async with aiohttp.ClientSession() as http:
+                await asyncio.gather(*(one(http, number) for number in numbers))
+
+        self.run(every())
+        return [self.models.models_of[str(number)] for number in numbers]
+
+    def opening(self, session):
+        """Send only the first request of a task. Returns its reply."""
+        return self.chat(job(99_999, 2), {"x-regime-session": session})
+
+    def opened_on(self, model):
+        names = (f"{model}-{number}" for number in range(100))
+        return next(
+            name for name in names if self.opening(name).headers["x-regime-action"] == model
+        )
+
+
+@pytest.fixture
+def rig(tmp_path):
+    agent = Agent({})
+    agent.hold = {}  # which a Rig lets go of at its end
+    with TaskRig(tmp_path, agent) as rig:
+        yield rig
+
+
+def arm(status, model, **levels):
+    (only,) = (
+        arm
+        for arm in status.tasks.arms
+        if arm.model == model and list(arm.levels.values()) == list(levels.values())
+    )
+    return only
+
+
+def test_tool_loops_get_the_promise_for_tasks_by_default_and_feedback_raises_the_share(rig):
+    rig.launch({"per": None})
+    assert rig.look().per == "answer"
+    rig.tasks(4, named=False, feedback=False)
+    until(lambda: not rig.state.samples)
+    rig.state.routes["regime"].refresh()
+    first = rig.look()
+    assert (first.per, first.shares["small"]) == ("task", pytest.approx(0.37, abs=0.031))
+
+    ran = rig.tasks(80)
+    assert {frozenset(models) for models in ran} == {frozenset(["small"]), frozenset(["large"])}
+    status = rig.look()
+    assert status.shares["small"] > 0.5
+    assert (status.graded_by, status.graded, status.stage) == ("feedback", 80, "serving")
+    assert status.spend + status.sampling == pytest.approx(rig.models.meter.total, rel=0.01)
+    assert status.net_saved > 0
+
+    page.save(rig.report.document, rig.report.controllers, rig.folder / "out")
+    html = (rig.folder / "out" / "pilot.html").read_text()
+    assert "The promise is for whole tasks." in html
+    assert "Certified by callers" in html
+    assert "Job " not in html + (rig.folder / "out" / "pilot.json").read_text()
+
+
+def test_per_answer_keeps_its_promise_and_says_so(rig):
+    rig.launch({"per": "answer"})
+    rig.tasks(4, feedback=False)
+    rig.state.routes["regime"].refresh()
+    assert rig.look().per == "answer"
+    page.save(rig.report.document, rig.report.controllers, rig.folder / "out")
+    assert "for each answer, and not" in (rig.folder / "out" / "pilot.html").read_text()
+    assert rig.send("/v1/feedback", {"session": "task-0", "correct": 1}).status == 400
+
+
+def test_the_monitor_states_no_saving_for_tasks(rig, cli):
+    rig.launch()
+    rig.tasks(1)
+    rig.stop()
+    code, _, errors = cli("monitor", rig.path, "--out", rig.folder / "out")
+    assert (code, "promises whole tasks" in errors) == (2, True)
+
+
+def test_feedback_on_a_session_is_checked(rig):
+    rig.launch()
+    for wrong in (
+        {"session": ""},
+        {"session": 3},
+        {"id": "0" * 32},
+        {"correct": 2},
+        {"action": "small"},
+    ):
+        assert rig.send("/v1/feedback", {"session": "a", "correct": 1} | wrong).status == 400
+
+
+def test_a_grader_reads_each_whole_transcript_once(rig):
+    rig.models.slips = {"small": 1}
+    rig.launch(grader="judge")
+    rig.look()
+    rig.tasks(20, feedback=False, steps=2, named=False)
+    status = rig.look()
+    assert (arm(status, "small").success, arm(status, "large").success) == (0, 1)
+    assert (status.graded_by, status.grader, status.graded) == ("grader", "judge", 20)
+    assert status.grading == pytest.approx(rig.models.meter.dollars["judge"])
+    shown = next(text for text in rig.models.graded if "It is done" in text)
+    assert [shown.count(part) for part in ("takes 2 steps", "RESULT", "work(")] == [1, 2, 2]
+    rig.look()
+    assert len(rig.models.graded) == 20
+
+
+def test_grades_stop_at_max_spend_and_the_pilot_is_then_not_watching(rig):
+    rig.launch({"max_spend": 0.0002}, grader="judge")
+    rig.look()
+    rig.tasks(10, feedback=False)
+    status = rig.look()
+    assert 0 < rig.models.meter.dollars["judge"] <= 0.0002
+    assert "max_spend" in status.not_watching
+    assert Orders.read(rig.route).tasks.segments["{}"].reading < 0.1
+
+
+def test_a_task_that_broke_off_fails_and_an_abandoned_one_has_no_outcome(rig, monkeypatch):
+    clock = Clock(monkeypatch)
+    rig.launch({"max_drop": 0.001})
+    rig.look()
+    rig.tasks(1)
+    rig.opening("abandoned")
+    assert rig.chat("no job, so the provider fails", {"x-regime-session": "broken"}).status >= 500
+    assert rig.look().tasks.pending == 2
+    clock.wait(50_000)
+    tasks = rig.look().tasks
+    assert (tasks.with_outcome, tasks.missing, tasks.pending) == (2, 1, 0)
+    assert sum(arm.with_outcome * (arm.success or 0) for arm in tasks.arms) == 1
+
+
+def test_peoples_labels_are_enough(rig, cli, monkeypatch):
+    rig.launch()
+    rig.look()
+    rig.tasks(12, feedback=False)
+    assert rig.look().tasks.pending == 12
+    pages = []
+    monkeypatch.setattr("regime.audit.page.serve", lambda app, *_, **__: pages.append(app))
+    assert cli("label", rig.path, "--annotator", "ann", "--size", "10")[0] == 0
+    client = pages[0].test_client()
+    shown = client.get("/items")
+    assert "RESULT" in shown.text
+    assert "small" not in shown.text
+    for item in shown.json["items"]:
+        label = {"key": item["key"], "label": "correct"}
+        assert client.post("/label", json=label, headers={"Origin": "http://localhost"}).json
+    status = rig.look()
+    assert (status.graded_by, status.graded, status.tasks.pending) == ("labels", 10, 2)
+    assert len(tasks_to_label(rig.route, "ann", None, reopen=False)) == 2
+    assert len(tasks_to_label(rig.route, "ann", None, reopen=True)) == 10
+
+
+def test_without_outcomes_the_lease_lapses_and_a_late_one_brings_it_back(rig, monkeypatch):
+    clock = Clock(monkeypatch)
+    rig.launch({"lease": "1h"})
+    rig.look()
+    rig.tasks(1)
+    running = rig.opened_on("small")
+    rig.tasks(10, feedback=False)
+    assert rig.look().tasks.pending > 10
+    clock.wait(2000)
+    status = rig.look()
+    assert (status.watching, status.tasks.pending) == (False, 0)
+    assert status.shares["small"] <= 0.4 + 1e-9
+    assert rig.opening(running).headers["x-regime-action"] == "small"
+    clock.wait(2000)
+    assert rig.tasks(15, feedback=False) == [{"large"}] * 15
+    assert rig.opening(running).headers["x-regime-action"] == "large"
+    assert rig.look().stage == "lapsed"
+    assert rig.metrics()['pilot_stage{route="regime",stage="lapsed"}'] == 1
+    rig.tasks(1)
+    assert rig.look().stage == "serving"
+
+
+def test_a_task_keeps_its_model_on_another_replica_under_other_shares_until_a_pin(rig, cli):
+    rig.launch()
+    rig.look()
+    session = rig.opened_on("small")
+    rig.stop()
+    orders = Orders.read(rig.route)
+    orders.tasks.segments["{}"].shares.clear()
+    orders.write(rig.route)
+    rig.serve(rig.path)
+    assert rig.tasks(10) == [{"large"}] * 10
+    assert rig.opening(session).headers["x-regime-action"] == "small"
+
+    reply = rig.opening(session)
+    rig.look()
+    assert "That task drew small" in cli("explain", rig.path, reply.headers["x-regime-id"])[1]
+
+    pin(rig.path, "large", None)
+    rig.state.routes["regime"].refresh()
+    assert rig.opening(session).headers["x-regime-action"] == "large"
+    rig.send("/v1/feedback", {"session": session, "correct": 1})
+    status = rig.look()
+    assert status.stage == "pinned"
+    assert arm(status, "small").with_outcome == 0
+
+
+def test_each_segment_earns_its_own_share_within_its_floor(rig):
+    rig.launch({"protect": {"input.tier=gold": 0.05}})
+    rig.look()
+    assert Orders.read(rig.route).tasks.unseen.shares == {"small": 0.05}
+    for count in (2, 30):
+        for tier in ("gold", "free"):
+            rig.tasks(count, **{"x-regime-signals": json.dumps({"input.tier": tier})})
+        status = rig.look()
+    gold = arm(status, "small", tier="gold")
+    assert gold.share * gold.most_lost <= 0.05 + 1e-9
+    assert arm(status, "small").share >= 0.3
+    assert [(segment.level, segment.samples) for segment in status.segments] == [("gold", 32)]
+
+
+@pytest.mark.slow
+def test_a_replaced_model_or_a_damaged_memory_keeps_no_evidence(rig):
+    rig.launch()
+    rig.look()
+    rig.tasks(60)
+    proved = rig.look()
+    assert arm(proved, "small").most_lost < 1
+    rig.path.write_text(rig.path.read_text().replace('"name": "small"', '"name": "other"'))
+    assert arm(rig.look(), "small").most_lost == 1
+    store_path(rig.route).write_bytes(b"not a database" * 100)
+    status = rig.look()
+    assert "damaged" in status.events[1].message
+    assert status.spend == pytest.approx(proved.spend)
+
+
+def test_sealed_tasks_keep_their_evidence_and_their_saving(rig, monkeypatch):
+    rig.launch()
+    rig.look()
+    rig.tasks(60)
+    before = rig.look()
+    monkeypatch.setattr(trial, "_CORRECTABLE", 30)
+    monkeypatch.setattr(trial, "_SEALED_AT_ONCE", 10)
+    sealing = rig.look()
+    assert sealing.net_saved == pytest.approx(before.net_saved)
+    after = rig.look()
+    assert after.tasks.latest == 30
+    assert arm(after, "small").most_lost == pytest.approx(arm(before, "small").most_lost)
+
+
+@pytest.mark.slow
+def test_a_fall_rings_the_alarm_and_new_tasks_get_the_baseline(rig):
+    rig.launch()
+    for _ in range(4):
+        rig.look()
+        rig.tasks(70)
+    rig.models.slips = {"small": 1}
+    rig.tasks(60)
+    status = rig.look()
+    assert (status.stage, status.events[-1].kind) == ("rolled_back", "alarm")
+    assert rig.tasks(20) == [{"large"}] * 20
+    assert rig.metrics()['pilot_alarms_total{route="regime"}'] == 1
+
+
+@pytest.mark.slow
+def test_a_model_that_misses_max_latency_gets_no_task(rig, monkeypatch):
+    chat = rig.models._chat
+
+    async def slow_if_small(request):
+        await asyncio.sleep(3 * ((await request.json())["model"] == "small"))
+        return await chat(request)
+
+    monkeypatch.setattr(rig.models, "_chat", slow_if_small)
+    with TaskRig(rig.folder, rig.models) as slow:
+        slow.launch({"max_latency": "2.5s"})
+        slow.look()
+        slow.tasks(60, steps=1)
+        slow.tasks(60, steps=1)
+        assert slow.look().shares == {"large": 1}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("client", ["agents", "agents with state", "anthropic"])
+def test_unchanged_clients_run_whole_tasks_on_one_model(rig, client):
+    rig.launch({"per": None}, grader="judge")
+    run = _with_anthropic if client == "anthropic" else _with_the_agents_sdk
+    for number in range(3):
+        run(rig.url, number, client)
+    until(lambda: has_tasks(rig.route))
+    rig.look()
+    for number in range(3, 28):
+        assert run(rig.url, number, client) == "It is done."
+    ran = {frozenset(rig.models.models_of[str(number)]) for number in range(3, 28)}
+    assert ran == {frozenset(["small"]), frozenset(["large"])}
+    status = rig.look()
+    assert arm(status, "small").success == 1
+    assert status.graded >= 25
+    assert {text.count("RESULT") for text in rig.models.graded} == {2, 3}
+    assert {text.count("takes 2 steps") for text in rig.models.graded} == {1}
+
+
+def _with_the_agents_sdk(url, number, client):
+    agents = pytest.importorskip("agents")
+    import openai
+
+    async def run():
+        async with openai.AsyncOpenAI(base_url=url, api_key="none") as connection:
+            model = agents.OpenAIResponsesModel("regime", connection)
+            agent = agents.Agent("worker", model=model, tools=[agents.function_tool(work)])
+            return await agents.Runner.run(
+                agent,
+                job(number, 2),
+                auto_previous_response_id=client == "agents with state",
+                run_config=agents.RunConfig(tracing_disabled=True),
+            )
+
+    return asyncio.run(run()).final_output
+
+
+def _with_anthropic(url, number, _):
+    anthropic = pytest.importorskip("anthropic")
+    with anthropic.Anthropic(base_url=url.removesuffix("/v1"), api_key="none") as connection:
+        runner = connection.beta.messages.tool_runner(
+            model="regime",
+            max_tokens=200,
+            tools=[anthropic.beta_tool(work)],
+            messages=[{"role": "user", "content": job(number, 2)}],
+        )
+        return runner.until_done().content[0].text
+
+
+@pytest.mark.slow
+def test_the_stated_bill_is_within_three_points_of_the_ledgers(rig):
+    rig.launch({"max_drop": 0.2})
+    baseline = task_loops.Meter(task_loops.PRICES)
+    for _ in range(4):
+        rig.look()
+        for number in range(rig.jobs, rig.jobs + 400):
+            task_loops.charge_the_baseline(baseline, number, 2)
+        for _batch in range(8):
+            rig.tasks(50, steps=2)
+    true_share = rig.models.meter.total / baseline.total
+    assert true_share < 0.7
+    assert rig.look().net_bill_share == pytest.approx(true_share, abs=0.03)
+
+
+def test_a_released_pilot_goes_on_with_its_books_when_it_turns_to_tasks(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Rig(tmp_path) as rig:
+        pilot = StoredPilot("serving", rig, cli)
+        assert pilot.look()["per"] == "answer"
+        rig.serve(pilot.file)
+        call = {"id": "a", "type": "function", "function": {"name": "work", "arguments": "{}"}}
+        loop = [
+            {"role": "user", "content": "Question 1"},
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "a", "content": "done"},
+        ]
+        for _ in range(3):
+            rig.chat(messages=loop, model=pilot.route)
+        until(lambda: has_tasks(rig.state.routes[pilot.route].settings))
+        assert rig.chat("Question 2", model=pilot.route).headers["x-regime-action"] == "large"
+        rig.stop()
+        status = pilot.look()
+    released = pilot.released
+    assert (status["per"], status["requests"]) == ("task", released["requests"] + 4)
+    assert status["net_saved"] == pytest.approx(released["net_saved"], rel=0.02)
+    assert status["events"][: len(released["events"])] == released["events"]
+
+
+@pytest.mark.parametrize(
+    ("item", "large", "answerer"),
+    [
+        ("answer", {}, "large"),
+        ("answer", {"api_key_env": "OTHER"}, "small"),
+        ("stored", {}, "small"),
+    ],
+)
+def test_a_reference_to_an_answer_binds_a_request_only_to_its_account(
+    tmp_path, monkeypatch, item, large, answerer
+):
+    monkeypatch.setenv("OTHER", "key")
+    by_length = staged(((), ("input.words", "<=", 1), "small"), ((), None, "large"))
+    with Rig(tmp_path, Providers()) as rig:
+        rig.start(
+            by_length, models={"small": rig.entry("small"), "large": rig.entry("large", **large)}
+        )
+        first = rig.send("/v1/responses", {"model": "regime", "input": "easy"}).json
+        reference = {"type": "item_reference", "id": first["output"][0]["id"]}
+        body = {"model": "regime", "input": [reference, {"role": "user", "content": "a long one"}]}
+        if item == "stored":
+            body["previous_response_id"] = first["id"]
+        rig.send("/v1/responses", body)
+        assert rig.models.asked[1] == answerer
