@@ -48,12 +48,15 @@ class Pool:
             models=models,
             ids=np.arange(rows).astype(str),
             rate=np.ones(rows),
-            session=np.full(rows, ""),
+            conversation=np.arange(rows).astype(str),
+            turn=np.zeros(rows, int),
+            age=np.zeros(rows),
             tied=np.zeros(rows, bool),
             run=np.ones((rows, len(models)), bool),
             failed=np.zeros((rows, len(models)), bool),
             correct=_matrix(table, models, "correct").astype(float),
             cost=_matrix(table, models, "cost").astype(float),
+            rewarming=np.zeros((rows, len(models))),
             seconds=np.nan_to_num(_matrix(table, models, "seconds").astype(float)),
             signals=table[signals],
             served=np.zeros(rows, int),
@@ -211,9 +214,11 @@ class Simulation:
             rows = (len(memory.gathered) + np.arange(len(rows))) % len(pool)
         run = np.isin(self._models, plan.run)
         called = paths.called[branches, rows]
+        ids = np.char.add(f"{memory.requests}-", np.arange(len(rows)).astype(str))
         drawn = replace(
             pool.samples.take(rows),
-            ids=np.char.add(f"{memory.requests}-", np.arange(len(rows)).astype(str)),
+            ids=ids,
+            conversation=ids,
             rate=np.repeat(rates, counts),
             run=np.tile(run, (len(rows), 1)),
             served=paths.answering[branches, rows],

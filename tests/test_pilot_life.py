@@ -20,7 +20,6 @@ from regime.pilot.ladder import Ladder, Rung
 from regime.pilot.life import Life
 from regime.pilot.memory import Memory
 from regime.pilot.rows import Requests
-from regime.pilot.trial import LadderTrial, Tally
 from regime.runtime.goal import Constraint, Goal, Segment
 from regime.runtime.policy import Lottery, Stage
 from regime.runtime.pricing import Weights
@@ -37,7 +36,7 @@ def drawn(rows, loss=0.0, *, seed=0, rate=0.5, hard=0.0, models=1, **fields):
     pool = world(loss, hard, models=models).samples
     samples = pool.take(np.random.default_rng(seed).integers(len(pool), size=rows))
     ids = np.char.add(f"{loss}-{seed}-", np.arange(rows).astype(str))
-    return replace(samples, ids=ids, rate=np.full(rows, rate), **fields)
+    return replace(samples, ids=ids, conversation=ids, rate=np.full(rows, rate), **fields)
 
 
 def served(samples):
@@ -149,37 +148,14 @@ def test_a_few_samples_that_stand_for_much_bad_traffic_outweigh_many_good_ones()
     assert not with_bad_rows_drawn_at(0.001)
 
 
-def test_missing_grades_void_samples_and_one_long_conversation_earn_nothing():
+def test_missing_grades_and_void_samples_earn_nothing():
     samples = drawn(1000)
     assert passes(samples)
-    assert not passes(replace(samples, session=np.full(1000, "one")))
     assert not passes(replace(samples, void=np.arange(1000) % 10 == 0))
     for column in (LARGE, CHEAP):
         ungraded = drawn(1000)
         ungraded.correct[::10, column] = np.nan
         assert not passes(ungraded)
-
-
-def test_later_turns_that_go_wrong_keep_a_rung_from_passing():
-    samples = drawn(2000, session=(np.arange(2000) // 5).astype(str))
-    assert passes(samples)
-    samples.correct[4::5, CHEAP] = 0
-    assert not passes(samples)
-
-
-def test_a_cascade_is_not_credited_with_passing_on_a_tools_result():
-    samples = drawn(2000, hard=0.3)
-    ladder = learning.learn(samples.take(slice(500)), ASKED, 1)
-
-    def bill(later):
-        trial = LadderTrial(ladder, Tally.empty(ladder, 0.7), 0.05)
-        trial.add(later)
-        return trial.climb.rungs[trial.climb.furthest].estimate.bill_share
-
-    in_loops = replace(samples, tied=np.arange(2000) % 2 == 0)
-    assert bill(samples) < 0.5 < 0.8 < bill(in_loops)
-    learned_in_loops = learning.learn(in_loops.take(slice(500)), ASKED, 1)
-    assert not any(any(policy.ran) for policy in learned_in_loops.policies)
 
 
 def test_a_rung_that_its_later_samples_refute_never_serves():
@@ -330,9 +306,8 @@ def test_corrected_grades_undo_what_wrong_ones_earned():
 
 
 def test_a_correction_leaves_the_tally_as_if_the_grades_had_been_right():
-    sessions = (np.arange(200) // 2).astype(str)
     corrected = Rig()
-    ((batch, receipt),) = corrected.take(drawn(200, session=sessions))
+    ((batch, receipt),) = corrected.take(drawn(200))
     changed = batch.take(slice(1, 4))
     corrected.life.correct(changed, marked_wrong(changed), receipt)
     right = Rig()

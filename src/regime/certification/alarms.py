@@ -10,8 +10,8 @@ import math
 import numpy as np
 from pydantic import BaseModel
 
-from regime.arrays import Bools, Floats
-from regime.certification.constraints import Delivered, margin
+from regime.arrays import Bools, Floats, Ints
+from regime.certification.constraints import Delivered, by_group, margin
 from regime.runtime.goal import Constraint
 
 # Large stakes find a steep fall soon, and small ones a slight one in the end.
@@ -20,6 +20,7 @@ SAMPLES_THRESHOLD = math.log(20_000)
 # Requests are thousands of times as many as samples, and their failures come in bursts.
 REQUESTS_THRESHOLD = math.log(10**8)
 _DEAREST_ROW = 2  # in budgets for the dearest request, so that one runaway call cannot ring it
+_WINS_IN_FULL = 0.25  # of a conversation's most turns. Allowing for more wins would slow the alarm
 
 _BILL_MEMORY = 10_000  # requests, over which a bill fades
 _FEWEST_BILLED = 300  # requests
@@ -46,6 +47,12 @@ def shortfall(
     if constraint.figure == "bill_share":
         return (behind / max(limit * cap, 1e-30)).clip(-1, _DEAREST_ROW)
     return behind / (1 - limit)
+
+
+def by_conversation(shortfalls: Floats, groups: Ints, most_turns: int) -> Floats:
+    """(constraints, conversations): each one's sum, scaled so that none is below −1."""
+    scale = max(_WINS_IN_FULL * most_turns, 1)
+    return (by_group(shortfalls, groups) / scale).clip(min=-1)
 
 
 def advance(wealth: Floats, shortfalls: Floats) -> tuple[Floats, Floats]:

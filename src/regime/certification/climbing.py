@@ -1,7 +1,7 @@
 """The test of a ladder that stays valid however often it is looked at.
 
-For each rung and constraint, bettors stake fixed shares of their wealth on each row's slack. If the
-rung breaks the constraint, their wealth ever reaches 1/level with a chance of `level` at most. A
+For each rung and constraint, bettors stake fixed shares of their wealth on each conversation's slack.
+If the rung breaks the constraint, their wealth ever reaches 1/level with a chance of `level` at most. A
 rung that passes hands its level on to the next. docs/pilot-method.md has the argument.
 """
 
@@ -10,11 +10,11 @@ from collections.abc import Collection
 from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
-from regime.arrays import Bools, Floats
+from regime.arrays import Bools, Floats, Ints
 from regime.certification import alarms, sequential
-from regime.certification.constraints import Delivered
+from regime.certification.constraints import Delivered, by_group
 from regime.runtime.certificate import Range
 from regime.runtime.stored import Matrix, Vector
 
@@ -57,19 +57,21 @@ class RungRows(NamedTuple):
     """What one rung did on a run of samples."""
 
     slack: Floats  # (constraints, n), as the certifier has it
-    shortfall: Floats  # (constraints, n), as an alarm has it
+    shortfall: Floats  # (constraints, conversations), as an alarm has it
     delivered: Delivered
     weight: Floats  # the requests that each row stands for; 0 where the rung did not run
-    first: Bools  # the row is the first of its conversation
+    groups: Ints  # each row's conversation
+    part: Floats  # of its conversation's bet: one over the most turns, or 0 beyond the scope
     void: Bools  # the rung should have run and did not, which counts as the worst
 
     def for_betting(self) -> Floats:
-        """(checks, n): each constraint on every row, and then on conversations' first rows alone."""
+        """(constraints, conversations)"""
         # An infinite slack is that of a limit that cannot be missed. Bills count up to their caps.
         slack = np.where(np.isposinf(self.slack), 1, self.slack.clip(min=-1))
         slack = np.where(self.weight > 0, slack, 0)
         slack = np.where(self.void, -1, slack)
-        return np.vstack([slack, slack * self.first])
+        # Two replicas may give the same number to turns that come at once.
+        return by_group(slack * self.part, self.groups).clip(min=-1)
 
 
 class WeightedSums(BaseModel):
@@ -83,12 +85,12 @@ class WeightedSums(BaseModel):
     cost: float = 0
     baseline_cost: float = 0
 
-    def add(self, delivered: Delivered, weight: Floats, sign: int = 1) -> None:
+    def add(self, delivered: Delivered, weight: Floats, groups: Ints, sign: int = 1) -> None:
         """With a `sign` of −1, it takes these rows back out."""
-        change = weight * delivered.change
+        change = by_group(weight * delivered.change, groups)
         self.rows += sign * int(np.count_nonzero(weight))
         self.weight += sign * float(weight.sum())
-        self.heaviest = float(weight.max(initial=self.heaviest))
+        self.heaviest = float(by_group(weight, groups).max(initial=self.heaviest))
         self.change += sign * float(change.sum())
         self.change_squares = max(self.change_squares + sign * float(change @ change), 0)
         self.cost += sign * float(weight @ delivered.cost)
@@ -110,7 +112,7 @@ class WeightedSums(BaseModel):
 
 
 class RungTally(BaseModel):
-    """All that the test keeps of one rung. A *check* is a row of `RungRows.for_betting`."""
+    """All that the test keeps of one rung."""
 
     share: float  # of the life's delta, before any is handed on to it
     passed: bool = False
@@ -118,9 +120,9 @@ class RungTally(BaseModel):
     refuted: bool = False  # its alarm has rung
     set_aside: bool = False  # it may not serve, even if it has passed
     seen: int = 0
-    wealth: Matrix  # (checks, stakes), as logs
-    peak: Vector  # (checks,) the highest that the pooled wealth has been
-    squares: Vector  # (checks,) of the slacks
+    wealth: Matrix  # (constraints, stakes), as logs
+    peak: Vector  # (constraints,) the highest that the pooled wealth has been
+    squares: Vector  # (constraints,) of the slacks
     weighted: Vector  # (constraints,) the slacks, weighted, with no cap on a bill
     weighted_squares: Vector
     alarm: Matrix  # (constraints, the alarm's stakes)
@@ -128,14 +130,23 @@ class RungTally(BaseModel):
     # With each row counting once, as in the test. A few rows at a slow rate cannot swamp it.
     unweighted: WeightedSums = WeightedSums()
 
+    @model_validator(mode="after")
+    def _keep_the_poorer_test(self) -> Self:
+        """An earlier release tested each constraint twice: on every turn, and on first turns."""
+        constraints = len(self.weighted)
+        if len(self.peak) > constraints:
+            self.wealth = np.minimum(self.wealth[:constraints], self.wealth[constraints:])
+            self.peak = np.minimum(self.peak[:constraints], self.peak[constraints:])
+            self.squares = self.squares[constraints:]
+        return self
+
     @classmethod
     def empty(cls, share: float, constraints: int) -> Self:
-        checks = 2 * constraints
         return cls(
             share=share,
-            wealth=np.zeros((checks, len(STAKES))),
-            peak=np.zeros(checks),
-            squares=np.zeros(checks),
+            wealth=np.zeros((constraints, len(STAKES))),
+            peak=np.zeros(constraints),
+            squares=np.zeros(constraints),
             weighted=np.zeros(constraints),
             weighted_squares=np.zeros(constraints),
             alarm=alarms.quiet(constraints),
@@ -150,7 +161,7 @@ class RungTally(BaseModel):
         if not self.passed:
             self.peak = np.maximum(self.peak, pooled(wealth, axis=-2).max(axis=-1))
         self.peak = np.maximum(self.peak, pooled(self.wealth))
-        self.alarm, highest = alarms.advance(self.alarm, rows.shortfall * (rows.weight > 0))
+        self.alarm, highest = alarms.advance(self.alarm, rows.shortfall)
         self.refuted |= bool(highest.max() >= alarms.SAMPLES_THRESHOLD)
 
     def replace(self, before: RungRows, after: RungRows) -> None:
@@ -166,13 +177,13 @@ class RungTally(BaseModel):
 
     def _count(self, rows: RungRows, slack: Floats, sign: int) -> None:
         uncapped = np.where(np.isfinite(rows.slack), rows.slack, rows.slack.clip(-1, 1))
-        weighted = uncapped * rows.weight
+        weighted = by_group(uncapped * rows.weight, rows.groups)
         self.squares = (self.squares + sign * (slack**2).sum(axis=1)).clip(min=0)
         self.weighted = self.weighted + sign * weighted.sum(axis=1)
         squares = self.weighted_squares + sign * (weighted**2).sum(axis=1)
         self.weighted_squares = squares.clip(min=0)
-        self.estimate.add(rows.delivered, rows.weight, sign)
-        self.unweighted.add(rows.delivered, 1.0 * (rows.weight > 0), sign)
+        self.estimate.add(rows.delivered, rows.weight, rows.groups, sign)
+        self.unweighted.add(rows.delivered, 1.0 * (rows.weight > 0), rows.groups, sign)
 
     def _at_best(self) -> float:
         """The weighted slack of its worst constraint, with the benefit of the doubt."""

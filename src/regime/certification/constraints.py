@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regime.arrays import Bools, Floats
+from regime.arrays import Bools, Floats, Ints
 from regime.runtime.goal import Constraint
 
 TIE = 1e-12  # a gain must be more than rounding
@@ -43,6 +43,13 @@ def values_and_weights(
     if inside is not None:
         weights = weights * inside
     return delivered.change * weights, weights
+
+
+def by_group(values: Floats, groups: Ints) -> Floats:
+    """(..., groups): the sums over the last axis."""
+    sums = np.zeros((*values.shape[:-1], groups.max(initial=-1) + 1))
+    np.add.at(sums.T, groups, values.T)
+    return sums
 
 
 def margin(constraint: Constraint, delivered: Delivered, inside: Bools | None = None) -> Floats:

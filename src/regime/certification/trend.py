@@ -14,6 +14,7 @@ from regime.runtime.certificate import Status
 
 # The alarm looks for a bad stretch that began at any time. Of its wealth, this much bets from the
 # first request, and half of the rest joins within so many requests.
+_WINS_IN_FULL = 2  # times the usual session's requests
 _FROM_THE_FIRST, _HALF_WITHIN = 0.1, 5000
 _SUSPICIOUS = math.log(100)  # of a latest stretch: too little for the alarm, too much for "holds"
 _TINY = 1e-300
@@ -29,7 +30,10 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
-    """One value for each session, the oldest first. Higher is better."""
+    """One value for each session, the oldest first: the mean of its requests. Higher is better.
+
+    A session is one draw, and weighs as much as it has requests, so each figure is for the average answer.
+    """
 
     time: Floats
     requests: Ints
@@ -38,9 +42,9 @@ class Series:
 
     @classmethod
     def of(cls, time: Floats, session: Ints, value: Floats, reach: Floats | float) -> "Series":
-        """From requests in order of time. A session's turns go together, so it counts once.
+        """From requests in order of time.
 
-        It stands at its latest turn: an old session that has just gone wrong is news.
+        A session stands at its latest turn: an old session that has just gone wrong is news.
         """
         _, back, session = np.unique(session[::-1], return_index=True, return_inverse=True)
         session, last = session[::-1], len(time) - 1 - back
@@ -55,15 +59,27 @@ class Series:
     def __len__(self) -> int:
         return len(self.value)
 
+    @property
+    def mean(self) -> float:
+        return float(np.average(self.value, weights=self.requests))
+
     def slack(self, floor: float) -> Floats:
-        return (self.value - floor) / (self.reach + abs(floor))
+        """At most 1. A very long session counts in full where it loses, but cannot blind the alarm."""
+        usual = self.requests.cumsum() / np.arange(1, len(self) + 1)
+        longest = np.minimum(np.maximum.accumulate(self.requests), _WINS_IN_FULL * usual)
+        slack = (self.value - floor) / (self.reach + abs(floor))
+        return np.minimum(slack * self.requests / longest, 1)
 
     def band(self, delta: float, at: Ints | None = None) -> Band:
         """After each of the sessions `at`; by default, after the last."""
         at = np.array([len(self) - 1]) if at is None else at
-        count, reach = at + 1, self.reach[at]
-        mean, squares = self.value.cumsum()[at] / count, np.square(self.value).cumsum()[at]
-        half = sequential.radius(squares / reach / reach, delta) * reach / count
+        sums = self.value * self.requests
+        requests = self.requests.cumsum()[at]
+        reach = self.reach[at]
+        largest = reach * np.maximum.accumulate(self.requests)[at]
+        mean = sums.cumsum()[at] / requests
+        squares = np.square(sums).cumsum()[at] / largest / largest
+        half = sequential.radius(squares, delta) * largest / requests
         return Band(mean, np.maximum(mean - half, -reach), np.minimum(mean + half, reach))
 
 
@@ -112,9 +128,10 @@ class Trend:
         if like.mean() < 0:
             more = sequential.more_to_fail(self._wealth[:, -1], like, self.delta / self.among)
         else:
-            reach = float(series.reach[-1])
-            slack, square = series.value.mean() - self.floor, np.square(series.value / reach).mean()
-            more = sequential.more_to_hold(slack / reach, square, len(series), self.delta)
+            largest = float(series.reach[-1] * series.requests.max())
+            slack = (series.mean - self.floor) * series.requests.mean() / largest
+            square = np.square(series.value * series.requests / largest).mean()
+            more = sequential.more_to_hold(slack, square, len(series), self.delta)
         return roughly(more and more * series.requests.mean())
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Which of a piloted route's requests are sampled, within the pilot's quota and max_spend.
+"""Which of a piloted route's conversations are sampled, within the pilot's quota and max_spend.
 
 The rate depends only on earlier requests. A sample that is drawn and then skipped counts against
 what is being tested, so drawing stops before the money does.
@@ -128,6 +128,17 @@ class Drawer:
         if self._fits(self._watching_need, pilot.max_spend, plan.replicas):
             return Offer(plan.after, (pilot.baseline,), pilot.max_spend)
         return NO_OFFER
+
+    def offer_to_go_on(self, rate: float, models: Sequence[str]) -> Offer:
+        """Return the offer for a later turn of a conversation that was drawn with these.
+
+        It may use all of max_spend, since a conversation that breaks off counts against the test.
+        """
+        plan = self.plan
+        if not plan:
+            return NO_OFFER
+        in_the_file = tuple(model for model in models if model in plan.route.models)
+        return Offer(rate, in_the_file, plan.route.asked.max_spend, rate > plan.after)
 
     def draw(self, sample_id: str, offer: Offer, asked: Asked, served_by: str | None) -> Draw:
         """Claim room for a request that has been drawn. `served_by` is its model, if that is sure."""

@@ -32,8 +32,10 @@ from regime.runtime import replies
 from regime.runtime.cells import to_label
 from regime.runtime.controller import Step
 from regime.runtime.endpoints import token_counts
+from regime.runtime.goal import Goal
 from regime.runtime.names import ABSTAIN, TEXT, split
 from regime.runtime.policy import ticket_of
+from regime.runtime.scope import Habit
 from regime.runtime.signals import message_signals
 
 _UNROUTED = ("unknown_state", "side_effects", "no_logprobs")
@@ -111,7 +113,7 @@ class Exchange:
         try:
             if asked.state:
                 raise Failure(CONTROLLER, "unknown_state")
-            action = self._carries_on(calling or kept) if tool else None
+            action = self._bound_to((calling or kept) if tool else None, kept)
             action = action or await self._choose(kept)
             if action not in self._answers and action in state.upstreams:
                 self._skip_if_resting(action)
@@ -146,11 +148,19 @@ class Exchange:
             state.conversations.share(conversation)
 
     def _draw_sample(self, turn: int) -> None:
+        """A conversation is drawn at its opening, so all its turns are sampled or none."""
         record = self._record
+        conversation = self._conversation
         assert self._asked_route
-        offer = self._asked_route.offer()
+        if turn:
+            offer = self._asked_route.offer_to_go_on(conversation, turn)
+        else:
+            offer = self._asked_route.offer()
+            conversation.sample_rate = offer.rate
+            conversation.sampled = self._state.random.random() < offer.rate
+            conversation.sampled_models = list(offer.models)
         record["sample_rate"] = offer.rate
-        record["sampled"] = self._state.random.random() < offer.rate
+        record["sampled"] = conversation.sampled and offer.rate > 0
         if self._steering and record["sampled"]:
             self._draw = self._steering.drawer.draw(
                 record["id"], offer, self._asked, self._deployment.only_model
@@ -175,6 +185,28 @@ class Exchange:
                 conversation.ticket = next(self._state.tickets)
         return conversation.ticket
 
+    def _bound_to(self, caller: str | None, kept: str | None) -> str | None:
+        """Return the model that this turn must go to, if the controller may not choose.
+
+        `caller` called the tool whose result it brings. A pilot tests this in `Replay._bound_to`.
+        """
+        pilot = self._settings.pilot
+        if not pilot or self._pinned:
+            return self._carries_on(caller)
+        controller = self._deployment.controller
+        goal = controller.goal or Goal.of(*pilot.limit, pilot.baseline)
+        habit = Habit.of(goal, controller.file.conditions.scope)
+        record = self._record
+        if habit.limit and not habit.limit.covers(record.get("turn", 0), record.get("age", 0)):
+            if self._deployment.only_model != pilot.baseline:
+                record["beyond_scope"] = True
+            return pilot.baseline
+        if caller and not self._deployment.keeps_on_baseline(self._inputs):
+            return self._carries_on(caller)
+        if habit.stays and kept == pilot.baseline:
+            return pilot.baseline
+        return None
+
     def _carries_on(self, caller: str | None) -> str | None:
         """Return the model for a tool's result: the one that called the tool, if it may still serve.
 
@@ -193,12 +225,10 @@ class Exchange:
         ranked = self._deployment.ranked
         if self._pinned and self._deployment.only_model:
             return self._deployment.only_model
-        if pilot := self._settings.pilot:
+        if self._settings.pilot:
             if self._asked.acts:  # nothing has been tested on its like
                 raise Failure(CONTROLLER, "side_effects")
-            # A pilot tests each turn alone. Staying on the baseline loses no accuracy, but may cost or wait.
-            stays = kept == pilot.baseline and pilot.budget is None and pilot.max_latency is None
-            return pilot.baseline if stays else await self._decide()
+            return await self._decide()
         if kept not in ranked or self._deployment.keeps_on_baseline(self._inputs):
             return await self._decide()
         assert kept

@@ -55,8 +55,8 @@ class _Served(TypedDict):
     prompt: NotRequired[_Prompt]
     # Of a later turn of a conversation.
     opening: NotRequired[str]  # the id of its first request
-    turn: NotRequired[int]  # the requests of it that came before
-    age: NotRequired[float]  # seconds since it opened
+    turn: NotRequired[Annotated[int, Field(ge=1, le=10**9)]]  # the requests of it that came before
+    age: NotRequired[Amount]  # seconds since it opened
     history_tokens: NotRequired[Amount]  # the input of the turn before, which a cache could hold
     moved: NotRequired[bool]  # another model answered the turn before
     api: NotRequired[str]  # the caller's protocol, unless it is chat
@@ -69,6 +69,7 @@ class Request(_Served):
     piloted: NotRequired[bool]
     held: NotRequired[Held]  # why the route's own controller, or its pilot's, did not serve
     state: NotRequired[bool]  # it builds on what one model has
+    beyond_scope: NotRequired[bool]  # later than a pilot has tested, so it went to the baseline
     stream: bool
     status: int
     error: str | None

@@ -5,12 +5,14 @@ from contextlib import suppress
 
 from regime.errors import InputError, cause_of
 from regime.gateway import pins
+from regime.gateway.conversations import Conversation
 from regime.gateway.deployment import Deployment
 from regime.gateway.drawing import NO_OFFER, Offer
 from regime.gateway.records import Held
 from regime.gateway.settings import Settings
 from regime.gateway.stamps import Changes
 from regime.gateway.steering import Steering
+from regime.runtime.scope import MOST_TURNS
 
 _say = logging.getLogger("regime")
 
@@ -91,10 +93,19 @@ class Route:
         return self.source.refused
 
     def offer(self) -> Offer:
-        """Return the chance that the next request is sampled, and what for."""
+        """Return the chance that the next conversation is sampled, and what for."""
         if not self.steering:
             return self._unpiloted_offer
         return NO_OFFER if self.pinned else self.steering.drawer.offer()
+
+    def offer_to_go_on(self, conversation: Conversation, turn: int) -> Offer:
+        """Return the offer for a later turn, which is that of its conversation's opening."""
+        if not self.steering:
+            return Offer(conversation.sample_rate)
+        if self.pinned or turn >= MOST_TURNS or not conversation.sampled_models:
+            return NO_OFFER
+        drawer = self.steering.drawer
+        return drawer.offer_to_go_on(conversation.sample_rate, conversation.sampled_models)
 
     def trouble(self) -> list[str]:
         clauses = self.steering.trouble() if self.steering else []

@@ -1,18 +1,20 @@
 """What a route has spent, and what always calling one model would have cost. Money is in dollars.
 
 The second is known only where that model answered. Elsewhere it is the answer's tokens at that
-model's price, corrected by the samples on which both models ran.
+model's price, corrected by the samples on which both models ran. A conversation that changed model
+met a cold cache, which it would not have on one model, so that is taken out first.
 """
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from regime.live.sample import Record
 from regime.runtime.endpoints import ModelEntry
 
 _ENOUGH = 30  # samples of one kind, to correct a bill by them alone
+_READ = "cached_tokens"  # the kind of cached tokens that were read
 
 
 @dataclass
@@ -25,8 +27,10 @@ class Usage:
     input_tokens: float = 0
     output_tokens: float = 0
     cached: dict[str, float] = field(default_factory=dict)  # of the input, by kind
+    history_tokens: float = 0  # the input of the turns before, where that is counted
 
-    def add(self, call: Record, weight: float = 1) -> None:
+    def add(self, call: Record, weight: float = 1, history_tokens: float = 0) -> None:
+        self.history_tokens += weight * history_tokens
         self.calls += weight
         self.dollars += weight * (call["cost"] or 0)
         self.seconds += weight * call["seconds"]
@@ -44,6 +48,7 @@ class Usage:
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             {kind: self.cached.get(kind, 0) + other.cached.get(kind, 0) for kind in kinds},
+            self.history_tokens + other.history_tokens,
         )
 
     def mean_cost_at(self, entry: ModelEntry | None, cached_like: "Usage | None" = None) -> float:
@@ -70,6 +75,9 @@ class Pairing:
     samples: int = 0
     served: Usage = field(default_factory=Usage)  # the one that answered the caller
     other: Usage = field(default_factory=Usage)
+    # Those two are of openings. On later turns both models have had the whole conversation.
+    later_served: Usage = field(default_factory=Usage)
+    later_other: Usage = field(default_factory=Usage)
 
 
 @dataclass
@@ -82,6 +90,7 @@ class Account:
     samples: int = 0  # that ran
     answers: Counter[str] = field(default_factory=Counter)  # by action
     usage: dict[str, Usage] = field(default_factory=dict)  # of the calls that answered
+    moved: dict[str, Usage] = field(default_factory=dict)  # of those, after a change of model
     unpriced: Counter[str] = field(default_factory=Counter)  # calls without a cost, by model
 
     @property
@@ -103,6 +112,8 @@ class Account:
             if action not in self.usage:
                 self.usage[action] = Usage()
             self.usage[action].add(call)
+            if record.get("moved"):
+                self.moved.setdefault(action, Usage()).add(call, 1, record.get("history_tokens", 0))
 
 
 @dataclass
@@ -110,6 +121,10 @@ class Ledger:
     accounts: dict[str, Account] = field(default_factory=dict)  # by the controller's id
     # By the model that answered the caller, and then by the other.
     pairings: dict[str, dict[str, Pairing]] = field(default_factory=dict)
+    # By model, the calls that show how its cache does: callers' openings, and later turns of
+    # conversations that it has had from the start.
+    openings: dict[str, Usage] = field(default_factory=dict)
+    kept_turns: dict[str, Usage] = field(default_factory=dict)
 
     def account(self, controller: str) -> Account:
         if controller not in self.accounts:
@@ -118,6 +133,12 @@ class Ledger:
 
     def add_request(self, record: Record) -> None:
         self.account(record["controller"]).add_request(record)
+        if record["error"] or record.get("moved") or not (call := answering_call(record)):
+            return
+        by_model = self.kept_turns if "turn" in record else self.openings
+        if call["action"] not in by_model:
+            by_model[call["action"]] = Usage()
+        by_model[call["action"]].add(call, 1, record.get("history_tokens", 0))
 
     def add_sample(self, record: Record) -> None:
         account = self.account(record["controller"])
@@ -137,8 +158,14 @@ class Ledger:
                 continue
             pairing = pairings.setdefault(call["action"], Pairing())
             pairing.samples += 1
-            pairing.served.add(served, weight)
-            pairing.other.add(call, weight)
+            if "turn" in record:
+                pairing.later_served.add(served, weight)
+                pairing.later_other.add(call, weight)
+                kept = self.kept_turns.setdefault(call["action"], Usage())
+                kept.add(call, 1, record.get("history_tokens", 0))
+            else:
+                pairing.served.add(served, weight)
+                pairing.other.add(call, weight)
 
     def baseline_bill(
         self, account: Account, baseline: str, entry: ModelEntry | None
@@ -158,17 +185,57 @@ class Ledger:
     def correction(self, action: str, baseline: str, entry: ModelEntry | None) -> float:
         """What the baseline really costs, for each dollar that an action's tokens would cost at its price."""
         pairing = self._pairing(action, baseline)
-        by_tokens = pairing.served.mean_cost_at(entry)
+        served = pairing.served + pairing.later_served
+        by_tokens = served.mean_cost_at(entry) * served.calls
         if not by_tokens > 0:
             return 1.0
-        if pairing.served.cached:  # a sample finds the baseline's cache cold, as callers would not
-            return pairing.other.mean_cost_at(entry, cached_like=pairing.served) / by_tokens
-        return pairing.other.dollars / pairing.other.calls / by_tokens
+        # At an opening, a sample may find the baseline's cache cold, as callers would not.
+        openings = pairing.other
+        if pairing.served.cached:
+            on_openings = openings.mean_cost_at(entry, cached_like=pairing.served) * openings.calls
+        else:
+            on_openings = openings.dollars * self._warmth(openings, baseline, entry)
+        return (on_openings + pairing.later_other.dollars) / by_tokens
+
+    def warmth(self, baseline: str, entry: ModelEntry) -> float:
+        """What the baseline's openings in the background would cost with its callers' cache, as a share."""
+        sampled = (others.get(baseline, Pairing()).other for others in self.pairings.values())
+        return self._warmth(sum(sampled, Usage()), baseline, entry)
+
+    def unmoved_cost(self, call: Record, history_tokens: float, entry: ModelEntry) -> float:
+        """A call's tokens at this price, had its conversation not changed model."""
+        usage = Usage()
+        usage.add(call, 1, history_tokens)
+        return self._unmoved(usage, usage, call["action"]).mean_cost_at(entry)
+
+    def _warmth(self, sampled: Usage, baseline: str, entry: ModelEntry | None) -> float:
+        callers = self.openings.get(baseline, Usage())
+        cold = sampled.mean_cost_at(entry)
+        if callers.calls < _ENOUGH or not cold > 0:
+            return 1.0
+        return min(sampled.mean_cost_at(entry, cached_like=callers) / cold, 1)
+
+    def _unmoved(self, usage: Usage, moved: Usage, model: str) -> Usage:
+        """A model's usage, had its `moved` calls found as much in its cache as other later turns do."""
+        kept = self.kept_turns.get(model, Usage())
+        if not kept.history_tokens:
+            return usage
+        found_share = kept.cached.get(_READ, 0) / kept.history_tokens
+        would_find = min(found_share * moved.history_tokens, moved.input_tokens)
+        lost = max(would_find - moved.cached.get(_READ, 0), 0)
+        # What it had to write to the cache again, it would have read.
+        cached = {
+            kind: tokens - min(lost, moved.cached.get(kind, 0))
+            for kind, tokens in usage.cached.items()
+        }
+        cached[_READ] = usage.cached.get(_READ, 0) + lost
+        return replace(usage, cached=cached)
 
     def usual_call(self, model: str) -> Usage:
         """All that is known of a model's calls, for callers and for samples."""
         answered = (account.usage.get(model, Usage()) for account in self.accounts.values())
-        sampled = (others.get(model, Pairing()).other for others in self.pairings.values())
+        pairings = (others.get(model, Pairing()) for others in self.pairings.values())
+        sampled = (pairing.other + pairing.later_other for pairing in pairings)
         return sum(answered, Usage()) + sum(sampled, Usage())
 
     def _mean_cost_instead(
@@ -176,13 +243,16 @@ class Ledger:
     ) -> float:
         """Of the baseline, on the requests that an action answered."""
         usage = account.usage.get(action, Usage())
+        unmoved = self._unmoved(usage, account.moved.get(action, Usage()), action)
+        by_tokens = unmoved.mean_cost_at(entry)
         if action == baseline and usage.dollars:
-            return usage.dollars / usage.calls
-        by_tokens = usage.mean_cost_at(entry)
+            rewarming = usage.mean_cost_at(entry) - by_tokens
+            return usage.dollars / usage.calls - (rewarming if rewarming > 0 else 0)
         if not math.isnan(by_tokens):
             return by_tokens * self.correction(action, baseline, entry)
         # The sample's own mean is the last resort, since it turns on which long requests were drawn.
-        sampled = self._pairing(action, baseline).other
+        pairing = self._pairing(action, baseline)
+        sampled = pairing.other + pairing.later_other
         return sampled.dollars / sampled.calls if sampled.calls else math.nan
 
     def _pairing(self, action: str, baseline: str) -> Pairing:
@@ -195,6 +265,8 @@ class Ledger:
             served.samples + beside.samples,
             served.served + beside.other,
             served.other + beside.served,
+            served.later_served + beside.later_other,
+            served.later_other + beside.later_served,
         )
 
 

@@ -33,6 +33,7 @@ class ModelCall(NamedTuple):
     seconds: float = 0
     input_tokens: float | None = None
     output_tokens: float | None = None
+    cached_tokens: float = 0  # of the input, read from the provider's cache
     price: Sequence[float] | None = None  # at the time
     mark: str | None = None  # of its answer's canonical form, if the log keeps the text
     written_mark: str | None = None  # of the answer as it was written
@@ -49,6 +50,7 @@ class ModelCall(NamedTuple):
             seconds=float(call["seconds"]),
             input_tokens=call["input_tokens"],
             output_tokens=call["output_tokens"],
+            cached_tokens=call.get("cached", {}).get("cached_tokens", 0),
             price=call.get("price"),
             mark=None if answer is None else mark(canonical(answer)),
             written_mark=None if answer is None else mark(answer),
@@ -71,6 +73,17 @@ class ModelCall(NamedTuple):
         allowed = least * (1 - _ROUNDING) <= self.cost <= most * (1 + _ROUNDING)
         return self.cost if allowed else most
 
+    def rewarming(self, still_cached: float) -> float:
+        """The share by which it would have cost more, had the cache held only so many tokens."""
+        lost = self.cached_tokens - still_cached
+        if lost <= 0 or not self.price or not self.input_tokens:
+            return 0.0
+        fresh, output, *of_the_cache = self.price
+        read, write = (*of_the_cache, fresh, fresh)[:2]
+        uncached = self.input_tokens - self.cached_tokens
+        warm = self.cached_tokens * read + uncached * write + (self.output_tokens or 0) * output
+        return lost * (write - read) / warm if warm else 0.0
+
 
 class Sample(NamedTuple):
     """A request that was drawn at random. Samples sort by time."""
@@ -91,6 +104,10 @@ class Sample(NamedTuple):
     ordered: Mapping[str, str] = {}  # the models that a pilot asked for, each with its fingerprint
     tied: bool = False  # it brings a tool's result
     place: Place | None = None
+    opening: str | None = None  # the id of its conversation's first request, unless it is that
+    turn: int = 0
+    age: float = 0  # seconds since its conversation opened
+    moved: bool = False  # another model answered the turn before
 
     @classmethod
     def of(cls, record: Record, place: Place | None = None) -> "Sample":
@@ -116,7 +133,16 @@ class Sample(NamedTuple):
             ordered=record.get("run", {}),
             tied=bool(record.get("tied")),
             place=place,
+            opening=record.get("opening"),
+            # An earlier release marked a later turn, and did not count it.
+            turn=record.get("turn", int(record["route"] == "session")),
+            age=record.get("age", 0),
+            moved=record.get("moved", False),
         )
+
+    @property
+    def conversation(self) -> str:
+        return self.opening or self.id
 
     @property
     def path(self) -> tuple[ModelCall, ...]:
@@ -137,6 +163,12 @@ class Sample(NamedTuple):
     def marks(self) -> dict[str, str]:
         """By model, the mark of each answer whose text is in the log. Equal answers have one."""
         return {call.model: call.mark for call in self.calls if call.mark is not None}
+
+    def unsampled(self, costs: Sequence[float], dearer_by: Mapping[str, float]) -> list[float]:
+        """The costs of its path, had no background call warmed the cache of the model that it moved to."""
+        cold = {self.action: dearer_by.get(self.action, 0)} if self.moved else {}
+        calls = zip(self.path, costs, strict=True)
+        return [cost * (1 + cold.get(call.model, 0)) for call, cost in calls]
 
     def spellings(self, model: str) -> list[str]:
         """The marks of a model's answer as it wrote it, and then as any other wrote the same."""
@@ -168,6 +200,21 @@ class Sample(NamedTuple):
 
     def is_in(self, segment: Segment) -> bool:
         return self.level(segment.column) == segment.level
+
+
+def rewarming(samples: Sequence[Sample]) -> list[dict[str, float]]:
+    """By model, the share by which each call would cost more if that model had missed the turns before.
+
+    Its cache would then hold only what it held at the opening, such as a system prompt.
+    """
+    openings = {sample.id: sample.answers for sample in samples if not sample.turn}
+    shares = []
+    for sample in samples:
+        at_first = openings.get(sample.conversation, {})
+        still_cached = {model: call.cached_tokens for model, call in at_first.items()}
+        calls = sample.answers.items()
+        shares.append({model: call.rewarming(still_cached.get(model, 0)) for model, call in calls})
+    return shares
 
 
 def mark(answer: str) -> str:

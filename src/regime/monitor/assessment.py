@@ -69,7 +69,7 @@ class Assessment:
 
     @property
     def better_and_worse(self) -> BetterAndWorse | None:
-        """The two parts of the change, which like it count each session once."""
+        """The two parts of the change."""
         change = self.measured.get("accuracy_change")
         if not (change and self.better_offsets and self.graded_against == self.baseline):
             return None
@@ -180,9 +180,9 @@ class Assessment:
         found, overall = figure.range(self.delta), figure.figure(by_traffic=True)
         if not (figure.selective or found.low <= overall <= found.high):
             yield (
-                f"The interval counts each sampled session once, and gives {found.estimate:.3f}. With "
-                f"each request that was served counting alike, the figure is {overall:.3f}: long "
-                "sessions, or traffic that is sampled less often, fare differently."
+                f"The interval counts each sampled request once, and gives {found.estimate:.3f}. With "
+                f"each request that was served counting alike, the figure is {overall:.3f}: "
+                "traffic that is sampled less often fares differently."
             )
 
     def _obstacles(self) -> Iterator[str]:
@@ -234,7 +234,7 @@ class Assessment:
         if (without := lost + self._counted.left_early / len(times)) > _UNSEEN:
             yield f"It holds for what was answered, but {without:.0%} of the callers got no answer or gave up."
         if figure.by_traffic() < trend.floor:
-            yield "It holds for the average session, but seems not to for the average request."
+            yield "It holds for the sample, but seems not to for traffic that is sampled less often."
         costs, wanted = self.dollars, self.constraint
         if wanted.figure == "bill_share" and costs.known.any():
             served, baseline = (own[costs.known].sum() for own in (costs.served, costs.baseline))

@@ -14,7 +14,7 @@ from regime.certification import selective
 from regime.certification.trend import Series, Trend
 from regime.live.grades import Graded
 from regime.live.period import moment
-from regime.live.sample import Sample
+from regime.live.sample import Sample, rewarming
 from regime.monitor.document import Look
 from regime.runtime.certificate import Range
 from regime.runtime.names import ABSTAIN
@@ -37,10 +37,12 @@ class Costs(NamedTuple):
     def in_dollars(cls, samples: Sequence[Sample], baseline: str) -> "Costs":
         absent = 0.0 if baseline == ABSTAIN else math.nan
         rows = []
-        for sample in samples:
+        for sample, dearer_by in zip(samples, rewarming(samples), strict=True):
             costs = {model: call.cost for model, call in sample.answers.items()}
             of_every_model = sum(cost for cost in costs.values() if cost > 0)
-            rows.append((sample.cost, costs.get(baseline, absent), of_every_model))
+            warm = [call.cost if call.cost > 0 else 0 for call in sample.path]
+            paid = sample.cost + sum(sample.unsampled(warm, dearer_by)) - sum(warm)
+            rows.append((paid, costs.get(baseline, absent), of_every_model))
         served, fixed, every = np.array(rows, float).reshape(-1, 3).T
         return cls(served, fixed, np.fmax(every, served))
 
@@ -134,8 +136,9 @@ class Measured:
             )
             return float(self._shown(self.by_traffic(), bill))
         kept = self.series.time >= min(since, self.series.time[-1])
-        bill = None if self._bills is None else self._bills[kept].mean()
-        return float(self._shown(self.series.value[kept].mean(), bill))
+        requests = self.series.requests[kept]
+        bill = None if self._bills is None else np.average(self._bills[kept], weights=requests)
+        return float(self._shown(np.average(self.series.value[kept], weights=requests), bill))
 
     def range(self, delta: float) -> Range:
         return Range(**self.looks(delta)[-1].model_dump(include={"estimate", "low", "high"}))
@@ -152,8 +155,10 @@ class Measured:
             return np.maximum(np.searchsorted(other.time, times, "right") - 1, 0)
 
         def mean(values: Floats, last: int) -> Floats:
-            total, start = np.append(0, values.cumsum()), np.maximum(count - last, 0)
-            return (total[count] - total[start]) / (count - start)
+            start = np.maximum(count - last, 0)
+            total = np.append(0, (values * series.requests).cumsum())
+            requests = np.append(0, series.requests.cumsum())
+            return (total[count] - total[start]) / (requests[count] - requests[start])
 
         bill, bill_lately = (
             None if self._bills is None else mean(self._bills, last)

@@ -12,6 +12,7 @@ from regime.gateway.settings import Settings
 from regime.live.ledger import Account, Ledger
 from regime.live.sample import Record
 from regime.live.status import BillSpan, OnTime, ServedLatency
+from regime.pilot.conversations import ConversationBook
 from regime.pilot.rows import Requests
 
 _HOUR = 3600
@@ -106,6 +107,7 @@ class Books(BaseModel):
     opening: Totals = Totals()  # from before the ledger, in a memory of format 1
     grading: float = 0
     lately: dict[str, Lately] = {}  # by the controller's id
+    conversations: ConversationBook = Field(default_factory=ConversationBook)
     followed: int = 0  # requests that built on one model's state
     failures_in_a_row: int = 0  # of callers' requests
     last_failure: str = ""
@@ -117,6 +119,7 @@ class Books(BaseModel):
 
     def add_request(self, record: Record) -> None:
         self.ledger.add_request(record)
+        self.conversations.count(record)
         if "state" in record:
             self.followed += 1
         if record["status"] >= 500:

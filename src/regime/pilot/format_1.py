@@ -163,9 +163,7 @@ def _tally(old: Document, share: float) -> Tally:
         climb=Climb(rungs=rungs),
         testing=[at for at, rung in enumerate(rungs) if rung.passed or rung.undecided],
         callers=callers,
-        sessions=old["sessions"],
         samples=callers.rows,
-        firsts=old["firsts"],
     )
 
 

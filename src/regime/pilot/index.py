@@ -55,7 +55,8 @@ class Taken(BaseModel):
     receipt: str | None = None  # as `Life.take` gave it
     # What its caller got.
     time: float = 0
-    session: str | None = None
+    session: str | None = None  # its conversation
+    turns: list[str] = []  # the samples of that conversation, if several were counted as one
     controller: str = ""
     change: float | None = None  # None unless the pilot's controller served it
     levels: dict[str, str] = {}  # of the protected signals

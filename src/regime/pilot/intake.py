@@ -19,6 +19,7 @@ from regime.pilot.folder import Folder
 from regime.pilot.rows import Requests
 from regime.pilot.saved import Queued
 from regime.runtime.cells import to_label
+from regime.runtime.scope import Scope
 
 _GRACE = (
     60  # seconds beyond a gateway's limits, after which a sample that was drawn will never come
@@ -70,7 +71,8 @@ class Intake:
         self._baseline_entry = self._route.models[self._baseline]
         self._times = array("d")  # of the new requests
         self._protected = {floor.column for floor in self._route.asked.floors}
-        self._arrived: dict[str, Queued] = {}
+        self._conversations = folder.saved.books.conversations
+        self._folder = folder
         self._usual_call = Usage()
 
     def read(self) -> None:
@@ -97,7 +99,7 @@ class Intake:
         if "run" in record:  # or else it is from before the pilot
             self._saved.books.ledger.add_sample(record)
         self._index.add_drawn(record["id"])
-        self._arrived[record["id"]] = Queued(record["time"], place)
+        self._conversations.hold(record, place)
 
     def _add_request(self, record: Record, place: Place) -> None:
         self._saved.books.add_request(record)
@@ -109,6 +111,7 @@ class Intake:
         if record["sampled"]:
             self._index.add_drawn(record["id"])
             self._saved.expected[record["id"]] = Queued(record["time"], place)
+            self._conversations.expect(record)
         served = self.served.get(record["controller"])
         seconds = seconds_to_answer(record)
         if served is None or math.isnan(seconds):
@@ -127,6 +130,9 @@ class Intake:
     def _by_tokens(self, record: Record) -> float:
         if not (call := answering_call(record)):
             return 0.0
+        if record.get("moved"):
+            ledger = self._saved.books.ledger
+            return ledger.unmoved_cost(call, record.get("history_tokens", 0), self._baseline_entry)
         if call["action"] == self._baseline:
             return float(call["cost"] or 0)
         return self._baseline_entry.cost(usage_of(call))
@@ -138,25 +144,36 @@ class Intake:
         return is_probably_lost(Sample.of(record), self._baseline, usual_seconds)
 
     def _queue(self) -> None:
-        """Add the new samples, and the drawn requests whose sample is overdue, in order of time."""
+        """Add the samples of the conversations that have ended, and the requests whose sample is overdue."""
         saved = self._saved
         limits = self._route.limits
-        overdue = time.time() - 2 * (limits.timeout + limits.stream) - _GRACE
-        known = (
-            self._arrived.keys() | saved.waiting.keys() | self._index.taken(saved.expected).keys()
-        )
-        missing = {
-            request: drawn for request, drawn in saved.expected.items() if request not in known
-        }
-        saved.expected = {
-            request: drawn for request, drawn in missing.items() if drawn.time > overdue
-        }
-        new = {request: drawn for request, drawn in missing.items() if drawn.time <= overdue}
-        new |= self._arrived
+        now = time.time()
+        overdue = now - 2 * (limits.timeout + limits.stream) - _GRACE
+        known = self._conversations.held | saved.waiting.keys()
+        known |= self._index.taken(saved.expected).keys()
+        for request, drawn in list(saved.expected.items()):
+            if request in known:
+                del saved.expected[request]
+            elif drawn.time <= overdue:
+                del saved.expected[request]
+                if record := self._reader.at(drawn.place):
+                    self._conversations.hold(record, drawn.place)
+                else:
+                    saved.waiting[request] = drawn
+        ended = self._conversations.release(self._scope(), set(saved.expected), now)
         # A line that is read again, from a copy of its file, must not test a rung twice.
-        for request in self._index.taken(new):
-            del new[request]
-        saved.waiting |= dict(sorted(new.items(), key=lambda item: item[1].time))
+        for request in self._index.taken(ended):
+            del ended[request]
+        saved.waiting |= {request: Queued(held.time, held.place) for request, held in ended.items()}
+
+    def _scope(self) -> Scope:
+        """How much of a conversation to wait for: all that the ladder tests, or that the next may."""
+        ladder = self._folder.ladder
+        if not ladder:
+            return self._conversations.scope
+        if self._saved.memory.wanted:
+            return ladder.scope.joined(self._conversations.scope)
+        return ladder.scope
 
 
 def _is_cut_short(call: Record) -> bool:

@@ -7,6 +7,7 @@ from regime.runtime.batch import Kind
 from regime.runtime.goal import Goal
 from regime.runtime.policy import Policy, Stage
 from regime.runtime.pricing import Weights
+from regime.runtime.scope import Habit, Scope
 from regime.runtime.stored import Stored
 
 
@@ -26,6 +27,11 @@ class Ladder(Stored):
     # If people's labels must certify it, the rungs mix one candidate with the baseline. These are
     # the percents of the requests that each gives to the candidate.
     percents: tuple[int, ...] = ()
+    scope: Scope = Scope()
+
+    @property
+    def habit(self) -> Habit:
+        return Habit.of(self.goal, self.scope)
 
     @cached_property
     def policies(self) -> list[Policy]:

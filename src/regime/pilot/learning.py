@@ -2,18 +2,22 @@
 
 from dataclasses import replace
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
 from regime.arrays import Bools, Floats
 from regime.certification.certifier import WorstCase
+from regime.certification.results import Results
 from regime.gateway.settings import Pilot
 from regime.parallel import one_thread
 from regime.pilot.ladder import Ladder, Rung
+from regime.pilot.replay import Replay
 from regime.pilot.rows import Samples
 from regime.runtime.goal import Goal
-from regime.runtime.names import match_key, sources_of
+from regime.runtime.names import match_key
 from regime.runtime.policy import Policy
+from regime.runtime.scope import Scope
 from regime.selection import promises
 from regime.selection.candidates import LearningRows, Pick
 from regime.selection.choice import SplitTable
@@ -24,13 +28,19 @@ from regime.selection.protection import Test
 from regime.table.outcomes import Outcomes, load_outcomes
 
 _MOST_RUNGS = 60  # so that two rungs' bills are a point or two apart
-_FEW_TIED = 0.05  # of the samples. With more, a cascade would not pass, as it is taken at its worst
 _CLEARLY = 2  # standard errors
 _MOSTLY = 0.5  # of its calls, that a model fails if it is not worth trying
 _CHEAP = 0.5  # of the baseline's price, below which a model may be worth a step of a cascade
 # Of the requests, that a candidate may be given. Labels buy small shares first, so those steps are fine.
 _PERCENTS = (*range(2, 20), *range(20, 60, 2), *range(60, 101, 5))
 _TEST_ROWS = 5000  # that a rung may count on in the end
+
+
+class _AsServed(NamedTuple):
+    """What a rung does on the learning samples, conversation by conversation."""
+
+    change: float
+    bill_share: float
 
 
 def outclassed(samples: Samples, asked: Pilot) -> list[str]:
@@ -100,12 +110,72 @@ def unsent(samples: Samples, asked: Pilot) -> list[str]:
 
 
 def learn(
-    samples: Samples, asked: Pilot, number: int, *, plain: bool = False, for_labels: bool = False
+    samples: Samples,
+    asked: Pilot,
+    number: int,
+    scope: Scope,
+    *,
+    plain: bool = False,
+    for_labels: bool = False,
 ) -> Ladder:
     """A `plain` ladder has only single models and random mixes of two, so it needs few samples.
 
     One `for_labels` mixes a single candidate with the baseline, so that each label tests every rung.
     """
+    in_scope = samples.take(scope.covers(samples.turn, samples.age))
+    if not len(in_scope):
+        in_scope = samples
+    searched = _search(in_scope, asked, number, scope, plain=plain, for_labels=for_labels)
+    if plain or not samples.turn.any():
+        return searched
+    # The search takes each turn alone. A controller that changes model within a conversation also
+    # pays for a cold cache, which a plain mix never does.
+    mixes = _search(in_scope, asked, number, scope, plain=True, for_labels=for_labels)
+    ladders = [_without_false_savings(rival, samples) for rival in (mixes, searched)]
+    return max(ladders, key=lambda rival: _merit(rival, samples))
+
+
+def _as_served(rival: Ladder, samples: Samples) -> list[_AsServed]:
+    replay = Replay(samples, rival.actions, rival.habit, rival.signals)
+    baseline = Results.always(rival.goal.baseline, replay.rows.outcomes)
+    figures = []
+    for branches in rival.branches:
+        results = replay.results(branches)
+        change = float((results.correct - baseline.correct).mean())
+        figures.append(_AsServed(change, float(results.cost.sum() / (baseline.cost.sum() or 1))))
+    return figures
+
+
+def _without_false_savings(rival: Ladder, samples: Samples) -> Ladder:
+    """Keep the rungs that, as served, cost less than the baseline and than every rung before them."""
+    is_for_the_bill_alone = rival.habit.stays
+    if rival.percents or not is_for_the_bill_alone:
+        return rival
+    kept = []
+    cheapest = 1.0
+    for rung, figures in zip(rival.rungs, _as_served(rival, samples), strict=True):
+        if figures.bill_share < cheapest:
+            cheapest = figures.bill_share
+            kept.append(rung)
+    # A copy would keep the policies that have been worked out for the old rungs.
+    fields = {name: getattr(rival, name) for name in Ladder.model_fields}
+    return Ladder(**fields | {"rungs": tuple(kept)})
+
+
+def _merit(rival: Ladder, samples: Samples) -> float:
+    """How well its best rung does as served, of those that keep the limit. Higher is better."""
+    limit = rival.goal.limit
+    rungs = _as_served(rival, samples)
+    if rival.goal.minimise == "bill":
+        merits = [-rung.bill_share for rung in rungs if rung.change >= -limit]
+    else:
+        merits = [rung.change for rung in rungs if rung.bill_share <= limit]
+    return max(merits, default=-np.inf)
+
+
+def _search(
+    samples: Samples, asked: Pilot, number: int, scope: Scope, *, plain: bool, for_labels: bool
+) -> Ladder:
     outcomes = _outcomes(samples, asked, plain=plain)
     beyond_the_average = promises.constraints(
         asked.floors, asked.deadlines, outcomes, asked.baseline
@@ -137,6 +207,7 @@ def learn(
         caps=dict(WorstCase.of(outcomes, priced=outcomes).caps),
         rungs=tuple(rungs),
         percents=tuple(mixes) if rungs else (),
+        scope=scope,
     )
 
 
@@ -164,8 +235,6 @@ def _outcomes(samples: Samples, asked: Pilot, *, plain: bool) -> Outcomes:
     readable = list(samples.signals)
     if plain:
         readable = [name for name in readable if name in protected]
-    elif samples.tied.mean() > _FEW_TIED:
-        readable = [name for name in readable if not sources_of(name)]
     table = replace(samples, signals=samples.signals[readable]).table(protected)
     outcomes = load_outcomes(table, abstain=False)
     trusted = {match_key(name) for name in (*asked.trust, *protected)}

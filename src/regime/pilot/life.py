@@ -17,6 +17,7 @@ from regime.gateway.orders import LEARNING_ROWS, conditions_of, fingerprint, ter
 from regime.gateway.settings import Settings
 from regime.live.status import Event, EventKind
 from regime.pilot import gathering, learning, pacing, promotion
+from regime.pilot.conversations import ConversationBook
 from regime.pilot.labelled import LabelledSamples, LabelStanding
 from regime.pilot.ladder import Ladder
 from regime.pilot.memory import Gathering, Memory, Pause, SampleCosts, Stuck
@@ -58,6 +59,7 @@ class Life:
         recall: Callable[[Sequence[str]], Samples],
         ladder: Ladder | None = None,
         controller: Controller | None = None,
+        conversations: ConversationBook | None = None,
     ) -> None:
         """`recall` gives graded samples back by their ids, at today's prices."""
         self.route = route
@@ -66,6 +68,7 @@ class Life:
         self.controller = controller
         self._conditions = conditions_of(route)
         self._recall = recall
+        self.conversations = conversations or ConversationBook()
         self.trial: LadderTrial | None = None
         if ladder and memory.tally:
             self.trial = LadderTrial(ladder, memory.tally, self.asked.delta)
@@ -387,7 +390,7 @@ class Life:
     def plan(self) -> SamplingPlan:
         memory = self.memory
         pace = pacing.pace(memory, self.trial, self.route)
-        if not (memory.wanted or pace.quota) and self._learn_again_if_due():
+        if not memory.wanted and self._learn_again_if_due(testing=bool(pace.quota)):
             pace = pacing.pace(memory, self.trial, self.route)
         if pace.paused and not memory.pause.announced:
             self.say("pause", f"It has stopped learning: {pace.paused}.")
@@ -403,7 +406,8 @@ class Life:
             needed |= self.controller.policy.reachable  # no caller's path shows how it does
         run = tuple(name for name in self.route.candidates if name in needed)
         after = pacing.watching_rate(memory)
-        return SamplingPlan(run, pace.rate, pace.quota, after, pace.waiting, pace.urgent)
+        quota = max(pace.quota - len(self.conversations.held), 0)
+        return SamplingPlan(run, pace.rate, quota, after, pace.waiting, pace.urgent)
 
     def _aim(self) -> None:
         if trial := self.trial:
@@ -555,12 +559,19 @@ class Life:
     def _gathered(self) -> Samples:
         return self._recall(self.memory.gathered).only(self._contenders)
 
-    def _learn_again_if_due(self) -> bool:
+    def _learn_again_if_due(self, *, testing: bool) -> bool:
         """Begin to gather, if a new model has not taken over by itself or the traffic has grown."""
         memory = self.memory
         if self.trial and self.trial.ladder.percents and (memory.serving or memory.labels.wanted):
             return False  # another candidate would need its own labels
-        if pacing.newcomer_waits(memory, self.trial):
+        if self.trial and self.conversations.has_outgrown(self.trial.ladder.scope):
+            self._gather(LEARNING_ROWS)
+            self.say(
+                "change", "Conversations are longer than those under test, so it learns again."
+            )
+        elif testing:
+            return False
+        elif pacing.newcomer_waits(memory, self.trial):
             self._gather(LEARNING_ROWS)
             self.say(
                 "ladder",
@@ -614,7 +625,12 @@ class Life:
         plain = bool(newcomers or history.failures)
         try:
             ladder = learning.learn(
-                samples, self.asked, history.count + 1, plain=plain, for_labels=self._needs_labels
+                samples,
+                self.asked,
+                history.count + 1,
+                self.conversations.scope,
+                plain=plain,
+                for_labels=self._needs_labels,
             )
         except Exception as error:  # whatever callers send, the pilot must go on watching
             self._fail_to_learn(error)

@@ -24,7 +24,6 @@ _WINDOW_AHEAD = 2  # times the look ahead, within which a rung must be worth tes
 _FEWEST_COMPARED = 20  # samples, before the models' prices are believed
 _TAKEN_OVER = 0.5  # of the traffic
 _PAIRS_READY = 100  # a round of `regime label`
-_FEW_FIRST_TURNS = 0.1  # of the samples
 
 # As traffic grows, the pilot learns again from more samples.
 _MORE_ROWS = 4  # times as many
@@ -120,8 +119,6 @@ def _held_back(trial: LadderTrial) -> bool:
 
 
 def _why_idle(memory: Memory, trial: LadderTrial | None) -> str:
-    if trial and trial.tally.firsts < _FEW_FIRST_TURNS * trial.tally.samples:
-        return "more conversations: few samples open one. Let x-regime-session name a conversation, not a user"
     if trial and trial.ladder.percents:
         return "nothing: more labels would not certify a much larger share"
     if memory.serving:

@@ -113,6 +113,6 @@ def certified(trial: LadderTrial, at: int, conditions: Conditions, memory: Memor
         goal=ladder.goal,
         cost_unit=1.0,
         certificate=certificate,
-        conditions=conditions.model_copy(update={"models": measured}),
+        conditions=conditions.model_copy(update={"models": measured, "scope": ladder.scope}),
     )
     return Controller(document)

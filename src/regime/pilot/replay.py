@@ -1,72 +1,118 @@
-"""What policies would have done on samples, whatever their callers really got."""
+"""What policies would have done on samples, served as a gateway serves a conversation."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from regime.arrays import Bools
+from regime.arrays import Bools, Floats, Ints
 from regime.certification.results import Results
 from regime.pilot.rows import Samples
 from regime.runtime.batch import Kind
 from regime.runtime.policy import Policy
+from regime.runtime.scope import Habit
+
+_FREE = -1  # in place of a model, where the controller chooses
+
+
+class _Walk(NamedTuple):
+    """What one branch does on each sample."""
+
+    action: Ints
+    correct: Floats
+    cost: Floats
+    seconds: Floats
 
 
 class Replay:
     """An answer without a grade counts as wrong, and the baseline's without one as right.
 
-    A *branch* is a policy with no random draw. Each is worked out once, however many mixes share it.
+    A *branch* is a policy with no random draw. A conversation follows one branch throughout. Each
+    is worked out once, however many mixes share it.
     """
 
     def __init__(
         self,
         samples: Samples,
         actions: Sequence[str],
-        baseline: str,
+        habit: Habit,
         signals: Mapping[str, Kind],
         protected: Collection[str] = (),
     ) -> None:
         self.samples = samples
         self.rows = samples.rows(actions, signals, protected)
+        self._actions = actions
+        self._habit = habit
+        self._baseline = list(actions).index(habit.baseline)
         correct = self.rows.outcomes.correct
-        is_baseline = np.array(actions) == baseline
-        correct[np.isnan(correct[:, is_baseline.argmax()])] = is_baseline
+        correct[np.isnan(correct[:, self._baseline])] = np.array(actions) == habit.baseline
         np.nan_to_num(correct, copy=False)
-        self._results: dict[Policy, Results] = {}
+        self._failed = samples.by_action(samples.failed, actions) == 1
+        self._rewarming = np.nan_to_num(samples.by_action(samples.rewarming, actions))
+        self._later_turns = samples.later_turns()
+        self._walks: dict[Policy, _Walk] = {}
 
     def answers(self, branch: Policy) -> Bools:
-        """(n, the samples' models): the answers whose grades this branch is judged by."""
-        samples = self.samples
-        chosen = np.array(branch.actions)[branch.route(self.rows.batch).action]
-        answers = chosen[:, None] == np.array(samples.models)
-        if any(branch.ran):
-            answers |= np.outer(samples.tied, np.isin(samples.models, [*branch.reachable]))
-        return answers
+        """(n, the samples' models): the answer that this branch gives."""
+        chosen = np.array(self._actions)[self._walk(branch).action]
+        return np.asarray(chosen[:, None] == np.array(self.samples.models))
 
     def results(self, branches: Sequence[tuple[float, Policy]]) -> Results:
         """The average over a mix's branches, by their shares."""
         shares = np.array([share for share, _ in branches])
-        parts = [self._of_branch(branch) for _, branch in branches]
-        correct = shares @ np.array([part.correct for part in parts])
-        cost = shares @ np.array([part.cost for part in parts])
-        seconds = np.vstack([part.seconds for part in parts if part.seconds is not None])
+        walks = [self._walk(branch) for _, branch in branches]
+        correct = shares @ np.array([walk.correct for walk in walks])
+        cost = shares @ np.array([walk.cost for walk in walks])
+        seconds = np.array([walk.seconds for walk in walks])
         return Results(correct, np.zeros(len(cost)), cost, Counter(), shares, seconds)
 
-    def _of_branch(self, branch: Policy) -> Results:
-        if branch not in self._results:
-            results = Results.of(branch, self.rows)
-            if any(branch.ran) and self.samples.tied.any():
-                self._assume_the_worst_where_tied(branch, results)
-            self._results[branch] = results
-        return self._results[branch]
-
-    def _assume_the_worst_where_tied(self, cascade: Policy, results: Results) -> None:
-        """A tool's result returns to the model that called the tool, so a cascade cannot choose."""
+    def _walk(self, branch: Policy) -> _Walk:
+        if branch in self._walks:
+            return self._walks[branch]
         outcomes = self.rows.outcomes
-        assert results.seconds is not None and outcomes.seconds is not None
-        stopped_at = cascade.route(self.rows.batch).stage
-        unknown = self.samples.tied & cascade.paid(outcomes.sources)[stopped_at].any(axis=1)
-        possible = np.ix_(unknown, np.isin(outcomes.actions, [*cascade.reachable]))
-        results.correct[unknown] = outcomes.correct[possible].min(axis=1)
-        results.cost[unknown] = outcomes.cost[possible].max(axis=1)
-        results.seconds[0, unknown] = outcomes.seconds[possible].max(axis=1)
+        assert outcomes.seconds is not None
+        chosen, stage = branch.route(self.rows.batch)
+        guarded = (stage == 0) & bool(branch.guard)
+        bound_to = self._bound_to(chosen, guarded)
+        free = bound_to == _FREE
+        action = np.where(free, chosen, bound_to)
+        called = branch.paid(self._actions)[stage] & free[:, None]
+        called[np.arange(len(action)), action] = True
+
+        # A sample runs every model on every turn, and so finds caches warm that callers would not.
+        cold = np.zeros(called.shape, bool)
+        for rows, before in self._later_turns:
+            cold[rows] = called[rows] & ~called[before]
+        self._walks[branch] = _Walk(
+            action=action,
+            correct=outcomes.correct[np.arange(len(action)), action],
+            cost=(called * outcomes.source_cost + cold * self._rewarming).sum(axis=1),
+            seconds=np.where(called, outcomes.seconds, 0).sum(axis=1),
+        )
+        return self._walks[branch]
+
+    def _bound_to(self, chosen: Ints, guarded: Bools) -> Ints:
+        """The model that each turn must go to. It follows `Exchange._bound_to`."""
+        samples = self.samples
+        baseline = self._baseline
+        bound_to = np.where(guarded, baseline, _FREE)
+        if limit := self._habit.limit:
+            bound_to[~limit.covers(samples.turn, samples.age)] = baseline
+
+        # By row: the model that answered, and the one that the conversation is then on.
+        fell_back = self._failed[np.arange(len(chosen)), chosen]
+        answered = np.where(fell_back, baseline, chosen)
+        now_on = np.where(fell_back, _FREE, chosen)
+        for rows, before in self._later_turns:
+            stays = self._habit.stays & (now_on[before] == baseline)
+            bound_to[rows] = np.select(
+                [bound_to[rows] != _FREE, samples.tied[rows], stays],
+                [bound_to[rows], answered[before], baseline],
+                _FREE,
+            )
+            action = np.where(bound_to[rows] == _FREE, chosen[rows], bound_to[rows])
+            fell_back = self._failed[rows, action]
+            answered[rows] = np.where(fell_back, baseline, action)
+            now_on[rows] = np.where(fell_back, now_on[before], action)
+        return bound_to

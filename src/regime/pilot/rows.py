@@ -15,7 +15,7 @@ from regime.runtime.pairwise import as_scores
 from regime.table.cells import to_labels, to_numbers
 from regime.table.outcomes import Outcomes
 
-_BY_MODEL = ("run", "failed", "correct", "cost", "seconds")
+_BY_MODEL = ("run", "failed", "correct", "cost", "rewarming", "seconds")
 _FEWEST_GROUPS = 0.1  # of the rows. With fewer conversations than that, folds could not be made
 
 
@@ -35,17 +35,20 @@ class Requests:
 
 @dataclass(frozen=True)
 class Samples:
-    """Sampled requests, in order. Each matrix is (n, models), and NaN where a model did not run."""
+    """Sampled requests, each conversation's in order. Each matrix is (n, models), and NaN where a model did not run."""
 
     models: tuple[str, ...]
     ids: np.ndarray
     rate: Floats  # at which each was drawn
-    session: np.ndarray  # or empty
+    conversation: np.ndarray  # the id of its opening
+    turn: Ints  # 0 for an opening
+    age: Floats  # seconds since the opening
     tied: Bools  # it brings a tool's result, and so goes to the model that called the tool
     run: Bools  # the models that were ordered before it was drawn, whatever the caller's path was
     failed: Bools  # then the baseline answers too, and the figures are of both calls
     correct: Floats  # NaN without a grade, 0 where a stream broke off, and 2 for a better answer
     cost: Floats  # dollars
+    rewarming: Floats  # the dollars more, had that model not been called on the turn before
     seconds: Floats
     signals: pd.DataFrame
     # What its caller got.
@@ -81,22 +84,40 @@ class Samples:
             return np.zeros(len(self), bool)
         return np.asarray(self.run[:, self.columns(models)].all(axis=1))
 
+    @property
+    def groups(self) -> Ints:
+        """Each row's conversation, numbered in the order in which they first appear."""
+        return np.asarray(pd.factorize(self.conversation)[0])
+
+    @property
+    def opened_here(self) -> Bools:
+        """The rows whose conversation has its opening among these samples."""
+        groups = self.groups
+        return np.isin(groups, groups[self.turn == 0])
+
+    def later_turns(self) -> list[tuple[Ints, Ints]]:
+        """The rows that come second in their conversations, then third, and so on; each with the rows before them."""
+        if not self.turn.any():
+            return []
+        by_conversation = pd.Series(np.arange(len(self))).groupby(self.groups)
+        place = by_conversation.cumcount().to_numpy()
+        before = by_conversation.shift(fill_value=0).to_numpy()
+        steps = (np.flatnonzero(place == step) for step in range(1, place.max() + 1))
+        return [(rows, before[rows]) for rows in steps]
+
+    def by_action(self, values: Floats | Bools, actions: Sequence[str]) -> Floats:
+        """A matrix with these columns. A model that the samples do not have did not run."""
+        columns = dict(zip(self.models, values.T, strict=True))
+        absent = np.full(len(self), np.nan)
+        return np.column_stack([columns.get(name, absent) for name in actions])
+
     def labels(self, column: str) -> pd.Series:
         return to_labels(self.signals.get(column, pd.Series("", self.signals.index)))
 
     def rows(
         self, models: Sequence[str], kinds: Mapping[str, Kind], protected: Collection[str]
     ) -> Rows:
-        """These models and signals, for the certifier. What cannot be read is missing, as it is live.
-
-        A model that the samples do not have is one that did not run.
-        """
-
-        def matrix(values: Floats) -> Floats:
-            columns = dict(zip(self.models, values.T, strict=True))
-            absent = np.full(len(self), np.nan)
-            return np.column_stack([columns.get(name, absent) for name in models])
-
+        """These models and signals, for the certifier. What cannot be read is missing, as it is live."""
         empty = pd.DataFrame(index=range(len(self)))
         segments = empty
         if protected:
@@ -108,13 +129,13 @@ class Samples:
             actions=tuple(models),
             probes=(),
             direct=0,
-            correct=matrix(self.correct),
+            correct=self.by_action(self.correct, models),
             risk=np.zeros((len(self), len(models))),
-            source_cost=np.nan_to_num(matrix(self.cost)),
+            source_cost=np.nan_to_num(self.by_action(self.cost, models)),
             signals=segments,
             priors=empty,
             oracles=empty,
-            seconds=matrix(self.seconds),
+            seconds=self.by_action(self.seconds, models),
         )
         signals = {name: self._signal(name, kind) for name, kind in kinds.items()}
         return Rows(outcomes, Batch(signals, len(self)))
@@ -146,7 +167,6 @@ class Samples:
             for model, values in zip(self.models, matrix.T, strict=True):
                 columns[f"{model}.{figure}"] = values
         columns["id"] = self.ids
-        groups = np.where(self.session == "", self.ids, self.session)
-        if len(set(groups)) >= _FEWEST_GROUPS * len(self):
-            columns["group"] = groups
+        if len(set(self.conversation)) >= _FEWEST_GROUPS * len(self):
+            columns["group"] = self.conversation
         return pd.DataFrame(columns)

@@ -11,7 +11,7 @@ import pandas as pd
 from regime.gateway.reading import Place
 from regime.gateway.settings import Settings
 from regime.live.outcomes import Comparison, Effort
-from regime.live.sample import UNANSWERED, Record, Sample, signal_columns
+from regime.live.sample import UNANSWERED, Record, Sample, rewarming, signal_columns
 from regime.pilot.rows import Samples
 
 _NEVER_CAME = "its record never came"
@@ -74,8 +74,10 @@ class SampleRow:
         return unanswered and bool(route.asked.deadlines)
 
 
-def as_samples(drawn: Sequence[SampleRow], route: Settings, usual_cost: float) -> Samples:
-    """With no grades yet. `usual_cost` is that of a call to the baseline."""
+def as_samples(
+    drawn: Sequence[SampleRow], route: Settings, usual_cost: float, warmth: float
+) -> Samples:
+    """With no grades yet. `usual_cost` is that of a call to the baseline; `warmth` is the ledger's."""
     models = route.candidates
     samples = [row.sample for row in drawn]
     shape = (len(drawn), len(models))
@@ -84,21 +86,30 @@ def as_samples(drawn: Sequence[SampleRow], route: Settings, usual_cost: float) -
     failed = [
         [not row.flaw and row.comparison.hands_over(model) for model in models] for row in drawn
     ]
+    baseline = route.asked.baseline
+    cost = efforts[..., 0]
+    opened_cold = [_opened_in_background(sample, baseline) for sample in samples]
+    cost[opened_cold, models.index(baseline)] *= warmth
+    dearer_by = rewarming(samples)
+    shares = np.array([[share.get(model, 0) for model in models] for share in dearer_by])
     return Samples(
         models=models,
         ids=np.array([sample.id for sample in samples]),
         rate=np.array([sample.rate or 1 for sample in samples]),
-        session=np.array([sample.session or "" for sample in samples]),
+        conversation=np.array([sample.conversation for sample in samples]),
+        turn=np.array([sample.turn for sample in samples], int),
+        age=np.array([sample.age for sample in samples], float),
         tied=np.array([sample.tied for sample in samples], bool),
         void=np.array([bool(row.flaw) for row in drawn], bool),
         run=np.array(run, bool).reshape(shape),
         failed=np.array(failed, bool).reshape(shape),
         correct=np.full(shape, np.nan),
-        cost=efforts[..., 0],
+        cost=cost,
+        rewarming=cost * shares.reshape(shape),
         seconds=efforts[..., 1],
         signals=pd.DataFrame([row.signals for row in drawn], range(len(drawn))),
         served=np.array([_position(sample.action, models) for sample in samples], int),
-        paid=np.array([_paid(sample, route) for sample in samples]),
+        paid=np.array([_paid(*pair, route) for pair in zip(samples, dearer_by, strict=True)]),
         waited=np.array([sample.waited for sample in samples]),
         watched=np.zeros(len(drawn), bool),
         change=np.full(len(drawn), np.nan),
@@ -134,5 +145,11 @@ def _position(action: str, models: Sequence[str]) -> int:
     return models.index(action) if action in models else -1
 
 
-def _paid(sample: Sample, route: Settings) -> float:
-    return float(np.nansum([call.cost_today(route.models.get(call.model)) for call in sample.path]))
+def _opened_in_background(sample: Sample, model: str) -> bool:
+    call = sample.call_to(model)
+    return bool(call and call.background and not sample.turn)
+
+
+def _paid(sample: Sample, dearer_by: Mapping[str, float], route: Settings) -> float:
+    costs = [call.cost_today(route.models.get(call.model)) for call in sample.path]
+    return float(np.nansum(sample.unsampled(costs, dearer_by)))

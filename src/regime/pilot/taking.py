@@ -40,6 +40,7 @@ _DELETED = "samples were deleted before they were used"
 _IN_AN_OUTAGE = "samples are from a time when no grades came, and are left out"
 _MISSING = "samples never got their grades, and count against the cheaper model"
 _NOT_CORRECTED = "samples got new grades after their log was deleted, and keep the old ones"
+_LATE = "it came after its conversation had been counted"
 _CORRECTED = "samples were counted again, with corrected grades"
 
 
@@ -53,7 +54,14 @@ class Taker:
         self._store = GradeStore([route.log])
         self._fingerprints = {key: fingerprint(route.models[key]) for key in route.candidates}
         self._drawn: dict[str, SampleRow] = {}  # the waiting samples that have been read
-        self.life = Life(route, folder.saved.memory, self._recall, folder.ladder, folder.controller)
+        self.life = Life(
+            route,
+            folder.saved.memory,
+            self._recall,
+            folder.ladder,
+            folder.controller,
+            folder.saved.books.conversations,
+        )
         against = self.life.conditions.against
         self.buyer = Buyer(folder, rubric, against, self._store, purse) if route.grader else None
         self.warnings: set[str] = set()
@@ -72,17 +80,23 @@ class Taker:
         if self._labels_are_damaged:  # what people said must not be undone by a bad line
             counted = {request: counted[request] for request in counted if request in commented}
         by_receipt = defaultdict(list)
-        for before in sorted(counted.values(), key=lambda taken: taken.time):
-            if not (row := self._read(before.place)):
-                self._saved.counts[_NOT_CORRECTED] += before.id in commented
-            elif not row.flaw and _differs(before, after := self._regraded(before, row, grades)):
-                by_receipt[before.receipt].append((row, before, after))
+        for conversation in self._whole_conversations(counted):
+            regraded = []
+            for before in conversation:
+                if row := self._read(before.place):
+                    stands = row.flaw or before.id not in counted
+                    after = before if stands else self._regraded(before, row, grades)
+                    regraded.append((row, before, after))
+            if len(regraded) < len(conversation):
+                self._saved.counts[_NOT_CORRECTED] += sum(t.id in commented for t in conversation)
+            elif differing := sum(_differs(before, after) for _, before, after in regraded):
+                self._saved.counts[_CORRECTED] += differing
+                by_receipt[conversation[0].receipt] += regraded
         was_serving = self.life.controller is not None
         for receipt, corrections in by_receipt.items():
             rows, befores, afters = zip(*corrections, strict=True)
             self._index.put(afters)
             self._saved.accuracy.outdated = True
-            self._saved.counts[_CORRECTED] += len(rows)
             if receipt:
                 self.life.correct(
                     self._graded(rows, befores),
@@ -92,6 +106,15 @@ class Taker:
         if was_serving and not self.life.controller and self._any_labelled(by_receipt.values()):
             self.life.distrust_the_grader()
         self._saved.labels_read = labels_read
+
+    def _whole_conversations(self, counted: dict[str, Taken]) -> Iterator[list[Taken]]:
+        """These samples, each with the others that were counted as one with it."""
+        oldest_first = sorted(counted.values(), key=lambda taken: taken.time)
+        conversations = dict.fromkeys(tuple(taken.turns or [taken.id]) for taken in oldest_first)
+        every = self._index.taken({request for turns in conversations for request in turns})
+        for turns in conversations:
+            if every.keys() >= set(turns):
+                yield [every[request] for request in turns]
 
     def _any_labelled(self, corrections: Iterable[list[tuple[SampleRow, Taken, Taken]]]) -> bool:
         labelled = set(map(request_of, self._labelled))
@@ -117,8 +140,8 @@ class Taker:
                 return True
             counts = counts[: waiting[0]]  # the grader may yet come back
 
-        ready = [at for at, counted in enumerate(counts) if counted][: self.life.room]
-        end = ready[-1] if len(ready) == self.life.room else len(counts)
+        end = _whole_conversations_end(rows, counts, self.life.room)
+        ready = [at for at in range(end) if counts[at]]
         self._dismiss([rows[at].sample.id for at in range(end) if not counts[at]], _IN_AN_OUTAGE)
         if ready:
             self._take([rows[at] for at in ready], [wanted[at] for at in ready], grades)
@@ -130,7 +153,8 @@ class Taker:
         saved = self._saved
         if saved.era != saved.memory.era or saved.starts_afresh:
             self._give_up(list(saved.waiting))
-            self._dismiss(saved.expected)
+            self._dismiss({*saved.expected, *saved.books.conversations.held})
+            saved.books.conversations.open = {}
             saved.expected = {}
             saved.served = []
             saved.era = saved.memory.era
@@ -145,17 +169,17 @@ class Taker:
         self._give_up(oldest, _IN_AN_OUTAGE)
 
     def _head(self, most: int) -> list[SampleRow]:
-        """The oldest samples that are of use. The others leave the queue."""
+        """The oldest samples that are of use, to the end of a conversation. The others leave the queue."""
         rows: list[SampleRow] = []
         useless: dict[str | None, list[str]] = defaultdict(list)
         for request, queued in self._saved.waiting.items():
-            if len(rows) == most:
-                break
             if request not in self._drawn and (row := self._read(queued.place)):
-                self._drawn[request] = row
+                self._drawn[request] = self._void_if_late(row)
                 self._note_use(row)
             if not (row := self._drawn.get(request)):
                 useless[_DELETED].append(request)
+            elif len(rows) >= most and row.sample.conversation != rows[-1].sample.conversation:
+                break
             elif not row.sample.ordered and (self.life.trial or not self._saved.memory.wanted):
                 # One from before the pilot may be of other models, so it may teach but not test.
                 useless[None].append(request)
@@ -167,6 +191,22 @@ class Taker:
         for cause, requests in useless.items():
             self._dismiss(requests, cause)
         return rows
+
+    def _void_if_late(self, row: SampleRow) -> SampleRow:
+        """A turn that its conversation was tested without counts as a loss."""
+        sample = row.sample
+        trial = self.life.trial
+        if not (trial and sample.opening) or row.flaw:
+            return row
+        if not trial.ladder.scope.covers(sample.turn, sample.age):
+            return row
+        opening = self._index.taken([sample.opening]).get(sample.opening)
+        if not (opening and opening.receipt):
+            return row
+        if Receipt.model_validate_json(opening.receipt).ladder != trial.ladder.number:
+            return row
+        late = replace(row.comparison, sample=sample._replace(skipped=_LATE))
+        return replace(row, comparison=late)
 
     def _note_use(self, row: SampleRow) -> None:
         if not row.flaw:
@@ -225,16 +265,21 @@ class Taker:
 
     def _take(self, rows: Sequence[SampleRow], wanted: Sequence[list[str]], grades: Grades) -> None:
         saved = self._saved
+        turns = defaultdict(list)
+        for row in rows:
+            turns[row.sample.conversation].append(row.sample.id)
         counted = []
         for row, models in zip(rows, wanted, strict=True):
             sample = row.sample
             assert sample.place
+            together = turns[sample.conversation]
             taken = Taken(
                 id=sample.id,
                 place=sample.place,
                 wanted=models,
                 time=sample.time,
-                session=sample.session,
+                session=sample.conversation,
+                turns=together if len(together) > 1 else [],
                 controller=sample.controller,
                 change=0 if self._is_watched(row) else None,
                 levels={f.column: sample.level(f.column) for f in self._route.asked.floors},
@@ -268,8 +313,8 @@ class Taker:
             else:
                 pairings = [_as_served(*pair, grades) for pair in zip(rows, counted, strict=True)]
             paired = (
-                _paired_sample(taken, pairing, grades)
-                for taken, pairing in zip(counted, pairings, strict=True)
+                _paired_sample(row, taken, pairing, grades)
+                for row, taken, pairing in zip(rows, counted, pairings, strict=True)
                 if pairing
             )
             self._index.put_paired(subject, paired)
@@ -359,7 +404,11 @@ class Taker:
         return SampleRow.of(record, place, self._route, self._fingerprints)
 
     def _samples(self, rows: Sequence[SampleRow]) -> Samples:
-        return as_samples(rows, self._route, self._saved.books.usual_cost(self._route))
+        route = self._route
+        books = self._saved.books
+        baseline = route.asked.baseline
+        warmth = books.ledger.warmth(baseline, route.models[baseline])
+        return as_samples(rows, route, books.usual_cost(route), warmth)
 
     def _graded(self, rows: Sequence[SampleRow], counted: Sequence[Taken]) -> Samples:
         """What an earlier era's controller served says nothing of the one that serves now."""
@@ -401,10 +450,25 @@ class Taker:
         return graded
 
 
-def _paired_sample(taken: Taken, pairing: Pairing, grades: Grades) -> PairedSample:
+def _whole_conversations_end(rows: Sequence[SampleRow], counts: Sequence[bool], room: int) -> int:
+    """How many rows to deal with now: whole conversations that are settled, until `room` of them count."""
+    end = 0
+    counted = 0
+    for at, row_counts in enumerate(counts):
+        counted += row_counts
+        is_last = at + 1 == len(rows)
+        if is_last or rows[at + 1].sample.conversation != rows[at].sample.conversation:
+            end = at + 1
+            if counted >= room:
+                break
+    return end
+
+
+def _paired_sample(row: SampleRow, taken: Taken, pairing: Pairing, grades: Grades) -> PairedSample:
+    """It has the time of its opening, so that people are offered a conversation's pairs together."""
     return PairedSample(
         id=taken.id,
-        time=taken.time,
+        time=round(taken.time - row.sample.age, 3),
         session=taken.session,
         controller=taken.controller,
         levels=taken.levels,

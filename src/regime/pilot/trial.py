@@ -16,8 +16,6 @@ from regime.pilot.replay import Replay
 from regime.pilot.rows import Samples
 from regime.runtime.policy import Policy
 
-_SESSIONS_REMEMBERED = 20_000
-
 
 class Tally(BaseModel):
     """All that is kept of a ladder's test between two looks."""
@@ -25,9 +23,7 @@ class Tally(BaseModel):
     climb: Climb
     testing: list[int]  # the rungs that the next samples test. Each costs calls and grades
     callers: WeightedSums = WeightedSums()  # what a controller gave callers during this test
-    sessions: list[str] = []  # that have had their first sample
     samples: int = 0
-    firsts: int = 0  # the samples that opened a conversation, or were of none
 
     @classmethod
     def empty(cls, ladder: Ladder, share: float) -> Self:
@@ -42,7 +38,6 @@ class Receipt(BaseModel):
 
     ladder: int = 0  # its number; 0 if none was being tested
     rungs: list[int] = []
-    later_turns: list[str] = []  # the samples that were not their conversation's first
 
 
 class LadderTrial:
@@ -88,9 +83,10 @@ class LadderTrial:
     def wanted(self, samples: Samples) -> Bools:
         """(n, models): the answers that the rungs under test would give."""
         replay = self._replay(samples)
+        testable = self._testable(samples)
         rows_by_branch: dict[Policy, Bools] = {}
         for at in self.tally.testing:
-            covered = samples.cover(self.ladder.models[at])
+            covered = testable & samples.cover(self.ladder.models[at])
             for _, branch in self.ladder.branches[at]:
                 rows_by_branch[branch] = covered | rows_by_branch.get(branch, False)
         wanted = np.zeros(samples.run.shape, bool)
@@ -104,30 +100,26 @@ class LadderTrial:
         return self.delta * sum(rung.share for rung in self.climb.rungs)
 
     def candidates_answers(self, samples: Samples) -> Bools:
-        """(n, models): what the candidate of a ladder for labels would answer; none if it did not run."""
+        """(n, models): what the candidate of a ladder for labels would answer, where that tests it."""
         candidate = self.ladder.candidate
-        return (
-            self._replay(samples).answers(candidate) & samples.cover(candidate.reachable)[:, None]
-        )
+        tests = samples.cover(candidate.reachable) & self._in_scope(samples) & samples.opened_here
+        return self._replay(samples).answers(candidate) & tests[:, None]
 
     def add(self, samples: Samples) -> Receipt:
+        """Each conversation must come whole, as far as the ladder's scope goes."""
         tally = self.tally
-        first = self._note_sessions(samples)
         tested = []
-        for at, rows in self._rung_rows(samples, tally.testing, first):
+        for at, rows in self._rung_rows(samples, tally.testing):
             self.climb.rungs[at].add(rows)
             tested.append(at)
         self.climb.pass_rungs(tested, self.delta)
         self._count_callers(samples, 1)
         tally.samples += len(samples)
-        tally.firsts += int(first.sum())
-        later_turns = samples.ids[~first].tolist()
-        return Receipt(ladder=self.ladder.number, rungs=tested, later_turns=later_turns)
+        return Receipt(ladder=self.ladder.number, rungs=tested)
 
     def correct(self, before: Samples, after: Samples, receipt: Receipt) -> None:
-        first = ~np.isin(before.ids, receipt.later_turns)
-        old_rows = dict(self._rung_rows(before, receipt.rungs, first))
-        for at, new_rows in self._rung_rows(after, [*old_rows], first):
+        old_rows = dict(self._rung_rows(before, receipt.rungs))
+        for at, new_rows in self._rung_rows(after, [*old_rows]):
             self.climb.rungs[at].replace(old_rows[at], new_rows)
         self._count_callers(before, -1)
         self._count_callers(after, 1)
@@ -136,11 +128,9 @@ class LadderTrial:
     def _replay(self, samples: Samples) -> Replay:
         ladder = self.ladder
         goal = ladder.goal
-        return Replay(samples, ladder.actions, goal.baseline, ladder.signals, goal.protected)
+        return Replay(samples, ladder.actions, ladder.habit, ladder.signals, goal.protected)
 
-    def _rung_rows(
-        self, samples: Samples, rungs: Sequence[int], first: Bools
-    ) -> Iterator[tuple[int, RungRows]]:
+    def _rung_rows(self, samples: Samples, rungs: Sequence[int]) -> Iterator[tuple[int, RungRows]]:
         """What each of these rungs did, if any of the samples was ordered to run its models."""
         ladder = self.ladder
         constraints = ladder.goal.constraints
@@ -149,8 +139,11 @@ class LadderTrial:
         worst = WorstCase(ladder.caps, largest_group=1, risk=0)
         cap = ladder.caps[ladder.goal.baseline]
         insides = [outcomes.inside(c.segment) if c.segment else None for c in constraints]
+        groups = samples.groups
+        testable = self._testable(samples)
+        part = self._in_scope(samples) / ladder.scope.turns
         for at in rungs:
-            covered = samples.cover(ladder.models[at])
+            covered = testable & samples.cover(ladder.models[at])
             if not covered.any():
                 continue
             policy = ladder.policies[at]
@@ -164,7 +157,10 @@ class LadderTrial:
             ]
             weight = (covered & ~samples.void) / samples.rate
             void = covered & samples.void
-            yield at, RungRows(np.array(slack), np.array(shortfall), delivered, weight, first, void)
+            heard = alarms.by_conversation(
+                np.array(shortfall) * (weight > 0), groups, ladder.scope.turns
+            )
+            yield at, RungRows(np.array(slack), heard, delivered, weight, groups, part, void)
 
     def _count_callers(self, samples: Samples, sign: int) -> None:
         baseline_cost = samples.cost[:, samples.models.index(self.ladder.goal.baseline)]
@@ -173,18 +169,11 @@ class LadderTrial:
             change, np.nan_to_num(samples.paid), np.nan_to_num(baseline_cost), None
         )
         weight = (samples.watched & ~samples.void) / samples.rate
-        self.tally.callers.add(delivered, weight, sign)
+        self.tally.callers.add(delivered, weight, samples.groups, sign)
 
-    def _note_sessions(self, samples: Samples) -> Bools:
-        """Remember these samples' conversations, and mark each one's first sample.
+    def _in_scope(self, samples: Samples) -> Bools:
+        return np.asarray(self.ladder.scope.covers(samples.turn, samples.age))
 
-        A conversation's turns are alike, so a few long ones must not pass a rung by themselves.
-        """
-        first = np.ones(len(samples), bool)
-        sessions = dict.fromkeys(self.tally.sessions)
-        for row in np.flatnonzero(samples.session != ""):
-            session = str(samples.session[row])
-            first[row] = session not in sessions
-            sessions[session] = None
-        self.tally.sessions = list(sessions)[-_SESSIONS_REMEMBERED:]
-        return first
+    def _testable(self, samples: Samples) -> Bools:
+        """Leave out the turns of a conversation that opened before the test, since they cannot be replayed."""
+        return samples.opened_here | samples.void | ~self._in_scope(samples)

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel
 
 from regime.arrays import Bools, Floats
@@ -13,6 +14,7 @@ from regime.pilot.rows import Requests, Samples
 from regime.runtime.certificate import Range
 from regime.runtime.controller import Controller
 from regime.runtime.goal import Constraint, Goal
+from regime.runtime.scope import Habit
 from regime.runtime.stored import Matrix
 
 _CORRECTABLE = 1000  # the latest samples, which the alarm can hear again with other grades
@@ -25,6 +27,7 @@ class Heard(NamedTuple):
     sample: str
     change: float
     constraints: list[int]  # the places of those that it counts for
+    opening: str | None = None  # of its conversation, if it is a later turn
 
 
 class Alarms(BaseModel):
@@ -73,6 +76,7 @@ class ServingWatch:
         self.serving = serving
         self.policy = controller.policy
         self.goal = controller.goal
+        self.scope = controller.file.conditions.scope
         # With no floor, its place is kept by a limit that nothing can break.
         least = -1.0 if serving.floor is None else min(serving.floor, 0)
         self.floor = Constraint(figure="accuracy_change", against=self.goal.baseline, limit=least)
@@ -168,7 +172,8 @@ class ServingWatch:
         return Constraint(figure="bill_share", against=self.goal.baseline, limit=_DEARER)
 
     def _replay(self, samples: Samples) -> Replay:
-        return Replay(samples, self.policy.actions, self.goal.baseline, self.policy.signals)
+        habit = Habit.of(self.goal, self.scope)
+        return Replay(samples, self.policy.actions, habit, self.policy.signals)
 
     def _shadowed(self, samples: Samples) -> Bools:
         """The samples that ran the controller's models while callers got something else."""
@@ -189,11 +194,13 @@ class ServingWatch:
         heard = []
         for row in np.flatnonzero(shadowed | (samples.watched & ~samples.void)).tolist():
             places = [at for at, limit in enumerate(self.constraints) if counts_for(row, limit)]
-            heard.append(Heard(str(samples.ids[row]), float(change[row]), places))
+            # A controller that was tested turn by turn is watched so too.
+            opening = str(samples.conversation[row]) if self.scope and samples.turn[row] else None
+            heard.append(Heard(str(samples.ids[row]), float(change[row]), places, opening))
         return heard
 
     def _shortfalls(self, heard: list[Heard]) -> Floats:
-        """(constraints, n), and 0 for a bill or a latency, which all requests are asked about."""
+        """(constraints, conversations), and 0 for a bill or a latency, which all requests are asked about."""
         inside = np.zeros((len(self.constraints), len(heard)), bool)
         for row, sample in enumerate(heard):
             inside[sample.constraints, row] = True
@@ -202,7 +209,9 @@ class ServingWatch:
         shortfalls = np.zeros(inside.shape)
         for at in np.flatnonzero(inside.any(axis=1)):
             shortfalls[at] = alarms.shortfall(self.constraints[at], delivered, inside[at])
-        return shortfalls
+        conversations = np.array([sample.opening or sample.sample for sample in heard], object)
+        most_turns = self.scope.turns if self.scope else 1
+        return alarms.by_conversation(shortfalls, pd.factorize(conversations)[0], most_turns)
 
     def _ringing(self, highest: Floats, threshold: float) -> Constraint | None:
         """The first constraint that has rung, so that a promise comes before the floor."""

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from regime.runtime.certificate import GradedBy
+from regime.runtime.scope import Scope
 from regime.runtime.scoring import Scorer
 from regime.runtime.stored import Stored, unless_empty
 
@@ -35,6 +36,7 @@ class Conditions(Stored):
     grader: str | None = unless_empty()  # the name of the model that gave the grades
     judge: str | None = unless_empty()  # and of the one that gave the risks
     cut_short: dict[str, int] = unless_empty({})  # answers that a token limit of ours spoilt
+    scope: Scope | None = unless_empty()  # of a conversation, that a pilot tested
 
 
 def cut_short(action: str, count: int) -> str:
