@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,7 +71,9 @@ class Conversations:
     def share(self, conversation: Conversation, marks: Sequence[str] = ()) -> None:
         """Keep a conversation as it now stands, with the marks by which its next turn is known."""
         self._remember(conversation, marks)
-        self.journal.append((conversation, marks))
+        self.journal.append(
+            (replace(conversation), marks)
+        )  # its next turn may come before the write
 
     def opened_alike(self, history: History) -> bool:
         """Whether several conversations began with the messages that this request follows."""
