@@ -6,6 +6,7 @@ a write.
 
 import asyncio
 import logging
+import math
 import secrets
 import sqlite3
 import time
@@ -21,13 +22,14 @@ _WRITE_SECONDS = 0.02  # between two writes, unless a replica may be waiting for
 _PATIENCE = 2  # seconds, for the disk
 _MOST_WAITING = 10_000  # entries, or a stalled disk would fill the memory
 _SWEEP_SECONDS = 60
+_NEWCOMER_SECONDS = 5  # until the heartbeats show it
 
 _say = logging.getLogger("regime")
 
 
 class Journal:
     def __init__(self, folder: Path, kept_seconds: float) -> None:
-        self.shared = False  # whether another gateway is running on this folder
+        self.has_company = False  # by the heartbeats, which are slow to show a new replica
         self.failing = False
         self._path = folder / f"conversations-{formats.GATEWAY_CONVERSATIONS}.sqlite"
         self._kept_seconds = kept_seconds
@@ -37,6 +39,17 @@ class Journal:
         self._reading = asyncio.Lock()
         self._read_until = 0  # the number of a batch
         self._swept = 0.0
+        self._heard_at = -math.inf  # the time of another gateway's latest batch
+
+    @property
+    def shared(self) -> bool:
+        """Whether another gateway is running on this folder."""
+        return self.has_company or time.time() < self._heard_at + _NEWCOMER_SECONDS
+
+    async def announce(self) -> None:
+        """Let the other gateways know of this one, before it serves."""
+        with suppress(OSError, sqlite3.Error):  # the next write reports the disk
+            await asyncio.to_thread(self._write, b"[]")
 
     def append(self, entry: Any) -> None:
         if len(self._waiting) < _MOST_WAITING:
@@ -84,11 +97,13 @@ class Journal:
             if latest < start:  # someone has replaced the file
                 start = 0
             batches = database.execute(
-                "SELECT entries FROM batches "
+                "SELECT time, entries FROM batches "
                 "WHERE number > ? AND number <= ? AND writer != ? AND time > ? ORDER BY number",
                 (start, latest, self._writer, time.time() - self._kept_seconds),
-            )
-            return latest, [entry for (batch,) in batches for entry in orjson.loads(batch)]
+            ).fetchall()
+        if batches:
+            self._heard_at = batches[-1][0]
+        return latest, [entry for _, batch in batches for entry in orjson.loads(batch)]
 
     def _write(self, batch: bytes) -> None:
         now = time.time()

@@ -46,6 +46,8 @@ class Upkeep:
             self._announced[route.name] = _summary(route)
         await self._state.identify(*(route.deployment for route in self._state.routes.values()))
         await self._beat()
+        if self._heart.has_company:
+            await self._state.conversations.journal.announce()
         self._repeat(self._follow, _TICK)
         self._repeat(self._beat, _TICK)
         self._repeat(self._sweep, _TICK)
@@ -213,7 +215,7 @@ class Upkeep:
         beat = Beat(trouble=trouble, routes=routes, refusal=state.file_refusal, watching_only=short)
         await asyncio.to_thread(self._heart.beat, beat)
         conversations = self._state.conversations
-        conversations.journal.shared = self._heart.has_company
+        conversations.journal.has_company = self._heart.has_company
         await conversations.catch_up()
 
     async def _sweep(self) -> None:
