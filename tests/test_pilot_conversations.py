@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from caching_provider import Meter
 from conversations import CHATS, LIVES, MAX_DROP, PRICES, as_samples, losses_served
+from flight import Flight
 from gateway_mock import staged
 from gateway_piloted import BUDGET, GOAL, rig  # noqa: F401
 
@@ -24,6 +25,7 @@ from regime.live.sample import Sample, rewarming
 from regime.pilot import learning
 from regime.pilot.conversations import ConversationBook
 from regime.pilot.ladder import Ladder, Rung
+from regime.pilot.life import Life
 from regime.pilot.replay import Replay
 from regime.pilot.trial import LadderTrial, Tally
 from regime.runtime.conditions import Conditions
@@ -142,6 +144,23 @@ def test_a_correction_counts_the_whole_conversation_again():
     right = trial_of_small(3)
     right.add(after)
     assert corrected.climb.rungs[0].wealth == pytest.approx(right.climb.rungs[0].wealth)
+
+
+def test_feedback_on_one_turn_brings_back_its_whole_conversation(rig, cli, monkeypatch):  # noqa: F811
+    flight = Flight(rig, cli)
+    flight.start_on_small()
+    flight.hard_in_ten = 1
+    for number in range(12):
+        for turn in range(2):
+            rig.chat(f"Question {1 - turn}", {"x-regime-session": str(number)})
+    flight.settle()
+    flight.look()
+    corrected = []
+    monkeypatch.setattr(Life, "correct", lambda _, before, *__: corrected.append(before))
+    later = next(sample for sample in flight.records("sample") if "turn" in sample)
+    flight.tell([later], small=1, large=1)
+    flight.look()
+    assert [samples.ids.tolist() for samples in corrected] == [[later["opening"], later["id"]]]
 
 
 def test_conversations_leave_whole_and_in_the_order_of_their_openings():

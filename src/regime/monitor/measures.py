@@ -137,8 +137,12 @@ class Measured:
             return float(self._shown(self.by_traffic(), bill))
         kept = self.series.time >= min(since, self.series.time[-1])
         requests = self.series.requests[kept]
-        bill = None if self._bills is None else np.average(self._bills[kept], weights=requests)
-        return float(self._shown(np.average(self.series.value[kept], weights=requests), bill))
+
+        def mean(values: Floats) -> float:
+            return float(np.average(values[kept], weights=requests))
+
+        bill = None if self._bills is None else mean(self._bills)
+        return float(self._shown(mean(self.series.value), bill))
 
     def range(self, delta: float) -> Range:
         return Range(**self.looks(delta)[-1].model_dump(include={"estimate", "low", "high"}))

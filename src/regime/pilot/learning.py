@@ -159,7 +159,7 @@ def _without_false_savings(rival: Ladder, samples: Samples) -> Ladder:
             kept.append(rung)
     # A copy would keep the policies that have been worked out for the old rungs.
     fields = {name: getattr(rival, name) for name in Ladder.model_fields}
-    return Ladder(**fields | {"rungs": tuple(kept)})
+    return Ladder.model_validate(fields | {"rungs": kept})
 
 
 def _merit(rival: Ladder, samples: Samples) -> float:

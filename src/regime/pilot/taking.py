@@ -79,7 +79,7 @@ class Taker:
         grades = self._grades(counted)
         if self._labels_are_damaged:  # what people said must not be undone by a bad line
             counted = {request: counted[request] for request in counted if request in commented}
-        by_receipt = defaultdict(list)
+        by_receipt: dict[str | None, list[tuple[SampleRow, Taken, Taken]]] = defaultdict(list)
         for conversation in self._whole_conversations(counted):
             regraded = []
             for before in conversation:
