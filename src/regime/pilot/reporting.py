@@ -217,8 +217,8 @@ def _better_and_worse(changes: pd.DataFrame) -> BetterAndWorse:
     gains = changes["change"].clip(lower=0)
     losses = gains - changes["change"]
     return BetterAndWorse(
-        better=_by_session(changes, gains).value.mean(),
-        worse=_by_session(changes, losses).value.mean(),
+        better=_by_session(changes, gains).mean,
+        worse=_by_session(changes, losses).mean,
     )
 
 

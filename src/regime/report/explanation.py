@@ -134,6 +134,9 @@ class _Walk:
         policy = self._policy.unguarded
         steps, action = self._steps(policy.branches[-1][1])
         taken = request["action"] or (self._called[-1] if self._called else None)
+        if request.get("beyond_scope"):
+            yield f"It comes later in its conversation than the pilot has tested, so it went to {taken}."
+            return
         if request["route"] == "session" and action != taken and not request["fallback"]:
             yield from steps if action else ()
             if request["session"] and not (self._sample and self._sample.get("tied")):
