@@ -284,6 +284,7 @@ def test_a_replaced_model_or_a_damaged_memory_keeps_no_evidence(rig):
     assert status.spend == pytest.approx(proved.spend)
 
 
+@pytest.mark.slow
 def test_sealed_tasks_keep_their_evidence_and_their_saving(rig, monkeypatch):
     rig.launch()
     rig.look()
