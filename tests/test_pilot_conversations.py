@@ -258,5 +258,6 @@ def test_a_baseline_that_only_samples_find_cold_is_priced_as_callers_found_it():
 
 @pytest.mark.slow
 def test_the_stated_saving_is_the_providers():
-    result = asyncio.run(benchmark.bills(CHATS["an easy turn, then a hard one"], 3, 400))
+    result = asyncio.run(benchmark.bills(CHATS["some chats turn hard"], 6, 300))
+    assert result.status.stage == "serving"
     assert result.stated_saving == pytest.approx(result.true_saving, abs=0.03)

@@ -23,7 +23,8 @@ def rung_rows(change):
     ones = np.ones(len(change))
     delivered = Delivered(change, ones, ones, None)
     shortfall = alarms.shortfall(FLOOR, delivered)
-    return RungRows(slack_of(change)[None], shortfall[None], delivered, ones, ones > 0, ones < 0)
+    apart = np.arange(len(change))
+    return RungRows(slack_of(change)[None], shortfall[None], delivered, ones, apart, ones, ones < 0)
 
 
 @pytest.fixture(scope="module")
