@@ -24,8 +24,10 @@ from regime.live.ledger import Ledger
 from regime.live.sample import Sample, rewarming
 from regime.pilot import learning
 from regime.pilot.conversations import ConversationBook
+from regime.pilot.labelled import LabelledSamples
 from regime.pilot.ladder import Ladder, Rung
 from regime.pilot.life import Life
+from regime.pilot.pairing import PairedSample, Pairing
 from regime.pilot.replay import Replay
 from regime.pilot.trial import LadderTrial, Tally
 from regime.runtime.conditions import Conditions
@@ -70,7 +72,7 @@ def test_a_replay_picks_the_models_that_a_gateway_does(rig, asked):  # noqa: F81
     scope = Scope(turns=3, seconds=600)
     is_easy = ("input.hard", "<=", 0.5)
     router = staged(((), is_easy, "small"), ((), None, "large"))
-    rig.launch(asked)
+    rig.launch(asked | {"per": "answer"})
     policy = Controller.load(kept_path(rig.route, rig.keep(router))).policy
     scoped = ControllerFile.of(policy, "chain", conditions=Conditions(scope=scope))
     Controller(scoped).save(rig.folder / "scoped.json")
@@ -261,3 +263,23 @@ def test_the_stated_saving_is_the_providers():
     result = asyncio.run(benchmark.bills(CHATS["some chats turn hard"], 6, 300))
     assert result.status.stage == "serving"
     assert result.stated_saving == pytest.approx(result.true_saving, abs=0.03)
+
+
+# People's labels.
+
+
+def test_labels_count_a_conversation_whole_and_as_one_bet():
+    def labelled(conversations, turns, unlabelled=()):
+        ids = [f"{number}-{turn}" for number in range(conversations) for turn in range(turns)]
+        samples = [
+            PairedSample(name, at, name.split("-")[0], "c", {}, Pairing([name], "", 1), 0)
+            for at, name in enumerate(ids)
+        ]
+        keys = ["", *(name for name in ids if name not in unlabelled)]
+        labels = pd.DataFrame({"key": keys, "correct": 1.0, "annotator": "simulated"})
+        return LabelledSamples(samples, labels, [ids], 1.0)
+
+    floors = Goal.of("max_drop", MAX_DROP, "large").constraints
+    assert labelled(300, 1).certified(floors, [100], 0.05, 1) == 100
+    assert labelled(30, 10).certified(floors, [100], 0.05, 10) == 0
+    assert len(labelled(3, 2, unlabelled=["2-1"]).counted) == 4

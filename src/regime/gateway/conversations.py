@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cachetools import LRUCache, TTLCache
 
 from regime.gateway.journal import Journal
+from regime.gateway.records import TaskDraw
 from regime.gateway.sessions import History
 
 _PAUSES = (0.01, 0.04, 0.1)  # seconds between looks, while a replica may be about to write
@@ -32,6 +33,8 @@ class Conversation:
     sample_rate: float = 0
     sampled: bool = False
     sampled_models: list[str] = field(default_factory=list)
+    answered: bool = False  # whether any of its requests has been
+    task: TaskDraw | None = None  # where the promise is for whole tasks
     latest: str = ""  # the mark of its latest request's messages
 
 

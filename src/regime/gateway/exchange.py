@@ -12,7 +12,7 @@ import orjson
 from aiohttp import web
 
 from regime.errors import InputError
-from regime.gateway import asking
+from regime.gateway import asking, references, tasks
 from regime.gateway.answering import EVENTS, abstention, answer_of, receipt
 from regime.gateway.asking import Asked
 from regime.gateway.conversations import Clues, Conversation
@@ -38,6 +38,7 @@ from regime.runtime.policy import ticket_of
 from regime.runtime.scope import Habit
 from regime.runtime.signals import message_signals
 
+_UNKNOWN_ITEM = ("http_400", "http_404")
 _UNROUTED = ("unknown_state", "side_effects", "no_logprobs")
 
 _say = logging.getLogger("regime")
@@ -100,11 +101,14 @@ class Exchange:
 
         await self._join()
         self._inputs = asking.input_signals(asked, self._request.headers, self._deployment)
-        if asked.state and (holder := await state.holder(asked.state)):
-            record["route"] = "session"
-            return await self._reply(holder)  # and no other could
         tool = not asked.state and asked.answered_tool
         calling = await state.holder([self._tool_name(*tool)]) if tool else None
+        task_model = self._task_model(calling)
+        if asked.state and (holder := await state.holder(asked.state)):
+            asked = self._freed(holder)
+            if asked.state:
+                record["route"] = "session"
+                return await self._reply(holder)  # and no other could
         kept = self._conversation.model
         if calling or kept:
             record["route"] = "session"
@@ -113,7 +117,7 @@ class Exchange:
         try:
             if asked.state:
                 raise Failure(CONTROLLER, "unknown_state")
-            action = self._bound_to((calling or kept) if tool else None, kept)
+            action = task_model or self._bound_to((calling or kept) if tool else None, kept)
             action = action or await self._choose(kept)
             if action not in self._answers and action in state.upstreams:
                 self._skip_if_resting(action)
@@ -121,6 +125,8 @@ class Exchange:
         except Failure as failure:
             if asked.unrepeatable and not failure.never_began:
                 raise
+            if self._asked.state and not asked.state and failure.reason in _UNKNOWN_ITEM:
+                state.without_references.add(failure.source)
             record["fallback"] = failure.reason
             return await self._fall_back(failure, kept)
 
@@ -152,6 +158,10 @@ class Exchange:
         record = self._record
         conversation = self._conversation
         assert self._asked_route
+        if self._steering:
+            self._steering.tasks.notice(self._asked)
+            if self._steering.tasks.active:  # a task cannot be tested in the background
+                return
         if turn:
             offer = self._asked_route.offer_to_go_on(conversation, turn)
         else:
@@ -165,6 +175,29 @@ class Exchange:
             self._draw = self._steering.drawer.draw(
                 record["id"], offer, self._asked, self._deployment.only_model
             )
+
+    def _task_model(self, calling: str | None) -> str | None:
+        """Return the model of the request's task, where the promise is for whole tasks."""
+        if not (self._steering and self._steering.tasks.active):
+            return None
+        drawer = self._steering.tasks
+        orders = self._steering.standing.orders.tasks
+        drawer.join(self._conversation, self._record, self._asked, self._inputs, orders)
+        if asking.SESSION in self._request.headers and "turn" not in self._record:
+            self._state.conversations.share(self._conversation)  # again, now with its draw
+        return drawer.model_for(self._record, calling)
+
+    def _freed(self, holder: str) -> Asked:
+        """Let a controller route a request whose stored items all its models can read.
+
+        A pilot has tested nothing on such a request, and keeps its task on one model.
+        """
+        models = self._settings.models
+        refused = self._state.without_references.intersection(self._deployment.models) - {holder}
+        if self._settings.pilot or refused or holder not in models:
+            return self._asked
+        reachable = (models[name] for name in self._deployment.models)
+        return references.freed(self._asked, models[holder], reachable)
 
     def _ticket(self) -> int | None:
         """Draw once for a conversation. A lone request gets the ticket that `step` would give it."""
@@ -468,6 +501,11 @@ class Exchange:
 
     def _note_turn(self, action: str, answer: Answer, names: Sequence[str]) -> None:
         conversation = self._conversation
+        if task := self._record.get("task"):
+            self._record["step"] = tasks.step_of(
+                task, self._asked, answer.reply, opens=not conversation.answered
+            )
+        conversation.answered = True
         if conversation.model not in (None, action):
             self._record["moved"] = True
         if action != ABSTAIN and not self._record["fallback"]:

@@ -44,7 +44,9 @@ def _of_a_pilot(route: Route, steering: Steering, started: float) -> Iterator[Re
     for candidate in STAGES:
         yield ("pilot_stage", name, candidate), candidate == stage
     yield ("pilot_watching", name), steering.watching and held != "pinned"
-    yield ("pilot_controller_serving", name), not held and deployment is not steering.baseline
+    serves_tasks = steering.tasks.active and bool(orders.tasks) and stage == "serving"
+    departs = serves_tasks or deployment is not steering.baseline
+    yield ("pilot_controller_serving", name), not held and departs
     yield ("pilot_over_budget", name), held == "over_budget"
     yield ("pilot_alarms_total", name), orders.alarms
     yield ("pilot_spend_dollars", name), steering.drawer.spent

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from regime.gateway import asking, gauges, passing
+from regime.gateway import asking, gauges, passing, tasks
 from regime.gateway.exchange import Exchange
 from regime.gateway.failures import Refusal
 from regime.gateway.records import Feedback
@@ -155,9 +155,19 @@ class Interface:
         self._room.callers_bytes -= len(raw)
         given = asking.json_object(raw)
         about, action, correct = (given.pop(key, None) for key in ("id", "action", "correct"))
+        session = given.pop("session", None)
         if given:
-            raise asking.bad(f"Feedback has id, correct and action, but no {next(iter(given))}.")
-        if not (isinstance(about, str) and _ID.fullmatch(about)):
+            fields = "id or session, correct and action"
+            raise asking.bad(f"Feedback has {fields}, but no {next(iter(given))}.")
+        if session is not None:
+            if about is not None or action is not None:
+                raise asking.bad(
+                    "Feedback on a `session` is on its whole task, with no id or action."
+                )
+            subjects = tasks.sessions_named(session, state.settings)
+        elif isinstance(about, str) and _ID.fullmatch(about):
+            subjects = [about]
+        else:
             raise asking.bad("`id` must be the reply's x-regime-id header.")
         if not (isinstance(correct, int | float) and 0 <= correct <= 1):
             raise asking.bad("`correct` must be a number from 0 to 1.")
@@ -168,11 +178,15 @@ class Interface:
         if state.log.failing:
             raise Refusal(503, "log_failing", "The log cannot be written; send this again later.")
         now = round(time.time(), 3)
-        state.log.write(
-            Feedback(kind="feedback", id=about, time=now, action=action, correct=float(correct))
-        )
+        for subject in subjects:
+            state.log.write(
+                Feedback(
+                    kind="feedback", id=subject, time=now, action=action, correct=float(correct)
+                )
+            )
         state.metrics.count("feedback_total")
-        return web.json_response({"id": about, "recorded": True})
+        named = {"id": about} if session is None else {"session": session}
+        return web.json_response(named | {"recorded": True})
 
     async def _models(self, request: web.Request) -> web.Response:
         listed = {

@@ -63,6 +63,29 @@ class _Served(TypedDict):
     name: NotRequired[str]  # the route's, unless it is `regime`
 
 
+class TaskDraw(TypedDict):
+    """Made at a task's first request, and repeated on each."""
+
+    id: str  # of that request
+    began: Amount
+    segment: str
+    baseline: str
+    model: str
+    chances: dict[str, Share]  # of each model
+    reading: dict[str, Share]  # the chance that its transcript is kept, on each model
+    read: bool
+
+
+class TaskStep(TypedDict):
+    """Of a task's request that was answered."""
+
+    opens: bool  # no request of the task had been answered before
+    calls_a_tool: bool
+    # If the task is read: what is new in the request, and then the answer.
+    messages: NotRequired[list[dict[str, Any]]]
+    tools: NotRequired[list[Any]]
+
+
 class Request(_Served):
     kind: Literal["request"]
     sampled: bool
@@ -70,6 +93,8 @@ class Request(_Served):
     held: NotRequired[Held]  # why the route's own controller, or its pilot's, did not serve
     state: NotRequired[bool]  # it builds on what one model has
     beyond_scope: NotRequired[bool]  # later than a pilot has tested, so it went to the baseline
+    task: NotRequired[TaskDraw]
+    step: NotRequired[TaskStep]
     stream: bool
     status: int
     error: str | None
@@ -90,7 +115,7 @@ class Sample(_Served):
 class Feedback(TypedDict):
     kind: Literal["feedback"]
     time: Amount
-    id: str
+    id: str  # of a request; or a task's `session`, as the log has it
     action: str | None
     correct: Share
 

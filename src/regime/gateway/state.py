@@ -53,6 +53,7 @@ class State:
         self.conversations = Conversations(settings.log, limits.sessions, limits.session_idle)
         self.tickets = itertools.count()  # of a random mix that takes turns
         self.holders = Holders(settings.log)
+        self.without_references: set[str] = set()  # models that refused another's stored answer
         self.metrics = Metrics()
         self.random = random.Random()
         self.probes: set[asyncio.Task[None]] = set()

@@ -25,6 +25,7 @@ from regime.gateway.orders import (
 from regime.gateway.records import Held, Request
 from regime.gateway.settings import Settings
 from regime.gateway.stamps import Changes
+from regime.gateway.tasks import TaskDrawer
 
 _MARKER = "first-start"  # an empty file, whose time is that of the starting controller's lease
 
@@ -69,6 +70,7 @@ class Steering:
         self._route = route
         self._continuity = continuity
         self.drawer = continuity.drawer
+        self.tasks = TaskDrawer(route)
         self.lease_seconds = route.lease_seconds
         self._needs_lease = needs_lease(route)
         self._first_orders = Orders.first(route)
@@ -80,10 +82,12 @@ class Steering:
     def serving(self) -> tuple[Deployment, Held | None]:
         """Return what serves the next request, and why if that is not what was ordered."""
         standing = self.standing
-        if standing.deployment is self.baseline:
+        if not self._departs(standing):
             return self.baseline, None
         if self._needs_lease and self._seconds_left(standing) <= 0:
             return self.baseline, "lapsed"
+        if self.tasks.active:  # each task has its own draw
+            return self.baseline, None
         if self._continuity.bill.over_budget:
             return self.baseline, "over_budget"
         return standing.deployment, None
@@ -92,7 +96,7 @@ class Steering:
     def lease_left(self) -> float | None:
         """Seconds for which the ordered controller may still serve. None if it needs no lease."""
         standing = self.standing
-        if standing.deployment is self.baseline or not self._needs_lease:
+        if not (self._departs(standing) and self._needs_lease):
             return None
         return max(self._seconds_left(standing), 0)
 
@@ -128,7 +132,7 @@ class Steering:
         """Bring the sampling and the gateway's own watch into line with the files."""
         self.drawer.plan = self._plan(circumstances)
         continuity = self._continuity
-        if circumstances.log_failing or not self.drawer.can_watch:
+        if circumstances.log_failing or not (self.drawer.can_watch or self.tasks.active):
             continuity.unable_since = min(continuity.unable_since, clocks.steady())
         else:
             continuity.unable_since = math.inf
@@ -137,6 +141,7 @@ class Steering:
     def refresh(self) -> None:
         """Read the orders, if they have changed. The baseline serves if anything is amiss."""
         before = self.standing
+        self.tasks.refresh()
         if self._continuity.may_start and self._pilot_has_lived():
             self._continuity.may_start = False
             self._orders_file.forget()
@@ -194,6 +199,12 @@ class Steering:
         if orders.controller == self.standing.deployment.id:
             return self.standing.deployment
         return Deployment(self._route, orders.load(self._route))
+
+    def _departs(self, standing: Standing) -> bool:
+        """Whether the orders give callers anything but the baseline."""
+        if self.tasks.active:
+            return bool(standing.orders.tasks)
+        return standing.deployment is not self.baseline
 
     def _seconds_left(self, standing: Standing) -> float:
         if not standing.lease:

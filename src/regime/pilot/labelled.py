@@ -1,7 +1,7 @@
 """What people's labels show of a pilot's samples, whatever its grader says.
 
-`regime label` offers the samples that have a pair, by their time alone. Each labelled pair counts
-together with the samples just before it that need no label. So what counts is still a random sample.
+`regime label` offers the samples that have a pair, by their time alone. A conversation with
+labelled pairs counts together with those just before it that need no label. So what counts is still a random sample.
 """
 
 import math
@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from regime.arrays import Bools, Floats
+from regime.arrays import Bools, Floats, Ints
 from regime.certification import betting, climbing
+from regime.certification.constraints import by_group
 from regime.certification.trend import Series, Trend
 from regime.live.store import mean_labels
 from regime.pilot.pairing import PairedSample
@@ -66,16 +67,21 @@ class LabelledSamples:
     def counted(self) -> list[_Counted]:
         """In the order of the rounds, which no label or correction can change.
 
-        A round counts up to its last labelled pair, so one that was passed over counts as missing.
-        The very first pair always counts. So models that nearly always agree need hardly any label.
+        A round counts up to its last conversation whose pairs are all labelled, so a pair that was
+        passed over counts as missing. The very first conversation with a pair always counts.
+        So models that nearly always agree need hardly any label.
         """
         truth = mean_labels(self.labels)
         first, *later = self._runs()
-        waiting = {run[-1].id: run for run in later if run and run[-1].pairing.keys}
+        run_of = {
+            sample.id: at for at, run in enumerate(later) for sample in run if sample.pairing.keys
+        }
+        waiting = dict(enumerate(later))
         runs = [first]
         for requests in self.rounds:
-            offered = [waiting.pop(request) for request in requests if request in waiting]
-            while offered and not offered[-1][-1].pairing.keys <= self._settled:
+            places = (run_of.get(request, -1) for request in requests)
+            offered = [waiting.pop(at) for at in places if at in waiting]
+            while offered and not all(s.pairing.keys <= self._settled for s in offered[-1]):
                 offered.pop()
             runs += offered
         return [
@@ -120,13 +126,17 @@ class LabelledSamples:
                 return floor
         return None
 
-    def certified(self, floors: Sequence[Constraint], percents: Sequence[int], level: float) -> int:
-        """The last of these percents before the first that the labels do not show to keep the floors."""
+    def certified(
+        self, floors: Sequence[Constraint], percents: Sequence[int], level: float, most_turns: int
+    ) -> int:
+        """The last of these percents before the first that the labels do not show to keep the floors.
+
+        As in the test on grades, a conversation is one bet, and has `most_turns` at most.
+        """
         if not self.counted:
             return 0
         least = np.array([row.least for row in self.counted])
-        sessions = pd.Series([row.sample.session or row.sample.id for row in self.counted])
-        opening = ~sessions.duplicated().to_numpy()
+        groups = _conversations(self.counted)
         insides = [
             np.array([_covers(floor, row.sample) for row in self.counted]) for floor in floors
         ]
@@ -134,16 +144,18 @@ class LabelledSamples:
         for percent in percents:
             for floor, inside in zip(floors, insides, strict=True):
                 limit = floor.limit * 100 / percent
-                # A conversation's turns are alike, so a few long ones must not pass by themselves.
-                if not all(
-                    _shows(least, rows, limit, level) for rows in (inside, inside & opening)
-                ):
+                if not _shows(least, inside, groups, most_turns, limit, level):
                     return certified
             certified = percent
         return certified
 
     def wanted(
-        self, floors: Sequence[Constraint], percents: Sequence[int], certified: int, level: float
+        self,
+        floors: Sequence[Constraint],
+        percents: Sequence[int],
+        certified: int,
+        level: float,
+        most_turns: int,
     ) -> tuple[int, int]:
         """The next percent that is worth labels, and about how many it needs; 0 if none would do."""
         worthwhile = min(max(_NEXT_STEP * certified, certified + _LEAST_STEP), 100)
@@ -156,7 +168,7 @@ class LabelledSamples:
             limit = floor.limit * 100 / target
             if limit > -1:
                 inside = np.array([_covers(floor, sample) for sample in samples])
-                slack = _slack(changes, inside, limit)
+                slack = _slack(changes, inside, limit) / most_turns
                 each_stake = level / len(climbing.STAKES)
                 rows = max(rows, float(betting.rows_to_pass(slack.mean(), slack.std(), each_stake)))
         labels_a_row = np.mean([len(sample.pairing.keys) for sample in samples])
@@ -178,19 +190,26 @@ class LabelledSamples:
         return set(self.labels["key"])
 
     def _runs(self) -> Iterator[list[PairedSample]]:
-        """Each ends with a sample that has a pair, and holds no other. The last has none."""
-        run = []
+        """Each ends with a whole conversation that has pairs, and holds no other. The last has none."""
+        conversations: dict[str, list[PairedSample]] = {}
         for sample in self.samples:
-            run.append(sample)
-            if sample.pairing.keys:
+            conversations.setdefault(sample.session or sample.id, []).append(sample)
+        run: list[PairedSample] = []
+        for turns in conversations.values():
+            run += turns
+            if any(sample.pairing.keys for sample in turns):
                 yield run
                 run = []
         yield run
 
     def _series(self, rows: Sequence[_Counted], *, hopeful: bool) -> Series:
-        sessions = pd.factorize(pd.Series([row.sample.session or row.sample.id for row in rows]))[0]
         changes = np.array([row.most if hopeful else row.least for row in rows])
-        return Series.of(np.arange(len(rows), dtype=float), sessions, changes, 1.0)
+        return Series.of(np.arange(len(rows), dtype=float), _conversations(rows), changes, 1.0)
+
+
+def _conversations(rows: Sequence[_Counted]) -> Ints:
+    names = pd.Series([row.sample.session or row.sample.id for row in rows])
+    return np.asarray(pd.factorize(names)[0])
 
 
 def _covers(floor: Constraint, sample: PairedSample) -> bool:
@@ -202,11 +221,13 @@ def _slack(changes: Floats, inside: Bools, limit: float) -> Floats:
     return np.asarray((changes - limit) / (1 + limit) * inside)
 
 
-def _shows(changes: Floats, inside: Bools, limit: float, level: float) -> bool:
+def _shows(
+    changes: Floats, inside: Bools, groups: Ints, most_turns: int, limit: float, level: float
+) -> bool:
     """Whether the mean change of the rows `inside` is shown to be above the limit."""
     if limit <= -1:  # a mix cannot lose more than its share
         return True
-    slack = _slack(changes, inside, limit)
+    slack = (by_group(_slack(changes, inside, limit), groups) / most_turns).clip(min=-1)
     wealth = climbing.pooled(climbing.bets(slack).cumsum(axis=-1), axis=0)
     return bool(wealth.max() >= -math.log(level) and slack.sum() >= 0)
 

@@ -327,12 +327,13 @@ class Life:
         ladder = trial.ladder
         labels = self.memory.labels
         floors = floors_to_test(ladder.goal, ladder.candidate)
-        labels.percent = labelled.certified(floors, ladder.percents, trial.level)
+        turns = ladder.scope.turns
+        labels.percent = labelled.certified(floors, ladder.percents, trial.level, turns)
         current = promotion.serving_rung(self.memory, trial)
         if current is None and labels.unlabelled and not labels.pairs:
             labels.percent = 0  # a small share would need no label, but nobody has looked yet
         labels.next_percent, labels.wanted = labelled.wanted(
-            floors, ladder.percents, labels.percent, trial.level
+            floors, ladder.percents, labels.percent, trial.level, turns
         )
         if current is not None and ladder.percents[current] > labels.percent:
             news = f"People's labels now certify only {labels.percent}% of the requests."

@@ -1,7 +1,7 @@
 """Which two answers of a sample people should label, and what their labels come to."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from regime.live.grades import Grades
@@ -15,13 +15,14 @@ _REFERENCE = ""  # in place of a key: the answer that all are compared with, whi
 class Pairing(NamedTuple):
     """One sample's change against the baseline, as far as it is known without labels."""
 
-    ours: list[str]  # the keys of the answers that differ from the baseline's; the worst counts
+    ours: list[
+        str
+    ]  # the key of our answer, if it differs. An earlier release stored several; the worst counts
     theirs: str  # the key of the baseline's answer
     at_most: float  # 0 if one of the answers is the baseline's, and −1 if one is missing
 
     @classmethod
-    def of(cls, comparison: Comparison, actions: Sequence[str], grades: Grades) -> "Pairing":
-        """`actions` are those that may have answered: one, but for a cascade at a tool's result."""
+    def of(cls, comparison: Comparison, action: str, grades: Grades) -> "Pairing":
         sample = comparison.sample
         baseline = comparison.baseline
         keys = grades.keys(sample)
@@ -30,19 +31,13 @@ class Pairing(NamedTuple):
             is_reference = bool(grades.against) and sample.equal(model, str(grades.against))
             return keys.get(model, _REFERENCE if is_reference else None)
 
-        ours = []
-        at_most = 1.0
-        for action in actions:
-            if comparison.hands_over(action) or sample.equal(action, baseline):
-                at_most = 0.0
-            elif (key := key_of(action)) is None or not comparison.answered(action):
-                return cls.fixed(-1)
-            else:
-                ours.append(key)
+        if comparison.hands_over(action) or sample.equal(action, baseline):
+            return cls.fixed(0)
+        ours = key_of(action)
         theirs = key_of(baseline)
-        if ours and theirs is None:
+        if ours is None or theirs is None or not comparison.answered(action):
             return cls.fixed(-1)
-        return cls(ours, theirs or _REFERENCE, at_most) if ours else cls.fixed(0)
+        return cls([ours], theirs, 1.0)
 
     @classmethod
     def fixed(cls, change: float) -> "Pairing":
@@ -85,7 +80,7 @@ class PairedSample(NamedTuple):
 
     id: str
     time: float
-    session: str | None
+    session: str | None  # its conversation
     controller: str  # that served it
     levels: Mapping[str, str]  # of the protected signals
     pairing: Pairing

@@ -484,14 +484,14 @@ def _as_served(row: SampleRow, taken: Taken, grades: Grades) -> Pairing | None:
     action = row.sample.action
     if not row.comparison.answered(action):
         return Pairing.fixed(taken.change)
-    return Pairing.of(row.comparison, [action], grades)
+    return Pairing.of(row.comparison, action, grades)
 
 
 def _as_tested(row: SampleRow, actions: list[str], grades: Grades) -> Pairing | None:
-    """None unless the candidate's models were ordered, in which case it has some `actions`."""
+    """None unless the candidate's models were ordered, in which case `actions` holds the one that answers."""
     if not actions:
         return None
-    return Pairing.fixed(-1) if row.flaw else Pairing.of(row.comparison, actions, grades)
+    return Pairing.fixed(-1) if row.flaw else Pairing.of(row.comparison, actions[0], grades)
 
 
 def _unasked(row: SampleRow, wanted: list[str], grades: Grades) -> set[str]:
