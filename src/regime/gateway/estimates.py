@@ -44,7 +44,7 @@ class Estimator:
         usage = {
             "prompt_tokens": _OTHER_TOKENIZER * size.input_tokens,
             "completion_tokens": size.answers * output_tokens,
-            "service_tier": entry.options.get("service_tier", size.tier),
+            "service_tier": entry.tier_asked(size.tier_fields),
         }
         return entry.cost(usage)
 
@@ -60,7 +60,7 @@ class Size:
             self.input_tokens = _tokens_in(asked.body)
         self.limit = token_limit(asked.body)
         self.answers = max(_counts(asked.body.get("n")), default=1)
-        self.tier = asked.body.get("service_tier")
+        self.tier_fields = {name: asked.body.get(name) for name in ("service_tier", "speed")}
 
     def cost_at(self, entry: ModelEntry) -> float:
         return entry.cost(

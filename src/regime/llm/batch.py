@@ -170,7 +170,7 @@ def _cut_off_unanswered(choice: Reply) -> bool:
 
 
 def _joined(reply: Reply, more: Reply) -> Reply:
-    usages: list[Mapping[str, Any]] = [part.get("usage") or {} for part in (reply, more)]
+    usages: list[Mapping[str, Any]] = [replies.billed(part) or {} for part in (reply, more)]
     counted = [name for name in _COUNTS if all(usage.get(name) is not None for usage in usages)]
     usage: dict[str, Any] = {name: sum(usage[name] for usage in usages) for name in counted}
     details = [part.get("prompt_tokens_details") or {} for part in usages]

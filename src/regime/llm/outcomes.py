@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,8 @@ from regime.llm.spending import usage
 from regime.runtime.conditions import Conditions, Measured
 from regime.runtime.endpoints import token_counts
 from regime.runtime.names import COST_UNIT
+from regime.runtime.price_notes import price_disagreements
+from regime.runtime.rates import unpriced_cache
 from regime.runtime.replies import answer
 from regime.runtime.scoring import canonical
 
@@ -146,7 +148,19 @@ def warnings(generations: pd.DataFrame, plan: Plan) -> list[str]:
             "The models have no price, so a token of any of them is taken to cost the same. "
             "Give each a `price`; that asks no model again."
         )
+    if plan.in_dollars:
+        found += [*price_disagreements(plan.answerers), *_unpriced_caches(generations, plan)]
     return found
+
+
+def _unpriced_caches(generations: pd.DataFrame, plan: Plan) -> Iterator[str]:
+    answered = answers(generations, plan)
+    for action, model in plan.answerers.items():
+        assert model.rates
+        replies = map(json.loads, answered["reply"][answered["source"] == action])
+        details = (usage(reply).get("prompt_tokens_details") for reply in replies)
+        if tokens := sum(map(model.rates.charged_in_full, details)):
+            yield f"{unpriced_cache(action)} That applies to {tokens:,.0f} of its input tokens."
 
 
 def family_warnings(plan: Plan) -> list[str]:

@@ -17,8 +17,9 @@ from pydantic import (
     model_validator,
 )
 
-from regime.runtime.endpoints import Dollars, ModelEntry
+from regime.runtime.endpoints import ModelEntry
 from regime.runtime.names import ABSTAIN, CHANNELS
+from regime.runtime.rates import Dollars
 from regime.runtime.scoring import Scorer
 from regime.runtime.signals import PROBES, Action, Probe
 
@@ -284,7 +285,9 @@ class Plan(_Settings):
         if lacking := [name for name in stated if name not in self.costs]:
             raise ValueError(f"costs lacks {', '.join(lacking)}")
         unpriced = [name for name, model in self.answerers.items() if not model.price]
-        if not self.costs and 0 < len(unpriced) < len(self.answerers):
+        # A price from a list asks nothing of the other models: all are then measured in tokens.
+        some_stated = any(model.states_price for model in self.answerers.values())
+        if not self.costs and unpriced and some_stated:
             raise ValueError(f"{', '.join(unpriced)} needs a price, as the others have one")
         uncapped = [name for name, model in self.used.items() if model.base_url and not model.price]
         if self.max_spend is not None and uncapped:

@@ -62,22 +62,38 @@ class Budget:
             self._held.remove(most)
 
     def _ceiling(self, request: Request) -> float:
-        read, written = (request.model.price or (0, 0))[:2]
+        if not request.model.price:
+            return 0
         # The dearest reply so far stands for what cannot be counted here: images and templates.
         unseen = self._dearest.get(request.model.name, 0)
         longest = request.longest if request.longest < math.inf else _UNLIMITED
-        return unseen + (read * request.size + written * longest) / 1e6
+        return unseen + _cost(request, request.size, longest)
 
 
 def estimate(tried: Request, reply: Reply, rest: Sequence[Request]) -> tuple[float, float]:
     """The dollars that `rest` would cost if like the one tried, and if all ran to their longest."""
-    assert tried.model.price
-    read_price, written_price = (price / 1e6 for price in tried.model.price[:2])
     read, written = token_counts(reply["usage"])
-    more = ((other.size - tried.size) / BYTES_A_TOKEN for other in rest)
-    reading = read_price * sum(max(read + tokens, 1) for tokens in more)
-    longest = written_price and written_price * sum(other.longest for other in rest)
-    return reading + written_price * written * len(rest), reading + longest
+    likely = 0.0
+    most = 0.0
+    for request in rest:
+        input_tokens = max(read + (request.size - tried.size) / BYTES_A_TOKEN, 1)
+        likely += _cost(request, input_tokens, written)
+        most += _cost(request, input_tokens, request.longest)
+    return likely, most
+
+
+def _cost(request: Request, input_tokens: float, output_tokens: float) -> float:
+    model = request.model
+    assert model.price
+    if not model.price[1]:
+        output_tokens = 0  # free output costs nothing, even with no limit on it
+    return model.cost(
+        {
+            "prompt_tokens": input_tokens,
+            "completion_tokens": output_tokens,
+            "service_tier": model.tier_asked({}),
+        }
+    )
 
 
 def usage(reply: Reply) -> Mapping[str, Any]:

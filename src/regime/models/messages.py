@@ -22,7 +22,6 @@ from regime.models.conversation import (
 )
 from regime.models.errors import CallError, in_stream
 from regime.models.events import named
-from regime.runtime import replies
 
 _VERSION = "2023-06-01"
 _MOST_TOKENS = 4096  # for a call of ours that has no limit, since one is required
@@ -286,9 +285,11 @@ def _usage(reply: Json) -> Json | None:
     return {
         "prompt_tokens": fresh + read + written,
         "completion_tokens": output,
-        "prompt_tokens_details": dict(
-            zip(replies.CACHED, (read, written, for_an_hour), strict=True)
-        ),
+        "prompt_tokens_details": {
+            "cached_tokens": read,
+            "cache_write_tokens": written,
+            "cache_write_1h_tokens": for_an_hour,
+        },
         **({"service_tier": "fast"} if given.get("speed") == "fast" else {}),
     }
 

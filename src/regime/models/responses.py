@@ -247,7 +247,7 @@ def _usage(reply: Json) -> Json | None:
         "prompt_tokens": given.get("input_tokens"),
         "completion_tokens": given.get("output_tokens"),
         "total_tokens": given.get("total_tokens"),
-        "prompt_tokens_details": given.get("input_tokens_details"),
+        "prompt_tokens_details": replies.cache_counts(given.get("input_tokens_details")),
         "service_tier": reply.get("service_tier"),
     }
 

@@ -27,6 +27,7 @@ from regime.models.dialect import Dialect
 from regime.pipeline.params import checked
 from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
+from regime.runtime.price_notes import price_notes
 from regime.runtime.scoring import parse
 from regime.selection.request import Request
 from regime.sources import reading
@@ -175,6 +176,7 @@ class Proposal:
             if self.baseline
             else "The baseline will be the most accurate."
         )
+        yield from price_notes(self.models)
         yield from self._about_answers()
         yield f"Scoring: {self._scoring()}."
         first = next(iter(plan.answerers))

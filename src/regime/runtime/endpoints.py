@@ -4,29 +4,18 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from regime.errors import InputError
+from regime.runtime import price_list
+from regime.runtime.rates import USUAL_TIERS, Dollars, LongContext, Rates, count_in
 
-Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 # Fields of a request that `options` may not set.
 _OURS = ("model", "messages", "input", "stream", "n")
-# Every call's price goes through these, and a test for `dict` is far quicker than one for `Mapping`.
-_MAPPINGS = (dict, Mapping)
-_NUMBERS = (int, float)
-
-
-class LongContext(BaseModel):
-    """Past so many input tokens, the whole call's prices are multiplied. These are OpenAI's and Google's."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    above: int = Field(gt=0)
-    input: Dollars = 2
-    output: Dollars = 1.5
 
 
 class ModelEntry(BaseModel):
@@ -39,10 +28,10 @@ class ModelEntry(BaseModel):
     api_key_env: str | None = None
     api: Literal["chat", "responses", "messages"] = "chat"  # for the calls that Regime makes itself
     # Dollars a million tokens: input, output and, if they differ, input read from and written to a cache.
+    # Left out, it is the provider's list price. Given, it stays as written, and `rates` completes it.
     price: Annotated[tuple[Dollars, ...], Field(min_length=2, max_length=4)] | None = None
     long_context: LongContext | None = None
-    # A reply's service_tier multiplies its cost.
-    tiers: dict[str, Dollars] = {"flex": 0.5, "priority": 2}
+    tiers: dict[str, Dollars] = {}  # what a reply's service_tier multiplies its cost by
     options: dict[str, Any] = {}  # further fields of each request; null leaves a field out
     revision: str = "main"
     image_options: dict[str, Any] = {}  # vLLM's --mm-processor-kwargs
@@ -81,6 +70,47 @@ class ModelEntry(BaseModel):
             raise ValueError(f"cannot set {', '.join(taken)}")
         return given
 
+    def model_post_init(self, _context: object) -> None:
+        """Read the price list now, so that no request waits for it."""
+        listing = self.listing
+        if listing and listing.is_exact and "price" not in self.model_fields_set:
+            self.__dict__["price"] = listing.rates.price  # the model is frozen
+
+    @cached_property
+    def listing(self) -> price_list.Listing | None:
+        if self.base_url is None:  # it runs on the user's machine
+            return None
+        return price_list.look_up(self.name, self.base_url)
+
+    @property
+    def states_price(self) -> bool:
+        """Whether the user gave its price."""
+        return self.price is not None and "price" in self.model_fields_set
+
+    @cached_property
+    def rates(self) -> Rates | None:
+        """The entry's own prices. What it leaves out is in proportion to the listing's."""
+        if self.price is None:
+            return None
+        input_rate, output_rate, cache_read, cache_write = (*self.price, None, None)[:4]
+        long_contexts: tuple[LongContext, ...] = ()
+        tiers = dict(USUAL_TIERS)
+        if self.listing:
+            listed = self.listing.rates
+            scale = input_rate / listed.input
+            if cache_read is None and listed.cache_read is not None:
+                cache_read = scale * listed.cache_read
+            if cache_write is None and listed.cache_write is not None:
+                cache_write = scale * listed.cache_write
+            long_contexts = listed.long_contexts
+            tiers.update(listed.tiers)
+        if self.long_context:
+            long_contexts = (self.long_context,)
+        tiers.update(self.tiers)
+        return Rates(
+            self.name, input_rate, output_rate, cache_read, cache_write, long_contexts, tiers
+        )
+
     @property
     def gives_logprobs(self) -> bool:
         return self.api != "messages" and bool(self.options.get("logprobs", True))
@@ -103,29 +133,39 @@ class ModelEntry(BaseModel):
     def cost(self, usage: Mapping[str, Any] | None) -> float:
         """Dollars for a reply's `usage`. NaN, never 0, without a price or the token counts."""
         read, written = token_counts(usage)
-        if self.price is None or math.isnan(read + written):
+        rates = self.rates
+        if rates is None or usage is None or math.isnan(read + written):
             return math.nan
-        assert usage is not None
         details = usage.get("prompt_tokens_details")
-        cached = min(_count(details, "cached_tokens", 0), read)
-        stored = min(_count(details, "cache_write_tokens", 0), read - cached)
-        fresh, output, from_cache, to_cache = (*self.price, self.price[0], self.price[0])[:4]
-        reading = (read - cached - stored) * fresh + cached * from_cache + stored * to_cache
-        if len(self.price) == 4:  # Anthropic charges twice the input's price to keep it for an hour
-            reading += min(_count(details, "cache_write_1h_tokens", 0), stored) * (
-                2 * fresh - to_cache
-            )
-        writing = written * output
-        if (long := self.long_context) and read > long.above:
-            reading, writing = reading * long.input, writing * long.output
-        return (reading + writing) * self.tiers.get(str(usage.get("service_tier")), 1) / 1e6
+        return rates.cost(read, written, details, usage.get("service_tier"))
+
+    def tier_asked(self, body: Mapping[str, Any]) -> object:
+        """Return the tier of service that a request asks of this model, as its reply will name it."""
+        if self.options.get("speed", body.get("speed")) == "fast":
+            return "fast"
+        return self.options.get("service_tier", body.get("service_tier"))
+
+
+def priced_alike(models: dict[str, ModelEntry]) -> dict[str, ModelEntry]:
+    """Where the user gave no price at all, keep the list's only if every model has one.
+
+    Such a file is measured without dollars, which cannot be done for some of its models only.
+    """
+    entries = models.values()
+    if any(entry.states_price for entry in entries) or all(entry.price for entry in entries):
+        return models
+    return {
+        key: ModelEntry(**entry.model_dump(exclude_unset=True) | {"price": None})
+        for key, entry in models.items()
+    }
 
 
 def token_counts(usage: Mapping[str, Any] | None) -> tuple[float, float]:
     """The tokens read, and those written with the reasoning among them. NaN if not reported."""
-    read, written = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    read = count_in(usage, "prompt_tokens")
+    written = count_in(usage, "completion_tokens")
     # OpenAI counts reasoning in completion_tokens. Some servers count it only in the total.
-    rest = _count(usage, "total_tokens") - read
+    rest = count_in(usage, "total_tokens") - read
     return read, rest if rest > written else written
 
 
@@ -142,8 +182,3 @@ def base_url(address: str) -> str:
         raise ValueError("must hold no password and no query; name a key with api_key_env")
     path = re.sub("/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
     return parts._replace(path=path or "/v1").geturl()
-
-
-def _count(counts: object, name: str, absent: float = math.nan) -> float:
-    count = counts.get(name) if isinstance(counts, _MAPPINGS) else None
-    return count if isinstance(count, _NUMBERS) and count >= 0 else absent

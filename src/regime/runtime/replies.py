@@ -12,7 +12,7 @@ _THINKING_ENDS = ("</think>", "[/THINK]", "<|channel|>final<|message|>")
 _QUOTES = ('""', "''", "()", "\u201c\u201d", "**")  # each an opening and a closing mark
 _REMOVED = "reasoning_removed"  # marks a stored text, all of which is the answer
 _USAGE = ("prompt_tokens", "completion_tokens", "total_tokens", "service_tier")
-CACHED = ("cached_tokens", "cache_write_tokens", "cache_write_1h_tokens")
+CACHED = ("cached_tokens", "cache_write_tokens", "cache_write_1h_tokens", "cache_write_12h_tokens")
 
 
 def rejection(reply: Reply) -> str | None:
@@ -39,8 +39,22 @@ def fault(reply: object) -> str | None:
 
 def billed(reply: Reply) -> Reply | None:
     """Its usage, with the tier of service that prices it."""
-    usage, tier = reply.get("usage"), reply.get("service_tier")
-    return {**usage, "service_tier": tier} if tier and isinstance(usage, Mapping) else usage
+    usage = reply.get("usage")
+    if not isinstance(usage, dict):
+        return usage
+    if details := usage.get("prompt_tokens_details"):
+        usage = {**usage, "prompt_tokens_details": cache_counts(details)}
+    if tier := reply.get("service_tier"):
+        usage = {**usage, "service_tier": tier}
+    return usage
+
+
+def cache_counts(details: Any) -> Any:
+    """Return OpenAI's details of the input, with its 12-hour writes under their name in `CACHED`."""
+    writes = details.get("cache_write_tokens_details") if isinstance(details, dict) else None
+    if not isinstance(writes, dict):
+        return details
+    return {**details, "cache_write_12h_tokens": writes.get("ttl_12h_tokens")}
 
 
 def content(message: Reply) -> str:

@@ -1,0 +1,66 @@
+"""Logged calls whose cached input was charged in full: repricing them, and finding those left."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Protocol
+
+from regime.runtime.endpoints import ModelEntry
+from regime.runtime.rates import Rates
+
+_WHOLE_PRICE = 4  # numbers: input, output, cache read and cache write
+_NEGLIGIBLE = 0.01  # of the input tokens
+
+
+class InputCounts(Protocol):
+    input_tokens: float
+    cached: dict[str, float]
+
+
+def reprice_cached_input(record: dict[str, Any], models: Mapping[str, ModelEntry]) -> None:
+    """Correct a request's or a sample's costs, where a cache's price is known now and was not then."""
+    for call in record["calls"]:
+        entry = models.get(call["action"])
+        if not (call.get("cached") and call["cost"] and entry and entry.rates):
+            continue
+        change = call["cost"] * (_correction(call, entry.rates) - 1)
+        call["cost"] += change
+        record["background_cost" if call.get("background") else "cost"] += change
+
+
+def _correction(call: Mapping[str, Any], today: Rates) -> float:
+    """Return a ratio, so that what the call paid for its tier of service is kept."""
+    logged = call.get("price") or ()
+    if not logged or len(logged) >= len(today.price) or not (logged[0] and today.input):
+        return 1
+    # Only what the logged price lacks is added, in today's proportion to the input's price.
+    added = [rate * logged[0] / today.input for rate in today.price[len(logged) :]]
+    in_full = [logged[0]] * _WHOLE_PRICE
+    tokens = (call["input_tokens"] or 0, call["output_tokens"] or 0, call["cached"])
+    charged = _at_price(today, [*logged, *in_full]).cost(*tokens)
+    due = _at_price(today, [*logged, *added, *in_full]).cost(*tokens)
+    return due / charged if charged else 1
+
+
+def _at_price(rates: Rates, price: list[float]) -> Rates:
+    return replace(
+        rates, input=price[0], output=price[1], cache_read=price[2], cache_write=price[3]
+    )
+
+
+def unpriced_caches(
+    answers: Mapping[str, InputCounts], baseline: str, models: Mapping[str, ModelEntry]
+) -> list[str]:
+    """Return the models that lack a cache's price which a saving on these answers depends on.
+
+    The baseline's bill is worked out from every model's tokens, so it needs a price for them all.
+    """
+    input_tokens = sum(counts.input_tokens for counts in answers.values())
+    lacking = []
+    for key, entry in models.items():
+        if not entry.rates:
+            continue
+        charged = [counts for action, counts in answers.items() if key in (action, baseline)]
+        in_full = sum(entry.rates.charged_in_full(counts.cached) for counts in charged)
+        if in_full > _NEGLIGIBLE * input_tokens:
+            lacking.append(key)
+    return lacking

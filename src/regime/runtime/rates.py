@@ -1,0 +1,131 @@
+"""What a model's tokens cost, and the cost of one reply."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+# What OpenAI and Anthropic charge for most models, as a multiple of the standard price.
+USUAL_TIERS = {"flex": 0.5, "priority": 2.0, "fast": 2.0}
+_STANDARD_TIERS = ("auto", "default", "standard", "scale", "on_demand")
+# Times the input's price, to keep it for an hour at Anthropic, or for 12 hours at OpenAI.
+_LONG_WRITE = 2
+_MILLION = 1e6
+# Every call's price goes through these, and a test for `dict` is far quicker than one for `Mapping`.
+_MAPPINGS = (dict, Mapping)
+_NUMBERS = (int, float)
+
+_say = logging.getLogger("regime")
+
+
+class LongContext(BaseModel):
+    """Past so many input tokens, the whole call's prices are multiplied. These are OpenAI's and Google's."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    above: int = Field(gt=0)
+    input: Dollars = 2
+    output: Dollars = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Rates:
+    """One model's prices, in dollars a million tokens."""
+
+    model: str
+    input: float
+    output: float
+    cache_read: float | None = None  # None if it is not known
+    cache_write: float | None = None
+    long_contexts: tuple[LongContext, ...] = ()  # the highest threshold first
+    tiers: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def price(self) -> tuple[float, ...]:
+        """The known rates, as an entry's `price` lists them."""
+        if self.cache_read is None:
+            return self.input, self.output
+        if self.cache_write is None:
+            return self.input, self.output, self.cache_read
+        return self.input, self.output, self.cache_read, self.cache_write
+
+    def cost(
+        self, input_tokens: float, output_tokens: float, details: object = None, tier: object = None
+    ) -> float:
+        """Return the dollars for one call. `details` counts its input by the names in `replies.CACHED`."""
+        if details:
+            reading = self._reading_with_cache(input_tokens, details)
+        else:
+            reading = input_tokens * self.input
+        writing = output_tokens * self.output
+        for long_context in self.long_contexts:
+            if input_tokens > long_context.above:
+                reading *= long_context.input
+                writing *= long_context.output
+                break
+        if tier:
+            return (reading + writing) * self._multiplier(str(tier)) / _MILLION
+        return (reading + writing) / _MILLION
+
+    def charged_in_full(self, details: object) -> float:
+        """Return how many of these cached tokens are charged as any input, for lack of a price."""
+        tokens = 0.0
+        if self.input and self.cache_read is None:
+            tokens += count_in(details, "cached_tokens", 0)
+        if self.input and self.cache_write is None:
+            tokens += count_in(details, "cache_write_tokens", 0)
+        return tokens
+
+    def _reading_with_cache(self, input_tokens: float, details: object) -> float:
+        hits = min(count_in(details, "cached_tokens", 0), input_tokens)
+        writes = min(count_in(details, "cache_write_tokens", 0), input_tokens - hits)
+        reading = (input_tokens - hits - writes) * self.input
+        if hits:
+            reading += hits * self._or_in_full(self.cache_read)
+        if writes:
+            for_an_hour = count_in(details, "cache_write_1h_tokens", 0)
+            for_12_hours = count_in(details, "cache_write_12h_tokens", 0)
+            long_writes = min(for_an_hour + for_12_hours, writes)
+            reading += (writes - long_writes) * self._or_in_full(self.cache_write)
+            reading += long_writes * _LONG_WRITE * self.input
+        return reading
+
+    def _or_in_full(self, cache_rate: float | None) -> float:
+        if cache_rate is not None:
+            return cache_rate
+        if self.input:
+            _warn_once(unpriced_cache(self.model))
+        return self.input
+
+    def _multiplier(self, tier: str) -> float:
+        if tier in self.tiers:
+            return self.tiers[tier]
+        if tier not in _STANDARD_TIERS:
+            _warn_once(
+                f"{self.model} has no price for the service tier {tier!r}, so it is charged as "
+                "standard. Give its multiplier under `tiers`."
+            )
+        return 1
+
+
+def unpriced_cache(model: str) -> str:
+    return (
+        f"{model} has no price for cached input, so it is charged as any input. "
+        "Give it `price: [input, output, cache read, cache write]`."
+    )
+
+
+def count_in(counts: object, name: str, absent: float = math.nan) -> float:
+    count = counts.get(name) if isinstance(counts, _MAPPINGS) else None
+    return count if isinstance(count, _NUMBERS) and count >= 0 else absent
+
+
+@lru_cache(maxsize=256)  # bounded, since a caller may name any tier
+def _warn_once(warning: str) -> None:
+    _say.warning("%s", warning)
