@@ -1,13 +1,12 @@
 """Logged calls whose cached input was charged in full: repricing them, and finding those left."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.rates import Rates
 
-_WHOLE_PRICE = 4  # numbers: input, output, cache read and cache write
 _NEGLIGIBLE = 0.01  # of the input tokens
 
 
@@ -34,16 +33,18 @@ def _correction(call: Mapping[str, Any], today: Rates) -> float:
         return 1
     # Only what the logged price lacks is added, in today's proportion to the input's price.
     added = [rate * logged[0] / today.input for rate in today.price[len(logged) :]]
-    in_full = [logged[0]] * _WHOLE_PRICE
-    tokens = (call["input_tokens"] or 0, call["output_tokens"] or 0, call["cached"])
-    charged = _at_price(today, [*logged, *in_full]).cost(*tokens)
-    due = _at_price(today, [*logged, *added, *in_full]).cost(*tokens)
+    tokens = (call["input_tokens"] or 0, call["output_tokens"] or 0)
+    hits = {"cached_tokens": call["cached"].get("cached_tokens", 0)}  # writes were as any input
+    charged = _at_price(today, logged).cost(*tokens, hits)
+    due = _at_price(today, [*logged, *added]).cost(*tokens, call["cached"])
     return due / charged if charged else 1
 
 
-def _at_price(rates: Rates, price: list[float]) -> Rates:
+def _at_price(rates: Rates, price: Sequence[float]) -> Rates:
+    """A cache's rate that the price lacks is the input's."""
+    input_rate, output_rate, cache_read, cache_write = (*price, price[0], price[0])[:4]
     return replace(
-        rates, input=price[0], output=price[1], cache_read=price[2], cache_write=price[3]
+        rates, input=input_rate, output=output_rate, cache_read=cache_read, cache_write=cache_write
     )
 
 

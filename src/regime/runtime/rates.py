@@ -59,10 +59,9 @@ class Rates:
         self, input_tokens: float, output_tokens: float, details: object = None, tier: object = None
     ) -> float:
         """Return the dollars for one call. `details` counts its input by the names in `replies.CACHED`."""
+        reading = input_tokens * self.input
         if details:
             reading = self._reading_with_cache(input_tokens, details)
-        else:
-            reading = input_tokens * self.input
         writing = output_tokens * self.output
         for long_context in self.long_contexts:
             if input_tokens > long_context.above:
@@ -86,22 +85,16 @@ class Rates:
         hits = min(count_in(details, "cached_tokens", 0), input_tokens)
         writes = min(count_in(details, "cache_write_tokens", 0), input_tokens - hits)
         reading = (input_tokens - hits - writes) * self.input
-        if hits:
-            reading += hits * self._or_in_full(self.cache_read)
-        if writes:
-            for_an_hour = count_in(details, "cache_write_1h_tokens", 0)
-            for_12_hours = count_in(details, "cache_write_12h_tokens", 0)
-            long_writes = min(for_an_hour + for_12_hours, writes)
-            reading += (writes - long_writes) * self._or_in_full(self.cache_write)
-            reading += long_writes * _LONG_WRITE * self.input
-        return reading
-
-    def _or_in_full(self, cache_rate: float | None) -> float:
-        if cache_rate is not None:
-            return cache_rate
-        if self.input:
+        if self.cache_write is None and self.charged_in_full(details):
             _warn_once(unpriced_cache(self.model))
-        return self.input
+        reading += hits * (self.input if self.cache_read is None else self.cache_read)
+        if self.cache_write is None or not writes:
+            return reading + writes * self.input
+        for_an_hour = count_in(details, "cache_write_1h_tokens", 0)
+        for_12_hours = count_in(details, "cache_write_12h_tokens", 0)
+        long_writes = min(for_an_hour + for_12_hours, writes)
+        reading += (writes - long_writes) * self.cache_write
+        return reading + long_writes * _LONG_WRITE * self.input
 
     def _multiplier(self, tier: str) -> float:
         if tier in self.tiers:
