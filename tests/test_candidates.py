@@ -91,6 +91,17 @@ def test_three_models_are_graded_and_priced_in_dollars(tmp_path, server, capsys)
     }
 
 
+def test_cached_input_is_priced_by_the_list_or_else_counted(tmp_path, server):
+    prices = PRICES | {"local": [1, 1], "large": [10, 40]}
+    project = run_stages(study(tmp_path, server.url, prices=prices), TO_OUTCOMES)
+    table = project.read("own", "outcomes")
+    dollars = table["large.cost"].iloc[0] * table["cost_unit"].iloc[0]
+    assert dollars == pytest.approx((60 * 10 + 40 * 2.5 + 60 * 40) / 1e6)  # o3's cache is a quarter
+    warned = [line for line in project.about("own", "outcomes")["warnings"] if "cached" in line]
+    assert any(line.startswith("local") and "240 of its input" in line for line in warned)
+    assert not any(line.startswith("large") for line in warned)
+
+
 def test_only_a_new_candidate_is_asked_whatever_else_has_changed(tmp_path, server):
     run_stages(study(tmp_path, server.url, candidates=["small", "large"]), TO_OUTCOMES)
     with hosting(*NAMES.values(), says=says) as moved:

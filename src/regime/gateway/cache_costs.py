@@ -15,15 +15,22 @@ class InputCounts(Protocol):
     cached: dict[str, float]
 
 
-def reprice_cached_input(record: dict[str, Any], models: Mapping[str, ModelEntry]) -> None:
-    """Correct a request's or a sample's costs, where a cache's price is known now and was not then."""
-    for call in record["calls"]:
+def with_cache_priced(
+    record: Mapping[str, Any], models: Mapping[str, ModelEntry]
+) -> Mapping[str, Any]:
+    """Return a request or a sample, corrected where a cache's price is known now and was not then."""
+    if not any(call.get("cached") for call in record["calls"]):
+        return record
+    corrected = {**record, "calls": [dict(call) for call in record["calls"]]}
+    for call in corrected["calls"]:
         entry = models.get(call["action"])
         if not (call.get("cached") and call["cost"] and entry and entry.rates):
             continue
         change = call["cost"] * (_correction(call, entry.rates) - 1)
         call["cost"] += change
-        record["background_cost" if call.get("background") else "cost"] += change
+        is_background = call.get("background") and record["kind"] == "sample"
+        corrected["background_cost" if is_background else "cost"] += change
+    return corrected
 
 
 def _correction(call: Mapping[str, Any], today: Rates) -> float:

@@ -155,7 +155,7 @@ def priced_alike(models: dict[str, ModelEntry]) -> dict[str, ModelEntry]:
     if any(entry.states_price for entry in entries) or all(entry.price for entry in entries):
         return models
     return {
-        key: ModelEntry(**entry.model_dump(exclude_unset=True) | {"price": None})
+        key: ModelEntry.model_validate(entry.model_dump(exclude_unset=True) | {"price": None})
         for key, entry in models.items()
     }
 

@@ -110,7 +110,7 @@ class Rates:
 def unpriced_cache(model: str) -> str:
     return (
         f"{model} has no price for cached input, so it is charged as any input. "
-        "Give it `price: [input, output, cache read, cache write]`."
+        "Give its price four numbers: input, output, cache read and cache write."
     )
 
 
