@@ -92,7 +92,8 @@ class ModelEntry(BaseModel):
         """The entry's own prices. What it leaves out is in proportion to the listing's."""
         if self.price is None:
             return None
-        input_rate, output_rate, cache_read, cache_write = (*self.price, None, None)[:4]
+        input_rate, output_rate = self.price[:2]
+        cache_read, cache_write = (*self.price[2:], None, None)[:2]
         long_contexts: tuple[LongContext, ...] = ()
         tiers = dict(USUAL_TIERS)
         if self.listing:
