@@ -1,0 +1,74 @@
+"""Logged calls whose cached input was charged in full: repricing them, and finding those left."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from regime.runtime.endpoints import ModelEntry
+from regime.runtime.rates import Rates
+
+_NEGLIGIBLE = 0.01  # of the input tokens
+
+
+class InputCounts(Protocol):
+    input_tokens: float
+    cached: dict[str, float]
+
+
+def with_cache_priced(
+    record: Mapping[str, Any], models: Mapping[str, ModelEntry]
+) -> Mapping[str, Any]:
+    """Return a request or a sample, corrected where a cache's price is known now and was not then."""
+    if not any(call.get("cached") for call in record["calls"]):
+        return record
+    corrected = {**record, "calls": [dict(call) for call in record["calls"]]}
+    for call in corrected["calls"]:
+        entry = models.get(call["action"])
+        if not (call.get("cached") and call["cost"] and entry and entry.rates):
+            continue
+        change = call["cost"] * (_correction(call, entry.rates) - 1)
+        call["cost"] += change
+        is_background = call.get("background") and record["kind"] == "sample"
+        corrected["background_cost" if is_background else "cost"] += change
+    return corrected
+
+
+def _correction(call: Mapping[str, Any], today: Rates) -> float:
+    """Return a ratio, so that what the call paid for its tier of service is kept."""
+    logged = call.get("price") or ()
+    if not logged or len(logged) >= len(today.price) or not (logged[0] and today.input):
+        return 1
+    # Only what the logged price lacks is added, in today's proportion to the input's price.
+    added = [rate * logged[0] / today.input for rate in today.price[len(logged) :]]
+    tokens = (call["input_tokens"] or 0, call["output_tokens"] or 0)
+    hits = {"cached_tokens": call["cached"].get("cached_tokens", 0)}  # writes were as any input
+    charged = _at_price(today, logged).cost(*tokens, hits)
+    due = _at_price(today, [*logged, *added]).cost(*tokens, call["cached"])
+    return due / charged if charged else 1
+
+
+def _at_price(rates: Rates, price: Sequence[float]) -> Rates:
+    """A cache's rate that the price lacks is the input's."""
+    input_rate, output_rate, cache_read, cache_write = (*price, price[0], price[0])[:4]
+    return replace(
+        rates, input=input_rate, output=output_rate, cache_read=cache_read, cache_write=cache_write
+    )
+
+
+def unpriced_caches(
+    answers: Mapping[str, InputCounts], baseline: str, models: Mapping[str, ModelEntry]
+) -> list[str]:
+    """Return the models that lack a cache's price which a saving on these answers depends on.
+
+    The baseline's bill is worked out from every model's tokens, so it needs a price for them all.
+    """
+    input_tokens = sum(counts.input_tokens for counts in answers.values())
+    lacking = []
+    for key, entry in models.items():
+        if not entry.rates:
+            continue
+        charged = [counts for action, counts in answers.items() if key in (action, baseline)]
+        in_full = sum(entry.rates.charged_in_full(counts.cached) for counts in charged)
+        if in_full > _NEGLIGIBLE * input_tokens:
+            lacking.append(key)
+    return lacking
