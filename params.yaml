@@ -40,7 +40,7 @@ judge:
   risk_rubric: null  # for the judge of a study that has a grader too
 
 models: {}  # the models that studies name; see docs/studies.md
-#   small: {name: gpt-6-luna, base_url: https://api.openai.com/v1, api_key_env: OPENAI_API_KEY, price: [0.1, 0.5], options: {reasoning_effort: none}}
+#   small: {name: gpt-6-luna, base_url: https://api.openai.com/v1, api_key_env: OPENAI_API_KEY, options: {reasoning_effort: none}}
 
 studies:
   synthetic: {rows: 400, seed: 42}

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from regime.certification import betting
 from regime.certification.labelled import LabelledChanges
 from regime.pilot.labelled import LabelledSamples
-from regime.pilot.pairing import PairedSample, Pairing
+from regime.pilot.pairing import PairedSample, SamplePair
 from regime.runtime.goal import Goal
 
 ROWS, PAIRS, DRAWS = 1000, 60, 300
@@ -88,7 +88,7 @@ def pilots_labels(generator, differing):
             None,
             "",
             {},
-            Pairing([f"{at}a"], f"{at}b", 1) if paired else Pairing.fixed(0),
+            SamplePair([f"{at}a"], f"{at}b", 1) if paired else SamplePair.fixed(0),
             0,
         )
         for at, paired in enumerate(has_pair[:400])

@@ -136,6 +136,14 @@ def test_the_monitor_states_no_saving_for_tasks(rig, cli):
     assert (code, "promises whole tasks" in errors) == (2, True)
 
 
+def test_no_saving_is_stated_while_cached_input_has_no_price(rig):
+    models = task_loops.model_entries(rig.upstream)
+    models["large"]["price"] = models["large"]["price"][:2]
+    rig.launch(models=models)
+    rig.tasks(2)
+    assert rig.look().unpriced_caches == ["large"]
+
+
 def test_feedback_on_a_session_is_checked(rig):
     rig.launch()
     for wrong in (

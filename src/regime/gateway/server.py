@@ -22,6 +22,7 @@ from regime.gateway.state import State
 from regime.gateway.upkeep import Upkeep
 from regime.gateway.upstream import connections
 from regime.runtime.names import ABSTAIN
+from regime.runtime.price_notes import price_notes
 
 _LAST_WRITES = 1  # seconds, after draining, for replies that are still on their way out
 
@@ -108,6 +109,8 @@ def _introduce(state: State, url: str) -> None:
         for note in _notes(deployment):
             _say.info(note)
     settings = state.settings
+    for note in price_notes(settings.models):
+        _say.info(note)
     kept = {"none": "no", "sampled": "sampled requests'", "all": "all"}[settings.keep_text]
     _say.info("Logging to %s, with %s prompts and answers.", settings.log, kept)
 

@@ -13,6 +13,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -21,7 +22,7 @@ from ruamel.yaml import YAML, YAMLError
 from regime import formats, storage
 from regime.errors import InputError
 from regime.runtime import limits
-from regime.runtime.endpoints import ModelEntry
+from regime.runtime.endpoints import ModelEntry, priced_alike
 from regime.runtime.names import ABSTAIN, CHANNELS, split
 from regime.runtime.scoring import Scorer
 
@@ -162,8 +163,8 @@ class Route(_Block):
 
 class Settings(Route):
     format: int = formats.GATEWAY
-    models: dict[str, ModelEntry] = Field(min_length=1)
     routes: dict[Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)], Route] = {}
+    models: dict[str, ModelEntry] = Field(min_length=1)  # after `routes`, which its validator reads
     log: Path = Path("log")
     keep_text: Literal["none", "sampled", "all"] = "none"
     keep_logs: Duration | None = None  # by default, for ever
@@ -236,6 +237,15 @@ class Settings(Route):
 
     def keeps_text(self, sampled: bool) -> bool:
         return self.keep_text == "all" or (sampled and self.keep_text == "sampled")
+
+    @field_validator("models")
+    @classmethod
+    def _not_half_priced(
+        cls, models: dict[str, ModelEntry], info: ValidationInfo
+    ) -> dict[str, ModelEntry]:
+        """A pilot needs every price, and its error should name the model that lacks one."""
+        pilots = [info.data.get("pilot"), *(r.pilot for r in info.data.get("routes", {}).values())]
+        return models if any(pilots) else priced_alike(models)
 
     @field_validator("keep_logs", mode="before")
     @classmethod

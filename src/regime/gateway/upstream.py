@@ -201,7 +201,7 @@ class Upstream:
             cost = self._entry.cost(usage)
             call["input_tokens"], call["output_tokens"] = read, written
             call["cost"] = None if math.isnan(cost) else cost
-            call["price"] = list(self._entry.price) if self._entry.price else None
+            call["price"] = list(self._entry.rates.price) if self._entry.rates else None
             if isinstance(details := usage.get("prompt_tokens_details"), dict):
                 counts = {
                     k: n for k in replies.CACHED if isinstance(n := details.get(k), int) and n > 0

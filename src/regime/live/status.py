@@ -138,7 +138,7 @@ class RouteStatus(Stored):
     accuracy_from: Literal["callers", "test", "labels"] = "callers"
     graded: int = 0  # samples of what callers got under it
     better_and_worse: BetterAndWorse | None = unless_empty()  # of those samples
-    grader_change: Range | None = None  # by the grader, where labels have corrected that
+    grader_change: float | None = None  # by the grader alone, where labels have corrected that
     tested_change: Range | None = None  # on all the samples of its test, earlier ones included
     tested_on: int = 0
     segments: list[ServedSegment] = Field(default_factory=list)
@@ -152,6 +152,7 @@ class RouteStatus(Stored):
     baseline_bill: float
     net_saved: float
     net_bill_share: float | None
+    unpriced_caches: list[str] = unless_empty([])  # models; with any, the page states no saving
     untested_share: float
     history: list[tuple[int, float]]  # requests, and the net saving by then
     bills: list[BillSpan] = Field(default_factory=list)

@@ -6,13 +6,14 @@ import sys
 import time
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from regime.errors import InputError
+from regime.gateway.cache_costs import with_cache_priced
 from regime.gateway.reading import Place, Reader
 from regime.gateway.settings import ROUTED
 from regime.live.grades import Grades, LatestFeedback
@@ -22,6 +23,7 @@ from regime.live.period import ALWAYS, Period
 from regime.live.sample import UNREPEATABLE, Record, Sample
 from regime.live.store import Batch, GradeStore, mean_labels
 from regime.runtime.controller import Controller
+from regime.runtime.endpoints import ModelEntry
 from regime.runtime.names import TEXT
 
 RECENT = 2000  # the requests that drift is judged on, so that a long past hides none
@@ -137,10 +139,12 @@ class Logs:
         route: str = ROUTED,
         against: str | None = None,
         better_offsets: bool | None = None,
+        models: Mapping[str, ModelEntry] | None = None,
     ) -> None:
         """By default, grades are of the kind that the newest controller's table had."""
         self.reader = reader
         self.route = route
+        self._models = models or {}
         self.ledger = Ledger()
         self.lost = 0  # records that a gateway could not write
         self.direct = 0  # requests that named a model themselves
@@ -254,6 +258,7 @@ class Logs:
 
     def _add(self, traffic: Traffic, record: Record, place: Place) -> None:
         """Once, however often its line was copied."""
+        record = with_cache_priced(record, self._models)
         if record["kind"] == "request" and not traffic.has_request(record["id"]):
             traffic.add_request(record)
             self.ledger.add_request(record)

@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
+from regime.gateway.cache_costs import unpriced_caches
 from regime.live.grades import Graded, Grades
 from regime.live.period import moment
 from regime.live.sample import Sample
@@ -26,6 +27,7 @@ from regime.monitor.document import (
 from regime.runtime.certificate import Certificate
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.pairwise import as_scores
+from regime.runtime.rates import unpriced_cache
 
 _MOST_SPANS = 60
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -71,7 +73,7 @@ def section(
         shares=shares,
         promised_shares=promise.shares,
         spend=account.spend,
-        money=_money(controller, traffic, logs, assessed.baseline, models.get(assessed.baseline)),
+        money=_money(controller, traffic, logs, assessed.baseline, models),
         graded=sum(map(bool, assessed.grades)),
         sampled=_sampled(assessed),
         accuracy_change=ranges.get("accuracy_change"),
@@ -89,6 +91,7 @@ def section(
             *_left_out(assessed, grades),
             *assessed.warnings(),
             *_gaps(traffic, account.unpriced),
+            *map(unpriced_cache, unpriced_caches(account.usage, assessed.baseline, models)),
         ],
         notes=[*assessed.notes, *_unknowns(assessed)],
         history=History(
@@ -100,10 +103,12 @@ def section(
 
 
 def _money(
-    controller: str, traffic: Traffic, logs: Logs, baseline: str, entry: ModelEntry | None
+    controller: str, traffic: Traffic, logs: Logs, baseline: str, models: Mapping[str, ModelEntry]
 ) -> Money:
     account = logs.ledger.account(controller)
-    bill = logs.ledger.baseline_bill(account, baseline, entry)
+    bill = logs.ledger.baseline_bill(account, baseline, models.get(baseline))
+    if unpriced_caches(account.usage, baseline, models):
+        bill = None
     grading = logs.spent_on(traffic.samples.values())
     # A stream may now and then come without its token counts, but a model without a price always does.
     priced = account.unpriced.total() <= 0.01 * account.answers.total()

@@ -49,7 +49,8 @@ class Watch:
         named = [own.log for own in gateways if not folders or own.log.is_dir()]
         reader = Reader(*dict.fromkeys((*named, *folders)))
         against = next((own.against for own in gateways if own.against), None)
-        logs = Logs(reader, period, gateways[0].name, against, _better_offsets(gateways))
+        first = gateways[0]
+        logs = Logs(reader, period, first.name, against, _better_offsets(gateways), first.models)
         return cls(gateways, period, logs)
 
     def grade(self, rubric: str = RUBRIC, *, piloted: bool = False) -> list[str]:

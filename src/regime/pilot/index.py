@@ -20,7 +20,7 @@ from regime.gateway.reading import Place
 from regime.live.grades import Grades
 from regime.live.sample import Record
 from regime.live.store import Batch
-from regime.pilot.pairing import PairedSample, Pairing, Subject
+from regime.pilot.pairing import PairedSample, SamplePair, Subject
 
 NAME = f"samples-{formats.PILOT}.sqlite"
 _EARLY = 3600  # seconds for which feedback waits for its request's line, from another replica
@@ -205,7 +205,7 @@ def _paired(database: sqlite3.Connection, subject: Subject) -> list[PairedSample
             session,
             controller,
             json.loads(levels),
-            Pairing(*json.loads(pairing)),
+            SamplePair(*json.loads(pairing)),
             math.nan if by_grader is None else by_grader,
         )
         for request, when, session, controller, levels, pairing, by_grader in rows

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from regime.gateway.cache_costs import with_cache_priced
 from regime.gateway.reading import Place, Reader
 from regime.gateway.records import usage_of
 from regime.live.ledger import Usage, answering_call
@@ -96,12 +97,14 @@ class Intake:
         self._queue()
 
     def _add_sample(self, record: Record, place: Place) -> None:
+        record = with_cache_priced(record, self._route.models)
         if "run" in record:  # or else it is from before the pilot
             self._saved.books.ledger.add_sample(record)
         self._index.add_drawn(record["id"])
         self._conversations.hold(record, place)
 
     def _add_request(self, record: Record, place: Place) -> None:
+        record = with_cache_priced(record, self._route.models)
         self._saved.books.add_request(record)
         self._times.append(record["time"])
         if record["error"] and any(map(_is_cut_short, record["calls"])):

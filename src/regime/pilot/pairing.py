@@ -12,7 +12,7 @@ SERVED = 0  # in place of a ladder's number: the pair is of what the caller got
 _REFERENCE = ""  # in place of a key: the answer that all are compared with, which needs no label
 
 
-class Pairing(NamedTuple):
+class SamplePair(NamedTuple):
     """One sample's change against the baseline, as far as it is known without labels."""
 
     ours: list[
@@ -22,7 +22,7 @@ class Pairing(NamedTuple):
     at_most: float  # 0 if one of the answers is the baseline's, and −1 if one is missing
 
     @classmethod
-    def of(cls, comparison: Comparison, action: str, grades: Grades) -> "Pairing":
+    def of(cls, comparison: Comparison, action: str, grades: Grades) -> "SamplePair":
         sample = comparison.sample
         baseline = comparison.baseline
         keys = grades.keys(sample)
@@ -40,7 +40,7 @@ class Pairing(NamedTuple):
         return cls([ours], theirs, 1.0)
 
     @classmethod
-    def fixed(cls, change: float) -> "Pairing":
+    def fixed(cls, change: float) -> "SamplePair":
         return cls([], _REFERENCE, change)
 
     @property
@@ -83,5 +83,5 @@ class PairedSample(NamedTuple):
     session: str | None  # its conversation
     controller: str  # that served it
     levels: Mapping[str, str]  # of the protected signals
-    pairing: Pairing
+    pairing: SamplePair
     by_grader: float  # its change; NaN without the grades

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from regime.certification.trend import Series
+from regime.gateway.cache_costs import unpriced_caches
 from regime.gateway.orders import Orders
+from regime.live.ledger import Usage
 from regime.live.status import AccuracySpan, LabelCounts, RouteStatus, ServedSegment
 from regime.pilot.books import Lately
 from regime.pilot.folder import Folder
@@ -104,6 +106,10 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
 
     unpriced = sum(account.unpriced.total() for account in books.ledger.accounts.values())
     counts = saved.counts + Counter({"calls have no token counts, and are in no bill": unpriced})
+    answers: dict[str, Usage] = defaultdict(Usage)
+    for account in books.ledger.accounts.values():
+        for action, usage in account.usage.items():
+            answers[action] += usage
     orders = now.orders
     certificate = now.served.certificate
     grading = certificate if certificate and certificate.graded_by else now.conditions
@@ -131,7 +137,7 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
         bill_share=bill_share,
         accuracy_change=change,
         accuracy_from=accuracy_from,
-        grader_change=accuracy.change if accuracy_from == "labels" else None,
+        grader_change=_by_grader(folder, tested) if accuracy_from == "labels" else None,
         graded_by=grading.graded_by,
         grader=grading.grader,
         labels=_label_counts(folder),
@@ -148,6 +154,7 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
         baseline_bill=totals.baseline,
         net_saved=totals.net_saved,
         net_bill_share=1 - totals.net_saved / totals.baseline if totals.baseline else None,
+        unpriced_caches=unpriced_caches(answers, asked.baseline, route.models),
         untested_share=books.followed / max(totals.requests, 1),
         history=books.history,
         bills=books.bills(),
@@ -167,6 +174,17 @@ def _corrected(by_grader: Range, error: Range, unlabelled_share: float) -> Range
     """Add the grader's mean error on the labelled pairs to each pair that has no label."""
     ends = {end: value + unlabelled_share * getattr(error, end) for end, value in by_grader}
     return Range(**{end: min(max(value, -1), 1) for end, value in ends.items()})
+
+
+def _by_grader(folder: Folder, tested: Serving | None) -> float | None:
+    """What serves, by the grader's grades alone: no label has replaced any of them."""
+    memory = folder.saved.memory
+    if not tested or memory.labels.by_grader is None:
+        return None
+    if not tested.percent:
+        return memory.labels.by_grader
+    is_the_candidate = tested.ladder == memory.ladders and _tests_a_candidate(folder)
+    return memory.labels.by_grader * tested.percent / 100 if is_the_candidate else None
 
 
 def _tests_a_candidate(folder: Folder) -> bool:

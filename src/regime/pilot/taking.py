@@ -12,6 +12,7 @@ import pandas as pd
 
 from regime.audit.scale import CORRECT
 from regime.errors import InputError
+from regime.gateway.cache_costs import with_cache_priced
 from regime.gateway.orders import fingerprint
 from regime.gateway.purse import Purse
 from regime.gateway.reading import Place, Reader
@@ -27,7 +28,7 @@ from regime.pilot.folder import Folder
 from regime.pilot.index import Taken, request_of
 from regime.pilot.labelled import LabelledSamples
 from regime.pilot.life import Life
-from regime.pilot.pairing import SERVED, PairedSample, Pairing
+from regime.pilot.pairing import SERVED, PairedSample, SamplePair
 from regime.pilot.rows import Samples
 from regime.pilot.sampled import SampleRow, as_samples, with_grades
 from regime.pilot.trial import Receipt
@@ -401,7 +402,8 @@ class Taker:
         record = self._reader.at(place)
         if not record or record["kind"] not in ("sample", "request"):
             return None
-        return SampleRow.of(record, place, self._route, self._fingerprints)
+        priced = with_cache_priced(record, self._route.models)
+        return SampleRow.of(priced, place, self._route, self._fingerprints)
 
     def _samples(self, rows: Sequence[SampleRow]) -> Samples:
         route = self._route
@@ -464,7 +466,9 @@ def _whole_conversations_end(rows: Sequence[SampleRow], counts: Sequence[bool], 
     return end
 
 
-def _paired_sample(row: SampleRow, taken: Taken, pairing: Pairing, grades: Grades) -> PairedSample:
+def _paired_sample(
+    row: SampleRow, taken: Taken, pairing: SamplePair, grades: Grades
+) -> PairedSample:
     """It has the time of its opening, so that people are offered a conversation's pairs together."""
     return PairedSample(
         id=taken.id,
@@ -477,21 +481,21 @@ def _paired_sample(row: SampleRow, taken: Taken, pairing: Pairing, grades: Grade
     )
 
 
-def _as_served(row: SampleRow, taken: Taken, grades: Grades) -> Pairing | None:
+def _as_served(row: SampleRow, taken: Taken, grades: Grades) -> SamplePair | None:
     """None unless the pilot's controller served it."""
     if taken.change is None:
         return None
     action = row.sample.action
     if not row.comparison.answered(action):
-        return Pairing.fixed(taken.change)
-    return Pairing.of(row.comparison, action, grades)
+        return SamplePair.fixed(taken.change)
+    return SamplePair.of(row.comparison, action, grades)
 
 
-def _as_tested(row: SampleRow, actions: list[str], grades: Grades) -> Pairing | None:
+def _as_tested(row: SampleRow, actions: list[str], grades: Grades) -> SamplePair | None:
     """None unless the candidate's models were ordered, in which case `actions` holds the one that answers."""
     if not actions:
         return None
-    return Pairing.fixed(-1) if row.flaw else Pairing.of(row.comparison, actions[0], grades)
+    return SamplePair.fixed(-1) if row.flaw else SamplePair.of(row.comparison, actions[0], grades)
 
 
 def _unasked(row: SampleRow, wanted: list[str], grades: Grades) -> set[str]:

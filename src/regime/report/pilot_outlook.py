@@ -14,6 +14,7 @@ from regime.report.sentences import listed
 from regime.report.units import Quality, counted, dollars, timestamp
 from regime.runtime.certificate import Range
 from regime.runtime.goal import Segment
+from regime.runtime.rates import unpriced_cache
 
 # A running pilot reports every few seconds. After this many, the banner is no longer green.
 _QUIET_SECONDS = 120
@@ -214,6 +215,8 @@ def _doubts_on_latency(status: RouteStatus) -> Iterator[str]:
 
 def _headline(status: RouteStatus) -> str:
     baseline = status.baseline
+    if status.stage == "serving" and status.unpriced_caches:
+        return "Serving. The saving is not known, since cached input has no price."
     if status.per == "task" and status.stage == "serving":
         return f"Serving whole tasks at {status.bill_share:.0%} of {baseline}'s bill."
     if status.per == "task" and status.stage == "learning":
@@ -278,8 +281,13 @@ def _figures(status: RouteStatus) -> list[Card]:
             f"after {dollars(status.sampling)} for samples "
             f"and {dollars(status.grading)} for grades",
         )
+    if status.unpriced_caches:
+        remedy = " ".join(map(unpriced_cache, status.unpriced_caches))
+        net = Card(net.label, "Not known", detail=remedy)
     if serves_baseline(status):
         return [net]
+    if status.unpriced_caches:
+        return [net, _quality(status)]
     bill = Card(
         "Bill",
         f"{status.bill_share:.0%}",
@@ -304,8 +312,8 @@ def _quality(status: RouteStatus) -> Card:
         basis += f"; {units.better_and_worse(shares)} of {of_callers}"
     elif status.accuracy_from == "labels" and status.labels:
         basis = f"by {counted(status.labels.given, 'label')} from people"
-        if status.grader_change:
-            basis += f"; the grader says {units.points(status.grader_change.estimate)}"
+        if status.grader_change is not None:
+            basis += f"; the grader says {units.points(status.grader_change)}"
     return _change_card(status, status.accuracy_change, basis)
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from pydantic import BaseModel
 
 from regime.gateway.reading import Cursor
+from regime.live.ledger import Usage
 from regime.live.status import Event, EventKind, Stage
 from regime.pilot.saved import GraderFailure
 from regime.pilot.tasks.trial import TaskTrial
@@ -22,6 +23,7 @@ class TaskBooks(BaseModel):
     sampling: float = 0
     grading: float = 0
     saved: float = 0  # on the sealed tasks, and while the promise was for each answer
+    answers: dict[str, Usage] = {}  # by model
     history: list[tuple[int, float]] = []  # requests, and the net saving by then
 
 

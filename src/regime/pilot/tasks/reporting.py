@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
+from regime.gateway.cache_costs import unpriced_caches
 from regime.gateway.orders import Orders, baseline_controller
 from regime.gateway.settings import Settings
 from regime.live.status import RouteStatus, ServedSegment, TaskArm, TaskCounts
@@ -93,6 +94,7 @@ def status(
         baseline_bill=baseline_bill,
         net_saved=net_saved,
         net_bill_share=1 - net_saved / baseline_bill if baseline_bill else None,
+        unpriced_caches=unpriced_caches(books.answers, asked.baseline, route.models),
         untested_share=books.outside / max(books.requests, 1),
         history=books.history if books.requests else [],
         spent_today=spent_today,

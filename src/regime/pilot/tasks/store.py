@@ -12,10 +12,12 @@ from pathlib import Path
 import pandas as pd
 
 from regime import formats
+from regime.gateway.cache_costs import with_cache_priced
 from regime.gateway.orders import folder_of, orders_path
 from regime.gateway.reading import Place, Reader
 from regime.gateway.records import HUNG_UP
 from regime.gateway.settings import Settings
+from regime.live.ledger import Usage, answering_call
 from regime.live.sample import Record
 from regime.live.store import Batch
 from regime.live.traffic import route_of
@@ -111,7 +113,7 @@ class TaskStore:
             elif record["kind"] == "sample":
                 saved.books.sampling += record["background_cost"] if "run" in record else 0
             elif record.get("piloted"):
-                self._add_request(record, place)
+                self._add_request(with_cache_priced(record, self.route.models), place)
         saved.counts["lines of the log are damaged"] += reader.damaged
         self._match_feedback()
 
@@ -169,6 +171,8 @@ class TaskStore:
         else:
             saved.books.outside += 1
         saved.books.requests += 1
+        if call := answering_call(record):
+            saved.books.answers.setdefault(call["action"], Usage()).add(call)
         saved.books.spend += record["cost"]
         saved.counts["calls have no token counts, and are in no bill"] += unpriced
 
