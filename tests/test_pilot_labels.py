@@ -61,7 +61,7 @@ def test_labels_correct_the_estimate_ring_the_alarm_and_then_alone_certify(fligh
     status = flight.look()
     assert (status["stage"], status["accuracy_from"]) == ("serving", "labels")
     assert status["accuracy_change"]["estimate"] == pytest.approx(-0.3, abs=0.08)
-    assert status["grader_change"]["estimate"] > -0.03
+    assert status["grader_change"] == 0
 
     flight.label(monkeypatch, "--size", 40)
     status = flight.look()

@@ -159,7 +159,13 @@ def label(
     if items.empty:
         typer.echo(printable(nothing))
     else:
-        following = ["pilot", "--once"] if first.pilot else ["monitor"]
+        next_command = shlex.join(["regime", "monitor", *map(str, gateways)])
+        if first.pilot:
+            next_command = ""
+            typer.echo(
+                "The pilot uses your labels at its next look. It has more to label as traffic comes.",
+                err=True,
+            )
         page = create_app(
             items,
             store.folder,
@@ -168,7 +174,7 @@ def label(
             name,
             "blind",
             scale,
-            shlex.join(["regime", *following, *map(str, gateways)]),
+            next_command,
             reopen_command="" if reopen else reopening,
             other_folders=store.folders,
             stored_scale=AS_GOOD,  # routes share the folder, and another may compare answers

@@ -114,7 +114,7 @@ class RouteStatus(Stored):
     accuracy_from: Literal["callers", "test", "labels"] = "callers"
     graded: int = 0  # samples of what callers got under it
     better_and_worse: BetterAndWorse | None = unless_empty()  # of those samples
-    grader_change: Range | None = None  # by the grader, where labels have corrected that
+    grader_change: float | None = None  # by the grader alone, where labels have corrected that
     tested_change: Range | None = None  # on all the samples of its test, earlier ones included
     tested_on: int = 0
     segments: list[ServedSegment] = Field(default_factory=list)

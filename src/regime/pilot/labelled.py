@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,7 @@ class LabelStanding(BaseModel):
     next_percent: int = 0
     wanted: int = 0  # about so many more labels would certify that; 0 if none would
     change: Range | None = None  # by the labels alone: the candidate's, or what callers got
+    by_grader: float | None = None  # the same by the grader alone, on all the samples
     grader_error: Range | None = None  # on a pair: the labels' change, less the grader's
 
 
@@ -88,13 +90,20 @@ class LabelledSamples:
             for sample in run
         ]
 
-    def standing(self, before: LabelStanding, controller: str, delta: float) -> LabelStanding:
-        """Its figures, with nothing certified yet. `controller` is the id of the one that serves."""
+    def standing(
+        self, before: LabelStanding, controller: str | None, delta: float
+    ) -> LabelStanding:
+        """Its figures, with nothing certified yet.
+
+        `controller` is the id of the one whose answers these are; None if they are a candidate's.
+        """
         settled = self._settled
         pairs = [row for row in self.counted if set() < row.sample.pairing.keys <= settled]
         errors = [row.least - row.sample.by_grader for row in pairs if row.least == row.most]
         known_errors = np.array([error for error in errors if not math.isnan(error)]).clip(-1, 1)
-        served = [sample.pairing.keys for sample in self.samples if sample.controller == controller]
+        current = [sample for sample in self.samples if controller in (None, sample.controller)]
+        unlabelled = sum(not sample.pairing.keys <= settled for sample in current)
+        graded = [sample.by_grader for sample in current if not math.isnan(sample.by_grader)]
         change = None
         if self.counted:
             change = _mean(self._series(self.counted, hopeful=False), delta)
@@ -103,8 +112,9 @@ class LabelledSamples:
             labels=sum(len(row.sample.pairing.keys) for row in pairs),
             pairs=len(pairs),
             unlabelled=sum(bool(sample.pairing.keys) for sample in self.samples) - len(pairs),
-            unlabelled_share=sum(not keys <= settled for keys in served) / max(len(served), 1),
+            unlabelled_share=unlabelled / max(len(current), 1),
             change=change,
+            by_grader=fmean(graded) if graded else None,
             grader_error=_mean(_unrelated(known_errors), delta) if len(known_errors) else None,
         )
 

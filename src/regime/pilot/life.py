@@ -301,7 +301,8 @@ class Life:
         if subject not in self.subjects:  # the labels of another have just changed things
             return
         if subject == self.subjects[0]:
-            served = self.controller.id if self.controller else ""
+            serving = self.controller.id if self.controller else ""
+            served = serving if subject.ladder == SERVED else None
             memory.labels = labelled.standing(memory.labels, served, delta)
         if self.trial and subject.ladder != SERVED:
             self._hear_of_the_candidate(self.trial, labelled)

@@ -131,7 +131,7 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
         bill_share=bill_share,
         accuracy_change=change,
         accuracy_from=accuracy_from,
-        grader_change=accuracy.change if accuracy_from == "labels" else None,
+        grader_change=_by_grader(folder, tested) if accuracy_from == "labels" else None,
         graded_by=grading.graded_by,
         grader=grading.grader,
         labels=_label_counts(folder),
@@ -167,6 +167,17 @@ def _corrected(by_grader: Range, error: Range, unlabelled_share: float) -> Range
     """Add the grader's mean error on the labelled pairs to each pair that has no label."""
     ends = {end: value + unlabelled_share * getattr(error, end) for end, value in by_grader}
     return Range(**{end: min(max(value, -1), 1) for end, value in ends.items()})
+
+
+def _by_grader(folder: Folder, tested: Serving | None) -> float | None:
+    """What serves, by the grader's grades alone: no label has replaced any of them."""
+    memory = folder.saved.memory
+    if not tested or memory.labels.by_grader is None:
+        return None
+    if not tested.percent:
+        return memory.labels.by_grader
+    is_the_candidate = tested.ladder == memory.ladders and _tests_a_candidate(folder)
+    return memory.labels.by_grader * tested.percent / 100 if is_the_candidate else None
 
 
 def _tests_a_candidate(folder: Folder) -> bool:

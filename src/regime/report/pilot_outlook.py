@@ -292,8 +292,8 @@ def _quality(status: RouteStatus) -> Card:
         basis += f"; {units.better_and_worse(shares)} of {of_callers}"
     elif status.accuracy_from == "labels" and status.labels:
         basis = f"by {counted(status.labels.given, 'label')} from people"
-        if status.grader_change:
-            basis += f"; the grader says {units.points(status.grader_change.estimate)}"
+        if status.grader_change is not None:
+            basis += f"; the grader says {units.points(status.grader_change)}"
     return _change_card(status, status.accuracy_change, basis)
 
 
