@@ -96,8 +96,8 @@ def ran(output):
 @pytest.mark.parametrize(
     "kind",
     [
-        benchmark,
         questions,
+        pytest.param(benchmark, marks=pytest.mark.slow),
         pytest.param(table, marks=pytest.mark.slow),
         pytest.param(gateway, marks=pytest.mark.slow),
     ],
