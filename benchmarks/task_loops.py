@@ -12,9 +12,11 @@ import json
 import random
 import re
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import aiohttp
 from aiohttp import web
@@ -37,6 +39,7 @@ TOOL = {
     "parameters": {"type": "object", "properties": {"step": {"type": "string"}}},
 }
 _CALL = "CALL "
+_PAUSE_SECONDS = 1000  # after each hundred tasks, so that those without feedback count as finished
 
 
 def job(number: int, steps: int) -> str:
@@ -53,6 +56,7 @@ class Agent(CachingProvider):
     def __init__(self, slips: Mapping[str, float]) -> None:
         super().__init__(PRICES, self.behave)
         self.slips = dict(slips)
+        self.helpless: set[str] = set()  # models that never call the tool
         self.models_of: dict[str, set[str]] = {}  # by job
         self.graded: list[str] = []
         self._threads: dict[str | None, list[Message]] = {}
@@ -66,6 +70,8 @@ class Agent(CachingProvider):
         asked = re.search(r"Job (\d+) takes (\d+) steps", text)
         assert asked
         self.models_of.setdefault(asked[1], set()).add(model)
+        if model in self.helpless:
+            return "It went wrong."
         done = text.count("RESULT")
         if done < int(asked[2]) + EXTRA_STEPS.get(model, 0):
             return f"{_CALL}{asked[1]}_{done}"
@@ -160,7 +166,16 @@ def _opening(number: int, steps: int) -> list[dict[str, Any]]:
     ]
 
 
-async def measure(folder: Path, tasks: int, graded: bool) -> str:
+class SkippingClock:
+    def __init__(self) -> None:
+        self.skipped = 0.0
+        self._real = time.time
+
+    def __call__(self) -> float:
+        return self._real() + self.skipped
+
+
+async def measure(folder: Path, tasks: int, graded: bool, clock: SkippingClock) -> str:
     agent = Agent({"small": 0.012, "large": 0.01})
     baseline = Meter(PRICES)
     lengths = random.Random(0)
@@ -191,6 +206,7 @@ async def measure(folder: Path, tasks: int, graded: bool) -> str:
             for batch in range(first, first + 100, 20):
                 await asyncio.gather(*map(one, range(batch, batch + 20)))
             await asyncio.sleep(0.5)  # for the log to be written
+            clock.skipped += _PAUSE_SECONDS
             report = await asyncio.to_thread(Fleet(path, [], "Was it done?").once)
             assert not report.problems, report.problems
             while route.steering.standing.orders != Orders.read(route.settings):
@@ -208,8 +224,8 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=3000)
     options = parser.parse_args()
     for graded in (False, True):
-        with tempfile.TemporaryDirectory() as folder:
-            print(asyncio.run(measure(Path(folder), options.tasks, graded)), flush=True)
+        with tempfile.TemporaryDirectory() as folder, patch("time.time", SkippingClock()) as clock:
+            print(asyncio.run(measure(Path(folder), options.tasks, graded, clock)), flush=True)
 
 
 if __name__ == "__main__":

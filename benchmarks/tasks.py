@@ -17,10 +17,10 @@ import pandas as pd
 from regime.certification.allowance import CONTROL
 from regime.certification.tasks import DrawnTasks, centres_after, part_of_delta
 from regime.parallel import run_jobs
-from regime.pilot.tasks.trial import FIRST_PART, SegmentTasks, TaskGoal, TaskTrial
+from regime.pilot.tasks.trial import FIRST_PART, WITH_TOOLS_PART, SegmentTasks, TaskGoal, TaskTrial
 
 MAX_DROP = 0.03
-DELTA = 0.05
+DELTA = 0.05 * WITH_TOOLS_PART  # the tasks are an agent's
 LINEUPS = (
     ("opus-4", "sonnet-4", "gpt-5.1", "o4-mini", "gpt-oss"),
     ("codex", "gpt-5.1", "devstral", "qwen3-coder"),
@@ -28,6 +28,7 @@ LINEUPS = (
 )
 MARKS = (2_000, 20_000, 100_000)
 UNKNOWN_PRICE = 0.5  # of the baseline's, for every candidate: the table has no prices
+_IDLE = 1 / 12  # of the wait for an outcome, as under the lease of a day
 FLAWS = ("none", "drops_silent", "no_margin")
 
 
@@ -79,7 +80,9 @@ def life(
         pending = np.isnan(known) & (number + world.wait > now)
         counted = ~np.isnan(known) | (flaw != "drops_silent")
         drawn = DrawnTasks(arm[:now], chances[:now], known, pending, centres[:now])
-        tasks = SegmentTasks(drawn, number, counted, cost[:now])[trial.sealed :]
+        ended = np.ones(now, bool)
+        idle = number + world.wait * _IDLE <= now
+        tasks = SegmentTasks(drawn, number, counted, cost[:now], ended, idle, known)[trial.sealed :]
         if due := trial.sealable(tasks):
             trial.seal(tasks[:due], models)
             tasks = tasks[due:]
@@ -98,7 +101,7 @@ def life(
         batch = slice(now, min(now + max(int(growth * now), 50), next_mark))
         arm[batch] = random.choice(len(models), batch.stop - now, p=shares)
         chances[batch] = shares
-        centres[batch] = centres_after(known)
+        centres[batch] = centres_after(known[~pending])
         outcome[batch], cost[batch], delay = world.run(random, arm[batch])
         arrives[batch] = np.arange(now, batch.stop) + delay
         now = batch.stop

@@ -209,7 +209,7 @@ CASES = {
     "pairwise": ({"graded_against": "large"}, "good", "Watching."),
     "budget": (BUDGET, "good", "Watching."),
     "over budget": (BUDGET | {"bill_share": 0.7}, "caution", "beyond the budget of 60%"),
-    "budget unwatched": (BUDGET | OUTAGE, "bad", "The controller serves on"),
+    "budget unwatched": (BUDGET | OUTAGE, "bad", "Serving goes on"),
     "worse": ({"accuracy_change": change(-0.088, 0.07)}, "caution", "−8.8 points, which is beyond"),
     "segment worse": (
         {"segments": [LOSING_SEGMENT | {"change": change(-0.09, 0.06)}]},

@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 import tasks as bench
 
+from regime.certification.slump import has_slumped
 from regime.certification.tasks import Comparison, DrawnTasks, LossTest, part_of_delta
+from regime.gateway.task_bill import TaskBillWatch
 from regime.pilot.tasks.outcomes import savings
-from regime.pilot.tasks.trial import TaskGoal
+from regime.pilot.tasks.trial import SegmentTasks, TaskGoal, TaskTrial
 
 
 def compared(arm, outcome, pending=None, chance=0.5):
@@ -136,6 +138,90 @@ def test_a_candidate_that_turns_bad_rings_the_alarm_and_loses_its_share():
     assert stretches[alarm].shares[1] <= 0.03
 
 
+def slumped(arm, outcome):
+    return has_slumped(outcome, arm == 1, arm == 0)
+
+
+def test_a_young_candidate_that_slumps_rings_within_a_hundred_of_its_tasks():
+    loss = np.repeat([0, 0.27], [400, 200])
+    rings = [slumped(*drawn(600, loss, success=0.98, seed=seed)) for seed in range(100)]
+    assert np.mean(rings) > 0.8
+
+
+@pytest.mark.parametrize("change", ["none", "all turn harder", "successes late", "more reports"])
+def test_a_steady_candidate_does_not_seem_to_slump(change):
+    recent = np.arange(3000) >= 2700
+    for seed in range(30):
+        success = 0.7 - 0.3 * recent * (change == "all turn harder")
+        arm, outcome = drawn(3000, 0, chance=0.7, success=success, seed=seed)
+        if change == "successes late":
+            outcome[recent & (outcome == 1)] = np.nan
+        if change == "more reports":
+            outcome[~recent & (np.arange(3000) % 10 > 0)] = np.nan
+        assert not slumped(arm, outcome)
+
+
+def allotted(arm, outcome, *, pending=False, idle=False, counted=True, cost=1.0, ended=True):
+    """What a trial makes of these tasks, under a budget. Each has its outcome as feedback too."""
+
+    def each(value):
+        return np.broadcast_to(value, len(arm))
+
+    halves = np.full((len(arm), 2), 0.5)
+    drawn = DrawnTasks(arm, halves, outcome, each(pending), np.full_like(halves, 0.9))
+    began = np.arange(len(arm))
+    tasks = SegmentTasks(drawn, began, *map(each, (counted, cost, ended, idle)), outcome)
+    trial = TaskTrial()
+    trial.open(["small"], 0.05, after=-1)
+    return trial.allot(tasks, ["large", "small"], TaskGoal(None, 0.6), {"small": 0.2})["small"]
+
+
+def test_a_candidate_whose_tasks_fall_silent_rings_once_they_are_idle():
+    arm, outcome = drawn(1200, 0, success=0.9)
+    silent = (arm == 1) & (np.arange(1200) >= 1000)
+    outcome[silent] = np.nan
+    assert not allotted(arm, outcome, pending=silent).fallen
+    assert allotted(arm, outcome, pending=silent, idle=True).fallen
+
+
+def test_feedback_on_tasks_that_the_grader_does_not_read_rings_the_alarm():
+    arm, outcome = drawn(1100, np.repeat([0, 0.9], [1000, 100]), success=0.9)
+    assert allotted(arm, outcome, counted=np.arange(1100) < 1000).fallen
+
+
+def test_a_task_that_runs_away_counts_before_it_ends():
+    arm, outcome = drawn(400, 0)
+    runaway = (arm == 1) & (np.arange(400) % 4 == 0)
+    cost = np.select([runaway, arm == 1], [6, 0.2], 1)
+    allotment = allotted(arm, outcome, cost=cost, ended=~runaway)
+    assert allotment.cost > 1
+    assert allotment.share == 0
+
+
+@pytest.mark.parametrize(("steps", "dearer"), [(3, set()), (30, {"small"})])
+def test_a_gateway_sees_by_itself_that_cheap_calls_make_dear_tasks(steps, dearer):
+    watch = TaskBillWatch("large", since=0)
+    for number in range(100):
+        model, requests, cost = ("small", steps, 0.2) if number % 2 else ("large", 2, 1)
+        task = {"id": f"{number}-0", "model": model, "began": 1}
+        for step in range(requests):
+            watch.add({"id": f"{number}-{step}", "task": task, "cost": cost})
+    assert watch.dearer == dearer
+
+
+def test_a_savings_range_covers_the_truth():
+    random = np.random.default_rng(0)
+    errors = []
+    for _ in range(200):
+        size = random.exponential(1, 2000)
+        on_baseline = random.random(2000) < 0.05
+        cost = np.where(on_baseline, size, size / 2)
+        tasks = {"cost": cost, "on_baseline": on_baseline, "unpriced": 0, "moved": False}
+        saved = savings(pd.DataFrame(tasks))
+        errors.append((saved.dollars.sum() - (size - cost).sum()) / saved.variance.sum() ** 0.5)
+    assert 0.8 < np.std(errors) < 1.25
+
+
 def test_a_budget_is_kept_by_the_mix_that_succeeds_most():
     world = bench.slipping((0.01, 0.015, 0.08))
     stretches = list(bench.life(world, 10_000, 0, goal=TaskGoal(None, 0.5), growth=0.2))
@@ -154,8 +240,8 @@ def test_a_saving_is_against_the_baselines_tasks_of_the_same_time():
     on_baseline = np.random.default_rng(0).random(8000) < np.repeat([0.9, 0.2], 4000)
     cost = np.where(on_baseline, size, size / 2)
     tasks = pd.DataFrame({"cost": cost, "on_baseline": on_baseline, "unpriced": 0, "moved": False})
-    assert savings(tasks).sum() == pytest.approx((size - cost).sum(), rel=0.1)
-    assert not savings(tasks.assign(unpriced=(~on_baseline).astype(int))).any()
+    assert savings(tasks).dollars.sum() == pytest.approx((size - cost).sum(), rel=0.1)
+    assert not savings(tasks.assign(unpriced=(~on_baseline).astype(int))).dollars.any()
 
 
 @pytest.mark.slow

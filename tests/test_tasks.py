@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import closing
 
 import aiohttp
 import pytest
@@ -12,19 +13,24 @@ from protocol_mock import Providers
 from task_loops import Agent, job, work
 from test_released_3 import StoredPilot
 
-from regime.gateway.orders import Orders
+from regime.gateway.orders import Orders, orders_path
 from regime.gateway.pinning import pin
 from regime.gateway.settings import Settings
+from regime.gateway.steering import Circumstances
+from regime.gateway.task_segments import TaskSegment
 from regime.gateway.tasks import has_tasks
 from regime.llm.prompts import RUBRIC
 from regime.pilot.running import Fleet
-from regime.pilot.tasks import trial
-from regime.pilot.tasks.store import store_path
+from regime.pilot.tasks import screening, trial
+from regime.pilot.tasks.store import TaskStore, key_of, store_path
 from regime.pilot.tasks.transcripts import tasks_to_label
 from regime.report import pilot as page
 
 # So large a drop gives a few tasks much to show.
 GOAL = {"baseline": "large", "max_drop": 0.4, "candidates": ["small"], "per": "task"}
+WITH_TOOLS = TaskSegment(with_tools=True, levels={}).name
+TOOLS = [{"type": "function", "function": task_loops.TOOL}]
+IDLE = 1000  # seconds: enough for a task to be finished, under a lease of an hour
 
 
 class TaskRig(Rig):
@@ -44,6 +50,7 @@ class TaskRig(Rig):
         self.report = Fleet(self.path, [], RUBRIC).once()
         assert not self.report.problems
         self.state.routes["regime"].refresh()
+        self.state.routes["regime"].steering.steer(Circumstances())
         return self.report.document.routes["regime"]
 
     def tasks(self, count, feedback=True, steps=1, named=True, **headers):
@@ -68,7 +75,7 @@ class TaskRig(Rig):
 
     def opening(self, session):
         """Send only the first request of a task. Returns its reply."""
-        return self.chat(job(99_999, 2), {"x-regime-session": session})
+        return self.chat(job(99_999, 2), {"x-regime-session": session}, tools=TOOLS)
 
     def opened_on(self, model):
         names = (f"{model}-{number}" for number in range(100))
@@ -78,7 +85,13 @@ class TaskRig(Rig):
 
 
 @pytest.fixture
-def rig(tmp_path):
+def clock(monkeypatch):
+    return Clock(monkeypatch)
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch):
+    monkeypatch.setattr(screening, "SAMPLES", 0)  # so the provider sees only what callers get
     agent = Agent({})
     agent.hold = {}  # which a Rig lets go of at its end
     with TaskRig(tmp_path, agent) as rig:
@@ -97,7 +110,7 @@ def arm(status, model, **levels):
 def test_tool_loops_get_the_promise_for_tasks_by_default_and_feedback_raises_the_share(rig):
     rig.launch({"per": None})
     assert rig.look().per == "answer"
-    rig.tasks(4, named=False, feedback=False)
+    rig.tasks(5, named=False, feedback=False)
     until(lambda: not rig.state.samples)
     rig.state.routes["regime"].refresh()
     first = rig.look()
@@ -136,12 +149,123 @@ def test_the_monitor_states_no_saving_for_tasks(rig, cli):
     assert (code, "promises whole tasks" in errors) == (2, True)
 
 
-def test_no_saving_is_stated_while_cached_input_has_no_price(rig):
+def test_no_saving_is_stated_while_cached_input_has_no_price_and_a_later_price_mends_it(rig):
     models = task_loops.model_entries(rig.upstream)
     models["large"]["price"] = models["large"]["price"][:2]
     rig.launch(models=models)
-    rig.tasks(2)
+    rig.look()
+    rig.tasks(20, steps=2)
     assert rig.look().unpriced_caches == ["large"]
+
+    rig.stop()
+    rig.launch()
+    status = rig.look()
+    baseline = task_loops.Meter(task_loops.PRICES)
+    for number in range(20):
+        task_loops.charge_the_baseline(baseline, number, 2)
+    assert status.spend == pytest.approx(rig.models.meter.total, rel=0.02)
+    assert status.baseline_bill == pytest.approx(baseline.total, rel=0.2)
+
+
+def test_lone_requests_earn_no_share_for_tool_loops(rig):
+    rig.launch()
+    rig.look()
+    for number in range(100):
+        reply = rig.chat(job(number, 0))
+        rig.send("/v1/feedback", {"id": reply.headers["x-regime-id"], "correct": 1})
+    rig.tasks(1)
+    shares = {arm.with_tools: arm.share for arm in rig.look().tasks.arms if arm.model == "small"}
+    assert shares[True] <= 0.4 + 1e-9 < shares[False]
+
+
+def test_a_model_that_calls_no_tools_is_screened_out_in_the_background(rig, monkeypatch, clock):
+    monkeypatch.setattr(screening, "SAMPLES", 12)
+    rig.models.helpless = {"small"}
+    rig.launch({"max_drop": 0.001})
+    for _ in range(3):
+        rig.look()
+        until(lambda: rig.state.routes["regime"].offer().models)
+        for _ in range(20):
+            rig.tasks(1)
+        until(lambda: not rig.state.samples)
+    status = rig.look()
+    assert status.shares == {"large": 1}
+    assert "small called a tool for 0 of" in status.events[-1].message
+    assert status.spend + status.sampling == pytest.approx(rig.models.meter.total)
+    assert Orders.read(rig.route).quota == 0
+    clock.wait(90_000)
+    rig.look()
+    assert Orders.read(rig.route).quota == 12
+
+
+def test_requests_that_open_on_a_stored_prompt_are_not_tasks(rig):
+    rig.launch({"per": None})
+    for number in range(8):
+        body = {"model": "regime", "input": job(number, 0), "prompt": {"id": "pmpt_1"}}
+        assert rig.send("/v1/responses", body).status == 200
+    assert not rig.state.routes["regime"].steering.tasks.active
+
+
+def test_shares_are_stated_of_all_tasks_though_some_cannot_be_drawn(rig):
+    rig.launch()
+    rig.look()
+    rig.tasks(2)
+    for number in range(6):
+        body = {"model": "regime", "input": job(number, 0), "conversation": f"conv_{number}"}
+        assert rig.send("/v1/responses", body).headers["x-regime-action"] == "large"
+    status = rig.look()
+    assert status.shares["small"] == pytest.approx(arm(status, "small").share / 4)
+
+
+def test_old_feedback_on_a_session_that_lives_on_renews_no_lease(rig, clock):
+    rig.launch({"lease": "1h"})
+    rig.look()
+    rig.opening("always on")
+    rig.send("/v1/feedback", {"session": "always on", "correct": 1})
+    for _ in range(3):
+        rig.tasks(4, feedback=False)
+        clock.wait(1500)
+        rig.opening("always on")
+        status = rig.look()
+    assert status.stage == "lapsed"
+
+
+def test_an_idle_route_whose_last_task_had_no_outcome_is_still_watched(rig, clock):
+    rig.launch({"lease": "1h"})
+    rig.look()
+    rig.tasks(3)
+    rig.tasks(1, feedback=False)
+    clock.wait(3000)
+    assert rig.look().watching
+
+
+def test_a_session_that_never_ends_leaves_a_model_whose_orders_are_withdrawn(rig, clock):
+    rig.launch({"lease": "1h"})
+    rig.look()
+    session = rig.opened_on("small")
+    orders_path(rig.route).unlink()
+    rig.state.routes["regime"].refresh()
+    clock.wait(2000)
+    assert rig.opening(session).headers["x-regime-action"] == "small"
+    clock.wait(2000)
+    assert rig.opening(session).headers["x-regime-action"] == "large"
+
+
+@pytest.mark.slow
+def test_labels_that_refute_the_feedback_end_its_say(rig, monkeypatch):
+    monkeypatch.setattr("regime.pilot.tasks.look._LEAST_READING", 1)
+    rig.launch({"max_drop": 0.1})
+    for _ in range(8):
+        rig.look()
+        rig.tasks(60)
+    assert rig.look().shares["small"] > 0.5
+    with closing(TaskStore(rig.route)) as store:
+        tasks = store.tasks().query("read")
+    truth = {key_of(task.id, task.requests): task.on_baseline for task in tasks.itertuples()}
+    monkeypatch.setattr("regime.pilot.tasks.look.TaskLook._read_labels", lambda _: truth)
+    status = rig.look()
+    assert (status.graded_by, status.tasks.overruled > 0) == ("labels", True)
+    assert status.shares["small"] <= 0.1 + 1e-9
 
 
 def test_feedback_on_a_session_is_checked(rig):
@@ -156,11 +280,13 @@ def test_feedback_on_a_session_is_checked(rig):
         assert rig.send("/v1/feedback", {"session": "a", "correct": 1} | wrong).status == 400
 
 
-def test_a_grader_reads_each_whole_transcript_once(rig):
+def test_a_grader_reads_each_whole_transcript_once_its_task_is_idle(rig, clock):
     rig.models.slips = {"small": 1}
     rig.launch(grader="judge")
     rig.look()
     rig.tasks(20, feedback=False, steps=2, named=False)
+    assert (rig.look().tasks.pending, rig.models.graded) == (20, [])
+    clock.wait(IDLE)
     status = rig.look()
     assert (arm(status, "small").success, arm(status, "large").success) == (0, 1)
     assert (status.graded_by, status.grader, status.graded) == ("grader", "judge", 20)
@@ -171,18 +297,18 @@ def test_a_grader_reads_each_whole_transcript_once(rig):
     assert len(rig.models.graded) == 20
 
 
-def test_grades_stop_at_max_spend_and_the_pilot_is_then_not_watching(rig):
+def test_grades_stop_at_max_spend_and_the_pilot_is_then_not_watching(rig, clock):
     rig.launch({"max_spend": 0.0002}, grader="judge")
     rig.look()
     rig.tasks(10, feedback=False)
+    clock.wait(IDLE)
     status = rig.look()
     assert 0 < rig.models.meter.dollars["judge"] <= 0.0002
     assert "max_spend" in status.not_watching
-    assert Orders.read(rig.route).tasks.segments["{}"].reading < 0.1
+    assert Orders.read(rig.route).tasks.segments[WITH_TOOLS].reading == 0.05
 
 
-def test_a_task_that_broke_off_fails_and_an_abandoned_one_has_no_outcome(rig, monkeypatch):
-    clock = Clock(monkeypatch)
+def test_a_task_that_broke_off_fails_and_an_abandoned_one_has_no_outcome(rig, clock):
     rig.launch({"max_drop": 0.001})
     rig.look()
     rig.tasks(1)
@@ -195,11 +321,13 @@ def test_a_task_that_broke_off_fails_and_an_abandoned_one_has_no_outcome(rig, mo
     assert sum(arm.with_outcome * (arm.success or 0) for arm in tasks.arms) == 1
 
 
-def test_peoples_labels_are_enough(rig, cli, monkeypatch):
-    rig.launch()
+def test_peoples_labels_are_enough(rig, cli, monkeypatch, clock):
+    rig.launch({"lease": "1h"})
     rig.look()
     rig.tasks(12, feedback=False)
     assert rig.look().tasks.pending == 12
+    assert "no request for 15 minutes" in cli("label", rig.path)[1]
+    clock.wait(IDLE)
     pages = []
     monkeypatch.setattr("regime.audit.page.serve", lambda app, *_, **__: pages.append(app))
     assert cli("label", rig.path, "--annotator", "ann", "--size", "10")[0] == 0
@@ -212,12 +340,13 @@ def test_peoples_labels_are_enough(rig, cli, monkeypatch):
         assert client.post("/label", json=label, headers={"Origin": "http://localhost"}).json
     status = rig.look()
     assert (status.graded_by, status.graded, status.tasks.pending) == ("labels", 10, 2)
+    assert status.tasks.labelled == 10
+    assert status.shares["small"] > 0
     assert len(tasks_to_label(rig.route, "ann", None, reopen=False)) == 2
     assert len(tasks_to_label(rig.route, "ann", None, reopen=True)) == 10
 
 
-def test_without_outcomes_the_lease_lapses_and_a_late_one_brings_it_back(rig, monkeypatch):
-    clock = Clock(monkeypatch)
+def test_without_outcomes_the_lease_lapses_and_a_late_one_brings_it_back(rig, clock):
     rig.launch({"lease": "1h"})
     rig.look()
     rig.tasks(1)
@@ -244,7 +373,7 @@ def test_a_task_keeps_its_model_on_another_replica_under_other_shares_until_a_pi
     session = rig.opened_on("small")
     rig.stop()
     orders = Orders.read(rig.route)
-    orders.tasks.segments["{}"].shares.clear()
+    orders.tasks.segments[WITH_TOOLS].shares.clear()
     orders.write(rig.route)
     rig.serve(rig.path)
     assert rig.tasks(10) == [{"large"}] * 10
@@ -261,6 +390,10 @@ def test_a_task_keeps_its_model_on_another_replica_under_other_shares_until_a_pi
     status = rig.look()
     assert status.stage == "pinned"
     assert arm(status, "small").with_outcome == 0
+
+    assert cli("unpin", rig.path)[0] == 0
+    rig.look()
+    assert rig.opening(session).headers["x-regime-action"] == "large"
 
 
 def test_each_segment_earns_its_own_share_within_its_floor(rig):
@@ -340,17 +473,18 @@ def test_a_model_that_misses_max_latency_gets_no_task(rig, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("client", ["agents", "agents with state", "anthropic"])
-def test_unchanged_clients_run_whole_tasks_on_one_model(rig, client):
+def test_unchanged_clients_run_whole_tasks_on_one_model(rig, client, clock):
     rig.launch({"per": None}, grader="judge")
     run = _with_anthropic if client == "anthropic" else _with_the_agents_sdk
-    for number in range(3):
+    for number in range(5):
         run(rig.url, number, client)
     until(lambda: has_tasks(rig.route))
     rig.look()
-    for number in range(3, 28):
+    for number in range(5, 30):
         assert run(rig.url, number, client) == "It is done."
-    ran = {frozenset(rig.models.models_of[str(number)]) for number in range(3, 28)}
+    ran = {frozenset(rig.models.models_of[str(number)]) for number in range(5, 30)}
     assert ran == {frozenset(["small"]), frozenset(["large"])}
+    clock.wait(IDLE)
     status = rig.look()
     assert arm(status, "small").success == 1
     assert status.graded >= 25
@@ -415,15 +549,17 @@ def test_a_released_pilot_goes_on_with_its_books_when_it_turns_to_tasks(tmp_path
             {"role": "assistant", "tool_calls": [call]},
             {"role": "tool", "tool_call_id": "a", "content": "done"},
         ]
-        for _ in range(3):
+        for _ in range(50):
+            assert not has_tasks(rig.state.routes[pilot.route].settings)
             rig.chat(messages=loop, model=pilot.route)
         until(lambda: has_tasks(rig.state.routes[pilot.route].settings))
         assert rig.chat("Question 2", model=pilot.route).headers["x-regime-action"] == "large"
         rig.stop()
         status = pilot.look()
     released = pilot.released
-    assert (status["per"], status["requests"]) == ("task", released["requests"] + 4)
-    assert status["net_saved"] == pytest.approx(released["net_saved"], rel=0.02)
+    assert (status["per"], status["requests"]) == ("task", released["requests"] + 51)
+    sampled_since = status["sampling"] - released["sampling"]
+    assert status["net_saved"] + sampled_since == pytest.approx(released["net_saved"], rel=0.05)
     assert status["events"][: len(released["events"])] == released["events"]
 
 

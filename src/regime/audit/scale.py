@@ -60,6 +60,7 @@ CORRECT = Scale(
     (Grade("correct", "1", 1.0), Grade("incorrect", "2", 0.0)),
     "grader",
 )
+TASK_DONE = Scale(CORRECT.name, "Was the whole task done correctly?", CORRECT.grades, CORRECT.judge)
 # It extends CORRECT, and has that scale's name, so labels from before it had `better` still fit it.
 AS_GOOD = Scale(
     CORRECT.name,

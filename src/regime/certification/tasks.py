@@ -1,4 +1,4 @@
-"""What a candidate loses a task against the baseline: a bound that is valid at all times, and alarms.
+"""What a candidate loses a task against the baseline: a bound that is valid at all times, and an alarm.
 
 Each task runs on one model, drawn with known chances. Among the tasks of one candidate and of the
 baseline, let q be the candidate's chance. A task's *contrast* is its outcome less a centre that
@@ -29,9 +29,7 @@ _BLOCK = 50  # tasks between two places at which the bound is worked out
 _LEAST_ERRORS = 1.5  # standard errors, by which the bound always lies above the estimate
 _FIRST_SQUARES = 0.25  # as of one task, so that a few alike do not seem certain
 _CENTRED_ON = 2000  # tasks
-_WATCHED = 5000  # of the latest tasks, that the alarms hear
-_STEEP_FALL = 0.05  # below a candidate's own past
-_PAST_TASKS = 100  # of a candidate, before it has a past to fall from
+_WATCHED = 5000  # of the latest tasks, that the alarm hears
 
 
 @dataclass(frozen=True)
@@ -182,24 +180,11 @@ class LossTest(BaseModel):
         )
 
 
-def has_fallen(tasks: Comparison, bound: float) -> bool:
-    """Whether the latest tasks show the candidate to lose more than `bound`, or to have slumped.
-
-    The first alarm compares it with the baseline, which is slow while few tasks run there. The
-    second compares it with its own past, so it also rings if all tasks turn much harder.
-    """
+def loses_more_than(tasks: Comparison, bound: float) -> bool:
+    """Whether the latest tasks show a larger loss. It is slow while few run on the baseline."""
     latest = np.flatnonzero(~tasks.pending)[-_WATCHED:]
     beyond_bound = tasks.contrast.take(latest, axis=1) - bound * tasks.weight[latest]
-
-    outcomes = tasks.outcome[~tasks.on_baseline & ~np.isnan(tasks.outcome)]
-    counts = np.arange(1, len(outcomes) + 1)
-    least_usual = outcomes.cumsum() / counts - 1 / np.sqrt(counts)  # two standard errors, or more
-    below_past = least_usual[_PAST_TASKS - 1 : -1] - _STEEP_FALL - outcomes[_PAST_TASKS:]
-    return _rings(beyond_bound) or _rings(below_past[None, -_WATCHED:])
-
-
-def _rings(shortfalls: Floats) -> bool:
-    _, highest = alarms.advance(alarms.quiet(len(shortfalls)), np.maximum(shortfalls, -1))
+    _, highest = alarms.advance(alarms.quiet(len(_READINGS)), np.maximum(beyond_bound, -1))
     return bool(highest.max() >= alarms.SAMPLES_THRESHOLD)
 
 

@@ -137,10 +137,11 @@ def label(
     """Grade the sample's answers yourself, on a local page, blind to the model."""
     from regime.audit import labels
     from regime.audit.page import create_app, serve
-    from regime.audit.scale import AS_GOOD, CORRECT
+    from regime.audit.scale import AS_GOOD, TASK_DONE
     from regime.gateway.tasks import has_tasks
     from regime.live.labelling import items_to_label, items_to_reopen
     from regime.pilot.saved import awaited_by
+    from regime.pilot.tasks.outcomes import idle_seconds
     from regime.pilot.tasks.transcripts import task_rubric, tasks_to_label
     from regime.report.tables import agreement
 
@@ -155,11 +156,15 @@ def label(
     if route:
         source.append(f"--route={route}")
     reopening = shlex.join(["regime", "label", *source, f"--annotator={name}", "--reopen"])
-    if first.pilot and has_tasks(first):
-        scale = CORRECT
+    of_tasks = bool(first.pilot) and has_tasks(first)
+    if of_tasks:
+        scale = TASK_DONE
         guidance = task_rubric(read_rubric(rubric))
         items = tasks_to_label(first, name, size, reopen=reopen)
-        nothing = f"No finished task is left to {'reopen' if reopen else 'label'}."
+        nothing = (
+            f"No finished task is left to {'reopen' if reopen else 'label'}. A task is finished once "
+            f"it has feedback, or has had no request for {idle_seconds(first) / 60:.3g} minutes."
+        )
     elif reopen:
         items, out_of_reach = items_to_reopen(watch.logs, name, size)
         if out_of_reach:
@@ -196,7 +201,8 @@ def label(
             other_folders=store.folders,
             stored_scale=AS_GOOD,  # routes share the folder, and another may compare answers
         )
-        opening = f"Labelling {len(items)} answers to {items['id'].nunique()} requests as {name} at"
+        what = "tasks" if of_tasks else f"answers to {items['id'].nunique()} requests"
+        opening = f"Labelling {len(items)} {what} as {name} at"
         serve(page, port, lambda at: typer.echo(f"{opening} {at} (Ctrl+C stops)"), browser=browser)
     for line in agreement(labels.agreement(labels.current(store.folders, AS_GOOD))):
         typer.echo(line)
@@ -250,11 +256,17 @@ def gateway(
     out: Annotated[Path, typer.Option(help="The table to write: .parquet or .csv.")] = _TABLE,
 ) -> None:
     """From the graded sample in a gateway's log."""
+    from regime.gateway.tasks import has_tasks
     from regime.importers.assembly import WARNING, save
     from regime.live.table import conditions, sample_table
 
     told = read_rubric(rubric)
     watch = _open(gateways, log, since, until, route)
+    if watch.gateways[0].pilot and has_tasks(watch.gateways[0]) and not until:
+        raise InputError(
+            "this route promises whole tasks, and each task ran on one model, so the log cannot "
+            "compare answers. For samples from before that promise, give --until"
+        )
     for line in watch.grade(told, piloted=True) if grade else ():
         typer.secho(printable(WARNING + line), fg="yellow")
     table, said = sample_table(

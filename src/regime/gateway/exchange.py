@@ -159,8 +159,11 @@ class Exchange:
         conversation = self._conversation
         assert self._asked_route
         if self._steering:
-            self._steering.tasks.notice(self._asked)
-            if self._steering.tasks.active:  # a task cannot be tested in the background
+            orders = self._steering.standing.orders
+            self._steering.tasks.notice(self._asked, record, orders)
+            # A task cannot be tested in the background. Its opening can only screen the candidates.
+            may_screen = orders.tasks and not turn and tasks.offers_tools(self._asked)
+            if self._steering.tasks.active and not may_screen:
                 return
         if turn:
             offer = self._asked_route.offer_to_go_on(conversation, turn)
@@ -185,7 +188,7 @@ class Exchange:
         drawer.join(self._conversation, self._record, self._asked, self._inputs, orders)
         if asking.SESSION in self._request.headers and "turn" not in self._record:
             self._state.conversations.share(self._conversation)  # again, now with its draw
-        return drawer.model_for(self._record, calling)
+        return drawer.model_for(self._conversation, self._record, calling, orders)
 
     def _freed(self, holder: str) -> Asked:
         """Let a controller route a request whose stored items all its models can read.

@@ -43,6 +43,9 @@ class TaskOrders(Stored):
     unseen: SegmentOrders  # for a task of any other segment
     fingerprints: dict[str, str]  # of the candidates, as they were tested
 
+    def of(self, segment: str) -> SegmentOrders:
+        return self.segments.get(segment, self.unseen)
+
 
 class Orders(Stored):
     format: int = formats.PILOT

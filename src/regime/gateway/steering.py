@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +26,7 @@ from regime.gateway.orders import (
 from regime.gateway.records import Held, Request
 from regime.gateway.settings import Settings
 from regime.gateway.stamps import Changes
+from regime.gateway.task_bill import TaskBillWatch
 from regime.gateway.tasks import TaskDrawer
 
 _MARKER = "first-start"  # an empty file, whose time is that of the starting controller's lease
@@ -123,7 +125,9 @@ class Steering:
 
     def observe(self, record: Request) -> None:
         """Count a request towards the bill, if the gateway is watching that."""
-        if record["controller"] == self._continuity.billed:
+        if self.tasks.bill:
+            self.tasks.bill.add(record)
+        elif record["controller"] == self._continuity.billed:
             baseline = self._route.asked.baseline
             corrections = self.standing.orders.corrections
             self._continuity.bill.add(record, baseline, self._route.models[baseline], corrections)
@@ -234,9 +238,12 @@ class Steering:
 
     def _watch_the_bill(self) -> None:
         continuity = self._continuity
-        controller = None
-        if not self._needs_lease and self.pilot_is_away:
-            controller = self.standing.orders.controller
+        is_ours_to_watch = not self._needs_lease and self.pilot_is_away
+        if not (is_ours_to_watch and self.tasks.active):
+            self.tasks.bill = None
+        elif not self.tasks.bill:
+            self.tasks.bill = TaskBillWatch(self._route.asked.baseline, since=time.time())
+        controller = self.standing.orders.controller if is_ours_to_watch else None
         if controller != continuity.billed:
             continuity.billed = controller
             continuity.bill = BillWatch()

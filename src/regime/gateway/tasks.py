@@ -1,29 +1,27 @@
 """Whole tasks in a gateway: whether a route has them, each one's draw, and what the log says of it."""
 
-import json
 import logging
-import math
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from regime.gateway.asking import SESSION, Asked, bad
 from regime.gateway.conversations import Conversation
 from regime.gateway.failures import MISSHAPEN
-from regime.gateway.orders import SegmentOrders, TaskOrders, fingerprint, folder_of
+from regime.gateway.orders import Orders, SegmentOrders, TaskOrders, fingerprint, folder_of
 from regime.gateway.records import Request, TaskDraw, TaskStep
 from regime.gateway.references import since_the_last_reference
 from regime.gateway.sessions import digest, session_of
 from regime.gateway.settings import Settings
+from regime.gateway.task_bill import TaskBillWatch
+from regime.gateway.task_segments import TaskSegment
 from regime.models.conversation import Json
-from regime.runtime.cells import to_label
-from regime.runtime.names import match_key
 
 # A route has tasks once this share of its latest requests are later steps of one.
 _STEPS_SHARE = 0.05
-_FEWEST_STEPS = 3
+_FEWEST_TASKS = 5  # that those are steps of, while it has seen fewer requests than _LATEST
 _LATEST = 1000  # requests
 _SAME_DRAW_SECONDS = 60
 _INSTRUCTIONS = ("system", "developer")
@@ -36,17 +34,6 @@ def has_tasks(route: Settings) -> bool:
     if route.asked.per:
         return route.asked.per == "task"
     return _marker(route).exists()
-
-
-def segment_of(route: Settings, signals: Mapping[str, Any]) -> str:
-    """Name the protected levels of a task with these signals, as JSON. Each such set is tested apart."""
-    spelt_alike = {match_key(name): value for name, value in signals.items()}
-    levels = {}
-    for floor in route.asked.floors:
-        level = to_label(spelt_alike.get(match_key(floor.column)))
-        if floor.level in (None, level):
-            levels[floor.column] = level
-    return json.dumps(levels, sort_keys=True)
 
 
 def sessions_named(name: object, settings: Settings) -> list[str]:
@@ -64,28 +51,39 @@ def sessions_named(name: object, settings: Settings) -> list[str]:
     return sessions
 
 
+class _LaterStep(NamedTuple):
+    number: int  # among the route's requests
+    session: str
+
+
 class TaskDrawer:
     """One piloted route's. `refresh` uses the disk, and so runs in a thread."""
 
     def __init__(self, route: Settings) -> None:
         self.active = route.asked.per == "task"
+        self.bill: TaskBillWatch | None = None  # while a budget is the gateway's to watch
         self._route = route
         self._fingerprints = {model: fingerprint(route.models[model]) for model in route.candidates}
         self._requests = 0
-        self._steps: deque[int] = deque()  # the numbers of the latest requests that were steps
+        self._steps: deque[_LaterStep] = deque()  # among the latest requests
         self._unannounced = False  # it has found tasks, and the marker does not say so yet
 
-    def notice(self, asked: Asked) -> None:
+    def notice(self, asked: Asked, record: Request, orders: Orders) -> None:
         """Turn to tasks if the traffic is tool loops, or builds on one model's state."""
         if self.active or self._route.asked.per:
             return
         self._requests += 1
-        if not _is_mid_task(asked):
+        # A stored prompt is state too, but a request that opens on one is no later step.
+        if not (asked.answered_tool or (asked.state and "turn" in record)):
             return
-        self._steps.append(self._requests)
-        while self._steps[0] <= self._requests - _LATEST:
+        self._steps.append(_LaterStep(self._requests, record["session"] or ""))
+        while self._steps[0].number <= self._requests - _LATEST:
             self._steps.popleft()
-        if len(self._steps) >= max(_FEWEST_STEPS, _STEPS_SHARE * min(self._requests, _LATEST)):
+        # The change ends what the pilot has learned, so a few loops after a restart are not enough.
+        is_young = orders.stage == "learning"
+        has_several = len({step.session for step in self._steps}) >= _FEWEST_TASKS
+        among = min(self._requests, _LATEST) if is_young and has_several else _LATEST
+        if len(self._steps) >= _STEPS_SHARE * among:
             self._unannounced = True
             self.active = True
             _say.info("%s has tool loops or state, so it promises whole tasks.", self._route.name)
@@ -112,40 +110,56 @@ class TaskDrawer:
     ) -> None:
         """Note a request's task in its record. If it opens one, draw that."""
         held = record.get("held")
-        opens = conversation.opening == record["id"] and not _is_mid_task(asked)
+        opens = conversation.opening == record["id"] and not (asked.state or asked.answered_tool)
         if opens and held != "pinned":
-            segment = segment_of(self._route, signals)
-            conversation.task = self._draw(conversation, segment, orders, lapsed=bool(held))
+            segment = TaskSegment.of(self._route, signals, with_tools=offers_tools(asked))
+            conversation.task = self._draw(conversation, segment.name, orders, lapsed=bool(held))
         if conversation.task:
             record["task"] = conversation.task
 
-    def model_for(self, record: Request, calling: str | None) -> str | None:
+    def model_for(
+        self,
+        conversation: Conversation,
+        record: Request,
+        calling: str | None,
+        orders: TaskOrders | None,
+    ) -> str | None:
         """Return a request's model, or None under a pin. `calling` called the tool that it answers."""
         held = record.get("held")
         if held == "pinned":
             return None
-        task = record.get("task")
-        model = task["model"] if task else calling
-        age = record["time"] - task["began"] if task else math.inf
-        # A session that never ends must not outlast a lapse for ever.
-        outlasts_a_lapse = held and age > self._route.lease_seconds
-        if model in self._fingerprints and not outlasts_a_lapse:
+        baseline = self._route.asked.baseline
+        task = conversation.task
+        if not task:
+            return calling if calling in self._fingerprints and orders and not held else baseline
+        model = task["model"]
+        was_moved = conversation.model not in (None, model)
+        if was_moved or model not in self._fingerprints:
+            return baseline
+        if record["time"] - task["began"] <= self._route.lease_seconds:
             return model
-        return self._route.asked.baseline
+        # A session that never ends must not outlast a lapse or an alarm for ever.
+        return (
+            model if model in self._shares(task["segment"], orders, lapsed=bool(held)) else baseline
+        )
+
+    def _shares(self, segment: str, orders: TaskOrders | None, *, lapsed: bool) -> dict[str, float]:
+        """Return the candidates that may have tasks now, with their shares."""
+        if lapsed or not orders:
+            return {}
+        dearer = self.bill.dearer if self.bill else ()
+        return {
+            model: share
+            for model, share in orders.of(segment).shares.items()
+            if orders.fingerprints.get(model) == self._fingerprints.get(model, "")
+            and model not in dearer
+        }
 
     def _draw(
         self, conversation: Conversation, segment: str, orders: TaskOrders | None, *, lapsed: bool
     ) -> TaskDraw:
-        ordered = SegmentOrders()
-        shares = {}
-        if orders:
-            ordered = orders.segments.get(segment, orders.unseen)
-            shares = {
-                model: share
-                for model, share in ordered.shares.items()
-                if not lapsed
-                and orders.fingerprints.get(model) == self._fingerprints.get(model, "")
-            }
+        ordered = orders.of(segment) if orders else SegmentOrders()
+        shares = self._shares(segment, orders, lapsed=lapsed)
         baseline = self._route.asked.baseline
         chances = shares | {baseline: max(1 - sum(shares.values()), 0.0)}
         reading = dict.fromkeys(shares, ordered.reading) | {baseline: ordered.baseline_reading}
@@ -169,6 +183,10 @@ class TaskDrawer:
         )
 
 
+def offers_tools(asked: Asked) -> bool:
+    return bool(asked.body.get("tools") or asked.body.get("functions"))
+
+
 def step_of(task: TaskDraw, asked: Asked, reply: Json, *, opens: bool) -> TaskStep:
     """Describe an answered request of a task, with what it adds to the transcript if that is read."""
     message = reply["choices"][0]["message"]
@@ -188,10 +206,6 @@ def _since_the_last_answer(messages: list[Json]) -> list[Json]:
     answers = [at for at, message in enumerate(messages) if message.get("role") == "assistant"]
     later = messages[max(answers, default=-1) + 1 :]
     return [message for message in later if message.get("role") not in _INSTRUCTIONS]
-
-
-def _is_mid_task(asked: Asked) -> bool:
-    return bool(asked.state or asked.answered_tool)
 
 
 def _luck(conversation: Conversation, purpose: str) -> float:

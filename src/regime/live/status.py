@@ -85,6 +85,7 @@ class LabelCounts(Stored):
 class TaskArm(Stored):
     """The latest tasks of one segment on one model."""
 
+    with_tools: bool  # their first request offers tools
     levels: dict[str, str]  # by protected signal
     model: str
     share: float  # of the segment's new tasks, as ordered
@@ -101,6 +102,10 @@ class TaskCounts(Stored):
     with_outcome: int = 0
     pending: int = 0
     missing: int = 0
+    labelled: int = 0  # by people
+    overruled: int = 0  # of those, where the label differs from the grade or the feedback
+    undrawable_share: float = 0  # of all tasks, that open on state and so stay on the baseline
+    saving_error: float = 0  # the standard error of `net_saved`
     arms: list[TaskArm]
 
 

@@ -24,10 +24,11 @@ def goal(pilot_settings: Pilot, quality: Quality, per: Per = "answer") -> str:
     kind, limit = pilot_settings.limit
     baseline = pilot_settings.baseline
     if kind == "budget":
-        claims = [f"its bill is at most {units.limit(kind, limit)} of {baseline}'s"]
+        whose = "the" if per == "task" else "its"
+        claims = [f"{whose} bill is at most {units.limit(kind, limit)} of {baseline}'s"]
     elif per == "task":
         claims = [
-            f"its whole tasks succeed at most {units.limit(kind, limit)} less often than {baseline}'s"
+            f"whole tasks succeed at most {units.limit(kind, limit)} less often than on {baseline}"
         ]
     elif quality.against == baseline:
         claims = [f"its answers are {quality.floor(limit)}"]

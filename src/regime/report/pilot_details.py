@@ -44,7 +44,10 @@ def about_controller(status: RouteStatus, controller: Controller) -> Iterator[st
         return
     facts = [f"This is controller {controller.id}."]
     if any(status.shares.values()):
-        facts.append(f"Its requests have gone {sentences.traffic(status.shares)}.")
+        requests = (
+            units.counted(status.latency.requests, "request") if status.latency else "requests"
+        )
+        facts.append(f"Of its {requests} so far, it has sent {sentences.traffic(status.shares)}.")
     if status.tested_change and status.tested_on:
         facts.append(
             f"On the {status.tested_on:,} samples of its test, it changed the "

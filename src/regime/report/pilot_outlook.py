@@ -138,7 +138,7 @@ def _what_callers_get(status: RouteStatus) -> str:
     if status.stage != "serving":
         return f"Callers get the baseline, {status.baseline}."
     if status.lease_until is None:
-        return "The controller serves on: under a budget, the gateways watch the bill themselves."
+        return "Serving goes on: under a budget, the gateways watch the bill themselves."
     return (
         f"Unless watching resumes, callers get {status.baseline} "
         f"from {timestamp(status.lease_until)}, when the lease lapses."
@@ -218,9 +218,11 @@ def _headline(status: RouteStatus) -> str:
     if status.stage == "serving" and status.unpriced_caches:
         return "Serving. The saving is not known, since cached input has no price."
     if status.per == "task" and status.stage == "serving":
-        return f"Serving whole tasks at {status.bill_share:.0%} of {baseline}'s bill."
+        return pilot_tasks.headline(status)
     if status.per == "task" and status.stage == "learning":
-        return f"No model is likely to save anything. Tasks run on {baseline}."
+        return f"No other model can save anything now. Tasks run on {baseline}."
+    if status.per == "task" and status.stage == "rolled_back":
+        return f"New tasks run on {baseline}, while the other models rest."
     return {
         "learning": f"Learning. Callers get {baseline}.",
         "testing": f"Testing cheaper controllers. Callers get {baseline}.",
@@ -233,11 +235,13 @@ def _headline(status: RouteStatus) -> str:
 
 def _standing(status: RouteStatus) -> Assurance:
     if status.stage == "lapsed":
-        return Assurance(
-            "The baseline",
-            "The controller that passed serves again when watching resumes, with nothing to relearn.",
-            "caution",
-        )
+        returning = "The controller that passed serves again"
+        if status.per == "task":
+            returning = "The shares come back"
+        sentence = f"{returning} when watching resumes, with nothing to relearn."
+        return Assurance("The baseline", sentence, "caution")
+    if status.per == "task" and status.stage in ("learning", "rolled_back"):
+        return Assurance("The baseline", "No other model gets a task for now.", "plain")
     if serves_baseline(status) and status.stage != "pinned":
         sentence = f"Nothing else is served until it is shown that {status.goal}."
         return Assurance("The baseline", sentence, "plain")
@@ -266,6 +270,8 @@ def _standing(status: RouteStatus) -> Assurance:
             "what one model has stored or signed, and can be tried on no other."
         )
     labels = status.labels.given if status.labels else 0
+    if status.tasks:
+        labels = status.tasks.labelled
     audited = bool(status.labels and status.labels.confirm)
     source = graded_by(status.graded_by, status.grader, labels, audited=audited)
     return Assurance(f"Certified{source}", passed, "good")
@@ -277,6 +283,7 @@ def _figures(status: RouteStatus) -> list[Card]:
         net = Card(
             net.label,
             units.saving(status.net_saved),
+            pilot_tasks.saving_range(status),
             detail=f"on {counted(status.requests, 'request')}, "
             f"after {dollars(status.sampling)} for samples "
             f"and {dollars(status.grading)} for grades",
@@ -288,6 +295,8 @@ def _figures(status: RouteStatus) -> list[Card]:
         return [net]
     if status.unpriced_caches:
         return [net, _quality(status)]
+    if status.per == "task":
+        return [net, pilot_tasks.bill_card(status), _quality(status)]
     bill = Card(
         "Bill",
         f"{status.bill_share:.0%}",

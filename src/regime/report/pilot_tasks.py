@@ -16,6 +16,26 @@ def promise(status: RouteStatus) -> str:
     return "The promise is for each answer, and not for whole tasks."
 
 
+def headline(status: RouteStatus) -> str:
+    """Say what new tasks get, while a candidate has a share."""
+    share = 1 - status.shares[status.baseline]
+    return f"{share:.0%} of new tasks run on other models than {status.baseline}."
+
+
+def saving_range(status: RouteStatus) -> str:
+    """Give two standard errors on each side, since few tasks may stand for the baseline."""
+    if not (status.tasks and status.tasks.saving_error):
+        return ""
+    return f"give or take {units.dollars(2 * status.tasks.saving_error)}"
+
+
+def bill_card(status: RouteStatus) -> Card:
+    detail = f"of {status.baseline}'s, before grades: a forecast at today's shares"
+    if status.net_bill_share is not None:
+        detail += f". So far, the net bill is {status.net_bill_share:.0%}"
+    return Card("Bill for new tasks", f"{status.bill_share:.0%}", detail=detail)
+
+
 def assurance(status: RouteStatus) -> str:
     if status.budget is not None:
         return f"By what tasks have cost so far, the shares are set so that {status.goal}."
@@ -39,14 +59,15 @@ def arms(status: RouteStatus) -> Table:
     assert status.tasks
     header = [
         "model",
-        "share ordered",
+        "share" if status.stage == "serving" else "share when serving",
         "tasks",
         "outcomes",
         "succeed",
         "cost a task",
         "loses at most",
     ]
-    return [header, *map(_arm_row, status.tasks.arms)]
+    has_both_kinds = len({arm.with_tools for arm in status.tasks.arms}) > 1
+    return [header, *(_arm_row(arm, has_both_kinds) for arm in status.tasks.arms)]
 
 
 def about_tasks(status: RouteStatus) -> Iterator[str]:
@@ -57,17 +78,28 @@ def about_tasks(status: RouteStatus) -> Iterator[str]:
         yield f"Outcomes that may yet come: {tasks.pending:,}. Each counts as the worst case."
     if tasks.missing:
         yield f"Outcomes that have not come in time: {tasks.missing:,}. They widen the bounds."
+    if tasks.labelled:
+        yield f"People have labelled {tasks.labelled:,}."
+    if tasks.overruled:
+        yield f"Their labels overrule the grade or the feedback on {tasks.overruled:,}."
+    if tasks.undrawable_share >= _NOTABLE_SHARE:
+        yield (
+            f"{tasks.undrawable_share:.0%} of the tasks open on a stored prompt or conversation, "
+            f"and so stay on {status.baseline}."
+        )
     if status.untested_share >= _NOTABLE_SHARE:
         yield (
-            f"{status.untested_share:.0%} of the requests were in no drawn task, as under a pin, "
-            "and no saving is counted on them."
+            f"No saving is counted on {status.untested_share:.0%} of the requests. "
+            "Their tasks were not drawn, or began under a pin or before this promise."
         )
 
 
-def _arm_row(arm: TaskArm) -> list[str]:
-    levels = ", ".join(f"{column} = {level or 'none'}" for column, level in arm.levels.items())
+def _arm_row(arm: TaskArm, has_both_kinds: bool) -> list[str]:
+    traits = [f"{column} = {level or 'none'}" for column, level in arm.levels.items()]
+    if has_both_kinds:
+        traits.insert(0, "with tools" if arm.with_tools else "without tools")
     return [
-        f"{arm.model} ({levels})" if levels else arm.model,
+        f"{arm.model} ({', '.join(traits)})" if traits else arm.model,
         f"{arm.share:.1%}",
         f"{arm.tasks:,}",
         f"{arm.with_outcome:,}",

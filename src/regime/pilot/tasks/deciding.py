@@ -1,6 +1,8 @@
 """From a route's tasks to the shares of the next ones: segments, edits of the file, and alarms."""
 
 import json
+import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -10,12 +12,14 @@ from regime.certification.allowance import CONTROL
 from regime.certification.tasks import centres_after, part_of_delta
 from regime.gateway.orders import fingerprint, needs_lease
 from regime.gateway.sessions import digest
-from regime.gateway.tasks import segment_of
+from regime.gateway.task_segments import TaskSegment
 from regime.pilot.tasks import outcomes
+from regime.pilot.tasks.screening import Screening
 from regime.pilot.tasks.store import TaskStore
 from regime.pilot.tasks.trial import (
     FIRST_PART,
     FIRST_PART_WITH_FLOORS,
+    WITH_TOOLS_PART,
     Allotment,
     SegmentTasks,
     TaskGoal,
@@ -24,6 +28,7 @@ from regime.pilot.tasks.trial import (
 
 _MOST_SEGMENTS = 30  # that are tested. Any other keeps the shares that need no evidence.
 _TIMED_ON = 100  # requests of a candidate, before it can be found too slow
+_HOPELESS_SECONDS = 86_400  # for which a hopeless candidate gets no task
 
 
 class SegmentPlan(NamedTuple):
@@ -31,6 +36,7 @@ class SegmentPlan(NamedTuple):
     goal: TaskGoal
     allotted: dict[str, Allotment]  # by candidate
     saved: float  # dollars, on those tasks
+    saved_variance: float
 
     @property
     def share(self) -> float:
@@ -70,24 +76,31 @@ class TaskDecider:
         elif changed:
             memory.say("change", f"In the file, {', '.join(changed)} is new or has changed.")
             memory.since = self._now
-            for trial in memory.trials.values():
-                self._open(trial, changed, self._now)
+            for segment in memory.trials:
+                self._open(segment, changed, self._now)
         for trial in memory.trials.values():
             trial.tests = {key: test for key, test in trial.tests.items() if key in fingerprints}
+        memory.screenings = {
+            model: Screening() if model in changed else memory.screenings[model]
+            for model in fingerprints
+        }
+        memory.resting = {key: end for key, end in memory.resting.items() if key not in changed}
         memory.terms = terms
         memory.fingerprints = fingerprints
 
     def decide(self, tasks: pd.DataFrame) -> dict[str, SegmentPlan]:
-        """`tasks` have their outcomes. A segment that is not tested has no allotments."""
+        """`tasks` have their outcomes."""
         memory = self._memory
         memory.has_outcomes |= bool(tasks["heard"].any())
         memory.resting = {key: end for key, end in memory.resting.items() if end > self._now}
         self._time_the_candidates()
+        self._screen()
         by_segment = {str(name): group for name, group in tasks.groupby("segment", sort=False)}
-        if not self._route.asked.floors:
-            by_segment.setdefault(segment_of(self._route, {}), tasks[:0])
+        if not by_segment:
+            by_segment[TaskSegment.of(self._route, {}, with_tools=True).name] = tasks
         plans = {name: self._plan(name, group) for name, group in by_segment.items()}
-        if not self._sound_alarms(plans):
+        rang = self._sound_alarms(plans)
+        if not (rang or self._rest_the_hopeless(plans)):
             return plans
         return {name: self._plan(name, plan.tasks) for name, plan in plans.items()}
 
@@ -98,30 +111,46 @@ class TaskDecider:
         drops = [floor.drop for floor in asked.floors]
         if kind == "max_drop":
             drops.append(limit)
-        ratios = self._price_ratios()
+        ratios = self._price_ratios(with_tools=True)
         cheaper = [model for model in ratios if ratios[model] < 1]
         allowed = min([*drops, 1 - CONTROL])
         return {model: allowed / len(cheaper) for model in cheaper}
 
-    def _plan(self, segment: str, tasks: pd.DataFrame) -> SegmentPlan:
+    def _plan(self, name: str, tasks: pd.DataFrame) -> SegmentPlan:
         memory = self._memory
-        levels = json.loads(segment)
-        is_current = segment_of(self._route, levels) == segment
-        if segment not in memory.trials and is_current and len(memory.trials) < _MOST_SEGMENTS:
-            memory.trials[segment] = TaskTrial()
-            self._open(memory.trials[segment], self._candidates, memory.since)
-        trial = memory.trials.get(segment, TaskTrial())
+        segment = TaskSegment.named(name)
+        if name not in memory.trials and self._may_test(segment, len(tasks)):
+            memory.trials[name] = TaskTrial()
+            self._open(name, self._candidates, memory.since)
+        trial = memory.trials.get(name, TaskTrial())
         arrays = outcomes.as_segment(tasks, self._models, self.source)
-        saved = outcomes.savings(tasks)
+        saved, variance = outcomes.savings(tasks)
         if due := trial.sealable(arrays):
-            self._seal(trial, segment, tasks[:due], arrays[:due])
+            self._seal(trial, name, tasks[:due], arrays[:due])
             memory.books.saved += float(saved[:due].sum())
+            memory.books.saved_variance += float(variance[:due].sum())
         arrays = arrays[due:]
-        memory.centres[segment] = centres_after(arrays.drawn.outcome[arrays.counted]).tolist()
-        goal = self._goal(levels)
-        price_ratios = self._price_ratios() if segment in memory.trials else {}
-        allotted = trial.allot(arrays, self._models, goal, price_ratios)
-        return SegmentPlan(tasks[due:], goal, allotted, float(saved[due:].sum()))
+        settled = arrays.counted & ~arrays.drawn.pending
+        memory.centres[name] = centres_after(arrays.drawn.outcome[settled]).tolist()
+        goal = self._goal(segment.levels)
+        price_ratios = self._price_ratios(with_tools=segment.with_tools)
+        if name in memory.trials:
+            allotted = trial.allot(arrays, self._models, goal, price_ratios)
+        else:
+            allotted = {
+                model: Allotment(share, 1, 0, math.inf, price_ratios[model], fallen=False)
+                for model, share in self.unproved_shares().items()
+            }
+        return SegmentPlan(
+            tasks[due:], goal, allotted, float(saved[due:].sum()), float(variance[due:].sum())
+        )
+
+    def _may_test(self, segment: TaskSegment, tasks: int) -> bool:
+        """A test spends some of delta, so none is opened for a segment that may never have tasks."""
+        current = TaskSegment.of(self._route, segment.levels, with_tools=segment.with_tools)
+        if segment != current or len(self._memory.trials) >= _MOST_SEGMENTS:
+            return False
+        return bool(tasks or not self._route.asked.floors)
 
     def _seal(
         self, trial: TaskTrial, segment: str, tasks: pd.DataFrame, arrays: SegmentTasks
@@ -143,13 +172,19 @@ class TaskDecider:
             return TaskGoal(min(drops, default=None), limit)
         return TaskGoal(min([limit, *drops]))
 
-    def _open(self, trial: TaskTrial, candidates: Collection[str], after: float) -> None:
+    def _open(self, segment: str, candidates: Collection[str], after: float) -> None:
         memory = self._memory
-        if not memory.openings:
-            memory.first_part = FIRST_PART_WITH_FLOORS if self._route.asked.floors else FIRST_PART
-        memory.openings += 1
-        part = part_of_delta(memory.openings, memory.first_part)
-        trial.open(candidates, part * self._route.asked.delta, after)
+        if TaskSegment.named(segment).with_tools:
+            spent = memory.with_tools
+            delta = WITH_TOOLS_PART * self._route.asked.delta
+        else:
+            spent = memory.without_tools
+            delta = (1 - WITH_TOOLS_PART) * self._route.asked.delta
+        if not spent.openings:
+            spent.first_part = FIRST_PART_WITH_FLOORS if self._route.asked.floors else FIRST_PART
+        spent.openings += 1
+        alpha = part_of_delta(spent.openings, spent.first_part) * delta
+        memory.trials[segment].open(candidates, alpha, after)
 
     def _sound_alarms(self, plans: Mapping[str, SegmentPlan]) -> bool:
         """Returns whether any rang."""
@@ -157,7 +192,7 @@ class TaskDecider:
         fallen = set()
         for segment, plan in plans.items():
             if models := [model for model in plan.allotted if plan.allotted[model].fallen]:
-                self._open(memory.trials[segment], models, self._now)
+                self._open(segment, models, self._now)
                 fallen.update(models)
         for model in sorted(fallen):
             memory.alarms += 1
@@ -167,6 +202,38 @@ class TaskDecider:
                 sequel = "It gets no task for one lease, and then its test begins again."
             memory.say("alarm", f"The tasks on {model} have begun to fail more often. {sequel}")
         return bool(fallen)
+
+    def _rest_the_hopeless(self, plans: Mapping[str, SegmentPlan]) -> bool:
+        """Bar the candidates that are hopeless in every segment. Returns whether there were any.
+
+        Under a budget, even a poor model may be needed.
+        """
+        verdicts = defaultdict(list)
+        for plan in plans.values():
+            for model, allotment in plan.allotted.items():
+                verdicts[model].append(allotment.is_hopeless and plan.goal.budget is None)
+        hopeless = [model for model in verdicts if all(verdicts[model])]
+        for model in hopeless:
+            self._memory.resting[model] = self._now + _HOPELESS_SECONDS
+            news = f"Far more tasks fail on {model} than on {self._route.asked.baseline}."
+            self._memory.say("pause", f"{news} It gets none for a day, and is then tried again.")
+        for segment in self._memory.trials if hopeless else ():
+            self._open(segment, hopeless, self._now)
+        return bool(hopeless)
+
+    def _screen(self) -> None:
+        memory = self._memory
+        for model, screening in memory.screenings.items():
+            if screening.failed_at is None and screening.is_hopeless:
+                screening.failed_at = self._now
+                memory.say(
+                    "pause",
+                    f"In the background, {model} called a tool for {screening.tools_called} of the "
+                    f"{screening.tools_needed} requests that needed one. "
+                    "It gets no task with tools for a day, and is then tried again.",
+                )
+            elif screening.failed_at and self._now > screening.failed_at + _HOPELESS_SECONDS:
+                memory.screenings[model] = Screening()
 
     def _time_the_candidates(self) -> None:
         """Bar those that miss a limit on latency, and by more than the baseline does."""
@@ -183,11 +250,13 @@ class TaskDecider:
             self._memory.say("alarm", f"{model} is too slow for max_latency, so it gets no task.")
         self._memory.too_slow = sorted(too_slow)
 
-    def _price_ratios(self) -> dict[str, float]:
+    def _price_ratios(self, *, with_tools: bool) -> dict[str, float]:
         """Give each candidate that may have tasks now, with its price over the baseline's."""
         prices = {model: sum((self._route.models[model].price or ())[:2]) for model in self._models}
         baseline_price = prices[self._route.asked.baseline]
         barred = {*self._memory.resting, *self._memory.too_slow}
+        if with_tools:
+            barred |= {key for key, tried in self._memory.screenings.items() if tried.failed_at}
         return {
             model: prices[model] / baseline_price if baseline_price else 1.0
             for model in self._candidates

@@ -6,6 +6,7 @@ Everything is saved before the gateways are told, so a pilot that is killed does
 import math
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -15,6 +16,7 @@ from pydantic import ValidationError
 from regime.errors import InputError
 from regime.gateway import heartbeats
 from regime.gateway.orders import (
+    FAST,
     FOR_WATCHING,
     Orders,
     SegmentOrders,
@@ -27,6 +29,7 @@ from regime.gateway.purse import Purse
 from regime.gateway.reading import Reader
 from regime.gateway.settings import Settings
 from regime.judging.judge import Answered
+from regime.live.ledger import Usage
 from regime.live.period import dated, moment
 from regime.live.status import Stage
 from regime.live.store import GradeStore, mean_labels
@@ -35,18 +38,20 @@ from regime.pilot.folder import Folder, is_damage
 from regime.pilot.lease import Lease
 from regime.pilot.look import LookResult
 from regime.pilot.saved import state_path
-from regime.pilot.tasks import outcomes, reporting
+from regime.pilot.tasks import outcomes, reporting, screening
+from regime.pilot.tasks.auditing import flattered_models
 from regime.pilot.tasks.deciding import SegmentPlan, TaskDecider
 from regime.pilot.tasks.memory import TaskBooks
 from regime.pilot.tasks.store import TaskStore, set_aside
 from regime.pilot.tasks.transcripts import read_transcript, task_rubric
 
 _DAY = 86_400
-_READ_BESIDE_FEEDBACK = 0.05  # of the tasks, so that people can check the feedback
+# Of the tasks. With fewer, a fall would go unnoticed for long, and people could not check feedback.
+_LEAST_READING = 0.05
 # The baseline's tasks that are read, for each of the candidates'. More would add little.
 _CONTROLS_EACH = 3
 _LEAST_CONTROL_READING = 0.1
-_NEWSWORTHY = 0.1  # a rise in the candidates' share of the tasks
+_NEWSWORTHY = 0.1  # a change in the candidates' share of the tasks
 
 
 def look_at_tasks(route: Settings, rubric: str, purse: Purse, seconds: float) -> LookResult:
@@ -73,8 +78,10 @@ def _opened(route: Settings) -> TaskStore:
     store = TaskStore(route)
     if store.is_new:
         _carry_over(store)
-        why = "as the file asks" if route.asked.per else "since the traffic has tool loops or state"
-        store.saved.say("start", f"The promise is for whole tasks, {why}.")
+        news = "The traffic has tool loops or builds on state, so the promise is for whole tasks."
+        if route.asked.per:
+            news = "The promise is for whole tasks, as `per: task` asks."
+        store.saved.say("start", news)
     return store
 
 
@@ -96,12 +103,17 @@ def _carry_over(store: TaskStore) -> None:
     memory.cursor = folder.saved.cursor
     memory.events = folder.saved.memory.events
     memory.alarms = folder.saved.memory.alarms
+    answers: dict[str, Usage] = defaultdict(Usage)
+    for account in folder.saved.books.ledger.accounts.values():
+        for model, usage in account.usage.items():
+            answers[model] += usage
     memory.books = TaskBooks(
         requests=totals.requests,
         spend=totals.spend,
         sampling=totals.sampling,
         grading=totals.grading,
         saved=totals.baseline - totals.spend,
+        answers=answers,
         history=folder.saved.books.history,
     )
 
@@ -123,9 +135,10 @@ class TaskLook:
     def run(self, deadline: float) -> LookResult:
         memory = self._memory
         self._store.read(self._reader)
+        self._take_grades()
+        self._audit()
         decider = TaskDecider(self._store, time.time())
         decider.notice()
-        self._take_grades()
         self._store.save()
         unfinished = self._grade(deadline)
 
@@ -167,12 +180,24 @@ class TaskLook:
         labels = self._labels or {}
         return outcomes.with_outcomes(self._store.tasks(), self._route, source, labels, time.time())
 
+    def _audit(self) -> None:
+        """Stop counting grades and feedback, if people's labels show that they flatter a candidate."""
+        memory = self._memory
+        if not self._labels or outcomes.source_of(self._route, memory) == "labels":
+            return
+        tasks = self._tasks()
+        if models := flattered_models(tasks[tasks["began"] > memory.since], self._route):
+            memory.refuted = outcomes.grading_of(self._route)
+            memory.alarms += 1
+            news = f"People's labels show that the outcomes have flattered {', '.join(models)}."
+            memory.say("alarm", f"{news} From now on, only labels count.")
+
     def _take_grades(self) -> None:
         self._store.add_batches(self._grades.batches(but=self._store.batches_read()))
 
     def _grade(self, deadline: float) -> bool:
         """Grade the finished tasks, the oldest first. Returns whether it ran out of time."""
-        if not self._buyer:
+        if not self._buyer or outcomes.source_of(self._route, self._memory) != "grader":
             return False
         self._buyer.may_rest = deadline < math.inf
         while self._buyer.buy(self._transcripts_to_grade()):
@@ -221,7 +246,7 @@ class TaskLook:
         memory = self._memory
         baseline = self._route.asked.baseline
         pin = self._read_pin()
-        share = 1 - reporting.shares_of(plans, baseline)[baseline]
+        share = 1 - reporting.shares_of(plans, baseline, memory.books)[baseline]
         stage = self._stage(pin, lease, share)
         if pin and pin != memory.pinned:
             memory.say("pin", f"Pinned to {pin}. Callers get that until `regime unpin`.")
@@ -236,15 +261,28 @@ class TaskLook:
             memory.say("lapse", f"The lease ran out at {dated(moment(ended))}, until now.")
         elif not lease.not_watching and (memory.not_watching or memory.stage == "lapsed"):
             memory.say("resume", "It is watching again.")
-        if stage == "serving" and share >= memory.announced_share + _NEWSWORTHY:
-            memory.say("serve", f"{share:.0%} of new tasks now go to other models than {baseline}.")
-            memory.announced_share = share
+        if stage == "serving":
+            self._announce(share)
         elif stage == "rolled_back":
             memory.announced_share = 0
         memory.stage = stage
         memory.pinned = pin
         memory.not_watching = lease.not_watching
         memory.watched_until = lease.watched_until
+
+    def _announce(self, share: float) -> None:
+        memory = self._memory
+        change = share - memory.announced_share
+        if abs(change) < _NEWSWORTHY:
+            return
+        news = f"of new tasks now go to other models than {self._route.asked.baseline}"
+        if change > 0:
+            memory.say("serve", f"{share:.0%} {news}.")
+        else:
+            memory.say(
+                "change", f"Only {share:.0%} {news}, down from {memory.announced_share:.0%}."
+            )
+        memory.announced_share = share
 
     def _stage(self, pin: str | None, lease: Lease, share: float) -> Stage:
         if pin:
@@ -259,7 +297,7 @@ class TaskLook:
         """Return the chance that a candidate's task has its transcript kept, to be graded or labelled."""
         source = outcomes.source_of(self._route, self._memory)
         if source == "feedback":
-            return _READ_BESIDE_FEEDBACK
+            return _LEAST_READING
         max_spend = self._route.asked.max_spend
         spent = self._purse.spent()
         graded = int((tasks["graded_requests"] > 0).sum())
@@ -272,7 +310,7 @@ class TaskLook:
         graded_today = max(int((today["graded_requests"] > 0).sum()), 1)
         seconds = max(time.time() - today["began"].to_numpy().min(initial=time.time()), 1)
         daily_cost = spent / graded_today * max(len(today), 1) * _DAY / seconds
-        return float(min(FOR_WATCHING * max_spend / daily_cost, 1))
+        return min(max(FOR_WATCHING * max_spend / float(daily_cost), _LEAST_READING), 1)
 
     def _orders(
         self,
@@ -289,11 +327,18 @@ class TaskLook:
             for segment, plan in plans.items()
             if segment in memory.trials
         }
+        wanted = {
+            model: screening.SAMPLES - tried.samples
+            for model, tried in memory.screenings.items()
+            if tried.samples < screening.SAMPLES and not tried.failed_at
+        }
         return Orders(
             terms=terms_of(self._route),
             controller=None,
-            run=(),
-            rate=0,
+            run=(self._route.asked.baseline, *wanted),
+            rate=FAST,
+            quota=max(wanted.values(), default=0),
+            kept_for_watching=FOR_WATCHING * self._route.asked.max_spend,
             tasks=TaskOrders(
                 segments=segments,
                 unseen=_segment_orders(unproved, reading),

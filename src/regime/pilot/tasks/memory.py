@@ -9,6 +9,7 @@ from regime.gateway.reading import Cursor
 from regime.live.ledger import Usage
 from regime.live.status import Event, EventKind, Stage
 from regime.pilot.saved import GraderFailure
+from regime.pilot.tasks.screening import Screening
 from regime.pilot.tasks.trial import TaskTrial
 
 _EVENTS_KEPT = 300
@@ -19,12 +20,27 @@ class TaskBooks(BaseModel):
 
     requests: int = 0
     outside: int = 0  # requests that belong to no drawn task
+    drawn: int = 0  # tasks
+    undrawable: int = 0  # tasks that opened on state which only the baseline is known to have
     spend: float = 0  # on callers' requests
     sampling: float = 0
     grading: float = 0
     saved: float = 0  # on the sealed tasks, and while the promise was for each answer
+    saved_variance: float = 0
     answers: dict[str, Usage] = {}  # by model
     history: list[tuple[int, float]] = []  # requests, and the net saving by then
+
+    @property
+    def drawn_share(self) -> float:
+        """Of the tasks."""
+        return 1 - self.undrawable / max(self.drawn + self.undrawable, 1)
+
+
+class DeltaSpent(BaseModel):
+    """Of one kind of task."""
+
+    openings: int = 0  # of tests, each of which has had its part of delta
+    first_part: float = 0  # for the first of them
 
 
 class TaskMemory(BaseModel):
@@ -35,15 +51,20 @@ class TaskMemory(BaseModel):
     fingerprints: dict[str, str] = {}  # of the candidates
     since: float = 0  # when either last changed
     trials: dict[str, TaskTrial] = {}  # by segment
-    openings: int = 0  # of tests, each of which has had its part of delta
-    first_part: float = 0  # of delta, for the first of them
+    with_tools: DeltaSpent = DeltaSpent()
+    without_tools: DeltaSpent = DeltaSpent()
+    screenings: dict[str, Screening] = {}  # by candidate
+    prices: dict[str, list[float]] = {}  # by model, at the last look
     centres: dict[str, list[float]] = {}  # by segment, for the tasks that are read next
     sealed_until: dict[str, float] = {}  # by segment, when its latest sealed task began
-    resting: dict[str, float] = {}  # until when each candidate gets no task, after an alarm
+    resting: dict[str, float] = {}  # until when each candidate gets no task
     too_slow: list[str] = []
     announced_share: float = 0
     heard_feedback: bool = False
     has_outcomes: bool = False
+    refuted: str | None = (
+        None  # the `grading_of` a route that people's labels have shown to flatter
+    )
 
     stage: Stage = "learning"
     pinned: str | None = None

@@ -3,31 +3,45 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from regime.arrays import Floats
 from regime.certification.tasks import DrawnTasks
+from regime.gateway.orders import fingerprint
 from regime.gateway.settings import Settings
 from regime.pilot.tasks.memory import TaskMemory
-from regime.pilot.tasks.store import key_of
+from regime.pilot.tasks.store import CLOCK_SLACK, key_of
 from regime.pilot.tasks.trial import SegmentTasks
 from regime.runtime.certificate import GradedBy
 
-IDLE = 0.25  # of a lease without a request, after which a task is finished
+_IDLE = 0.25  # of a lease without a request, after which a task is finished
 PATIENCE = 0.5  # of a lease after its last request, for which its outcome is pending
+_LONGEST_PENDING = 86_400  # seconds from its start, or a task that never ends would hold up sealing
+_FEWEST_UNHEARD = 3  # times the tasks that one outcome usually takes, before silence means anything
 _NEIGHBOURS = 200  # the baseline's tasks, whose mean cost is set against one of a candidate
 _NO_ARM = -1  # of a model that has left the file
 
 
+def grading_of(route: Settings) -> str:
+    """Name what gives outcomes beside people. Another grader has another name."""
+    return fingerprint(route.models[route.grader]) if route.grader else "feedback"
+
+
 def source_of(route: Settings, memory: TaskMemory) -> GradedBy:
     """Name the least trusted source whose outcomes count."""
-    if route.asked.graded_by == "labels":
+    if route.asked.graded_by == "labels" or memory.refuted == grading_of(route):
         return "labels"
     if route.grader:
         return "grader"
     return "feedback" if memory.heard_feedback else "labels"
+
+
+def idle_seconds(route: Settings) -> float:
+    """Return how long a task must have had no request, to count as finished."""
+    return min(_IDLE * route.lease_seconds, route.limits.session_idle)
 
 
 def with_outcomes(
@@ -36,36 +50,53 @@ def with_outcomes(
     """Add to a store's tasks the columns that say how each stands now."""
     keys = [key_of(*task) for task in zip(tasks["id"], tasks["requests"], strict=True)]
     tasks = tasks.assign(key=pd.Series(keys, index=tasks.index, dtype=str))
-    silence = (now - tasks["last"]) / route.lease_seconds
-    idle = silence > IDLE
+    silence = now - tasks["last"]
+    # An answer does not finish a task, since it may only ask what the user meant.
+    idle = silence > idle_seconds(route)
+    went_on = tasks["last"] > tasks["feedback_time"] + CLOCK_SLACK
+    feedback = tasks["feedback"].mask(went_on & ~idle)
+    finished = idle | feedback.notna()
     graded = tasks["graded_requests"] == tasks["requests"]
 
-    heard = pd.Series([labels.get(key, np.nan) for key in keys], index=tasks.index, dtype=float)
-    if source != "labels":
-        heard = heard.fillna(tasks["feedback"]).fillna(tasks["grade"].where(graded))
+    label = pd.Series([labels.get(key, np.nan) for key in keys], index=tasks.index, dtype=float)
+    reported = feedback.fillna(tasks["grade"].where(graded))
+    heard = label if source == "labels" else label.fillna(reported)
+    # Old feedback on a session that lives on says nothing about now.
+    heard_until = tasks["last"].mask(
+        went_on & label.isna() & feedback.notna(), tasks["feedback_time"]
+    )
     broke = idle & (tasks["ending"] == "error")
     # The outcome of a task that a pin or a lapse moved is not its own model's.
     outcome = heard.mask(heard.isna() & broke, 0).mask(tasks["moved"])
-    finished = idle | (tasks["ending"] == "answer") | heard.notna()
-    awaited = outcome.isna() & ~tasks["moved"] & ~(graded & (source == "grader"))
     counted = tasks["read"] | (source == "feedback")
-    # A task that went on after its grade is graded again only once it has really stopped.
-    settled_down = idle | (tasks["graded_requests"] == 0)
+    unsettled = counted & outcome.isna() & ~tasks["moved"] & ~(graded & (source == "grader"))
+    young = now - tasks["began"] < max(_LONGEST_PENDING, route.lease_seconds)
     return tasks.assign(
         heard=heard.notna(),
+        heard_until=heard_until,
+        labelled=label.notna(),
+        correction=label - reported,
+        feedback=feedback.mask(tasks["moved"]),
         outcome=outcome,
+        idle=idle,
         finished=finished,
         counted=counted,
-        pending=awaited & counted & (silence < PATIENCE),
-        awaited=awaited & counted & finished & settled_down,
+        pending=unsettled & young & (silence < PATIENCE * route.lease_seconds),
+        awaited=unsettled & finished,
     )
 
 
 def silent_since(tasks: pd.DataFrame) -> float | None:
-    """Return when the first task ended, of those after which no task has had an outcome."""
-    latest_heard = tasks["last"][tasks["heard"]].to_numpy().max(initial=0)
-    unheard = tasks["last"][tasks["counted"] & tasks["finished"] & (tasks["last"] > latest_heard)]
-    return float(unheard.min()) if len(unheard) else None
+    """Return when outcomes stopped coming, if more tasks have ended without one than is usual."""
+    expected = tasks[tasks["counted"] & tasks["finished"] & ~tasks["moved"]]
+    heard = expected[expected["heard"]]
+    latest_heard = heard["heard_until"].to_numpy().max(initial=0)
+    is_later = expected["last"] > latest_heard
+    unheard = expected["last"][is_later & ~expected["heard"]]
+    tasks_for_an_outcome = ((~is_later).sum() + 1) / (len(heard) + 1)
+    if len(unheard) < _FEWEST_UNHEARD * tasks_for_an_outcome:
+        return None
+    return float(unheard.min())
 
 
 def as_segment(tasks: pd.DataFrame, models: Sequence[str], source: GradedBy) -> SegmentTasks:
@@ -80,26 +111,44 @@ def as_segment(tasks: pd.DataFrame, models: Sequence[str], source: GradedBy) -> 
         pending=tasks["pending"].to_numpy(bool),
         centres=tasks[["failure_centre", "success_centre"]].to_numpy(float),
     )
-    cost = tasks["cost"].where(tasks["finished"] & _has_its_own_cost(tasks))
-    counted = tasks["counted"].to_numpy(bool)
-    return SegmentTasks(drawn, tasks["began"].to_numpy(), counted, cost.to_numpy(float))
+    return SegmentTasks(
+        drawn=drawn,
+        began=tasks["began"].to_numpy(),
+        counted=tasks["counted"].to_numpy(bool),
+        cost=tasks["cost"].where(_has_its_own_cost(tasks)).to_numpy(float),
+        ended=(tasks["finished"] | (tasks["ending"] == "answer")).to_numpy(bool),
+        idle=tasks["idle"].to_numpy(bool),
+        feedback=tasks["feedback"].to_numpy(float),
+    )
 
 
-def savings(tasks: pd.DataFrame) -> Floats:
-    """Return the dollars saved on each task of one segment, against the baseline's of about its time.
+class Savings(NamedTuple):
+    dollars: Floats  # on each task
+    variance: Floats  # each task's part of the variance of their sum
 
-    Both are what was really paid, so caches and extra steps count. Without a comparison it is 0.
+
+def savings(tasks: pd.DataFrame) -> Savings:
+    """Compare each task of one segment with the baseline's tasks of about its time.
+
+    Both are what was really paid, so caches and extra steps count. Without a comparison it saves 0.
     """
     costs = tasks["cost"].to_numpy()
     comparable = _has_its_own_cost(tasks).to_numpy()
     control = tasks["on_baseline"].to_numpy() & comparable
+    tried = comparable & ~control
     width = min(_NEIGHBOURS, int(control.sum()))
     if not width:
-        return np.zeros(len(tasks))
+        return Savings(np.zeros(len(tasks)), np.zeros(len(tasks)))
     running = np.append(0, costs[control].cumsum())
     start = np.clip(control.cumsum() - width // 2, 0, control.sum() - width)
     instead = (running[start + width] - running[start]) / width
-    return np.where(comparable & ~control, instead - costs, 0)
+
+    # Each task's own cost on the baseline is unknown, and each control's luck is repeated on others.
+    windows = np.bincount(start[tried], minlength=control.sum())
+    stands_for = np.convolve(windows, np.ones(width) / width)[: control.sum()]
+    variance = tried * costs[control].var()
+    variance[control] = stands_for**2 * costs[control].var()
+    return Savings(np.where(tried, instead - costs, 0), variance)
 
 
 def _has_its_own_cost(tasks: pd.DataFrame) -> pd.Series:

@@ -1,6 +1,6 @@
 """The part of pilot.json for a route of tasks."""
 
-import json
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,7 @@ import pandas as pd
 from regime.gateway.cache_costs import unpriced_caches
 from regime.gateway.orders import Orders, baseline_controller
 from regime.gateway.settings import Settings
+from regime.gateway.task_segments import TaskSegment
 from regime.live.status import RouteStatus, ServedSegment, TaskArm, TaskCounts
 from regime.pilot.lease import Lease
 from regime.pilot.tasks import outcomes
@@ -22,13 +23,14 @@ from regime.runtime.certificate import Range
 
 Plans = Mapping[str, SegmentPlan]  # by segment
 
+_DISAGREEMENT = 0.5  # between a label and a grade
 _MOST_POINTS = 400  # of the saving's chart
 
 
-def shares_of(plans: Plans, baseline: str) -> dict[str, float]:
+def shares_of(plans: Plans, baseline: str, books: TaskBooks) -> dict[str, float]:
     """Return each model's share of the new tasks, if the segments come as they have."""
     shares: dict[str, float] = defaultdict(float)
-    for weight, plan in _weighted(plans):
+    for weight, plan in _weighted(plans, books.drawn_share):
         for model, allotment in plan.allotted.items():
             shares[model] += weight * allotment.share
     candidates = {model: share for model, share in shares.items() if share}
@@ -53,12 +55,12 @@ def status(
     kind, limit = asked.limit
     source = outcomes.source_of(route, memory)
     serving = memory.stage == "serving"
-    shares = shares_of(plans if serving else {}, asked.baseline)
-    change: Range | None = _change(plans if serving else {})
+    shares = shares_of(plans if serving else {}, asked.baseline, books)
+    change: Range | None = _change(plans if serving else {}, books.drawn_share)
     if memory.pinned not in (None, asked.baseline):
         shares = {}
         change = None
-    counts = _counts(plans, asked.baseline)
+    counts = _counts(plans, asked.baseline, books)
     saved = _saved(books, plans)
     baseline_bill = books.spend + saved
     net_saved = saved - _overhead(books)
@@ -83,7 +85,7 @@ def status(
         controller=baseline_controller(route).id,
         rules=[f"{share:.1%} of new tasks run on {model}" for model, share in shares.items()],
         shares=shares,
-        bill_share=_bill_share(plans if serving else {}),
+        bill_share=_bill_share(plans if serving else {}, books.drawn_share),
         accuracy_change=change,
         graded=counts.with_outcome,
         segments=list(_segments(route, plans)) if serving else [],
@@ -101,7 +103,7 @@ def status(
         max_spend=asked.max_spend,
         sample_rate=0,
         sampled_models=(),
-        waiting_for=_waiting_for(store, counts),
+        waiting_for=_waiting_for(store, counts, lease),
         ungraded=counts.pending,
         counts=dict(memory.counts),
         events=memory.events,
@@ -116,23 +118,29 @@ def _overhead(books: TaskBooks) -> float:
     return books.sampling + books.grading
 
 
-def _weighted(plans: Plans) -> Iterator[tuple[float, SegmentPlan]]:
-    sizes = [len(plan.tasks) + 1 for plan in plans.values()]
-    return ((size / sum(sizes), plan) for size, plan in zip(sizes, plans.values(), strict=True))
+def _weighted(plans: Plans, drawn_share: float) -> Iterator[tuple[float, SegmentPlan]]:
+    """Give each segment with its share of all the tasks."""
+    total = sum(len(plan.tasks) + 1 for plan in plans.values())
+    for plan in plans.values():
+        yield drawn_share * (len(plan.tasks) + 1) / total, plan
 
 
-def _bill_share(plans: Plans) -> float:
-    return 1 - sum(
-        weight * allotment.share * (1 - allotment.cost)
-        for weight, plan in _weighted(plans)
-        for allotment in plan.allotted.values()
-    )
+def _bill_share(plans: Plans, drawn_share: float) -> float:
+    """Forecast what new tasks will cost. A segment of long loops counts for its part of the bill."""
+    baseline_bill = 0.0
+    saved = 0.0
+    for plan in plans.values():
+        # Before any task has a cost, the segments count alike.
+        segment_bill = plan.tasks["cost"].sum() + plan.saved or 1e-12
+        baseline_bill += segment_bill
+        saved += segment_bill * sum(part.share * (1 - part.cost) for part in plan.allotted.values())
+    return 1 - drawn_share * saved / baseline_bill if baseline_bill else 1
 
 
-def _change(plans: Plans) -> Range:
+def _change(plans: Plans, drawn_share: float = 1) -> Range:
     """Its low end is proved. Its high end is two standard errors above the estimate."""
     estimate = low = high = 0.0
-    for weight, plan in _weighted(plans):
+    for weight, plan in _weighted(plans, drawn_share):
         for allotment in plan.allotted.values():
             share = weight * allotment.share
             loss = min(allotment.loss, allotment.bound)
@@ -143,7 +151,7 @@ def _change(plans: Plans) -> Range:
 
 
 def _segments(route: Settings, plans: Plans) -> Iterator[ServedSegment]:
-    levels = {segment: json.loads(segment) for segment in plans}
+    levels = {segment: TaskSegment.named(segment).levels for segment in plans}
     for column, protected, drop in route.asked.floors:
         seen = {known[column] for known in levels.values() if column in known}
         for level in sorted(seen if protected is None else seen & {protected}):
@@ -159,7 +167,7 @@ def _with_outcomes(tasks: pd.DataFrame) -> pd.Series:
     return tasks["outcome"][tasks["counted"]].dropna()
 
 
-def _counts(plans: Plans, baseline: str) -> TaskCounts:
+def _counts(plans: Plans, baseline: str, books: TaskBooks) -> TaskCounts:
     totals: Counter[str] = Counter()
     arms = []
     for segment, plan in plans.items():
@@ -167,12 +175,20 @@ def _counts(plans: Plans, baseline: str) -> TaskCounts:
         totals["latest"] += len(tasks)
         totals["with_outcome"] += len(_with_outcomes(tasks))
         totals["pending"] += int(tasks["pending"].sum())
+        totals["labelled"] += int(tasks["labelled"].sum())
+        totals["overruled"] += int((tasks["correction"].abs() > _DISAGREEMENT).sum())
         totals["missing"] += int(
             (tasks["counted"] & tasks["outcome"].isna() & ~tasks["pending"]).sum()
         )
         for model in dict.fromkeys((baseline, *plan.allotted, *tasks["model"].unique())):
             arms.append(_arm(segment, plan, model, baseline))
-    return TaskCounts(arms=arms, **totals)
+    variance = books.saved_variance + sum(plan.saved_variance for plan in plans.values())
+    return TaskCounts(
+        arms=arms,
+        undrawable_share=1 - books.drawn_share,
+        saving_error=math.sqrt(variance),
+        **totals,
+    )
 
 
 def _arm(segment: str, plan: SegmentPlan, model: str, baseline: str) -> TaskArm:
@@ -181,7 +197,7 @@ def _arm(segment: str, plan: SegmentPlan, model: str, baseline: str) -> TaskArm:
     allotment = plan.allotted.get(model)
     share = 1 - plan.share if model == baseline else 0.0
     return TaskArm(
-        levels=json.loads(segment),
+        **TaskSegment.named(segment)._asdict(),
         model=model,
         share=allotment.share if allotment else share,
         tasks=len(tasks),
@@ -192,10 +208,16 @@ def _arm(segment: str, plan: SegmentPlan, model: str, baseline: str) -> TaskArm:
     )
 
 
-def _waiting_for(store: TaskStore, counts: TaskCounts) -> str:
+def _waiting_for(store: TaskStore, counts: TaskCounts, lease: Lease) -> str:
     if store.saved.pinned:
         return "`regime unpin`"
-    if store.route.asked.graded_by == "labels":
+    if lease.not_watching:
+        return "watching to resume"
+    if store.saved.books.undrawable and not store.saved.books.drawn:
+        return "tasks that can run on any model"
+    if store.route.asked.graded_by == "labels" or store.saved.refuted == outcomes.grading_of(
+        store.route
+    ):
         return "people's labels of tasks: run `regime label`"
     if not (store.saved.has_outcomes or store.route.grader):
         return (

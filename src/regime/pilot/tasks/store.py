@@ -37,6 +37,7 @@ CREATE TABLE IF NOT EXISTS steps (
     id TEXT PRIMARY KEY, task TEXT, time REAL, seconds REAL, file TEXT, offset INT
 );
 CREATE INDEX IF NOT EXISTS by_task ON steps (task);
+CREATE TABLE IF NOT EXISTS mispriced (step TEXT PRIMARY KEY, cost REAL);
 CREATE TABLE IF NOT EXISTS unmatched (id TEXT, time REAL, correct REAL);
 CREATE TABLE IF NOT EXISTS batches (name TEXT PRIMARY KEY);
 """
@@ -52,7 +53,7 @@ UPDATE tasks SET
     moved = moved OR :moved, ending = iif(:end >= last, :ending, ending), last = max(last, :end)
 WHERE id = :task
 """
-_CLOCK_SLACK = 5  # seconds by which one replica's clock may be behind another's
+CLOCK_SLACK = 5  # seconds by which one replica's clock may be behind another's
 _UNINFORMED = (0.5, 0.5)
 
 
@@ -101,6 +102,7 @@ class TaskStore:
     def read(self, reader: Reader) -> None:
         """Take in what is new in the log."""
         saved = self.saved
+        self._reprice(reader)
         for place, record in reader.since(saved.cursor):
             if record["kind"] == "feedback":
                 word = (record["id"], record["time"], record["correct"])
@@ -111,7 +113,7 @@ class TaskStore:
             elif record["route"] == "direct" or route_of(record) != self.route.name:
                 continue
             elif record["kind"] == "sample":
-                saved.books.sampling += record["background_cost"] if "run" in record else 0
+                self._add_sample(record)
             elif record.get("piloted"):
                 self._add_request(with_cache_priced(record, self.route.models), place)
         saved.counts["lines of the log are damaged"] += reader.damaged
@@ -138,6 +140,9 @@ class TaskStore:
     def forget(self, task_ids: Sequence[str]) -> None:
         rows = [(task_id,) for task_id in task_ids]
         self._db.executemany("DELETE FROM tasks WHERE id = ?", rows)
+        self._db.executemany(
+            "DELETE FROM mispriced WHERE step IN (SELECT id FROM steps WHERE task = ?)", rows
+        )
         self._db.executemany("DELETE FROM steps WHERE task = ?", rows)
 
     def batches_read(self) -> set[str]:
@@ -161,6 +166,44 @@ class TaskStore:
             {"grade": grade, "requests": requests, "task": task_id},
         )
 
+    def _add_sample(self, record: Record) -> None:
+        if "run" not in record:  # it is not a pilot's
+            return
+        self.saved.books.sampling += record["background_cost"]
+        for model, screening in self.saved.screenings.items():
+            if record["run"].get(model) == self.saved.fingerprints[model]:
+                screening.add(record, model, self.route.asked.baseline)
+
+    def _lacks_a_cache_price(self, record: Record) -> bool:
+        for call in record["calls"]:
+            entry = self.route.models.get(call["action"])
+            if entry and entry.rates and entry.rates.charged_in_full(call.get("cached")):
+                return True
+        return False
+
+    def _reprice(self, reader: Reader) -> None:
+        """Correct the steps whose cached input had no price, if it has one now.
+
+        Until then, or for good if a step has left the log, no saving is counted on its task.
+        """
+        models = self.route.models
+        prices = {model: list(entry.price or ()) for model, entry in models.items()}
+        if prices == self.saved.prices:
+            return
+        self.saved.prices = prices
+        query = "SELECT step, cost, task, file, offset FROM mispriced JOIN steps ON step = id"
+        for step, charged, task_id, *place in self._db.execute(query).fetchall():
+            record = reader.at(Place(*place))
+            if not record or self._lacks_a_cache_price(record):
+                continue
+            change = with_cache_priced(record, models)["cost"] - charged
+            self.saved.books.spend += change
+            self._db.execute(
+                "UPDATE tasks SET cost = cost + ?, unpriced = unpriced - 1 WHERE id = ?",
+                (change, task_id),
+            )
+            self._db.execute("DELETE FROM mispriced WHERE step = ?", (step,))
+
     def _add_request(self, record: Record, place: Place) -> None:
         saved = self.saved
         unpriced = sum(call["cost"] is None and not call["error"] for call in record["calls"])
@@ -170,6 +213,7 @@ class TaskStore:
                 return
         else:
             saved.books.outside += 1
+            saved.books.undrawable += "state" in record and not {"task", "turn"} & record.keys()
         saved.books.requests += 1
         if call := answering_call(record):
             saved.books.answers.setdefault(call["action"], Usage()).add(call)
@@ -185,7 +229,10 @@ class TaskStore:
             "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?, ?)", step
         ).rowcount:
             return False
-        self._db.execute(
+        if self._lacks_a_cache_price(record):
+            self._db.execute("INSERT INTO mispriced VALUES (?, ?)", (record["id"], record["cost"]))
+            unpriced += 1
+        added = self._db.execute(
             _ADD_TASK,
             (
                 task["id"],
@@ -200,11 +247,15 @@ class TaskStore:
                 *self.saved.centres.get(task["segment"], _UNINFORMED),
             ),
         )
+        self.saved.books.drawn += added.rowcount
+        elsewhere = record["action"] not in (None, task["model"])
+        # After a fallback, a task's state stays with the model that took over.
+        fell_back = record["fallback"] or "state" in record
         change = {
             "task": task["id"],
             "cost": record["cost"],
             "unpriced": unpriced,
-            "moved": "held" in record and record["action"] not in (None, task["model"]),
+            "moved": elsewhere and not fell_back,
             "end": record["time"] + record["seconds"],
             "ending": _ending(record),
         }
@@ -226,7 +277,7 @@ class TaskStore:
             elif heard >= expired:
                 continue
             else:
-                self.saved.counts["pieces of feedback name no recent task of this route"] += 1
+                self.saved.counts["pieces of feedback are for no task that was drawn here"] += 1
             self._db.execute("DELETE FROM unmatched WHERE rowid = ?", (row,))
 
     def _task_named(self, about: str, heard: float) -> str | None:
@@ -237,7 +288,7 @@ class TaskStore:
             or self._db.execute(
                 "SELECT id FROM tasks WHERE session = :session AND began <= :heard + :slack "
                 "ORDER BY began > :heard, began DESC",
-                {"session": about, "heard": heard, "slack": _CLOCK_SLACK},
+                {"session": about, "heard": heard, "slack": CLOCK_SLACK},
             ).fetchone()
         )
         return row[0] if row else None

@@ -1,8 +1,8 @@
 """A task's transcript, put together from the log, for the grader and for the labelling page."""
 
+import time
 from contextlib import closing
 from itertools import islice
-from time import time
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -81,7 +81,7 @@ def tasks_to_label(
     reader = Reader(route.log)
     current = GradeStore([route.log]).labels()
     with closing(TaskStore(route)) as store:
-        tasks = outcomes.with_outcomes(store.tasks(), route, "labels", {}, time())
+        tasks = outcomes.with_outcomes(store.tasks(), route, "labels", {}, time.time())
         offered = tasks["read"] & tasks["finished"] & ~tasks["key"].isin(current["key"])
         if reopen:
             offered = tasks["key"].isin(labels.keys_labelled(current, annotator))

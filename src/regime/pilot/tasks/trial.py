@@ -1,7 +1,7 @@
 """What one segment's tasks prove, and the shares that follow. It touches no file and no clock."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,12 +9,15 @@ from pydantic import BaseModel
 
 from regime.arrays import Bools, Floats
 from regime.certification import allowance
-from regime.certification.tasks import BASELINE, Comparison, DrawnTasks, LossTest, has_fallen
+from regime.certification.slump import has_slumped
+from regime.certification.tasks import BASELINE, Comparison, DrawnTasks, LossTest, loses_more_than
 
 _CORRECTABLE = 20_000  # of the latest tasks. Older ones are sealed, so a look's work is bounded.
 _SEALED_AT_ONCE = 1000
 _COSTED_ON = 2000  # of an arm's latest tasks
-# Of delta, for the tests that a life opens first. With floors, each segment opens its own.
+_HOPELESS_LOSS = 0.4  # a task, even two standard errors below the estimate
+WITH_TOOLS_PART = 0.8  # of delta, for the tasks that offer tools. The others have the rest.
+# Of either part, for the tests that are opened first. With floors, each segment opens its own.
 FIRST_PART = 0.95
 FIRST_PART_WITH_FLOORS = 0.3
 
@@ -31,16 +34,22 @@ class SegmentTasks:
     drawn: DrawnTasks
     began: Floats  # seconds
     counted: Bools  # by a draw that was made before it ran
-    cost: Floats  # dollars; NaN until it has finished, or if a call has no price
+    cost: Floats  # dollars so far; NaN if a call has no price
+    ended: Bools  # its cost is likely to be whole
+    idle: Bools  # it has had no request for long
+    feedback: Floats  # NaN if it has none. A task that is not counted may have some too.
 
     def __getitem__(self, chosen: slice) -> Self:
-        return type(self)(
-            self.drawn[chosen], self.began[chosen], self.counted[chosen], self.cost[chosen]
-        )
+        return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
     def latest_costs(self, arm: int, after: float = -1) -> Floats:
+        """A running task costs the usual, or what it has cost so far. A runaway would never end."""
         known = (self.drawn.arm == arm) & (self.began > after) & ~np.isnan(self.cost)
-        return self.cost[np.flatnonzero(known)[-_COSTED_ON:]]
+        latest = np.flatnonzero(known)[-_COSTED_ON:]
+        costs = self.cost[latest]
+        ended = self.ended[latest]
+        usual = costs[ended].mean() if ended.any() else 0
+        return np.where(ended, costs, np.maximum(costs, usual))
 
 
 class OpenTest(BaseModel):
@@ -50,6 +59,19 @@ class OpenTest(BaseModel):
     def comparison(self, tasks: SegmentTasks, arm: int) -> Comparison:
         return Comparison.of(tasks.drawn, arm, tasks.counted & (tasks.began > self.after))
 
+    def alarm_rings(self, tasks: SegmentTasks, arm: int, bound: float) -> bool:
+        recent = tasks.began > self.after
+        # To the alarm, an idle task without an outcome is missing. A model may fail by falling silent.
+        impatient = replace(tasks.drawn, pending=tasks.drawn.pending & ~tasks.idle)
+        if loses_more_than(Comparison.of(impatient, arm, tasks.counted & recent), bound):
+            return True
+        on_candidate = recent & (tasks.drawn.arm == arm)
+        on_baseline = recent & (tasks.drawn.arm == BASELINE)
+        if has_slumped(tasks.feedback, on_candidate, on_baseline):
+            return True
+        counted = tasks.counted
+        return has_slumped(tasks.drawn.outcome, on_candidate & counted, on_baseline & counted)
+
 
 class Allotment(NamedTuple):
     share: float
@@ -58,6 +80,11 @@ class Allotment(NamedTuple):
     error: float  # that estimate's standard error; infinite before any outcome
     cost: float  # of a task, as a share of the baseline's
     fallen: bool  # its alarm rings, so its test must be opened afresh
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether it fails so often that a safe share of it would save next to nothing."""
+        return self.loss - 2 * self.error > _HOPELESS_LOSS
 
 
 class TaskTrial(BaseModel):
@@ -98,12 +125,11 @@ class TaskTrial(BaseModel):
         for model, by_price in price_ratios.items():
             arm = models.index(model)
             opened = self.tests[model]
-            compared = opened.comparison(tasks, arm)
-            loss = opened.test.loss(compared)
+            loss = opened.test.loss(opened.comparison(tasks, arm))
             paid = tasks.latest_costs(arm, opened.after)
             cost = allowance.relative_cost(paid, baseline_costs, by_price)
             figures.append((*loss, *cost))
-            fallen.append(has_fallen(compared, loss.bound))
+            fallen.append(opened.alarm_rings(tasks, arm, loss.bound))
         bounds, losses, errors, costs, cost_errors = np.array(figures).T
         seen = self.sealed + len(tasks.began)
         prospects = allowance.Prospects(bounds, losses, errors, costs, cost_errors, seen)

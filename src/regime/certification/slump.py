@@ -1,0 +1,91 @@
+"""An alarm for a model whose latest tasks succeed far less often than its own earlier ones.
+
+It needs few tasks on the baseline, so it is quick when a candidate has most of the traffic. It tries
+each task as the moment of the fall, with a likelihood ratio between the tasks before and after.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import rel_entr
+
+from regime.arrays import Bools, Floats, Ints
+
+_STEEP_FALL = 0.05  # in the share that succeeds; it listens only for a larger one
+_THRESHOLD = 12  # of the log likelihood ratio
+_WATCHED = 5000  # of the candidate's latest tasks, among which the fall may begin
+_FEWEST_CONTROLS = 10  # outcomes on the baseline on each side, before they can explain a fall
+
+
+class _Split(NamedTuple):
+    """Counts of tasks on each side of each moment that is tried."""
+
+    before: Floats
+    failed_before: Floats
+    after: Floats
+    failed_after: Floats
+
+    @property
+    def rate_before(self) -> Floats:
+        return self.failed_before / np.maximum(self.before, 1)
+
+    @property
+    def rate_after(self) -> Floats:
+        return self.failed_after / np.maximum(self.after, 1)
+
+    @property
+    def rise(self) -> Floats:
+        """In the share that fails."""
+        return self.rate_after - self.rate_before
+
+
+def has_slumped(outcome: Floats, on_candidate: Bools, on_baseline: Bools) -> bool:
+    """The tasks are in order, and `outcome` is NaN where there is none.
+
+    Failures must have risen both among the outcomes, and among all the tasks. The first alone rises
+    if failures are reported sooner than successes, and the second if more outcomes are reported.
+    """
+    known = ~np.isnan(outcome)
+    failure = np.where(known, 1 - outcome, 0)
+    moments = np.flatnonzero(on_candidate & (failure > 0))[-_WATCHED:]
+    if not len(moments):
+        return False
+    of_outcomes = _split(failure, on_candidate & known, moments)
+    of_tasks = _split(failure, on_candidate, moments)
+    reported_share = known[on_candidate].mean()
+    evidence = np.minimum(
+        _evidence(of_outcomes, _STEEP_FALL), _evidence(of_tasks, _STEEP_FALL * reported_share)
+    )
+
+    controls = _split(failure, on_baseline & known, moments)
+    has_controls = np.minimum(controls.before, controls.after) >= _FEWEST_CONTROLS
+    tasks_turned_harder = has_controls & (controls.rise > of_outcomes.rise / 2)
+    strongest = evidence.argmax()
+    return bool(evidence[strongest] >= _THRESHOLD and not tasks_turned_harder[strongest])
+
+
+def _split(failure: Floats, chosen: Bools, moments: Ints) -> _Split:
+    tasks = np.append(0.0, chosen.cumsum())
+    failed = np.append(0.0, (failure * chosen).cumsum())
+    return _Split(
+        before=tasks[moments],
+        failed_before=failed[moments],
+        after=tasks[-1] - tasks[moments],
+        failed_after=failed[-1] - failed[moments],
+    )
+
+
+def _evidence(split: _Split, tolerated: float) -> Floats:
+    """Return the log likelihood ratio of the rise that is seen, against one of `tolerated`."""
+    excess = np.maximum(split.rise - tolerated, 0)
+    later_share = split.after / (split.before + split.after)
+    before = _divergence(split.rate_before, split.rate_before + excess * later_share)
+    after = _divergence(split.rate_after, split.rate_after - excess * (1 - later_share))
+    return split.before * before + split.after * after
+
+
+def _divergence(seen: Floats, supposed: Floats) -> Floats:
+    seen = seen.clip(0, 1)  # against rounding
+    supposed = supposed.clip(1e-9, 1 - 1e-9)
+    divergence: Floats = rel_entr(seen, supposed) + rel_entr(1 - seen, 1 - supposed)
+    return divergence
