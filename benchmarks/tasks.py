@@ -2,6 +2,7 @@
 
 python benchmarks/tasks.py bills SWEBENCH.parquet [--seeds 20]
 python benchmarks/tasks.py lives [--lives 1000] [--flaw none|drops_silent|no_margin]
+python benchmarks/tasks.py falls [--seeds 20]
 """
 
 import argparse
@@ -191,9 +192,35 @@ def simulated(seed: int, flaw: str = "none", length: int = 20_000) -> dict[str, 
     }
 
 
+FALL_AT = 5000  # tasks
+FALLS = {"10 points": 0.022, "25 points": 0.045, "60 points": 0.15}  # the candidate's later slips
+
+
+def until_the_alarm(case: tuple[str, int]) -> dict[str, float]:
+    """Count the tasks from the fall of a candidate that was as good as the baseline, to its alarm."""
+    fall, seed = case
+    before = slipping((0.01, 0.01))
+    after = slipping((0.01, FALLS[fall]))
+    ran = 0
+
+    def run(random: np.random.Generator, arms: np.ndarray) -> Ran:
+        nonlocal ran
+        world = before if ran < FALL_AT else after
+        ran += len(arms)
+        return world.run(random, arms)
+
+    stretches = life(World(before.success, before.cost, run), 4 * FALL_AT, seed, growth=0)
+    began = 0
+    for stretch in stretches:
+        if stretch.alarms:
+            return {"tasks": began - FALL_AT}
+        began = stretch.tasks
+    return {"tasks": np.inf}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("bills", "lives"))
+    parser.add_argument("what", choices=("bills", "lives", "falls"))
     parser.add_argument("table", type=Path, nargs="?")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--lives", type=int, default=1000)
@@ -202,6 +229,12 @@ def main() -> None:
     )
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
+    if options.what == "falls":
+        falls = [(fall, seed) for fall in FALLS for seed in range(options.seeds)]
+        done = run_jobs(until_the_alarm, falls, jobs=options.jobs, description="Falls")
+        waits = pd.DataFrame(done, index=[fall for fall, _ in falls])["tasks"]
+        print(waits.groupby(level=0).agg(["min", "median", "max"]).to_string())
+        return
     if options.what == "bills":
         cases = [(lineup, seed) for lineup in LINEUPS for seed in range(options.seeds)]
         job = partial(bills, path=options.table)

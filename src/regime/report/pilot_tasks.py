@@ -59,7 +59,7 @@ def arms(status: RouteStatus) -> Table:
     assert status.tasks
     header = [
         "model",
-        "share" if status.stage == "serving" else "share when serving",
+        "share when it resumes" if status.stage in ("lapsed", "pinned") else "share",
         "tasks",
         "outcomes",
         "succeed",

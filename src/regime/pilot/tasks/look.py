@@ -80,7 +80,7 @@ def _opened(route: Settings) -> TaskStore:
         _carry_over(store)
         news = "The traffic has tool loops or builds on state, so the promise is for whole tasks."
         if route.asked.per:
-            news = "The promise is for whole tasks, as `per: task` asks."
+            news = "The promise is for whole tasks, as the gateway's file asks."
         store.saved.say("start", news)
     return store
 

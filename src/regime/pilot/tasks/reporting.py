@@ -211,6 +211,8 @@ def _arm(segment: str, plan: SegmentPlan, model: str, baseline: str) -> TaskArm:
 def _waiting_for(store: TaskStore, counts: TaskCounts, lease: Lease) -> str:
     if store.saved.pinned:
         return "`regime unpin`"
+    if store.saved.stage == "rolled_back":
+        return "a model's rest to end" if store.saved.resting else "a faster candidate"
     if lease.not_watching:
         return "watching to resume"
     if store.saved.books.undrawable and not store.saved.books.drawn:
