@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from regime.certification.allowance import CONTROL
+from regime.certification.slump import Slump
 from regime.certification.tasks import DrawnTasks, centres_after, part_of_delta
 from regime.parallel import run_jobs
 from regime.pilot.tasks.trial import FIRST_PART, WITH_TOOLS_PART, SegmentTasks, TaskGoal, TaskTrial
@@ -88,7 +89,9 @@ def life(
             trial.seal(tasks[:due], models)
             tasks = tasks[due:]
         allotted = trial.allot(tasks, models, goal, prices)
-        if fallen := [model for model, allotment in allotted.items() if allotment.fallen]:
+        if fallen := [
+            model for model, allotment in allotted.items() if allotment.slump == Slump.CERTAIN
+        ]:
             openings += 1
             trial.open(fallen, DELTA * part_of_delta(openings, FIRST_PART), after=now - 1)
             allotted = trial.allot(tasks, models, goal, prices)
@@ -196,8 +199,8 @@ FALL_AT = 5000  # tasks
 FALLS = {"10 points": 0.022, "25 points": 0.045, "60 points": 0.15}  # the candidate's later slips
 
 
-def until_the_alarm(case: tuple[str, int]) -> dict[str, float]:
-    """Count the tasks from the fall of a candidate that was as good as the baseline, to its alarm."""
+def until_the_cut(case: tuple[str, int]) -> dict[str, float]:
+    """Count the tasks from the fall of a candidate that was as good as the baseline, to its share's cut."""
     fall, seed = case
     before = slipping((0.01, 0.01))
     after = slipping((0.01, FALLS[fall]))
@@ -212,7 +215,7 @@ def until_the_alarm(case: tuple[str, int]) -> dict[str, float]:
     stretches = life(World(before.success, before.cost, run), 4 * FALL_AT, seed, growth=0)
     began = 0
     for stretch in stretches:
-        if stretch.alarms:
+        if stretch.alarms or (began >= FALL_AT and stretch.shares[1] <= MAX_DROP + 1e-9):
             return {"tasks": began - FALL_AT}
         began = stretch.tasks
     return {"tasks": np.inf}
@@ -231,7 +234,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.what == "falls":
         falls = [(fall, seed) for fall in FALLS for seed in range(options.seeds)]
-        done = run_jobs(until_the_alarm, falls, jobs=options.jobs, description="Falls")
+        done = run_jobs(until_the_cut, falls, jobs=options.jobs, description="Falls")
         waits = pd.DataFrame(done, index=[fall for fall, _ in falls])["tasks"]
         print(waits.groupby(level=0).agg(["min", "median", "max"]).to_string())
         return

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import tasks as bench
 
-from regime.certification.slump import has_slumped
+from regime.certification.slump import Slump, slump_of
 from regime.certification.tasks import Comparison, DrawnTasks, LossTest, part_of_delta
 from regime.gateway.task_bill import TaskBillWatch
 from regime.pilot.tasks.outcomes import savings
@@ -134,17 +134,19 @@ def test_a_candidate_that_turns_bad_rings_the_alarm_and_loses_its_share():
     stretches = list(bench.life(bench.World(good.success, good.cost, run), 14_000, 0, growth=0.05))
     (alarm,) = (at for at, stretch in enumerate(stretches) if stretch.alarms)
     assert stretches[alarm - 1].tasks >= 12_000
-    assert stretches[alarm - 1].shares[1] > 0.5
+    assert [stretch for stretch in stretches if stretch.tasks < 12_000][-1].shares[1] > 0.5
     assert stretches[alarm].shares[1] <= 0.03
 
 
 def slumped(arm, outcome):
-    return has_slumped(outcome, arm == 1, arm == 0)
+    return slump_of(outcome, arm == 1, arm == 0)
 
 
 def test_a_young_candidate_that_slumps_rings_within_a_hundred_of_its_tasks():
     loss = np.repeat([0, 0.27], [400, 200])
-    rings = [slumped(*drawn(600, loss, success=0.98, seed=seed)) for seed in range(100)]
+    rings = [
+        slumped(*drawn(600, loss, success=0.98, seed=seed)) > Slump.NONE for seed in range(100)
+    ]
     assert np.mean(rings) > 0.8
 
 
@@ -158,7 +160,21 @@ def test_a_steady_candidate_does_not_seem_to_slump(change):
             outcome[recent & (outcome == 1)] = np.nan
         if change == "more reports":
             outcome[~recent & (np.arange(3000) % 10 > 0)] = np.nan
-        assert not slumped(arm, outcome)
+        assert slumped(arm, outcome) == Slump.NONE
+
+
+def test_tasks_that_all_turn_harder_may_cut_a_share_but_erase_no_evidence():
+    easy = bench.slipping((0.01, 0.01))
+    hard = bench.slipping((0.03, 0.03))
+    ran = []
+
+    def run(random, arms):
+        ran.append(len(arms))
+        return (easy if sum(ran) < 6000 else hard).run(random, arms)
+
+    stretches = list(bench.life(bench.World(easy.success, easy.cost, run), 9000, 0, growth=0.02))
+    assert not any(stretch.alarms for stretch in stretches)
+    assert stretches[-1].shares[1] > 0.5
 
 
 def allotted(arm, outcome, *, pending=False, idle=False, counted=True, cost=1.0, ended=True):
@@ -180,13 +196,13 @@ def test_a_candidate_whose_tasks_fall_silent_rings_once_they_are_idle():
     arm, outcome = drawn(1200, 0, success=0.9)
     silent = (arm == 1) & (np.arange(1200) >= 1000)
     outcome[silent] = np.nan
-    assert not allotted(arm, outcome, pending=silent).fallen
-    assert allotted(arm, outcome, pending=silent, idle=True).fallen
+    assert allotted(arm, outcome, pending=silent).slump == Slump.NONE
+    assert allotted(arm, outcome, pending=silent, idle=True).slump == Slump.CERTAIN
 
 
 def test_feedback_on_tasks_that_the_grader_does_not_read_rings_the_alarm():
     arm, outcome = drawn(1100, np.repeat([0, 0.9], [1000, 100]), success=0.9)
-    assert allotted(arm, outcome, counted=np.arange(1100) < 1000).fallen
+    assert allotted(arm, outcome, counted=np.arange(1100) < 1000).slump == Slump.CERTAIN
 
 
 def test_a_task_that_runs_away_counts_before_it_ends():

@@ -170,9 +170,7 @@ def test_no_saving_is_stated_while_cached_input_has_no_price_and_a_later_price_m
 def test_lone_requests_earn_no_share_for_tool_loops(rig):
     rig.launch()
     rig.look()
-    for number in range(100):
-        reply = rig.chat(job(number, 0))
-        rig.send("/v1/feedback", {"id": reply.headers["x-regime-id"], "correct": 1})
+    lone_requests(rig, 100)
     rig.tasks(1)
     shares = {arm.with_tools: arm.share for arm in rig.look().tasks.arms if arm.model == "small"}
     assert shares[True] <= 0.4 + 1e-9 < shares[False]
@@ -228,6 +226,79 @@ def test_old_feedback_on_a_session_that_lives_on_renews_no_lease(rig, clock):
         rig.opening("always on")
         status = rig.look()
     assert status.stage == "lapsed"
+
+
+def lone_requests(rig, count):
+    for number in range(count):
+        reply = rig.chat(job(90_000 + number, 0))
+        rig.send("/v1/feedback", {"id": reply.headers["x-regime-id"], "correct": 1})
+
+
+def test_a_busy_route_lapses_though_its_first_silent_tasks_are_sealed(rig, clock, monkeypatch):
+    monkeypatch.setattr(trial, "_CORRECTABLE", 4)
+    monkeypatch.setattr(trial, "_SEALED_AT_ONCE", 1)
+    rig.launch({"lease": "1h"})
+    rig.look()
+    rig.tasks(1)
+    for _ in range(4):
+        rig.tasks(4, feedback=False)
+        clock.wait(IDLE)
+        status = rig.look()
+    assert status.stage == "lapsed"
+
+
+def test_outcomes_of_lone_requests_do_not_vouch_for_silent_tool_loops(rig, clock):
+    rig.launch({"lease": "1h"})
+    rig.look()
+    rig.tasks(80)
+    assert rig.look().shares["small"] > 0.45
+    rig.tasks(4, feedback=False)
+    clock.wait(4000)
+    lone_requests(rig, 1)
+    status = rig.look()
+    assert status.stage == "serving"
+    assert status.shares["small"] <= 0.4 + 1e-9
+    assert any("have had no outcome" in event.message for event in status.events)
+
+
+def test_feedback_that_is_always_late_renews_the_lease(rig, clock):
+    rig.launch({"lease": "1h"})
+    for first in (0, 4, 8):
+        rig.tasks(4, feedback=False)
+        clock.wait(3000)
+        for number in range(max(first - 4, 0), first):
+            rig.send("/v1/feedback", {"session": f"task-{number}", "correct": 1})
+        assert rig.look().watching
+
+
+def test_the_stated_share_weighs_segments_as_they_come_though_one_is_sealed(rig, monkeypatch):
+    monkeypatch.setattr(trial, "_CORRECTABLE", 10)
+    monkeypatch.setattr(trial, "_SEALED_AT_ONCE", 1)
+    monkeypatch.setattr("regime.pilot.tasks.deciding._RECENT", 10)
+    rig.launch()
+    rig.look()
+    lone_requests(rig, 10)
+    rig.tasks(80)
+    rig.look()
+    status = rig.look()
+    (loops,) = (arm for arm in status.tasks.arms if arm.with_tools and arm.model == "small")
+    assert status.shares["small"] == pytest.approx(loops.share)
+
+
+def test_a_model_that_fails_every_loop_rests_and_may_still_take_lone_requests(rig):
+    rig.models.slips = {"small": 1}
+    rig.launch()
+    rig.look()
+    lone_requests(rig, 1)
+    rig.tasks(60)
+    shares = {arm.with_tools: arm.share for arm in rig.look().tasks.arms if arm.model == "small"}
+    assert shares[True] == 0 < shares[False]
+
+
+def test_under_a_budget_a_new_segment_leaves_the_baseline_no_more_than_it_must(rig):
+    rig.launch({"max_drop": None, "budget": 0.9})
+    rig.look()
+    assert Orders.read(rig.route).tasks.unseen.shares == {"small": pytest.approx(0.125)}
 
 
 def test_an_idle_route_whose_last_task_had_no_outcome_is_still_watched(rig, clock):
@@ -344,6 +415,8 @@ def test_peoples_labels_are_enough(rig, cli, monkeypatch, clock):
     assert status.shares["small"] > 0
     assert len(tasks_to_label(rig.route, "ann", None, reopen=False)) == 2
     assert len(tasks_to_label(rig.route, "ann", None, reopen=True)) == 10
+    rig.tasks(1)
+    assert rig.look().graded_by == "labels"  # one piece of feedback voids nothing
 
 
 def test_without_outcomes_the_lease_lapses_and_a_late_one_brings_it_back(rig, clock):
@@ -355,13 +428,14 @@ def test_without_outcomes_the_lease_lapses_and_a_late_one_brings_it_back(rig, cl
     assert rig.look().tasks.pending > 10
     clock.wait(2000)
     status = rig.look()
-    assert (status.watching, status.tasks.pending) == (False, 0)
+    assert status.tasks.pending == 0
     assert status.shares["small"] <= 0.4 + 1e-9
     assert rig.opening(running).headers["x-regime-action"] == "small"
     clock.wait(2000)
     assert rig.tasks(15, feedback=False) == [{"large"}] * 15
     assert rig.opening(running).headers["x-regime-action"] == "large"
-    assert rig.look().stage == "lapsed"
+    status = rig.look()
+    assert (status.stage, status.watching) == ("lapsed", False)
     assert rig.metrics()['pilot_stage{route="regime",stage="lapsed"}'] == 1
     rig.tasks(1)
     assert rig.look().stage == "serving"

@@ -4,6 +4,7 @@ It needs few tasks on the baseline, so it is quick when a candidate has most of 
 each task as the moment of the fall, with a likelihood ratio between the tasks before and after.
 """
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,14 @@ _STEEP_FALL = 0.05  # in the share that succeeds; it listens only for a larger o
 _THRESHOLD = 12  # of the log likelihood ratio
 _WATCHED = 5000  # of the candidate's latest tasks, among which the fall may begin
 _FEWEST_CONTROLS = 10  # outcomes on the baseline on each side, before they can explain a fall
+_COLLAPSE = 0.3  # a fall so large that it is laid on the candidate, unless the baseline explains it
+_STANDARD_ERRORS = 3  # by which a smaller fall must exceed the baseline's
+
+
+class Slump(IntEnum):
+    NONE = 0
+    SUSPECTED = 1  # the baseline's tasks cannot tell yet whether all tasks have turned harder
+    CERTAIN = 2
 
 
 class _Split(NamedTuple):
@@ -38,8 +47,13 @@ class _Split(NamedTuple):
         """In the share that fails."""
         return self.rate_after - self.rate_before
 
+    @property
+    def variance(self) -> Floats:
+        """Of `rise`."""
+        return _variance(self.failed_before, self.before) + _variance(self.failed_after, self.after)
 
-def has_slumped(outcome: Floats, on_candidate: Bools, on_baseline: Bools) -> bool:
+
+def slump_of(outcome: Floats, on_candidate: Bools, on_baseline: Bools) -> Slump:
     """The tasks are in order, and `outcome` is NaN where there is none.
 
     Failures must have risen both among the outcomes, and among all the tasks. The first alone rises
@@ -49,7 +63,7 @@ def has_slumped(outcome: Floats, on_candidate: Bools, on_baseline: Bools) -> boo
     failure = np.where(known, 1 - outcome, 0)
     moments = np.flatnonzero(on_candidate & (failure > 0))[-_WATCHED:]
     if not len(moments):
-        return False
+        return Slump.NONE
     of_outcomes = _split(failure, on_candidate & known, moments)
     of_tasks = _split(failure, on_candidate, moments)
     reported_share = known[on_candidate].mean()
@@ -57,11 +71,30 @@ def has_slumped(outcome: Floats, on_candidate: Bools, on_baseline: Bools) -> boo
         _evidence(of_outcomes, _STEEP_FALL), _evidence(of_tasks, _STEEP_FALL * reported_share)
     )
 
-    controls = _split(failure, on_baseline & known, moments)
-    has_controls = np.minimum(controls.before, controls.after) >= _FEWEST_CONTROLS
-    tasks_turned_harder = has_controls & (controls.rise > of_outcomes.rise / 2)
     strongest = evidence.argmax()
-    return bool(evidence[strongest] >= _THRESHOLD and not tasks_turned_harder[strongest])
+    if evidence[strongest] < _THRESHOLD:
+        return Slump.NONE
+    moment = moments[[strongest]]
+    candidate = _split(failure, on_candidate & known, moment)
+    return _blame(candidate, _split(failure, on_baseline & known, moment))
+
+
+def _blame(candidate: _Split, controls: _Split) -> Slump:
+    """Set the candidate's fall at one moment against what the baseline's tasks did."""
+    has_controls = np.minimum(controls.before, controls.after) >= _FEWEST_CONTROLS
+    excess = candidate.rise - controls.rise
+    error = np.sqrt(candidate.variance + controls.variance)
+    if has_controls and controls.rise > candidate.rise / 2:
+        return Slump.NONE
+    has_collapsed = candidate.rise - 2 * np.sqrt(candidate.variance) > _COLLAPSE
+    if has_collapsed or (has_controls and excess > _STANDARD_ERRORS * error):
+        return Slump.CERTAIN
+    return Slump.SUSPECTED
+
+
+def _variance(failed: Floats, tasks: Floats) -> Floats:
+    rate = (failed + 1) / (tasks + 2)
+    return rate * (1 - rate) / (tasks + 2)
 
 
 def _split(failure: Floats, chosen: Bools, moments: Ints) -> _Split:

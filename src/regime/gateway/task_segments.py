@@ -30,6 +30,11 @@ class TaskSegment(NamedTuple):
         return cls(**json.loads(name))
 
     @property
+    def kind(self) -> str:
+        """For messages, which must not hold the levels that callers sent."""
+        return "tasks with tools" if self.with_tools else "tasks without tools"
+
+    @property
     def name(self) -> str:
         """As the log and the orders have it."""
         return json.dumps(self._asdict(), sort_keys=True)

@@ -2,18 +2,20 @@
 
 import json
 import math
-from collections import defaultdict
 from collections.abc import Collection, Mapping
+from statistics import fmean
 from typing import NamedTuple
 
 import pandas as pd
 
 from regime.certification.allowance import CONTROL
+from regime.certification.slump import Slump
 from regime.certification.tasks import centres_after, part_of_delta
 from regime.gateway.orders import fingerprint, needs_lease
 from regime.gateway.sessions import digest
 from regime.gateway.task_segments import TaskSegment
 from regime.pilot.tasks import outcomes
+from regime.pilot.tasks.hearing import OutcomeFlow
 from regime.pilot.tasks.screening import Screening
 from regime.pilot.tasks.store import TaskStore
 from regime.pilot.tasks.trial import (
@@ -27,6 +29,7 @@ from regime.pilot.tasks.trial import (
 )
 
 _MOST_SEGMENTS = 30  # that are tested. Any other keeps the shares that need no evidence.
+_RECENT = 5000  # of the route's tasks, that show how the segments come
 _TIMED_ON = 100  # requests of a candidate, before it can be found too slow
 _HOPELESS_SECONDS = 86_400  # for which a hopeless candidate gets no task
 
@@ -37,6 +40,9 @@ class SegmentPlan(NamedTuple):
     allotted: dict[str, Allotment]  # by candidate
     saved: float  # dollars, on those tasks
     saved_variance: float
+    # Of its part of the route's latest tasks. Both are 0 for a segment that the file no longer has.
+    recent_tasks: int
+    recent_bill: float  # dollars, had they all run on the baseline
 
     @property
     def share(self) -> float:
@@ -52,6 +58,7 @@ class TaskDecider:
         baseline = self._route.asked.baseline
         self._candidates = [model for model in self._route.candidates if model != baseline]
         self._models = [baseline, *self._candidates]
+        self._recent_since = 0.0
         self.source = outcomes.source_of(self._route, self._memory)
 
     def notice(self) -> None:
@@ -76,8 +83,11 @@ class TaskDecider:
         elif changed:
             memory.say("change", f"In the file, {', '.join(changed)} is new or has changed.")
             memory.since = self._now
-            for segment in memory.trials:
+            for segment, trial in memory.trials.items():
                 self._open(segment, changed, self._now)
+                trial.resting = {
+                    key: end for key, end in trial.resting.items() if key not in changed
+                }
         for trial in memory.trials.values():
             trial.tests = {key: test for key, test in trial.tests.items() if key in fingerprints}
         memory.screenings = {
@@ -96,16 +106,19 @@ class TaskDecider:
         self._time_the_candidates()
         self._screen()
         by_segment = {str(name): group for name, group in tasks.groupby("segment", sort=False)}
+        self._recent_since = tasks["began"].to_numpy()[-_RECENT:].min(initial=self._now)
+        self._find_the_unwatched(by_segment)
         if not by_segment:
             by_segment[TaskSegment.of(self._route, {}, with_tools=True).name] = tasks
         plans = {name: self._plan(name, group) for name, group in by_segment.items()}
+        self._tell_of_doubts(plans)
         rang = self._sound_alarms(plans)
         if not (rang or self._rest_the_hopeless(plans)):
             return plans
         return {name: self._plan(name, plan.tasks) for name, plan in plans.items()}
 
     def unproved_shares(self) -> dict[str, float]:
-        """Return shares that keep every limit even if all their tasks fail."""
+        """Return shares that keep every limit even if all their tasks fail, and a budget by its prices."""
         asked = self._route.asked
         kind, limit = asked.limit
         drops = [floor.drop for floor in asked.floors]
@@ -114,6 +127,9 @@ class TaskDecider:
         ratios = self._price_ratios(with_tools=True)
         cheaper = [model for model in ratios if ratios[model] < 1]
         allowed = min([*drops, 1 - CONTROL])
+        if kind == "budget" and cheaper:
+            saving = 1 - fmean(ratios[model] for model in cheaper)
+            allowed = min(allowed, max(1 - limit, 0) / saving)
         return {model: allowed / len(cheaper) for model in cheaper}
 
     def _plan(self, name: str, tasks: pd.DataFrame) -> SegmentPlan:
@@ -135,22 +151,69 @@ class TaskDecider:
         goal = self._goal(segment.levels)
         price_ratios = self._price_ratios(with_tools=segment.with_tools)
         if name in memory.trials:
-            allotted = trial.allot(arrays, self._models, goal, price_ratios)
+            trial.resting = {key: end for key, end in trial.resting.items() if end > self._now}
+            awake = {key: ratio for key, ratio in price_ratios.items() if key not in trial.resting}
+            watched = name not in memory.unwatched
+            allotted = trial.allot(arrays, self._models, goal, awake, watched=watched)
         else:
             allotted = {
-                model: Allotment(share, 1, 0, math.inf, price_ratios[model], fallen=False)
+                model: Allotment(share, 1, 0, math.inf, price_ratios[model])
                 for model, share in self.unproved_shares().items()
             }
+        recent = (tasks["began"] >= self._recent_since).to_numpy() & self._is_current(segment)
         return SegmentPlan(
-            tasks[due:], goal, allotted, float(saved[due:].sum()), float(variance[due:].sum())
+            tasks=tasks[due:],
+            goal=goal,
+            allotted=allotted,
+            saved=float(saved[due:].sum()),
+            saved_variance=float(variance[due:].sum()),
+            recent_tasks=int(recent.sum()),
+            recent_bill=float((tasks["cost"] + saved)[recent].sum()),
         )
+
+    def _is_current(self, segment: TaskSegment) -> bool:
+        return segment == TaskSegment.of(self._route, segment.levels, with_tools=segment.with_tools)
 
     def _may_test(self, segment: TaskSegment, tasks: int) -> bool:
         """A test spends some of delta, so none is opened for a segment that may never have tasks."""
-        current = TaskSegment.of(self._route, segment.levels, with_tools=segment.with_tools)
-        if segment != current or len(self._memory.trials) >= _MOST_SEGMENTS:
+        if not self._is_current(segment) or len(self._memory.trials) >= _MOST_SEGMENTS:
             return False
         return bool(tasks or not self._route.asked.floors)
+
+    def _find_the_unwatched(self, by_segment: Mapping[str, pd.DataFrame]) -> None:
+        """Outcomes in one segment renew the route's lease, and say nothing of another."""
+        memory = self._memory
+        unwatched = []
+        for name in by_segment.keys() & memory.trials.keys():
+            flow = memory.segment_flows.setdefault(name, OutcomeFlow())
+            flow.follow(by_segment[name])
+            if flow.silent_seconds(self._now) > self._route.lease_seconds:
+                unwatched.append(name)
+        others_are_heard = len(unwatched) < len(by_segment)
+        for name in unwatched:
+            if others_are_heard and name not in memory.unwatched and needs_lease(self._route):
+                memory.say(
+                    "outage",
+                    f"Some {TaskSegment.named(name).kind} have had no outcome for a lease. "
+                    "Until they do, their segment has only the shares that need no evidence.",
+                )
+        memory.unwatched = sorted(unwatched)
+
+    def _tell_of_doubts(self, plans: Mapping[str, SegmentPlan]) -> None:
+        memory = self._memory
+        doubted = {
+            model
+            for plan in plans.values()
+            for model, allotment in plan.allotted.items()
+            if allotment.slump == Slump.SUSPECTED and plan.goal.max_drop is not None
+        }
+        for model in sorted(doubted - set(memory.doubted)):
+            memory.say(
+                "pause",
+                f"More tasks fail on {model} than before. Its share is cut until "
+                f"{self._route.asked.baseline} shows whether the tasks have turned harder.",
+            )
+        memory.doubted = sorted(doubted)
 
     def _seal(
         self, trial: TaskTrial, segment: str, tasks: pd.DataFrame, arrays: SegmentTasks
@@ -191,7 +254,9 @@ class TaskDecider:
         memory = self._memory
         fallen = set()
         for segment, plan in plans.items():
-            if models := [model for model in plan.allotted if plan.allotted[model].fallen]:
+            if models := [
+                model for model in plan.allotted if plan.allotted[model].slump == Slump.CERTAIN
+            ]:
                 self._open(segment, models, self._now)
                 fallen.update(models)
         for model in sorted(fallen):
@@ -204,21 +269,22 @@ class TaskDecider:
         return bool(fallen)
 
     def _rest_the_hopeless(self, plans: Mapping[str, SegmentPlan]) -> bool:
-        """Bar the candidates that are hopeless in every segment. Returns whether there were any.
-
-        Under a budget, even a poor model may be needed.
-        """
-        verdicts = defaultdict(list)
-        for plan in plans.values():
-            for model, allotment in plan.allotted.items():
-                verdicts[model].append(allotment.is_hopeless and plan.goal.budget is None)
-        hopeless = [model for model in verdicts if all(verdicts[model])]
-        for model in hopeless:
-            self._memory.resting[model] = self._now + _HOPELESS_SECONDS
-            news = f"Far more tasks fail on {model} than on {self._route.asked.baseline}."
-            self._memory.say("pause", f"{news} It gets none for a day, and is then tried again.")
-        for segment in self._memory.trials if hopeless else ():
-            self._open(segment, hopeless, self._now)
+        """Returns whether there were any. Under a budget, even a poor model may be needed."""
+        memory = self._memory
+        hopeless = [
+            (segment, model)
+            for segment, plan in plans.items()
+            for model, allotment in plan.allotted.items()
+            if allotment.is_hopeless and plan.goal.budget is None
+        ]
+        for segment, model in hopeless:
+            memory.trials[segment].resting[model] = self._now + _HOPELESS_SECONDS
+            self._open(segment, [model], self._now)
+            memory.say(
+                "pause",
+                f"Far more {TaskSegment.named(segment).kind} fail on {model} than on "
+                f"{self._route.asked.baseline}. It gets none of that segment for a day.",
+            )
         return bool(hopeless)
 
     def _screen(self) -> None:
@@ -239,7 +305,7 @@ class TaskDecider:
         """Bar those that miss a limit on latency, and by more than the baseline does."""
         too_slow = set()
         for promised, seconds in self._route.asked.deadlines:
-            timed = list(self._store.lateness(seconds))
+            timed = list(self._store.lateness(seconds, self._memory.since))
             usual = [late for model, _, late in timed if model == self._route.asked.baseline]
             allowed = max([1 - promised, *usual])
             too_slow |= {

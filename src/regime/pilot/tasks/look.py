@@ -136,6 +136,7 @@ class TaskLook:
         memory = self._memory
         self._store.read(self._reader)
         self._take_grades()
+        self._choose_the_source()
         self._audit()
         decider = TaskDecider(self._store, time.time())
         decider.notice()
@@ -180,6 +181,14 @@ class TaskLook:
         labels = self._labels or {}
         return outcomes.with_outcomes(self._store.tasks(), self._route, source, labels, time.time())
 
+    def _choose_the_source(self) -> None:
+        """Go by feedback once it has given more outcomes than people have. That voids their tests."""
+        memory = self._memory
+        if self._route.grader or memory.goes_by_feedback:
+            return
+        tasks = self._tasks()
+        memory.goes_by_feedback = bool(tasks["feedback"].count() > tasks["labelled"].sum())
+
     def _audit(self) -> None:
         """Stop counting grades and feedback, if people's labels show that they flatter a candidate."""
         memory = self._memory
@@ -191,13 +200,14 @@ class TaskLook:
             memory.alarms += 1
             news = f"People's labels show that the outcomes have flattered {', '.join(models)}."
             memory.say("alarm", f"{news} From now on, only labels count.")
+            self._buyer = None
 
     def _take_grades(self) -> None:
         self._store.add_batches(self._grades.batches(but=self._store.batches_read()))
 
     def _grade(self, deadline: float) -> bool:
         """Grade the finished tasks, the oldest first. Returns whether it ran out of time."""
-        if not self._buyer or outcomes.source_of(self._route, self._memory) != "grader":
+        if not self._buyer:
             return False
         self._buyer.may_rest = deadline < math.inf
         while self._buyer.buy(self._transcripts_to_grade()):
@@ -235,10 +245,16 @@ class TaskLook:
         watched_until = (not_watching and self._memory.watched_until) or now
         if not needs_lease(self._route):
             return Lease(watched_until, None, not_watching)
-        silent_since = outcomes.silent_since(tasks) or now
-        if now - silent_since > outcomes.PATIENCE * seconds and not not_watching:
-            not_watching = f"no task has had an outcome since {dated(moment(silent_since))}"
-        watched_until = min(watched_until, silent_since)
+        flow = self._memory.flow
+        flow.follow(tasks)
+        if flow.silent_since:
+            watched_until = min(watched_until, flow.silent_since)
+            # Feedback and labels may come in one batch for each lease.
+            patience = outcomes.PATIENCE * seconds if self._buyer else seconds
+            if flow.silent_seconds(now) > patience and not not_watching:
+                not_watching = (
+                    f"no task has had an outcome since {dated(moment(flow.silent_since))}"
+                )
         return Lease(watched_until, watched_until + seconds, not_watching)
 
     def _oversee(self, lease: Lease, plans: dict[str, SegmentPlan]) -> None:

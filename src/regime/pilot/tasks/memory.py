@@ -9,6 +9,7 @@ from regime.gateway.reading import Cursor
 from regime.live.ledger import Usage
 from regime.live.status import Event, EventKind, Stage
 from regime.pilot.saved import GraderFailure
+from regime.pilot.tasks.hearing import OutcomeFlow
 from regime.pilot.tasks.screening import Screening
 from regime.pilot.tasks.trial import TaskTrial
 
@@ -60,7 +61,11 @@ class TaskMemory(BaseModel):
     resting: dict[str, float] = {}  # until when each candidate gets no task
     too_slow: list[str] = []
     announced_share: float = 0
-    heard_feedback: bool = False
+    goes_by_feedback: bool = False  # where there is no grader
+    flow: OutcomeFlow = OutcomeFlow()
+    segment_flows: dict[str, OutcomeFlow] = {}
+    unwatched: list[str] = []  # segments, that have had no outcome for a lease
+    doubted: list[str] = []  # candidates
     has_outcomes: bool = False
     refuted: str | None = (
         None  # the `grading_of` a route that people's labels have shown to flatter

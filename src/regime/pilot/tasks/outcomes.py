@@ -20,7 +20,7 @@ from regime.runtime.certificate import GradedBy
 _IDLE = 0.25  # of a lease without a request, after which a task is finished
 PATIENCE = 0.5  # of a lease after its last request, for which its outcome is pending
 _LONGEST_PENDING = 86_400  # seconds from its start, or a task that never ends would hold up sealing
-_FEWEST_UNHEARD = 3  # times the tasks that one outcome usually takes, before silence means anything
+_MOST_PENDING = 100_000  # of the latest tasks, so that a look's work is bounded
 _NEIGHBOURS = 200  # the baseline's tasks, whose mean cost is set against one of a candidate
 _NO_ARM = -1  # of a model that has left the file
 
@@ -36,7 +36,7 @@ def source_of(route: Settings, memory: TaskMemory) -> GradedBy:
         return "labels"
     if route.grader:
         return "grader"
-    return "feedback" if memory.heard_feedback else "labels"
+    return "feedback" if memory.goes_by_feedback else "labels"
 
 
 def idle_seconds(route: Settings) -> float:
@@ -61,16 +61,16 @@ def with_outcomes(
     label = pd.Series([labels.get(key, np.nan) for key in keys], index=tasks.index, dtype=float)
     reported = feedback.fillna(tasks["grade"].where(graded))
     heard = label if source == "labels" else label.fillna(reported)
-    # Old feedback on a session that lives on says nothing about now.
-    heard_until = tasks["last"].mask(
-        went_on & label.isna() & feedback.notna(), tasks["feedback_time"]
-    )
+    # Feedback is news when it comes, however old its task is, and however long its session lives on.
+    by_feedback = (source != "labels") & label.isna() & feedback.notna()
+    heard_until = tasks["last"].mask(by_feedback, tasks["feedback_time"])
     broke = idle & (tasks["ending"] == "error")
     # The outcome of a task that a pin or a lapse moved is not its own model's.
     outcome = heard.mask(heard.isna() & broke, 0).mask(tasks["moved"])
     counted = tasks["read"] | (source == "feedback")
     unsettled = counted & outcome.isna() & ~tasks["moved"] & ~(graded & (source == "grader"))
     young = now - tasks["began"] < max(_LONGEST_PENDING, route.lease_seconds)
+    young &= np.arange(len(tasks)) >= len(tasks) - _MOST_PENDING
     return tasks.assign(
         heard=heard.notna(),
         heard_until=heard_until,
@@ -82,21 +82,9 @@ def with_outcomes(
         finished=finished,
         counted=counted,
         pending=unsettled & young & (silence < PATIENCE * route.lease_seconds),
+        expects_outcome=counted & finished & ~tasks["moved"] & ~(broke & heard.isna()),
         awaited=unsettled & finished,
     )
-
-
-def silent_since(tasks: pd.DataFrame) -> float | None:
-    """Return when outcomes stopped coming, if more tasks have ended without one than is usual."""
-    expected = tasks[tasks["counted"] & tasks["finished"] & ~tasks["moved"]]
-    heard = expected[expected["heard"]]
-    latest_heard = heard["heard_until"].to_numpy().max(initial=0)
-    is_later = expected["last"] > latest_heard
-    unheard = expected["last"][is_later & ~expected["heard"]]
-    tasks_for_an_outcome = ((~is_later).sum() + 1) / (len(heard) + 1)
-    if len(unheard) < _FEWEST_UNHEARD * tasks_for_an_outcome:
-        return None
-    return float(unheard.min())
 
 
 def as_segment(tasks: pd.DataFrame, models: Sequence[str], source: GradedBy) -> SegmentTasks:

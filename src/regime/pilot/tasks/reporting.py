@@ -120,9 +120,10 @@ def _overhead(books: TaskBooks) -> float:
 
 def _weighted(plans: Plans, drawn_share: float) -> Iterator[tuple[float, SegmentPlan]]:
     """Give each segment with its share of all the tasks."""
-    total = sum(len(plan.tasks) + 1 for plan in plans.values())
+    total = sum(plan.recent_tasks for plan in plans.values())
     for plan in plans.values():
-        yield drawn_share * (len(plan.tasks) + 1) / total, plan
+        part = plan.recent_tasks / total if total else 1 / len(plans)
+        yield drawn_share * part, plan
 
 
 def _bill_share(plans: Plans, drawn_share: float) -> float:
@@ -131,7 +132,7 @@ def _bill_share(plans: Plans, drawn_share: float) -> float:
     saved = 0.0
     for plan in plans.values():
         # Before any task has a cost, the segments count alike.
-        segment_bill = plan.tasks["cost"].sum() + plan.saved or 1e-12
+        segment_bill = plan.recent_bill or 1e-12
         baseline_bill += segment_bill
         saved += segment_bill * sum(part.share * (1 - part.cost) for part in plan.allotted.values())
     return 1 - drawn_share * saved / baseline_bill if baseline_bill else 1

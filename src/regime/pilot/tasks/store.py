@@ -129,12 +129,12 @@ class TaskStore:
         query = "SELECT file, offset FROM steps WHERE task = ? ORDER BY time, rowid"
         return [Place(*row) for row in self._db.execute(query, (task_id,))]
 
-    def lateness(self, seconds: float) -> Iterator[tuple[str, int, float]]:
+    def lateness(self, seconds: float, since: float) -> Iterator[tuple[str, int, float]]:
         """Give each model, the requests of its tasks, and the share with no answer in that time."""
         yield from self._db.execute(
             "SELECT model, count(*), avg(seconds IS NULL OR seconds > ?) "
-            "FROM steps JOIN tasks ON task = tasks.id GROUP BY model",
-            (seconds,),
+            "FROM steps JOIN tasks ON task = tasks.id WHERE began > ? GROUP BY model",
+            (seconds, since),
         )
 
     def forget(self, task_ids: Sequence[str]) -> None:
@@ -268,7 +268,6 @@ class TaskStore:
         words = self._db.execute("SELECT rowid, * FROM unmatched ORDER BY time, rowid").fetchall()
         for row, about, heard, correct in words:
             if task_id := self._task_named(about, heard):
-                self.saved.heard_feedback = True
                 self._db.execute(
                     "UPDATE tasks SET feedback = :correct, feedback_time = :heard "
                     "WHERE id = :task AND feedback_time <= :heard",

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from regime.arrays import Bools, Floats
 from regime.certification import allowance
-from regime.certification.slump import has_slumped
+from regime.certification.slump import Slump, slump_of
 from regime.certification.tasks import BASELINE, Comparison, DrawnTasks, LossTest, loses_more_than
 
-_CORRECTABLE = 20_000  # of the latest tasks. Older ones are sealed, so a look's work is bounded.
+_CORRECTABLE = 20_000  # of the latest tasks. Older ones are sealed, once they are not pending.
 _SEALED_AT_ONCE = 1000
 _COSTED_ON = 2000  # of an arm's latest tasks
 _HOPELESS_LOSS = 0.4  # a task, even two standard errors below the estimate
@@ -59,18 +59,20 @@ class OpenTest(BaseModel):
     def comparison(self, tasks: SegmentTasks, arm: int) -> Comparison:
         return Comparison.of(tasks.drawn, arm, tasks.counted & (tasks.began > self.after))
 
-    def alarm_rings(self, tasks: SegmentTasks, arm: int, bound: float) -> bool:
+    def slump(self, tasks: SegmentTasks, arm: int, bound: float) -> Slump:
+        """Listen to both of the candidate's alarms."""
         recent = tasks.began > self.after
         # To the alarm, an idle task without an outcome is missing. A model may fail by falling silent.
         impatient = replace(tasks.drawn, pending=tasks.drawn.pending & ~tasks.idle)
         if loses_more_than(Comparison.of(impatient, arm, tasks.counted & recent), bound):
-            return True
+            return Slump.CERTAIN
         on_candidate = recent & (tasks.drawn.arm == arm)
         on_baseline = recent & (tasks.drawn.arm == BASELINE)
-        if has_slumped(tasks.feedback, on_candidate, on_baseline):
-            return True
         counted = tasks.counted
-        return has_slumped(tasks.drawn.outcome, on_candidate & counted, on_baseline & counted)
+        return max(
+            slump_of(tasks.drawn.outcome, on_candidate & counted, on_baseline & counted),
+            slump_of(tasks.feedback, on_candidate, on_baseline),
+        )
 
 
 class Allotment(NamedTuple):
@@ -79,7 +81,7 @@ class Allotment(NamedTuple):
     loss: float  # estimated
     error: float  # that estimate's standard error; infinite before any outcome
     cost: float  # of a task, as a share of the baseline's
-    fallen: bool  # its alarm rings, so its test must be opened afresh
+    slump: Slump = Slump.NONE  # if it is certain, its test must be opened afresh
 
     @property
     def is_hopeless(self) -> bool:
@@ -92,6 +94,7 @@ class TaskTrial(BaseModel):
 
     tests: dict[str, OpenTest] = {}  # by candidate
     sealed: int = 0  # tasks
+    resting: dict[str, float] = {}  # until when each hopeless candidate gets no task
 
     def open(self, candidates: Collection[str], alpha: float, after: float) -> None:
         """Begin these candidates' tests afresh. They share `alpha`."""
@@ -115,21 +118,29 @@ class TaskTrial(BaseModel):
         models: Sequence[str],
         goal: TaskGoal,
         price_ratios: Mapping[str, float],
+        *,
+        watched: bool = True,
     ) -> dict[str, Allotment]:
-        """Share out the next tasks among the candidates that `price_ratios` names."""
+        """Share out the next tasks among the candidates that `price_ratios` names.
+
+        No proof is used while the segment is not `watched`, or while a slump is suspected.
+        """
         if not price_ratios:
             return {}
         baseline_costs = tasks.latest_costs(BASELINE)
         figures = []
-        fallen = []
+        slumps = []
         for model, by_price in price_ratios.items():
             arm = models.index(model)
             opened = self.tests[model]
             loss = opened.test.loss(opened.comparison(tasks, arm))
             paid = tasks.latest_costs(arm, opened.after)
             cost = allowance.relative_cost(paid, baseline_costs, by_price)
+            slump = opened.slump(tasks, arm, loss.bound)
+            if slump == Slump.SUSPECTED or not watched:
+                loss = loss._replace(bound=1)
             figures.append((*loss, *cost))
-            fallen.append(opened.alarm_rings(tasks, arm, loss.bound))
+            slumps.append(slump)
         bounds, losses, errors, costs, cost_errors = np.array(figures).T
         seen = self.sealed + len(tasks.began)
         prospects = allowance.Prospects(bounds, losses, errors, costs, cost_errors, seen)
@@ -141,7 +152,7 @@ class TaskTrial(BaseModel):
                 loss=float(losses[at]),
                 error=float(errors[at]),
                 cost=float(costs[at]),
-                fallen=fallen[at],
+                slump=slumps[at],
             )
             for at, model in enumerate(price_ratios)
         }
