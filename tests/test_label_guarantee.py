@@ -115,6 +115,6 @@ def test_a_pilots_labels_rarely_certify_a_broken_limit_or_ring_for_a_kept_one(de
     generator = np.random.default_rng(0)
     lives = [pilots_labels(generator, 0.3) for _ in range(60)]
     floors = Goal.of("max_drop", 0.1, "large").constraints
-    assert (sum(life.certified(floors, [100], delta) > 0 for life in lives) <= 3) is rarely
+    assert (sum(life.certified(floors, [100], delta, 1) > 0 for life in lives) <= 3) is rarely
     kept = Goal.of("max_drop", 0.101, "large").constraints
     assert (sum(bool(life.broken(kept, 1, delta)) for life in lives) <= 3) is rarely

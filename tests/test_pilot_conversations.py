@@ -27,7 +27,7 @@ from regime.pilot.conversations import ConversationBook
 from regime.pilot.labelled import LabelledSamples
 from regime.pilot.ladder import Ladder, Rung
 from regime.pilot.life import Life
-from regime.pilot.pairing import PairedSample, Pairing
+from regime.pilot.pairing import PairedSample, SamplePair
 from regime.pilot.replay import Replay
 from regime.pilot.trial import LadderTrial, Tally
 from regime.runtime.conditions import Conditions
@@ -272,7 +272,7 @@ def test_labels_count_a_conversation_whole_and_as_one_bet():
     def labelled(conversations, turns, unlabelled=()):
         ids = [f"{number}-{turn}" for number in range(conversations) for turn in range(turns)]
         samples = [
-            PairedSample(name, at, name.split("-")[0], "c", {}, Pairing([name], "", 1), 0)
+            PairedSample(name, at, name.split("-")[0], "c", {}, SamplePair([name], "", 1), 0)
             for at, name in enumerate(ids)
         ]
         keys = ["", *(name for name in ids if name not in unlabelled)]

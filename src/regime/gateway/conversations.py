@@ -1,21 +1,20 @@
 """Which conversation each request belongs to, and what the gateways remember of each."""
 
-import asyncio
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cachetools import LRUCache, TTLCache
-
-from regime.gateway.journal import Journal
+from regime.gateway.journal import ConversationJournal
 from regime.gateway.records import TaskDraw
-from regime.gateway.sessions import History
+from regime.gateway.sessions import History, Trace
 
-_PAUSES = (0.01, 0.04, 0.1)  # seconds between looks, while a replica may be about to write
-_MARKS_EACH = 3  # that a request leaves, unless its provider stores it
+_MARKS_EACH = 4  # that a request usually leaves, unless its provider stores it
 _MOST_ALIKE = 1000  # conversations that may wait for their next turn under one mark
+
+_Standing = tuple[str, int]  # a conversation's session, and its turns when it left a mark
 
 
 @dataclass(slots=True)
@@ -36,6 +35,8 @@ class Conversation:
     answered: bool = False  # whether any of its requests has been
     task: TaskDraw | None = None  # where the promise is for whole tasks
     latest: str = ""  # the mark of its latest request's messages
+    latest_time: float = 0
+    named: bool = False  # by its caller
 
 
 class Clues(NamedTuple):
@@ -51,105 +52,144 @@ class Turn(NamedTuple):
     number: int  # 0 for its opening
 
 
-class _Marks:
-    """By a mark, the conversations that left it: each one's session, and its turns by then.
+class _Shelf:
+    """The latest conversations of one kind, and the marks that they left.
 
-    Every request leaves some, so they are kept in two plain generations, which is cheap.
+    Every request leaves some marks, so they are kept in two plain generations, which is cheap.
     """
 
     def __init__(self, most: int) -> None:
+        self.by_session: OrderedDict[str, Conversation] = OrderedDict()
         self._most = most
-        self._newer: dict[str, list[tuple[str, int]]] = {}
-        self._older: dict[str, list[tuple[str, int]]] = {}
+        self._newer: dict[str, list[_Standing]] = {}
+        self._older: dict[str, list[_Standing]] = {}
+        self._newer_marks = 0
 
-    def left_by(self, mark: str) -> list[tuple[str, int]]:
-        return self._newer.get(mark) or self._older.get(mark) or []
+    def add(self, conversation: Conversation) -> None:
+        self.by_session[conversation.session] = conversation
+        if len(self.by_session) > self._most:
+            self.by_session.popitem(last=False)
 
-    def add(self, marks: Sequence[str], conversation: Conversation) -> None:
-        if len(self._newer) > self._most / 2:
+    def add_marks(self, marks: Sequence[str], standing: _Standing) -> None:
+        if self._newer_marks > _MARKS_EACH * self._most / 2:
             self._older = self._newer
             self._newer = {}
-        standing = (conversation.session, conversation.turns)
+            self._newer_marks = 0
+        self._newer_marks += len(marks)
         for mark in marks:
-            self._newer[mark] = [*self.left_by(mark)[1 - _MOST_ALIKE :], standing]
+            alike = self._newer.setdefault(mark, [])
+            alike.append(standing)
+            if len(alike) > _MOST_ALIKE:
+                del alike[0]
+
+    def left_by(self, mark: str) -> Iterator[_Standing]:
+        """The latest first."""
+        yield from reversed(self._newer.get(mark, ()))
+        yield from reversed(self._older.get(mark, ()))
 
 
 class Conversations:
     def __init__(self, folder: Path, most: int, idle_seconds: float) -> None:
-        self.journal = Journal(folder, idle_seconds)
-        self._by_session: TTLCache[str, Conversation] = TTLCache(most, idle_seconds)
-        self._marks = _Marks(_MARKS_EACH * most)
-        self._never_left: LRUCache[str, None] = LRUCache(most)  # marks that were awaited in vain
+        self.journal = ConversationJournal(folder, idle_seconds, self._take_entry)
+        self._idle_seconds = idle_seconds
+        # Most openings are single requests, which must not push out a conversation that goes on.
+        self._carried_on = _Shelf(most)
+        self._named_openings = _Shelf(most)
+        self._other_openings = _Shelf(most)
+        self._shelves = (self._carried_on, self._named_openings, self._other_openings)
 
     async def join(self, clues: Clues, request_id: str) -> Turn:
         """Count a request as its conversation's next turn, or open one with it."""
-        conversation = await self._recognise(clues)
+        conversation = None
+        if clues.session or clues.stored or clues.history.follows:
+            if self.journal.shared:
+                await self.journal.catch_up()
+            conversation = self._recognise(clues)
+        now = round(time.time(), 3)
         if conversation is None:
             session = clues.session or request_id[:20]
-            conversation = Conversation(session, request_id, round(time.time(), 3))
-            self._by_session[session] = conversation
+            conversation = Conversation(session, request_id, now, named=bool(clues.session))
         conversation.turns += 1
         conversation.latest = clues.history.mark
+        conversation.latest_time = now
+        if conversation.named:  # its next request may be on its way already
+            self._shelve(conversation, ())
         return Turn(conversation, conversation.turns - 1)
 
     def share(self, conversation: Conversation, marks: Sequence[str] = ()) -> None:
         """Keep a conversation as it now stands, with the marks by which its next turn is known."""
-        self._remember(conversation, marks)
-        self.journal.append(
-            (replace(conversation), marks)
-        )  # its next turn may come before the write
+        self._shelve(conversation, marks)
+        self.journal.append((conversation, marks))
+        if not marks:  # no answer is about to publish it
+            self.journal.publish_soon()
 
     def opened_alike(self, history: History) -> bool:
         """Whether several conversations began with the messages that this request follows."""
-        return any(len(self._marks.left_by(mark)) > 1 for mark in history.follows[-1:])
+        if not history.follows:
+            return False
+        return len({session for session, _ in self._left_by(history.follows[-1].mark)}) > 1
 
-    async def catch_up(self) -> None:
-        """Take in what the other replicas have shared."""
-        for fields, marks in await self.journal.news():
-            self._remember(Conversation(**fields), marks)
+    def _take_entry(self, entry: Any) -> None:
+        fields, marks = entry
+        self._shelve(Conversation(**fields), marks)
 
-    def _remember(self, conversation: Conversation, marks: Sequence[str]) -> None:
-        known = self._by_session.get(conversation.session)
-        if not known or (known.began, known.turns) <= (conversation.began, conversation.turns):
-            self._by_session[conversation.session] = conversation
-        self._marks.add(marks, conversation)
+    def _shelve(self, conversation: Conversation, marks: Sequence[str]) -> None:
+        """Of two accounts of one session, the further one is kept."""
+        furthest = conversation
+        for shelf in self._shelves:
+            known = shelf.by_session.pop(conversation.session, None)
+            if known and (known.began, known.turns) > (conversation.began, conversation.turns):
+                furthest = known
+        if furthest.turns > 1:
+            shelf = self._carried_on
+        elif furthest.named:
+            shelf = self._named_openings
+        else:
+            shelf = self._other_openings
+        shelf.add(furthest)
+        shelf.add_marks(marks, (conversation.session, conversation.turns))
 
-    async def _recognise(self, clues: Clues) -> Conversation | None:
-        has_past = bool(clues.stored or clues.history.follows)
-        if not (has_past or clues.session):
-            return None
-        await self.catch_up()  # even if it seems alone, since a replica may just have started
-        if has_past and self.journal.shared:
-            await self._wait_for_replicas(clues)
+    def _recognise(self, clues: Clues) -> Conversation | None:
         if clues.session:
-            return self._by_session.get(clues.session)
-        return self._by_its_past(clues)
-
-    async def _wait_for_replicas(self, clues: Clues) -> None:
-        """Examples in a prompt look like a history, so each is waited for only once."""
-        surest = [*clues.stored, *clues.history.follows][0]
-        if surest in self._never_left and not self._marks.left_by(surest):
-            return
-        for pause in _PAUSES:
-            if self._by_its_past(clues):
-                return
-            await asyncio.sleep(pause)
-            await self.catch_up()
-        self._never_left[surest] = None
-
-    def _by_its_past(self, clues: Clues) -> Conversation | None:
+            return self._live(clues.session)
         for mark in clues.stored:
-            for session, _ in self._marks.left_by(mark):
-                if conversation := self._by_session.get(session):
+            for session, _ in self._left_by(mark):
+                if conversation := self._live(session):
                     return conversation
+        for trace in clues.history.follows:
+            if conversation := self._owner(trace, clues.history):
+                return conversation
+        return None
+
+    def _owner(self, trace: Trace, history: History) -> Conversation | None:
+        """Return the conversation that left a mark and has not gone on since, or else one that is retried.
+
+        An answer has one next turn, so requests that share their examples stay apart.
+        """
+        waiting = None
         retried = None
-        for mark in clues.history.follows:
-            for session, turns in reversed(self._marks.left_by(mark)):
-                if not (conversation := self._by_session.get(session)):
-                    continue
-                # An answer has one next turn, so requests that share their examples stay apart.
-                if conversation.turns == turns:
-                    return conversation
-                if conversation.latest == clues.history.mark:
+        for session, turns in self._left_by(trace.mark):
+            conversation = self._live(session)
+            if conversation is None or conversation is waiting:
+                continue
+            if conversation.turns != turns:
+                if conversation.latest == history.mark:
                     retried = conversation
-        return retried
+            elif not trace.needs_one_owner:
+                return conversation
+            elif waiting:
+                return retried
+            else:
+                waiting = conversation
+        return waiting or retried
+
+    def _left_by(self, mark: str) -> Iterator[_Standing]:
+        for shelf in self._shelves:
+            yield from shelf.left_by(mark)
+
+    def _live(self, session: str) -> Conversation | None:
+        for shelf in self._shelves:
+            conversation = shelf.by_session.get(session)
+            if conversation and time.time() < conversation.latest_time + self._idle_seconds:
+                return conversation
+        return None

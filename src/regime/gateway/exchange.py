@@ -414,6 +414,7 @@ class Exchange:
             self._answered(action, answer)
         except MISSHAPEN as error:
             raise Failure(action, "broken_reply") from error
+        await self._publish()
         return web.Response(body=data, headers=receipt(record) | kind)
 
     async def _relay(self, action: str, final: bool) -> web.StreamResponse:
@@ -454,6 +455,7 @@ class Exchange:
             self._state.holders.add(map(digest, names), action)
             if names and record["route"] != "direct":
                 self._leave_marks(names)
+                await self._publish()
             response = web.StreamResponse(headers=receipt(record, streaming=True) | EVENTS)
             await response.prepare(self._request)
             try:
@@ -468,6 +470,7 @@ class Exchange:
                 await response.write_eof(assembly.broken(error))
                 return response
         self._answered(action, answer)
+        await self._publish()
         await response.write_eof(assembly.closing())
         return response
 
@@ -519,6 +522,11 @@ class Exchange:
         """`names` are those of what its provider has stored."""
         stored = (digest(self._settings.name, name) for name in names)
         self._state.conversations.share(self._conversation, [*stored, *of_history])
+
+    async def _publish(self) -> None:
+        """Its caller may take the next turn to another replica at once."""
+        if self._record["route"] != "direct":
+            await self._state.conversations.journal.publish()
 
     def _tool_name(self, call_id: str, question: str) -> str:
         """With the question, since some servers number every reply's calls from nought."""

@@ -1,7 +1,8 @@
 """How a gateway tells its replicas, and its own next start, what it knows of conversations.
 
-Each appends entries to one file beside the log, and reads those of the others. No answer waits for
-a write.
+Each appends batches of entries to one file beside the log, and reads those of the others. Among
+replicas, an answer ends only once its entry is written, so its next turn never has to wait for it.
+A gateway that is alone writes at leisure, until a new one greets it with an empty batch.
 """
 
 import asyncio
@@ -10,109 +11,224 @@ import math
 import secrets
 import sqlite3
 import time
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from regime import formats
 
-_WRITE_SECONDS = 0.02  # between two writes, unless a replica may be waiting for them
-_PATIENCE = 2  # seconds, for the disk
-_MOST_WAITING = 10_000  # entries, or a stalled disk would fill the memory
-_SWEEP_SECONDS = 60
+_ALONE_SECONDS = 0.5  # between two writes of a gateway that has no replica
+_PATIENCE = 2  # seconds, for the disk or for a greeting
+_GREETING_PAUSE = 0.02  # seconds between two looks for one
 _NEWCOMER_SECONDS = 5  # until the heartbeats show it
+_MOST_WAITING = 20_000  # entries, or a stalled disk would fill the memory
+_PAGE_BYTES = 200_000  # read at once, so that requests are served between two pages
+_SWEEP_SECONDS = 60
+_GREETING = b"[]"
 
 _say = logging.getLogger("regime")
 
 
-class Journal:
-    def __init__(self, folder: Path, kept_seconds: float) -> None:
+class _Batch(NamedTuple):
+    number: int
+    time: float
+    writer: str
+    entries: bytes  # a JSON list
+
+
+class _Errand:
+    """Work on the disk that runs one at a time. Those who ask meanwhile share the next run."""
+
+    def __init__(self, work: Callable[[], Awaitable[None]]) -> None:
+        self._work = work
+        self._running = asyncio.Lock()
+        self._next: asyncio.Task[None] | None = None
+        self._overdue: asyncio.Task[None] | None = None
+
+    def start(self) -> asyncio.Task[None]:
+        """Return a run that has not begun yet."""
+        if not self._next:
+            self._next = asyncio.create_task(self._run())
+        return self._next
+
+    async def wait(self) -> None:
+        """Wait for a fresh run, unless the disk has stalled. The run goes on in any case."""
+        run = self.start()
+        if self._overdue and not self._overdue.done():
+            return
+        await asyncio.wait([run], timeout=_PATIENCE)
+        if not run.done():
+            self._overdue = run
+
+    async def _run(self) -> None:
+        async with self._running:
+            self._next = None
+            await self._work()
+
+
+class ConversationJournal:
+    def __init__(self, folder: Path, kept_seconds: float, take: Callable[[Any], None]) -> None:
+        """`take` is given each entry of the other gateways, in order."""
         self.has_company = False  # by the heartbeats, which are slow to show a new replica
-        self.failing = False
         self._path = folder / f"conversations-{formats.GATEWAY_CONVERSATIONS}.sqlite"
         self._kept_seconds = kept_seconds
+        self._take = take
         self._writer = secrets.token_hex(6)
-        self._waiting: list[Any] = []
-        self._writing: asyncio.Task[None] | None = None
-        self._reading = asyncio.Lock()
+        self._waiting: list[bytes] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._writing = _Errand(self._write_waiting)
+        self._reading = _Errand(self._read_news)
         self._read_until = 0  # the number of a batch
         self._swept = 0.0
-        self._heard_at = -math.inf  # the time of another gateway's latest batch
+        self._greeted_by: set[str] = set()
+        self._greeted_at = -math.inf
+        self._owes_a_greeting = False
+        self._failures: set[str] = set()  # "read" and "write"
+
+    @property
+    def failing(self) -> bool:
+        return bool(self._failures)
 
     @property
     def shared(self) -> bool:
         """Whether another gateway is running on this folder."""
-        return self.has_company or time.time() < self._heard_at + _NEWCOMER_SECONDS
+        return self.has_company or time.time() < self._greeted_at + _NEWCOMER_SECONDS
 
-    async def announce(self) -> None:
-        """Let the other gateways know of this one, before it serves."""
-        with suppress(OSError, sqlite3.Error):  # the next write reports the disk
-            await asyncio.to_thread(self._write, b"[]")
+    async def read_all(self) -> None:
+        """Take in all that is written, however long that takes."""
+        await self._reading.start()
+
+    async def greet(self) -> None:
+        """Let the other gateways know of this one before it serves, and wait until one has answered."""
+        if not self.has_company:
+            return
+        self._owes_a_greeting = True
+        await self._writing.wait()
+        deadline = time.monotonic() + _PATIENCE  # the other may have been killed
+        while not self._greeted_by and time.monotonic() < deadline:
+            await asyncio.sleep(_GREETING_PAUSE)
+            await self._reading.wait()
+
+    async def close(self) -> None:
+        await self._reading.wait()
+        await self._writing.start()
 
     def append(self, entry: Any) -> None:
+        """Keep an entry as it stands now."""
         if len(self._waiting) < _MOST_WAITING:
-            self._waiting.append(entry)
-        if not self._writing:
-            self._writing = asyncio.create_task(self._keep())
+            self._waiting.append(orjson.dumps(entry))
+        else:
+            self._fail("write", "the disk is too slow")
+        if not self._timer:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(_ALONE_SECONDS, self._writing.start)
 
-    async def news(self) -> list[Any]:
-        """Return the entries that other gateways have written since the last call, in order."""
-        with suppress(TimeoutError, OSError, sqlite3.Error, orjson.JSONDecodeError):
-            async with asyncio.timeout(_PATIENCE), self._reading:
-                self._read_until, entries = await asyncio.to_thread(self._read)
-                return entries
-        return []
+    def publish_soon(self) -> None:
+        """Begin to write what was appended, if there are replicas to read it."""
+        if self.shared:
+            self._writing.start()
 
-    async def written(self) -> None:
-        if self._writing:
-            await self._writing
+    async def publish(self) -> None:
+        """Wait until the replicas, if there are any, can read what was appended."""
+        if self.shared:
+            await self._writing.wait()
 
-    async def _keep(self) -> None:
-        while self._waiting:
-            batch = orjson.dumps(self._waiting)
+    async def catch_up(self) -> None:
+        """Take in what the other gateways have written by now."""
+        await self._reading.wait()
+
+    async def _write_waiting(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        batches = []
+        if self._waiting:
+            batches.append(b"[%b]" % b",".join(self._waiting))
             self._waiting = []
-            try:
-                await asyncio.to_thread(self._write, batch)
-                self.failing = False
-            except (OSError, sqlite3.Error) as error:
-                if not self.failing:
-                    _say.error(
-                        "Cannot write %s (%s), so other replicas will not know these conversations.",
-                        self._path,
-                        error,
-                    )
-                self.failing = True
-            if not self.shared:
-                await asyncio.sleep(_WRITE_SECONDS)
-        self._writing = None
+        if self._owes_a_greeting:
+            batches.append(_GREETING)
+            self._owes_a_greeting = False
+        if not batches:
+            return
+        try:
+            await asyncio.to_thread(self._write, batches)
+            self._failures.discard("write")
+        except (OSError, sqlite3.Error) as error:
+            self._fail("write", error)
 
-    def _read(self) -> tuple[int, list[Any]]:
+    async def _read_news(self) -> None:
+        try:
+            while True:
+                page = await asyncio.to_thread(self._read_page)
+                for batch in page:
+                    self._read_until = batch.number
+                    self._take_in(batch)
+                if sum(len(batch.entries) for batch in page) < _PAGE_BYTES:
+                    break
+            self._failures.discard("read")
+        except (OSError, sqlite3.Error, TypeError, ValueError) as error:
+            self._fail("read", error)
+
+    def _take_in(self, batch: _Batch) -> None:
+        for entry in orjson.loads(batch.entries):
+            self._take(entry)
+        is_recent = time.time() < batch.time + _NEWCOMER_SECONDS
+        if batch.entries == _GREETING and is_recent and batch.writer not in self._greeted_by:
+            self._greeted_by.add(batch.writer)
+            self._greeted_at = batch.time
+            self._owes_a_greeting = True
+            self._writing.start()
+
+    def _fail(self, verb: str, cause: object) -> None:
+        if verb not in self._failures:
+            _say.error(
+                "Cannot %s %s (%s), so a replica or a restart may split conversations.",
+                verb,
+                self._path,
+                cause,
+            )
+        self._failures.add(verb)
+
+    def _read_page(self) -> list[_Batch]:
         if not self._path.exists():
-            return 0, []
+            self._read_until = 0
+            return []
+        page = []
+        page_bytes = 0
         with closing(self._connect()) as database:
             latest = database.execute("SELECT max(number) FROM batches").fetchone()[0] or 0
-            start = self._read_until
-            if latest < start:  # someone has replaced the file
-                start = 0
-            batches = database.execute(
-                "SELECT time, entries FROM batches "
-                "WHERE number > ? AND number <= ? AND writer != ? AND time > ? ORDER BY number",
-                (start, latest, self._writer, time.time() - self._kept_seconds),
-            ).fetchall()
-        if batches:
-            self._heard_at = batches[-1][0]
-        return latest, [entry for _, batch in batches for entry in orjson.loads(batch)]
+            if latest < self._read_until:  # someone has replaced the file
+                self._read_until = 0
+            rows = database.execute(
+                "SELECT * FROM batches WHERE number > ? AND writer != ? AND time > ? ORDER BY number",
+                (self._read_until, self._writer, time.time() - self._kept_seconds),
+            )
+            with closing(rows):
+                for batch in map(_Batch._make, rows):
+                    page.append(batch)
+                    page_bytes += len(batch.entries)
+                    if page_bytes >= _PAGE_BYTES:
+                        break
+        if not page:  # or its own batches would be passed over again each time
+            self._read_until = latest
+        return page
 
-    def _write(self, batch: bytes) -> None:
+    def _write(self, batches: list[bytes]) -> None:
         now = time.time()
         with closing(self._connect()) as database, database:
-            database.execute(
-                "INSERT INTO batches VALUES (NULL, ?, ?, ?)", (now, self._writer, batch)
+            database.executemany(
+                "INSERT INTO batches VALUES (NULL, ?, ?, ?)",
+                [(now, self._writer, batch) for batch in batches],
             )
             if now > self._swept + _SWEEP_SECONDS:
-                database.execute("DELETE FROM batches WHERE time < ?", (now - self._kept_seconds,))
+                database.execute(
+                    "DELETE FROM batches WHERE number < "
+                    "(SELECT number FROM batches WHERE time >= ? ORDER BY number LIMIT 1)",
+                    (now - self._kept_seconds,),
+                )
                 self._swept = now
 
     def _connect(self) -> sqlite3.Connection:

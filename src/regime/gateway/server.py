@@ -93,7 +93,6 @@ async def running(
                     task.cancel()
                 await asyncio.gather(*background, return_exceptions=True)
                 await state.holders.written()
-                await state.conversations.journal.written()
                 await upkeep.stop()
 
 

@@ -41,15 +41,17 @@ class Upkeep:
 
     async def start(self) -> None:
         """Make the routes ready for their first request, and go on until `stop`."""
+        # First, since a long journal takes a while, and the routes' orders would be stale by then.
+        await self._state.conversations.journal.read_all()
         for route in self._state.routes.values():
             await self._prepare(route)
             self._announced[route.name] = _summary(route)
         await self._state.identify(*(route.deployment for route in self._state.routes.values()))
         await self._beat()
-        if self._heart.has_company:
-            await self._state.conversations.journal.announce()
-        self._repeat(self._follow, _TICK)
+        await self._state.conversations.journal.greet()
         self._repeat(self._beat, _TICK)
+        self._repeat(self._state.conversations.journal.catch_up, _TICK)
+        self._repeat(self._follow, _TICK)
         self._repeat(self._sweep, _TICK)
         self._repeat(self._identify_later, 0)
 
@@ -57,6 +59,7 @@ class Upkeep:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._state.conversations.journal.close()
         for name in self._paying:
             await self._state.continuities[name].drawer.sync()
         for route in self._state.routes.values():
@@ -214,9 +217,7 @@ class Upkeep:
         ]
         beat = Beat(trouble=trouble, routes=routes, refusal=state.file_refusal, watching_only=short)
         await asyncio.to_thread(self._heart.beat, beat)
-        conversations = self._state.conversations
-        conversations.journal.has_company = self._heart.has_company
-        await conversations.catch_up()
+        state.conversations.journal.has_company = self._heart.has_company
 
     async def _sweep(self) -> None:
         keep_seconds = self._state.settings.keep_logs
