@@ -63,11 +63,12 @@ class Exchange:
             self._asked = asked.but(asked.api.with_defaults(asked.body, usual))
         self._body = self._asked.body
         self._asked_route = route
+        self._route_name = route.name if route else ROUTED
         self._record = state.record(
             route, self._deployment, held, stream=bool(asked.body.get("stream"))
         )
         if name := request.headers.get(asking.SESSION):
-            self._record["session"] = session_of(name, route.name if route else ROUTED)
+            self._record["session"] = session_of(name, self._route_name)
         if asked.state:
             self._record["state"] = True
         if asked.api is not CHAT:
@@ -134,7 +135,7 @@ class Exchange:
         """Find the request's conversation, and with it whether the request is sampled."""
         state = self._state
         record = self._record
-        route_name = self._settings.name
+        route_name = self._route_name
         try:
             self._history = History(route_name, self._asked.messages)
         except MISSHAPEN as error:
@@ -203,12 +204,14 @@ class Exchange:
         """Draw once for a conversation. A lone request gets the ticket that `step` would give it."""
         conversation = self._conversation
         lottery = self._deployment.controller.policy.lottery
-        named = asking.SESSION in self._request.headers
-        if lottery and lottery.key and not named and self._record.get("turn") == 1:
+        if not lottery:
+            return None
+        named = conversation.named
+        if lottery.key and not named and self._record.get("turn") == 1:
             # Conversations that all open with "hello" have the same text, and so draw again.
             if self._state.conversations.opened_alike(self._history):
                 conversation.ticket = ticket_of(conversation.session)
-        elif lottery and conversation.ticket is None:
+        elif conversation.ticket is None:
             text = lottery.key and to_label(message_signals(self._asked.messages)[TEXT])
             if named:
                 conversation.ticket = ticket_of(conversation.session)
@@ -272,9 +275,9 @@ class Exchange:
 
     async def _decide(self) -> str:
         deployment = self._deployment
-        ticket = self._ticket()
         if deployment.live.contradiction and not deployment.has_budget:
             raise Failure(CONTROLLER, "signal_contradicted")
+        ticket = self._ticket()
         ran: list[str] = []
         while source := (step := self._step(ran, ticket)).run:
             ran.append(source)
@@ -489,15 +492,10 @@ class Exchange:
         names = self._api.made(answer.native, self._body)
         if record["route"] != "direct":
             self._note_turn(action, answer, names)
-        if record["route"] != "direct" and action != ABSTAIN:
-            calls = (
-                call
-                for own in answer.reply["choices"]
-                for call in own["message"].get("tool_calls") or ()
-            )
-            for call in calls:
-                question = message_signals(self._asked.messages)[TEXT]
-                names.append(self._tool_name(str(call.get("id")), question))
+            for choice in answer.reply["choices"]:
+                for call in choice["message"].get("tool_calls") or ():
+                    question = message_signals(self._asked.messages)[TEXT]
+                    names.append(self._tool_name(str(call.get("id")), question))
         if names and action in state.upstreams:
             state.holders.add(map(digest, names), action)
         record["action"], record["status"], record["error"] = action, 200, None
@@ -513,14 +511,14 @@ class Exchange:
             self._record["moved"] = True
         if action != ABSTAIN and not self._record["fallback"]:
             conversation.model = action
-        input_tokens, _ = token_counts(answer.reply.get("usage"))
-        if not math.isnan(input_tokens):
-            conversation.input_tokens = input_tokens
+        for call in self._record["calls"]:
+            if call["action"] == action and call["input_tokens"] is not None:
+                conversation.input_tokens = call["input_tokens"]
         self._leave_marks(names, self._history.leaves(answer.reply["choices"][0]["message"]))
 
     def _leave_marks(self, names: Sequence[str], of_history: Sequence[str] = ()) -> None:
         """`names` are those of what its provider has stored."""
-        stored = (digest(self._settings.name, name) for name in names)
+        stored = [digest(self._route_name, name) for name in names]
         self._state.conversations.share(self._conversation, [*stored, *of_history])
 
     async def _publish(self) -> None:
@@ -530,14 +528,15 @@ class Exchange:
 
     def _tool_name(self, call_id: str, question: str) -> str:
         """With the question, since some servers number every reply's calls from nought."""
-        return "\0".join((call_id, question, self._settings.name))
+        return "\0".join((call_id, question, self._route_name))
 
     def _discard(self) -> None:
-        state, answered = self._state, self._record["action"]
-        others = [
-            (action, own.native) for action, own in self._answers.items() if action != answered
-        ]
-        for action, reply in (*others, *self._unseen.items()):
+        state = self._state
+        unused = list(self._unseen.items())
+        for action, answer in self._answers.items():
+            if action != self._record["action"]:
+                unused.append((action, answer.native))
+        for action, reply in unused:
             if path := state.upstreams[action].stored_at(self._asked, reply):
                 state.discard(action, self._api, path)
 
@@ -545,10 +544,10 @@ class Exchange:
         state, record = self._state, self._record
         record["cost"] = bill(record["calls"])
         record["seconds"] = round(time.perf_counter() - self._start, 5)
-        read = {
-            name: self._signals[name] for name in self._deployment.reads if name in self._signals
-        }
-        record["signals"] = self._inputs | read
+        record["signals"] = self._inputs.copy()
+        for name in self._deployment.reads:
+            if name in self._signals:
+                record["signals"][name] = self._signals[name]
         if contradiction := self._deployment.live.add(self._signals):
             _say.error("The controller's signal is not the table's: %s.", contradiction)
         for name in self._deployment.controller.signals:

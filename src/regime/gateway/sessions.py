@@ -77,7 +77,8 @@ class History:
             traces.append(Trace(dialogue + answered, needs_one_owner=is_short))
         if len(lead_up) + len(words) >= _TELLING_BYTES:
             traces.append(Trace(self._after(lead_up, answered), needs_one_owner=True))
-        if len(lead_up) < _TELLING_BYTES <= len(question) + len(words):  # it may be trimmed
+        # With one exchange left of a trimmed history, there is no lead-up to go by.
+        if not lead_up and len(question) + len(words) >= _TELLING_BYTES:
             traces.append(Trace(self._in_reply_to(question, answered), needs_one_owner=True))
         traces.append(Trace(f"asked {dialogue}{self._instructions}"))
         return traces
