@@ -1,12 +1,15 @@
 """A simulated provider that keeps a prefix cache for each model, and its own ledger.
 
 It speaks chat completions, Responses and Messages, without streams. It shares no code with Regime,
-so its bill is an independent check. A token is four characters.
+so its bill is an independent check. A token is four characters. A cache expires by `time.time`,
+which a simulation may move.
 """
 
 import hashlib
 import itertools
 import json
+import math
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +19,7 @@ from aiohttp import web
 Message = dict[str, Any]  # a `role` and a text as `content`
 Behaviour = Callable[[str, list[Message]], str]  # from a model and its messages, to its answer
 OUTPUT_TOKENS = 100
+EXPIRY = 300  # seconds after its last use, as at Anthropic
 _CHARACTERS_A_TOKEN = 4
 
 
@@ -36,26 +40,28 @@ class Tokens(NamedTuple):
 class Meter:
     """The caches and the bill. Another one, given only one model's calls, gives that model's bill."""
 
-    def __init__(self, prices: Mapping[str, Price]) -> None:
+    def __init__(self, prices: Mapping[str, Price], expiry: float = EXPIRY) -> None:
         self.prices = prices
+        self._expiry = expiry
         self.dollars: Counter[str] = Counter()  # by model
-        self._cached: set[bytes] = set()
+        self._used_at: dict[bytes, float] = {}  # by the hash of a model and a prefix
 
     @property
     def total(self) -> float:
         return sum(self.dollars.values())
 
     def charge(self, model: str, messages: Sequence[Message]) -> Tokens:
-        """The longest run of leading messages that this model has seen is read from its cache."""
+        """The longest run of leading messages that this model has seen lately is read from its cache."""
         prefix = hashlib.sha256(model.encode())
+        now = time.time()
         tokens = 0
         read = 0
         for message in messages:
             prefix.update(json.dumps([message["role"], message["content"]]).encode())
             tokens += len(message["content"]) // _CHARACTERS_A_TOKEN + 1
-            if prefix.digest() in self._cached:
+            if now - self._used_at.get(prefix.digest(), -math.inf) < self._expiry:
                 read = tokens
-            self._cached.add(prefix.digest())
+            self._used_at[prefix.digest()] = now
         price = self.prices[model]
         cost = read * price.read + (tokens - read) * price.write + OUTPUT_TOKENS * price.output
         self.dollars[model] += cost / 1e6

@@ -6,14 +6,19 @@ python benchmarks/conversations.py lives [--lives 1000] [--turn-by-turn]
 
 import argparse
 import asyncio
+import itertools
 import json
 import logging
 import random
 import tempfile
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import aiohttp
 import numpy as np
@@ -39,6 +44,8 @@ PRICES = {
     "judge": Price(0.01, 0.01, 0.01, 0.01),
 }
 AT_ONCE = 8  # chats
+ROUND = 20  # minutes
+PAUSES = {1: 0.6, 3: 0.2, 8: 0.15, 20: 0.05}  # minutes between two turns, with their chances
 SETTLING = 1.2  # seconds, for the log to be written or the orders to be read
 
 
@@ -80,34 +87,63 @@ def _behaviour(model: str, messages: list[Message]) -> str:
     return "WRONG" if model == "small" and "dispute" in question else "RIGHT"
 
 
+class Chat:
+    def __init__(self, chats: Chats, number: int) -> None:
+        self.number = number
+        self.luck = random.Random(number)
+        self.hard_turns = chats.hard_turns(self.luck)  # those that are still to come
+        owner = "everyone" if chats.shared_prompt else number
+        self.messages = [{"role": "system", "content": f"The file of {owner}. " + "line " * 4000}]
+        self.headers = {"x-regime-session": str(number)} if chats.named else {}
+
+
 class Callers:
-    def __init__(self, chats: Chats, http: aiohttp.ClientSession, url: str) -> None:
+    def __init__(self, http: aiohttp.ClientSession, url: str) -> None:
         self.always_large = Meter(PRICES)
         self.answers = 0
         self.wrong = 0
-        self._chats = chats
+        self.due: dict[int, list[Chat]] = defaultdict(list)  # by the minute of their next turn
         self._http = http
         self._url = url
 
-    async def talk(self, numbers: Iterator[int]) -> None:
-        for number in numbers:
-            await self._chat(number)
+    async def talk(self, minute: int) -> None:
+        chats = iter(self.due.pop(minute, []))
 
-    async def _chat(self, number: int) -> None:
-        owner = "everyone" if self._chats.shared_prompt else number
-        messages = [{"role": "system", "content": f"The file of {owner}. " + "line " * 4000}]
-        headers = {"x-regime-session": str(number)} if self._chats.named else {}
-        for is_hard in self._chats.hard_turns(random.Random(number)):
-            words = "I dispute the second charge on my card" if is_hard else "where is my parcel"
-            messages.append({"role": "user", "content": f"{words}, order {number}"})
-            self.always_large.charge("large", messages)
-            body = {"model": "regime", "messages": messages}
-            url = f"{self._url}/chat/completions"
-            async with self._http.post(url, json=body, headers=headers) as reply:
-                answer = (await reply.json())["choices"][0]["message"]
-            messages.append(answer)
-            self.answers += 1
-            self.wrong += answer["content"] == "WRONG"
+        async def one_by_one() -> None:
+            for chat in chats:
+                await self._take_turn(chat)
+                if chat.hard_turns:
+                    (pause,) = chat.luck.choices(list(PAUSES), list(PAUSES.values()))
+                    self.due[minute + pause].append(chat)
+
+        await asyncio.gather(*(one_by_one() for _ in range(AT_ONCE)))
+
+    async def _take_turn(self, chat: Chat) -> None:
+        is_hard = chat.hard_turns.pop(0)
+        words = "I dispute the second charge on my card" if is_hard else "where is my parcel"
+        chat.messages.append({"role": "user", "content": f"{words}, order {chat.number}"})
+        self.always_large.charge("large", chat.messages)
+        body = {"model": "regime", "messages": chat.messages}
+        url = f"{self._url}/chat/completions"
+        async with self._http.post(url, json=body, headers=chat.headers) as reply:
+            answer = (await reply.json())["choices"][0]["message"]
+        chat.messages.append(answer)
+        self.answers += 1
+        self.wrong += answer["content"] == "WRONG"
+
+
+@contextmanager
+def world_clock() -> Iterator[Callable[[float], None]]:
+    """Yield a function that lets seconds pass, for the provider, the gateway and the pilot alike."""
+    real_time = time.time
+    ahead = 0.0
+
+    def wait(seconds: float) -> None:
+        nonlocal ahead
+        ahead += seconds
+
+    with patch("time.time", lambda: real_time() + ahead):
+        yield wait
 
 
 class Bills(NamedTuple):
@@ -135,11 +171,10 @@ async def bills(chats: Chats, rounds: int, each: int) -> Bills:
         (route,) = Settings.load(path).each_route().values()
         async with running(Settings.load(path)) as (url, state), aiohttp.ClientSession() as http:
             state.random.seed(0)
-            callers = Callers(chats, http, url)
-            for start in range(0, rounds * each, each):
-                numbers = iter(range(start, start + each))
-                await asyncio.gather(*(callers.talk(numbers) for _ in range(AT_ONCE)))
-                status = await _look(route, state)
+            callers = Callers(http, url)
+            for number in range(rounds * each):
+                callers.due[number * ROUND // each].append(Chat(chats, number))
+            status = await _live_through(callers, route, state)
     await runner.cleanup()
     baseline = callers.always_large.total
     return Bills(
@@ -150,9 +185,22 @@ async def bills(chats: Chats, rounds: int, each: int) -> Bills:
     )
 
 
-async def _look(route: Settings, state: State) -> RouteStatus:
-    while state.samples:
-        await asyncio.sleep(0.05)
+async def _live_through(callers: Callers, route: Settings, state: State) -> RouteStatus:
+    """Minute by minute until the last chat has ended, with a look after each round."""
+    with world_clock() as wait:
+        for minute in itertools.count():
+            await callers.talk(minute)
+            while state.samples:
+                await asyncio.sleep(0.01)
+            if not callers.due:
+                break
+            wait(60)
+            if (minute + 1) % ROUND == 0:
+                await _look(route)
+        return await _look(route)
+
+
+async def _look(route: Settings) -> RouteStatus:
     await asyncio.sleep(SETTLING)
     result = await asyncio.to_thread(look, route, "Is the answer right?", Purse(route))
     await asyncio.sleep(SETTLING)

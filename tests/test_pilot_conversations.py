@@ -17,6 +17,7 @@ from gateway_piloted import BUDGET, GOAL, rig  # noqa: F401
 
 from regime import Controller
 from regime.certification.trend import Series
+from regime.gateway.bill import BillWatch
 from regime.gateway.orders import kept_path
 from regime.gateway.reading import Place
 from regime.gateway.settings import Pilot
@@ -242,6 +243,22 @@ def test_a_cold_cache_is_charged_to_the_change_of_model_and_not_to_the_baseline(
     assert stated == pytest.approx(always_large.total, rel=0.001)
     _, dearer_by = rewarming([Sample.of(record) for record in warm])
     assert warm[1]["cost"] * (1 + dearer_by["large"]) == pytest.approx(cold[1]["cost"])
+
+
+@pytest.mark.parametrize(
+    ("expiry", "some_stay", "over"), [(300, True, True), (300, False, True), (0, True, False)]
+)
+def test_a_gateway_sets_its_bill_against_a_baseline_as_warm_as_it_would_be(expiry, some_stay, over):
+    watch = BillWatch()
+    meter = Meter(PRICES, expiry)
+    always_large = Meter(PRICES, expiry)
+    for number in range(400):
+        second = "small" if some_stay and number % 10 == 0 else "large"
+        two_turns(always_large, number, "large", "large")
+        for record in two_turns(meter, number, "small", second):
+            watch.add(record, "large", LARGE, {})
+    watch.judge(0.7)
+    assert watch.over_budget == over == (meter.total > 0.7 * always_large.total)
 
 
 def test_a_baseline_that_only_samples_find_cold_is_priced_as_callers_found_it():

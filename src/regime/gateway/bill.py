@@ -1,12 +1,13 @@
 """A gateway's own watch on a budget, for when the pilot is away."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 
 import numpy as np
 
-from regime.gateway.records import Request, usage_of
+from regime.gateway.cache_costs import READ, kept_warm
+from regime.gateway.records import Call, Request, usage_of
 from regime.runtime.endpoints import ModelEntry
 
 _RECENT = 1000  # requests
@@ -17,10 +18,16 @@ _STANDARD_ERRORS = 4  # it is asked again and again, so chance must be far off
 
 
 class BillWatch:
-    """What callers paid under one controller, against their answers' tokens at the baseline's price."""
+    """What callers paid under one controller, against their answers' tokens at the baseline's price.
+
+    A conversation that changes model meets a cold cache, which it would not have on the baseline.
+    """
 
     def __init__(self) -> None:
         self._requests: deque[tuple[float, float]] = deque(maxlen=_RECENT)
+        # By model, of the turns that stayed on it: the input of the turns before, and what was read.
+        self._kept_history: Counter[str] = Counter()
+        self._kept_read: Counter[str] = Counter()
         self._unjudged = False
         self.over_budget = False  # it stays so, since the baseline's bill then tells nothing more
 
@@ -32,10 +39,31 @@ class BillWatch:
         if not call or call["cost"] is None:
             return
         instead = call["cost"]
+        history_tokens = record.get("history_tokens", 0)
+        if record.get("moved"):
+            instead = entry.cost(usage_of(self._unmoved(call, history_tokens)))
+        elif call["action"] != baseline:
+            instead = entry.cost(usage_of(call))
         if call["action"] != baseline:
-            instead = entry.cost(usage_of(call)) * corrections.get(call["action"], 1)
+            instead *= corrections.get(call["action"], 1)
+        if history_tokens and not record.get("moved"):
+            self._kept_history[call["action"]] += int(history_tokens)
+            self._kept_read[call["action"]] += call.get("cached", {}).get(READ, 0)
         self._requests.append((record["cost"], instead))
         self._unjudged = True
+
+    def _unmoved(self, call: Call, history_tokens: float) -> dict[str, object]:
+        """Return a call as if it had found as much in its cache as other later turns do."""
+        cached = call.get("cached", {})
+        found_share = float(
+            bool(cached)
+        )  # with no such turn, a cache that is in use counts as warm
+        if on_its_model := self._kept_history[call["action"]]:
+            found_share = self._kept_read[call["action"]] / on_its_model
+        elif self._kept_history:
+            found_share = self._kept_read.total() / self._kept_history.total()
+        warm = kept_warm(cached, call["input_tokens"] or 0, found_share * history_tokens)
+        return {**call, "cached": warm}
 
     def judge(self, budget: float) -> None:
         """Set `over_budget` if the bill is clearly more than that share of the baseline's."""

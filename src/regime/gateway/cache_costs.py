@@ -1,4 +1,4 @@
-"""Logged calls whose cached input was charged in full: repricing them, and finding those left."""
+"""What logged calls would have cost with their cache warm, or with a price for it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,12 +7,24 @@ from typing import Any, Protocol
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.rates import Rates
 
+READ = "cached_tokens"  # the kind of cached tokens that were read
 _NEGLIGIBLE = 0.01  # of the input tokens
 
 
 class InputCounts(Protocol):
     input_tokens: float
     cached: dict[str, float]
+
+
+def kept_warm(
+    cached: Mapping[str, float], input_tokens: float, would_find: float
+) -> dict[str, float]:
+    """Return the cached tokens of calls that changed model, had they found so many in the cache."""
+    read = cached.get(READ, 0)
+    lost = max(min(would_find, input_tokens) - read, 0)
+    # What they had to write to the cache again, they would have read.
+    written = {kind: max(tokens - lost, 0) for kind, tokens in cached.items()}
+    return written | {READ: read + lost}
 
 
 def with_cache_priced(

@@ -10,11 +10,11 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from regime.gateway.cache_costs import READ, kept_warm
 from regime.live.sample import Record
 from regime.runtime.endpoints import ModelEntry
 
 _ENOUGH = 30  # samples of one kind, to correct a bill by them alone
-_READ = "cached_tokens"  # the kind of cached tokens that were read
 
 
 @dataclass
@@ -220,15 +220,11 @@ class Ledger:
         kept = self.kept_turns.get(model, Usage())
         if not kept.history_tokens:
             return usage
-        found_share = kept.cached.get(_READ, 0) / kept.history_tokens
-        would_find = min(found_share * moved.history_tokens, moved.input_tokens)
-        lost = max(would_find - moved.cached.get(_READ, 0), 0)
-        # What it had to write to the cache again, it would have read.
-        cached = {
-            kind: tokens - min(lost, moved.cached.get(kind, 0))
-            for kind, tokens in usage.cached.items()
-        }
-        cached[_READ] = usage.cached.get(_READ, 0) + lost
+        would_find = kept.cached.get(READ, 0) / kept.history_tokens * moved.history_tokens
+        warm = kept_warm(moved.cached, moved.input_tokens, would_find)
+        cached = dict(usage.cached)
+        for kind, tokens in warm.items():
+            cached[kind] = cached.get(kind, 0) + tokens - moved.cached.get(kind, 0)
         return replace(usage, cached=cached)
 
     def usual_call(self, model: str) -> Usage:
