@@ -19,6 +19,8 @@ from regime.arrays import Bools, Floats, Ints
 from regime.certification import betting, climbing
 from regime.certification.constraints import by_group
 from regime.certification.trend import Series, Trend
+from regime.gateway.orders import fingerprint
+from regime.gateway.settings import Settings
 from regime.live.store import mean_labels
 from regime.pilot.pairing import PairedSample
 from regime.runtime.certificate import Range
@@ -48,6 +50,15 @@ class LabelStanding(BaseModel):
     change: Range | None = None  # by the labels alone: the candidate's, or what callers got
     by_grader: float | None = None  # the same by the grader alone, on all the samples
     grader_error: Range | None = None  # on a pair: the labels' change, less the grader's
+
+    def must_certify(self, route: Settings) -> bool:
+        """Whether only people's labels may certify: by the file, or since they overturned this grader."""
+        overturned = self.distrusts is not None and self.distrusts == grader_fingerprint(route)
+        return route.asked.graded_by == "labels" or (overturned and route.asked.budget is None)
+
+
+def grader_fingerprint(route: Settings) -> str | None:
+    return fingerprint(route.models[route.grader]) if route.grader else None
 
 
 class _Counted(NamedTuple):

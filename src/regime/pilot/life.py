@@ -13,24 +13,22 @@ from regime.arrays import Bools
 from regime.certification.alarms import BillAccount
 from regime.certification.climbing import ladder_share
 from regime.gateway.conditions import measured
-from regime.gateway.orders import LEARNING_ROWS, conditions_of, fingerprint, terms_of
+from regime.gateway.orders import LEARNING_ROWS, conditions_of, terms_of
 from regime.gateway.settings import Settings
 from regime.live.status import Event, EventKind
 from regime.pilot import gathering, learning, pacing, promotion
 from regime.pilot.conversations import ConversationBook
-from regime.pilot.labelled import LabelledSamples, LabelStanding
+from regime.pilot.labelled import LabelStanding
 from regime.pilot.ladder import Ladder
 from regime.pilot.memory import Gathering, Memory, Pause, SampleCosts, Stuck
-from regime.pilot.pairing import SERVED, Subject
 from regime.pilot.rows import Requests, Samples
 from regime.pilot.trial import LadderTrial, Receipt, Tally
-from regime.pilot.watch import Alarms, Serving, ServingWatch
+from regime.pilot.watch import Alarms, Serving, ServingWatch, breach
 from regime.report.units import points
 from regime.runtime.certificate import Range
 from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller
 from regime.runtime.goal import Constraint
-from regime.selection.dilution import floors_to_test
 
 _BATCH = 250  # samples of a test, after which it may need other grades
 _NEWCOMER_ROWS = 100  # enough to learn a new model's price, and whether it is hopeless
@@ -79,38 +77,13 @@ class Life:
         memory = self.memory
         graded_by = "feedback" if memory.heard_feedback else "labels"
         grader = None
-        if self._needs_labels:
+        if self.memory.labels.must_certify(self.route):
             graded_by = "labels"
         elif self.route.grader:
             graded_by = "grader"
             grader = self.route.models[self.route.grader].name
         now = {"better_offsets": memory.better_offsets, "graded_by": graded_by, "grader": grader}
         return self._conditions.model_copy(update=now)
-
-    @property
-    def subjects(self) -> list[Subject]:
-        """What people's labels are set against: any candidate under test, and then what callers get.
-
-        Without a grader or a candidate, labels are among the only grades anyway.
-        """
-        era = self.memory.era
-        trial = self.trial
-        if not (trial and trial.ladder.percents):
-            return [Subject(era, SERVED)] if self.route.grader else []
-        candidate = Subject(era, trial.ladder.number)
-        serves_another = self.controller and promotion.serving_rung(self.memory, trial) is None
-        return [candidate, Subject(era, SERVED)] if serves_another else [candidate]
-
-    @property
-    def _needs_labels(self) -> bool:
-        """Whether only people's labels may certify: by the file, or since they overturned this grader."""
-        distrusted = self.memory.labels.distrusts
-        overturned = distrusted is not None and distrusted == self._grader_fingerprint
-        return self.asked.graded_by == "labels" or (overturned and self.asked.budget is None)
-
-    @property
-    def _grader_fingerprint(self) -> str | None:
-        return fingerprint(self.route.models[self.route.grader]) if self.route.grader else None
 
     @property
     def _would_offset(self) -> bool:
@@ -189,7 +162,7 @@ class Life:
             )
         elif void:
             memory.pause = Pause()
-            self._go_back("change", news)
+            self.go_back("change", news)
         elif changes:
             self.say("change", f"{news} It learns again.")
             self._learn_after_an_edit(added, others_changed=bool(replaced))
@@ -295,56 +268,7 @@ class Life:
             serving = watch.serving
             tested_it = receipt.ladder == serving.ladder and serving.rung in receipt.rungs
             if tested_it and not watch.restate(before, after):
-                self._go_back("alarm", "With its corrected grades, its test shows the goal broken.")
-
-    def hear_labels(self, subject: Subject, labelled: LabelledSamples) -> None:
-        """Take in what people's labels show of one of the `subjects`, whatever the grader says."""
-        memory = self.memory
-        delta = self.asked.delta
-        if subject not in self.subjects:  # the labels of another have just changed things
-            return
-        if subject == self.subjects[0]:
-            serving = self.controller.id if self.controller else ""
-            served = serving if subject.ladder == SERVED else None
-            memory.labels = labelled.standing(memory.labels, served, delta)
-        if self.trial and subject.ladder != SERVED:
-            self._hear_of_the_candidate(self.trial, labelled)
-        elif self.controller and self.controller.goal:
-            floors = floors_to_test(self.controller.goal, self.controller.policy)
-            if broken := labelled.broken(floors, 1, delta):
-                self._go_back("alarm", f"People's labels show {_breach(broken)}.")
-                self.distrust_the_grader()
-
-    def distrust_the_grader(self) -> None:
-        """Labels have rung an alarm. The same grader would only certify the same mistake again."""
-        if self.route.grader and self.asked.budget is None and not self._needs_labels:
-            self.memory.labels.distrusts = self._grader_fingerprint
-            self.say(
-                "change",
-                "The grader had missed that. Until it is replaced, only labels certify what is served.",
-            )
-
-    def _hear_of_the_candidate(self, trial: LadderTrial, labelled: LabelledSamples) -> None:
-        ladder = trial.ladder
-        labels = self.memory.labels
-        floors = floors_to_test(ladder.goal, ladder.candidate)
-        turns = ladder.scope.turns
-        labels.percent = labelled.certified(floors, ladder.percents, trial.level, turns)
-        current = promotion.serving_rung(self.memory, trial)
-        if current is None and labels.unlabelled and not labels.pairs:
-            labels.percent = 0  # a small share would need no label, but nobody has looked yet
-        labels.next_percent, labels.wanted = labelled.wanted(
-            floors, ladder.percents, labels.percent, trial.level, turns
-        )
-        if current is not None and ladder.percents[current] > labels.percent:
-            news = f"People's labels now certify only {labels.percent}% of the requests."
-            self._step_back(trial, promotion.next_rung(self.memory, trial), news, "change")
-        serving = self.memory.serving
-        if current is None or not serving:
-            return
-        # A good past can hide a fall from the certificate, but not from the alarm.
-        if broken := labelled.broken(floors, serving.percent / 100, self.asked.delta):
-            self._go_back("alarm", f"People's latest labels show {_breach(broken)}.")
+                self.go_back("alarm", "With its corrected grades, its test shows the goal broken.")
 
     def watch(self, requests: Requests) -> None:
         """Hear every request that the controller has served, for failures, latency and the bill."""
@@ -472,11 +396,11 @@ class Life:
             if serving.alarms.bill.share is None:
                 serving.bill_share = rung.estimate.bill_share
             if rung.clearly_broken:
-                self._go_back("alarm", "Its samples, taken together, now show the goal broken.")
+                self.go_back("alarm", "Its samples, taken together, now show the goal broken.")
                 return
             if not rung.passed:
                 safer = max(promotion.safer_rungs(trial, current), default=None)
-                self._step_back(trial, safer, "With its corrected grades, it no longer passes.")
+                self.step_back(trial, safer, "With its corrected grades, it no longer passes.")
                 return
 
         start = 0 if current is None else current + 1
@@ -497,7 +421,7 @@ class Life:
 
     def _answer_alarm(self, watch: ServingWatch, broken: Constraint, evidence: str) -> None:
         if broken is not watch.floor:
-            self._go_back("alarm", f"The latest {evidence} show {_breach(broken)}.")
+            self.go_back("alarm", f"The latest {evidence} show {breach(broken)}.")
             return
         watch.drop_floor()
         self._drop_ladder()
@@ -515,21 +439,22 @@ class Life:
             if cheaper is not None:
                 for rung in trial.climb.rungs[cheaper + 1 :]:
                     rung.set_aside = True
-            self._step_back(trial, cheaper, news)
+            self.step_back(trial, cheaper, news)
         else:
-            self._go_back("alarm", news)
+            self.go_back("alarm", news)
 
-    def _step_back(
+    def step_back(
         self, trial: LadderTrial, at: int | None, news: str, kind: EventKind = "alarm"
     ) -> None:
         """Serve an earlier rung, or the baseline if there is none."""
         if at is None:
-            self._go_back("alarm", news)
+            self.go_back("alarm", news)
             return
         serving = self._serve_rung(trial, at)
         self.say(kind, f"{news} Callers get controller {serving.controller}, an earlier rung.")
 
-    def _go_back(self, kind: EventKind, news: str) -> None:
+    def go_back(self, kind: EventKind, news: str) -> None:
+        """Serve the baseline, and learn again."""
         self.controller = None
         self.memory.serving = None
         self.memory.better_offsets = self._would_offset  # nothing is left that counted otherwise
@@ -632,7 +557,7 @@ class Life:
                 history.count + 1,
                 self.conversations.scope,
                 plain=plain,
-                for_labels=self._needs_labels,
+                for_labels=self.memory.labels.must_certify(self.route),
             )
         except Exception as error:  # whatever callers send, the pilot must go on watching
             self._fail_to_learn(error)
@@ -680,13 +605,3 @@ class Life:
             memory.gathering.stuck = Stuck(
                 time.time() + wait, "it keeps failing to learn from its samples"
             )
-
-
-def _breach(broken: Constraint) -> str:
-    """A broken constraint, in words. A segment's level is a caller's word, so it is left out."""
-    if broken.seconds:
-        return f"under {100 * broken.limit:g}% of requests answered within {broken.seconds:g} s"
-    loss = f"a loss of over {100 * abs(broken.limit):g} points"
-    if broken.segment:
-        return f"{loss} on a level of {broken.segment.column}"
-    return loss

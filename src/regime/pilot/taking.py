@@ -25,6 +25,7 @@ from regime.live.outcomes import CANCELLED, Progress, settle
 from regime.live.store import GradeStore, mean_labels
 from regime.pilot.buying import Buyer
 from regime.pilot.folder import Folder
+from regime.pilot.hearing import LabelHearing
 from regime.pilot.index import Taken, request_of
 from regime.pilot.labelled import LabelledSamples
 from regime.pilot.life import Life
@@ -63,6 +64,7 @@ class Taker:
             folder.controller,
             folder.saved.books.conversations,
         )
+        self._hearing = LabelHearing(self.life)
         against = self.life.conditions.against
         self.buyer = Buyer(folder, rubric, against, self._store, purse) if route.grader else None
         self.warnings: set[str] = set()
@@ -105,7 +107,7 @@ class Taker:
                     Receipt.model_validate_json(receipt),
                 )
         if was_serving and not self.life.controller and self._any_labelled(by_receipt.values()):
-            self.life.distrust_the_grader()
+            self._hearing.distrust_the_grader()
         self._saved.labels_read = labels_read
 
     def _whole_conversations(self, counted: dict[str, Taken]) -> Iterator[list[Taken]]:
@@ -306,7 +308,7 @@ class Taker:
     ) -> None:
         """Note which of each sample's answers people should label. This comes before it is learned from."""
         trial = self.life.trial
-        for subject in self.life.subjects:
+        for subject in self._hearing.subjects:
             if trial and subject.ladder != SERVED:
                 answers = trial.candidates_answers(samples)
                 actions = (list(compress(samples.models, flags)) for flags in answers)
@@ -322,7 +324,7 @@ class Taker:
 
     def hear_labels(self) -> None:
         """Tell the pilot what people's labels show of its pairs."""
-        for subject in self.life.subjects:
+        for subject in self._hearing.subjects:
             if subject.ladder == SERVED and not self._store.label_files():
                 continue
             highest = self._grades(()).highest
@@ -336,8 +338,8 @@ class Taker:
                 )
                 break
             samples = self._index.paired(subject)
-            self.life.hear_labels(subject, LabelledSamples(samples, self._labels, rounds, highest))
-        self._saved.subjects = self.life.subjects
+            self._hearing.hear(subject, LabelledSamples(samples, self._labels, rounds, highest))
+        self._saved.subjects = self._hearing.subjects
 
     def _regraded(self, taken: Taken, row: SampleRow, grades: Grades) -> Taken:
         correct = row.comparison.correct(taken.wanted, grades).correct

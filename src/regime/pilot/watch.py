@@ -217,3 +217,13 @@ class ServingWatch:
         """The first constraint that has rung, so that a promise comes before the floor."""
         ringing = np.flatnonzero(highest >= threshold)
         return self.constraints[ringing[0]] if len(ringing) else None
+
+
+def breach(broken: Constraint) -> str:
+    """A broken constraint, in words. A segment's level is a caller's word, so it is left out."""
+    if broken.seconds:
+        return f"under {100 * broken.limit:g}% of requests answered within {broken.seconds:g} s"
+    loss = f"a loss of over {100 * abs(broken.limit):g} points"
+    if broken.segment:
+        return f"{loss} on a level of {broken.segment.column}"
+    return loss
