@@ -2,12 +2,16 @@
 
 import json
 
+import numpy as np
 import pytest
+from conversations import as_samples
 from flight import Flight
 from gateway_mock import Rig
 from monitor_logs import deploy, traffic, write
 
 from regime.gateway.settings import Settings
+from regime.pilot.life import Life
+from regime.pilot.memory import Memory
 
 OPENAI = "https://api.openai.com/v1"
 NAMES = {"small": "gpt-6-luna", "large": "gpt-6-sol"}
@@ -17,6 +21,8 @@ DUE = {"small": (40 * 0.1 + 360 * 0.01 + 50) / 1e6, "large": (40 * 2 + 360 * 0.2
 
 def charged_in_full(record):
     """Return a request with 90% of its input cached, as logged at a price of two numbers."""
+    if record["kind"] == "feedback":
+        return record
     for call in record["calls"]:
         price = PRICES[call["action"]]
         call["price"] = price
@@ -30,9 +36,10 @@ def monitored(cli, folder):
     return json.loads((folder / "monitor.json").read_text())
 
 
-def log_in_full(folder, names):
+def log_in_full(folder, names, goal=("max_drop", 0.03), requests=20, sample=0):
     models = {key: {"name": names[key], "base_url": OPENAI, "price": PRICES[key]} for key in names}
-    records = list(map(charged_in_full, traffic(deploy(folder, models=models), 20, sample=0)))
+    controller = deploy(folder, goal, models=models)
+    records = list(map(charged_in_full, traffic(controller, requests, sample=sample)))
     write(folder / "log", records)
     return records
 
@@ -46,9 +53,13 @@ def test_an_old_log_is_priced_again(cli, tmp_path):
 
 
 def test_no_saving_is_stated_without_the_caches_price(cli, tmp_path):
-    log_in_full(tmp_path, NAMES | {"large": "on-no-list"})
+    log_in_full(tmp_path, NAMES | {"large": "on-no-list"}, ("budget", 0.9), 200, sample=1)
     document = monitored(cli, tmp_path)
+    assert document["status"] == "unknown"
+    assert "Cached input has no price" in document["reason"]
+    assert document["certificate"]["checks"][0]["found"] is None
     assert document["money"]["saved"] is None
+    assert document["bill_share"] is None
     assert any("large has no price for cached input" in line for line in document["warnings"])
 
 
@@ -81,8 +92,29 @@ def test_a_pilots_page_states_no_saving_without_the_caches_price(caching_rig, cl
     flight = Flight(caching_rig, cli)
     flight.start()
     flight.send(5)
-    assert "large" in flight.look()["unpriced_caches"]
+    status = flight.look()
+    assert "large" in status["unpriced_caches"]
+    assert not (status["history"] or status["bills"])
     assert "has no price for cached input" in (caching_rig.folder / "pilot.html").read_text()
+
+
+def test_a_pilots_events_state_no_bill_without_the_caches_price():
+    samples = as_samples(np.zeros(1500, int), np.zeros(1500, bool))
+    models = {name: {"name": name, "price": [1, 1]} for name in samples.models}
+    pilot = {"baseline": "large", "max_drop": 0.03}
+    route = Settings.model_validate({"models": models, "pilot": pilot})
+    life = Life(route, Memory(), lambda ids: samples.take(np.array(ids, int)))
+    life.knows_prices = False
+    life.notice()
+    start = 0
+    while not life.controller:
+        batch = samples.take(slice(start, start + life.room))
+        assert len(batch)
+        start += len(batch)
+        life.take(batch, 0.0)
+        life.decide()
+        assert "bill" not in life.plan().waiting
+    assert "bill" not in life.memory.events[-1].message
 
 
 def test_a_file_without_prices_is_not_left_half_priced():

@@ -67,6 +67,13 @@ def _at_price(rates: Rates, price: Sequence[float]) -> Rates:
     )
 
 
+def charged_in_full(call: Mapping[str, Any]) -> float:
+    """Return how many of a logged call's cached tokens had no price of their own."""
+    if not call.get("price"):
+        return 0
+    return Rates(call["action"], *call["price"]).charged_in_full(call.get("cached"))
+
+
 def unpriced_caches(
     answers: Mapping[str, InputCounts], baseline: str, models: Mapping[str, ModelEntry]
 ) -> list[str]:

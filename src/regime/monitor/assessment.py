@@ -40,10 +40,14 @@ class Assessment:
         delta: float,
         among: int,
         lease: float,
+        *,
+        knows_prices: bool = True,
     ) -> None:
         """`among` counts the tests that may raise the alarm, such as the goal's constraints."""
         self.promise, self.constraint, self.delta, self.among = promise, constraint, delta, among
         self.baseline = baseline = constraint.against
+        # A bill at a wrong price may still ring the alarm, but is neither stated nor said to hold.
+        self._mispriced = constraint.figure == "bill_share" and not knows_prices
         self._counted = counted(traffic, grades, constraint, lease)
         samples = self._counted.samples
         self.grades = self._counted.grades
@@ -64,8 +68,10 @@ class Assessment:
 
     @property
     def check(self) -> Check:
-        found = self._deciding.range(self.delta) if self._deciding else None
-        return Check(**dict(self.constraint), status=self.status, found=found)
+        interval = None
+        if self._deciding and not self._mispriced:
+            interval = self._deciding.range(self.delta)
+        return Check(**dict(self.constraint), status=self.status, found=interval)
 
     @property
     def better_and_worse(self) -> BetterAndWorse | None:
@@ -210,6 +216,8 @@ class Assessment:
                 if watched.kind == "budget"
                 else self.ungraded
             )
+        elif self._mispriced:
+            yield "Cached input has no price, so the bill is not known."
         elif figure.selective and trend.status == "unknown":
             yield "The sample is graded selectively. Grade all of it, or a part drawn at random."
         elif trend.status == "holds" and not self.constraint.segment:

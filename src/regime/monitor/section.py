@@ -55,6 +55,10 @@ def section(
     shares = {a: traffic.decided[a] / decided for a in (*actions, *traffic.decided) if decided}
     ranges = {name: own.range(delta) for name, own in measured.items()}
     drawn = {"accuracy_change", assessed.watched and assessed.watched.measure}
+    unpriced = unpriced_caches(account.usage, assessed.baseline, models)
+    if unpriced:
+        ranges.pop("bill_share", None)
+        drawn.discard("bill_share")
     seconds, spans = _spans(traffic)
     return Section(
         controller=controller,
@@ -91,7 +95,7 @@ def section(
             *_left_out(assessed, grades),
             *assessed.warnings(),
             *_gaps(traffic, account.unpriced),
-            *map(unpriced_cache, unpriced_caches(account.usage, assessed.baseline, models)),
+            *map(unpriced_cache, unpriced),
         ],
         notes=[*assessed.notes, *_unknowns(assessed)],
         history=History(

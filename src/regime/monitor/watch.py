@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from regime.errors import InputError
+from regime.gateway.cache_costs import unpriced_caches
 from regime.gateway.reading import Reader
 from regime.gateway.settings import Settings
 from regime.live.grades import Grades
@@ -155,8 +156,18 @@ class Watch:
         alarms = (len(constraints) + len(more)) * (_DAYS if self.period.slides else 1)
         grades = self._grades_for(promise)
         lease = self.gateways[0].lease_seconds if pilot else math.inf
+        priced = not unpriced_caches(self.logs.ledger.account(name).usage, baseline, models)
         assessments = [
-            Assessment(traffic, grades, promise, constraint, asked.delta, alarms, lease)
+            Assessment(
+                traffic,
+                grades,
+                promise,
+                constraint,
+                asked.delta,
+                alarms,
+                lease,
+                knows_prices=priced,
+            )
             for constraint in constraints
         ]
         deciding = weakest(assessments)

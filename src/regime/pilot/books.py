@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from regime.arrays import Floats
+from regime.gateway.cache_costs import unpriced_caches
 from regime.gateway.settings import Settings
-from regime.live.ledger import Account, Ledger
+from regime.live.ledger import Account, Ledger, Usage
 from regime.live.sample import Record
 from regime.live.status import BillSpan, OnTime, ServedLatency
 from regime.pilot.conversations import ConversationBook
@@ -143,6 +144,14 @@ class Books(BaseModel):
         others = (model for model in route.models if model != baseline)
         entry = route.models[baseline]
         return {model: self.ledger.correction(model, baseline, entry) for model in others}
+
+    def unpriced_caches(self, route: Settings) -> list[str]:
+        """The models whose cached input is charged in full, so that no saving is known."""
+        answers: dict[str, Usage] = defaultdict(Usage)
+        for account in self.ledger.accounts.values():
+            for action, usage in account.usage.items():
+                answers[action] += usage
+        return unpriced_caches(answers, route.asked.baseline, route.models)
 
     def totals(self, route: Settings) -> Totals:
         in_ledger = self.totals_of(self.ledger.accounts, route)

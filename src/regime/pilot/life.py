@@ -67,6 +67,7 @@ class Life:
         self._conditions = conditions_of(route)
         self._recall = recall
         self.conversations = conversations or ConversationBook()
+        self.knows_prices = True  # or else it states no saving
         self.trial: LadderTrial | None = None
         if ladder and memory.tally:
             self.trial = LadderTrial(ladder, memory.tally, self.asked.delta)
@@ -307,11 +308,10 @@ class Life:
             evidence = f"{serving.tested_on:,} samples"
             if serving.percent:
                 evidence = f"{memory.labels.labels:,} labels"
-            self.say(
-                "serve",
-                f"Controller {serving.controller} passed on {evidence}: a bill of "
-                f"{serving.bill_share:.0%}, and a change of {points(serving.accuracy_change.estimate)} points.",
-            )
+            figures = f"a change of {points(serving.accuracy_change.estimate)} points"
+            if self.knows_prices:
+                figures = f"a bill of {serving.bill_share:.0%}, and {figures}"
+            self.say("serve", f"Controller {serving.controller} passed on {evidence}: {figures}.")
 
     def plan(self) -> SamplingPlan:
         memory = self.memory
@@ -333,7 +333,10 @@ class Life:
         run = tuple(name for name in self.route.candidates if name in needed)
         after = pacing.watching_rate(memory)
         quota = max(pace.quota - len(self.conversations.held), 0)
-        return SamplingPlan(run, pace.rate, quota, after, pace.waiting, pace.urgent)
+        waiting = pace.waiting
+        if pace.bill_share is not None and self.knows_prices:
+            waiting += f", to pass a bill of {pace.bill_share:.0%}"
+        return SamplingPlan(run, pace.rate, quota, after, waiting, pace.urgent)
 
     def _aim(self) -> None:
         if trial := self.trial:

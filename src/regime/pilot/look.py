@@ -82,6 +82,7 @@ class Look:
         life = self._life
         self._notice(news)
         self._read()
+        life.knows_prices = not self._saved.books.unpriced_caches(self._route)
         self._save()
         unfinished = self._take(deadline)
         self._taker.hear_labels()

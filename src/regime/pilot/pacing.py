@@ -37,6 +37,7 @@ class Pace(NamedTuple):
     waiting: str  # for what, in words
     paused: str = ""  # why it does not learn
     urgent: bool = False  # the samples are for the alarm's sake
+    bill_share: float | None = None  # of the rung that they are to pass
 
     @classmethod
     def fast(cls, samples: float, waiting: str) -> "Pace":
@@ -172,8 +173,9 @@ def _testing_pace(memory: Memory, trial: LadderTrial) -> Pace | None:
     if not prospects:
         return None
     _, samples, bill_share = prospects[0]
-    waiting = f"about {samples:,.0f} more samples, to pass a bill of {bill_share:.0%}"
-    return Pace.fast(min(max(samples, _FIRST_LOOK), FIRST_TEST), waiting)
+    waiting = f"about {samples:,.0f} more samples"
+    pace = Pace.fast(min(max(samples, _FIRST_LOOK), FIRST_TEST), waiting)
+    return pace._replace(bill_share=bill_share)
 
 
 def _labelling_pace(memory: Memory, testing: Pace | None) -> Pace | None:

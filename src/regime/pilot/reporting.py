@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -11,9 +11,7 @@ import numpy as np
 import pandas as pd
 
 from regime.certification.trend import Series
-from regime.gateway.cache_costs import unpriced_caches
 from regime.gateway.orders import Orders
-from regime.live.ledger import Usage
 from regime.live.status import AccuracySpan, LabelCounts, RouteStatus, ServedSegment
 from regime.pilot.books import Lately
 from regime.pilot.folder import Folder
@@ -106,10 +104,6 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
 
     unpriced = sum(account.unpriced.total() for account in books.ledger.accounts.values())
     counts = saved.counts + Counter({"calls have no token counts, and are in no bill": unpriced})
-    answers: dict[str, Usage] = defaultdict(Usage)
-    for account in books.ledger.accounts.values():
-        for action, usage in account.usage.items():
-            answers[action] += usage
     orders = now.orders
     certificate = now.served.certificate
     grading = certificate if certificate and certificate.graded_by else now.conditions
@@ -154,7 +148,7 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
         baseline_bill=totals.baseline,
         net_saved=totals.net_saved,
         net_bill_share=1 - totals.net_saved / totals.baseline if totals.baseline else None,
-        unpriced_caches=unpriced_caches(answers, asked.baseline, route.models),
+        unpriced_caches=books.unpriced_caches(route),
         untested_share=books.followed / max(totals.requests, 1),
         history=books.history,
         bills=books.bills(),

@@ -69,8 +69,10 @@ class RoutePilot:
             looker = look_at_tasks if has_tasks(route) else look
             seen = looker(route, self._rubric, self._purse, seconds)
             self.status = seen.status
+            if seen.status.unpriced_caches:  # its charts would show a saving at a wrong price
+                self.status = seen.status.model_copy(update={"history": [], "bills": []})
             self.problems = seen.problems
-            storage.write_json(_status_path(route), seen.status.model_dump(mode="json"))
+            storage.write_json(_status_path(route), self.status.model_dump(mode="json"))
         except Exception as error:  # whatever it is, the next look may get through
             self._fail(error)
             return False
