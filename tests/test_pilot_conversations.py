@@ -137,6 +137,46 @@ def test_later_turns_that_go_wrong_count_unless_the_baseline_has_them():
     assert passes(last_is_wrong, turns=4)
 
 
+@pytest.mark.parametrize(("rewarming", "within"), [(0, True), (9, False)])
+def test_a_budget_counts_the_whole_of_a_cold_call_to_the_baseline(rewarming, within):
+    samples = chats(600, 2)
+    samples = replace(
+        samples,
+        signals=pd.DataFrame({"input.hard": samples.turn}),
+        cost=np.where(samples.turn[:, None], [0.1, 1.0], [1.0, 10.0]),
+        rewarming=np.outer(samples.turn, [0, rewarming]),
+    )
+    router = Controller(
+        ControllerFile.model_validate(
+            staged(((), ("input.hard", "<=", 0.5), "small"), ((), None, "large"))
+        )
+    )
+    ladder = Ladder(
+        number=1,
+        goal=Goal.of("budget", 0.9, "large"),
+        actions=("small", "large"),
+        caps={"small": 1, "large": 10},
+        rungs=[Rung(family="chain", weights=Weights(1, 0, 0), stages=router.policy.stages)],
+        scope=Scope(turns=2, seconds=60),
+    )
+    trial = LadderTrial(ladder, Tally.empty(ladder, 0.7), 0.05)
+    trial.add(samples)
+    (rung,) = trial.climb.rungs
+    assert (rung.estimate.bill_share <= 0.9) == within
+    assert (rung.peak.min() > 1) == within
+
+
+def test_a_ladders_caps_allow_for_a_cold_cache():
+    samples = chats(250, 2, wrong=[False, True])
+    samples = replace(
+        samples,
+        signals=pd.DataFrame({"input.hard": samples.turn}),
+        rewarming=np.outer(samples.turn, [0, 1]),
+    )
+    asked = Pilot(baseline="large", max_drop=MAX_DROP, trust=["input.hard"])
+    assert learning.learn(samples, asked, 1, Scope(turns=2, seconds=60)).caps["large"] == 11
+
+
 def test_a_correction_counts_the_whole_conversation_again():
     before = chats(50, 3)
     after = replace(before, correct=before.correct.copy())
@@ -259,6 +299,23 @@ def test_a_gateway_sets_its_bill_against_a_baseline_as_warm_as_it_would_be(expir
             watch.add(record, "large", LARGE, {})
     watch.judge(0.7)
     assert watch.over_budget == over == (meter.total > 0.7 * always_large.total)
+
+
+def test_a_sampled_change_of_model_does_not_discount_the_baseline_twice():
+    ledger = Ledger()
+    meter = Meter(PRICES)
+    always_large = Meter(PRICES)
+    for number in range(40):
+        warm = two_turns(always_large, number, "large", "large")
+        served = two_turns(meter, number, ["large", "small"][number % 2], "small")
+        for record, beside in zip(served, warm, strict=True):
+            ledger.add_request(record)
+            calls = [record["calls"][0] | {"background": False}]
+            if record["action"] == "small":
+                calls.append(beside["calls"][0] | {"background": True})
+            ledger.add_sample(record | {"calls": calls, "skipped": None, "background_cost": 0})
+    stated = ledger.baseline_bill(ledger.account("c"), "large", LARGE)
+    assert stated == pytest.approx(always_large.total, rel=0.001)
 
 
 def test_a_baseline_that_only_samples_find_cold_is_priced_as_callers_found_it():

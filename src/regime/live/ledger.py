@@ -159,8 +159,9 @@ class Ledger:
             pairing = pairings.setdefault(call["action"], Pairing())
             pairing.samples += 1
             if "turn" in record:
-                pairing.later_served.add(served, weight)
-                pairing.later_other.add(call, weight)
+                if not record.get("moved"):  # or its cold cache would be taken out twice
+                    pairing.later_served.add(served, weight)
+                    pairing.later_other.add(call, weight)
                 kept = self.kept_turns.setdefault(call["action"], Usage())
                 kept.add(call, 1, record.get("history_tokens", 0))
             else:

@@ -200,11 +200,17 @@ def _search(
         for pick, policy in chosen
         if policy.reachable != {asked.baseline}  # which callers have without any test
     ]
+    caps = dict(WorstCase.of(outcomes, priced=outcomes).caps)
+    if not plain:  # its rungs may change model, and so meet a cold cache
+        for model, cost, rewarming in zip(
+            samples.models, samples.cost.T, samples.rewarming.T, strict=True
+        ):
+            caps[model] = float((cost + rewarming).max(initial=caps[model], where=rewarming > 0))
     return Ladder(
         number=number,
         goal=goal,
         actions=outcomes.actions,
-        caps=dict(WorstCase.of(outcomes, priced=outcomes).caps),
+        caps=caps,
         rungs=tuple(rungs),
         percents=tuple(mixes) if rungs else (),
         scope=scope,

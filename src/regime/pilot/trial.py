@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from regime.arrays import Bools
+from regime.arrays import Bools, Floats
 from regime.certification import alarms
 from regime.certification.certifier import Evidence, WorstCase
 from regime.certification.climbing import Climb, RungRows, WeightedSums
@@ -14,6 +14,7 @@ from regime.certification.constraints import Delivered, floor
 from regime.pilot.ladder import Ladder
 from regime.pilot.replay import Replay
 from regime.pilot.rows import Samples
+from regime.runtime.goal import Constraint
 from regime.runtime.policy import Policy
 
 
@@ -150,7 +151,7 @@ class LadderTrial:
             results = replay.results(ladder.branches[at])
             evidence = Evidence(policy, results, outcomes, worst, policy.weights)
             delivered = evidence.delivered(ladder.goal.baseline)
-            slack = [evidence.by_row(limit).slack(floor(limit)) for limit in constraints]
+            slack = [self._slack(evidence, limit) for limit in constraints]
             shortfall = [
                 alarms.shortfall(limit, delivered, inside, cap)
                 for limit, inside in zip(constraints, insides, strict=True)
@@ -161,6 +162,17 @@ class LadderTrial:
                 np.array(shortfall) * (weight > 0), groups, ladder.scope.turns
             )
             yield at, RungRows(np.array(slack), heard, delivered, weight, groups, part, void)
+
+    def _slack(self, evidence: Evidence, limit: Constraint) -> Floats:
+        """Each turn's, scaled so that the worst that it could be is −1."""
+        draws = evidence.by_row(limit)
+        policy = evidence.policy
+        changes_model = any(len(branch.reachable) > 1 for _, branch in policy.branches)
+        if limit.figure == "bill_share" and self.ladder.scope.turns > 1 and changes_model:
+            # It may pay for a cold call to the baseline, where the baseline alone would pay little.
+            coldest = (-policy.dearest(self.ladder.caps), 0)
+            draws = draws._replace(corners=[*draws.corners, coldest])
+        return draws.slack(floor(limit))
 
     def _count_callers(self, samples: Samples, sign: int) -> None:
         baseline_cost = samples.cost[:, samples.models.index(self.ladder.goal.baseline)]
