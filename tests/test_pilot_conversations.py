@@ -17,6 +17,7 @@ from gateway_piloted import BUDGET, GOAL, rig  # noqa: F401
 
 from regime import Controller
 from regime.certification.trend import Series
+from regime.gateway.bill import BillWatch
 from regime.gateway.orders import kept_path
 from regime.gateway.reading import Place
 from regime.gateway.settings import Pilot
@@ -27,7 +28,7 @@ from regime.pilot.conversations import ConversationBook
 from regime.pilot.labelled import LabelledSamples
 from regime.pilot.ladder import Ladder, Rung
 from regime.pilot.life import Life
-from regime.pilot.pairing import PairedSample, Pairing
+from regime.pilot.pairing import PairedSample, SamplePair
 from regime.pilot.replay import Replay
 from regime.pilot.trial import LadderTrial, Tally
 from regime.runtime.conditions import Conditions
@@ -134,6 +135,46 @@ def test_later_turns_that_go_wrong_count_unless_the_baseline_has_them():
     last_is_wrong = chats(400, 5, wrong=[False] * 4 + [True])
     assert not passes(last_is_wrong, turns=5)
     assert passes(last_is_wrong, turns=4)
+
+
+@pytest.mark.parametrize(("rewarming", "within"), [(0, True), (9, False)])
+def test_a_budget_counts_the_whole_of_a_cold_call_to_the_baseline(rewarming, within):
+    samples = chats(600, 2)
+    samples = replace(
+        samples,
+        signals=pd.DataFrame({"input.hard": samples.turn}),
+        cost=np.where(samples.turn[:, None], [0.1, 1.0], [1.0, 10.0]),
+        rewarming=np.outer(samples.turn, [0, rewarming]),
+    )
+    router = Controller(
+        ControllerFile.model_validate(
+            staged(((), ("input.hard", "<=", 0.5), "small"), ((), None, "large"))
+        )
+    )
+    ladder = Ladder(
+        number=1,
+        goal=Goal.of("budget", 0.9, "large"),
+        actions=("small", "large"),
+        caps={"small": 1, "large": 10},
+        rungs=[Rung(family="chain", weights=Weights(1, 0, 0), stages=router.policy.stages)],
+        scope=Scope(turns=2, seconds=60),
+    )
+    trial = LadderTrial(ladder, Tally.empty(ladder, 0.7), 0.05)
+    trial.add(samples)
+    (rung,) = trial.climb.rungs
+    assert (rung.estimate.bill_share <= 0.9) == within
+    assert (rung.peak.min() > 1) == within
+
+
+def test_a_ladders_caps_allow_for_a_cold_cache():
+    samples = chats(250, 2, wrong=[False, True])
+    samples = replace(
+        samples,
+        signals=pd.DataFrame({"input.hard": samples.turn}),
+        rewarming=np.outer(samples.turn, [0, 1]),
+    )
+    asked = Pilot(baseline="large", max_drop=MAX_DROP, trust=["input.hard"])
+    assert learning.learn(samples, asked, 1, Scope(turns=2, seconds=60)).caps["large"] == 11
 
 
 def test_a_correction_counts_the_whole_conversation_again():
@@ -244,6 +285,39 @@ def test_a_cold_cache_is_charged_to_the_change_of_model_and_not_to_the_baseline(
     assert warm[1]["cost"] * (1 + dearer_by["large"]) == pytest.approx(cold[1]["cost"])
 
 
+@pytest.mark.parametrize(
+    ("expiry", "some_stay", "over"), [(300, True, True), (300, False, True), (0, True, False)]
+)
+def test_a_gateway_sets_its_bill_against_a_baseline_as_warm_as_it_would_be(expiry, some_stay, over):
+    watch = BillWatch()
+    meter = Meter(PRICES, expiry)
+    always_large = Meter(PRICES, expiry)
+    for number in range(400):
+        second = "small" if some_stay and number % 10 == 0 else "large"
+        two_turns(always_large, number, "large", "large")
+        for record in two_turns(meter, number, "small", second):
+            watch.add(record, "large", LARGE, {})
+    watch.judge(0.7)
+    assert watch.over_budget == over == (meter.total > 0.7 * always_large.total)
+
+
+def test_a_sampled_change_of_model_does_not_discount_the_baseline_twice():
+    ledger = Ledger()
+    meter = Meter(PRICES)
+    always_large = Meter(PRICES)
+    for number in range(40):
+        warm = two_turns(always_large, number, "large", "large")
+        served = two_turns(meter, number, ["large", "small"][number % 2], "small")
+        for record, beside in zip(served, warm, strict=True):
+            ledger.add_request(record)
+            calls = [record["calls"][0] | {"background": False}]
+            if record["action"] == "small":
+                calls.append(beside["calls"][0] | {"background": True})
+            ledger.add_sample(record | {"calls": calls, "skipped": None, "background_cost": 0})
+    stated = ledger.baseline_bill(ledger.account("c"), "large", LARGE)
+    assert stated == pytest.approx(always_large.total, rel=0.001)
+
+
 def test_a_baseline_that_only_samples_find_cold_is_priced_as_callers_found_it():
     ledger = Ledger()
     meter = Meter(PRICES)
@@ -272,7 +346,7 @@ def test_labels_count_a_conversation_whole_and_as_one_bet():
     def labelled(conversations, turns, unlabelled=()):
         ids = [f"{number}-{turn}" for number in range(conversations) for turn in range(turns)]
         samples = [
-            PairedSample(name, at, name.split("-")[0], "c", {}, Pairing([name], "", 1), 0)
+            PairedSample(name, at, name.split("-")[0], "c", {}, SamplePair([name], "", 1), 0)
             for at, name in enumerate(ids)
         ]
         keys = ["", *(name for name in ids if name not in unlabelled)]
