@@ -95,6 +95,8 @@ def test_a_pilots_page_states_no_saving_without_the_caches_price(caching_rig, cl
     status = flight.look()
     assert "large" in status["unpriced_caches"]
     assert not (status["history"] or status["bills"])
+    assert status["net_saved"] is status["bill_share"] is status["net_bill_share"] is None
+    assert caching_rig.metrics()['unpriced_cached_tokens_total{action="large"}'] >= 500
     assert "has no price for cached input" in (caching_rig.folder / "pilot.html").read_text()
 
 

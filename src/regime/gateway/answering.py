@@ -1,5 +1,6 @@
 """The parts of a reply that come from the gateway and not from a model."""
 
+from functools import cache
 from typing import cast
 from urllib.parse import quote
 
@@ -47,6 +48,7 @@ def answer_of(api: Api, reply: Json) -> Answer:
     return Answer(cast(Json, api.completion(reply)), reply, orjson.dumps(reply))
 
 
+@cache
 def _safe(action: str) -> str:
     """A name as a header can hold it."""
     return quote(action, safe="/:+@ ()")

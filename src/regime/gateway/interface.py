@@ -5,6 +5,7 @@ import hmac
 import re
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -114,7 +115,8 @@ class Interface:
         limits, parts, size = self._limits, [], 0
         try:
             self._check_size(request.content_length or 0, request.content_length or 0)
-            async with asyncio.timeout(limits.timeout):
+            has_arrived = request.content.is_eof()  # as most have, and a timer is costly
+            async with nullcontext() if has_arrived else asyncio.timeout(limits.timeout):
                 while part := await request.content.readany():
                     self._check_size(size + len(part), len(part))
                     parts.append(part)

@@ -3,9 +3,9 @@
 Money is in dollars, and times are seconds since 1970.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, field_serializer
 
 from regime import formats
 from regime.runtime.certificate import GradedBy, Range
@@ -17,6 +17,8 @@ Per = Literal["answer", "task"]  # what the promise is for
 EventKind = Literal[
     "start", "ladder", "serve", "alarm", "change", "pause", "outage", "lapse", "resume", "pin"
 ]
+# These are null in the file while cached input has no price.
+_SAVINGS = ("bill_share", "baseline_bill", "net_saved", "net_bill_share")
 
 
 class Event(Stored):
@@ -157,7 +159,7 @@ class RouteStatus(Stored):
     baseline_bill: float
     net_saved: float
     net_bill_share: float | None
-    unpriced_caches: list[str] = unless_empty([])  # models; with any, the page states no saving
+    unpriced_caches: list[str] = unless_empty([])  # models; with any, no saving is stated
     untested_share: float
     history: list[tuple[int, float]]  # requests, and the net saving by then
     bills: list[BillSpan] = Field(default_factory=list)
@@ -176,3 +178,13 @@ class RouteStatus(Stored):
 class PilotFile(Stored):
     format: int = formats.PILOT
     routes: dict[str, RouteStatus]
+
+    @field_serializer("routes", mode="wrap")
+    def _without_wrong_savings(
+        self, routes: dict[str, RouteStatus], serialise: SerializerFunctionWrapHandler
+    ) -> Any:
+        documents = serialise(routes)
+        for name, status in routes.items():
+            if status.unpriced_caches:
+                documents[name] |= dict.fromkeys(_SAVINGS)
+        return documents
