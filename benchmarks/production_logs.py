@@ -115,11 +115,11 @@ def write(path: Path, shape: Any, requests: int) -> None:
 def measure(path: str) -> None:
     from regime.sources.reading import read
 
-    start, found = time.perf_counter(), read(Path(path), limit=2000)
+    start, found = time.process_time(), read(Path(path), limit=2000)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
     size = Path(path).stat().st_size / 1e6
     print(
-        f"{found.requests:>9,} requests {size:6.0f} MB {time.perf_counter() - start:5.1f} s {memory:4.0f} MB of memory"
+        f"{found.requests:>9,} requests {size:6.0f} MB {time.process_time() - start:5.1f} s {memory:4.0f} MB of memory"
     )
 
 

@@ -285,14 +285,15 @@ def test_what_only_looks_like_another_shape_is_read_as_it_is(tmp_path):
 
 
 def test_columns_add_a_category_to_a_log_whose_tool_gave_back_an_object(tmp_path):
-    sent = [USER, {"role": "tool", "tool_call_id": "c", "content": {"name": "Oslo"}}]
+    called = {"role": "assistant", "tool_calls": [{"id": "c", "function": CALL}]}
+    sent = [USER, called, {"role": "tool", "tool_call_id": "c", "content": {"name": "Oslo"}}]
     record = logs.langfuse(1)[0] | {
         "input": sent,
         "output": ["a", "b"],
         "metadata": {"tier": "gold"},
     }
     (entry,) = read(saved(tmp_path, [record]), {"category": "metadata.tier"}).entries
-    assert (entry.category, entry.request, entry.messages[1]["content"]) == (
+    assert (entry.category, entry.request, entry.messages[2]["content"]) == (
         "gold",
         {},
         '{"name": "Oslo"}',

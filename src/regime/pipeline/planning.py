@@ -69,6 +69,7 @@ class Proposal:
             found = reading.read(source, columns)  # local models, on a table made for them
         elif found.drawn < found.requests:
             keys |= {"limit": found.drawn, "shuffle": True}
+        found.check_stands_for(source)
         return cls(source, found, team, bool(models), keys)
 
     @cached_property
@@ -91,9 +92,11 @@ class Proposal:
             if named
             else sorted(self.models, key=lambda key: key == self.team.get("grader"))
         )
+        if named and not any(names):  # beside named ones, unnamed answers may be any model's
+            return str(named)
         for name in names if named else [commonest]:
             for key in keys:
-                if logged.is_named(name, key, self.models[key]) or (named and not name):
+                if logged.is_named(name, key, self.models[key]):
                     return str(key)
         if not named and not any(entry.answers for entry in entries):
             raise InputError(

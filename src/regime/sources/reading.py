@@ -1,32 +1,32 @@
 """From a file to its entries: recognise its shape, draw a sample, and account for all the rest."""
 
-import hashlib
-import heapq
-import json
-import random
-import shlex
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
 from regime.errors import InputError
 from regime.importers.fields import listed
-from regime.models.apis import CHAT
 from regime.models.conversation import Json
-from regime.runtime import replies
-from regime.sources import datasets, logs
+from regime.sources import checks, datasets, logs
 from regime.sources.datasets import Role
+from regime.sources.drawing import DrawnRequest, RequestDraw, draw
+from regime.sources.grouping import group
+from regime.sources.recognition import KNOWN, shape_of
 from regime.sources.records import Damaged, Record, records
 from regime.sources.row import Row
-from regime.sources.shape import Entry, Shape, UnusableError
+from regime.sources.shape import MALFORMED, Entry, FaultyError, Nesting, Shape, UnusableError
 
 _PEEK = 200  # records, by which a shape is recognised
-_SEED = 0
-# What loggers write in place of a prompt, or of a part of one.
-_WITHHELD = ("redacted-by-litellm", "litellm_truncated", "@@@langfuseMedia:")
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+_MOST_PROBLEMS = 20
+_MOST_FIELDS = 60
+# What is left of a file no longer stands for it once over this share is left out, for any reason.
+_MOST_LEFT_OUT = 0.5
+# Or once over this share is faulty or damaged. A few records say little about a share.
+_MOST_FAULTY = 0.25
+_FEW = 4
+_DAMAGED = "damaged lines were skipped"
 
 
 @dataclass
@@ -36,19 +36,58 @@ class Reading:
     entries: list[Entry] = field(default_factory=list)
     requests: int = 0  # in the file
     drawn: int = 0
+    left_out: int = 0  # of those drawn, apart from repeats
+    faulty: int = 0  # of those left out
     counts: Counter[str] = field(default_factory=Counter)  # each follows its number in a sentence
+    examples: dict[str, str] = field(default_factory=dict)  # one for each of those, with its cause
     unused: list[str] = field(default_factory=list)  # fields
 
     @property
     def notes(self) -> list[str]:
         """What was understood of the file, in sentences."""
-        some = f"{self.drawn:,} drawn at random" if self.shuffled else f"the first {self.drawn:,}"
-        taken = f", of which the study takes {some}" * (self.drawn < self.requests)
-        said = [
-            f"Read as {self.shape.name}: {self.requests:,} request{'s' * (self.requests != 1)}{taken}."
-        ]
-        said += [f"{count:,} {what}." for what, count in self.counts.items()]
-        return said + [f"Fields not used: {listed(self.unused, 60)}."] * bool(self.unused)
+        notes = [self._summary, *self._counted]
+        if self.unused:
+            notes.append(f"Fields not used: {listed(self.unused, _MOST_FIELDS)}.")
+        return notes
+
+    def count(self, description: str, example: str = "") -> None:
+        self.counts[description] += 1
+        if example:
+            self.examples.setdefault(description, example)
+
+    def check_stands_for(self, source: Path) -> None:
+        """Refuse to propose a study if much of the file could not be used."""
+        damaged = self.counts[_DAMAGED]
+        intact = self.requests / (self.requests + damaged)
+        usable = intact * (1 - self.left_out / self.drawn)
+        sound = intact * (1 - self.faulty / self.drawn)
+        often_faulty = sound < 1 - _MOST_FAULTY and self.faulty + damaged > _FEW
+        if often_faulty or usable < 1 - _MOST_LEFT_OUT:
+            raise InputError(
+                f"{source}: only {usable:.0%} of its requests can be asked again, so a study would "
+                f"not stand for this traffic. {self._summary}",
+                *self._counted,
+                "Export whole calls, with their messages and tools. Or give a file of just the "
+                "traffic that you mean to route.",
+            )
+
+    @property
+    def _summary(self) -> str:
+        requests = "1 request" if self.requests == 1 else f"{self.requests:,} requests"
+        if self.drawn == self.requests:
+            return f"Read as {self.shape.name}: {requests}."
+        sample = f"{self.drawn:,} drawn at random" if self.shuffled else f"the first {self.drawn:,}"
+        return f"Read as {self.shape.name}: {requests}, of which the study takes {sample}."
+
+    @property
+    def _counted(self) -> list[str]:
+        sentences = []
+        for description, count in self.counts.items():
+            sentence = f"{count:,} {description}."
+            if example := self.examples.get(description):
+                sentence += f" For example, {example}."
+            sentences.append(sentence)
+        return sentences
 
 
 def read(
@@ -57,181 +96,166 @@ def read(
     limit: int | None = None,
     shuffle: bool | None = None,
 ) -> Reading:
-    found = records(source, lambda header: any(s.recognises(Row(header)) for s in logs.SHAPES))
-    head = list(islice(found, _PEEK))
-    shape = _shape(source, head, columns or {})
-    reading = Reading(shape, shape.shuffled if shuffle is None else shuffle)
+    columns = columns or {}
     try:
-        drawn = _draw(_requests(chain(head, found), reading), limit, reading)
+        reading, drawn = _sample(source, columns, limit, shuffle)
     except InputError:
         raise
-    except _MALFORMED as error:
+    except MALFORMED as error:
         raise InputError(
-            f"{source}: begins as {shape.name}, but a record is not one ({error!r})"
+            f"{source}: a record is not in the shape of those before it ({error!r})"
         ) from error
-    reading.drawn = len(drawn)
-    problems: list[str] = []
-    unused: dict[str, None] = {}
-    for number, parts in drawn:
-        try:
-            entry = shape.read(row := Row(shape.join(parts) if shape.join else parts[0]))
-            if shape in (*logs.SHAPES, *datasets.SHAPES):
-                datasets.also(entry, row, columns or {})
-            _check(entry, shape)
-            if shape.is_request:
-                shape.is_request(row)  # which uses a field too
-        except UnusableError as reason:
-            reading.counts[f"were left out, because {reason}"] += 1
-        except _MALFORMED as error:
-            why = (
-                error if type(error) is ValueError else f"it is not as in {shape.name} ({error!r})"
-            )
-            problems.append(f"question {Row(parts[0]).text('custom_id', 'id') or number}: {why}")
-        else:
-            entry.id = entry.id or str(number)
-            reading.entries.append(entry)
-            reading.counts.update(filter(None, [entry.remark]))
-            unused |= dict.fromkeys(row.unused())
-    # A log cannot be mended by hand, so a few odd records are left out.
-    if problems and (not shape.logged or len(problems) > len(reading.entries)):
-        raise InputError(*problems[:20])
-    if problems:
-        reading.counts[f"were left out as malformed, such as {problems[0]}"] = len(problems)
+    _read_entries(reading, drawn, columns)
     if not reading.entries:
         raise InputError(f"{source}: holds no questions. {' '.join(reading.notes)}")
-    reading.unused = list(unused)
-    if shape.shuffled:
+    if reading.shape.shuffled:
         _tell_apart(reading)
-    _group(reading.entries)
+    group(reading.entries)
     return reading
 
 
-def _shape(source: Path, head: list[Record | Damaged], columns: Mapping[Role, str]) -> Shape:
-    rows = [Row(record) for record in head if isinstance(record, dict)]
-    if not rows:
-        damaged = [own.problem for own in head if isinstance(own, Damaged)]
-        raise InputError(damaged[0] if damaged else f"{source}: holds no questions")
-    names = list(dict.fromkeys(name for row in rows for name in row.names()))
-    has = f"Its fields are {listed(names, 60)}."
-    if absent := [path for path in columns.values() if not any(row.has(path) for row in rows)]:
-        raise InputError(f"{source}: has no field {absent[0]}, which `columns` names. {has}")
-    named = columns.keys() & {"question", "messages", "request"}
-    shapes = () if named else (*logs.SHAPES, *datasets.SHAPES)
-    known = next((shape for shape in shapes if any(map(shape.recognises, rows))), None)
-    if named or (columns and known and known.tabular):
-        return datasets.by_columns(columns)
-    if known and columns.keys() - {*datasets.ADDED}:
-        raise InputError(
-            f"{source}: is {known.name}, so `columns` may add only its {', '.join(datasets.ADDED)}. "
-            "To read it your own way, name its question, messages or request there too"
-        )
-    if known:
-        return known
-    longest = max(names, key=lambda name: sum(len(row.text(name)) for row in rows), default="FIELD")
-    raise InputError(
-        f"{source}: is in no shape that Regime knows, and has no `question` or `messages`. {has}",
-        f"Name the field that holds the prompt: `columns: {{question: {longest}}}` in the study, or "
-        f"`--column {shlex.quote(f'question={longest}')}` for `regime init`. Add `answer` if there is a reference. "
-        "A chat is named as `messages`, a whole request as `request`, and a logged reply as `reply`.",
-    )
+def _records(source: Path) -> Iterator[Record | Damaged]:
+    def is_export(header: Record) -> bool:
+        return any(shape.recognises(Row(header)) for shape in logs.SHAPES)
+
+    return logs.unwrapped(records(source, is_export))
 
 
-def _requests(found: Iterable[Record | Damaged], reading: Reading) -> Iterator[Row]:
+def _sample(
+    source: Path, columns: Mapping[Role, str], limit: int | None, shuffle: bool | None
+) -> tuple[Reading, list[DrawnRequest]]:
+    stream = _records(source)
+    head = list(islice(stream, _PEEK))
+    shape = shape_of(source, head, columns)
+    reading = Reading(shape, shape.shuffled if shuffle is None else shuffle)
+    parents: set[int] = set()
+    rows = _requests(chain(head, stream), reading, parents)
+    sample = draw(rows, limit, shuffled=reading.shuffled, key=shape.key)
+
+    # A call may come long before or after the span around it, so such a file is read twice.
+    if shape.nesting and (is_wrapper := _wrapper_test(shape.nesting, parents, sample)):
+        reading.counts.clear()
+        rows = _requests(_records(source), reading, set())
+        sample = draw(rows, limit, shuffled=reading.shuffled, pass_over=is_wrapper)
+        reading.counts["spans around a call of a model were skipped"] = sample.passed_over
+    reading.requests = sample.out_of
+    reading.drawn = len(sample.requests)
+    return reading, sample.requests
+
+
+def _requests(
+    stream: Iterable[Record | Damaged], reading: Reading, parents: set[int]
+) -> Iterator[Row]:
+    """Yield the rows that are requests, and add to `parents` the spans that they lie within."""
     shape = reading.shape
-    for record in found:
-        if isinstance(record, Damaged):
-            if not shape.logged:
-                raise InputError(record.problem)
-            reading.counts["damaged lines were skipped"] += 1
-        elif shape.is_request and not shape.is_request(Row(record)):
-            reading.counts["records of other kinds were skipped"] += 1
-        else:
-            yield Row(record)
-
-
-def _draw(rows: Iterable[Row], limit: int | None, reading: Reading) -> list[tuple[int, list[Json]]]:
-    """The requests with the lowest tickets, each with its number and its records, in the file's order.
-
-    So a larger limit keeps the rows of a smaller one, whose replies have been paid for.
-    """
-    key, chance = reading.shape.key, random.Random(_SEED)
-    kept: dict[int | bytes, tuple[int, list[Json]]] = {}
-    highest: list[tuple[float, int, int | bytes]] = []
-    seen: set[int | bytes] = set()
-    for row in rows:
-        name: int | bytes = reading.requests
-        if key:
-            name = hashlib.blake2b(key(row).encode(errors="replace"), digest_size=8).digest()
-            if name in seen:
-                if name in kept:
-                    kept[name][1].append(row.record)
-                continue
-            seen.add(name)
-        number = reading.requests = reading.requests + 1
-        ticket = int.from_bytes(name) if isinstance(name, bytes) else chance.random()
-        place = -(ticket if reading.shuffled else number), number, name
-        if len(highest) != limit:
-            heapq.heappush(highest, place)
-        elif place > highest[0]:
-            del kept[heapq.heapreplace(highest, place)[2]]
-        else:
+    intact = _intact(stream, reading)
+    for record in shape.split(intact) if shape.split else intact:
+        row = Row(record)
+        if shape.is_request and not shape.is_request(row):
+            reading.count("records of other kinds were skipped")
             continue
-        kept[name] = number, [row.record]
-    return list(kept.values())
+        if shape.nesting and (parent := shape.nesting.parent(record)):
+            parents.add(hash(parent))  # a number takes less memory than an id
+        yield row
 
 
-def _check(entry: Entry, shape: Shape) -> None:
+def _intact(stream: Iterable[Record | Damaged], reading: Reading) -> Iterator[Record]:
+    for record in stream:
+        if not isinstance(record, Damaged):
+            yield record
+        elif reading.shape.logged:
+            reading.count(_DAMAGED, record.problem)
+        else:
+            raise InputError(record.problem)
+
+
+def _wrapper_test(
+    nesting: Nesting, parents: set[int], sample: RequestDraw
+) -> Callable[[Row], bool] | None:
+    """Return what tells a span around a call from a call; None if the sample has no such span."""
+    rows = [Row(request.records[0]) for request in sample.requests]
+    calls_are_marked = not all(map(nesting.is_bare, rows))
+
+    def is_wrapper(row: Row) -> bool:
+        return hash(nesting.id(row.record)) in parents or (
+            calls_are_marked and nesting.is_bare(row)
+        )
+
+    return is_wrapper if any(map(is_wrapper, rows)) else None
+
+
+def _read_entries(reading: Reading, drawn: list[DrawnRequest], columns: Mapping[Role, str]) -> None:
+    shape = reading.shape
+    problems: list[str] = []
+    unused: dict[str, None] = {}
+    for request in drawn:
+        try:
+            row = Row(shape.join(request.records) if shape.join else request.records[0])
+            entry = _entry(row, shape, columns)
+        except UnusableError as error:
+            reading.left_out += 1
+            reading.faulty += isinstance(error, FaultyError)
+            reading.count(f"were left out, because {error.reason}", _example(request, error.detail))
+        except MALFORMED as error:
+            cause = (
+                str(error)
+                if type(error) is ValueError
+                else f"it is not as in {shape.name} ({error!r})"
+            )
+            problems.append(f"question {_name(request)}: {cause}")
+            reading.left_out += 1
+            reading.faulty += 1
+            reading.count("were left out as malformed", _example(request, cause))
+        else:
+            entry.id = entry.id or str(request.number)
+            reading.entries.append(entry)
+            if entry.remark:
+                reading.count(entry.remark)
+            if shortfall := entry.shortfall:
+                reading.count(shortfall.description, _example(request, shortfall.detail))
+            unused |= dict.fromkeys(row.unused())
+    # A log cannot be mended by hand, so its odd records are left out.
+    if problems and not shape.logged:
+        raise InputError(*problems[:_MOST_PROBLEMS])
+    if len(problems) > len(reading.entries):
+        raise InputError(f"{len(problems):,} of {len(drawn):,} requests are malformed", problems[0])
+    reading.unused = list(unused)
+
+
+def _entry(row: Row, shape: Shape, columns: Mapping[Role, str]) -> Entry:
+    entry = shape.read(row)
+    if shape in KNOWN or shape.split:
+        added = {role: path for role, path in columns.items() if role in datasets.ADDED}
+        datasets.also(entry, row, added)
     if not (entry.messages or entry.question):
         if shape.shuffled:
             raise UnusableError("they ask nothing")
         raise ValueError("has no `question` and no `messages`")
-    if shape.logged and any(map(json.dumps(entry.messages, default=str).__contains__, _WITHHELD)):
-        raise UnusableError("the log withholds some of their prompt")
-    if shape.logged and CHAT.acts(entry.request):
-        raise UnusableError("the provider would run their tools again")
-    if entry.reply and any(mark in replies.answer(entry.reply["choices"][0]) for mark in _WITHHELD):
-        entry.reply = None
+    if shape.logged:
+        checks.check_logged(entry)
+    checks.check_order(entry.messages)
+    if shape.is_request:
+        shape.is_request(row)  # which uses a field too
+    return entry
+
+
+def _name(request: DrawnRequest) -> str:
+    record: Json = request.records[0]
+    return Row(record).text("custom_id", "id", "span_id") or str(request.number)
+
+
+def _example(request: DrawnRequest, detail: str) -> str:
+    return f"request {_name(request)}: {detail}" if detail else f"request {_name(request)}"
 
 
 def _tell_apart(reading: Reading) -> None:
     """Exports overlap, and some servers reuse their ids."""
-    found: dict[str, Entry] = {}
+    by_id: dict[str, Entry] = {}
     for number, entry in enumerate(reading.entries):
-        if found.get(entry.id) == entry:
-            reading.counts["were left out, because they are in the file twice"] += 1
+        if by_id.get(entry.id) == entry:
+            reading.count("were left out, because they are in the file twice")
             continue
-        entry.id += f"#{number}" * (entry.id in found)
-        found[entry.id] = entry
-    reading.entries = list(found.values())
-
-
-def _group(entries: list[Entry]) -> None:
-    """A request joins the group of the one that it continues.
-
-    Many conversations may open alike, so a request is continued once for each time it was asked, and
-    one that has a conversation's id needs no guess.
-    """
-    above: dict[str, str] = {}
-
-    def root(name: str) -> str:
-        while name in above:
-            name = above[name]
-        return name
-
-    entries = [entry for entry in entries if not entry.group]
-    names = {id(entry): entry.trace or f"id:{entry.id}" for entry in entries}
-    open_ended: dict[bytes, list[Entry]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: len(entry.messages)):
-        so_far, openings = hashlib.sha256(), []
-        for message in entry.messages:
-            so_far.update(json.dumps([message["role"], message.get("content")]).encode())
-            openings.append(so_far.digest())
-        if earlier := next(filter(None, map(open_ended.get, reversed(openings[:-1]))), None):
-            own, other = root(names[id(entry)]), root(names[id(earlier.pop())])
-            if own != other:
-                above[own] = other
-        if openings:
-            open_ended[openings[-1]].append(entry)
-    joined = {*above, *above.values()}
-    for entry in entries:
-        entry.group = root(name) if (name := names[id(entry)]) in joined else entry.trace
+        if entry.id in by_id:
+            entry.id += f"#{number}"
+        by_id[entry.id] = entry
+    reading.entries = list(by_id.values())

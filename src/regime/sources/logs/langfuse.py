@@ -1,0 +1,72 @@
+"""Langfuse's observations: exported, from its API, or within a trace that was downloaded."""
+
+from regime.models.conversation import Json
+from regime.sources.logs.call import LoggedCall, seconds_between
+from regime.sources.logs.rebuilding import rebuilt
+from regime.sources.row import Row
+from regime.sources.shape import Entry, Nesting, Shape
+
+_MODEL = ("provided_model_name", "model")
+
+
+def observations(document: Json) -> list[Json]:
+    """A download lists them twice, and the list within its trace may lack their texts."""
+    trace = document["trace"] if isinstance(document.get("trace"), dict) else document
+    listed = document.get("observations") or trace.get("observations")
+    if not (isinstance(listed, list) and all(isinstance(item, dict) for item in listed)):
+        return []
+    if not (listed and _is_observation(Row(listed[0]))):
+        return []
+    session = Row(trace).get("session_id")
+    return [
+        observation | {"sessionId": session} if session else observation for observation in listed
+    ]
+
+
+def _is_observation(row: Row) -> bool:
+    return row.has("trace_id", "type", "start_time")
+
+
+def _generation(row: Row) -> Entry:
+    flat_counts = {"input": row.get("input_usage"), "output": row.get("output_usage")}
+    call = LoggedCall(
+        row,
+        request=("input",),
+        settings=("model_parameters",),
+        reply=("output",),
+        metadata="metadata",
+        attributes="metadata.attributes",
+        usage=row.json("usage_details", "usage") or (flat_counts["input"] and flat_counts),
+        model=row.text(*_MODEL),
+        failed=row.get("level") == "ERROR",
+        id=row.text("id"),
+        group=row.text("session_id"),
+        trace=row.text("trace_id"),
+        seconds=seconds_between(row.get("start_time"), row.get("end_time")),
+    )
+    return rebuilt(call)
+
+
+def _parent(observation: Json) -> object:
+    parent = observation.get("parentObservationId") or observation.get("parent_observation_id")
+    return parent if observation.get("input") else None
+
+
+def _is_bare(row: Row) -> bool:
+    if row.get(*_MODEL) or row.get("level") == "ERROR":
+        return False
+    return not row.number("usage_details.input", "usage.input", "input_usage")
+
+
+SHAPE = Shape(
+    "a Langfuse export",
+    _is_observation,
+    _generation,
+    logged=True,
+    is_request=lambda row: row.get("type") == "GENERATION",
+    nesting=Nesting(
+        id=lambda record: record.get("id"),
+        parent=_parent,
+        is_bare=_is_bare,
+    ),
+)

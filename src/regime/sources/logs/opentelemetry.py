@@ -1,0 +1,139 @@
+"""OpenTelemetry's spans: in OTLP's JSON, from Grafana Tempo, or as an SDK or Phoenix writes them."""
+
+from typing import Any
+
+from regime.models.conversation import Json
+from regime.sources.logs.attributes import REQUESTS
+from regime.sources.logs.call import LoggedCall, seconds_between
+from regime.sources.logs.rebuilding import rebuilt
+from regime.sources.otlp import plain_fields, plain_value
+from regime.sources.row import Row, decoded
+from regime.sources.shape import Entry, Nesting, Shape
+
+# By the attribute in which a convention says what a span is, the values for a call of a model.
+# The first that a span has decides, since an agent's span repeats the messages of its calls.
+_CALLS = {
+    "openinference.span.kind": ("LLM",),
+    "ai.operationId": tuple(
+        f"ai.{operation}"
+        for kind in ("Text", "Object")
+        for operation in (f"generate{kind}.doGenerate", f"stream{kind}.doStream")
+    ),
+    "gen_ai.operation.name": ("chat", "generate_content"),
+    "llm.request.type": ("chat", "completion"),
+}
+_ADK_REQUEST = "gcp.vertex.agent.llm_request"
+_ADK_EVENT = "gcp.vertex.agent.event_id"
+_UNNAMED_CALLS = ("gen_ai.prompt.0.content", _ADK_REQUEST)
+# Attributes that some instruments put on a span's events instead.
+_ON_EVENTS = (
+    "gen_ai.input.",
+    "gen_ai.output.",
+    "gen_ai.system_",
+    "gen_ai.prompt",
+    "gen_ai.completion",
+)
+_ERRORS = ("2", "STATUS_CODE_ERROR", "ERROR")
+_NANOSECONDS = 1e9
+
+
+def spans(document: Json) -> list[Json]:
+    """Return the spans of a batch. Tempo has older names for its levels."""
+    if isinstance(document.get("trace"), dict):
+        document = document["trace"]
+    resources = decoded(document.get("resourceSpans") or document.get("batches"))
+    if not isinstance(resources, list):
+        return []
+    return [
+        span
+        for resource in resources
+        if isinstance(resource, dict)
+        for scope in resource.get("scopeSpans") or resource.get("instrumentationLibrarySpans") or ()
+        for span in scope.get("spans") or ()
+    ]
+
+
+def _is_call(span: Row) -> bool:
+    attributes = span.record.get("attributes")
+    if not isinstance(attributes, list):
+        attributes = span.peek("attributes")
+    if isinstance(attributes, list):
+        attributes = {pair["key"]: pair.get("value") for pair in attributes}
+    else:
+        attributes = _telling_attributes(span)
+    # Google's ADK has a second span for each call, without its messages.
+    if _ADK_EVENT in attributes and attributes.keys().isdisjoint(
+        (_ADK_REQUEST, "gen_ai.input.messages")
+    ):
+        return False
+    for name, values in _CALLS.items():
+        if name in attributes:
+            return plain_value(attributes[name]) in values
+    return any(plain_value(attributes.get(name, "{}")) != "{}" for name in _UNNAMED_CALLS)
+
+
+def _telling_attributes(span: Row) -> Json:
+    """Outside OTLP, attributes may be nested, and Phoenix keeps the kind beside them."""
+    names = (*_CALLS, *_UNNAMED_CALLS, _ADK_EVENT, "gen_ai.input.messages")
+    attributes = {name: span.get(f"attributes.{name}") for name in names}
+    if span.get("span_kind") == "LLM":
+        attributes["openinference.span.kind"] = "LLM"
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _with_plain_attributes(records: list[Json]) -> Json:
+    (span,) = records
+    pairs = decoded(span.get("attributes"))
+    if not isinstance(pairs, list):
+        return span
+    on_events = [
+        pair
+        for event in decoded(span.get("events")) or ()
+        for pair in event.get("attributes") or ()
+        if pair["key"].startswith(_ON_EVENTS)
+    ]
+    return span | {"attributes": plain_fields([*on_events, *pairs])}
+
+
+def _span(row: Row) -> Entry:
+    status = row.text("status.code", "status.status_code", "status_code")
+    call = LoggedCall(
+        row,
+        attributes="attributes",
+        failed=bool(row.get("attributes.error.type")) or status in _ERRORS,
+        id=row.text("spanId", "context.span_id"),
+        trace=row.text("traceId", "context.trace_id"),
+        seconds=_seconds(row),
+    )
+    return rebuilt(call)
+
+
+def _seconds(span: Row) -> float | None:
+    start = span.number("startTimeUnixNano")
+    end = span.number("endTimeUnixNano")
+    if start and end:
+        return round((end - start) / _NANOSECONDS, 4)
+    return seconds_between(span.get("start_time"), span.get("end_time"))
+
+
+def _id(span: Json) -> Any:
+    return span.get("spanId") or Row(span).get("span_id", "context.span_id")
+
+
+def _parent(span: Json) -> Any:
+    parent = span.get("parentSpanId") or span.get("parent_span_id") or span.get("parent_id")
+    pairs = span.get("attributes")
+    if parent and isinstance(pairs, list):
+        return parent if any(pair["key"].startswith(REQUESTS) for pair in pairs) else None
+    return parent
+
+
+SHAPE = Shape(
+    "OpenTelemetry spans",
+    lambda row: row.has("attributes") and (row.has("spanId") or row.has("context.span_id")),
+    _span,
+    logged=True,
+    is_request=_is_call,
+    join=_with_plain_attributes,
+    nesting=Nesting(id=_id, parent=_parent),
+)
