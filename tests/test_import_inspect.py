@@ -113,3 +113,12 @@ def test_without_events_a_separate_graders_tokens_are_left_out_and_the_doubt_is_
 def test_every_token_is_counted_once_however_the_provider_splits_them(counted):
     spent = spending({"events": [call("m", counted)]}, "m")
     assert (spent["input_tokens"], spent["output_tokens"]) == (100, 50)
+
+
+def test_a_stated_score_that_is_no_number_is_not_checked(tmp_path):
+    log = json.loads(next((LOGS / "inspect" / "twice").iterdir()).read_text())
+    for score in log["results"]["scores"]:
+        score["metrics"] = {"mean": {"value": "N/A"}}
+    (tmp_path / "log.json").write_text(json.dumps(log))
+    read = inspect.read(tmp_path / "log.json", None, "rubric.right")
+    assert not read.warnings and not any("states" in line for line in read.said)

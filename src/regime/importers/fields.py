@@ -1,6 +1,5 @@
 """A file's columns, and the fields nested in them, found by name or dotted path."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +13,9 @@ from regime.errors import InputError
 from regime.importers.log import as_text
 from regime.runtime.names import match_key
 from regime.table.cells import to_numbers
-from regime.table.reading import decode, read_table
+from regime.table.files import Damaged, skipped_lines
+from regime.table.json_files import read_object
+from regime.table.reading import read_table, take_notes
 from regime.table.sheets import Numeric
 
 Scale = tuple[float, float]  # the worst score and the best
@@ -28,7 +29,10 @@ class Fields:
     def __init__(self, path: Path, numeric: Iterable[str] = ()) -> None:
         keys = set(map(match_key, numeric))
         self.path = path
-        self.table = _table(path, keys.__contains__).rename(columns=match_key)
+        damaged: list[Damaged] = []
+        table = _table(path, keys.__contains__, damaged)
+        self.warnings = [f"{path}: {line}" for line in take_notes(table) + skipped_lines(damaged)]
+        self.table = table.rename(columns=match_key)
         self.used: set[str] = set()
         if self.table.empty:
             raise InputError(f"{path}: has no rows")
@@ -54,7 +58,7 @@ class Fields:
 
     def labels(self, names: Sequence[str], flag: str) -> pd.Series:
         """The columns' cells, joined by slashes. None may be empty."""
-        parts = [self.text(name, flag).str.strip().fillna("") for name in names]
+        parts = [_label(self.text(name, flag)) for name in names]
         for name, part in zip(names, parts, strict=True):
             self._refuse(part[part == ""], f"{name} is empty", "fill it in, or remove the row")
         if len(parts) == 1:
@@ -77,7 +81,7 @@ class Fields:
             f"{name} {{cell}} is not from {worst:g} to {best:g}",
             f"the column runs from {values.min():g} to {values.max():g}. Give the best possible "
             "score, as in --scale 10, or the worst and best, as in --scale 1,5; empty a cell that "
-            "means unscored",
+            "means unscored, and remove a row of totals",
         )
         return scores
 
@@ -120,18 +124,25 @@ class Fields:
         raise InputError(f"{self.path}, {rows}: {problem}; {way_on}")
 
 
-def _table(path: Path, numeric: Numeric) -> pd.DataFrame:
+def _table(path: Path, numeric: Numeric, damaged: list[Damaged]) -> pd.DataFrame:
     """Also from one object that holds each model's results by input, as SWE-bench's leaderboard has."""
-    with suppress(OSError, ValueError, AttributeError):  # then it is a table like any other
-        if path.suffix.lower() == ".json":
-            by_model = json.loads(decode(path.read_bytes())).items()
+    with suppress(AttributeError):  # then it is a table like any other
+        if by_model := read_object(path):
             rows = [
                 {"model": model, "id": ident} | dict(result.items())
-                for model, results in by_model
+                for model, results in by_model.items()
                 for ident, result in results.items()
             ]
             return pd.DataFrame(rows, range(1, len(rows) + 1), dtype=object)
-    return read_table(path, numeric)
+    return read_table(path, numeric, damaged)
+
+
+def _label(cells: pd.Series) -> pd.Series:
+    """An accent is one spelling, whether it is stored with its letter or after it, as macOS does."""
+    labels = cells.str.strip().fillna("")
+    if labels.str.contains(r"[^\x00-\x7f]").any():
+        return labels.str.normalize("NFC")
+    return labels
 
 
 def listed(names: Sequence[str], most: int = 40) -> str:

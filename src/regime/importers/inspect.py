@@ -15,6 +15,9 @@ from regime.importers.log import CACHE_TOKENS, TOKENS, Log, as_text, counted_onc
 from regime.importers.repeats import average_repeats
 from regime.importers.runs import Run, find_files, join, one_of
 from regime.runtime.cells import to_number
+from regime.table.files import naming
+from regime.table.json_files import read_document
+from regime.table.limits import check_bytes
 
 _SCORING = ("scorer", "scorers")
 
@@ -62,6 +65,8 @@ def _run(path: Path, name: str | None, scorer: str | None) -> Run:
         stated, reducer = _stated(header, scorer)
     except InputError:
         raise
+    except MemoryError as error:
+        raise InputError(f"{path}: one of its samples does not fit in memory") from error
     except _DAMAGED as error:
         raise InputError(f"{path}: the archive is damaged ({error}); copy it again") from error
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -95,10 +100,12 @@ def _run(path: Path, name: str | None, scorer: str | None) -> Run:
 
 
 def _load(path: Path) -> tuple[dict[str, Any], Iterable[dict[str, Any]]]:
-    if path.suffix != ".eval":
-        log = dict(json.loads(path.read_bytes()))
+    if path.suffix.lower() != ".eval":
+        log = dict(read_document(path))
         return log, log.get("samples") or []
     with zipfile.ZipFile(path) as archive:
+        with naming(path):
+            check_bytes(max((member.file_size for member in archive.infolist()), default=0))
         # A run that crashed has only what it wrote on starting.
         first = "header.json" if "header.json" in archive.namelist() else "_journal/start.json"
         return {"status": "started", **json.loads(archive.read(first))}, _archived(path)
@@ -157,7 +164,8 @@ def _stated(header: dict[str, Any], scorer: str) -> tuple[float | None, str]:
     for score in (header.get("results") or {}).get("scores") or ():
         if scorer in (score["name"], f"{score.get('scorer')}.{score['name']}"):
             metrics = score.get("metrics") or {}
-            if metric := metrics.get("accuracy") or metrics.get("mean"):
+            metric = metrics.get("accuracy") or metrics.get("mean")
+            if metric and isinstance(metric["value"], int | float):
                 found[score.get("reducer") or reducers[0]] = metric["value"]
     reducer = "mean" if "mean" in found else next(iter(found), "mean")
     return found.get(reducer), reducer

@@ -14,7 +14,8 @@ import pandas as pd
 from regime.errors import InputError
 from regime.importers.log import Log, as_text, last_question
 from regime.importers.runs import Run, find_files, join, one_of
-from regime.table.reading import json_rows
+from regime.table.files import Damaged, skipped_lines
+from regime.table.json_files import read_document, read_records
 
 _FILE_NAME = re.compile(r"samples_(?P<task>.+)_(?P<time>\d{4}-\d\d-\d\dT[\d\-:.]+)")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
@@ -51,7 +52,8 @@ def _run(
     task = named["task"] if named else path.stem.removeprefix("samples_")
     results, warnings = _results(path)
     config = results.get("configs", {}).get(task, {})
-    by_filter = _by_filter(_samples(path), config, path)
+    damaged: list[Damaged] = []
+    by_filter = _by_filter(_samples(path, damaged), config, path)
     filter_name = one_of(by_filter, filter_name, "--filter", path)
     samples = by_filter[filter_name]
     metric = _metric(next(iter(samples.values())), metric, path)
@@ -80,16 +82,13 @@ def _run(
         stated=stated if isinstance(stated, int | float) else None,
         why=f"The run had {ran} samples; the file has {len(records)}." * (ran != len(records)),
         notes=notes,
-        warnings=warnings,
+        warnings=[*skipped_lines(damaged), *warnings],
         counts={"replies held no answer that the filter could find": int(unanswered.sum())},
     )
 
 
-def _samples(path: Path) -> _Samples:
-    try:
-        samples = json_rows(path.read_bytes())
-    except InputError as error:
-        raise InputError(*(f"{path}: {problem}" for problem in error.problems)) from error
+def _samples(path: Path, damaged: list[Damaged]) -> _Samples:
+    samples = read_records(path, damaged)
     if not samples:
         raise InputError(f"{path}: is empty; run the harness again with --log_samples")
     for line, sample in samples.items():
@@ -107,9 +106,9 @@ def _results(path: Path) -> tuple[dict[str, Any], list[str]]:
     if not beside.exists():
         return {}, []
     try:
-        return dict(json.loads(beside.read_bytes())), []
-    except (OSError, ValueError, TypeError) as error:
-        return {}, [f"{beside.name} cannot be read ({error}), so the score is not checked."]
+        return dict(read_document(beside)), []
+    except (ValueError, TypeError) as error:
+        return {}, [f"{beside.name} cannot be read, so the score is not checked ({error})."]
 
 
 def _by_filter(samples: _Samples, config: dict[str, Any], path: Path) -> dict[str, _Samples]:

@@ -90,6 +90,7 @@ def read_all(
         source = listed(own.index.unique(0).tolist(), 1)
         logs.append(Log(str(name), records, said, dollars=dollars, source=source))
     warnings = [f"{listed(list(files), 1)}: {line}" for line in (*gold, *_different_texts(rows))]
+    warnings += [line for fields in files.values() for line in fields.warnings]
     if len(scored_by) > 1:
         which = " and ".join(f"{column} in {path}" for column, path in scored_by.items())
         warnings.append(f"the scores are {which}. If they are not one measure, give --correct.")

@@ -14,7 +14,8 @@ from regime.errors import InputError
 from regime.importers.log import Log, as_text, counted_once, last_question
 from regime.importers.repeats import average_repeats
 from regime.importers.runs import Run, find_files, join, one_of
-from regime.table.reading import json_rows
+from regime.table.files import Damaged, format_of, skipped_lines
+from regime.table.json_files import read_document, read_records
 
 _ERROR = 2  # a `failureReason`: the call failed, so there was nothing to grade
 _REPLAYED = (
@@ -47,7 +48,8 @@ def read_all(sources: Iterable[tuple[Path, str | None]], metric: str = "pass") -
 
 
 def _runs(path: Path, name: str | None, metric: str) -> list[Run]:
-    results, summaries = _load(path)
+    damaged: list[Damaged] = []
+    results, summaries = _load(path, damaged)
     if not results:
         raise InputError(f"{path}: holds no results; run `promptfoo eval` again")
     named = {key for result in results for key in result.get("namedScores") or ()}
@@ -82,6 +84,7 @@ def _runs(path: Path, name: str | None, metric: str) -> list[Run]:
                 stated=_pass_rate(summaries, index) if metric == "pass" else None,
                 notes=[line.removesuffix(".") for line in averaged] + [_HIDDEN] * thinks,
                 counts={"calls failed, and have no score": sum(map(_failed, own))},
+                warnings=skipped_lines(damaged),
                 dollars=True,
                 cost_gap=_REPLAYED * any(map(_replayed, own)),
             )
@@ -89,14 +92,11 @@ def _runs(path: Path, name: str | None, metric: str) -> list[Run]:
     return runs
 
 
-def _load(path: Path) -> tuple[list[Result], list[dict[str, Any]]]:
+def _load(path: Path, damaged: list[Damaged]) -> tuple[list[Result], list[dict[str, Any]]]:
     """The results, and the summary of each pair of provider and prompt if the file has them."""
-    if path.suffix.lower() == ".jsonl":
-        try:
-            return list(json_rows(path.read_bytes()).values()), []
-        except InputError as error:
-            raise InputError(*(f"{path}: {problem}" for problem in error.problems)) from error
-    evaluation = json.loads(path.read_bytes())["results"]
+    if format_of(path) == ".jsonl":
+        return list(read_records(path, damaged).values()), []
+    evaluation = read_document(path)["results"]
     return evaluation["results"], evaluation.get("prompts") or []
 
 

@@ -1,11 +1,11 @@
 """Which tool wrote a file, for telling a user who chose the wrong command the right one."""
 
-import json
 import shlex
 from pathlib import Path
 from typing import NamedTuple
 
 from regime.errors import InputError
+from regime.table.json_files import read_object
 from regime.table.reading import read_table
 
 
@@ -84,11 +84,7 @@ def _keys(path: Path) -> set[str]:
     if path.suffix == ".eval":
         return {"eval", "status"} if path.is_file() else set()
     try:
-        document = json.loads(path.read_bytes()) if path.suffix == ".json" else None
-    except (OSError, ValueError, RecursionError):
-        document = None
-    try:
-        found = document if isinstance(document, dict) else read_table(path, lambda _: False)
+        keys = read_object(path) or read_table(path, lambda _: False, damaged=[])
     except InputError:
         return set()
-    return {key.lower() for key in found}
+    return {key.lower() for key in keys}

@@ -55,7 +55,7 @@ def read(
             records["answer"] = _unwrapped(fields.text(answer, "--model"))
         dollars = cost is not None and (cost.endswith(_ROUTERBENCH) or says_dollars(cost))
         said = [f"read from {', '.join(filter(None, (column, cost, seconds, answer)))}."]
-        logs.append(Log(name, records.set_index("id"), said, dollars=dollars, source=str(path)))
+        logs.append(Log(name, records.set_index("id"), said, fields.warnings, dollars, str(path)))
     return logs, fields.ignored()
 
 

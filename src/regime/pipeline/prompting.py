@@ -8,6 +8,7 @@ from regime.errors import InputError
 from regime.llm.prompts import RUBRIC, Prompts
 from regime.llm.settings import Plan
 from regime.pipeline.project import Project
+from regime.table.text import read_prose
 
 _WORDS_IN_A_NAME = 5
 
@@ -29,10 +30,7 @@ class TriedRubric(NamedTuple):
         path = folder / file_or_text
         if not path.is_file():
             raise InputError(f"{where}: there is no file {file_or_text!r}")
-        try:
-            text = path.read_text(encoding="utf-8").strip()
-        except UnicodeDecodeError as error:
-            raise InputError(f"{where}: {file_or_text} is not text in UTF-8") from error
+        text = read_prose(path).strip()
         if not text:
             raise InputError(f"{where}: {file_or_text} is empty")
         return cls(path.name, text)
@@ -53,10 +51,10 @@ def rubric_of(project: Project, name: Literal["image", "text", "correctness"]) -
     """Return what a judge or a grader is told, and annotators too. A grader has one by default."""
     path = project.labeling(f"rubric-{name}.md")
     if name != "correctness":
-        return path.read_text(encoding="utf-8").strip()
+        return read_prose(path).strip()
     if not path.exists():
         return RUBRIC
-    return path.read_text(encoding="utf-8").strip() or RUBRIC
+    return read_prose(path).strip() or RUBRIC
 
 
 def tried_rubric(project: Project, plan: Plan, scale: Scale) -> TriedRubric | None:

@@ -9,9 +9,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import fsspec
+import pandas as pd
 
 from regime.errors import InputError, SourceUnavailableError
-from regime.table.reading import parse_table
+from regime.table.reading import parse_table, read_table
 
 
 def is_address(source: str) -> bool:
@@ -32,6 +33,13 @@ def read_bytes(source: str | None) -> bytes:
             f"{source} cannot be downloaded ({type(error).__name__}: {error}). "
             "Set the study's `source` to a local copy."
         ) from error
+
+
+def fetch_table(source: str | None) -> pd.DataFrame:
+    """Return the table at a source. A local one is measured before it is loaded."""
+    if source and not is_address(source):
+        return read_table(Path(source))
+    return parse_table(read_bytes(source), str(source))
 
 
 def remote_file(address: str) -> tuple[fsspec.AbstractFileSystem, str]:

@@ -1,8 +1,19 @@
-"""Sizes past which a table is refused at once, rather than after an hour."""
+"""Sizes past which a file is refused at once, rather than after an hour or all the memory."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice
+from typing import IO
+
+import numpy as np
 
 from regime.errors import InputError
 
-LIMITS = {"rows": 10_000_000, "columns": 2_000, "actions": 64}
+# Bytes are counted unpacked, and only of what is read whole. A log is streamed, and has no limit.
+LIMITS = {"rows": 10_000_000, "columns": 2_000, "actions": 64, "bytes": 4_000_000_000}
+LONGEST_LINE = 200_000_000  # characters
+
+_CHUNK = 2**20  # bytes
 
 
 def check_size(**sizes: int) -> None:
@@ -12,3 +23,32 @@ def check_size(**sizes: int) -> None:
         if size > LIMITS[what]
     ]:
         raise InputError(*problems)
+
+
+def check_bytes(unpacked: int) -> None:
+    if unpacked > LIMITS["bytes"]:
+        raise InputError(f"unpacks to more than {LIMITS['bytes']:,} bytes, which is the limit")
+
+
+def check_rows(rows: Iterable[object], spare: int = 0) -> None:
+    """Count rows without keeping them, and stop at the limit. `spare` may be a title or a header."""
+    for _ in islice(rows, LIMITS["rows"] + spare, None):
+        raise InputError(f"the table has more than {LIMITS['rows']:,} rows, which is the limit")
+
+
+def scan(file: IO[bytes], row_marks: bytes = b"") -> bool:
+    """Refuse a file of too many bytes, and rewind any other. Little of it is in memory at once.
+
+    Returns whether it may have too many rows, of which each holds one of `row_marks`. That is far
+    quicker to tell than their number.
+    """
+    file.seek(0)
+    size = 0
+    marks = 0
+    for chunk in iter(partial(file.read, _CHUNK), b""):
+        size += len(chunk)
+        check_bytes(size)
+        codes = np.frombuffer(chunk, np.uint8)  # which counts ten times faster than bytes do
+        marks += sum(int(np.count_nonzero(codes == mark)) for mark in row_marks)
+    file.seek(0)
+    return marks >= LIMITS["rows"]

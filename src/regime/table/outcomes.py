@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,7 +26,7 @@ from regime.table.columns import TIMES, Columns, parent_of, splits_a_number
 from regime.table.copies import group_copies
 from regime.table.distinct import Distinct
 from regime.table.leaks import find_leaks, from_a_reply
-from regime.table.reading import read_table
+from regime.table.reading import read_table, take_notes
 from regime.table.schema import clean
 from regime.table.shuffling import Hashes, Purpose, content_hashes, shuffled_groups
 
@@ -181,7 +182,9 @@ def load_outcomes(
     `compare_answers` adds the signal `a+b.agree` for each pair of actions with answers. None does
     so too, but does not insist that there are any.
     """
-    frame = clean(table if isinstance(table, pd.DataFrame) else read_table(Path(table)))
+    frame = table if isinstance(table, pd.DataFrame) else read_table(Path(table))
+    about_file = take_notes(frame)
+    frame = clean(frame)
     if compare_answers and len(answering(frame, Columns.parse(frame.columns))) < 2:
         raise InputError(
             "--compare-answers needs an <action>.answer column for two actions or more"
@@ -224,6 +227,7 @@ def load_outcomes(
     leaks = dict(find_leaks(signals, actions, correct))
     seconds, first_token = (_times(frame, actions + probes, kind) for kind in TIMES)
     notes = (
+        *about_file,
         *_notes(frame, columns, parents),
         *_untimed(seconds, actions + probes),
         *about_answers,
@@ -339,6 +343,7 @@ def _notes(frame: pd.DataFrame, columns: Columns, parents: dict[str, str]) -> It
         yield f"Ignored columns: {', '.join(ignored)}."
 
 
+_SPELLINGS_COMPARED = 1000  # of each category
 _IRRELEVANT, _DOMINANT = 0.001, 1.0  # as shares of what a wrong answer loses
 
 
@@ -354,6 +359,23 @@ def signal_warnings(signals: Mapping[str, Distinct]) -> Iterator[str]:
             f"Read as categories, but with too many different values to learn from: {', '.join(fine)}. "
             f"Numbers should have no units, and prose belongs in {TEXT}."
         )
+    for name, signal in signals.items():
+        is_category = not signal.numeric and name != TEXT and name not in fine
+        if is_category and (spellings := _spelt_two_ways(signal.values[:_SPELLINGS_COMPARED])):
+            yield (
+                f"{name} has both {spellings[0]!a} and {spellings[1]!a}, which are read as two "
+                "categories. If they are one, spell it one way."
+            )
+
+
+def _spelt_two_ways(labels: Iterable[str]) -> tuple[str, str] | None:
+    """Two labels that differ only in letter case, in how accents are stored, or in a full stop."""
+    first_spellings: dict[str, str] = {}
+    for label in labels:
+        key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+        if first_spellings.setdefault(key, label) != label:
+            return first_spellings[key], label
+    return None
 
 
 def cost_warnings(outcomes: Outcomes, weights: Weights) -> list[str]:

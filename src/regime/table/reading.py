@@ -1,119 +1,132 @@
 """A user's file as a frame, however it was saved. Libraries decode it and find its dialect."""
 
-import csv
-import json
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
+from typing import IO
 
 import pandas as pd
-from charset_normalizer import from_bytes
 
 from regime.errors import InputError, printable
-from regime.table.limits import check_size
-from regime.table.sheets import Numeric, read_delimited, read_workbook
+from regime.table.files import Damaged, format_of, opened, read_whole, text_of
+from regime.table.json_files import (
+    JSON_ENDINGS,
+    check_json_size,
+    head_of,
+    json_records,
+    whole_records,
+)
+from regime.table.limits import check_bytes, check_size, scan
+from regime.table.sheets import Numeric, check_delimited_rows, read_delimited, read_workbook
+from regime.table.text import TABLES, UNICODE, encoding_of
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what people and Windows save
-_JSON = (".json", ".jsonl", ".ndjson")
 _DELIMITED = (".csv", ".tsv", ".txt", "")
 _IMPORT = "`regime import` turns evaluation logs into a table"
+_NOTES = "reading_notes"  # in a frame's `attrs`
+_EXAMPLE_LETTERS = 15  # on each side of one that is not ASCII
 
 
-def read_table(path: Path, numeric: Numeric | None = None) -> pd.DataFrame:
+def read_table(
+    path: Path, numeric: Numeric | None = None, damaged: list[Damaged] | None = None
+) -> pd.DataFrame:
     """Cells of a text file stay text. The index is the row number that messages should quote.
 
     `numeric` says which columns the caller may read as numbers; by default, an outcome table's.
     The others stay as typed, and nothing in them is a reason to refuse the file.
+    Damaged lines of JSON are added to `damaged`. Without that list they are refused.
     """
-    try:
-        return parse_table(path.read_bytes(), str(path), numeric)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+    with opened(path) as file:
+        return table_in(file, format_of(path), numeric, damaged)
 
 
 def parse_table(content: bytes, name: str, numeric: Numeric | None = None) -> pd.DataFrame:
     """`name` gives the format, by its ending."""
-    try:
-        # Headers are quoted in every kind of output, so their control codes stop here.
-        return _parse(content, Path(name).suffix.lower(), numeric).rename(columns=printable)
-    except InputError as error:
-        raise InputError(*(f"{name}: {problem}" for problem in error.problems)) from error
-    except (ValueError, OSError, KeyError, BadZipFile, csv.Error, RecursionError) as error:
-        raise InputError(f"{name}: cannot be read ({' '.join(str(error).split())})") from error
+    with opened(name, content) as file:
+        return table_in(file, format_of(name), numeric)
 
 
-def json_rows(content: bytes) -> dict[int, dict[str, Any]]:
-    """The objects of a JSON array by position, or of JSON Lines by line, whatever the file's name."""
-    text = decode(content)
-    if text.lstrip().startswith("["):
-        place, rows = "item", dict(enumerate(_parsed(text, 1), start=1))
-    elif text.lstrip().partition("\n")[0].strip() == "{":
-        raise InputError(f"is one JSON object, and not a list of rows. {_IMPORT}")
+def table_in(
+    file: IO[bytes],
+    ending: str,
+    numeric: Numeric | None = None,
+    damaged: list[Damaged] | None = None,
+    encodings: Sequence[str] = TABLES,
+) -> pd.DataFrame:
+    if ending == ".parquet":
+        frame = _parquet(file)
+    elif ending == ".xlsx":
+        scan(file)
+        frame = read_workbook(file.read(), numeric)
+    elif ending in JSON_ENDINGS:
+        frame = _json_table(file, ending, damaged)
+    elif ending in _DELIMITED:
+        frame = _delimited(file, numeric, encodings)
     else:
-        lines = enumerate(text.split("\n"), start=1)
-        place, rows = "line", {n: _parsed(line, n) for n, line in lines if line.strip()}
-    for number, row in rows.items():
-        if not isinstance(row, dict):
-            raise InputError(f"{place} {number} is not a JSON object; write one object a row")
-    return rows
+        raise InputError(
+            f"{ending} is not read; save it as CSV, TSV, JSON, JSONL, parquet or xlsx. {_IMPORT}"
+        )
+    # Headers are quoted in every kind of output, so their control codes stop here.
+    return frame.rename(columns=printable)
 
 
-def decode(content: bytes) -> str:
-    return content.decode(encoding_of(content))
+def take_notes(frame: pd.DataFrame) -> list[str]:
+    """Remove and return what a user must be told of how this frame was read."""
+    return list(frame.attrs.pop(_NOTES, ()))
 
 
-def encoding_of(content: bytes, *, whole: bool = True) -> str:
-    """Of a file, or of its start, which may end inside a character."""
-    if not whole and not content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        content = content.rstrip(bytes(range(128, 256)))
-    best = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if best is None:
-        raise InputError("is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    return "utf_8_sig" if best.encoding in ("utf_8", "ascii") else best.encoding
+def _delimited(file: IO[bytes], numeric: Numeric | None, encodings: Sequence[str]) -> pd.DataFrame:
+    if scan(file, row_marks=b"\n\r"):
+        with text_of(file) as lines:
+            check_delimited_rows(lines)
+        file.seek(0)
+    encoding = encoding_of(file.read(), encodings)
+    with text_of(file, encoding) as lines:
+        text = read_whole(lines)
+    frame = read_delimited(text, numeric)
+    if encoding not in UNICODE and not text.isascii():
+        frame.attrs[_NOTES] = [_code_page_note(text, encoding)]
+    return frame
 
 
-def _parse(content: bytes, suffix: str, numeric: Numeric | None) -> pd.DataFrame:
-    if suffix == ".parquet":
-        return _parquet(content)
-    if suffix == ".xlsx":
-        return read_workbook(content, numeric)
-    if suffix in _JSON:
-        return _json_table(content)
-    if suffix in _DELIMITED:
-        return read_delimited(decode(content), numeric)
-    raise InputError(
-        f"{suffix} is not read; save it as CSV, TSV, JSON, JSONL, parquet or xlsx. {_IMPORT}"
+def _code_page_note(text: str, encoding: str) -> str:
+    first = next(position for position, letter in enumerate(text) if not letter.isascii())
+    example = text[max(0, first - _EXAMPLE_LETTERS) : first + _EXAMPLE_LETTERS]
+    return (
+        f"The file is not Unicode, so it was read as {encoding.replace('cp', 'Windows-')}, as in "
+        f"{example!r}. If those letters are wrong, save it as UTF-8."
     )
 
 
-def _parquet(content: bytes) -> pd.DataFrame:
+def _parquet(file: IO[bytes]) -> pd.DataFrame:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    file = pq.ParquetFile(pa.BufferReader(content))
-    check_size(rows=file.metadata.num_rows, columns=len(file.schema_arrow))
-    frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    metadata = pq.read_metadata(file)
+    check_size(rows=metadata.num_rows, columns=len(metadata.schema.to_arrow_schema()))
+    check_bytes(sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)))
+    file.seek(0)
+    parquet = pq.ParquetFile(pa.BufferReader(file.read()))
+    frame = parquet.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
     frame = frame.drop(columns="__index_level_0__", errors="ignore")
     # Parquet itself remembers only categories of text.
-    for column in (file.schema_arrow.pandas_metadata or {}).get("columns", ()):
+    for column in (parquet.schema_arrow.pandas_metadata or {}).get("columns", ()):
         if column["pandas_type"] == "categorical" and column["name"] in frame:
             frame[column["name"]] = frame[column["name"]].astype("category")
     return frame.set_axis(range(1, len(frame) + 1))
 
 
-def _parsed(text: str, first_line: int) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"line {first_line + error.lineno - 1} is not JSON ({error.msg}, column {error.colno}); "
-            "mend or remove it"
-        ) from error
-
-
-def _json_table(content: bytes) -> pd.DataFrame:
-    rows = json_rows(content)
+def _json_table(file: IO[bytes], ending: str, damaged: list[Damaged] | None) -> pd.DataFrame:
+    check_json_size(file)
+    # Where damage is refused, it cannot pass for a code page.
+    encoding = None
+    if damaged is None:
+        file.seek(0)
+        encoding = encoding_of(file.read(), TABLES)
+    with text_of(file, encoding) as text:
+        head = head_of(text)
+        rows = whole_records(json_records(text, ending), damaged)
+    if len(rows) == 1 and head.partition("\n")[0].strip() == "{":
+        raise InputError(f"is one JSON object, and not a list of rows. {_IMPORT}")
     # Before the frame is built: rows that each bring a new key take the square of their number.
-    check_size(rows=len(rows), columns=len({key for row in rows.values() for key in row}))
+    check_size(rows=len(rows), columns=len(set(chain.from_iterable(rows.values()))))
     return pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)

@@ -5,14 +5,16 @@ import io
 import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import IO, Any, NamedTuple
+from zipfile import ZipFile
 
 import pandas as pd
 
 from regime.errors import InputError
 from regime.runtime.names import TEXT, match_key, split
 from regime.table.cells import with_decimal_points
-from regime.table.limits import check_size
+from regime.table.files import is_spaced
+from regime.table.limits import check_bytes, check_rows, check_size
 
 Numeric = Callable[[str], bool]  # of a header, as `match_key` spells it
 
@@ -24,39 +26,61 @@ _QUOTED_CELL = re.compile(r'(?<![^,;\t|\r\n])"(?:[^"]++|"")*+(?:"|\Z)')
 _FORMULA_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!")
 
 
-def read_delimited(text: str, numeric: Numeric | None) -> pd.DataFrame:
-    import clevercsv
+class _CsvDialect(NamedTuple):
+    delimiter: str
+    spaced: bool
+    width: int  # the most cells in any of the top rows
 
-    if not text.strip():
+
+def read_delimited(text: str, numeric: Numeric | None) -> pd.DataFrame:
+    if not text or text.isspace():
         raise InputError("is empty")
-    if "\0" in text:
-        raise InputError("holds a NUL byte, so it is not a text table")
-    # Quoted cells are blanked out, so a line is a row and prose cannot pass for a dialect.
-    outline = _QUOTED_CELL.sub("x", text[:_SNIFFED])
-    top = list(islice(io.StringIO(outline, newline=""), _TOP_ROWS))
-    dialect = clevercsv.Detector().detect(
-        "".join(top), delimiters=[",", ";", "\t", "|"], method="consistency"
-    )
-    delimiter = (dialect and dialect.delimiter) or ","
-    width = max(map(len, csv.reader(top, delimiter=delimiter)))
-    check_size(columns=width)
+    dialect = _dialect(text)
     cells = pd.read_csv(
         io.BytesIO(text.encode()),
-        sep=delimiter,
+        sep=dialect.delimiter,
+        skipinitialspace=dialect.spaced,
         header=None,
-        names=range(width),
+        names=range(dialect.width),
         dtype=str,
         na_filter=False,
         skip_blank_lines=False,
     )
     table = _under_header(cells)
-    return with_decimal_points(table, _numeric_positions(table.columns, numeric), delimiter)
+    return with_decimal_points(table, _numeric_positions(table.columns, numeric), dialect.delimiter)
+
+
+def check_delimited_rows(lines: IO[str]) -> None:
+    """Refuse a text of too many rows, without keeping any."""
+    dialect = _dialect(lines.read(_SNIFFED))
+    lines.seek(0)
+    rows = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.spaced)
+    check_rows(rows, spare=_TOP_ROWS)
+
+
+def _dialect(text: str) -> _CsvDialect:
+    import clevercsv
+
+    # Quoted cells are blanked out, so a line is a row and prose cannot pass for a dialect.
+    outline = _QUOTED_CELL.sub("x", text[:_SNIFFED])
+    top = list(islice(io.StringIO(outline, newline=""), _TOP_ROWS))
+    detected = clevercsv.Detector().detect(
+        "".join(top), delimiters=[",", ";", "\t", "|"], method="consistency"
+    )
+    delimiter = (detected and detected.delimiter) or ","
+    rows = list(csv.reader(top, delimiter=delimiter))
+    width = max(map(len, rows))
+    check_size(columns=width)
+    header = next((row for row in rows if 2 * len(row) > width), [])
+    return _CsvDialect(delimiter, is_spaced(header), width)
 
 
 def read_workbook(content: bytes, numeric: Numeric | None) -> pd.DataFrame:
     from openpyxl import load_workbook
     from openpyxl.utils import get_column_letter
 
+    with ZipFile(io.BytesIO(content)) as archive:
+        check_bytes(sum(member.file_size for member in archive.infolist()))
     book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
     sheets = {sheet.title: _grid(sheet) for sheet in book.worksheets}
     title = _sheet_with_table({title: cells for title, cells in sheets.items() if cells.size})
@@ -78,12 +102,14 @@ def read_workbook(content: bytes, numeric: Numeric | None) -> pd.DataFrame:
 def _grid(sheet: Any) -> pd.DataFrame:
     """A sheet's cells as text, without the empty ones that only formatting keeps."""
     sheet.reset_dimensions()  # some writers state them wrongly
-    rows = [list(map(_typed, row)) for row in sheet.values]
-    for row in rows:
+    rows = []
+    for values in sheet.values:
+        row = list(map(_typed, values))
         while row and not row[-1]:
             row.pop()
+        rows.append(row)
+        check_size(rows=len(rows), columns=len(row))
     width = max(map(len, rows), default=0)
-    check_size(columns=width)
     return pd.DataFrame([row + [""] * (width - len(row)) for row in rows], dtype=str)
 
 
