@@ -68,6 +68,12 @@ def langsmith(n: int) -> list[Json]:
     ]
 
 
+def braintrust(n: int) -> list[Json]:
+    about = {"id": f"c-{n}", "span_id": f"s{n}", "span_attributes": {"type": "llm"}}
+    call = {"input": chat(n)[0], "output": completion(n)["choices"], "metrics": USAGE}
+    return [about | call | {"metadata": {"model": "large", "tools": TOOLS}}]
+
+
 def batch(n: int) -> list[Json]:
     body = {"model": "large", "messages": chat(n)[0], "tools": TOOLS}
     asked = {"custom_id": f"c-{n}", "method": "POST", "url": "/v1/chat/completions", "body": body}
@@ -102,7 +108,7 @@ def opentelemetry(n: int) -> list[Json]:
     return [{"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}]
 
 
-SHAPES = (litellm, langfuse, langsmith, batch, stored, opentelemetry)
+SHAPES = (litellm, langfuse, langsmith, braintrust, batch, stored, opentelemetry)
 
 
 def write(path: Path, shape: Any, requests: int) -> None:
@@ -115,11 +121,13 @@ def write(path: Path, shape: Any, requests: int) -> None:
 def measure(path: str) -> None:
     from regime.sources.reading import read
 
-    start, found = time.process_time(), read(Path(path), limit=2000)
+    start = time.process_time()
+    requests = read(Path(path), limit=2000).requests
+    seconds = time.process_time() - start
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
     size = Path(path).stat().st_size / 1e6
     print(
-        f"{found.requests:>9,} requests {size:6.0f} MB {time.process_time() - start:5.1f} s {memory:4.0f} MB of memory"
+        f"{requests:>9,} requests {size:6.0f} MB {seconds:5.1f} s of CPU {memory:4.0f} MB of memory"
     )
 
 

@@ -339,6 +339,13 @@ def test_a_call_that_two_instruments_traced_is_one_request(only):
     )
 
 
+def test_a_malformed_span_costs_only_itself(saved):
+    whole = span("a", write.as_values({"messages": [USER]}, "Full."))
+    broken = [otlp(whole | {"attributes": [None]}), {"batches": [{"scopeSpans": [1]}]}]
+    reading = read(saved(otlp(whole), *broken))
+    assert len(reading.entries) == 1 and "2 damaged lines" in reading.notes[1]
+
+
 def test_braintrusts_system_prompt_returns_to_the_top_and_its_scorers_are_skipped(only):
     metadata = {"provider": "anthropic", "prompt": {"id": "kept-by-braintrust"}}
     scorer = write.braintrust("b", [USER], "1") | {
@@ -408,6 +415,16 @@ def test_a_logged_call_costs_what_a_live_one_does(only, fresh):
         write.braintrust("a", [USER], "Full.", metrics=metrics),
     ):
         assert model.cost(only(record).reply["usage"]) == live
+
+
+def test_embeddings_endless_counts_and_milliseconds_mislead_nothing(only):
+    times = {"startTime": 1767261600000, "endTime": 1767261601500}
+    endless = {"input": 5, "output": float("inf")}
+    entry = only(
+        generation("a", [USER], "Full.", usageDetails=endless, **times),
+        generation("b", "A text to embed.", None, model="text-embedding-3-small"),
+    )
+    assert (entry.seconds, entry.reply["usage"]) == (1.5, {})
 
 
 def test_what_langfuse_counts_apart_is_counted_once(only):

@@ -7,7 +7,7 @@ from regime.models.conversation import Json
 from regime.runtime import replies
 from regime.sources.chats.pairing import ROLES
 from regime.sources.chats.parts import SENDABLE
-from regime.sources.shape import Entry, FaultyError, Shortfall, UnusableError, excerpt
+from regime.sources.shape import Entry, EntryNote, FaultyError, UnusableError, excerpt
 
 # What loggers write in place of a prompt, or of a part of one.
 _WITHHELD = ("redacted-by-litellm", "litellm_truncated", "@@@langfuseMedia:", "__REDACTED__")
@@ -59,12 +59,19 @@ def _check_contents(messages: list[Json]) -> None:
     """Each turn holds something, and only parts that a model can be sent."""
     for number, message in enumerate(messages, start=1):
         content = message.get("content")
-        if content is None and message["role"] != "assistant":
+        only_calls = content is None and message["role"] == "assistant"
+        if not (only_calls or isinstance(content, str | list)):
             raise FaultyError("a turn has no content", f"turn {number} is {excerpt(message)}")
         for part in content if isinstance(content, list) else ():
-            if part.get("type") not in SENDABLE:
+            if not _is_sendable(part):
                 detail = f"turn {number} has {excerpt(part)}"
                 raise FaultyError("a turn has a part of an unknown kind", detail)
+
+
+def _is_sendable(part: Json) -> bool:
+    if part.get("type") == "text":
+        return isinstance(part.get("text"), str)
+    return part.get("type") in SENDABLE
 
 
 def check_turns(entry: Entry) -> None:
@@ -96,7 +103,7 @@ def check_logged(entry: Entry) -> None:
 def set_answer_aside(entry: Entry, reason: str, detail: str = "") -> None:
     """The request is still sent, to today's model too."""
     entry.reply = None
-    entry.shortfall = Shortfall(f"have an answer that is not used, because {reason}", detail)
+    entry.note = EntryNote(f"have an answer that is not used, because {reason}", detail)
 
 
 def _check_settings(settings: Json) -> None:

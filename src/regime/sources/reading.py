@@ -16,7 +16,15 @@ from regime.sources.grouping import group
 from regime.sources.recognition import KNOWN, shape_of
 from regime.sources.records import Damaged, Record, records
 from regime.sources.row import Row
-from regime.sources.shape import MALFORMED, Entry, FaultyError, Nesting, Shape, UnusableError
+from regime.sources.shape import (
+    MALFORMED,
+    Entry,
+    FaultyError,
+    Nesting,
+    Shape,
+    UnusableError,
+    excerpt,
+)
 
 _PEEK = 200  # records, by which a shape is recognised
 _MOST_PROBLEMS = 20
@@ -33,6 +41,7 @@ _DAMAGED = "damaged lines were skipped"
 class Reading:
     shape: Shape
     shuffled: bool
+    file_notes: list[str] = field(default_factory=list)  # on how its bytes were read
     entries: list[Entry] = field(default_factory=list)
     requests: int = 0  # in the file
     drawn: int = 0
@@ -45,10 +54,11 @@ class Reading:
     @property
     def notes(self) -> list[str]:
         """What was understood of the file, in sentences."""
-        notes = [self._summary, *self._counted]
+        notes = [self._summary, *self.file_notes, *self._counted]
         if self.unused:
             notes.append(f"Fields not used: {listed(self.unused, _MOST_FIELDS)}.")
-        return notes
+        # An id or a field's name may hold half of an emoji, which cannot be printed.
+        return [note.encode(errors="replace").decode() for note in notes]
 
     def count(self, description: str, example: str = "") -> None:
         self.counts[description] += 1
@@ -114,20 +124,21 @@ def read(
     return reading
 
 
-def _records(source: Path) -> Iterator[Record | Damaged]:
+def _records(source: Path, notes: list[str] | None = None) -> Iterator[Record | Damaged]:
     def is_export(header: Record) -> bool:
         return any(shape.recognises(Row(header)) for shape in logs.SHAPES)
 
-    return logs.unwrapped(records(source, is_export))
+    return logs.unwrapped(records(source, is_export, notes))
 
 
 def _sample(
     source: Path, columns: Mapping[Role, str], limit: int | None, shuffle: bool | None
 ) -> tuple[Reading, list[DrawnRequest]]:
-    stream = _records(source)
+    file_notes: list[str] = []
+    stream = _records(source, file_notes)
     head = list(islice(stream, _PEEK))
     shape = shape_of(source, head, columns)
-    reading = Reading(shape, shape.shuffled if shuffle is None else shuffle)
+    reading = Reading(shape, shape.shuffled if shuffle is None else shuffle, file_notes)
     parents: set[int] = set()
     rows = _requests(chain(head, stream), reading, parents)
     sample = draw(rows, limit, shuffled=reading.shuffled, key=shape.key)
@@ -151,12 +162,17 @@ def _requests(
     intact = _intact(stream, reading)
     for record in shape.split(intact) if shape.split else intact:
         row = Row(record)
-        if shape.is_request and not shape.is_request(row):
-            reading.count("records of other kinds were skipped")
+        try:
+            is_request = not shape.is_request or shape.is_request(row)
+            if is_request and shape.nesting and (parent := shape.nesting.parent(record)):
+                parents.add(hash(str(parent)))  # a number takes less memory than an id
+        except MALFORMED:
+            reading.count(_DAMAGED, f"a record is not as in {shape.name}: {excerpt(record)}")
             continue
-        if shape.nesting and (parent := shape.nesting.parent(record)):
-            parents.add(hash(parent))  # a number takes less memory than an id
-        yield row
+        if is_request:
+            yield row
+        else:
+            reading.count("records of other kinds were skipped")
 
 
 def _intact(stream: Iterable[Record | Damaged], reading: Reading) -> Iterator[Record]:
@@ -177,7 +193,7 @@ def _wrapper_test(
     calls_are_marked = not all(map(nesting.is_bare, rows))
 
     def is_wrapper(row: Row) -> bool:
-        return hash(nesting.id(row.record)) in parents or (
+        return hash(str(nesting.id(row.record))) in parents or (
             calls_are_marked and nesting.is_bare(row)
         )
 
@@ -211,8 +227,8 @@ def _read_entries(reading: Reading, drawn: list[DrawnRequest], columns: Mapping[
             reading.entries.append(entry)
             if entry.remark:
                 reading.count(entry.remark)
-            if shortfall := entry.shortfall:
-                reading.count(shortfall.description, _example(request, shortfall.detail))
+            if note := entry.note:
+                reading.count(note.description, _example(request, note.detail))
             unused |= dict.fromkeys(row.unused())
     # A log cannot be mended by hand, so its odd records are left out.
     if problems and not shape.logged:

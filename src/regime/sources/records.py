@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from regime.sources.row import decoded
 from regime.table.files import (
     UNREADABLE,
     Damaged,
@@ -42,8 +41,10 @@ def records(
             for record in _file_records(file, path, is_export, notes):
                 if isinstance(record, Damaged):
                     yield Damaged(f"{path}: {record.problem}")
+                elif isinstance(page := record.get("data"), list) and _is_page(record, page):
+                    yield from page
                 else:
-                    yield from _unwrapped(record)
+                    yield record
 
 
 def _files(source: Path) -> list[Path]:
@@ -116,21 +117,11 @@ def _sheet_rows(file: IO[bytes], path: Path, notes: list[str] | None) -> list[Re
     return rows
 
 
-def _unwrapped(value: Record) -> Iterator[Record]:
-    """Out of the pages of an API, and out of OpenTelemetry's batches."""
-    if isinstance(resources := decoded(value.get("resourceSpans")), list):
-        for scope in (scope for own in resources for scope in own.get("scopeSpans", ())):
-            yield from scope.get("spans", ())
-    elif isinstance(page := value.get("data"), list) and page and _is_page(value, page):
-        yield from page
-    else:
-        yield value
-
-
 def _is_page(value: Record, page: list[Any]) -> bool:
-    """Of records. One of messages is a conversation, and a question's `data` is its own."""
+    """Whether it is an API's page of records, and not a conversation or a question's own `data`."""
     asks = value.keys() & {"question", "messages", "prompt", "instruction", "input"}
-    return not asks and all(isinstance(item, dict) and "role" not in item for item in page)
+    are_records = all(isinstance(item, dict) and "role" not in item for item in page)
+    return bool(page) and are_records and not asks
 
 
 def _without_nulls(value: Any) -> Any:

@@ -9,7 +9,7 @@ from regime.models.conversation import Json
 from regime.sources.row import Row
 
 # What reading a record raises if it is not as its shape has it.
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 _SHOWN = 120  # characters
 
 
@@ -31,8 +31,8 @@ class FaultyError(UnusableError):
 
 
 @dataclass(frozen=True)
-class Shortfall:
-    """What an entry lacks, though it is asked."""
+class EntryNote:
+    """What a user must be told of an entry that is asked all the same."""
 
     description: str  # follows a count of records
     detail: str = ""
@@ -57,7 +57,7 @@ class Entry:
     context: str = ""
     category: str = ""
     remark: str = ""  # that follows a count of records, such as "are labelled as bad examples"
-    shortfall: Shortfall | None = None
+    note: EntryNote | None = None
 
 
 @dataclass(frozen=True)

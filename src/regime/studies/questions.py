@@ -132,7 +132,8 @@ class OwnQuestions(QuestionStudy):
             found = reading.read(path, self.columns, self.limit, self.shuffle)
         questions = self.questions(found, source, raw)
         print(*found.notes, sep="\n", file=sys.stderr)
-        eventful = found.counts or found.shape.shuffled or (found.unused and not self.is_benchmark)
+        has_unused = found.unused and not self.is_benchmark
+        eventful = found.counts or found.file_notes or found.shape.shuffled or has_unused
         save_questions(raw, self.checked(questions), [" ".join(found.notes)] if eventful else [])
 
     @property

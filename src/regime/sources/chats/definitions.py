@@ -40,7 +40,11 @@ def _listed(logged: Any) -> list[Any]:
 def _tools(definition: Any) -> list[Json]:
     if not isinstance(definition, dict):
         raise ValueError(_NOT_A_LIST)
+    if not isinstance(definition.get("type"), str | None):
+        raise ValueError("a tool's `type` must be a text")
     if "function" in definition:
+        if not is_definition(definition):
+            raise ValueError("a tool's definition has no name")
         return [definition]
     row = Row(definition)
     if wrapped := row.json("tool.json_schema"):  # by OpenInference

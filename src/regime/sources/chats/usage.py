@@ -1,5 +1,6 @@
 """A call's token counts as a live reply gives them, so that both are priced by one rule."""
 
+import math
 from typing import Any
 
 from regime.models.apis import MESSAGES
@@ -66,9 +67,11 @@ def _is_anthropics(counts: Json) -> bool:
 
 def _from_any_names(counts: Row) -> Json:
     def count(names: tuple[str, ...]) -> int:
-        return int(counts.number(*names) or 0)
+        number = counts.number(*names) or 0
+        return int(number) if 0 < number < math.inf else 0
 
-    if counts.number(*_WRITTEN) is None:
+    logged_written = counts.number(*_WRITTEN)
+    if logged_written is None or not 0 <= logged_written < math.inf:
         return {}
     read = count(_READ)
     written = count(_WRITTEN) + count(("thoughts_token_count",))

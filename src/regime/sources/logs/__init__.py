@@ -3,8 +3,7 @@
 `rebuilding` reads those pieces in whatever dialect they are, so any pair of the two works.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 from regime.sources.logs import (
     batches,
@@ -16,6 +15,8 @@ from regime.sources.logs import (
 )
 from regime.sources.logs.plain import exchange
 from regime.sources.logs.prompts import conversation
+from regime.sources.records import Damaged, Record
+from regime.sources.shape import MALFORMED, excerpt
 
 __all__ = ["SHAPES", "conversation", "exchange", "unwrapped"]
 
@@ -29,7 +30,7 @@ SHAPES = (
     plain.REQUESTS,
 )
 # By the field that may hold records: what returns them, or nothing if the field is something else.
-_WRAPPERS = {
+_WRAPPERS: dict[str, Callable[[Record], list[Record]]] = {
     "resourceSpans": opentelemetry.spans,
     "batches": opentelemetry.spans,
     "observations": langfuse.observations,
@@ -40,12 +41,23 @@ _WRAPPERS = {
 }
 
 
-def unwrapped(records: Iterable[Any]) -> Iterator[Any]:
+def unwrapped(records: Iterable[Record | Damaged]) -> Iterator[Record | Damaged]:
     """Replace each document that holds a trace by its records. Anything else passes."""
     fields = _WRAPPERS.keys()
     for record in records:
         if not isinstance(record, dict) or fields.isdisjoint(record):
             yield record
             continue
-        within = (_WRAPPERS[field](record) for field in fields if field in record)
-        yield from next(filter(None, within), [record])
+        try:
+            within = _within(record)
+        except MALFORMED:
+            yield Damaged(f"a trace is malformed: {excerpt(record)}")
+        else:
+            yield from within
+
+
+def _within(document: Record) -> list[Record]:
+    for field, records_in in _WRAPPERS.items():
+        if field in document and (within := records_in(document)):
+            return within
+    return [document]

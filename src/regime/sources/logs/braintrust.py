@@ -44,9 +44,8 @@ def _span(row: Row) -> Entry:
 
 def _is_call(row: Row) -> bool:
     """A scorer's calls are not the application's."""
-    return (
-        row.get("span_attributes.type") == "llm" and row.get("span_attributes.purpose") != "scorer"
-    )
+    about = row.json("span_attributes") or {}
+    return about.get("type") == "llm" and about.get("purpose") != "scorer"
 
 
 def _parent(span: Json) -> Any:

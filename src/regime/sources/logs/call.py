@@ -7,6 +7,8 @@ from typing import Any
 
 from regime.sources.row import Row
 
+_LATEST_SECOND = 1e11  # since 1970; a larger time is in milliseconds
+
 
 @dataclass(frozen=True)
 class LoggedCall:
@@ -20,6 +22,7 @@ class LoggedCall:
     attributes: str = ""  # a span's
     usage: Any = None
     model: str = ""  # that was asked
+    model_answered: bool = False  # the container knows that this is the one that answered
     failed: bool = False
     id: str = ""
     group: str = ""
@@ -28,9 +31,10 @@ class LoggedCall:
 
 
 def seconds_between(start: Any, end: Any) -> float | None:
-    """Each is a number of seconds, or a time as ISO 8601 writes it."""
+    """Each is a number of seconds or milliseconds, or a time as ISO 8601 writes it."""
     with suppress(TypeError, ValueError):
-        return round(float(end) - float(start), 4)
+        units_a_second = 1000 if float(start) > _LATEST_SECOND else 1
+        return round((float(end) - float(start)) / units_a_second, 4)
     with suppress(TypeError, ValueError):
         duration = datetime.fromisoformat(str(end)) - datetime.fromisoformat(str(start))
         return round(duration.total_seconds(), 4)

@@ -27,6 +27,11 @@ def _is_observation(row: Row) -> bool:
     return row.has("trace_id", "type", "start_time")
 
 
+def _is_chat(row: Row) -> bool:
+    """Its older SDKs log embeddings as generations too."""
+    return row.text("type").upper() == "GENERATION" and "embed" not in str(row.record.get("model"))
+
+
 def _generation(row: Row) -> Entry:
     flat_counts = {"input": row.get("input_usage"), "output": row.get("output_usage")}
     call = LoggedCall(
@@ -63,7 +68,7 @@ SHAPE = Shape(
     _is_observation,
     _generation,
     logged=True,
-    is_request=lambda row: row.get("type") == "GENERATION",
+    is_request=_is_chat,
     nesting=Nesting(
         id=lambda record: record.get("id"),
         parent=_parent,

@@ -49,6 +49,6 @@ SHAPE = Shape(
     lambda row: row.has("run_type", "inputs"),
     _run,
     logged=True,
-    is_request=lambda row: row.get("run_type") == "llm",
+    is_request=lambda row: row.text("run_type").lower() == "llm",
     nesting=Nesting(id=lambda run: run.get("id"), parent=lambda run: run.get("parent_run_id")),
 )

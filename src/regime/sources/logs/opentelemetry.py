@@ -24,7 +24,9 @@ _CALLS = {
 }
 _ADK_REQUEST = "gcp.vertex.agent.llm_request"
 _ADK_EVENT = "gcp.vertex.agent.event_id"
+_MESSAGES = "gen_ai.input.messages"
 _UNNAMED_CALLS = ("gen_ai.prompt.0.content", _ADK_REQUEST)
+_TELLING = frozenset({*_CALLS, *_UNNAMED_CALLS, _ADK_EVENT, _MESSAGES})
 # Attributes that some instruments put on a span's events instead.
 _ON_EVENTS = (
     "gen_ai.input.",
@@ -54,17 +56,9 @@ def spans(document: Json) -> list[Json]:
 
 
 def _is_call(span: Row) -> bool:
-    attributes = span.record.get("attributes")
-    if not isinstance(attributes, list):
-        attributes = span.peek("attributes")
-    if isinstance(attributes, list):
-        attributes = {pair["key"]: pair.get("value") for pair in attributes}
-    else:
-        attributes = _telling_attributes(span)
+    attributes = _telling_attributes(span)
     # Google's ADK has a second span for each call, without its messages.
-    if _ADK_EVENT in attributes and attributes.keys().isdisjoint(
-        (_ADK_REQUEST, "gen_ai.input.messages")
-    ):
+    if _ADK_EVENT in attributes and attributes.keys().isdisjoint((_ADK_REQUEST, _MESSAGES)):
         return False
     for name, values in _CALLS.items():
         if name in attributes:
@@ -73,10 +67,12 @@ def _is_call(span: Row) -> bool:
 
 
 def _telling_attributes(span: Row) -> Json:
-    """Outside OTLP, attributes may be nested, and Phoenix keeps the kind beside them."""
-    names = (*_CALLS, *_UNNAMED_CALLS, _ADK_EVENT, "gen_ai.input.messages")
-    attributes = {name: span.get(f"attributes.{name}") for name in names}
-    if span.get("span_kind") == "LLM":
+    """Return those that say what a span is. Outside OTLP, they may be nested."""
+    pairs = decoded(span.record.get("attributes"))
+    if isinstance(pairs, list):
+        return {pair["key"]: pair.get("value") for pair in pairs if pair["key"] in _TELLING}
+    attributes = {name: span.get(f"attributes.{name}") for name in _TELLING}
+    if span.get("span_kind") == "LLM":  # where Phoenix keeps it
         attributes["openinference.span.kind"] = "LLM"
     return {name: value for name, value in attributes.items() if value is not None}
 

@@ -34,6 +34,7 @@ def _litellm(row: Row) -> Entry:
         reply=("response",),
         usage={name: row.get(name) for name in ("prompt_tokens", "completion_tokens")},
         model=row.text("model"),
+        model_answered=True,  # after any fallback, while a reply may carry the caller's alias
         failed=row.get("status") == "failure",
         id=row.text("id", "request_id"),
         group=row.text("session_id"),

@@ -16,7 +16,7 @@ from regime.sources.logs import attributes, prompts, texts
 from regime.sources.logs.attributes import SpanAttributes
 from regime.sources.logs.call import LoggedCall
 from regime.sources.logs.prompts import LoggedPrompt
-from regime.sources.shape import MALFORMED, Entry, FaultyError, excerpt
+from regime.sources.shape import MALFORMED, Entry, EntryNote, FaultyError, excerpt
 
 # A model's name, between a provider's prefix and a snapshot's suffix.
 _MODEL = re.compile(
@@ -41,7 +41,13 @@ def rebuilt(call: LoggedCall) -> Entry:
     except MALFORMED as error:
         checks.set_answer_aside(entry, "it is malformed", str(error))
     answering = (entry.reply or {}).get("model") or span.model_answering()
-    entry.model = _author(call.model or span.model_asked(), str(answering))
+    asked = call.model or span.model_asked()
+    entry.model = _author(asked, str(answering))
+    if entry.reply and asked and entry.model != asked:
+        detail = f"it names {excerpt(asked)}, and its reply {excerpt(entry.model)}"
+        entry.note = EntryNote("name another model than their reply does", detail)
+        if call.model_answered:
+            entry.model = asked
     _drop_repeated_answer(entry)
     return entry
 

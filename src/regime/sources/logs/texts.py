@@ -8,7 +8,7 @@ from regime.runtime import replies
 from regime.sources.row import Row, decoded
 
 _DUMP = re.compile(
-    r"""\s*(
+    r"""(
         [\[{\s]+["'](role|messages|contents|choices|candidates|lc)["']\s*:  # JSON that was cut off
       | \{\s*"id"\s*:\s*"(chatcmpl|resp|msg)[-_]
       | \[?\w*(Completion|Message|Response|Result)\(\w+=  # Python's repr
@@ -25,7 +25,7 @@ _WRAPPING = ("usage", "usage_metadata", "finish_reason", "stop_reason", "role", 
 
 def is_dump(text: str) -> bool:
     """Whether a text stands for an object that cannot be had back from it."""
-    return bool(_DUMP.match(text)) and isinstance(decoded(text), str)
+    return bool(_DUMP.match(text.lstrip())) and isinstance(decoded(text), str)
 
 
 def fits_schema(value: Any, settings: Json) -> bool:

@@ -9,12 +9,12 @@ from regime.models.conversation import Json
 from regime.sources import chats
 from regime.sources.chats.turns import is_turn, without_bookkeeping
 from regime.sources.row import Row, decoded
-from regime.sources.shape import MALFORMED, Entry, Shape, Shortfall
+from regime.sources.shape import MALFORMED, Entry, EntryNote, Shape
 
 FIELDS = ("traj", "trajectory")
 _TURN = "_turn"  # the key under which an episode's record is told which turn it stands for
 _JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
-_TOOLS_FROM_CALLS = Shortfall(
+_TOOLS_FROM_CALLS = EntryNote(
     "lack their tools' definitions, so each tool that the file calls is offered by its name and "
     "its arguments' types; add `tools` to each record to send the real ones"
 )
@@ -49,10 +49,10 @@ def _turns(episodes: Iterable[Json], field: str) -> Iterator[Json]:
     for number, episode in enumerate(episodes, start=1):
         try:
             messages = _messages(Row(episode), field)
+            _note_calls(messages, called)
         except MALFORMED:
-            yield episode  # reading it gives the same error, which is then counted
+            yield episode  # reading it fails too, and that is counted
             continue
-        _note_calls(messages, called)
         was_asked = False
         for position, message in enumerate(messages):
             if message["role"] == "assistant" and was_asked:
@@ -87,7 +87,8 @@ def _schema(value: Any) -> Json:
 def _entry(row: Row, field: str) -> Entry:
     turn: _AgentTurn | None = row.get(_TURN)
     if turn is None:
-        return Entry(_messages(row, field))
+        _messages(row, field)  # which may name the cause
+        raise ValueError("its calls of tools are malformed")
     row.get(field, "system")
     later_roles = [message["role"] == "assistant" for message in turn.messages[turn.start :]]
     end = turn.start + [*later_roles, False].index(False)
@@ -102,7 +103,7 @@ def _entry(row: Row, field: str) -> Entry:
         model=row.text("model"),
     )
     if turn.called and not row.get("tools", "functions"):
-        entry.shortfall = _TOOLS_FROM_CALLS
+        entry.note = _TOOLS_FROM_CALLS
     return entry
 
 
