@@ -196,7 +196,7 @@ def simulated(seed: int, flaw: str = "none", length: int = 20_000) -> dict[str, 
 
 
 FALL_AT = 5000  # tasks
-FALLS = {"10 points": 0.022, "25 points": 0.045, "60 points": 0.15}  # the candidate's later slips
+FALLS = {"10 points": 0.022, "26 points": 0.045, "64 points": 0.15}  # the candidate's later slips
 
 
 def until_the_cut(case: tuple[str, int]) -> dict[str, float]:

@@ -331,8 +331,6 @@ def _open(
 
 def read_rubric(path: Path | None) -> str:
     from regime.llm.prompts import RUBRIC
+    from regime.table.text import read_prose
 
-    try:
-        return path.read_text(encoding="utf-8-sig").strip() if path else RUBRIC
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: is not UTF-8 text") from error
+    return read_prose(path).strip() if path else RUBRIC

@@ -24,7 +24,7 @@ class Prompts:
 
     def __init__(self, folders: Sequence[Path] = ()) -> None:
         self.adds_rubric = False
-        self._loader = jinja2.FileSystemLoader([*folders, DEFAULTS])
+        self._loader = jinja2.FileSystemLoader([*folders, DEFAULTS], encoding="utf-8-sig")
         self._templates = jinja2.Environment(
             loader=self._loader,
             undefined=jinja2.StrictUndefined,

@@ -190,20 +190,13 @@ class Messages(Api):
 
     def request(self, chat: Mapping[str, Any]) -> Json:
         body = self.respelt(chat)
-        told = [own for own in chat["messages"] if own["role"] in ("system", "developer")]
-        turns = groupby(
-            (own for own in chat["messages"] if own not in told),
-            lambda own: own["role"] == "assistant",
-        )
         body["messages"] = [
-            {
-                "role": "assistant" if ours else "user",
-                "content": [b for own in run for b in _blocks(own)],
-            }
-            for ours, run in turns
+            {"role": role, "content": [block for message in run for block in _blocks(message)]}
+            for role, run in groupby(chat["messages"], _role)
         ]
-        if told:
-            body["system"] = [block for own in told for block in _blocks(own)]
+        # Only an opening system turn is the system prompt. A later one holds from where it stands.
+        if body["messages"] and body["messages"][0]["role"] == "system":
+            body["system"] = body["messages"].pop(0)["content"]
         if tools := body.get("tools"):
             body["tools"] = list(map(_tool, tools))
             if chat.get("parallel_tool_calls") is False and chat.get("tool_choice") != "none":
@@ -319,6 +312,12 @@ def _tool(tool: Json) -> Json:
     return (
         kept | cache_mark(tool) | {"input_schema": function.get("parameters") or {"type": "object"}}
     )
+
+
+def _role(message: Json) -> str:
+    if message["role"] in ("system", "developer"):
+        return "system"
+    return "assistant" if message["role"] == "assistant" else "user"
 
 
 def _blocks(message: Json) -> Iterator[Json]:

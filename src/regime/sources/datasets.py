@@ -13,7 +13,7 @@ from regime.sources.shape import Entry, Shape
 
 Role = Literal[
     "question", "messages", "request", "tools", "answer", "choices", "image", "context",
-    "id", "group", "category", "reply", "model", "seconds", "system",
+    "id", "group", "category", "reply", "model", "seconds", "system", "trajectory",
 ]  # fmt: skip
 _OTHER_NAMES = {"question": ("prompt", "turns.0"), "answer": ("reference_answer",)}
 ADDED = ("category", "group", "answer", "id", "context")
@@ -74,8 +74,7 @@ def _is_turn(given: Any) -> bool:
 
 def _reply(given: Any) -> Json | None:
     whole = decoded(given)
-    is_message = isinstance(whole, dict) and whole.keys() & {"choices", "role", "output"}
-    return chats.completion(whole if is_message else "".join(texts(given)) or None)
+    return chats.completion(whole if chats.is_reply(whole) else "".join(texts(given)) or None)
 
 
 def _converse(entry: Entry, row: Row, turns: Any, system: str = "system") -> None:
