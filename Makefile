@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-MAKEFLAGS += --jobs=2  # pip beside apt, and the linters beside the tests
+MAKEFLAGS += --jobs=2  # the install beside apt, and the linters beside the tests
 
 .PHONY: setup demo repro test test-all lint pytest browser debian-chromium promtool
 
@@ -26,17 +26,26 @@ lint: .venv/installed
 	.venv/bin/mypy
 
 # Python compiles what the tests import, once, which is far less than all that is installed.
+# Libraries bring plugins that no test uses, and pytest would rewrite every module of each.
 pytest: .venv/installed browser promtool
 	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
-	.venv/bin/pytest -m "$(TESTS)" --numprocesses auto --maxprocesses 4 --dist worksteal
+	.venv/bin/pytest --disable-plugin-autoload -p xdist -p hypothesispytest \
+	-m "$(TESTS)" --numprocesses auto --maxprocesses 4 --dist worksteal
 
+# uv installs the same versions several times faster. It reads none of pip's settings, so it is told
+# pip's index. Where it fails, as it may behind a proxy that only pip knows, pip does the work.
+REQUIREMENTS = --quiet --constraint constraints.txt --editable '.[dev]'
+PIP_INDEX = --default-index \
+	"$${PIP_INDEX_URL:-$$(.venv/bin/python -m pip config get global.index-url 2>/dev/null || echo https://pypi.org/simple)}"
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Regime needs Python 3.11 or newer")'
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	.venv/bin/python -m pip install --quiet 'uv>=0.8,<1' \
+	&& .venv/bin/uv pip install --python .venv/bin/python $(PIP_INDEX) $(REQUIREMENTS) \
+	|| .venv/bin/python -m pip install --no-compile $(REQUIREMENTS)
 	touch $@
 
-# pip would compile on one core, the libraries' own tests too. A file that fails is one that nothing imports.
+# An installer would compile the libraries' own tests too. A file that fails is one that nothing imports.
 .venv/compiled: .venv/installed
 	-@.venv/bin/python -m compileall -qq -j 0 -x 'site-packages/.*/tests/' .venv/lib src
 	touch $@

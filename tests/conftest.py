@@ -1,8 +1,14 @@
+import asyncio
+import gc
+import logging
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -14,9 +20,20 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
 
+gc.set_threshold(100_000)  # or much of the time goes to walking the libraries' objects
+
 os.environ.pop("DVC_ROOT", None)
 os.environ |= {f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")}
 os.environ |= {f"GIT_{who}_EMAIL": "test@example.org" for who in ("AUTHOR", "COMMITTER")}
+
+
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, or one worker may end on it while the others stand idle."""
+    items.sort(key=lambda item: item.path.name != "test_journeys.py")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -59,10 +76,55 @@ def shell():
 
 
 @pytest.fixture
-def page():
+def dvc(cli):
+    """Run a DVC command that must succeed, and its stages, in this process. Returns the stages that ran.
+
+    DVC decides what runs, as ever. Only each process's second of imports is saved.
+    """
+    # Importing DVC would wrap the output, and silence the loggers that other tests listen to.
+    with (
+        patch("colorama.init"),
+        patch.object(logging.Logger, "setLevel"),
+        patch.object(logging.Logger, "addHandler"),
+    ):
+        from dvc.cli import main
+    from dvc.stage.exceptions import StageCmdFailedError
+
+    def run(*arguments, cwd):
+        stages = set()
+        failures = []
+
+        def run_stage(stage, dry=False, run_env=None):
+            stages.add(stage.name.partition("@")[0])
+            with patch.object(sys, "argv"):  # by which DVC knows its own locks
+                code, _, errors = cli(*shlex.split(stage.cmd)[1:])
+            if code:
+                failures.append(errors)
+                raise StageCmdFailedError(stage.cmd, code)
+
+        with chdir(cwd), patch.dict(os.environ), patch("dvc.stage.run.cmd_run", run_stage):
+            code = main(list(arguments))
+        assert code == 0, f"DVC failed after the stages {sorted(stages)}: {''.join(failures)}"
+        return stages
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def chromium():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield browser.new_page()
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(chromium):
+    """A tab that shares nothing with any other."""
+    tab = chromium.new_page()
+    yield tab
+    tab.close()
+    # Each call of Playwright's leaves its loop marked as running, and `asyncio.run` would refuse.
+    asyncio._set_running_loop(None)

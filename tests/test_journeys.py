@@ -94,15 +94,19 @@ def ran(output):
 
 
 @pytest.mark.parametrize(
-    "kind",
+    ("kind", "all_in_processes"),
     [
-        questions,
-        pytest.param(benchmark, marks=pytest.mark.slow),
-        pytest.param(table, marks=pytest.mark.slow),
-        pytest.param(gateway, marks=pytest.mark.slow),
+        (questions, False),
+        *(
+            pytest.param(kind, True, marks=pytest.mark.slow)
+            for kind in (questions, benchmark, table, gateway)
+        ),
     ],
 )
-def test_the_three_uses_by_weights_and_by_a_goal(kind, shell, cli, page, tmp_path, monkeypatch):
+def test_the_three_uses_by_weights_and_by_a_goal(
+    kind, all_in_processes, shell, dvc, cli, page, tmp_path, monkeypatch
+):
+    """The first run starts every stage in a process of its own. Only `all_in_processes` do the rest."""
     root, graded = tmp_path / "project", kind is not benchmark
     assert cli("init", root)[0] == 0
     monkeypatch.chdir(root)
@@ -116,6 +120,11 @@ def test_the_three_uses_by_weights_and_by_a_goal(kind, shell, cli, page, tmp_pat
         YAML().dump(params, root / "params.yaml")
         shell("dvc", "repro", cwd=root)
     shell("sh", "-c", "git add -A && git commit -qm results", cwd=root)
+
+    def rerun(*arguments):
+        if all_in_processes:
+            return ran(shell("dvc", *arguments, cwd=root))
+        return dvc(*arguments, cwd=root)
 
     def audit(*arguments):
         code, said, errors = cli("audit", arguments[0], "mine", *arguments[1:])
@@ -147,8 +156,8 @@ def test_the_three_uses_by_weights_and_by_a_goal(kind, shell, cli, page, tmp_pat
     for name, (changes, reruns) in asks.items():
         if name == "goal":  # back to the grades as the grader gave them
             shell("sh", "-c", "git reset -q --hard && git clean -qfd && dvc checkout -f", cwd=root)
-        tried = shell("dvc", "exp", "run", "-n", name, *(f"-S{c}" for c in changes), cwd=root)
-        assert ran(tried) == {"check", *reruns}
+        tried = rerun("exp", "run", "-n", name, *(f"-S{change}" for change in changes))
+        assert tried == {"check", *reruns}
 
         audit("sample", "--size", 500)
         if name == "weights":
@@ -166,7 +175,8 @@ def test_the_three_uses_by_weights_and_by_a_goal(kind, shell, cli, page, tmp_pat
             not graded and said.startswith("The verdict")
         )
 
-        assert not ran(shell("dvc", "repro", cwd=root)) & {"generate", "judge"}
+        after_labels = rerun("repro")
+        assert "select" in after_labels and not after_labels & {"generate", "judge"}
         found = json.loads((root / "reports/mine/audit.json").read_text())
         pages_say(found["sentence"])
         if graded:

@@ -47,7 +47,7 @@ def entries(url, **prices):
     return {key: {"name": key, "base_url": url, "price": [p, p]} for key, p in prices.items()}
 
 
-def test_two_commands_take_a_log_to_a_verdict_and_a_gateway(tmp_path, cli, shell):
+def test_two_commands_take_a_log_to_a_verdict_and_a_gateway(tmp_path, cli, dvc):
     records = [logs.litellm(n)[0] for n in range(400)]
     records[1] |= {"status": "failure", "response": {}}
     records[2]["model_parameters"] = {
@@ -68,7 +68,7 @@ def test_two_commands_take_a_log_to_a_verdict_and_a_gateway(tmp_path, cli, shell
             "Estimated spend: about $",
         ):
             assert words in said
-        shell("dvc", "repro", cwd=root)
+        dvc("repro", cwd=root)
     asked = {name: [b for b in server.paid if b["model"] == name] for name in team["models"]}
     assert [number(body) for body in asked["large"]] == [1]  # whose logged call had failed
     assert len(asked["judge"]) == 2 * 40

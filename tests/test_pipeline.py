@@ -80,12 +80,12 @@ def only_synthetic(params):
     params["run"], params["paper"]["enabled"] = ["synthetic"], False
 
 
-def test_a_wrong_parameter_stops_an_experiment_before_it_replaces_anything(shell, tmp_path):
+def test_a_wrong_parameter_stops_an_experiment_before_it_replaces_anything(dvc, shell, tmp_path):
     root = clone(tmp_path, shell, only_synthetic)
     for change, named in (("select.max_drop=much", "select.max_drop"), ("+selct.steps=1", "selct")):
         with pytest.raises(AssertionError, match=f"error: params.yaml: {named}") as refused:
-            shell("dvc", "exp", "run", "-S", change, cwd=root)
-        assert ran(str(refused.value)) == {"check"}
+            dvc("exp", "run", "-S", change, cwd=root)
+        assert "after the stages ['check']:" in str(refused.value)
         assert shell("git", "diff", "--name-only", cwd=root).split() == ["params.yaml"]
         shell("git", "checkout", "params.yaml", cwd=root)
 

@@ -51,7 +51,7 @@ def server():
 
 
 @pytest.fixture
-def author(server, cli, shell, tmp_path):
+def author(server, cli, dvc, shell, tmp_path):
     """A project from `regime init` that has been judged, committed and pushed."""
     root = tmp_path / "author"
     assert cli("init", root)[0] == 0
@@ -64,7 +64,8 @@ def author(server, cli, shell, tmp_path):
         f"[core]\nanalytics = false\ncheck_update = false\nremote = shared\n"
         f"""['remote "shared"']\nurl = {tmp_path / "remote"}\n"""
     )
-    shell("sh", "-c", "dvc repro judge && git add -A && git commit -qm run && dvc push", cwd=root)
+    dvc("repro", "judge", cwd=root)
+    shell("sh", "-c", "git add -A && git commit -qm run && dvc push", cwd=root)
     assert len(server.asked) == 3 * ROWS  # the two models agree, so the judge is asked once
     server.asked.clear()
     return root
@@ -78,15 +79,10 @@ def colleague_of(author, shell):
     return root
 
 
-def test_after_a_pull_only_new_requests_need_a_model(author, server, shell):
+def test_after_a_pull_only_new_requests_need_a_model(author, server, dvc, shell):
     root = colleague_of(author, shell)
     append(root / "prompts/judge.j2", "Be strict.\n")
-    assert ran(shell("dvc", "repro", "judge", cwd=root)) == {
-        "fingerprint",
-        "locate",
-        "fetch",
-        "judge",
-    }
+    assert dvc("repro", "judge", cwd=root) == {"fingerprint", "locate", "fetch", "judge"}
     assert [body["model"] for body in server.asked] == ["other"] * ROWS
 
     # The workspace now holds the replies of neither run, and only DVC's cache has the author's.

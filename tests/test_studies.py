@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import shutil
 
 import numpy as np
@@ -139,12 +140,20 @@ def test_live_signals_include_the_cosine_of_the_users_own_passages(monkeypatch):
     assert found["retrieve.context_cosine"] == pytest.approx(0.4 * 0.5)
 
 
-def test_the_walk_through_an_audit_of_shapes_runs_as_written(shell, tmp_path):
+def test_the_walk_through_an_audit_of_shapes_runs_as_written(cli, shell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     run_stages(shapes_project(tmp_path), TO_VERDICT)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     walk = (ROOT / "docs/audit.md").read_text().partition("## A walk through")[2]
     commands, shown = re.findall(r"```\w+\n(.*?)```", walk, re.S)[:2]
-    said = shell("bash", "-ec", commands, cwd=tmp_path)
+    said = ""
+    for program, *arguments in map(shlex.split, commands.splitlines()):
+        if program == "regime":
+            code, output, errors = cli(*arguments)
+            assert code == 0, errors
+        else:
+            output = shell(program, *arguments, cwd=tmp_path)
+        said += output
     assert set(shown.splitlines()) <= {line.rstrip() for line in said.splitlines()}, said
 
 

@@ -20,8 +20,10 @@ def environment() -> dict[str, str]:
 def dvc(root: Path, *arguments: str, echo: bool = False) -> str:
     """DVC's standard output, which `echo` also shows as it comes. Its errors are always shown."""
     command, lines = [sys.executable, "-m", "dvc", *arguments], []
+    # A project's own settings say so too, but `dvc init` runs before there are any.
+    variables = environment() | {"DVC_NO_ANALYTICS": "1"}
     with subprocess.Popen(
-        command, cwd=root, env=environment(), stdout=subprocess.PIPE, text=True
+        command, cwd=root, env=variables, stdout=subprocess.PIPE, text=True
     ) as process:
         for line in process.stdout or ():
             lines.append(line)
