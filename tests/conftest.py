@@ -1,4 +1,3 @@
-import asyncio
 import gc
 import logging
 import os
@@ -110,21 +109,11 @@ def dvc(cli):
     return run
 
 
-@pytest.fixture(scope="session")
-def chromium():
+@pytest.fixture
+def page():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield browser
+        yield browser.new_page()
         browser.close()
-
-
-@pytest.fixture
-def page(chromium):
-    """A tab that shares nothing with any other."""
-    tab = chromium.new_page()
-    yield tab
-    tab.close()
-    # Each call of Playwright's leaves its loop marked as running, and `asyncio.run` would refuse.
-    asyncio._set_running_loop(None)

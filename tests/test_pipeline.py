@@ -2,7 +2,6 @@
 
 import compileall
 import json
-import re
 import shutil
 import sys
 import time
@@ -35,10 +34,6 @@ def clone(folder, shell, edit):
     YAML().dump(params, folder / "params.yaml")
     shell("sh", "-c", "git init -q && git add -A && git commit -qm start", cwd=folder)
     return folder
-
-
-def ran(output):
-    return set(re.findall(r"Running stage '(\w+)", output))
 
 
 def cut_off_during_a_stage(command, folder):
