@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -110,8 +111,9 @@ class Grader:
     serving: Serving
     piloted: bool = False  # a pilot pays for it, and it prints nothing
 
-    @property
+    @cached_property
     def _judge(self) -> Judge:
+        """Kept, since a new one compiles its prompt again."""
         prompts = Prompts()
         if self.rubric != RUBRIC:  # the comparer's prompt has no rubric of its own
             prompts = prompts.adding_rubric()
