@@ -40,7 +40,7 @@ PIP_INDEX = --default-index \
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Regime needs Python 3.11 or newer")'
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet 'uv>=0.8,<1' \
+	.venv/bin/python -m pip install --quiet --constraint constraints.txt 'uv>=0.8' \
 	&& .venv/bin/uv pip install --python .venv/bin/python $(PIP_INDEX) $(REQUIREMENTS) \
 	|| .venv/bin/python -m pip install --no-compile $(REQUIREMENTS)
 	touch $@

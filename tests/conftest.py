@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import warnings
 from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
@@ -88,6 +89,8 @@ def dvc(cli):
     ):
         from dvc.cli import main
     from dvc.stage.exceptions import StageCmdFailedError
+
+    warnings.filterwarnings("ignore", category=DeprecationWarning, module="dvc")
 
     def run(*arguments, cwd):
         stages = set()

@@ -94,7 +94,7 @@ def ran(output):
 
 
 @pytest.mark.parametrize(
-    ("kind", "all_in_processes"),
+    ("kind", "in_full"),
     [
         (questions, False),
         *(
@@ -104,9 +104,12 @@ def ran(output):
     ],
 )
 def test_the_three_uses_by_weights_and_by_a_goal(
-    kind, all_in_processes, shell, dvc, cli, page, tmp_path, monkeypatch
+    kind, in_full, shell, dvc, cli, page, tmp_path, monkeypatch
 ):
-    """The first run starts every stage in a process of its own. Only `all_in_processes` do the rest."""
+    """The first run starts every stage in a process of its own. `in_full`, so do the reruns.
+
+    Only then is the goal audited too, which test_audit_grades.py does more quickly.
+    """
     root, graded = tmp_path / "project", kind is not benchmark
     assert cli("init", root)[0] == 0
     monkeypatch.chdir(root)
@@ -122,7 +125,7 @@ def test_the_three_uses_by_weights_and_by_a_goal(
     shell("sh", "-c", "git add -A && git commit -qm results", cwd=root)
 
     def rerun(*arguments):
-        if all_in_processes:
+        if in_full:
             return ran(shell("dvc", *arguments, cwd=root))
         return dvc(*arguments, cwd=root)
 
@@ -158,6 +161,8 @@ def test_the_three_uses_by_weights_and_by_a_goal(
             shell("sh", "-c", "git reset -q --hard && git clean -qfd && dvc checkout -f", cwd=root)
         tried = rerun("exp", "run", "-n", name, *(f"-S{change}" for change in changes))
         assert tried == {"check", *reruns}
+        if name == "goal" and not in_full:
+            continue
 
         audit("sample", "--size", 500)
         if name == "weights":

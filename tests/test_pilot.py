@@ -225,8 +225,8 @@ def test_a_misspelt_protected_signal_stops_it(flight):
 
 
 def test_a_controller_that_has_become_dearer_than_the_baseline_is_given_up(flight):
-    flight.start()
-    flight.reach("serving", each=1800)
+    flight.start_on_small()
+    assert flight.look()["stage"] == "serving"
     models = {name: flight.rig.entry(name) for name in COSTS}
     flight.write(models=models | {"small": flight.rig.entry("small", price=[20, 40])})
     flight.look()

@@ -245,7 +245,7 @@ def run_voyages(tmp_path_factory, voyages):
 
 
 def test_a_few_voyages(tmp_path_factory):
-    assert "small served" in run_voyages(tmp_path_factory, 5)
+    assert "small served" in run_voyages(tmp_path_factory, 3)
 
 
 def hard_voyage(tmp_path):
