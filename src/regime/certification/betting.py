@@ -9,15 +9,17 @@ soon a true limit passes.
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from regime.arrays import Bools, Floats
+from regime.arrays import Bools, Floats, Ints
 from regime.runtime.certificate import Range
 
 _BETS = 300  # a longer table is bet on in this many blocks, for speed alone
+_BETS_A_LOOK = 8  # between looks at whether all is won, for speed alone
 _HALVINGS = 13  # of the span in which a range's end is looked for
 _POWER = 0.8
 _IN_SIGHT = 20  # a lead that needs more than this many times the rows is as good as none
@@ -55,25 +57,42 @@ def passes(slack: Floats, delta: float, width: int = 1) -> Bools:
 
     `width` is that of the `Draws`.
     """
-    tests, rows = slack.shape
-    bundles = slack.reshape(tests, -1, width)
-    wealth, squares, seen = np.ones(tests), np.ones(tests), 0
-    passed = np.zeros(tests, bool)
     with np.errstate(all="ignore"):  # wealth may reach 0 or infinity; either way it is settled
-        for bundled in np.array_split(bundles, min(rows // width, _BETS), axis=1):
-            block = bundled.reshape(tests, -1)
-            # Bolder with more still to win and fewer rows left, after STaR-Bets (arXiv 2505.22422).
-            # tanh keeps the stake below the whole wealth.
-            to_win, variance = -np.log(delta * wealth), squares / (seen + 1)
-            stake = np.tanh(np.sqrt(2 * to_win / (variance * (rows - seen))))
-            # Only a cost above its cap can lose more than all, and then all is lost.
-            wealth *= np.maximum(1 + stake[:, None] * block, 0).prod(axis=1)
-            passed |= wealth >= 1 / delta
-            if passed.all():
-                break
-            squares += (block**2).sum(axis=1)
-            seen += block.shape[1]
-        return passed & (slack.sum(axis=1) >= 0)  # a lucky start is not enough
+        passed = slack.sum(axis=1) >= 0  # a lucky start is not enough
+        if passed.any():
+            passed[passed] = _wins(slack[passed], delta, width)
+    return passed
+
+
+def _wins(slack: Floats, delta: float, width: int) -> Bools:
+    """For each test, whether its wealth ever reaches 1/delta."""
+    tests, rows = slack.shape
+    edges = _block_edges(rows // width) * width
+    seen = edges[:-1]
+    # All that wealth has no part in is worked out at once, from the rows before each block.
+    by_block = np.add.reduceat(slack**2, seen, axis=1).T
+    squares = np.vstack((np.ones(tests), by_block[:-1])).cumsum(axis=0)
+    boldness = -2 * ((seen + 1) / (rows - seen))[:, None] / squares
+    progress = np.full(tests, delta)  # wealth, as a share of what must be won
+    best = np.zeros(tests)
+    for number, (start, end) in enumerate(pairwise(edges.tolist())):
+        # Bolder with more still to win and fewer rows left, after STaR-Bets (arXiv 2505.22422).
+        # tanh keeps the stake below the whole wealth.
+        stake = np.tanh(np.sqrt(np.log(progress) * boldness[number]))
+        # Only a cost above its cap can lose more than all, and then all is lost.
+        progress *= np.multiply.reduce(np.maximum(1 + stake * slack.T[start:end], 0))
+        best = np.fmax(best, progress)
+        if number % _BETS_A_LOOK == 0 and best.min() >= 1:
+            break
+    return best >= 1
+
+
+def _block_edges(bundles: int) -> Ints:
+    """Where each block starts, and the last ends. The first may hold one bundle more."""
+    blocks = min(bundles, _BETS)
+    size, longer = divmod(bundles, blocks)
+    numbers = np.arange(blocks + 1)
+    return numbers * size + np.minimum(numbers, longer)
 
 
 def ranges(draws: Sequence[Draws], limits: Sequence[float | None], delta: float) -> list[Range]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import islice
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from regime.runtime.goal import Constraint, Figure, Goal, Segment
 from regime.runtime.policy import Policy
 from regime.runtime.pricing import Weights
 from regime.table.outcomes import Outcomes
+
+_ROWS_AT_ONCE = 4000  # a small table's rungs are bet on side by side, for speed alone
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,16 @@ def rungs_passed(
 
     To pass any policy that breaks the goal, the test must pass the first such on the ladder.
     """
-    tests = (Evidence.of(policy, rows, worst) for policy in ladder)
-    return sum(1 for _ in takewhile(lambda evidence: evidence.passes(goal, delta), tests))
+    slacks = (Evidence.of(policy, rows, worst).slack(goal) for policy in ladder)
+    at_once = max(1, _ROWS_AT_ONCE // len(rows.outcomes.ids))
+    passed = 0
+    while batch := list(islice(slacks, at_once)):
+        # Every constraint must pass, a false one among them, so they need not share delta.
+        holds = betting.passes(np.concatenate(batch), delta).reshape(len(batch), -1).all(axis=1)
+        if not holds.all():
+            return passed + int(holds.argmin())
+        passed += len(batch)
+    return passed
 
 
 @dataclass(frozen=True)
@@ -60,10 +70,6 @@ class Evidence:
     ) -> "Evidence":
         results = Results.of(policy, rows)
         return cls(policy, results, rows.outcomes, worst, weights or policy.weights)
-
-    def passes(self, goal: Goal, delta: float) -> bool:
-        """Every constraint must pass, a false one among them, so they need not share delta."""
-        return bool(betting.passes(self.slack(goal), delta).all())
 
     def slack(self, goal: Goal) -> Floats:
         """(constraints, groups)"""

@@ -49,9 +49,10 @@ class Lottery(Stored):
         return (0.5 + ticket * _GOLDEN) % 1 < self.share
 
     def tickets(self, batch: Batch, turn: int) -> Ints:
+        if self.key is None or self.key not in batch.columns:
+            return np.arange(turn, turn + batch.rows)
         turns = range(turn, turn + batch.rows)
-        texts = batch.columns.get(self.key or "", [""] * batch.rows)
-        return np.array(list(map(_ticket, texts, turns)))
+        return np.array(list(map(_ticket, batch.columns[self.key], turns)))
 
 
 class Guard(Stored):
