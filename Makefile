@@ -35,13 +35,13 @@ pytest: .venv/installed browser promtool
 # uv installs the same versions several times faster. It reads none of pip's settings, so it is told
 # pip's index. Where it fails, as it may behind a proxy that only pip knows, pip does the work.
 REQUIREMENTS = --quiet --constraint constraints.txt --editable '.[dev]'
-PIP_INDEX = --default-index \
-	"$${PIP_INDEX_URL:-$$(.venv/bin/python -m pip config get global.index-url 2>/dev/null || echo https://pypi.org/simple)}"
+PIP_INDEX = $${PIP_INDEX_URL:-$$(.venv/bin/python -m pip config get global.index-url 2>/dev/null)}
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Regime needs Python 3.11 or newer")'
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt 'uv>=0.8' \
-	&& .venv/bin/uv pip install --python .venv/bin/python $(PIP_INDEX) $(REQUIREMENTS) \
+	&& index="$(PIP_INDEX)" \
+	&& .venv/bin/uv pip install --python .venv/bin/python $${index:+--default-index "$$index"} $(REQUIREMENTS) \
 	|| .venv/bin/python -m pip install --no-compile $(REQUIREMENTS)
 	touch $@
 
