@@ -35,7 +35,7 @@ pytest: .venv/installed browser promtool
 # uv installs the same versions several times faster. It reads none of pip's settings, so it is told
 # pip's index. Where it fails, as it may behind a proxy that only pip knows, pip does the work.
 REQUIREMENTS = --quiet --constraint constraints.txt --editable '.[dev]'
-PIP_INDEX = $${PIP_INDEX_URL:-$$(.venv/bin/python -m pip config get global.index-url 2>/dev/null)}
+PIP_INDEX = $${PIP_INDEX_URL:-$$(.venv/bin/python -m pip config get global.index-url 2>/dev/null || true)}
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Regime needs Python 3.11 or newer")'
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
