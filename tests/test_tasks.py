@@ -261,6 +261,17 @@ def test_outcomes_of_lone_requests_do_not_vouch_for_silent_tool_loops(rig, clock
     assert any("have had no outcome" in event.message for event in status.events)
 
 
+def test_a_lapse_shows_the_share_that_will_resume(rig, clock):
+    rig.launch({"lease": "1h"})
+    rig.look()
+    rig.tasks(80)
+    rig.look()
+    rig.tasks(4, feedback=False)
+    clock.wait(4000)
+    status = rig.look()
+    assert (status.stage, arm(status, "small").most_lost < 1) == ("lapsed", True)
+
+
 def test_feedback_that_is_always_late_renews_the_lease(rig, clock):
     rig.launch({"lease": "1h"})
     for first in (0, 4, 8):
@@ -436,6 +447,7 @@ def test_without_outcomes_the_lease_lapses_and_a_late_one_brings_it_back(rig, cl
     assert rig.opening(running).headers["x-regime-action"] == "large"
     status = rig.look()
     assert (status.stage, status.watching) == ("lapsed", False)
+    assert not any("their segment" in event.message for event in status.events)
     assert rig.metrics()['pilot_stage{route="regime",stage="lapsed"}'] == 1
     rig.tasks(1)
     assert rig.look().stage == "serving"

@@ -113,6 +113,7 @@ class Loss(NamedTuple):
     bound: float
     estimate: float  # it leaves out the pending tasks, and proves nothing
     error: float  # the estimate's standard error; infinite before any outcome
+    kind_estimate: float = 0  # with missing outcomes read the other way, which suits the candidate
 
 
 class LossTest(BaseModel):
@@ -145,12 +146,13 @@ class LossTest(BaseModel):
             return Loss(bound, 0, math.inf)
         reported = self.reported + tasks.reported.sum() + 1
         weight *= reported / (reported + self.silent + tasks.silent @ settled)
-        estimate = np.clip((self.contrast + tasks.contrast @ settled).max() / weight, -1, 1)
+        estimates = np.clip((self.contrast + tasks.contrast @ settled) / weight, -1, 1)
+        estimate = estimates.max()
         variance = (self.squares + tasks.contrast**2 @ settled).max() + _FIRST_SQUARES
         error = math.sqrt(variance) / weight
         # An early proof does not stand against later tasks.
         bound = max(bound, min(estimate + _LEAST_ERRORS * error, 1))
-        return Loss(float(bound), float(estimate), float(error))
+        return Loss(float(bound), float(estimate), float(error), float(estimates.min()))
 
     def _least_bound(self, sums: _Sums) -> float:
         """The test may end anywhere, since a pending task can only raise the bound."""

@@ -107,6 +107,7 @@ class TaskCounts(Stored):
     labelled: int = 0  # by people
     overruled: int = 0  # of those, where the label differs from the grade or the feedback
     undrawable_share: float = 0  # of all tasks, that open on state and so stay on the baseline
+    doubted: list[str] = Field(default_factory=list)  # candidates whose share is cut after a slump
     saving_error: float = 0  # the standard error of `net_saved`
     arms: list[TaskArm]
 

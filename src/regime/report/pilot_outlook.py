@@ -172,7 +172,12 @@ def _doubts(status: RouteStatus) -> list[str]:
     """Give a sentence for each estimate of what callers got that is beyond its limit."""
     if serves_baseline(status):
         return []
-    return [*_doubts_on_average(status), *_doubts_on_segments(status), *_doubts_on_latency(status)]
+    return [
+        *pilot_tasks.doubts(status),
+        *_doubts_on_average(status),
+        *_doubts_on_segments(status),
+        *_doubts_on_latency(status),
+    ]
 
 
 def _doubts_on_average(status: RouteStatus) -> Iterator[str]:

@@ -44,13 +44,21 @@ def assurance(status: RouteStatus) -> str:
     return f"No share is larger than the evidence proves safe: {status.goal}."
 
 
+def doubts(status: RouteStatus) -> Iterator[str]:
+    for model in status.tasks.doubted if status.tasks else ():
+        yield f"More tasks fail on {model} than before, so its share is cut for now."
+
+
 def success_card(status: RouteStatus) -> Card:
-    title = "Tasks that succeed"
+    title = "New tasks that succeed"
     change = status.accuracy_change
     if not (change and status.graded):
         return Card(title, "Unknown", detail="no outcome of a task speaks for what callers get")
     ends = units.span(dict(change), units.points)
-    basis = f"against {status.baseline}, on {units.counted(status.graded, 'outcome')}"
+    basis = (
+        f"against {status.baseline}: a forecast at today's shares, "
+        f"from {units.counted(status.graded, 'outcome')}"
+    )
     return Card(title, f"{units.points(change.estimate)} points", ends, basis)
 
 

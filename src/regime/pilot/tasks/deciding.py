@@ -102,7 +102,9 @@ class TaskDecider:
         """`tasks` have their outcomes."""
         memory = self._memory
         memory.has_outcomes |= bool(tasks["heard"].any())
-        memory.resting = {key: end for key, end in memory.resting.items() if end > self._now}
+        for model in [model for model, end in memory.resting.items() if end <= self._now]:
+            del memory.resting[model]
+            memory.say("change", f"{model} has rested, and its test begins again.")
         self._time_the_candidates()
         self._screen()
         by_segment = {str(name): group for name, group in tasks.groupby("segment", sort=False)}
@@ -189,9 +191,10 @@ class TaskDecider:
             flow.follow(by_segment[name])
             if flow.silent_seconds(self._now) > self._route.lease_seconds:
                 unwatched.append(name)
-        others_are_heard = len(unwatched) < len(by_segment)
+        if memory.flow.silent_seconds(self._now) > self._route.lease_seconds:
+            return  # the lease has lapsed for all of them
         for name in unwatched:
-            if others_are_heard and name not in memory.unwatched and needs_lease(self._route):
+            if name not in memory.unwatched and needs_lease(self._route):
                 memory.say(
                     "outage",
                     f"Some {TaskSegment.named(name).kind} have had no outcome for a lease. "

@@ -144,6 +144,7 @@ class TaskLook:
         unfinished = self._grade(deadline)
 
         tasks = self._tasks()
+        memory.flow.follow(tasks)
         plans = decider.decide(tasks)
         lease = self._renew(tasks)
         self._oversee(lease, plans)
@@ -235,7 +236,7 @@ class TaskLook:
         if self._buyer and self._buyer.failure:
             yield f"the grader fails ({self._buyer.failure})"
         if self._buyer and self._buyer.out_of_money:
-            yield "max_spend does not pay for the next grade"
+            yield reporting.OUT_OF_MONEY
 
     def _renew(self, tasks: pd.DataFrame) -> Lease:
         """A lease runs from the last moment up to which outcomes have been coming."""
@@ -246,7 +247,6 @@ class TaskLook:
         if not needs_lease(self._route):
             return Lease(watched_until, None, not_watching)
         flow = self._memory.flow
-        flow.follow(tasks)
         if flow.silent_since:
             watched_until = min(watched_until, flow.silent_since)
             # Feedback and labels may come in one batch for each lease.
@@ -295,9 +295,7 @@ class TaskLook:
         if change > 0:
             memory.say("serve", f"{share:.0%} {news}.")
         else:
-            memory.say(
-                "change", f"Only {share:.0%} {news}, down from {memory.announced_share:.0%}."
-            )
+            memory.say("change", f"Only {share:.0%} {news}.")
         memory.announced_share = share
 
     def _stage(self, pin: str | None, lease: Lease, share: float) -> Stage:

@@ -15,7 +15,7 @@ from regime.live.status import RouteStatus, ServedSegment, TaskArm, TaskCounts
 from regime.pilot.lease import Lease
 from regime.pilot.tasks import outcomes
 from regime.pilot.tasks.deciding import SegmentPlan
-from regime.pilot.tasks.memory import TaskBooks
+from regime.pilot.tasks.memory import TaskBooks, TaskMemory
 from regime.pilot.tasks.store import TaskStore
 from regime.report.pilot import goal
 from regime.report.units import Quality
@@ -23,6 +23,7 @@ from regime.runtime.certificate import Range
 
 Plans = Mapping[str, SegmentPlan]  # by segment
 
+OUT_OF_MONEY = "max_spend does not pay for the next grade"
 _DISAGREEMENT = 0.5  # between a label and a grade
 _MOST_POINTS = 400  # of the saving's chart
 
@@ -60,7 +61,7 @@ def status(
     if memory.pinned not in (None, asked.baseline):
         shares = {}
         change = None
-    counts = _counts(plans, asked.baseline, books)
+    counts = _counts(plans, asked.baseline, memory)
     saved = _saved(books, plans)
     baseline_bill = books.spend + saved
     net_saved = saved - _overhead(books)
@@ -144,10 +145,10 @@ def _change(plans: Plans, drawn_share: float = 1) -> Range:
     for weight, plan in _weighted(plans, drawn_share):
         for allotment in plan.allotted.values():
             share = weight * allotment.share
-            loss = min(allotment.loss, allotment.bound)
+            loss = min((allotment.loss + allotment.kind_loss) / 2, allotment.bound)
             estimate -= share * loss
             low -= share * allotment.bound
-            high += share * min(2 * allotment.error - loss, 1)
+            high += share * min(2 * allotment.error - min(allotment.kind_loss, loss), 1)
     return Range(estimate=estimate, low=low, high=high)
 
 
@@ -168,7 +169,8 @@ def _with_outcomes(tasks: pd.DataFrame) -> pd.Series:
     return tasks["outcome"][tasks["counted"]].dropna()
 
 
-def _counts(plans: Plans, baseline: str, books: TaskBooks) -> TaskCounts:
+def _counts(plans: Plans, baseline: str, memory: TaskMemory) -> TaskCounts:
+    books = memory.books
     totals: Counter[str] = Counter()
     arms = []
     for segment, plan in plans.items():
@@ -186,6 +188,7 @@ def _counts(plans: Plans, baseline: str, books: TaskBooks) -> TaskCounts:
     variance = books.saved_variance + sum(plan.saved_variance for plan in plans.values())
     return TaskCounts(
         arms=arms,
+        doubted=memory.doubted,
         undrawable_share=1 - books.drawn_share,
         saving_error=math.sqrt(variance),
         **totals,
@@ -214,6 +217,8 @@ def _waiting_for(store: TaskStore, counts: TaskCounts, lease: Lease) -> str:
         return "`regime unpin`"
     if store.saved.stage == "rolled_back":
         return "a model's rest to end" if store.saved.resting else "a faster candidate"
+    if lease.not_watching == OUT_OF_MONEY:
+        return "money: raise max_spend, or wait until what it has spent is 24 hours old"
     if lease.not_watching:
         return "watching to resume"
     if store.saved.books.undrawable and not store.saved.books.drawn:

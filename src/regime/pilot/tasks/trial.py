@@ -81,6 +81,7 @@ class Allotment(NamedTuple):
     loss: float  # estimated
     error: float  # that estimate's standard error; infinite before any outcome
     cost: float  # of a task, as a share of the baseline's
+    kind_loss: float = 0  # estimated, with missing outcomes read as suits it
     slump: Slump = Slump.NONE  # if it is certain, its test must be opened afresh
 
     @property
@@ -141,7 +142,7 @@ class TaskTrial(BaseModel):
                 loss = loss._replace(bound=1)
             figures.append((*loss, *cost))
             slumps.append(slump)
-        bounds, losses, errors, costs, cost_errors = np.array(figures).T
+        bounds, losses, errors, kind_losses, costs, cost_errors = np.array(figures).T
         seen = self.sealed + len(tasks.began)
         prospects = allowance.Prospects(bounds, losses, errors, costs, cost_errors, seen)
         shares = _shares(prospects, goal)
@@ -152,6 +153,7 @@ class TaskTrial(BaseModel):
                 loss=float(losses[at]),
                 error=float(errors[at]),
                 cost=float(costs[at]),
+                kind_loss=float(kind_losses[at]),
                 slump=slumps[at],
             )
             for at, model in enumerate(price_ratios)
