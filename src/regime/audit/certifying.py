@@ -14,7 +14,7 @@ import pandas as pd
 
 from regime.arrays import Bools
 from regime.audit import statistics
-from regime.audit.pair_sample import PairSample, Side
+from regime.audit.pair_sample import AnswerPair, PairSample, Side
 from regime.certification import betting
 from regime.certification.certifier import Evidence
 from regime.certification.constraints import floor
@@ -25,15 +25,19 @@ from regime.selection.choice import SplitTable
 from regime.selection.dilution import PERCENTS, Candidate, Rehearsal, floors_to_test
 
 _IMAGINED_ROUNDS = 15  # over which a forecast is averaged
-_GRADERS_WORD = 3  # in a forecast, the grader's own grades count as so many labelled rows
+_GRADES_AS_ROWS = 3  # in a forecast, the grader's own grades count as so many labelled rows
 
 
 class LabelRound(NamedTuple):
+    """The labels as one round of the audit left them."""
+
     changes: LabelledChanges
     delta: float  # that this round may spend
 
 
 class Passed(NamedTuple):
+    """The largest mix that the labels certify, and the round that certifies it."""
+
     percent: int  # of the requests, that the candidate may answer; 0 if no mix has passed
     by: LabelRound
 
@@ -41,7 +45,10 @@ class Passed(NamedTuple):
 def label_rounds(
     sample: PairSample, side: Side, truth: pd.Series, pending: Collection[str]
 ) -> list[LabelRound]:
-    """The evidence as each round left it, the first one first."""
+    """Return the evidence as each round left it, the first round first.
+
+    `truth` is the labels' grade of each answer, by key. `pending` is the keys that await a label.
+    """
     design = sample.design
     scores = sample.scores(side, truth)
     group = sample.rows["group"].to_numpy()
@@ -49,19 +56,25 @@ def label_rounds(
     waiting = set(pending)
     rounds = []
     for number, reach in enumerate(sample.looks(side) or [1], design.looks_before + 1):
-        pairs = [pair for pair in sample.pairs[side] if pair.group < reach]
-        last_done = max((pair.group for pair in pairs if waiting.isdisjoint(pair.keys)), default=-1)
-        labelled = next((pair.group for pair in pairs if pair.group > last_done), reach)
-        if pairs and last_done < 0:
-            labelled = 0
+        labelled = _groups_labelled(sample.pairs[side], reach, waiting)
         changes = LabelledChanges(group, *scores, graded, reach, labelled)
         rounds.append(LabelRound(changes, statistics.round_delta(design.delta, number)))
     return rounds
 
 
+def _groups_labelled(pairs: list[AnswerPair], reach: int, waiting: set[str]) -> int:
+    """Count the groups that the labelling has got through, of the first `reach`."""
+    drawn = [pair for pair in pairs if pair.group < reach]
+    done = [pair.group for pair in drawn if waiting.isdisjoint(pair.keys)]
+    if drawn and not done:
+        return 0
+    last_done = max(done, default=-1)
+    return next((pair.group for pair in drawn if pair.group > last_done), reach)
+
+
 @dataclass(frozen=True)
 class LabelTest:
-    """Of a frozen candidate, against today's goal, which must have the sample's baseline."""
+    """Tests a frozen candidate against today's goal, which must have the sample's baseline."""
 
     sample: PairSample
     candidate: Candidate
@@ -73,33 +86,38 @@ class LabelTest:
         return self.sample.rows_in(self.table.rows)
 
     def passed(self, truth: pd.Series, pending: Collection[str]) -> Passed:
+        """Return the largest mix that these labels certify."""
         return self._passed(self.sample, truth, pending)
 
     def bill_share(self, percent: float) -> float:
-        """Of the mix that gives the candidate this percent of the requests."""
+        """Return a mix's share of the baseline's bill, if the candidate answers `percent`."""
         return 1 - percent / 100 * self._full_saving
 
     def forecast(self, truth: pd.Series, pending: Collection[str], more: int) -> float | None:
-        """The percent that so many more labels would probably certify. None if all are given."""
+        """Return the percent that `more` labels would probably certify. None if none is lacking."""
         sample = self.sample
-        if len(pending) < more and not sample.needed <= set(sample.keys()):
+        drawn = sample.keys()
+        if len(pending) < more and not sample.needed <= set(drawn):
             sample = sample.extended(more - len(pending))
-        drawn = self.sample.keys()
-        waiting = [key for key in drawn if key in pending] + sample.keys()[len(drawn) :]
+        newly_drawn = sample.keys()[len(drawn) :]
+        waiting = [key for key in drawn if key in pending] + newly_drawn
         if not waiting:
             return None
         generator = np.random.default_rng(0)
         percents = []
         for _ in range(_IMAGINED_ROUNDS):
-            imagined = _imagined(sample.rows, truth, generator).reindex(waiting[:more]).dropna()
-            percents.append(self._passed(sample, truth.combine_first(imagined), waiting[more:]))
-        return float(np.mean([passed.percent for passed in percents]))
+            imagined = _imagined_labels(sample.rows, truth, generator)
+            imagined = imagined.reindex(waiting[:more]).dropna()
+            passed = self._passed(sample, truth.combine_first(imagined), waiting[more:])
+            percents.append(passed.percent)
+        return float(np.mean(percents))
 
     def inside(self, limit: Constraint) -> Bools | None:
+        """Return which rows are in the limit's segment, or None if it covers every row."""
         return self.rows.outcomes.inside(limit.segment) if limit.segment else None
 
     def _passed(self, sample: PairSample, truth: pd.Series, pending: Collection[str]) -> Passed:
-        """Each round has its own share of delta, so the best of them stands."""
+        """Climb the ladder on each round. Each has its own share of delta, so the best stands."""
         rounds = label_rounds(sample, "candidate", truth, pending)
         latest = max(rounds, key=lambda round_: round_.changes.labelled)
         # An early round that was lucky must not outweigh what all the labels suggest.
@@ -118,7 +136,9 @@ class LabelTest:
     def _accurate(self, round_: LabelRound) -> Bools:
         """For each rung, whether the round's labels show every limit on accuracy."""
         accurate = np.ones(len(self._ladder), bool)
-        for limit in self._floors if len(self._ladder) else ():
+        if not len(self._ladder):
+            return accurate
+        for limit in self._floors:
             draws = round_.changes.draws(self.inside(limit))
             undiluted = limit.limit * 100 / self._ladder
             slack = np.array([draws.slack(max(least, -1)) for least in undiluted])
@@ -149,22 +169,29 @@ class LabelTest:
             return timely
         _, even_mix = self.candidate.mixed(50, self.goal.baseline, None)
         evidence = Evidence.of(even_mix, self.rows, self.table.worst)
-        for at, share in enumerate(self._ladder / 100):
+        for place, share in enumerate(self._ladder / 100):
             results = evidence.results._replace(shares=np.array([1 - share, share]))
             rung = replace(evidence, results=results)
             slack = [rung.of_constraint(limit).slack(floor(limit)) for limit in deadlines]
-            timely[at] = betting.passes(np.array(slack), self.sample.design.delta).all()
+            timely[place] = betting.passes(np.array(slack), self.sample.design.delta).all()
         return timely
 
     @cached_property
     def _full_saving(self) -> float:
+        """The share of the baseline's bill that the candidate saves if it answers everything."""
         held_out = self.table.held_out
-        ours = Results.of(self.candidate.policy, held_out).cost.sum()
-        return float(1 - ours / Results.always(self.goal.baseline, held_out.outcomes).cost.sum())
+        candidate_bill = Results.of(self.candidate.policy, held_out).cost.sum()
+        baseline_bill = Results.always(self.goal.baseline, held_out.outcomes).cost.sum()
+        return float(1 - candidate_bill / baseline_bill)
 
 
-def _imagined(rows: pd.DataFrame, truth: pd.Series, generator: np.random.Generator) -> pd.Series:
-    """Labels by key for the candidate's pairs: each copies a labelled pair with the same grades."""
+def _imagined_labels(
+    rows: pd.DataFrame, truth: pd.Series, generator: np.random.Generator
+) -> pd.Series:
+    """Make up labels for the candidate's pairs, by key.
+
+    Each pair copies the labels of a random labelled pair that has the same grades.
+    """
     keys = rows[["baseline_key", "candidate_key"]]
     grades = rows[["baseline_grade", "candidate_grade"]].to_numpy()
     labels = keys.apply(lambda column: column.map(truth)).to_numpy(float)
@@ -174,7 +201,7 @@ def _imagined(rows: pd.DataFrame, truth: pd.Series, generator: np.random.Generat
     imagined = np.empty(grades.shape)
     for graded in np.unique(grades, axis=0):
         alike = (grades == graded).all(axis=1)
-        examples = np.vstack([labels[alike & labelled], np.tile(graded, (_GRADERS_WORD, 1))])
+        examples = np.vstack([labels[alike & labelled], np.tile(graded, (_GRADES_AS_ROWS, 1))])
         imagined[alike] = generator.choice(examples, alike.sum())
     by_key = pd.Series(imagined.ravel(), keys.to_numpy().ravel())
     return by_key[~by_key.index.duplicated()]

@@ -20,13 +20,16 @@ from regime.audit.weighted import QuestionMeans
 
 TOLERANCE = 0.05  # the most agreement that a cheaper judge may lose
 FEWEST_FOR_BIAS = 5  # questions
+_WORST_LOSS = 1.0  # of agreement, on one answer
 _CHEAPER = 0.9  # of another's cost; a smaller saving is not worth a change
-_MOST_TIMES = 20  # the labels that exist; no need for more than that is stated
+_MOST_TIMES = 20  # a need for more than this many times the labels is not stated
 _DIGITS = 12  # judges that are equally often right must tie, whatever the order of a sum
 
 
 @dataclass(frozen=True)
 class Contender:
+    """A judge that is to be scored, with its grades."""
+
     identity: JudgeIdentity
     grades: pd.DataFrame  # by key: `value` (NaN if unusable), `reason` and `dollars`
     in_use: bool = False
@@ -61,7 +64,10 @@ class Labelled:
         return items.assign(chance=self.chances.reindex(items.index))
 
     def agreement(self, grades: pd.DataFrame, labels: pd.DataFrame) -> pd.Series:
-        """By key, the share of these labels that equal the grade. An unusable one equals none."""
+        """Return, by key, the share of these labels that equal the grade.
+
+        An unusable grade equals no label.
+        """
         labels = labels[labels["key"].isin(grades.index)]
         graded = nearest_grades(grades["value"], self.scale).reindex(labels["key"]).to_numpy()
         return (labels["value"] == graded).groupby(labels["key"]).mean()
@@ -82,49 +88,51 @@ def compare(
         contender.identity.id: labelled.agreement(contender.grades, labelled.estimating)
         for contender in contenders
     }
-    scores = [_score(each, agreements[each.identity.id], labelled) for each in contenders]
+    scores = [
+        _score(contender, agreements[contender.identity.id], labelled) for contender in contenders
+    ]
     scores.sort(key=_rank)
-    # One that was asked about only some answers may have had the easy ones.
+    # A judge that was asked about only some answers may have had the easy ones.
     complete = [score for score in scores if score.agreement and not score.missing]
     if not complete:
         return scores, None
-    pairs = _Pairs(agreements, labelled.items)
-    recommended = _recommend(complete, pairs)
+    head_to_head = _HeadToHead(agreements, labelled.items)
+    recommended = _recommend(complete, head_to_head)
     for place, score in enumerate(scores):
         against = recommended.leader if score.id == recommended.judge else recommended.judge
         if score.agreement and score.id != against:
-            scores[place] = score.model_copy(
-                update={"shortfall": pairs.shortfall(score.id, against)}
-            )
+            shortfall = head_to_head.shortfall(score.id, against)
+            scores[place] = score.model_copy(update={"shortfall": shortfall})
     return scores, recommended
 
 
 def is_cheaper(judge: JudgeScore, other: JudgeScore) -> bool:
-    """A judge whose cost is unknown is neither cheaper nor dearer than any."""
+    """Whether `judge` is clearly cheaper. An unknown cost is neither cheaper nor dearer."""
     if judge.dollars_a_thousand is None or other.dollars_a_thousand is None:
         return False
     return judge.dollars_a_thousand < _CHEAPER * other.dollars_a_thousand
 
 
 @dataclass(frozen=True)
-class _Pairs:
+class _HeadToHead:
     """Compares two judges answer by answer, so that what both get wrong cancels."""
 
     agreements: dict[str, pd.Series]  # by the judge's id
     items: pd.DataFrame
 
     def loses_little(self, judge: str, against: str) -> bool:
-        return self._losses(judge, against).at_most(1.0) <= TOLERANCE
+        """Whether the labels show that `judge` loses at most TOLERANCE of agreement."""
+        return self._losses(judge, against).at_most(_WORST_LOSS) <= TOLERANCE
 
     def is_better(self, judge: str, against: str) -> bool:
-        return self._losses(judge, against).at_most(1.0) < 0
+        return self._losses(judge, against).at_most(_WORST_LOSS) < 0
 
     def shortfall(self, judge: str, against: str) -> Shortfall:
         losses = self._losses(judge, against)
         return Shortfall(
             against=against,
             estimate=losses.mean,
-            at_most=losses.at_most(1.0),
+            at_most=losses.at_most(_WORST_LOSS),
             labels_needed=self._labels_needed(losses),
         )
 
@@ -132,31 +140,36 @@ class _Pairs:
         return QuestionMeans.of(self.agreements[against] - self.agreements[judge], self.items)
 
     def _labels_needed(self, losses: QuestionMeans) -> int | None:
+        """Estimate how many more labels would show that little is lost. None if too many."""
         for times in range(1, _MOST_TIMES + 1):
-            if losses.repeated(times).at_most(1.0) <= TOLERANCE:
+            if losses.repeated(times).at_most(_WORST_LOSS) <= TOLERANCE:
                 return (times - 1) * len(self.items)
         return None
 
 
 def _rank(score: JudgeScore) -> tuple[float, bool, float, str]:
-    """A tie goes to the judge in use, and then to the dearer: a tie alone shows no saving."""
+    """Sort the judge that agrees most often first.
+
+    A tie goes to the judge in use, and then to the dearer: a tie alone shows no saving.
+    """
     agreement = score.agreement.estimate if score.agreement else -1.0
     return -round(agreement, _DIGITS), not score.in_use, -(score.dollars_a_thousand or 0), score.id
 
 
-def _recommend(ranked: Sequence[JudgeScore], pairs: _Pairs) -> Recommendation:
+def _recommend(ranked: Sequence[JudgeScore], head_to_head: _HeadToHead) -> Recommendation:
+    """Choose the cheapest judge that is shown to lose little against the best."""
     in_use = next((score for score in ranked if score.in_use), ranked[0])
     # A cheap judge may lead by luck, so it must show that it loses little against the one in use.
     eligible = [
         score
         for score in ranked
-        if not is_cheaper(score, in_use) or pairs.loses_little(score.id, in_use.id)
+        if not is_cheaper(score, in_use) or head_to_head.loses_little(score.id, in_use.id)
     ]
     leader = eligible[0]
     savings = [
         score
         for score in eligible
-        if is_cheaper(score, leader) and pairs.loses_little(score.id, leader.id)
+        if is_cheaper(score, leader) and head_to_head.loses_little(score.id, leader.id)
     ]
     choice = min(savings, key=lambda score: score.dollars_a_thousand or 0, default=leader)
     rivals = [score.id for score in ranked if score is not choice]
@@ -164,8 +177,10 @@ def _recommend(ranked: Sequence[JudgeScore], pairs: _Pairs) -> Recommendation:
         judge=choice.id,
         leader=leader.id,
         passed_over=None if ranked[0] is leader else ranked[0].id,
-        may_be_better=[rival for rival in rivals if not pairs.loses_little(choice.id, rival)],
-        beats_in_use=pairs.is_better(choice.id, in_use.id),
+        may_be_better=[
+            rival for rival in rivals if not head_to_head.loses_little(choice.id, rival)
+        ],
+        beats_in_use=head_to_head.is_better(choice.id, in_use.id),
         tolerance=TOLERANCE,
     )
 
@@ -189,13 +204,14 @@ def _score(contender: Contender, agreement: pd.Series, labelled: Labelled) -> Ju
 
 
 def _dollars_a_thousand(grades: pd.DataFrame, items: pd.DataFrame) -> float | None:
-    """On the labelled answers, so that every judge is priced on the same ones."""
+    """Price a thousand answers by the labelled ones, which are the same for every judge."""
     if grades["dollars"].isna().all():
         return None
     return 1000 * QuestionMeans.of(grades["dollars"], items).mean
 
 
 def _biases(values: pd.Series, labelled: Labelled) -> dict[str, ActionBias]:
+    """Return, for each action, how much harsher than the labels the judge is on its answers."""
     scale = labelled.scale
     labels = labelled.estimating
     true_losses = scale.loss(labels["value"]).groupby(labels["key"]).mean()
@@ -215,7 +231,7 @@ def _biases(values: pd.Series, labelled: Labelled) -> dict[str, ActionBias]:
 
 
 def _mistakes(grades: pd.DataFrame, labelled: Labelled) -> list[Mistake]:
-    """Where any label that stands differs from the grade, the clearest cases first."""
+    """List the answers whose grade differs from a label that stands, the clearest cases first."""
     agreement = labelled.agreement(grades, labelled.standing)
     wrong = grades.reindex(agreement[agreement < 1].sort_values(kind="stable").index)
     names = {value: label for label, value in labelled.scale.values.items()}

@@ -12,13 +12,17 @@ from urllib.parse import unquote_to_bytes
 from regime.audit.parts import Part, pretty, prose, remaining, section
 from regime.models.conversation import REASONING, Json
 
-_DATA = re.compile(r"data:([^;,]*)(;[^,]*|),(.*)", re.S)
-_WEB = re.compile("https?://", re.I)
+_DATA_URL = re.compile(r"data:([^;,]*)(;[^,]*|),(.*)", re.S)
+_WEB_URL = re.compile("https?://", re.I)
 _ATTACHMENTS = ("file", "input_audio", "input_video")  # and any type that ends in `_url`
 
 
 def content_parts(content: Any) -> Iterator[Part]:
-    for block in content if isinstance(content, list) else filter(None, [content]):
+    """Lay out a message's `content`, which is a text, one block or a list of blocks."""
+    if not content:
+        return
+    blocks = content if isinstance(content, list) else [content]
+    for block in blocks:
         if isinstance(block, Mapping):
             yield from _block(dict(block))
         else:
@@ -46,7 +50,7 @@ def _block(block: Json) -> Iterator[Part]:
 
 
 def _sourced(block: Json, kind: str) -> Part:
-    """A document or an image in the form of Messages."""
+    """Lay out a document or an image of the Messages protocol, whose data is in `source`."""
     source = block["source"]
     name = str(block.get("title") or kind)
     if source.get("type") == "text":
@@ -64,7 +68,7 @@ def _sourced(block: Json, kind: str) -> Part:
 
 
 def _attachment(block: Json, kind: str) -> Iterator[Part]:
-    """One in the form of chat completions, whose fields lie under its type."""
+    """Lay out an attachment of chat completions, whose fields lie under the name of its type."""
     fields = block.get(kind)
     if not isinstance(fields, Mapping):
         fields = {"url": fields}
@@ -75,7 +79,7 @@ def _attachment(block: Json, kind: str) -> Iterator[Part]:
     if holder == "data":
         address = f"data:{kind.removeprefix('input_')}/{fields.get('format')};base64,{address}"
         shown.append("format")
-    elif holder == "file_data" and not (_DATA.match(address) or _WEB.match(address)):
+    elif holder == "file_data" and not (_DATA_URL.match(address) or _WEB_URL.match(address)):
         address = f"data:application/octet-stream;base64,{address}"
     yield _at_address(name, address)
     yield from remaining(fields, *shown)
@@ -83,11 +87,13 @@ def _attachment(block: Json, kind: str) -> Iterator[Part]:
 
 
 def _at_address(name: str, address: str) -> Part:
-    if _WEB.match(address):
+    """Lay out an attachment: a link if it is on the web, and its contents if the URL holds them."""
+    if _WEB_URL.match(address):
         return section(f"Attached {name}, kept elsewhere", Part("link", address))
-    if not (held := _DATA.fullmatch(address)):
+    data_url = _DATA_URL.fullmatch(address)
+    if not data_url:
         return section(f"Attached {name}, which the request only names", *prose(address))
-    media, parameters, encoded = held.groups()
+    media, parameters, encoded = data_url.groups()
     try:
         data = base64.b64decode(encoded) if "base64" in parameters else unquote_to_bytes(encoded)
     except ValueError:

@@ -39,37 +39,44 @@ _ENDINGS = {
 }
 
 
-class Layout(NamedTuple):
+class ItemLayout(NamedTuple):
+    """An item as the page shows it."""
+
     asked: list[Part]
     answered: list[Part]
     beside: list[Part]  # the reference, format and tools, which would push the answer out of view
 
 
-def of_item(item: Mapping[str, Any]) -> Layout:
+def of_item(item: Mapping[str, Any]) -> ItemLayout:
     """Lay out a row of `labels.as_items`."""
     answer = _whole_answer(item["answer"], item["replies"])
     request = item["request"]
     if not request:  # the question then holds any reference
-        return Layout([*prose(item["question"])], answer, [])
+        return ItemLayout([*prose(item["question"])], answer, [])
     asked = _or_as_json(turns, request["messages"])
     if item["context"]:
         asked.append(section("Context, given to some answers", *prose(item["context"])))
-    if [part.text for part in asked] == ["User"]:
+    if [part.text for part in asked] == ["User"]:  # a lone question needs no heading
         asked = [*asked[0].parts]
     beside = []
     if item["reference"]:
         reference = _whole_answer(item["reference"], item["reference_replies"])
         beside.append(section(REFERENCE, *reference))
-    settings = {k: v for k, v in request.items() if k not in ("messages", *_NOT_SHOWN)}
-    return Layout(asked, answer, beside + _or_as_json(terms, settings))
+    hidden = ("messages", *_NOT_SHOWN)
+    settings = {name: value for name, value in request.items() if name not in hidden}
+    return ItemLayout(asked, answer, beside + _or_as_json(terms, settings))
 
 
 def terms(settings: Mapping[str, Any]) -> list[Part]:
-    """What a request asks of its answer, beyond its messages."""
+    """Lay out what a request asks of its answer, beyond its messages."""
     formats = [name for name in settings if _FORMAT.fullmatch(name)]
     form = [setting(name, settings[name]) for name in formats if settings[name]]
-    tools = [_definition(tool) for name in _TOOL_LISTS for tool in settings.get(name) or ()]
-    rules = [setting(k, settings[k]) for k in _TOOL_RULES if settings.get(k) is not None]
+    tools: list[Part] = []
+    for name in _TOOL_LISTS:
+        tools += map(_definition, settings.get(name) or ())
+    rules = [
+        setting(name, settings[name]) for name in _TOOL_RULES if settings.get(name) is not None
+    ]
     sections = [
         section("Format asked for", *form),
         section("Tools offered", *tools, *rules),
@@ -79,7 +86,7 @@ def terms(settings: Mapping[str, Any]) -> list[Part]:
 
 
 def turns(messages: Sequence[Reply]) -> list[Part]:
-    """A tool's result stands with its call."""
+    """Lay out each message as a section. A tool's result is shown with its call."""
     sections = []
     waiting = list(messages)
     while waiting:
@@ -93,7 +100,7 @@ def turns(messages: Sequence[Reply]) -> list[Part]:
 
 
 def answered(answer: str, choices: Sequence[Reply]) -> list[Part]:
-    """The replies that `answer` was read from. Several may have given the same one."""
+    """Lay out the replies that `answer` was read from. Several may have given the same one."""
     distinct: list[list[Part]] = []
     for parts in map(_reply, choices):
         if parts and parts not in distinct:
@@ -117,7 +124,11 @@ def _whole_answer(answer: str, choices: Sequence[Reply] | None) -> list[Part]:
 def _or_as_json(
     lay_out: Callable[[Any], list[Part]], value: Any, *, blind: bool = False
 ) -> list[Part]:
-    """A lenient server takes what the protocol does not allow, and that must not stop the page."""
+    """Lay out the value, or show its JSON if it is malformed.
+
+    A lenient server takes what the protocol does not allow, and that must not stop the page.
+    With `blind`, the JSON leaves out whose answer it is.
+    """
     try:
         return lay_out(value)
     except (AttributeError, LookupError, TypeError):
@@ -138,7 +149,7 @@ def _reply(choice: Reply) -> list[Part]:
 
 
 def _message(message: Reply, later: list[Reply]) -> Iterator[Part]:
-    """Takes the results of the message's calls out of `later`."""
+    """Lay out a message with its calls, whose results are removed from `later`."""
     shown = ("role", "name", "content", "refusal", "tool_calls", "function_call", "tool_call_id")
     others = [*remaining(message, *shown, *filter(is_reasoning, message))]
     is_result = message.get("role") in ("tool", "function")
@@ -167,7 +178,10 @@ def _call(call: Reply, later: list[Reply]) -> Part:
 
 
 def _result(call: Reply, later: Sequence[Reply]) -> Reply | None:
-    """Before the model's next turn, since some servers give every turn's calls the same ids."""
+    """Find the message that answers a call.
+
+    It must come before the model's next turn: some servers give every turn's calls the same ids.
+    """
     for message in later:
         if message.get("role") == "assistant":
             break
@@ -187,12 +201,12 @@ def _definition(tool: Reply) -> Part:
 
 
 def _inner(tool: Reply) -> Reply:
-    """Of a tool or of a call to one. The older `functions` have no wrapping."""
+    """Return the function within a tool or a call. The older `functions` have no wrapping."""
     return tool.get("function") or tool.get("custom") or tool
 
 
 def _wrapping(tool: Reply) -> list[Part]:
-    """The fields around a tool's or a call's `_inner`."""
+    """Lay out the fields around a tool's or a call's `_inner`."""
     return [] if _inner(tool) is tool else [*remaining(tool, "function", "custom")]
 
 
@@ -201,7 +215,10 @@ def _name(tool: Reply) -> str:
 
 
 def _arguments(written: Any) -> str:
-    """As the model wrote them, since that is being judged. Indented, if that changes nothing else."""
+    """Return a call's arguments as the model wrote them, since that is being judged.
+
+    They are indented, if that changes nothing but white space.
+    """
     if not isinstance(written, str):
         return pretty(written)
     try:

@@ -13,6 +13,8 @@ from regime.audit.scale import SKIP, Scale
 
 @dataclass(frozen=True)
 class LabelCoverage:
+    """Sorts an audit's labels by whether they may enter its estimates."""
+
     scale: Scale
     judged: pd.DataFrame  # today's answers, each with its `key`
     labels: pd.DataFrame  # each annotator's latest word on each answer
@@ -30,6 +32,7 @@ class LabelCoverage:
 
     @cached_property
     def blind(self) -> pd.DataFrame:
+        """The labels that enter the estimates: `seen_blind` without the skips."""
         return self.seen_blind[self.seen_blind["label"] != SKIP]
 
     @cached_property
@@ -39,21 +42,25 @@ class LabelCoverage:
 
     @cached_property
     def spoiled(self) -> set[str]:
-        """Whoever saw these in review cannot label them blind, so no round waits for them."""
+        """The drawn keys that were first seen in review.
+
+        Whoever saw them there cannot label them blind, so no round waits for them.
+        """
         return set(self.drawn) & set(self.fresh["key"]) - set(self.seen_blind["key"])
 
     @cached_property
     def pending(self) -> set[str]:
+        """The drawn keys that await a label or a skip."""
         return set(self.drawn) & set(self.judged["key"]) - set(self.fresh["key"])
 
     @property
     def unlabelled(self) -> int:
-        """The judged answers that no label has replaced."""
+        """The number of judged answers whose judgement no label has replaced."""
         labelled = self.fresh["key"][self.fresh["label"] != SKIP]
         return int((~self.judged["key"].isin(labelled)).sum())
 
     def document(self) -> dict[str, Any]:
-        """audit.json, for an audit that has found nothing yet."""
+        """Return audit.json with its counts, and with no finding yet."""
         reviews = self.fresh[(self.fresh["mode"] == "review") & (self.fresh["label"] != SKIP)]
         return {
             "format": formats.AUDIT,

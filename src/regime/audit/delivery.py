@@ -8,8 +8,9 @@ from regime.arrays import Ints
 from regime.audit.certifying import LabelRound, LabelTest, Passed
 from regime.certification.results import Results, Rows
 from regime.evaluation.breakdown import SegmentFigures, losers
-from regime.runtime.certificate import Check, Range
+from regime.runtime.certificate import Certificate, Check, Range
 from regime.runtime.controller import Controller
+from regime.runtime.figures import Summary
 from regime.runtime.goal import Segment
 from regime.runtime.pairwise import BetterAndWorse
 from regime.runtime.policy import Policy
@@ -18,6 +19,7 @@ from regime.selection.choice import Choice
 from regime.selection.verdict import VerdictFile, amended
 
 _NO_CHANGE = Range(estimate=0, low=0, high=0)
+_DIGITS = 12  # rounding to these keeps a change that is at its limit from seeming to break it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,10 +30,10 @@ class SettledChoice(Choice):
 
     @classmethod
     def of(cls, choice: Choice, pick: Pick, policy: Policy, *, certified: bool) -> "SettledChoice":
+        """Return the search's choice with another pick and policy in it."""
         searched = {field.name: getattr(choice, field.name) for field in fields(Choice)}
-        settled = replace(
-            cls(**searched, settled=policy), pick=pick, certified=certified, guess=None
-        )
+        settled = cls(**searched, settled=policy)
+        settled = replace(settled, pick=pick, certified=certified, guess=None)
         if choice.request.limit:
             return replace(settled, ladder=[pick], passed=int(certified))
         return replace(settled, withheld=None)
@@ -41,17 +43,21 @@ class SettledChoice(Choice):
         return self.settled
 
     def out_of_sample(self) -> list[tuple[Policy, Ints]]:
-        """It is frozen, so there is no other fit."""
+        """Return the one policy, for every row: it is frozen, so there is no other fit."""
         return [(self.settled, np.arange(len(self.table.outcomes)))]
 
 
 def always(choice: Choice, action: str) -> SettledChoice:
-    """The single action that is safe once the grades are overturned. It certifies no saving."""
+    """Settle on the single action that is safe once the grades are overturned.
+
+    It certifies no saving.
+    """
     pick = Pick(Plan.always(action), choice.pick.weights)
     return SettledChoice.of(choice, pick, choice.shortlist.rows.policy(pick), certified=False)
 
 
 def mix_of(choice: Choice, test: LabelTest, passed: Passed) -> SettledChoice:
+    """Settle on the mix that the labels have passed, or on the baseline if none has."""
     baseline = choice.goal.baseline
     if not passed.percent:
         return always(choice, baseline)
@@ -72,15 +78,21 @@ class LabelFigures:
         self, choice: Choice, verdict: VerdictFile, controller: Controller
     ) -> tuple[VerdictFile, Controller]:
         """Put these figures, and the labels' certificate, in place of the grader's."""
-        summary = controller.file.table
-        assert summary
         checks = [self._checked(choice.policy, check) for check in verdict.certificate.checks]
-        by_segment = {check.segment: check.found for check in checks if check.segment}
         change = self._change(choice.policy, None, None)
         if choice.goal.kind == "max_drop":
             change = checks[0].found or change
+        certificate = self._certificate(choice, verdict.certificate, checks)
+        assert controller.file.table
+        summary = _with_change(controller.file.table, choice, change)
+        verdict = self._with_segments(choice, verdict, checks)
+        return amended(verdict, controller, certificate, summary)
+
+    def _certificate(
+        self, choice: Choice, by_grader: Certificate, checks: list[Check]
+    ) -> Certificate:
         changes = self.evidence.changes
-        certificate = verdict.certificate.model_copy(
+        return by_grader.model_copy(
             update={
                 "status": "holds",
                 "checks": tuple(checks),
@@ -93,33 +105,34 @@ class LabelFigures:
             }
         )
 
-        baseline = Results.always(choice.baseline, choice.table.outcomes)
-        accuracy = float(np.clip(baseline.correct.mean() + change.estimate, 0, 1))
-        loss = summary.controller.loss
-        loss += choice.weights.correct * (summary.controller.accuracy - accuracy)
-        point = summary.controller.model_copy(update={"accuracy": accuracy, "loss": loss})
-        against = summary.against.model_copy(update={"accuracy_change": change})
-        summary = summary.model_copy(update={"controller": point, "against": against})
-
+    def _with_segments(
+        self, choice: Choice, verdict: VerdictFile, checks: list[Check]
+    ) -> VerdictFile:
+        """Return the verdict with each segment's change of accuracy by the labels."""
+        checked = {check.segment: check.found for check in checks if check.segment}
         segments = []
         for figures in verdict.segments or ():
             segment = Segment(column=figures.column, level=figures.level)
-            there = by_segment.get(segment) or self._change(choice.policy, segment, None)
-            segments.append(figures.model_copy(update={"accuracy_change": there}))
+            change = checked.get(segment) or self._change(choice.policy, segment, None)
+            segments.append(figures.model_copy(update={"accuracy_change": change}))
         losing, probably_losing = self._losers(choice, segments)
-        restated = {
-            "segments": segments or None,
-            "losing": losing,
-            "probably_losing": probably_losing,
-            "by_labels": True,
-        }
-        verdict = verdict.model_copy(update=restated)
-        return amended(verdict, controller, certificate, summary)
+        return verdict.model_copy(
+            update={
+                "segments": segments or None,
+                "losing": losing,
+                "probably_losing": probably_losing,
+                "by_labels": True,
+            }
+        )
 
     def _losers(
         self, choice: Choice, segments: list[SegmentFigures]
     ) -> tuple[list[Segment], list[Segment]]:
-        """Of the segments that have labels and no floor. The mix loses a share of the candidate's loss."""
+        """Return the segments that lose too much, and those that probably do.
+
+        Only those with labels and no floor are looked at. The labels are of the candidate, and the
+        mix loses a share of its loss, so figures and limit are divided by that share.
+        """
         changes = {}
         ranges = []
         for figures in segments:
@@ -127,9 +140,8 @@ class LabelFigures:
             draws = self.evidence.changes.draws(self.rows.outcomes.inside(segment))
             if figures.limit is None and draws.weight.any():
                 changes[segment] = draws
-                ranges.append(
-                    Range(**{end: value / self.share for end, value in figures.accuracy_change})
-                )
+                undiluted = {end: value / self.share for end, value in figures.accuracy_change}
+                ranges.append(Range(**undiluted))
         if choice.goal.kind != "max_drop" or not changes or self.share <= choice.goal.limit:
             return [], []
         return losers(changes, ranges, choice.goal.limit / self.share, self.evidence.delta)
@@ -143,16 +155,28 @@ class LabelFigures:
         return None
 
     def _checked(self, policy: Policy, check: Check) -> Check:
-        """The labels' ladder has passed every limit."""
+        """Restate a check. It holds, because the labels' ladder has passed every limit."""
         if check.figure != "accuracy_change":
             return check.model_copy(update={"status": "holds"})
         change = self._change(policy, check.segment, check.limit)
         return check.model_copy(update={"status": "holds", "found": change})
 
     def _change(self, policy: Policy, segment: Segment | None, limit: float | None) -> Range:
+        """Return the mix's change of accuracy, in one segment or on all rows."""
         if segment and policy.guard and policy.guard.keeps(segment):
             return _NO_CHANGE
         inside = self.rows.outcomes.inside(segment) if segment else None
         undiluted_limit = None if limit is None else limit / self.share
         undiluted = self.evidence.changes.range(undiluted_limit, self.evidence.delta, inside)
-        return Range(**{end: round(self.share * value, 12) for end, value in undiluted})
+        return Range(**{end: round(self.share * value, _DIGITS) for end, value in undiluted})
+
+
+def _with_change(summary: Summary, choice: Choice, change: Range) -> Summary:
+    """Return the summary with the accuracy and the loss that this change of accuracy implies."""
+    baseline = Results.always(choice.baseline, choice.table.outcomes)
+    accuracy = float(np.clip(baseline.correct.mean() + change.estimate, 0, 1))
+    loss = summary.controller.loss
+    loss += choice.weights.correct * (summary.controller.accuracy - accuracy)
+    point = summary.controller.model_copy(update={"accuracy": accuracy, "loss": loss})
+    against = summary.against.model_copy(update={"accuracy_change": change})
+    return summary.model_copy(update={"controller": point, "against": against})

@@ -17,10 +17,12 @@ from regime.certification.constraints import floor
 from regime.runtime.certificate import Check, Range, Status, worst
 from regime.runtime.goal import Constraint, Goal
 
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # a change of accuracy that is exactly at its limit must pass
 
 
 class Estimate(NamedTuple):
+    """A figure that labels have corrected, with the draws from which its range is found."""
+
     value: float  # the judge's figure, plus its errors weighted by inverse probability
     draws: Draws
 
@@ -28,7 +30,7 @@ class Estimate(NamedTuple):
     def of_equal_chances(
         cls, judged: float, shifts: Floats, bounds: Floats, drawn: int
     ) -> "Estimate":
-        """From the first `drawn` items of a random order. See `statistics.corrected`."""
+        """Estimate from the first `drawn` items of a random order. See `statistics.corrected`."""
         if np.isnan(shifts).all():
             least, most = judged + bounds.sum(axis=1)
             nothing = np.zeros(1)
@@ -40,42 +42,42 @@ class Estimate(NamedTuple):
 
 
 def interval(estimate: Estimate, limit: float | None, delta: float) -> Range:
-    """An audit may decide either way, so each end has half of `delta`."""
+    """Return the estimate's range. An audit may decide either way, so each end has half of `delta`."""
     (ends,) = betting.ranges([estimate.draws], [limit], delta / 2)
     value = estimate.value
     return Range(estimate=value, low=min(ends.low, value), high=max(ends.high, value))
 
 
-def check(wanted: Constraint, estimate: Estimate, delta: float) -> Check:
-    ends = interval(estimate, floor(wanted), delta)
-    rounding = _ROUNDING if wanted.figure == "accuracy_change" else 0
+def check(constraint: Constraint, estimate: Estimate, delta: float) -> Check:
+    """Test a constraint: it holds or fails only if the whole range is on one side of its limit."""
+    ends = interval(estimate, floor(constraint), delta)
+    rounding = _ROUNDING if constraint.figure == "accuracy_change" else 0
     status: Status = "unknown"
-    if wanted.allows(ends.low + rounding):
+    if constraint.allows(ends.low + rounding):
         status = "holds"
-    elif ends.high < wanted.limit:
+    elif ends.high < constraint.limit:
         status = "fails"
-    return Check(**dict(wanted), status=status, found=ends)
+    return Check(**dict(constraint), status=status, found=ends)
 
 
 def confusion(scale: Scale, judge_loss: pd.Series, label: pd.Series, weight: pd.Series) -> Floats:
-    """Weighted shares of some answers, by the judge's label (rows) and the audit's (columns).
+    """Return weighted shares of some answers, by the judge's label (rows) and the audit's (columns).
 
     The last row is the answers that the judge left unscored, whose loss is NaN.
     """
     losses = np.array([scale.loss(grade.value) for grade in scale.grades])
     nearest = np.abs(judge_loss.to_numpy()[:, None] - losses).argmin(axis=1)
-    labelled_as = pd.Index(scale.values).get_indexer(label)
-    labelled_as = labelled_as.clip(
-        min=0
-    )  # where losses alone count, a better answer is a correct one
+    judged_as = np.where(judge_loss.isna(), -1, nearest)
+    # On a scale that lacks "better", a better answer is a correct one.
+    labelled_as = pd.Index(scale.values).get_indexer(label).clip(min=0)
     counts = np.zeros((len(losses) + 1, len(losses)))
-    np.add.at(counts, (np.where(judge_loss.isna(), -1, nearest), labelled_as), weight)
+    np.add.at(counts, (judged_as, labelled_as), weight)
     return counts / counts.sum()
 
 
 @dataclass(frozen=True)
 class Look:
-    """The evidence at the end of one round."""
+    """The evidence of a sample of single answers, at the end of one round."""
 
     sample: Sample
     number: int  # of the round, from 1
@@ -92,83 +94,99 @@ class Look:
 
     @cached_property
     def chance(self) -> Floats:
-        """Of being labelled. Skipped items are taken to be like the others."""
+        """Each item's chance of being labelled. Skipped items are taken to be like the others."""
         return self.sample.probabilities(self.drawn) * len(self.truth) / self.drawn
 
     def estimate(self, judged: float, signs: pd.Series, weight: float) -> Estimate:
         """Correct a figure that holds `weight` × the mean over rows of `signs` × a label's loss."""
-        sample, judge = self.sample, self.sample.answers["judge"]
+        sample = self.sample
         stakes = signs * weight / sample.design.rows
-        least = sample.design.least_loss
-        truths = sample.answers["key"].map(self.truth).clip(lower=least), least, 1
-        shifts, *ends = (sample.by_item(stakes * (own - judge)).to_numpy(float) for own in truths)
+        least_loss = sample.design.least_loss
+
+        def shifts_if(true_loss: pd.Series | float) -> Floats:
+            """Return what each item would add to the figure, were this its true loss."""
+            errors = true_loss - sample.answers["judge"]
+            return sample.by_item(stakes * errors).to_numpy(float)
+
+        labelled_loss = sample.answers["key"].map(self.truth).clip(lower=least_loss)
+        shifts = shifts_if(labelled_loss)
+        bounds = np.sort([shifts_if(least_loss), shifts_if(1)], axis=0)
         sizes, rank = sample.items[["size", "rank"]].to_numpy().T
-        draws = statistics.corrected(judged, shifts, np.sort(ends, axis=0), sizes, rank, self.drawn)
+        draws = statistics.corrected(judged, shifts, bounds, sizes, rank, self.drawn)
         return Estimate(judged + float(np.nansum(shifts / self.chance)), draws)
 
     def range(self, estimate: Estimate, limit: float | None = None) -> Range:
         return interval(estimate, limit, self.delta)
 
     def loss(self, action: str) -> Estimate:
+        """Estimate the mean loss of an action, or of the CONTROLLER."""
         design = self.sample.design
         judged = design.controller_loss if action == CONTROLLER else design.losses[action]
         return self.estimate(judged, self.sample.signs(action), design.weight)
 
     def gain(self, rival: str) -> Estimate:
+        """Estimate how much less the controller loses than this fixed action."""
         design = self.sample.design
         judged = design.losses[rival] - design.controller_loss
         return self.estimate(judged, self._contrast(rival), design.weight)
 
     def accuracy_change(self) -> Estimate:
-        """The controller's accuracy less that of the goal's baseline."""
+        """Estimate the controller's accuracy less that of the goal's baseline."""
         design = self.sample.design
         assert design.goal and design.accuracy_change is not None
         contrast = self._contrast(design.goal.baseline)
         return self.estimate(design.accuracy_change, contrast, float(design.kind == CORRECT.name))
 
     def bias(self, action: str) -> Estimate:
-        """The judge's mean risk, or the grader's share of incorrect answers, less the labels'."""
+        """Estimate the judge's mean risk, or the grader's share of incorrect answers, less the labels'."""
         return self.estimate(0.0, self.sample.signs(action), -1.0)
 
     @cached_property
     def checks(self) -> list[Check]:
-        """Each constraint that a label can move. No label moves a bill, and only grades accuracy."""
+        """A check of each constraint that a label can move.
+
+        No label moves a bill, and only a label of correctness moves accuracy.
+        """
         design = self.sample.design
         return [
-            check(wanted, self._estimate_of(wanted), self.delta)
-            for wanted in (design.goal or Goal.beating(design.rivals)).constraints
-            if wanted.figure == "gain" or design.goal_at_stake
+            check(constraint, self._estimate_of(constraint), self.delta)
+            for constraint in (design.goal or Goal.beating(design.rivals)).constraints
+            if constraint.figure == "gain" or design.goal_at_stake
         ]
 
     def survives(self) -> bool | None:
+        """Whether the verdict survives the labels, or None while they leave that open."""
         status = worst(["holds", *(limit.status for limit in self.checks)])
         return None if status == "unknown" else status == "holds"
 
     def labels_needed(self) -> int | None:
-        """About how many more would decide, if the estimates held. None once all are drawn."""
+        """Estimate how many more labels would decide. None once every item is drawn."""
         undecided = [
-            (self._estimate_of(wanted).draws, wanted.limit)
-            for wanted in self.checks
-            if wanted.status == "unknown"
+            (self._estimate_of(constraint).draws, constraint.limit)
+            for constraint in self.checks
+            if constraint.status == "unknown"
         ]
         delta = statistics.round_delta(self.total_delta, self.number + 1)
         left = len(self.sample.items) - self.drawn
         return statistics.labels_needed(undecided, self.drawn, left, delta)
 
     def leader(self) -> str:
-        """The action that the labels put furthest ahead of what was chosen."""
+        """Return the action that the labels put furthest ahead of what was chosen."""
         return min(self.checks, key=lambda rival: rival.found.high if rival.found else 0).against
 
     def confusion(self, labels: pd.DataFrame) -> Floats:
-        """Estimated for all judged answers."""
+        """Estimate the judge's confusion matrix, over all judged answers."""
         weight = pd.Series(1 / self.chance, self.sample.items.index)
         pairs = self.sample.answers.merge(labels[labels["key"].isin(self.truth.index)], on="key")
         shares = pairs["key"].map(weight / labels.groupby("key").size())
         judge_loss = pairs["judge"].where(pairs["scored"])
         return confusion(self.sample.design.scale, judge_loss, pairs["label"], shares)
 
-    def _estimate_of(self, wanted: Constraint) -> Estimate:
-        return self.gain(wanted.against) if wanted.figure == "gain" else self.accuracy_change()
+    def _estimate_of(self, constraint: Constraint) -> Estimate:
+        return (
+            self.gain(constraint.against) if constraint.figure == "gain" else self.accuracy_change()
+        )
 
     def _contrast(self, rival: str) -> pd.Series:
+        """Return each answer's sign in the rival's loss less the controller's."""
         return self.sample.signs(rival) - self.sample.signs(CONTROLLER)

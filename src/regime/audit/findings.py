@@ -1,9 +1,11 @@
 """audit.json for a sample of single answers, and the sentence that it comes to."""
 
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from regime.arrays import Floats
 from regime.audit import statistics
 from regime.audit.coverage import LabelCoverage
 from regime.audit.estimates import Estimate, Look
@@ -19,7 +21,17 @@ ENOUGH_TO_OVERTURN = 0.5
 _EXACT = 0.0005  # of accuracy: a narrower range is not shown
 
 
-class Today(NamedTuple):
+class Changed(Enum):
+    """What has changed since a sample was drawn, and so put it out of date."""
+
+    ANSWERS = auto()
+    ANSWERS_OR_GROUPS = auto()
+    JUDGE = auto()  # or the grader
+    GOAL = auto()
+    WEIGHTS = auto()
+
+
+class TodaysChoice(NamedTuple):
     """What the search chooses now, which may not be what was sampled."""
 
     chosen: str
@@ -28,10 +40,11 @@ class Today(NamedTuple):
     rerouted: float  # the share of rows that it decides differently
 
     def differs_from(self, chosen: str) -> bool:
+        """Whether it is another controller than the sampled one, whose family is `chosen`."""
         return self.chosen != chosen or self.rerouted > _REFITTED
 
 
-class Outcome(NamedTuple):
+class RoundOutcome(NamedTuple):
     """What a finished round shows of the verdict that was sampled."""
 
     survives: bool | None
@@ -41,6 +54,7 @@ class Outcome(NamedTuple):
 
 
 def unaudited(coverage: LabelCoverage) -> dict[str, Any]:
+    """Return audit.json for an audit that has no blind label yet."""
     sentence = f"The {coverage.scale.judge} is unaudited: no sampled answer has a label yet."
     if coverage.judged.empty:
         sentence = "This study has no judge, so there is nothing to audit."
@@ -48,7 +62,7 @@ def unaudited(coverage: LabelCoverage) -> dict[str, Any]:
 
 
 def latest_look(coverage: LabelCoverage, sample: Sample, delta: float) -> tuple[Look, bool]:
-    """The round that speaks for the audit, and whether it is finished.
+    """Return the round that speaks for the audit, and whether it is finished.
 
     Confirming a verdict part-way would spend confidence unaccounted for. A round that overturns it
     part-way counts as finished. A decision stands until a later round decides again.
@@ -68,11 +82,12 @@ def latest_look(coverage: LabelCoverage, sample: Sample, delta: float) -> tuple[
     finished = [round_ for round_ in reversed(looks) if is_finished(round_)]
     if not finished:
         return looks[-1], False
-    return next((round_ for round_ in finished if round_.survives() is not None), finished[0]), True
+    decided = (round_ for round_ in finished if round_.survives() is not None)
+    return next(decided, finished[0]), True
 
 
 def safe_action(coverage: LabelCoverage, sample: Sample, delta: float) -> str | None:
-    """The single action to deliver, if labels have overturned a verdict on these grades."""
+    """Return the single action to deliver, if labels have overturned a verdict on these grades."""
     design = sample.design
     if coverage.blind.empty:
         return design.safe_action
@@ -84,21 +99,23 @@ def safe_action(coverage: LabelCoverage, sample: Sample, delta: float) -> str | 
 
 
 def findings(
-    coverage: LabelCoverage, sample: Sample, delta: float, today: Today, study: str
+    coverage: LabelCoverage, sample: Sample, delta: float, today: TodaysChoice, study: str
 ) -> dict[str, Any]:
-    """The estimates are of the study as it was sampled. `study` is its name in a command."""
+    """Return audit.json. `study` is the study's name in a command.
+
+    The estimates are of the study as it was sampled.
+    """
     look, finished = latest_look(coverage, sample, delta)
     design = sample.design
     outcome = None
     if finished:
         survives = look.survives()
         needed = look.labels_needed() if survives is None else None
-        outcome = Outcome(survives, _finding(look), design.goal_at_stake, needed)
-    document = concluded(
-        coverage, outcome, today, design.chosen, changed(sample, coverage, today), study
-    )
+        outcome = RoundOutcome(survives, _finding(look), design.goal_at_stake, needed)
+    outdated_by = what_changed(sample, coverage, today)
+    document = concluded(coverage, outcome, today, design.chosen, outdated_by, study)
     document["overturned"] = safe_action(coverage, sample, delta) is not None
-    # They would be an earlier judge's, under the name of today's.
+    # After a regrading, the estimates would be an earlier judge's under the name of today's.
     regraded = sample.regraded_share(coverage.judged)
     document["estimates"] = None if regraded else _estimates(look, coverage.blind)
     return document
@@ -106,18 +123,21 @@ def findings(
 
 def concluded(
     coverage: LabelCoverage,
-    outcome: Outcome | None,
-    today: Today,
+    outcome: RoundOutcome | None,
+    today: TodaysChoice,
     chosen: str,
-    outdated_by: str,
+    outdated_by: Changed | None,
     study: str,
 ) -> dict[str, Any]:
-    """audit.json with its sentence. `outdated_by` is as `changed` gives it."""
+    """Return audit.json with its sentence, and without its estimates.
+
+    `outcome` is None until a round is finished. `chosen` is the family that was sampled.
+    """
     document = coverage.document()
     pending = len(coverage.pending)
     restart = how_to_restart(study)
     if outdated_by:
-        sentences = [f"The audit is out of date: {outdated_by} changed since its sample was drawn."]
+        sentences = [_out_of_date(outdated_by, coverage.scale.judge)]
         if outcome and outcome.survives is False:
             sentences.append(f"It overturned the verdict of that time: {outcome.finding}.")
         sentences.append(restart)
@@ -151,7 +171,7 @@ def how_to_restart(study: str) -> str:
 
 
 def goal_finding(change: Range, goal: Goal, rows: str, *, compared: bool) -> str:
-    """A clause on the change of accuracy that the labels show on these `rows`."""
+    """Word the change of accuracy that the labels show on these `rows`, as a clause."""
     quality = "quality beside today's answers" if compared else "accuracy"
     figure = (
         f"by the audit's labels, {quality} on {rows} changes by {points(change)} "
@@ -163,14 +183,15 @@ def goal_finding(change: Range, goal: Goal, rows: str, *, compared: bool) -> str
 
 
 def points(change: Range) -> str:
+    """Word a change of accuracy in percentage points, with its range unless that is tiny."""
     text = f"{100 * change.estimate:+.1f} points"
     if change.high - change.low > _EXACT:
         text += f" ({100 * change.low:+.1f} to {100 * change.high:+.1f})"
     return text
 
 
-def confusion_figures(shares: Any, names: list[str]) -> dict[str, Any]:
-    """The keys `confusion` and `kappa`, from `estimates.confusion`."""
+def confusion_figures(shares: Floats, names: list[str]) -> dict[str, Any]:
+    """Return audit.json's `confusion` and `kappa`, from the shares of `estimates.confusion`."""
     by_judge = zip((*names, "unscored"), shares.tolist(), strict=True)
     scored = shares[:-1]
     return {
@@ -180,6 +201,7 @@ def confusion_figures(shares: Any, names: list[str]) -> dict[str, Any]:
 
 
 def goal_figures(goal: Goal, change: Range, by_judge: float) -> dict[str, Any]:
+    """Return audit.json's `goal`: the change of accuracy by the labels, and by the judge."""
     return {
         "kind": goal.kind,
         "limit": goal.limit,
@@ -188,22 +210,34 @@ def goal_figures(goal: Goal, change: Range, by_judge: float) -> dict[str, Any]:
     }
 
 
-def changed(sample: Sample, coverage: LabelCoverage, today: Today) -> str:
-    """What has put the sample out of date, as words before "changed". Empty if nothing has."""
+def what_changed(sample: Sample, coverage: LabelCoverage, today: TodaysChoice) -> Changed | None:
+    """Return what has put the sample out of date, if anything has."""
     judged = coverage.judged
     if set(sample.answers["key"]) != set(judged["key"][judged["sampleable"]]):
-        return "answers have"
+        return Changed.ANSWERS
     if sample.regraded_share(judged):
-        return f"the {coverage.scale.judge} has"
+        return Changed.JUDGE
     if (today.goal and today.goal.on_average) != sample.design.goal:
-        return "the goal has"
+        return Changed.GOAL
     # Under a goal, the weights are only the search's own means of reaching it.
     if today.goal is None and today.weights != sample.design.weights:
-        return "the weights have"
-    return ""
+        return Changed.WEIGHTS
+    return None
+
+
+def _out_of_date(changed: Changed, judge: str) -> str:
+    subject = {
+        Changed.ANSWERS: "answers have",
+        Changed.ANSWERS_OR_GROUPS: "answers or groups have",
+        Changed.JUDGE: f"the {judge} has",
+        Changed.GOAL: "the goal has",
+        Changed.WEIGHTS: "the weights have",
+    }[changed]
+    return f"The audit is out of date: {subject} changed since its sample was drawn."
 
 
 def _estimates(look: Look, blind: pd.DataFrame) -> dict[str, Any]:
+    """Return audit.json's `estimates`: each figure by the labels, beside the judge's."""
     design = look.sample.design
 
     def shown(estimate: Estimate, limit: float | None = None, **more: float) -> dict[str, float]:
@@ -235,14 +269,15 @@ def _estimates(look: Look, blind: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _of_verdict(outcome: Outcome) -> str:
+def _of_verdict(outcome: RoundOutcome) -> str:
     finding = outcome.finding
     needed = outcome.labels_needed
+    if outcome.survives:
+        head = "The goal still holds" if outcome.goal_at_stake else "The verdict survives"
+        return f"{head}: {finding}."
     if outcome.survives is not None:
-        heads = ("The verdict flips", "The verdict survives")
-        if outcome.goal_at_stake:
-            heads = ("The goal fails", "The goal still holds")
-        return f"{heads[outcome.survives]}: {finding}."
+        head = "The goal fails" if outcome.goal_at_stake else "The verdict flips"
+        return f"{head}: {finding}."
     if needed is None:
         return f"The verdict is undecided with every answer sampled: {finding}."
     if outcome.goal_at_stake:
@@ -250,15 +285,16 @@ def _of_verdict(outcome: Outcome) -> str:
     return f"The verdict needs about {needed} more labels before it can be said to survive or flip."
 
 
-def _of_an_earlier_controller(outcome: Outcome | None, today: Today) -> str:
+def _of_an_earlier_controller(outcome: RoundOutcome | None, today: TodaysChoice) -> str:
     difference = "is of another kind"
     if today.rerouted > _REFITTED:
         difference = f"decides {today.rerouted:.0%} of the rows differently"
-    sentence = f"The audit is of an earlier controller. Today's, chosen again with any labels, {difference}."
+    sentence = f"The audit is of an earlier controller. TodaysChoice's, chosen again with any labels, {difference}."
     return f"{sentence} Of the earlier one: {outcome.finding}." if outcome else sentence
 
 
 def _finding(look: Look) -> str:
+    """Word what a finished round shows, as a clause."""
     design = look.sample.design
     if design.goal and design.scale is RISK:
         return "its goal is set in accuracy and money, which no label of risk can move"

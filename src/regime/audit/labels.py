@@ -20,12 +20,15 @@ from regime.errors import InputError
 
 Mode = Literal["blind", "review"]
 Line = TypeVar("Line", bound=BaseModel)
-_WHOSE = ["key", "annotator", "mode"]
+
 _BETWEEN_NOTES = " | "
 
 
 class Label(BaseModel):
-    """On a scale other than risk, make one with `Label.model_validate(fields, context=scale)`."""
+    """One line of an annotator's file: what they said of one item.
+
+    On a scale other than risk, make one with `Label.model_validate(fields, context=scale)`.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -49,7 +52,7 @@ class Label(BaseModel):
 
 
 def check_annotator(name: str) -> str:
-    """Return the name without stray spaces."""
+    """Return the name without stray spaces, or refuse one that cannot be a file's name."""
     tidy = _tidy(name)
     if not re.fullmatch(r"\w[\w .@'+-]{0,63}", tidy):
         raise InputError(f"annotator {name!r}: use letters, digits, spaces and . @ ' + - only")
@@ -70,9 +73,11 @@ def _tidy(name: str) -> str:
 
 
 def as_items(frame: pd.DataFrame) -> pd.DataFrame:
-    """Items to label need a `key` of their own, a `question` and an `answer`.
+    """Check a frame of items to label, and add the optional columns that it lacks.
 
-    They may have an `id`, an `image`, and the judge's `label` and `claim`. A chat `request` is shown
+    Each item needs a `key` of its own, a `question` and an `answer`.
+
+    It may have an `id`, an `image`, and the judge's `label` and `claim`. A chat `request` is shown
     in place of the question, with any `context` and `reference`. `replies` and `reference_replies`,
     each a list of chat choices, are shown in place of the answer and the reference.
     """
@@ -81,14 +86,15 @@ def as_items(frame: pd.DataFrame) -> pd.DataFrame:
     names = ["key", "question", "answer", "id", "image", "label", "claim", "context", "reference"]
     frame = frame.reset_index(drop=True)
     text = frame.reindex(columns=names).astype("string").fillna("").astype(str)
-    if len(repeated := text["key"][text["key"].duplicated()]):
+    repeated = text["key"][text["key"].duplicated()]
+    if len(repeated):
         raise InputError(f"two items to label have the key {repeated.iloc[0]!r}")
     chats = frame.reindex(columns=["request", "replies", "reference_replies"]).astype(object)
     return frame.assign(**text, **chats.where(chats.notna(), None))
 
 
 def append(folder: Path, labels: Sequence[Label]) -> None:
-    """Each annotator's labels are on disk when this returns, or their file is as it was."""
+    """Add labels to their annotators' files. Each file gains all of its new lines, or none."""
     files = {person(path.stem): path for path in _files(folder)}
     by_file: dict[Path, list[Label]] = {}
     for label in labels:
@@ -119,7 +125,7 @@ def _append(path: Path, lines: str) -> None:
 
 
 def history(folders: Path | Sequence[Path], scale: Scale = RISK) -> pd.DataFrame:
-    """Every stored line, the oldest first. Each annotator has the name that they first used."""
+    """Return every stored line, the oldest first. Each annotator has the name that they first used."""
     listed = [folders] if isinstance(folders, Path) else folders
     paths = [path for folder in listed for path in _files(folder)]
     rows = [label.model_dump() for path in paths for label in read_lines(path, Label, scale)]
@@ -131,7 +137,7 @@ def history(folders: Path | Sequence[Path], scale: Scale = RISK) -> pd.DataFrame
 
 
 def current(folders: Path | Sequence[Path], scale: Scale = RISK) -> pd.DataFrame:
-    """Each annotator's latest word on each item, in each mode. A skip has no value.
+    """Return each annotator's latest word on each item, in each mode. A skip has no value.
 
     Once they have been shown an item in review, whatever they say of it is a review label. An
     item that was shown there and left is a skip.
@@ -139,10 +145,11 @@ def current(folders: Path | Sequence[Path], scale: Scale = RISK) -> pd.DataFrame
     lines = history(folders, scale)
     reviewing = lines["mode"] == "review"
     lines = lines[reviewing | (lines["label"] != "")]
-    shown = reviewing[lines.index].groupby([lines["key"], lines["annotator"]]).cummax()
+    seen_in_review = reviewing[lines.index].groupby([lines["key"], lines["annotator"]]).cummax()
     lines = lines.assign(
-        mode=lines["mode"].mask(shown, "review"), label=lines["label"].replace("", SKIP)
-    ).drop_duplicates(_WHOSE, keep="last")
+        mode=lines["mode"].mask(seen_in_review, "review"), label=lines["label"].replace("", SKIP)
+    )
+    lines = lines.drop_duplicates(["key", "annotator", "mode"], keep="last")
     return lines.assign(**{scale.name: lines["label"].map(scale.values).astype(float)})
 
 
@@ -161,7 +168,7 @@ def joined_notes(stored: str, new: str, replaced: str = "") -> str:
 
 
 def news(stored: pd.DataFrame, read: Iterable[Label], *, overwrite: bool = False) -> list[Label]:
-    """What a file's labels and notes add to the `history`.
+    """Return the lines that a file's labels and notes add to the `history`.
 
     A label or a note that its annotator gave once and has changed since is no news, so an old
     sheet undoes nothing. With `overwrite`, the file is right.
@@ -179,39 +186,53 @@ def news(stored: pd.DataFrame, read: Iterable[Label], *, overwrite: bool = False
 def _change(label: Label, lines: list[dict[str, str]], overwrite: bool) -> Label | None:
     """Return the line to add, if any, after these of the same annotator on the same item."""
     in_mode = [line for line in lines if line["mode"] == label.mode]
-    if not lines or (not in_mode and (label.label or not label.note)):
+    is_only_a_note = label.note and not label.label
+    if not lines or (not in_mode and not is_only_a_note):
         return label
-    known_labels = [line["label"] for line in (in_mode[-1:] if overwrite else in_mode)]
-    known_notes = [line["note"] for line in (lines[-1:] if overwrite else lines)]
-    note_is_new = label.note not in ("", *known_notes)
-    if label.label not in ("", *known_labels):
-        return label if note_is_new else label.model_copy(update={"note": in_mode[-1]["note"]})
+    if overwrite:  # the file is held against their latest word alone
+        lines = lines[-1:]
+        in_mode = in_mode[-1:]
+    label_is_new = label.label not in ("", *(line["label"] for line in in_mode))
+    note_is_new = label.note not in ("", *(line["note"] for line in lines))
+    if label_is_new and note_is_new:
+        return label
+    if label_is_new:
+        return label.model_copy(update={"note": in_mode[-1]["note"]})
     if note_is_new:  # it joins their latest word, so that it undoes no review
         return label.model_copy(update={"label": lines[-1]["label"], "mode": lines[-1]["mode"]})
     return None
 
 
 def corrections(labels: pd.DataFrame, scale: Scale = RISK) -> pd.Series:
-    """Each key's value for the table: the mean of its review labels, or else of its blind ones."""
-    review, blind = (
-        labels[labels["mode"] == mode].groupby("key")[scale.name].mean().dropna()
-        for mode in ("review", "blind")
-    )
-    return review.combine_first(blind)
+    """Return each key's value for the table: the mean of its review labels, or else its blind ones."""
+
+    def mean_in(mode: Mode) -> pd.Series:
+        return labels[labels["mode"] == mode].groupby("key")[scale.name].mean().dropna()
+
+    return mean_in("review").combine_first(mean_in("blind"))
 
 
 def agreement(labels: pd.DataFrame) -> list[dict[str, Any]]:
-    """For each pair of annotators who labelled some of the same items blind."""
+    """Measure how well each two annotators agree, on the items that both labelled blind."""
     blind = labels[(labels["mode"] == "blind") & (labels["label"] != SKIP)]
-    given, found = blind.pivot(index="key", columns="annotator", values="label"), []
-    for pair in combinations(given.columns, 2):
-        if len(shared := given[list(pair)].dropna()):
-            names = np.unique(shared)
-            counts = pd.crosstab(*(shared[name] for name in pair))
-            counts = counts.reindex(index=names, columns=names, fill_value=0).to_numpy(float)
-            figures = {"agreed": float(counts.trace() / len(shared)), "kappa": kappa(counts)}
-            found.append({"annotators": list(pair), "items": len(shared), **figures})
-    return found
+    side_by_side = blind.pivot(index="key", columns="annotator", values="label")
+    agreements = []
+    for first, second in combinations(side_by_side.columns, 2):
+        shared = side_by_side[[first, second]].dropna()
+        if shared.empty:
+            continue
+        names = np.unique(shared)
+        counts = pd.crosstab(shared[first], shared[second])
+        counts = counts.reindex(index=names, columns=names, fill_value=0).to_numpy(float)
+        agreements.append(
+            {
+                "annotators": [first, second],
+                "items": len(shared),
+                "agreed": float(counts.trace() / len(shared)),
+                "kappa": kappa(counts),
+            }
+        )
+    return agreements
 
 
 def as_lines(records: Iterable[BaseModel]) -> str:
@@ -219,7 +240,9 @@ def as_lines(records: Iterable[BaseModel]) -> str:
 
 
 def read_lines(path: Path, kind: type[Line], context: object = None) -> list[Line]:
-    records, problems = [], []
+    """Read a file of JSON lines as records of this `kind`, or raise for every bad line at once."""
+    records = []
+    problems = []
     for number, line in enumerate(path.read_bytes().splitlines(), start=1):
         try:
             if line.strip():
@@ -237,6 +260,6 @@ def _reason(error: ValidationError) -> str:
         return "is of a newer format; upgrade Regime"
     if first["type"] == "json_invalid":
         return "is cut short or damaged; restore it from git, or delete that line"
-    return (
-        f"{'.'.join(map(str, first['loc']))} {first['msg'].removeprefix('Value error, ')}".strip()
-    )
+    field = ".".join(map(str, first["loc"]))
+    message = first["msg"].removeprefix("Value error, ")
+    return f"{field} {message}".strip()

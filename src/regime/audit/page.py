@@ -26,7 +26,87 @@ from regime.llm.requests import digest
 
 LOOPBACK = "127.0.0.1"
 PORT = 8765
-_NOTHING = {"label": "", "note": ""}
+_UNLABELLED = {"label": "", "note": ""}
+_NOT_A_LABEL = "not a label for one of these items"
+
+
+class _Desk:
+    """One annotator's items and labels, in one mode. Several tabs may use it at once."""
+
+    def __init__(
+        self,
+        items: pd.DataFrame,
+        folder: Path,
+        other_folders: Sequence[Path],
+        annotator: str,
+        mode: labels.Mode,
+        scale: Scale,
+        stored_scale: Scale,
+    ) -> None:
+        self.items = labels.as_items(items)
+        self.by_key = self.items.set_index("key")
+        self.folder = folder.resolve()
+        self.annotator = labels.check_annotator(annotator)
+        self.mode = mode
+        self._scale = scale
+        self._stored_scale = stored_scale
+        self._folders = sorted({self.folder, *(other.resolve() for other in other_folders)})
+        self._writing = threading.Lock()
+        self._history()  # a damaged file is better named before the page opens
+        # A tab may outlive its server. It may carry on with the next only if these are the same.
+        self.session = digest(
+            [str(self.folder), labels.person(self.annotator), mode, scale.question, scale.grades]
+        )
+        self.attachments: dict[str, Part] = {}  # by digest
+        self._laid_out = [
+            _laid_out(item, self.attachments) for item in self.items.to_dict("records")
+        ]
+
+    def shown_items(self) -> list[dict[str, Any]]:
+        """Return the items with their labels so far. One seen in review is no longer shown blind."""
+        with self._writing:
+            lines = self._history()
+        latest = self._latest(lines)
+        reviewed = set(lines[lines["mode"] == "review"]["key"])
+        shown = [item | latest.get(item["key"], _UNLABELLED) for item in self._laid_out]
+        if self.mode != "review":
+            return [item for item in shown if item["key"] not in reviewed]
+        for item, whole in zip(shown, self.items.to_dict("records"), strict=True):
+            item |= {"judge": _judgement(whole, self._scale), "seen": item["key"] in reviewed}
+        return shown
+
+    def store(self, sent: dict[str, Any]) -> dict[str, Any]:
+        """Store what a tab sent, and return the reply to it.
+
+        `was` is the label and note that the tab knew. To send neither a label nor a note says only
+        that review has shown the item.
+        """
+        with self._writing:
+            stored = self._latest(self._history())
+            try:
+                key = sent["key"]
+                before = stored.get(key, _UNLABELLED)
+                after = merged(before, _UNLABELLED | sent.get("was", {}), sent)
+                label = self._label(key, after)
+            except (AttributeError, KeyError, TypeError, ValidationError):
+                abort(400, _NOT_A_LABEL)
+            if after != stored.get(key):
+                labels.append(self.folder, [label])
+        return {"saved": True, "before": before, "given": stored | {key: after}}
+
+    def _label(self, key: str, label_and_note: dict[str, str]) -> labels.Label:
+        fields = self.by_key.loc[key, ["id", "answer"]].to_dict() | label_and_note
+        fields |= {"key": key, "annotator": self.annotator, "mode": self.mode}
+        return labels.Label.model_validate(fields, context=self._scale)
+
+    def _history(self) -> pd.DataFrame:
+        lines = labels.history(self._folders, self._stored_scale)
+        return labels.by_annotator(lines, self.annotator)
+
+    def _latest(self, lines: pd.DataFrame) -> dict[str, dict[str, str]]:
+        """Return each item's last label and note in this mode, by key."""
+        lines = lines[lines["mode"] == self.mode].drop_duplicates("key", keep="last")
+        return dict(lines.set_index("key")[["label", "note"]].to_dict("index"))
 
 
 def create_app(
@@ -50,26 +130,68 @@ def create_app(
     Labels in `other_folders` are shown too, and a change to one is stored in `folder`.
     If the folders may hold labels that `scale` lacks, `stored_scale` has them all.
     """
+    desk = _Desk(items, folder, other_folders, annotator, mode, scale, stored_scale or scale)
+    raw = raw.resolve()
+    app = _confined_app()
+
+    @app.get("/")
+    def page() -> Response:
+        return app.send_static_file("label.html")
+
+    @app.get("/items")
+    def state() -> dict[str, Any]:
+        shown = desk.shown_items()
+        return {
+            "session": desk.session,
+            "annotator": desk.annotator,
+            "mode": mode,
+            "rubric": rubric,
+            "asks": scale.question,
+            "grades": [grade._asdict() for grade in scale.grades],
+            "next_command": next_command,
+            "reopen_command": reopen_command,
+            "left_out": len(desk.items) - len(shown),
+            "items": shown,
+        }
+
+    @app.get("/image/<path:key>")
+    def image(key: str) -> Response:
+        return send_from_directory(raw, desk.by_key["image"].get(key, ""))
+
+    @app.get("/attachment/<name>")
+    def attachment(name: str) -> Response:
+        file = desk.attachments.get(name) or abort(404, "no such attachment")
+        contents = io.BytesIO(file.data)
+        if file.is_passive:  # any other is only offered as a download
+            return send_file(contents, file.media)
+        saved_as = re.sub(r"[^\w.-]", "_", file.text)
+        return send_file(
+            contents, "application/octet-stream", as_attachment=True, download_name=saved_as
+        )
+
+    @app.post("/label")
+    def label() -> dict[str, Any]:
+        if request.origin != request.host_url.rstrip("/"):
+            abort(403, "labels are taken only from the labelling page")
+        sent = request.get_json()
+        if not isinstance(sent, dict):
+            abort(400, _NOT_A_LABEL)
+        if sent.get("session", desk.session) != desk.session:
+            abort(
+                409,
+                f"this tab is from an earlier run, and the server now takes {desk.annotator}'s {mode} "
+                f"labels for {desk.folder.name}. Reload to give those, or start the earlier command again",
+            )
+        return desk.store(sent)
+
+    return app
+
+
+def _confined_app() -> Flask:
+    """Return an app that no other site can use or frame, and whose errors are JSON."""
     app = Flask(__name__)
     # Another site's name pointed at this machine would otherwise count as the page's own origin.
     app.config["TRUSTED_HOSTS"] = [LOOPBACK, "localhost"]
-    items, raw, folder = labels.as_items(items), raw.resolve(), folder.resolve()
-    by_key, writing = items.set_index("key"), threading.Lock()
-    annotator = labels.check_annotator(annotator)
-    folders = sorted({folder, *(other.resolve() for other in other_folders)})
-    readable = stored_scale or scale
-    labels.history(folders, readable)  # a damaged file is better named before the page opens
-    # A tab may outlive its server. It may carry on with the next only if nothing here has changed.
-    session = digest([str(folder), labels.person(annotator), mode, scale.question, scale.grades])
-    files: dict[str, Part] = {}
-    laid_out = [_laid_out(item, files) for item in items.to_dict("records")]
-
-    def annotators_lines() -> pd.DataFrame:
-        return labels.by_annotator(labels.history(folders, readable), annotator)
-
-    def latest(lines: pd.DataFrame) -> dict[str, dict[str, str]]:
-        lines = lines[lines["mode"] == mode].drop_duplicates("key", keep="last")
-        return dict(lines.set_index("key")[list(_NOTHING)].to_dict("index"))
 
     @app.after_request
     def confine(response: Response) -> Response:
@@ -87,80 +209,14 @@ def create_app(
     def failed(error: Exception) -> tuple[dict[str, Any], int]:
         return {"problem": str(error)}, 503
 
-    @app.get("/")
-    def page() -> Response:
-        return app.send_static_file("label.html")
-
-    @app.get("/items")
-    def state() -> dict[str, Any]:
-        with writing:
-            lines = annotators_lines()
-        given, reviewed = latest(lines), set(lines[lines["mode"] == "review"]["key"])
-        shown = [item | given.get(item["key"], _NOTHING) for item in laid_out]
-        if mode == "review":
-            for item, whole in zip(shown, items.to_dict("records"), strict=True):
-                item |= {"judge": _judgement(whole, scale), "seen": item["key"] in reviewed}
-        else:
-            shown = [item for item in shown if item["key"] not in reviewed]
-        return {
-            "session": session,
-            "annotator": annotator,
-            "mode": mode,
-            "rubric": rubric,
-            "asks": scale.question,
-            "grades": [grade._asdict() for grade in scale.grades],
-            "next_command": next_command,
-            "reopen_command": reopen_command,
-            "left_out": len(items) - len(shown),
-            "items": shown,
-        }
-
-    @app.get("/image/<path:key>")
-    def image(key: str) -> Response:
-        return send_from_directory(raw, by_key["image"].get(key, ""))
-
-    @app.get("/attachment/<name>")
-    def attachment(name: str) -> Response:
-        file = files.get(name) or abort(404, "no such attachment")
-        if file.is_passive:  # any other is only offered as a download
-            return send_file(io.BytesIO(file.data), file.media)
-        saved_as = re.sub(r"[^\w.-]", "_", file.text)
-        return send_file(io.BytesIO(file.data), "application/octet-stream", True, saved_as)
-
-    @app.post("/label")
-    def label() -> dict[str, Any]:
-        """`was` is the label and note that the tab knew. Sending neither says that review showed it."""
-        if request.origin != request.host_url.rstrip("/"):
-            abort(403, "labels are taken only from the labelling page")
-        sent = request.get_json()
-        if not isinstance(sent, dict):
-            abort(400, "not a label for one of these items")
-        if sent.get("session", session) != session:
-            abort(
-                409,
-                f"this tab is from an earlier run, and the server now takes {annotator}'s {mode} "
-                f"labels for {folder.name}. Reload to give those, or start the earlier command again",
-            )
-        with writing:
-            stored = latest(annotators_lines())
-            try:
-                key = sent["key"]
-                before = stored.get(key, _NOTHING)
-                after = merged(before, _NOTHING | sent.get("was", {}), sent)
-                about = by_key.loc[key, ["id", "answer"]].to_dict()
-                fields = about | after | {"key": key, "annotator": annotator, "mode": mode}
-                given = labels.Label.model_validate(fields, context=scale)
-            except (AttributeError, KeyError, TypeError, ValidationError):
-                abort(400, "not a label for one of these items")
-            if after != stored.get(key):
-                labels.append(folder, [given])
-        return {"saved": True, "before": before, "given": stored | {key: after}}
-
     return app
 
 
 def merged(stored: dict[str, str], was: dict[str, str], sent: dict[str, Any]) -> dict[str, str]:
-    """A tab changes only what it has seen: it adds to another tab's note, and never skips its label."""
+    """Return the label and note to store, when a tab that last saw `was` has sent a change.
+
+    A tab changes only what it has seen: it adds to another tab's note, and never skips its label.
+    """
     label = sent.get("label", stored["label"])
     if label == SKIP and stored["label"] not in ("", was["label"]):
         label = stored["label"]
@@ -171,7 +227,10 @@ def merged(stored: dict[str, str], was: dict[str, str], sent: dict[str, Any]) ->
 
 
 def serve(app: Flask, port: int | None, ready: Callable[[str], None], *, browser: bool) -> None:
-    """Until Ctrl+C. With no `port`, the usual one, or any other if a second annotator has that."""
+    """Serve the page until Ctrl+C, and call `ready` with its address.
+
+    With no `port` it takes the usual one, or any other if a second annotator has that.
+    """
     try:
         listener = socket.create_server((LOOPBACK, PORT if port is None else port))
     except OSError as error:
@@ -182,14 +241,15 @@ def serve(app: Flask, port: int | None, ready: Callable[[str], None], *, browser
     with listener:
         port = listener.getsockname()[1]
         server = make_server(LOOPBACK, port, app, threaded=True, fd=listener.fileno())
-        ready(address := f"http://{LOOPBACK}:{port}/")
+        address = f"http://{LOOPBACK}:{port}/"
+        ready(address)
         if browser:
             webbrowser.open(address)
         server.serve_forever()
 
 
 def _laid_out(item: dict[str, Any], files: dict[str, Part]) -> dict[str, Any]:
-    """An item as the page draws it. Its attachments go into `files`."""
+    """Return an item as the page draws it, and add its attachments to `files`."""
 
     def drawn(part: Part) -> dict[str, Any]:
         fields = {"kind": part.kind, "text": part.text, "parts": list(map(drawn, part.parts))}
@@ -212,7 +272,9 @@ def _laid_out(item: dict[str, Any], files: dict[str, Part]) -> dict[str, Any]:
 
 
 def _judgement(item: dict[str, Any], scale: Scale) -> str:
-    """A table of the user's own may hold a value that no label has."""
-    value = item.get(scale.name)
-    label = item["label"] or ("unscored" if pd.isna(value) else f"{scale.name} {value:.3g}")
+    """Word what the judge said of an item, for review."""
+    label = item["label"]
+    if not label:  # a table of the user's own may hold a value that no label has
+        value = item.get(scale.name)
+        label = "unscored" if pd.isna(value) else f"{scale.name} {value:.3g}"
     return f"The {scale.judge} said: {label}\n{item['claim']}"

@@ -17,25 +17,26 @@ from regime.audit.findings import ENOUGH_TO_OVERTURN
 from regime.audit.pair_sample import PairSample
 from regime.runtime.certificate import Check, Range, worst
 
-# Pairs. A grader's error may be twice a row's loss, and with fewer, allowing for that costs more than the grader saves.
+# The pairs from which a range leans on the grader. A grader's error may be twice a row's loss, and
+# with fewer pairs, allowing for that costs more than the grader saves.
 _ENOUGH_TO_LEAN = 200
 
 
 @dataclass(frozen=True)
 class VerdictCheck:
-    """The evidence at the end of one round."""
+    """The evidence of a sample of pairs on its verdict, at the end of one round."""
 
     sample: PairSample
     truth: pd.Series  # by key, the labels' grade
     number: int  # of the look, from 1
-    reach: int  # groups
+    reach: int  # the number of groups that had been drawn by then
     finished: bool
 
     @classmethod
     def latest(
         cls, sample: PairSample, truth: pd.Series, pending: Collection[str]
     ) -> "VerdictCheck":
-        """Of the last round that decided; or else the last that is finished; or else the first."""
+        """Check the last round that decided; or else the last that is finished; or else the first."""
         looks = sample.looks("verdict") or [0]
         settled = sample.reach("verdict", set(sample.keys()) - set(pending))
         finished = []
@@ -54,13 +55,17 @@ class VerdictCheck:
 
     @cached_property
     def checks(self) -> list[Check]:
-        """One for each limit on accuracy. Any may overturn the verdict, so they share delta."""
+        """A check of each limit on accuracy. Any may overturn the verdict, so they share delta."""
         estimates = self._by_limit
         limits = self.sample.design.goal.constraints
-        return [check(limits[at], estimates[at], self.delta / len(estimates)) for at in estimates]
+        return [
+            check(limits[place], estimate, self.delta / len(estimates))
+            for place, estimate in estimates.items()
+        ]
 
     @property
     def accuracy_change(self) -> Range:
+        """The verdict's change of accuracy on all the held-out rows, by the labels."""
         overall = [limit for limit in self.checks if not limit.segment]
         if overall and overall[0].found:
             return overall[0].found
@@ -68,19 +73,21 @@ class VerdictCheck:
 
     @property
     def by_grader(self) -> float:
+        """The same change, by the grader alone."""
         return float(self.sample.design.departs * self.sample.graded("verdict").mean())
 
     def survives(self) -> bool | None:
+        """Whether the verdict survives the labels, or None while they leave that open."""
         status = worst(["holds", *(limit.status for limit in self.checks)])
         return status == "holds" if self.finished and status != "unknown" else None
 
     def labels_needed(self) -> int | None:
-        """About how many more would decide, if the estimates held. None once all are drawn."""
+        """Estimate how many more labels would decide. None once every pair is drawn."""
         drawn = len(self.sample.keys())
         limits = self.sample.design.goal.constraints
         undecided = [
-            (estimate.draws, limits[at].limit)
-            for (at, estimate), checked in zip(self._by_limit.items(), self.checks, strict=True)
+            (estimate.draws, limits[place].limit)
+            for (place, estimate), checked in zip(self._by_limit.items(), self.checks, strict=True)
             if checked.status == "unknown"
         ]
         delta = statistics.round_delta(self.sample.design.delta, self.number + 1)
@@ -88,28 +95,32 @@ class VerdictCheck:
         return statistics.labels_needed(undecided, drawn, left, delta / len(self.checks))
 
     def _overturns_part_way(self) -> bool:
+        """Whether enough of the round has labels, and those already overturn the verdict."""
         pairs = [pair for pair in self.sample.pairs["verdict"] if pair.group < self.reach]
         labelled = sum(all(key in self.truth.index for key in pair.keys) for pair in pairs)
         return labelled >= max(ENOUGH_TO_OVERTURN * len(pairs), 1) and self.survives() is False
 
     @cached_property
     def _by_limit(self) -> dict[int, Estimate]:
-        """By the limit's place in the goal."""
-        floors = self.sample.rows["floors"]
-        places = sorted(set().union(*floors))
-        return {at: self._estimate(np.array([at in row for row in floors])) for at in places}
+        """An estimate for each limit on accuracy, by the limit's place in the goal."""
+        floors_by_row = self.sample.rows["floors"]
+        estimates = {}
+        for place in sorted(set().union(*floors_by_row)):
+            inside = np.array([place in floors for floors in floors_by_row])
+            estimates[place] = self._estimate(inside)
+        return estimates
 
     def _estimate(self, inside: Bools) -> Estimate:
-        """The grader's figure for these rows, corrected by the pairs that have labels."""
+        """Return the grader's figure for these rows, corrected by the pairs that have labels."""
         graded = self.sample.graded("verdict")
         corrected = self._corrected(inside, graded)
-        if self._drawn >= _ENOUGH_TO_LEAN:
+        if self._pairs_drawn >= _ENOUGH_TO_LEAN:
             return corrected
-        unaided = self._corrected(inside, graded * ~self._has_pair)
+        unaided = self._corrected(inside, np.where(self._has_pair, 0, graded))
         return Estimate(corrected.value, unaided.draws)
 
     def _corrected(self, inside: Bools, guess: Floats) -> Estimate:
-        """`guess` stands for each row's change until it has labels."""
+        """Estimate the change on these rows. `guess` stands for a row's change until it has labels."""
         sample = self.sample
         group = sample.rows["group"].to_numpy()
         stake = sample.design.departs * inside / inside.sum()
@@ -120,10 +131,11 @@ class VerdictCheck:
             ends = sample.scores("verdict", truth)
             return np.array([np.bincount(group, stake * (end - guess))[paired] for end in ends])
 
-        bounds = errors(self.truth.iloc[:0])
+        no_labels = self.truth.iloc[:0]
+        bounds = errors(no_labels)
         least, most = errors(self.truth)
         shifts = np.where((least == most) & (paired < self.reach), least, np.nan)
-        return Estimate.of_equal_chances(float(stake @ guess), shifts, bounds, self._drawn)
+        return Estimate.of_equal_chances(float(stake @ guess), shifts, bounds, self._pairs_drawn)
 
     @cached_property
     def _paired_groups(self) -> Ints:
@@ -134,6 +146,5 @@ class VerdictCheck:
         return self.sample.rows["group"].isin(self._paired_groups).to_numpy()
 
     @property
-    def _drawn(self) -> int:
-        """Pairs."""
+    def _pairs_drawn(self) -> int:
         return int((self._paired_groups < self.reach).sum())

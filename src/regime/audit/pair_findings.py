@@ -7,7 +7,7 @@ import numpy as np
 from regime.audit import findings
 from regime.audit.coverage import LabelCoverage
 from regime.audit.estimates import confusion
-from regime.audit.findings import Outcome, Today
+from regime.audit.findings import Changed, RoundOutcome, TodaysChoice
 from regime.audit.items import ANOTHER_JUDGE
 from regime.audit.pair_checks import VerdictCheck
 from regime.audit.pair_sample import PairSample
@@ -23,7 +23,8 @@ def is_overturned(coverage: LabelCoverage, sample: PairSample) -> bool:
     A later one must survive its audit. If a new grader chose it, it need only seem to meet the goal.
     """
     check = VerdictCheck.latest(sample, coverage.truth, coverage.pending)
-    if (survives := check.survives()) is not None:
+    survives = check.survives()
+    if survives is not None:
         return not survives
     design = sample.design
     seems_sound = all(limit.found and limit.allows(limit.found.estimate) for limit in check.checks)
@@ -31,10 +32,11 @@ def is_overturned(coverage: LabelCoverage, sample: PairSample) -> bool:
 
 
 def pair_findings(
-    coverage: LabelCoverage, sample: PairSample, today: Today, study: str, *, describes: bool
+    coverage: LabelCoverage, sample: PairSample, today: TodaysChoice, study: str, *, describes: bool
 ) -> dict[str, Any]:
-    """The verdict's figures are of the study as it was sampled; the grader's, of today's grader.
+    """Return audit.json. `study` is the study's name in a command.
 
+    The verdict's figures are of the study as it was sampled; the grader's, of today's grader.
     `describes` says whether the sample's rows still have their answers and groups.
     """
     design = sample.design
@@ -43,15 +45,15 @@ def pair_findings(
     if check.finished:
         survives = check.survives()
         needed = check.labels_needed() if survives is None else None
-        outcome = Outcome(survives, _finding(check), bool(check.checks), needed)
-    changed = ""
+        outcome = RoundOutcome(survives, _finding(check), bool(check.checks), needed)
+    changed = None
     overturned = is_overturned(coverage, sample)
     if not describes:
-        changed = "answers or groups have"
+        changed = Changed.ANSWERS_OR_GROUPS
     elif today.goal != design.goal:
-        changed = "the goal has"
+        changed = Changed.GOAL
     elif overturned and sample.regraded_share(coverage.judged) > ANOTHER_JUDGE:
-        changed = "the grader has"
+        changed = Changed.JUDGE
     document = findings.concluded(coverage, outcome, today, design.chosen, changed, study)
     document["overturned"] = overturned
     if overturned and not (outcome and outcome.survives is False):
@@ -71,14 +73,14 @@ def pair_findings(
 
 
 def _finding(check: VerdictCheck) -> str:
-    """Of a segment, where only its floor is broken."""
+    """Word what a finished round shows, as a clause. It names a segment if only floors are broken."""
     design = check.sample.design
-    broken = [limit for limit in check.checks if limit.status == "fails"]
-    if broken and (segment := broken[0].segment) and broken[0].found:
+    broken = next((limit for limit in check.checks if limit.status == "fails"), None)
+    if broken and broken.segment and broken.found:
         return (
-            f"by the audit's labels, {segment.column}={segment.level} changes by "
-            f"{findings.points(broken[0].found)} on the held-out rows, and its floor allows a fall of "
-            f"{-100 * broken[0].limit:g}"
+            f"by the audit's labels, {broken.segment.column}={broken.segment.level} changes by "
+            f"{findings.points(broken.found)} on the held-out rows, and its floor allows a fall of "
+            f"{-100 * broken.limit:g}"
         )
     return findings.goal_finding(
         check.accuracy_change, design.goal, "the held-out rows", compared=design.compared
@@ -86,7 +88,7 @@ def _finding(check: VerdictCheck) -> str:
 
 
 def _of_the_grader(coverage: LabelCoverage, sample: PairSample, delta: float) -> dict[str, Any]:
-    """Its confusion and its bias, on the answers that are in pairs."""
+    """Estimate the grader's confusion and its bias, on the answers that are in pairs."""
     scale = AS_GOOD if sample.design.better_offsets else CORRECT
     best = sample.best_grade
     chances = sample.chances()

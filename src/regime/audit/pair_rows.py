@@ -16,6 +16,8 @@ from regime.runtime.policy import Policy
 from regime.runtime.scoring import canonical
 
 _MOST_GROUPS = 20_000  # far more than people will label, and enough for the grader's part
+_LOT_DIGITS = 8  # of a hash in hexadecimal, that make one random number
+_SHARE_DIGITS = 12  # so that shares which add up to 1 are stored as 1
 
 
 @dataclass(frozen=True)
@@ -57,27 +59,29 @@ class GradedRows:
         return np.asarray((self.keys == "") & (self.grades > 0) & by_a_grader[:, None])
 
     def _matrix(self, column: str) -> pd.DataFrame:
+        """Spread a column of `judged` to (rows, actions)."""
         outcomes = self.rows.outcomes
         wide = self.judged.pivot(index="id", columns="action", values=column)
         return wide.reindex(index=outcomes.ids, columns=list(outcomes.actions))
 
 
 def departing_share(policy: Policy, baseline: str) -> float:
-    """The share of requests that the policy's random draw does not give to the baseline."""
+    """Return the share of requests that the policy's random draw does not give to the baseline."""
     return sum(share for share, branch in policy.branches if branch.reachable != {baseline})
 
 
 def pair_rows(
     graded: GradedRows, goal: Goal, candidate: Policy | None, verdict: Policy, *, leans: bool
 ) -> pd.DataFrame:
-    """The lines of a sample's frame, in the order of drawing."""
+    """Return a `PairRow` for each held-out row, in the order of drawing.
+
+    `leans` says whether the candidate's test may lean on the grader's grades.
+    """
     outcomes = graded.rows.outcomes
     every_row = np.arange(len(outcomes))
     baseline = outcomes.actions.index(goal.baseline)
-    # No grade has a say in these numbers, so another grader leaves the order as it is.
-    tickets = map(digest, zip(outcomes.ids, graded.keys[:, baseline], strict=True))
-    lots = np.array([[int(ticket[:8], 16), int(ticket[8:16], 16)] for ticket in tickets]) / 16**8
-    group_lot = pd.Series(lots[:, 0]).groupby(outcomes.groups).transform("first")
+    order_lots, branch_lots = _lots(graded, baseline)
+    group_lot = pd.Series(order_lots).groupby(outcomes.groups).transform("first")
     order = pd.DataFrame({"lot": group_lot, "group": outcomes.groups}).groupby(["lot", "group"])
 
     frame = pd.DataFrame({"id": outcomes.ids, "group": order.ngroup()})
@@ -85,12 +89,12 @@ def pair_rows(
     taken_by = {
         "baseline": on_baseline,
         "candidate": candidate.route(graded.rows.batch).action if candidate else on_baseline,
-        "verdict": _departing_actions(verdict, graded.rows, goal.baseline, lots[:, 1]),
+        "verdict": _departing_actions(verdict, graded.rows, goal.baseline, branch_lots),
     }
     for whose, actions in taken_by.items():
         actions = np.where(_same_answer(graded, actions, baseline), baseline, actions)
         grades = graded.grades[every_row, actions]
-        if whose == "candidate":
+        if whose == "candidate":  # an answer that nobody can check counts as wrong
             grades[graded.unverifiable[every_row, actions] & (actions != baseline)] = 0
         frame[f"{whose}_key"] = graded.keys[every_row, actions]
         frame[f"{whose}_grade"] = grades
@@ -102,9 +106,23 @@ def pair_rows(
     return frame.sort_values("group", kind="stable", ignore_index=True)
 
 
+def _lots(graded: GradedRows, baseline: int) -> tuple[Floats, Floats]:
+    """Draw two numbers from 0 to 1 for each row, by hashing its id and the baseline's answer.
+
+    No grade has a say in them, so another grader leaves the order as it is.
+    """
+    identities = zip(graded.rows.outcomes.ids, graded.keys[:, baseline], strict=True)
+    hashes = [digest(identity) for identity in identities]
+    first = np.array([int(hashed[:_LOT_DIGITS], 16) for hashed in hashes])
+    second = np.array([int(hashed[_LOT_DIGITS : 2 * _LOT_DIGITS], 16) for hashed in hashes])
+    return first / 16**_LOT_DIGITS, second / 16**_LOT_DIGITS
+
+
 def _departing_actions(policy: Policy, rows: Rows, baseline: str, lots: Floats) -> Ints:
-    """Each row's action, given that the draw does not give it to the baseline."""
-    branches = [pair for pair in policy.branches if pair[1].reachable != {baseline}]
+    """Return each row's action, supposing that the policy's draw does not give it to the baseline."""
+    branches = [
+        (share, branch) for share, branch in policy.branches if branch.reachable != {baseline}
+    ]
     if not branches:
         return np.full(len(lots), policy.actions.index(baseline))
     first_share, first = branches[0]
@@ -114,23 +132,26 @@ def _departing_actions(policy: Policy, rows: Rows, baseline: str, lots: Floats) 
 
 
 def _same_answer(graded: GradedRows, actions: Ints, baseline: int) -> Bools:
+    """For each row, whether its action's answer is on record and equals the baseline's."""
     ours = graded.texts[np.arange(len(actions)), actions]
     pairs = zip(ours, graded.texts[:, baseline], strict=True)
     return np.array([bool(one) and canonical(one) == canonical(other) for one, other in pairs])
 
 
 def _shares(policy: Policy, rows: Rows) -> list[dict[str, float]]:
+    """Return, for each row, the policy's chance of taking each action."""
     shares: list[dict[str, float]] = [{} for _ in range(len(rows.outcomes))]
     for share, branch in policy.branches:
         for by_action, action in zip(shares, branch.route(rows.batch).action, strict=True):
             name = policy.actions[action]
-            by_action[name] = round(by_action.get(name, 0) + share, 12)
+            by_action[name] = round(by_action.get(name, 0) + share, _SHARE_DIGITS)
     return shares
 
 
 def _floors(goal: Goal, rows: Rows) -> list[list[int]]:
+    """Return, for each row, the places in the goal of the limits on accuracy that cover it."""
     covered = np.zeros((len(rows.outcomes), len(goal.constraints)), bool)
-    for at, limit in enumerate(goal.constraints):
+    for place, limit in enumerate(goal.constraints):
         if limit.figure == "accuracy_change":
-            covered[:, at] = rows.outcomes.inside(limit.segment) if limit.segment else True
+            covered[:, place] = rows.outcomes.inside(limit.segment) if limit.segment else True
     return [np.flatnonzero(row).tolist() for row in covered]

@@ -27,6 +27,7 @@ from regime.runtime.pairwise import BETTER_GRADE, SAME_GRADE
 Side = Literal["candidate", "verdict"]
 SIDES: tuple[Side, ...] = ("candidate", "verdict")
 _PACE: dict[Side, int] = {"candidate": 1, "verdict": 4}  # the verdict's reach a quarter as far
+_REROUTED_DIGITS = 9  # so that unchanged decisions give exactly 0
 
 
 class PairRow(BaseModel):
@@ -47,7 +48,7 @@ class PairRow(BaseModel):
 
 
 class PairDesign(BaseModel):
-    """sample.json"""
+    """The sample.json of a sample of pairs."""
 
     format: int = formats.AUDIT_SAMPLE
     design: Literal["pairs"] = "pairs"
@@ -67,6 +68,8 @@ class PairDesign(BaseModel):
 
 
 class AnswerPair(NamedTuple):
+    """The answers that must be labelled to compare one side with the baseline on a group's rows."""
+
     group: int
     keys: list[str]  # of the answers to label
 
@@ -80,6 +83,8 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class PairSample:
+    """The frozen held-out rows, and how far the rounds have drawn into them."""
+
     design: PairDesign
     rows: pd.DataFrame  # of PairRow, in the order of their groups
 
@@ -92,10 +97,11 @@ class PairSample:
         return BETTER_GRADE if self.design.better_offsets else SAME_GRADE
 
     def keys(self) -> list[str]:
-        """The drawn answers by round. Those of a pair are neighbours."""
+        """Return the keys of the drawn answers, by round. Those of a pair are neighbours."""
         return list(self.design.probabilities)
 
     def chances(self) -> pd.Series:
+        """Return, by key, the chance with which each answer was drawn."""
         return pd.Series(self.design.probabilities, dtype=float)
 
     @cached_property
@@ -104,26 +110,26 @@ class PairSample:
 
     @cached_property
     def needed(self) -> set[str]:
-        """Every answer that could be drawn."""
+        """The key of every answer that could be drawn."""
         return {key for side in SIDES for pair in self.pairs[side] for key in pair.keys}
 
     def reach(self, side: Side, keys: Collection[str]) -> int:
-        """The groups that come before the first whose pair is not among `keys`."""
+        """Count the groups that come before the first whose pair is not among `keys`."""
         among = set(keys)
         lacking = (pair.group for pair in self.pairs[side] if not among.issuperset(pair.keys))
         return next(lacking, self.groups)
 
     def looks(self, side: Side) -> list[int]:
-        """The reach after each round that added to it."""
+        """Return the `reach` after each round that added to it."""
         keys = self.keys()
         return sorted({self.reach(side, keys[:drawn]) for drawn in self.design.rounds} - {0})
 
     def graded(self, side: Side) -> Floats:
-        """Each row's change against the baseline, by the grader as it was when they were frozen."""
+        """Return each row's change against the baseline, by the grades that were frozen."""
         return (self.rows[f"{side}_grade"] - self.rows["baseline_grade"]).clip(-1, 1).to_numpy()
 
     def scores(self, side: Side, truth: pd.Series) -> Scores:
-        """`truth` is the labels' grade of each answer that has any, by key."""
+        """Bound each row's change by the labels. `truth` is their grade of each answer, by key."""
         best = self.best_grade
         ours = self._by_labels(side, truth).clip(upper=best)
         theirs = self._by_labels("baseline", truth).clip(upper=best)
@@ -133,31 +139,38 @@ class PairSample:
         return Scores(np.where(differs, least, 0), np.where(differs, most, 0))
 
     def extended(self, size: int, *, counting_drawn: bool = False) -> "PairSample":
-        """With a further round of `size` answers at most, and one pair at least.
+        """Return the sample with a further round of `size` answers at most, and one pair at least.
 
-        After a restart, answers that were drawn before count towards the size.
+        With `counting_drawn`, as after a restart, answers drawn before count towards the size.
         """
-        counted = set() if counting_drawn else set(self.keys())
-        if self.needed <= counted and not counting_drawn:
+        drawn = set(self.keys())
+        if self.needed <= drawn and not counting_drawn:
             raise InputError(
                 f"all {len(self.needed)} answers of the held-out pairs are already in the sample"
             )
-        queue = [
-            (_PACE[side] * (pair.group + 1), pair) for side in SIDES for pair in self.pairs[side]
-        ]
+        taken = self._next_keys(size, free=set() if counting_drawn else drawn)
+        row_of: dict[str, int] = {}
+        for whose in ("baseline", *SIDES):
+            row_of |= {key: row for row, key in enumerate(self.rows[f"{whose}_key"])}
+        # A key is a hash, so the order within a row does not tell whose answer is whose.
+        fresh = sorted(taken - drawn, key=lambda key: (row_of[key], key))
+        return self._with_round([*self.keys(), *fresh])
+
+    def _next_keys(self, size: int, free: set[str]) -> set[str]:
+        """Take whole pairs, each side at its pace, until they hold `size` keys that are not `free`."""
+        queue = []
+        for side in SIDES:
+            queue += [(_PACE[side] * (pair.group + 1), pair) for pair in self.pairs[side]]
         taken: set[str] = set()
         for _, pair in sorted(queue):
-            new = set(pair.keys) - counted - taken
+            new = set(pair.keys) - free - taken
             if taken and len(taken) + len(new) > size:
                 break
             taken |= new
-        columns = (self.rows[f"{whose}_key"] for whose in ("baseline", *SIDES))
-        row_of = {key: row for keys in columns for row, key in enumerate(keys)}
-        # A key is a hash, so the order within a row does not tell whose answer is whose.
-        fresh = sorted(taken - set(self.keys()), key=lambda key: (row_of[key], key))
-        return self._with_round([*self.keys(), *fresh])
+        return taken
 
     def _with_round(self, keys: list[str]) -> "PairSample":
+        """Return the sample with a round that ends at these keys, and with their chances updated."""
         chances = dict.fromkeys(keys, 0.0) | self.design.probabilities
         for side in SIDES:
             reach = self.reach(side, keys)
@@ -180,7 +193,7 @@ class PairSample:
         return PairSample(self.design.model_copy(update=carried), rows)
 
     def regraded_share(self, judged: pd.DataFrame) -> float:
-        """Of its answers that are still there, those that today's grader gives another grade."""
+        """Return the share of its remaining answers to which today's grader gives another grade."""
         frozen = pd.concat(
             self.rows.set_index(f"{whose}_key")[f"{whose}_grade"] for whose in ("baseline", *SIDES)
         )
@@ -193,15 +206,15 @@ class PairSample:
         return self.needed <= set(judged["key"])
 
     def rows_in(self, table: Rows) -> Rows:
-        """Its rows of today's table, in the order of drawing."""
+        """Return its rows of today's table, in the order of drawing."""
         return table.take(pd.Index(table.outcomes.ids).get_indexer(self.rows["id"]))
 
     def rerouted(self, decisions: pd.DataFrame) -> float:
-        """The share of these rows on which today's decisions are not the frozen ones."""
+        """Return the share of its rows on which today's decisions are not the frozen ones."""
         frozen = pd.DataFrame(self.rows["taken"].tolist(), index=self.rows["id"])
         today = decisions.pivot_table("share", "id", "action", "sum").reindex(frozen.index)
         moved = frozen.fillna(0).sub(today.fillna(0), fill_value=0).abs().sum(axis=1) / 2
-        return round(float(moved.mean()), 9)
+        return round(float(moved.mean()), _REROUTED_DIGITS)
 
     def save(self, folder: Path) -> None:
         lines = as_lines(PairRow(**row) for row in self.rows.to_dict("records"))
@@ -215,15 +228,17 @@ class PairSample:
         return cls(design, pd.DataFrame(line.model_dump() for line in lines))
 
     def _differs(self, side: Side) -> pd.Series:
+        """For each row, whether this side's answer may differ from the baseline's."""
         keys = self.rows[f"{side}_key"]
         return (keys != self.rows["baseline_key"]) | (keys == "")
 
     def _by_labels(self, whose: str, truth: pd.Series) -> pd.Series:
+        """Return each row's grade by the labels: NaN until it has one, and as frozen if it needs none."""
         keys = self.rows[f"{whose}_key"]
         return keys.map(truth).astype(float).where(keys != "", self.rows[f"{whose}_grade"])
 
     def _pairs(self, side: Side) -> Iterator[AnswerPair]:
-        """One for each group, with the answers of all its rows."""
+        """Yield a pair for each group that needs labels, with the answers of all its rows."""
         differing = self.rows[self._differs(side)]
         keys_by_group: dict[int, list[str]] = {}
         columns = (differing[name] for name in ("group", "baseline_key", f"{side}_key"))

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Literal
 
 from regime.models.conversation import EXTRA, other_fields
@@ -20,7 +21,11 @@ _LONGEST_LINE = 80  # characters of JSON that need no indenting
 
 @dataclass(frozen=True)
 class Part:
-    """A `section` has a title and parts. A `file` has a name, and its media type and bytes."""
+    """One piece of an item.
+
+    A `section` has its title in `text`, and holds `parts`. A `file` has its name in `text`, and
+    holds `data` of the type `media`.
+    """
 
     kind: Literal["section", "text", "code", "remark", "link", "file"]
     text: str
@@ -43,15 +48,18 @@ def section(title: str, *parts: Part) -> Part:
 
 
 def prose(text: str) -> Iterator[Part]:
-    """Every character as it is, with code set apart."""
+    """Split a text into prose and code, and keep every character as it is."""
+    # The pieces come in threes: text outside any fence, a fenced block, and that block's mark.
     pieces = _FENCE.split(text)
-    for at, piece in enumerate(pieces):
-        if at % 3 < 2 and piece.strip():  # the third of each is the fence's mark
-            yield Part("code" if at % 3 or _CODE.search(piece) else "text", piece.strip("\n"))
+    for outside, fenced in zip_longest(pieces[::3], pieces[1::3], fillvalue=""):
+        if outside.strip():
+            yield Part("code" if _CODE.search(outside) else "text", outside.strip("\n"))
+        if fenced:
+            yield Part("code", fenced.strip("\n"))
 
 
 def remaining(block: Mapping[str, Any], *shown: str) -> Iterator[Part]:
-    """Each field that is not `shown` elsewhere, so that one which we do not know is not lost."""
+    """Lay out each field that is not `shown` elsewhere, so that an unknown one is not lost."""
     for name, value in other_fields(block, *shown).items():
         if name == EXTRA and isinstance(value, Mapping):
             yield from remaining(value)
@@ -68,12 +76,13 @@ def setting(name: str, value: Any) -> Part:
 
 
 def pretty(value: Any) -> str:
+    """Return a value as JSON, on one line if that is short."""
     line = json.dumps(value, ensure_ascii=False)
     return line if len(line) <= _LONGEST_LINE else json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def as_text(parts: Sequence[Part], place: Callable[[Part], str] = lambda file: file.media) -> str:
-    """For a spreadsheet. `place` says where a file is to be found."""
+    """Write parts as plain text, for a spreadsheet. `place` says where a file is to be found."""
     lines = []
     for part in parts:
         if part.kind == "section":

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,14 @@ from regime.runtime.pairwise import as_scores
 from regime.runtime.stored import unless_empty
 
 CONTROLLER = ""  # no action has this name
-_FAVOUR_NEAREST, _FAVOUR_OTHERS = 3, 1
+# An item's size starts at 1. The judge's error cancels where the controller and a rival take the
+# same answer, so an item gains these where they differ: for the nearest rival, and for any.
+_FAVOUR_NEAREST = 3
+_FAVOUR_OTHERS = 1
+_SHARE_DIGITS = 12  # so that shares which add up to 1 are stored as 1
 
 
-class Answer(BaseModel):
+class FrameLine(BaseModel):
     """A line of frame.jsonl: one action's judged answer on one row."""
 
     format: int = Field(formats.AUDIT_SAMPLE, le=formats.AUDIT_SAMPLE)
@@ -41,7 +46,7 @@ class Answer(BaseModel):
 
 
 class Design(BaseModel):
-    """sample.json, less the drawn items that it lists."""
+    """The sample.json of a sample of single answers, less the drawn items that it lists."""
 
     format: int = formats.AUDIT_SAMPLE
     seed: int
@@ -76,7 +81,7 @@ class Design(BaseModel):
 
     @property
     def least_loss(self) -> float:
-        """That a label can count as."""
+        """The lowest loss that a label can count as."""
         return min(map(self.scale.loss, self.scale.values.values()))
 
     @property
@@ -90,14 +95,16 @@ class Design(BaseModel):
 
     @property
     def goal_at_stake(self) -> bool:
-        """Only grades can move accuracy, and no label moves a bill."""
+        """Whether labels can break the goal. Only grades move accuracy, and no label moves a bill."""
         return self.kind == CORRECT.name and self.goal is not None and self.goal.kind == "max_drop"
 
 
 @dataclass(frozen=True)
 class Sample:
+    """Every judged answer as it was frozen, and the rounds that have been drawn from them."""
+
     design: Design
-    answers: pd.DataFrame  # of Answer
+    answers: pd.DataFrame  # of FrameLine
 
     @cached_property
     def items(self) -> pd.DataFrame:
@@ -106,46 +113,46 @@ class Sample:
             return self.answers.groupby("key")[["size", "rank"]].first()
         design = self.design
         nearest = min(design.rivals, key=lambda rival: design.losses[rival])
-        nearest = design.goal.baseline if design.goal else nearest
+        if design.goal:
+            nearest = design.goal.baseline
         moves = {
             rival: self.by_item(self.signs(rival) - self.signs(CONTROLLER)) != 0
             for rival in (nearest, *design.rivals)
         }
-        size = (
-            1.0
-            + _FAVOUR_NEAREST * moves[nearest]
-            + _FAVOUR_OTHERS * pd.DataFrame(moves).any(axis=1)
-        )
+        moves_any = pd.DataFrame(moves).any(axis=1)
+        size = 1.0 + _FAVOUR_NEAREST * moves[nearest] + _FAVOUR_OTHERS * moves_any
         return pd.DataFrame({"size": size, "rank": statistics.ranks(size.to_numpy(), design.seed)})
 
     def signs(self, action: str) -> pd.Series:
-        """1 for each answer whose judgement is part of this action's loss, or of the CONTROLLER's."""
-        answers = self.answers
-        return (answers["taken"] if action == CONTROLLER else answers["action"] == action) * 1.0
+        """Return each answer's share in the loss of this action, or of the CONTROLLER."""
+        if action == CONTROLLER:
+            return self.answers["taken"].astype(float)
+        return (self.answers["action"] == action).astype(float)
 
     def by_item(self, values: pd.Series) -> pd.Series:
+        """Sum a value of each answer by key, since several actions may give the same answer."""
         return values.groupby(self.answers["key"]).sum(min_count=1)
 
     def rerouted(self, decisions: pd.DataFrame) -> float:
-        """The share of rows on which these decisions are not the frozen ones."""
+        """Return the share of rows on which these decisions are not the frozen ones."""
         moved = (_taken(self.answers, decisions) - self.answers["taken"]).abs()
         return float(moved.groupby(self.answers["id"]).max().sum() / self.design.rows)
 
     def regraded_share(self, judged: pd.DataFrame) -> float:
-        """Of its answers that are still there, those that today's judge gives another label."""
+        """Return the share of its remaining answers to which today's judge gives another label."""
         both = self.answers.merge(judged[["key", "action", "loss"]], on=["key", "action"])
         today = both["loss"].clip(lower=self.design.least_loss)
         return share_changed(both["judge"].where(both["scored"]), today)
 
     def drawn_as(self, earlier: "Sample") -> "Sample":
-        """With the order and the chances of an earlier sample of the same answers."""
+        """Return the sample with the order and the chances of an earlier one of the same answers."""
         return replace(self, answers=self.answers.join(earlier.items, on="key"))
 
     def with_design(self, **changes: Any) -> "Sample":
         return replace(self, design=self.design.model_copy(update=changes))
 
     def chances(self) -> pd.Series:
-        """By key, of each item that this sample or an earlier one has drawn."""
+        """Return, by key, the chance of each item that this sample or an earlier one has drawn."""
         return self._drawn_chances().combine_first(pd.Series(self.design.earlier, dtype=float))
 
     def _drawn_chances(self) -> pd.Series:
@@ -153,20 +160,24 @@ class Sample:
         return pd.Series(self.probabilities(len(keys)), self.items.index)[keys]
 
     def probabilities(self, drawn: int) -> Floats:
+        """Return each item's chance of being among the first `drawn`."""
         return statistics.probabilities(
             self.items["size"].to_numpy(), self.items["rank"].to_numpy(), drawn
         )
 
     def keys(self, drawn: int | None = None) -> list[str]:
-        """The drawn items by round. Within one they are shuffled, so that order gives nothing away."""
-        ordered, ends = self.items["rank"].sort_values().index, self.design.rounds
-        return [
-            key
-            for start, end in zip([0, *ends], ends, strict=False)
-            for key in sorted(ordered[start:end])
-        ][:drawn]
+        """Return the keys of the drawn items, by round.
+
+        Within a round they are sorted by key, which is a hash, so their order gives nothing away.
+        """
+        by_rank = self.items["rank"].sort_values().index
+        keys = []
+        for start, end in pairwise([0, *self.design.rounds]):
+            keys += sorted(by_rank[start:end])
+        return keys[:drawn]
 
     def extended(self, size: int) -> "Sample":
+        """Return the sample with a further round of `size` items, or of all that are left."""
         drawn = len(self.keys())
         if drawn == len(self.items):
             raise InputError(f"all {drawn} judged answers are already in the sample")
@@ -174,10 +185,8 @@ class Sample:
         return self.with_design(rounds=rounds)
 
     def save(self, folder: Path) -> None:
-        lines = as_lines(
-            Answer(**row)
-            for row in self.answers.drop(columns="format", errors="ignore").to_dict("records")
-        )
+        rows = self.answers.drop(columns="format", errors="ignore").to_dict("records")
+        lines = as_lines(FrameLine(**row) for row in rows)
         storage.write_text(folder / f"frame-{self.design.seed}.jsonl", lines)
         # Written last: this file alone makes a sample, so a failure above changes nothing.
         drawn = {"format": formats.AUDIT_SAMPLE, "probabilities": self._drawn_chances().to_dict()}
@@ -185,9 +194,9 @@ class Sample:
 
     @classmethod
     def load(cls, folder: Path, stored: dict[str, Any]) -> "Sample":
-        """`stored` is its sample.json."""
+        """Read the sample in `folder`, whose sample.json has been read as `stored`."""
         design = Design.model_validate(stored)
-        lines = read_lines(folder / f"frame-{design.seed}.jsonl", Answer)
+        lines = read_lines(folder / f"frame-{design.seed}.jsonl", FrameLine)
         sample = cls(design, pd.DataFrame(line.model_dump() for line in lines))
         if sample.keys() != list(stored.get("probabilities", ())):
             raise InputError(
@@ -197,14 +206,14 @@ class Sample:
 
 
 def _taken(answers: pd.DataFrame, decisions: pd.DataFrame) -> np.ndarray:
-    shares = decisions.groupby(["id", "action"])["share"].sum().round(12)
-    return shares.reindex(
-        pd.MultiIndex.from_frame(answers[["id", "action"]]), fill_value=0
-    ).to_numpy()
+    """Return, for each answer, the share of its row that the decisions give to its action."""
+    shares = decisions.groupby(["id", "action"])["share"].sum().round(_SHARE_DIGITS)
+    wanted = pd.MultiIndex.from_frame(answers[["id", "action"]])
+    return shares.reindex(wanted, fill_value=0).to_numpy()
 
 
 def goal_of(verdict: dict[str, Any]) -> Goal | None:
-    """A verdict names only its first limit. The search's own record has them all."""
+    """Read a stored goal. verdict.json names only its first limit; the search's record has all."""
     if not (goal := verdict.get("goal")):
         return None
     if "constraints" in goal:
@@ -222,49 +231,73 @@ def freeze(
     scale: Scale = RISK,
     risk_when_wrong: float = 0.0,
 ) -> Sample:
-    """An empty sample of the judged answers, with the audit's own corrections taken back out."""
+    """Return a sample of the judged answers that has no round yet.
+
+    Its figures are the judge's alone: corrections from earlier labels are taken out of the table.
+    `unscored` is the loss of an answer that the judge left unscored.
+    """
     from regime.runtime.pricing import Weights
     from regime.table.loss import Losses
     from regime.table.outcomes import load_outcomes
 
-    better_offsets = verdict.get("certificate", {}).get("better_offsets", False)
+    certificate = verdict.get("certificate", {})
+    better_offsets = certificate.get("better_offsets", False)
     counted = judged["loss"].clip(lower=-1 if better_offsets else 0)
     judged = judged.assign(judge=counted.fillna(unscored), scored=counted.notna())
-    original = judged.pivot(index="id", columns="action", values="judge").reindex(table["id"])
-    table = table.reset_index(drop=True)
-    for action, values in original.reset_index(drop=True).items():
-        # An answer that is empty, or not on record, was not judged.
-        wrong = values.fillna(scale.loss(table[f"{action}.{scale.name}"]))
-        table[f"{action}.{scale.name}"] = scale.loss(wrong)  # which is its own inverse
-        if risk_when_wrong:
-            table[f"{action}.risk"] = risk_when_wrong * wrong.clip(lower=0)
-    graded = [name for name in table if name.endswith(".correct") and name != f"{ABSTAIN}.correct"]
-    table[graded] = as_scores(table[graded].to_numpy(float), better_offsets=better_offsets)
-    outcomes, weights = load_outcomes(table, abstain=False), Weights(**verdict["weights"])
+    table = _as_judged(table, judged, scale, risk_when_wrong, better_offsets=better_offsets)
+    outcomes = load_outcomes(table, abstain=False)
+    weights = Weights(**verdict["weights"])
     losses = Losses.of(outcomes, weights).matrix
 
-    row = pd.Index(outcomes.ids).get_indexer(decisions["id"])
-    taken = row, pd.Index(outcomes.actions).get_indexer(decisions["action"])
-    reading = weights.cost * (decisions["spent"] - outcomes.cost[taken])
-    change = None
+    rows = pd.Index(outcomes.ids).get_indexer(decisions["id"])
+    actions = pd.Index(outcomes.actions).get_indexer(decisions["action"])
+    cost_of_signals = weights.cost * (decisions["spent"] - outcomes.cost[rows, actions])
+    controller_loss = np.average(
+        losses[rows, actions] + cost_of_signals, weights=decisions["share"]
+    )
+    accuracy_change = None
     if goal := goal_of(verdict):
         goal = goal.on_average  # which is all that this sample tests
-        baseline = outcomes.correct[row, outcomes.actions.index(goal.baseline)]
-        change = float(np.average(outcomes.correct[taken] - baseline, weights=decisions["share"]))
+        baseline = outcomes.actions.index(goal.baseline)
+        changes = outcomes.correct[rows, actions] - outcomes.correct[rows, baseline]
+        accuracy_change = float(np.average(changes, weights=decisions["share"]))
     design = Design(
         kind=scale.name,
         risk_when_wrong=risk_when_wrong,
         goal=goal,
-        compared=bool(verdict.get("certificate", {}).get("graded_against")),
+        compared=bool(certificate.get("graded_against")),
         better_offsets=better_offsets,
-        accuracy_change=change,
+        accuracy_change=accuracy_change,
         seed=seed,
         rows=len(outcomes),
         weights=weights._asdict(),
         chosen=verdict["chosen"]["family"],
         rivals=[action for action in outcomes.actions if action != verdict["chosen"]["action"]],
         losses=dict(zip(outcomes.actions, losses.mean(axis=0).tolist(), strict=True)),
-        controller_loss=float(np.average(losses[taken] + reading, weights=decisions["share"])),
+        controller_loss=float(controller_loss),
     )
     judged["taken"] = _taken(judged, decisions)
     return Sample(design, judged[["key", "id", "action", "judge", "scored", "taken"]])
+
+
+def _as_judged(
+    table: pd.DataFrame,
+    judged: pd.DataFrame,
+    scale: Scale,
+    risk_when_wrong: float,
+    *,
+    better_offsets: bool,
+) -> pd.DataFrame:
+    """Return the outcome table with the judge's own values, in place of any that labels gave."""
+    by_judge = judged.pivot(index="id", columns="action", values="judge").reindex(table["id"])
+    table = table.reset_index(drop=True)
+    for action, judged_losses in by_judge.reset_index(drop=True).items():
+        column = f"{action}.{scale.name}"
+        # An answer that is empty, or not on record, was not judged.
+        losses = judged_losses.fillna(scale.loss(table[column]))
+        table[column] = scale.loss(losses)  # which is its own inverse
+        if risk_when_wrong:
+            table[f"{action}.risk"] = risk_when_wrong * losses.clip(lower=0)
+    graded = [name for name in table if name.endswith(".correct") and name != f"{ABSTAIN}.correct"]
+    table[graded] = as_scores(table[graded].to_numpy(float), better_offsets=better_offsets)
+    return table

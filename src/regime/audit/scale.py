@@ -14,6 +14,8 @@ Values = TypeVar("Values", float, pd.Series)
 
 
 class Grade(NamedTuple):
+    """One of a scale's labels, and the value that it puts in the outcome table."""
+
     label: str
     key: str  # gives the label on the page and in Label Studio, and stands for it in a sheet
     value: float
@@ -21,6 +23,8 @@ class Grade(NamedTuple):
 
 @dataclass(frozen=True)
 class Scale:
+    """A question about an answer, with the labels that may answer it."""
+
     name: str  # of the column that holds the values
     question: str
     grades: tuple[Grade, ...]  # first the one that loses nothing, and then a worse one
@@ -28,8 +32,10 @@ class Scale:
 
     def __post_init__(self) -> None:
         typed = [*self.choices, *(grade.key for grade in self.grades)]
-        if len(set(typed)) < len(typed) or not all(t and t == t.strip().lower() for t in typed):
+        are_plain = all(word and word == word.strip().lower() for word in typed)
+        if len(set(typed)) < len(typed) or not are_plain:
             raise InputError(f"scale {self.name}: labels and keys must differ, and be lower case")
+        # The page keeps b, n and s for going back, writing a note and skipping.
         if not all(re.fullmatch("(?![bns])[a-z0-9]", grade.key) for grade in self.grades):
             raise InputError(f"scale {self.name}: a key is one digit or letter, but not b, n or s")
 
@@ -42,7 +48,10 @@ class Scale:
         return (*self.values, SKIP)
 
     def loss(self, values: Values) -> Values:
-        """A risk as it is, 1 for an incorrect answer, and −1 for one that is better than the reference."""
+        """Turn values into losses.
+
+        A risk stays as it is. An incorrect answer loses 1, and one better than the reference −1.
+        """
         lossless = self.grades[0].value
         if self.grades[1].value > lossless:
             return values - lossless

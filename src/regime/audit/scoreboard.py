@@ -20,12 +20,16 @@ class JudgeSetup(Stored):
 
 
 class JudgeIdentity(Stored):
+    """Which judge gave some grades."""
+
     id: str  # short, and the same on every machine
     name: str  # for people; two judges may share one
     setup: JudgeSetup | None = None  # unknown if the grades came with a table or a frame
 
 
 class Mistake(Stored):
+    """An answer on which a judge's grade differs from a label."""
+
     key: str
     grade: str | None  # the judge's; None if its reply was unusable
     reason: str
@@ -49,6 +53,8 @@ class Shortfall(Stored):
 
 
 class JudgeScore(JudgeIdentity):
+    """How one judge fares on the labelled answers."""
+
     in_use: bool
     scored: int  # labelled answers that it was asked about
     unusable: int  # of those; each counts as a disagreement
@@ -61,6 +67,8 @@ class JudgeScore(JudgeIdentity):
 
 
 class Recommendation(Stored):
+    """Which judge to use, and how sure the labels make that."""
+
     judge: str  # an id, as the next three are
     leader: str  # it agrees most often, of those that may be recommended; `judge` is it, or cheaper
     passed_over: str | None  # it agrees more often still, but is cheap and may lead by luck
@@ -82,6 +90,8 @@ class DisputedAnswer(Stored):
 
 
 class Scoreboard(Stored):
+    """The whole of judges.json."""
+
     format: int = formats.JUDGES
     kind: str  # the scale's name
     role: str  # what its judges are called

@@ -14,27 +14,31 @@ from regime.arrays import Floats
 from regime.certification import betting
 from regime.certification.betting import Draws
 
+_TINY = 1e-12  # in place of a divisor of 0, for an item that is certain to be drawn
+_LABELS_STEP = 10  # the labels needed are rounded up to this, since they are a rough guess
+
 
 def ranks(sizes: Floats, seed: int) -> Floats:
+    """Draw each item's rank. A larger item tends to get a lower one, and so is drawn sooner."""
     return np.random.default_rng(seed).random(len(sizes)) / sizes
 
 
 def probabilities(sizes: Floats, rank: Floats, drawn: int) -> Floats:
-    """Each item's probability of being among the first `drawn`."""
+    """Return each item's probability of being among the first `drawn`."""
     if drawn >= len(sizes):
         return np.ones(len(sizes))
     return np.minimum(1, sizes * np.partition(rank, drawn)[drawn])
 
 
 def round_delta(delta: float, number: int) -> float:
-    """The share of delta that look 1, 2, ... may spend. All the shares add up to delta."""
+    """Return the share of delta that round 1, 2, ... may spend. All the shares add up to delta."""
     return delta * 6 / (math.pi * number) ** 2
 
 
 def corrected(
     judged: float, shifts: Floats, bounds: Floats, sizes: Floats, rank: Floats, drawn: int
 ) -> Draws:
-    """The judge's figure plus its error, once for each labelled draw, for the certifier to bet on.
+    """Return the judge's figure plus its error, once for each labelled draw, to be bet on.
 
     For every item: `shifts` is what its true label adds to the figure (NaN if it has none), and
     `bounds`, (2, items), the least and the most that it could add.
@@ -44,20 +48,24 @@ def corrected(
     the true total as their mean (Des Raj, 1956).
     """
     order = np.argsort(rank)[:drawn]
+    # Items of one size form a stratum. The arrays of this paragraph are (drawn, strata).
     size, stratum = np.unique(sizes, return_inverse=True)
-    came = stratum[order, None] == np.arange(len(size))  # (drawn, strata)
-    left = np.bincount(stratum) - (came.cumsum(axis=0) - came)
-    hazard = size / np.maximum(1 - size * rank[order, None], 1e-12)
-    scale = np.where(left > 0, (left * hazard).sum(axis=1, keepdims=True) / hazard, 0)  # 1 / chance
+    strata = np.arange(len(size))
+    came_from = stratum[order, None] == strata
+    left = np.bincount(stratum) - (came_from.cumsum(axis=0) - came_from)
+    hazard = size / np.maximum(1 - size * rank[order, None], _TINY)
+    inverse_chance = np.where(left > 0, (left * hazard).sum(axis=1, keepdims=True) / hazard, 0)
 
-    shift, labelled = np.nan_to_num(shifts[order]), ~np.isnan(shifts[order])
+    shift = np.nan_to_num(shifts[order])
+    labelled = ~np.isnan(shifts[order])
     before = judged + (shift.cumsum() - shift) / labelled.mean()  # skips are like the others
-    extremes = np.array(
-        [(bounds[0, stratum == s].min(), bounds[1, stratum == s].max()) for s in range(len(size))]
-    )
-    value = before + shift * scale[came]
-    least = before + (scale * np.minimum(extremes[:, 0], 0)).min(axis=1)
-    most = before + (scale * np.maximum(extremes[:, 1], 0)).max(axis=1)
+    value = before + shift * inverse_chance[came_from]
+
+    # What each draw could have been, had any other item come, with any label.
+    least_shift = np.array([bounds[0, stratum == number].min() for number in strata])
+    most_shift = np.array([bounds[1, stratum == number].max() for number in strata])
+    least = before + (inverse_chance * np.minimum(least_shift, 0)).min(axis=1)
+    most = before + (inverse_chance * np.maximum(most_shift, 0)).max(axis=1)
     low, high = judged + np.where(np.isnan(shifts), bounds, shifts).sum(axis=1)
     corners = [(least[labelled], 1.0), (most[labelled], 1.0)]
     return Draws(value[labelled], np.ones(labelled.sum()), corners, (low, high))
@@ -66,7 +74,11 @@ def corrected(
 def labels_needed(
     undecided: Sequence[tuple[Draws, float]], drawn: int, left: int, delta: float
 ) -> int | None:
-    """About how many more would decide these limits, if the estimates held. None if none is `left`."""
+    """Estimate how many more labels would decide these limits, if the estimates held.
+
+    Every limit must pass for the verdict to survive, and one failure flips it. None if no item is
+    `left` to draw.
+    """
     if left <= 0:
         return None
 
@@ -77,15 +89,14 @@ def labels_needed(
     to_survive = max(labels(draws, limit) for draws, limit in undecided)
     to_flip = min(labels(draws.negated(), -limit) for draws, limit in undecided)
     more = min(to_survive, to_flip, drawn + left) - drawn
-    return min(10 * max(math.ceil(more / 10), 1), left)
+    steps = max(math.ceil(more / _LABELS_STEP), 1)
+    return min(_LABELS_STEP * steps, left)
 
 
 def kappa(confusion: Floats) -> float | None:
-    """Cohen's. None where both sides always give one and the same label."""
+    """Return Cohen's kappa, or None where both sides always give one and the same label."""
     shares = confusion / confusion.sum()
     by_chance = float(shares.sum(axis=0) @ shares.sum(axis=1))
-    return (
-        None
-        if math.isclose(by_chance, 1)
-        else (float(shares.trace()) - by_chance) / (1 - by_chance)
-    )
+    if math.isclose(by_chance, 1):
+        return None
+    return (float(shares.trace()) - by_chance) / (1 - by_chance)

@@ -26,7 +26,10 @@ class QuestionMeans:
 
     @classmethod
     def of(cls, values: pd.Series, labelled: pd.DataFrame) -> "QuestionMeans":
-        """Both are by key, and `labelled` has each answer's `id` and `chance`. NaN is left out."""
+        """Average the answers' values by question, leaving out NaN.
+
+        Both arguments are by key, and `labelled` has each answer's `id` and `chance`.
+        """
         values = values.dropna()
         rows = labelled.index.get_indexer(values.index)
         questions, _ = pd.factorize(labelled["id"].to_numpy()[rows])
@@ -49,8 +52,8 @@ class QuestionMeans:
         shares = shares / shares.sum()
         mean = shares @ scaled
         variance = shares**2 @ (scaled - mean) ** 2 * len(scaled) / (len(scaled) + 1)
-        size = mean * (1 - mean) / variance - 1
-        quantile = betaincinv(size * mean, size * (1 - mean), confidence)
+        concentration = mean * (1 - mean) / variance - 1
+        quantile = betaincinv(concentration * mean, concentration * (1 - mean), confidence)
         return float(lowest + (highest - lowest) * quantile)
 
     def interval(self, lowest: float, highest: float) -> Range:

@@ -3,7 +3,8 @@
 The judge, the grader and the comparer differ only in their `Form` and their rubric. Anything
 with a model's entry and a folder for the cache can use one:
 
-    found = Judge(GRADER, entry).within([Answered(messages, answer)], Cache(folder), Budget(5.0))
+    grader = Judge(GRADER, entry)
+    judgements = grader.within([Answered(messages, answer)], Cache(folder), Budget(5.0))
 """
 
 import json
@@ -32,9 +33,15 @@ from regime.runtime.structured import unfenced
 
 NOT_ASKED = "not asked: the spending limit was reached"
 _LINE_TOKENS = 16  # what two lines take of a reply, apart from the reason
+# These are part of every request, so a change to one makes users pay for their replies again.
+_FEWEST_REASON_TOKENS = 4
+_CHARACTERS_A_TOKEN = 3  # fewer than usual, so that the reason leaves room for the label
+_ROOM_FOR_JSON = 4  # times the tokens, because a schema cannot limit the reason's length
 
 
 class Answered(NamedTuple):
+    """An answer to be judged, with all that the judge may be shown of its question."""
+
     question: str | Sequence[Reply]  # a text, or chat messages
     answer: str
     references: Sequence[str] = ()  # any one of which is right
@@ -44,6 +51,8 @@ class Answered(NamedTuple):
 
 
 class Judgement(NamedTuple):
+    """What a judge said of one answer."""
+
     label: str  # empty if the reply holds none
     reason: str  # the model's, or why there is no label
     reply: str = ""
@@ -56,13 +65,13 @@ class Form:
 
     scale: Scale
     template: str
-    reason: str
+    reason: str  # the names of the reply's two fields
     label: str
     in_lines: bool  # as in the paper: vLLM is held to two lines, and gives the label's logprobs
     sees_references: bool  # and the question's context and options
 
     def as_json(self) -> dict[str, Any]:
-        """A request's `response_format`."""
+        """Return the `response_format` that holds a reply to this form."""
         label = {"type": "string", "enum": list(self.scale.values)}
         schema = {
             "type": "object",
@@ -76,25 +85,36 @@ class Form:
         }
 
     def as_lines(self, tokens: int) -> dict[str, str]:
-        """vLLM's `structured_outputs`. The reason must leave room, at three characters a token."""
-        longest, labels = 3 * max(tokens - _LINE_TOKENS, 4), "|".join(self.scale.values)
-        reason, label = self.reason.title(), self.label.title()
-        return {"regex": rf"{reason}: [^\n]{{1,{longest}}}\n{label}: ({labels})"}
+        """Return vLLM's `structured_outputs`, which hold a reply of so many tokens to two lines."""
+        longest = _CHARACTERS_A_TOKEN * max(tokens - _LINE_TOKENS, _FEWEST_REASON_TOKENS)
+        labels = "|".join(self.scale.values)
+        reason_line = rf"{self.reason.title()}: [^\n]{{1,{longest}}}"
+        label_line = f"{self.label.title()}: ({labels})"
+        return {"regex": rf"{reason_line}\n{label_line}"}
 
     def read(self, reply: Reply) -> Judgement:
-        """Never a default: "it is not correct" and a reply that was cut off have no label."""
-        if reason := replies.rejection(reply):
-            return Judgement("", f"rejected by the server: {reason}")
+        """Read the label and the reason in a reply.
+
+        There is no default label: "it is not correct", and a reply that was cut off, have none.
+        """
+        if rejection := replies.rejection(reply):
+            return Judgement("", f"rejected by the server: {rejection}")
         choice = reply["choices"][0]
-        text, cut_off = replies.text(choice), choice.get("finish_reason") == "length"
-        read = self._from_json(text) or self._from_words(text.strip(), cut_off=cut_off)
-        if not read:
-            cause = f"the {self.scale.judge} was cut off"
-            return Judgement("", cause if cut_off else f"the reply holds no {self.label}", text)
-        return Judgement(*read, text, self._chances(replies.tokens(choice)))
+        text = replies.text(choice)
+        cut_off = choice.get("finish_reason") == "length"
+        parsed = self._from_json(text) or self._from_words(text.strip(), cut_off=cut_off)
+        if parsed:
+            label, reason = parsed
+            return Judgement(label, reason, text, self._chances(replies.tokens(choice)))
+        if cut_off:
+            return Judgement("", f"the {self.scale.judge} was cut off", text)
+        return Judgement("", f"the reply holds no {self.label}", text)
 
     def _from_json(self, text: str) -> tuple[str, str] | None:
-        """Only if the whole text is the form: one quoted within it may be the answer's doing."""
+        """Return the label and the reason, if the whole text is this form's JSON.
+
+        JSON that is only quoted within the text may be the judged answer's doing.
+        """
         try:
             form = json.loads(unfenced(text), strict=False)
             label = form[self.label].strip().lower()
@@ -103,33 +123,51 @@ class Form:
         return (label, str(form.get(self.reason, ""))) if label in self.scale.values else None
 
     def _from_words(self, text: str, *, cut_off: bool) -> tuple[str, str] | None:
-        """The two lines, where those were asked for; or else the label alone, or on a last line."""
+        """Return the label and the reason of a reply in plain words.
+
+        It must be the two lines, where those were asked for. Otherwise the label may stand alone,
+        or on the last line.
+        """
         labels = "|".join(self.scale.values)
         if self.in_lines:
-            match = re.fullmatch(
-                rf"{self.reason.title()}: (.+)\n{self.label.title()}: ({labels})", text
-            )
+            two_lines = rf"{self.reason.title()}: (.+)\n{self.label.title()}: ({labels})"
+            match = re.fullmatch(two_lines, text)
+        elif cut_off:
+            return None
         else:
-            before = rf"(.*)\n\W*{self.label}\W+|\W*(?:{self.label}\W+)?"
-            match = (
-                None if cut_off else re.fullmatch(rf"(?:{before})({labels})\W*", text, re.I | re.S)
-            )
-        return (match[2].lower(), (match[1] or "").strip()) if match else None
+            after_a_reason = rf"(.*)\n\W*{self.label}\W+"
+            alone = rf"\W*(?:{self.label}\W+)?"
+            match = re.fullmatch(rf"(?:{after_a_reason}|{alone})({labels})\W*", text, re.I | re.S)
+        if not match:
+            return None
+        reason, label = match.groups("")
+        return label.lower(), reason.strip()
 
     def _chances(self, tokens: Sequence[Reply]) -> dict[str, float]:
-        """At the token where the label begins. The labels differ in their first letter."""
-        before = re.compile(rf'(\n{self.label.title()}: *|"{self.label}": ?")\Z')
-        written, masses = "", dict.fromkeys(self.scale.values, 0.0)
-        for token in tokens:
-            if before.search(written) and token["token"].strip():
-                for other, probability in replies.alternatives(token):
-                    for label in masses:
-                        if other.strip() and label.startswith(other.strip()):
-                            masses[label] += probability
-                break
-            written += token["token"]
+        """Return each label's probability, from the alternatives to the label's first token.
+
+        That one token suffices, because the labels differ in their first letter.
+        """
+        token = self._first_token_of_label(tokens)
+        if token is None:
+            return {}
+        masses = dict.fromkeys(self.scale.values, 0.0)
+        for alternative, probability in replies.alternatives(token):
+            start = alternative.strip()
+            for label in masses:
+                if start and label.startswith(start):
+                    masses[label] += probability
         total = sum(masses.values())
         return {label: mass / total for label, mass in masses.items() if total}
+
+    def _first_token_of_label(self, tokens: Sequence[Reply]) -> Reply | None:
+        before_label = re.compile(rf'(\n{self.label.title()}: *|"{self.label}": ?")\Z')
+        written = ""
+        for token in tokens:
+            if before_label.search(written) and token["token"].strip():
+                return token
+            written += token["token"]
+        return None
 
 
 JUDGE = Form(RISK, "judge", "claim", "verdict", in_lines=True, sees_references=False)
@@ -139,7 +177,10 @@ COMPARER = Form(BETTER, "compare", "reason", "better", in_lines=False, sees_refe
 
 @dataclass(frozen=True)
 class Judge:
-    """It is never told which model answered, so equal answers are judged once."""
+    """A model that labels answers, by a form and a rubric.
+
+    It is never told which model answered, so equal answers are judged once.
+    """
 
     form: Form
     model: Model
@@ -150,7 +191,7 @@ class Judge:
 
     @property
     def scale(self) -> Scale:
-        """Of its judgements."""
+        """The scale that its judgements are on."""
         return AS_GOOD if self.form is COMPARER else self.form.scale
 
     @property
@@ -159,6 +200,7 @@ class Judge:
         return self.scale.name == CORRECT.name
 
     def requests(self, item: Answered) -> list[Request]:
+        """Return the requests that judge an item: one, or the comparer's one for each showing."""
         if self.form is not COMPARER:
             return [self._request(item)]
         return [
@@ -166,9 +208,9 @@ class Judge:
             for first, second in pairs.showings(item.answer, item.today)
         ]
 
-    def read(self, got: Sequence[Reply]) -> Judgement:
-        """From the replies to an item's `requests`."""
-        readings = list(map(self.form.read, got))
+    def read(self, item_replies: Sequence[Reply]) -> Judgement:
+        """Return an item's judgement, from the replies to its `requests`."""
+        readings = list(map(self.form.read, item_replies))
         if unusable := [reading for reading in readings if not reading.label]:
             return unusable[0]
         if self.form is not COMPARER:
@@ -176,8 +218,9 @@ class Judge:
         label, reason = pairs.outcome([(reading.label, reading.reason) for reading in readings])
         return Judgement(label, reason, "\n".join(reading.reply for reading in readings))
 
-    def _request(self, item: Answered, **more: str) -> Request:
-        form, messages = self.form, () if isinstance(item.question, str) else item.question
+    def _request(self, item: Answered, **shown_answers: str) -> Request:
+        form = self.form
+        messages = () if isinstance(item.question, str) else item.question
         prompt = self.prompts.render(
             form.template,
             question=transcript(messages) or item.question,
@@ -186,25 +229,37 @@ class Judge:
             rubric=(item.image and self.image_rubric) or self.rubric,
             terms=json.dumps(item.terms, ensure_ascii=False) if item.terms else "",
             has_tools="tools" in item.terms or "functions" in item.terms,
-            **more,
+            **shown_answers,
         )
-        sampling = {"max_tokens": self.tokens, "response_format": form.as_json(), "logprobs": False}
-        elsewhere: dict[str, Any] = {}
-        if form.in_lines:
-            sampling = {"max_tokens": self.tokens, "structured_outputs": form.as_lines(self.tokens)}
-            # A schema cannot limit the reason's length.
-            elsewhere = {"max_tokens": 4 * self.tokens, "response_format": form.as_json()}
-        # A reference stands in for the images, so that a model of text alone will do.
-        if item.references or not (parts := images(messages)):
-            image = None if item.references else item.image
-            return Request(self.model, prompt, image=image, sampling=sampling, elsewhere=elsewhere)
-        asked = {"role": "user", "content": [*parts, {"type": "text", "text": prompt}]}
+        sampling, elsewhere = self._sampling()
+        if item.references:  # they stand in for the images, so that a model of text alone will do
+            return Request(self.model, prompt, image=None, sampling=sampling, elsewhere=elsewhere)
+        image_parts = images(messages)
+        if not image_parts:
+            return Request(
+                self.model, prompt, image=item.image, sampling=sampling, elsewhere=elsewhere
+            )
+        asked = {"role": "user", "content": [*image_parts, {"type": "text", "text": prompt}]}
         return Request(self.model, "", messages=[asked], sampling=sampling, elsewhere=elsewhere)
 
+    def _sampling(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return a request's settings, and those that replace them on a server other than vLLM."""
+        form = self.form
+        if not form.in_lines:
+            return {
+                "max_tokens": self.tokens,
+                "response_format": form.as_json(),
+                "logprobs": False,
+            }, {}
+        on_vllm = {"max_tokens": self.tokens, "structured_outputs": form.as_lines(self.tokens)}
+        elsewhere = {"max_tokens": _ROOM_FOR_JSON * self.tokens, "response_format": form.as_json()}
+        return on_vllm, elsewhere
+
     def ask(self, items: Sequence[Answered], client: Client) -> list[Judgement]:
-        each = list(map(self.requests, items))
-        got = iter(client.ask([*chain(*each)], self.scale.judge))
-        return [self.read([*islice(got, len(own))]) for own in each]
+        """Judge every item through this client."""
+        requests_by_item = list(map(self.requests, items))
+        in_order = iter(client.ask([*chain(*requests_by_item)], self.scale.judge))
+        return [self.read([*islice(in_order, len(requests))]) for requests in requests_by_item]
 
     def within(
         self,
@@ -215,10 +270,10 @@ class Judge:
         *,
         quiet: bool = False,
     ) -> list[Judgement]:
-        """Those that the budget does not reach have the reason NOT_ASKED.
+        """Judge as many items as the budget reaches. The others have the reason NOT_ASKED.
 
-        They are asked for in order, but for a trial of middling size. A server that fails raises
-        InputError, with the replies so far in the cache.
+        One request of middling size goes first, as a trial, and the rest follow in order. A server
+        that fails raises InputError, with the replies so far in the cache.
         """
         requests_by_item = list(map(self.requests, items))
         client = Client(cache, serving or Serving(), Path(gettempdir()), budget, quiet=quiet)
@@ -229,7 +284,7 @@ class Judge:
     def cached(
         self, items: Sequence[Answered], cache: Cache, serving: Serving | None = None
     ) -> list[Judgement]:
-        """From the replies that the cache has. Other items have the reason NOT_ASKED."""
+        """Judge the items whose replies are in the cache. The others have the reason NOT_ASKED."""
         return self._from_cache(list(map(self.requests, items)), cache, serving)
 
     def _from_cache(
@@ -239,6 +294,8 @@ class Judge:
         texts = iter(client.cached([*chain(*requests_by_item)]))
         judgements = []
         for requests in requests_by_item:
-            got = [json.loads(text or "null") for text in islice(texts, len(requests))]
-            judgements.append(self.read(got) if all(got) else Judgement("", NOT_ASKED))
+            item_replies = [json.loads(text or "null") for text in islice(texts, len(requests))]
+            judgements.append(
+                self.read(item_replies) if all(item_replies) else Judgement("", NOT_ASKED)
+            )
         return judgements

@@ -14,7 +14,7 @@ import pandera.pandas as pa
 
 from regime.audit.scale import AS_GOOD, CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
-from regime.judging.judge import COMPARER, Answered, Form, Judge
+from regime.judging.judge import COMPARER, Answered, Form, Judge, Judgement
 from regime.judging.pairs import BY_LENGTH, BY_PLACE
 from regime.judging.scores import with_grades
 from regime.llm.client import Client
@@ -45,8 +45,11 @@ JUDGEMENTS = pa.DataFrameSchema(
     strict=True,
 )
 
+_QUOTED_CHARACTERS = 200  # of an unusable reply, in an error
+
 
 def judgements_frame(rows: Iterable[Mapping[str, Any]] | pd.DataFrame = ()) -> pd.DataFrame:
+    """Return these rows with every column of JUDGEMENTS, in its type."""
     texts = [*_TEXT, *_TEXT_OF_JUDGE]
     frame = pd.DataFrame(rows).reindex(columns=[*texts, *_SHARES])
     text = {name: frame[name].astype("string").fillna("").astype(str) for name in texts}
@@ -88,19 +91,12 @@ def by_model(
     client: Client,
     plan: Plan,
 ) -> pd.DataFrame:
-    """Return a row for each of the generations in `answers` that the judge must see."""
+    """Ask the judge about the generations in `answers`, and return a row for each that it saw."""
     form = judge.form
     by_id = {question.id: question for question in questions}
     rows, items = to_judge(judge, questions, answers, raw, plan)
     judgements = judge.ask(items, client)
-    unusable = [judgement for judgement in judgements if not judgement.label]
-    if len(unusable) > plan.max_unparsed * len(judgements):
-        what = "comparison" if form is COMPARER else form.label
-        raise InputError(
-            f"{len(unusable)} of the {form.scale.judge}'s {len(judgements)} {what}s are unusable, "
-            f"over max_unparsed ({plan.max_unparsed:g}). For the first, {unusable[0].reason}: "
-            f"{unusable[0].reply[:200]!r}. Replies are cached: to ask a mended model again, give it a new `revision`"
-        )
+    _require_usable(judgements, form, plan.max_unparsed)
     return judgements_frame(
         {
             "id": row.id,
@@ -121,7 +117,22 @@ def by_model(
     )
 
 
+def _require_usable(judgements: Sequence[Judgement], form: Form, max_unparsed: float) -> None:
+    unusable = [judgement for judgement in judgements if not judgement.label]
+    if len(unusable) <= max_unparsed * len(judgements):
+        return
+    what = "comparison" if form is COMPARER else form.label
+    first = unusable[0]
+    raise InputError(
+        f"{len(unusable)} of the {form.scale.judge}'s {len(judgements)} {what}s are unusable, "
+        f"over max_unparsed ({max_unparsed:g}). For the first, {first.reason}: "
+        f"{first.reply[:_QUOTED_CHARACTERS]!r}. Replies are cached: to ask a mended model again, "
+        "give it a new `revision`"
+    )
+
+
 def answered(form: Form, question: Question, answer: str, raw: Path, today: str = "") -> Answered:
+    """Return an answer to a study's question, with as much of the question as this form may see."""
     image = raw / question.image if question.image else None
     if not form.sees_references:
         return Answered(question.question, answer, (), image)
@@ -131,15 +142,17 @@ def answered(form: Form, question: Question, answer: str, raw: Path, today: str 
 
 
 def terms_of(request: Mapping[str, Any]) -> dict[str, Any]:
-    """What a request asks of an answer, beyond its messages."""
+    """Return what a request asks of an answer, beyond its messages."""
     names = ("tools", "functions", "tool_choice", "response_format")
     return {name: request[name] for name in names if request.get(name)}
 
 
 def biases(judgements: pd.DataFrame, against: str | None) -> list[str]:
-    """How often the comparer's tastes decided a grade."""
+    """Return a warning if the comparer's taste for a place or a length decided any grade."""
     reasons = judgements["claim"][judgements["kind"] == CORRECT.name]
-    place, length = (int(reasons.str.startswith(own).sum()) for own in (BY_PLACE, BY_LENGTH))
+    # The stored table records these causes only at the start of the reason.
+    place = int(reasons.str.startswith(BY_PLACE).sum())
+    length = int(reasons.str.startswith(BY_LENGTH).sum())
     if not (against and place + length):
         return []
     return [
@@ -150,6 +163,7 @@ def biases(judgements: pd.DataFrame, against: str | None) -> list[str]:
 
 
 def _posed(form: Form, question: Question) -> str:
+    """Return the question as this form is shown it: a grader also sees its context and options."""
     if not form.sees_references:
         return question.question
     context = f"Context: {question.context}\n\n" if question.context else ""
@@ -158,29 +172,30 @@ def _posed(form: Form, question: Question) -> str:
 
 
 def _answer(generation: Any) -> str:
-    """The reply's own words, where no answer could be read in them."""
+    """Return a generation's answer, or the reply's own words if no answer could be read in them."""
     if pd.notna(generation.answer):
         return str(generation.answer)
     return replies.text(json.loads(generation.reply)["choices"][0]).strip()
 
 
 def of_table(table: pd.DataFrame, against: str | None = None) -> pd.DataFrame:
-    """An outcome table's risks, and the grades of the answers that it holds, as some judge gave them."""
+    """Return an outcome table's risks, and the grades of the answers that it holds, as judgements."""
     if against:
         table = with_grades(table, against)
-    parts = [
-        part for scale in (RISK, CORRECT) for part in _columns(table, scale, against) if len(part)
-    ]
-    return judgements_frame(pd.concat(parts, ignore_index=True) if parts else ())
+    frames = [*_by_action(table, RISK, against), *_by_action(table, CORRECT, against)]
+    frames = [frame for frame in frames if len(frame)]
+    return judgements_frame(pd.concat(frames, ignore_index=True) if frames else ())
 
 
-def _columns(table: pd.DataFrame, scale: Scale, against: str | None) -> Iterator[pd.DataFrame]:
+def _by_action(table: pd.DataFrame, scale: Scale, against: str | None) -> Iterator[pd.DataFrame]:
+    """Yield the judgements of each action that has a column on this scale."""
     labelled_on = AS_GOOD if against and scale is CORRECT else scale
     labels = {value: label for label, value in labelled_on.values.items()}
     for action in Columns.parse(table.columns).actions:
-        if action == ABSTAIN or (values := table.get(f"{action}.{scale.name}")) is None:
+        values = table.get(f"{action}.{scale.name}")
+        if action == ABSTAIN or values is None:
             continue
-        own = pd.DataFrame(
+        judged = pd.DataFrame(
             {
                 "id": table["id"],
                 "action": action,
@@ -193,9 +208,13 @@ def _columns(table: pd.DataFrame, scale: Scale, against: str | None) -> Iterator
             }
         )
         if scale is CORRECT:  # with no answer to read, a grade stands
-            own["answer"] = own["answer"].astype("string").fillna("").str.strip()
+            judged["answer"] = _stripped(judged["answer"])
             today = table.get(f"{against}.answer", pd.Series("", table.index))
-            own["reference"] = today.astype("string").fillna("").str.strip()
-            differs = own["answer"].map(canonical) != own["reference"].map(canonical)
-            own = own[(own["answer"] != "") & differs]
-        yield own
+            judged["reference"] = _stripped(today)
+            differs = judged["answer"].map(canonical) != judged["reference"].map(canonical)
+            judged = judged[(judged["answer"] != "") & differs]
+        yield judged
+
+
+def _stripped(texts: pd.Series) -> pd.Series:
+    return texts.astype("string").fillna("").str.strip()

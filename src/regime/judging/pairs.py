@@ -23,22 +23,23 @@ _PADDED = 2  # the showing in which today's is repeated
 
 
 def showings(answer: str, today: str) -> list[tuple[str, str]]:
-    """The first and second answer of each request to the grader. An equal answer needs none."""
+    """Return the first and second answer of each request to the grader. An equal answer needs none."""
     if canonical(answer) == canonical(today):
         return []
     shown = [(answer, today), (today, answer)]
     if len(answer) > len(today) > 0:
-        shown.append((answer, "\n\n".join([today] * (len(answer) // len(today) + 1))))
+        copies = len(answer) // len(today) + 1
+        shown.append((answer, "\n\n".join([today] * copies)))
     return shown
 
 
 def outcome(choices: Sequence[tuple[str, str]]) -> tuple[str, str]:
-    """A grade and its reason, from the grader's choice and reason in each showing."""
+    """Return a grade and its reason, from the grader's choice and reason in each showing."""
     if not choices:
         return "correct", "The two answers are the same."
     places = [place for place, _ in choices]
     reasons = [reason for _, reason in choices]
-    lost = [at for at, place in enumerate(places) if place == _TODAYS_PLACE[at]]
+    lost = [showing for showing, place in enumerate(places) if place == _TODAYS_PLACE[showing]]
     if not lost:
         if "neither" in places:
             return "correct", reasons[places.index("neither")]

@@ -20,7 +20,7 @@ def with_scores(graded: pd.DataFrame, *, better_offsets: bool) -> pd.DataFrame:
 
 def with_grades(scored: pd.DataFrame, against: str) -> pd.DataFrame:
     """Undo `with_scores`. A better answer that earned nothing there comes back as an equal one."""
-    columns = _columns(scored)
+    columns = _grade_columns(scored)
     graded = scored.copy()
     if against in columns:
         reference = scored[[columns[against]]].to_numpy(float)
@@ -30,8 +30,8 @@ def with_grades(scored: pd.DataFrame, against: str) -> pd.DataFrame:
 
 
 def shares_in_words(graded: pd.DataFrame, against: str) -> Iterator[str]:
-    """How often each model's answer is better than the reference's, and worse."""
-    for model, column in _columns(graded).items():
+    """Say how often each model's answer is better than the reference's, and worse."""
+    for model, column in _grade_columns(graded).items():
         if model != against:
             shares = BetterAndWorse.of(graded[column].to_numpy(float) - SAME_GRADE)
             yield (
@@ -41,8 +41,8 @@ def shares_in_words(graded: pd.DataFrame, against: str) -> Iterator[str]:
 
 
 def lost_credit(graded: pd.DataFrame) -> Iterator[str]:
-    """A warning if some better answers can offset nothing, naming the model that is most in the way."""
-    columns = _columns(graded)
+    """Warn if some better answers can offset nothing, and name the model most in the way."""
+    columns = _grade_columns(graded)
     grades = graded[list(columns.values())].set_axis(list(columns), axis="columns")
     has_better = (grades > SAME_GRADE).any(axis="columns")
     worse = (grades < SAME_GRADE)[has_better]
@@ -54,7 +54,7 @@ def lost_credit(graded: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _columns(table: pd.DataFrame) -> dict[str, str]:
-    """By model. Abstaining is never graded."""
+def _grade_columns(table: pd.DataFrame) -> dict[str, str]:
+    """Return each model's column of grades. Abstaining is never graded."""
     actions = Columns.parse(table.columns).actions
     return {action: f"{action}.correct" for action in actions if action != ABSTAIN}

@@ -11,45 +11,48 @@ from pydantic import ValidationError
 from regime import formats, storage
 from regime.audit import labels
 from regime.audit.coverage import LabelCoverage
-from regime.audit.findings import Today
+from regime.audit.findings import TodaysChoice
 from regime.audit.items import on_scale, suspicion, with_keys
 from regime.audit.pair_sample import PairDesign, PairSample
-from regime.audit.sample import Answer, Sample, goal_of
+from regime.audit.sample import FrameLine, Sample, goal_of
 from regime.audit.scale import AS_GOOD, AS_GOOD_RUBRIC, CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
 from regime.pipeline.project import Project
 from regime.pipeline.prompting import rubric_of
 from regime.runtime.replies import Reply
 
-_BY_REFERENCE = (
+_REFERENCE_RUBRIC = (
     "An answer is correct if it says the same as a reference, in whatever words and at whatever "
     "length. It is incorrect if it differs, contradicts itself, or hedges between several answers."
 )
 
-_OF_GRADES = ".grades"  # ends the folder's name
+_OF_GRADES = ".grades"  # ends the name of the folder of an audit of grades
 _OPTIONS = {RISK.name: "--risk", CORRECT.name: "--grades"}
 
 
 @dataclass(frozen=True)
 class Audit:
-    """Of the judgements on the scale that `kind` names; by default, of the study's first."""
+    """The audit of a study's judge of risk, or of its grader.
+
+    `kind` names the scale of the judgements to audit. By default it is the study's first.
+    """
 
     project: Project
     study: str
     kind: str | None = None
 
     def __post_init__(self) -> None:
-        self.project.params.block(self.study)
+        self.project.params.block(self.study)  # refuses a study that params.yaml lacks
 
     @classmethod
     def every(cls, project: Project, study: str) -> list["Audit"]:
-        """The default one, and then any other."""
+        """Return the study's default audit, and then any other."""
         first = cls(project, study)
         return [first, *(cls(project, study, kind) for kind in first._kinds[1:])]
 
     @classmethod
     def begun(cls, project: Project, study: str) -> list["Audit"]:
-        """Every audit of the study if any has a folder, and otherwise none: that reads no table."""
+        """Return `every` audit if any has a folder. Otherwise return none, and read no table."""
         folders = (project.labeling(study + suffix) for suffix in ("", _OF_GRADES))
         return cls.every(project, study) if any(map(Path.exists, folders)) else []
 
@@ -59,7 +62,7 @@ class Audit:
 
     @property
     def asked(self) -> Scale:
-        """As a labeller is shown it."""
+        """The scale as a labeller is shown it."""
         return AS_GOOD if self._against else self.scale
 
     @property
@@ -79,6 +82,7 @@ class Audit:
 
     @cached_property
     def judged(self) -> pd.DataFrame:
+        """Today's judged answers on this audit's scale, each with its `key`."""
         return with_keys(self._unkeyed)
 
     @property
@@ -88,23 +92,27 @@ class Audit:
 
     @property
     def readable(self) -> Scale:
-        """With every label that may be stored. Unlike `asked`, it needs no outcome table."""
+        """The scale with every label that may be stored. Unlike `asked`, it needs no outcome table."""
         return AS_GOOD if self.scale is CORRECT else self.scale
 
     @property
     def rubric(self) -> str:
+        """The instructions that a labeller is shown."""
         if self.scale is RISK:
             return rubric_of(self.project, "image" if self.judged["image"].any() else "text")
         if self.asked is AS_GOOD:
             return AS_GOOD_RUBRIC
-        referenced = self.judged["reference"] != ""
-        parts = [_BY_REFERENCE] if referenced.any() else []
-        parts += [] if referenced.all() else [rubric_of(self.project, "correctness")]
+        has_reference = self.judged["reference"] != ""
+        parts = []
+        if has_reference.any():
+            parts.append(_REFERENCE_RUBRIC)
+        if not has_reference.all():
+            parts.append(rubric_of(self.project, "correctness"))
         return "\n\nWhere there is no reference: ".join(parts)
 
     @property
     def sample(self) -> Sample | PairSample | None:
-        """As it is stored now."""
+        """The stored sample, read anew each time. None if none has been drawn."""
         path = self.folder / "sample.json"
         if not path.exists():
             return None
@@ -124,15 +132,15 @@ class Audit:
         return LabelCoverage(self.scale, judged, self.given, sample.keys() if sample else [])
 
     def chances(self) -> pd.Series:
-        """By key, the chance with which each answer of the sample was drawn."""
+        """Return, by key, the chance with which each answer of the sample was drawn."""
         sample = self.sample
         return sample.chances() if sample else pd.Series(dtype=float)
 
     def frozen_grades(self) -> dict[str, pd.Series]:
-        """For each frame's file name, the values that its judge gave, by key. NaN if unscored."""
+        """Return, for each frame's file name, its judge's values by key. NaN if unscored."""
         grades = {}
         for path in sorted(self.folder.glob("frame-*.jsonl")):
-            answers = pd.DataFrame(line.model_dump() for line in labels.read_lines(path, Answer))
+            answers = pd.DataFrame(line.model_dump() for line in labels.read_lines(path, FrameLine))
             answers = answers.drop_duplicates("key").set_index("key")
             losses = answers["judge"].where(answers["scored"])
             grades[path.name] = self.scale.loss(losses)  # which is its own inverse
@@ -140,20 +148,24 @@ class Audit:
 
     @property
     def searched(self) -> dict[str, Any]:
-        """verdict.json, for what the search chose: an audit may have had something else delivered."""
+        """verdict.json with the search's own choice in it, which an audit may have replaced there."""
         path = self.project.reports(self.study) / "verdict.json"
         verdict = storage.read_json(path, formats.VERDICT) if path.exists() else {}
         return verdict | self.project.about(self.study, "decisions").get("searched", {})
 
-    def today(self, sample: Sample | PairSample) -> Today:
+    def today(self, sample: Sample | PairSample) -> TodaysChoice:
+        """Return what the search chooses now, and how far that is from this sample's controller."""
         searched = self.searched
         rerouted = sample.rerouted(self.project.read(self.study, "decisions"))
-        return Today(searched["chosen"]["family"], goal_of(searched), searched["weights"], rerouted)
+        return TodaysChoice(
+            searched["chosen"]["family"], goal_of(searched), searched["weights"], rerouted
+        )
 
     def sampled_items(self) -> pd.DataFrame:
-        """Those of the sample whose answers have not changed since."""
+        """Return the sample's items to label, less those whose answers have changed since."""
         self.require_judge()
-        if (sample := self.sample) is None:
+        sample = self.sample
+        if sample is None:
             raise InputError(
                 f"there is no sample yet: run `regime audit sample {self.study}{self.option} --size 100`"
             )
@@ -167,14 +179,17 @@ class Audit:
         return items, len(keys) - len(items)
 
     def suspicious_items(self, size: int) -> pd.DataFrame:
-        """Never one that awaits its blind label: seeing the judge's would spoil that."""
+        """Return the items to review: those on which the judge is likeliest to be wrong.
+
+        None of them awaits its blind label, since seeing the judge's would spoil that.
+        """
         self.require_judge()
         sample = self.sample
-        given = self.given
-        waiting = set(sample.keys() if sample else ()) - set(given[given["mode"] == "blind"]["key"])
-        return self._items(
-            [key for key in suspicion(self.judged).index if key not in waiting][:size]
-        )
+        standing = self.given
+        labelled_blind = set(standing[standing["mode"] == "blind"]["key"])
+        waiting = set(sample.keys() if sample else ()) - labelled_blind
+        keys = [key for key in suspicion(self.judged).index if key not in waiting]
+        return self._items(keys[:size])
 
     def add(self, new: list[labels.Label], *, overwrite: bool = False) -> int:
         """Store the labels that say something new, and return their number."""
@@ -188,6 +203,7 @@ class Audit:
 
     @property
     def _kinds(self) -> list[str]:
+        """The names of the scales that the study has judgements on, the default first."""
         return list(self._judgements["kind"].unique()) or [RISK.name]
 
     @property
@@ -195,31 +211,34 @@ class Audit:
         return on_scale(self._judgements, self.scale)
 
     def _items(self, keys: list[str]) -> pd.DataFrame:
-        """Each with the request that was sent, and the replies of the actions that gave its answer."""
+        """Return these items, each with its request and the replies that gave its answer."""
         from regime.pipeline.chats import chats_of
 
         judged = pd.DataFrame({"key": keys}, dtype=str).merge(self.judged, on="key")
         chats = chats_of(self.project, self.study, set(judged["id"]))
-        given: dict[str, list[Reply]] = {key: [] for key in judged["key"]}
-        for key, ident, action in judged[["key", "id", "action"]].itertuples(index=False):
-            if ident in chats and action in chats[ident].replies:
-                given[key].append(chats[ident].replies[action])
+        replies: dict[str, list[Reply]] = {key: [] for key in judged["key"]}
+        for key, row_id, action in judged[["key", "id", "action"]].itertuples(index=False):
+            if row_id in chats and action in chats[row_id].replies:
+                replies[key].append(chats[row_id].replies[action])
         against = self._against
         references = {
-            ident: [chat.replies[against]]
-            for ident, chat in chats.items()
+            row_id: [chat.replies[against]]
+            for row_id, chat in chats.items()
             if against in chat.replies
         }
+        requests = {row_id: chat.request for row_id, chat in chats.items()}
+        contexts = {row_id: chat.context for row_id, chat in chats.items()}
         items = judged.drop_duplicates("key", ignore_index=True)
         return items.assign(
-            request=items["id"].map({ident: chat.request for ident, chat in chats.items()}.get),
-            context=items["id"].map({ident: chat.context for ident, chat in chats.items()}.get),
-            replies=items["key"].map(given.get),
+            request=items["id"].map(requests.get),
+            context=items["id"].map(contexts.get),
+            replies=items["key"].map(replies.get),
             reference_replies=items["id"].map(references.get),
             **{self.scale.name: items["value"]},
         )
 
     def require_judge(self) -> None:
+        """Refuse to go on if the study has no judgement on this scale."""
         if self.judged.empty and self.kind:
             raise InputError(f"{self.study} has nothing for {_OPTIONS[self.kind]} to audit")
         if self.judged.empty:

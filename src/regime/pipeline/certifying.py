@@ -23,6 +23,8 @@ from regime.theory.diagnostics import Measurements
 
 
 class Settlement(NamedTuple):
+    """The controller to deliver, and what the audits say of it."""
+
     choice: Choice
     by_labels: LabelFigures | None = None
     overturned: bool = False  # an audit has refuted the grades behind the search's choice
@@ -31,6 +33,7 @@ class Settlement(NamedTuple):
     all_labelled: bool = False  # people's labels have replaced every grade that it rests on
 
     def conclude(self, measured: Measurements) -> tuple[VerdictFile, Controller]:
+        """Return the verdict and the controller, with the audits' part in their certificate."""
         verdict, controller = conclude(self.choice, measured)
         verdict = verdict.model_copy(update={"overturned": self.overturned})
         if self.by_labels:
@@ -46,15 +49,15 @@ class Settlement(NamedTuple):
 
 
 def settle(audits: list[Audit], choice: Choice) -> Settlement:
-    """The search's choice, unless an audit has overturned the grades on which it rests."""
-    under_a_goal = choice.request.limit is not None
+    """Settle on the search's choice, unless an audit has overturned the grades on which it rests."""
+    under_a_goal = choice.request.limit is not None  # which no label of risk can move
     relevant = [audit for audit in audits if audit.scale is CORRECT or not under_a_goal]
     begun = [audit for audit in relevant if audit.folder.exists()]
     labels = sum(map(_auditing_labels, begun))
     unfinished = [audit for audit in begun if not _has_every_label(audit, choice)]
     for audit in unfinished:
-        if instead := _in_place_of(audit, choice):
-            return instead._replace(overturned=True, labels=labels)
+        if replacement := _in_place_of(audit, choice):
+            return replacement._replace(overturned=True, labels=labels)
     every_audit_begun = len(begun) == len(relevant)
     of_grades = any(audit.scale is CORRECT for audit in begun)
     return Settlement(
@@ -66,7 +69,7 @@ def settle(audits: list[Audit], choice: Choice) -> Settlement:
 
 
 def by_labels(audit: Audit, choice: Choice) -> Settlement:
-    """The controller that the audit's labels certify, whatever they say of the verdict."""
+    """Settle on the controller that the audit's labels certify, whatever they say of the verdict."""
     name = audit.study + audit.option
     if not choice.request.limit:
         raise InputError(
@@ -77,7 +80,8 @@ def by_labels(audit: Audit, choice: Choice) -> Settlement:
         raise InputError(f"there is no sample yet: run `regime audit sample {name}`")
     if choice.goal.kind == "budget":
         return _under_a_budget(audit, choice)
-    if not (test := frozen_pairs.label_test(audit, choice)):
+    test = frozen_pairs.label_test(audit, choice)
+    if not test:
         raise InputError(
             "the audit's sample is not of today's answers, groups, baseline or kind of goal. "
             + findings.how_to_restart(name)
@@ -86,7 +90,10 @@ def by_labels(audit: Audit, choice: Choice) -> Settlement:
 
 
 def _auditing_labels(audit: Audit) -> int:
-    """The labels that the audit has set against today's judge. A sample of pairs always does so."""
+    """Count the labels that the audit has set against today's judge.
+
+    A sample of single answers has none once its judge is replaced. A sample of pairs keeps all.
+    """
     sample = audit.sample
     if isinstance(sample, Sample) and sample.regraded_share(audit.judged):
         return 0
@@ -94,7 +101,10 @@ def _auditing_labels(audit: Audit) -> int:
 
 
 def _has_every_label(audit: Audit, choice: Choice) -> bool:
-    """Whether no judgement of the judge's is left. One of an answer that is not on record would be."""
+    """Whether labels have replaced every judgement that the choice rests on.
+
+    They cannot replace the grade of an answer that is not on record.
+    """
     if audit.coverage.unlabelled:
         return False
     if audit.scale is not CORRECT:
@@ -115,13 +125,16 @@ def _confirms(audit: Audit, choice: Choice) -> bool:
         return False
     if isinstance(sample, PairSample):
         survives = VerdictCheck.latest(sample, coverage.truth, coverage.pending).survives()
-        current = today.goal == sample.design.goal
-        return bool(survives and current and frozen_pairs.still_describes(audit, sample, choice))
+        same_goal = today.goal == sample.design.goal
+        return bool(survives and same_goal and frozen_pairs.still_describes(audit, sample, choice))
     look, finished = findings.latest_look(coverage, sample, choice.request.delta)
-    return bool(finished and look.survives() and not findings.changed(sample, coverage, today))
+    if not (finished and look.survives()):
+        return False
+    return findings.what_changed(sample, coverage, today) is None
 
 
 def _mix(audit: Audit, choice: Choice, test: LabelTest) -> Settlement:
+    """Settle on the largest mix of the candidate with the baseline that the labels certify."""
     coverage = audit.coverage
     labels = len(coverage.truth)
     passed = test.passed(coverage.truth, coverage.pending)
@@ -132,7 +145,7 @@ def _mix(audit: Audit, choice: Choice, test: LabelTest) -> Settlement:
 
 
 def _under_a_budget(audit: Audit, choice: Choice) -> Settlement:
-    """No grade can break a budget, so the labels only measure the verdict's accuracy."""
+    """Keep the choice, with its accuracy measured by the labels. No grade can break a budget."""
     name = audit.study + audit.option
     if choice.goal.protected or not choice.certified:
         raise InputError(
@@ -160,12 +173,12 @@ def _under_a_budget(audit: Audit, choice: Choice) -> Settlement:
 
 
 def _in_place_of(audit: Audit, choice: Choice) -> Settlement | None:
-    """What to deliver if this audit has overturned the grades, and otherwise None."""
+    """Return what to deliver if this audit has overturned the grades, and otherwise None."""
     sample = audit.sample
-    safe = None
+    safe_action = None
     if isinstance(sample, Sample):
-        safe = findings.safe_action(audit.coverage, sample, choice.request.delta)
-        if safe is None:
+        safe_action = findings.safe_action(audit.coverage, sample, choice.request.delta)
+        if safe_action is None:
             return None
     elif sample is None or not is_overturned(audit.coverage, sample):
         return None
@@ -178,7 +191,7 @@ def _in_place_of(audit: Audit, choice: Choice) -> Settlement | None:
     if goal.kind == "budget" and not goal.protected:
         return None  # its certificate rests on no grade
     same_weights = isinstance(sample, Sample) and sample.design.weights == choice.weights._asdict()
-    if goal.kind == "gain" and same_weights and safe in choice.table.outcomes.actions:
-        return Settlement(delivery.always(choice, str(safe)))
+    if goal.kind == "gain" and same_weights and safe_action in choice.table.outcomes.actions:
+        return Settlement(delivery.always(choice, str(safe_action)))
     # The labels name nothing that is safe for this goal, so the choice only loses its certificate.
     return Settlement(replace(choice, certified=False))
