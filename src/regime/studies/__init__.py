@@ -1,1 +1,1 @@
-"""One file a benchmark."""
+"""The kinds of study: a module for each benchmark, and for a user's questions, table or log."""

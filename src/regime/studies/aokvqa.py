@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,10 @@ _COLUMNS = (
     "rationales",
 )
 _RATIONALES = "rationales.json"
+# The most words of a question in each category of length.
+_SHORT_WORDS = 7
+_MEDIUM_WORDS = 14
+_SHORTEST_TELLING_WORD = 3  # letters; a shorter word is in nearly every rationale
 
 
 class Aokvqa(QuestionStudy):
@@ -36,14 +41,13 @@ class Aokvqa(QuestionStudy):
     tokens: Tokens = Tokens(judge=48)
 
     def read(self, source: str | None, raw: Path) -> Iterator[Question]:
-        """From the parquet files with images inside, or the authors' JSON beside COCO's val2017/."""
+        """Read the parquet files with images inside, or the authors' JSON beside COCO's val2017/."""
         rows = read_benchmark(source, _COLUMNS)
         rationales = {row["question_id"]: " ".join(row["rationales"]).lower() for row in rows}
         storage.write_json(raw / _RATIONALES, {"format": formats.RAW, "rationales": rationales})
         for row in rows:
-            given = row["image"] if "image" in row else f"val2017/{row['image_id']:012d}.jpg"
-            image, words = store_image(given, source, raw), len(row["question"].split())
-            length = "short" if words <= 7 else "medium" if words <= 14 else "long"
+            original = row["image"] if "image" in row else f"val2017/{row['image_id']:012d}.jpg"
+            image = store_image(original, source, raw)
             yield Question(
                 id=row["question_id"],
                 question=row["question"],
@@ -51,33 +55,50 @@ class Aokvqa(QuestionStudy):
                 choices=tuple(row["choices"]),
                 image=image,
                 group=image,
-                category="difficult" if row["difficult_direct_answer"] else length,
+                category=_category(row),
             )
 
     def oracles(self, raw: Path, answers: pd.Series) -> pd.DataFrame:
-        """The rationales were written for the gold answer: for Table 4 only, never deployable."""
+        """Measure how far each answer overlaps its question's rationales.
+
+        Those were written for the gold answer, so no controller can read these signals in service.
+        They are for the paper's Table 4 only.
+        """
         from sklearn.feature_extraction.text import TfidfVectorizer
 
-        known = storage.read_json(raw / _RATIONALES, formats.RAW)["rationales"]
-        said, reasons = answers.fillna("").str.lower().tolist(), [known[i] for i in answers.index]
-        table = pd.DataFrame(map(_overlap, said, reasons), index=answers.index)
-        vectors = TfidfVectorizer(min_df=2, max_df=0.95, stop_words="english").fit(said + reasons)
-        table["tfidf_cosine"] = np.ravel(
-            vectors.transform(said).multiply(vectors.transform(reasons)).sum(axis=1)
-        )
-        return table.assign(rationales=reasons).add_prefix("oracle.")
+        by_id = storage.read_json(raw / _RATIONALES, formats.RAW)["rationales"]
+        texts = answers.fillna("").str.lower().tolist()
+        rationales = [by_id[question_id] for question_id in answers.index]
+        table = pd.DataFrame(map(_overlap, texts, rationales), index=answers.index)
+        vectors = TfidfVectorizer(min_df=2, max_df=0.95, stop_words="english")
+        vectors.fit(texts + rationales)
+        products = vectors.transform(texts).multiply(vectors.transform(rationales))
+        table["tfidf_cosine"] = np.ravel(products.sum(axis=1))
+        return table.assign(rationales=rationales).add_prefix("oracle.")
+
+
+def _category(row: dict[str, Any]) -> str:
+    if row["difficult_direct_answer"]:
+        return "difficult"
+    words = len(row["question"].split())
+    if words <= _SHORT_WORDS:
+        return "short"
+    return "medium" if words <= _MEDIUM_WORDS else "long"
 
 
 def _overlap(answer: str, rationales: str) -> dict[str, float]:
-    every, explained = re.findall(r"\w+", answer), re.findall(r"\w+", rationales)
-    words = {word for word in every if len(word) > 2} or set(every)
-    shared = len(words & set(explained))
+    answer_words = re.findall(r"\w+", answer)
+    rationale_words = re.findall(r"\w+", rationales)
+    words = {word for word in answer_words if len(word) >= _SHORTEST_TELLING_WORD} or set(
+        answer_words
+    )
+    shared = len(words & set(rationale_words))
     return {
         "fires": float(any(word in rationales for word in words)),  # as a substring, like the paper
         "overlap": float(shared > 0),
         "overlap_count": shared,
         "overlap_share": shared / max(len(words), 1),
-        "length_ratio": len(explained) / max(len(every), 1),
+        "length_ratio": len(rationale_words) / max(len(answer_words), 1),
     }
 
 

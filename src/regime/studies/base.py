@@ -65,7 +65,7 @@ class TableStudy(Study):
 
     @abstractmethod
     def table(self, raw: Path) -> pd.DataFrame:
-        """The outcome table, with an `id` column."""
+        """Return the outcome table, with an `id` column."""
 
     def conditions(self, table: pd.DataFrame, raw: Path) -> Conditions:
         """Return what a controller must know of how the table was made."""
@@ -77,7 +77,7 @@ class ReadyTable(TableStudy):
 
     @abstractmethod
     def read(self, source: str | None) -> pd.DataFrame:
-        """The cleaned table, with an `id` column."""
+        """Read the source, and return its cleaned table with an `id` column."""
 
     def fetch(self, source: str | None, raw: Path) -> None:
         save_table(raw, self.read(source), about={})

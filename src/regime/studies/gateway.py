@@ -21,23 +21,22 @@ from regime.table.columns import Columns
 
 
 class GatewayLog(ReadyTable):
-    """It uses the grades that are stored in the log's folder, and never pays for one."""
+    """A study of a gateway's log. It uses the grades that are stored there, and never pays for one."""
 
     route: str = ROUTED
     since: str | None = None
     until: str | None = None
     without: tuple[str, ...] = ()
     partial: bool = False
-    better_offsets: bool | None = (
-        None  # of pairwise grades; by default, as the log's controller had it
-    )
+    # Whether a better answer offsets a worse one. By default, as the log's controller had it.
+    better_offsets: bool | None = None
 
     @field_validator("since", "until", mode="before")
     @classmethod
-    def _in_quotes(cls, given: object) -> object:
-        if isinstance(given, date):
+    def _in_quotes(cls, value: object) -> object:
+        if isinstance(value, date):
             raise ValueError("put the date in quotes, or DVC cannot read it")
-        return given
+        return value
 
     @model_validator(mode="after")
     def _a_period(self) -> Self:
@@ -63,6 +62,7 @@ class GatewayLog(ReadyTable):
         return table[~table["id"].isin(self._stored_about(raw)["not_by_a_grader"])]
 
     def _stored_about(self, raw: Path) -> dict[str, Any]:
+        """Return what `fetch` kept of the log, besides its table."""
         stored = storage.read_meta(raw / TABLE, formats.OUTCOMES)
         if "conditions" in stored:
             return stored

@@ -24,7 +24,7 @@ class HallusionBench(QuestionStudy):
     similarity: bool = True
 
     def read(self, source: str | None, raw: Path) -> Iterator[Question]:
-        """From the parquet file with images inside, or the authors' JSON with images beside it."""
+        """Read the parquet file with images inside, or the authors' JSON with images beside it."""
         for row in annotations(source):
             yield Question(
                 id=row["id"],
@@ -38,7 +38,7 @@ class HallusionBench(QuestionStudy):
 
 
 def annotations(source: str | None) -> list[dict[str, Any]]:
-    """The rows that have an image. `question_id` alone is not unique."""
+    """Return the rows that have an image, each with an `id`. `question_id` alone is not unique."""
 
     def identify(row: dict[str, Any]) -> str:
         return "_".join(re.sub(r"[^0-9A-Za-z]", "_", str(row[part]))[:30] for part in _ID_PARTS)

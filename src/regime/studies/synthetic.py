@@ -11,10 +11,13 @@ from regime.studies.base import ReadyTable
 
 # For each other action: how often it is right, and its cost.
 _OTHERS = {"retrieve": (0.55, 2.0), "defer": (0.75, 2.3)}
+# A risk is the mean of two coin flips, so it is 0, 0.5 or 1, as a judge's is.
+_RISK_IF_RIGHT = 0.05
+_RISK_IF_WRONG = 0.5
 
 
 class Synthetic(ReadyTable):
-    """E.3's inputs, with drawn outcomes in place of its constant losses so that weights matter."""
+    """The inputs of the paper's E.3, with drawn outcomes for its constant losses, so that weights matter."""
 
     rows: PositiveInt = 400
     seed: NonNegativeInt = 42
@@ -27,17 +30,18 @@ class Synthetic(ReadyTable):
         table = pd.DataFrame(drawn.features, columns=[f"input.x{i}" for i in range(1, 7)])
         table.insert(0, "id", [f"s{row}" for row in range(self.rows)])
         table["prior.z"] = drawn.prior
-        outcomes = {"direct": (drawn.right, 1.0)} | {
-            action: (random.random(self.rows) < rate, cost)
-            for action, (rate, cost) in _OTHERS.items()
-        }
+        outcomes = {"direct": (drawn.right, 1.0)}
+        for action, (rate, cost) in _OTHERS.items():
+            outcomes[action] = (random.random(self.rows) < rate, cost)
         for action, (right, cost) in outcomes.items():
             table[f"{action}.correct"] = right.astype(float)
-            table[f"{action}.risk"] = random.binomial(2, np.where(right, 0.05, 0.5)) / 2
+            mean_risk = np.where(right, _RISK_IF_RIGHT, _RISK_IF_WRONG)
+            table[f"{action}.risk"] = random.binomial(2, mean_risk) / 2
             table[f"{action}.cost"] = cost
         return table
 
     def to_audit(self, table: pd.DataFrame, raw: Path) -> pd.DataFrame:
+        """Return no row: these risks were drawn, and no judge gave them."""
         return table.head(0)
 
 
