@@ -1,4 +1,4 @@
-"""A study's audit.json."""
+"""Writing a study's audit.json: what people's labels show of its verdict."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from regime.pipeline import choosing, frozen_pairs
 from regime.pipeline.auditing import Audit
 from regime.selection.choice import Choice
 
-MORE_LABELS = 200  # of which an audit says what they would save
+MORE_LABELS = 200  # an audit forecasts what this many more labels would save
 
 
 def write_report(audit: Audit) -> dict[str, Any]:
@@ -20,21 +20,21 @@ def write_report(audit: Audit) -> dict[str, Any]:
     if audit.option:
         storage.write_json(reports / f"audit-{audit.option.strip(' -')}.json", document)
         return document
-    others = [
-        other for other in Audit.every(audit.project, audit.study)[1:] if other.folder.exists()
-    ]
-    document["other"] = _findings(others[0]) if others else None
+    _, *others = Audit.every(audit.project, audit.study)
+    begun = [other for other in others if other.folder.exists()]
+    document["other"] = _findings(begun[0]) if begun else None
     storage.write_json(reports / "audit.json", document)
     return document
 
 
 def what_labels_certify(audit: Audit, choice: Choice) -> dict[str, Any] | None:
-    """The key `labels_certify`. None unless the audit has a candidate for today's goal."""
-    if not (test := frozen_pairs.label_test(audit, choice)):
+    """Return audit.json's `labels_certify`. None unless the audit has a candidate for today's goal."""
+    test = frozen_pairs.label_test(audit, choice)
+    if not test:
         return None
     coverage = audit.coverage
     percent = test.passed(coverage.truth, coverage.pending).percent
-    later = test.forecast(coverage.truth, coverage.pending, MORE_LABELS)
+    percent_then = test.forecast(coverage.truth, coverage.pending, MORE_LABELS)
     unlabelled = len(test.sample.needed - set(coverage.drawn)) + len(coverage.pending)
     skipped = set(coverage.drawn) - coverage.pending - set(coverage.truth.index)
     return {
@@ -43,7 +43,7 @@ def what_labels_certify(audit: Audit, choice: Choice) -> dict[str, Any] | None:
         "share": percent / 100,
         "bill_share": test.bill_share(percent),
         "more_labels": min(MORE_LABELS, unlabelled),
-        "bill_share_then": None if later is None else test.bill_share(later),
+        "bill_share_then": None if percent_then is None else test.bill_share(percent_then),
     }
 
 

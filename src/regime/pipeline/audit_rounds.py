@@ -19,7 +19,10 @@ from regime.selection.dilution import Candidate, best_candidate
 
 
 def draw(audit: Audit, size: int, *, restart: bool = False) -> Sample | PairSample:
-    """Add a round. A restart freezes today's verdict, and keeps the labels at work."""
+    """Add a round to the audit's sample, and store it.
+
+    The first round, or a restart, freezes today's verdict. A restart keeps the labels at work.
+    """
     audit.require_judge()
     sample = audit.sample
     if sample and not restart:
@@ -34,6 +37,7 @@ def draw(audit: Audit, size: int, *, restart: bool = False) -> Sample | PairSamp
 
 
 def _first_answers(audit: Audit, size: int) -> Sample:
+    """Freeze today's verdict, and draw the first round of a sample of single answers."""
     project = audit.project
     earlier = audit.sample
     table = project.read(audit.study, "outcomes")
@@ -41,22 +45,23 @@ def _first_answers(audit: Audit, size: int) -> Sample:
         table = with_grades(table, against)
     decisions = project.read(audit.study, "decisions")
     ungraded = audit.judged["id"][~audit.judged["sampleable"]]
-    by_rule = getattr(project.params.study(audit.study), "risk", None) == "rule"
+    risk_by_rule = getattr(project.params.study(audit.study), "risk", None) == "rule"
     sample = freeze(
         audit.judged[audit.judged["sampleable"]],
         table[~table["id"].isin(ungraded)],
         decisions[~decisions["id"].isin(ungraded)],
         audit.searched,
-        project.params.judge.unscored,
-        _next_number(earlier),
-        audit.scale,
-        RISK_WHEN_WRONG if by_rule and audit.scale is CORRECT else 0.0,
+        unscored=project.params.judge.unscored,
+        seed=_next_number(earlier),
+        scale=audit.scale,
+        risk_when_wrong=RISK_WHEN_WRONG if risk_by_rule and audit.scale is CORRECT else 0.0,
     )
     if not isinstance(earlier, Sample):
         return sample.extended(size)
     sample = sample.with_design(earlier=_labelled_chances(audit))
     regraded = earlier.regraded_share(audit.judged)
     if regraded <= ANOTHER_JUDGE and earlier.design.asks_as(sample.design):
+        # Neither the judge nor the goal is new, so an overturned verdict stays overturned.
         safe = findings.safe_action(audit.coverage, earlier, project.params.select.delta)
         sample = sample.with_design(safe_action=safe)
     if regraded and earlier.items.index.equals(sample.items.index):
@@ -66,6 +71,7 @@ def _first_answers(audit: Audit, size: int) -> Sample:
 
 
 def _first_pairs(audit: Audit, size: int) -> PairSample:
+    """Freeze today's verdict and a candidate, and draw the first round of a sample of pairs."""
     choice = choosing.choice_for(audit.project, audit.study)
     goal = choice.goal
     conditions = choice.table.outcomes.conditions
@@ -108,23 +114,27 @@ def _first_pairs(audit: Audit, size: int) -> PairSample:
 
 
 def _incumbent(audit: Audit, choice: Choice) -> Candidate | None:
-    """The earlier sample's candidate, if today's held-out rows are those that it never saw."""
+    """Return the earlier sample's candidate, if today's held-out rows are those that it never saw."""
     test = frozen_pairs.label_test(audit, choice)
     if not test or test.goal.baseline != choice.goal.baseline:
         return None
     held_out = choice.table.held_out.outcomes.ids
-    same_rows = test.sample.design.held_out == len(held_out)
-    return test.candidate if same_rows and test.sample.rows["id"].isin(held_out).all() else None
+    if test.sample.design.held_out == len(held_out) and test.sample.rows["id"].isin(held_out).all():
+        return test.candidate
+    return None
 
 
 def _labelled_chances(audit: Audit) -> dict[str, float]:
-    """So that a restart takes no label away from the comparison of judges."""
+    """Return the chance with which each labelled answer was drawn.
+
+    A new sample keeps these, so that a restart takes no label away from the comparison of judges.
+    """
     chances = audit.chances()
     return chances[chances.index.isin(audit.coverage.fresh["key"])].to_dict()
 
 
 def _may_lean(audit: Audit) -> bool:
-    """False if labels that exist already may have helped to choose today's grader."""
+    """Whether a test may lean on today's grader: not if labels may have helped to choose it."""
     earlier = audit.sample
     if audit.coverage.fresh.empty:
         return True
@@ -132,14 +142,16 @@ def _may_lean(audit: Audit) -> bool:
         return False
     if isinstance(earlier, PairSample):
         return bool(earlier.rows["lean"].any())
-    return earlier.design.seed == 0
+    return earlier.design.seed == 0  # it was never restarted
 
 
 def _readable_actions(audit: Audit, choice: Choice) -> set[str]:
-    """The actions whose answers people can label, or that need no label."""
-    against = choice.table.outcomes.conditions.against
-    readable = {*audit.judged["action"], ABSTAIN, *filter(None, [against])}
-    if (baseline := choice.goal.baseline) not in readable:
+    """Return the actions whose answers people can label, or that need no label."""
+    readable = {*audit.judged["action"], ABSTAIN}
+    if against := choice.table.outcomes.conditions.against:
+        readable.add(against)
+    baseline = choice.goal.baseline
+    if baseline not in readable:
         raise InputError(
             f"{audit.study} has no answer of the baseline, {baseline}, for people to read. "
             f"Add the column {baseline}.answer to its table"
@@ -148,6 +160,7 @@ def _readable_actions(audit: Audit, choice: Choice) -> set[str]:
 
 
 def _overturned(audit: Audit) -> bool:
+    """Whether the stored sample leaves a verdict overturned."""
     earlier = audit.sample
     if isinstance(earlier, PairSample):
         return is_overturned(audit.coverage, earlier)
@@ -156,6 +169,7 @@ def _overturned(audit: Audit) -> bool:
 
 
 def _has_new_grader(audit: Audit) -> bool:
+    """Whether the grader has changed since the stored sample, or since the last overturning."""
     earlier = audit.sample
     if isinstance(earlier, PairSample) and earlier.design.new_grader:
         verdict = VerdictCheck.latest(earlier, audit.coverage.truth, audit.coverage.pending)
@@ -165,7 +179,7 @@ def _has_new_grader(audit: Audit) -> bool:
 
 
 def _next_number(earlier: Sample | PairSample | None) -> int:
-    """Each restart has files of its own, so that one which fails changes nothing."""
+    """Number the next sample. Each has files of its own, so a restart that fails changes nothing."""
     if isinstance(earlier, PairSample):
         return earlier.design.number + 1
     return earlier.design.seed + 1 if earlier else 0

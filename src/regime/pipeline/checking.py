@@ -33,14 +33,14 @@ def check_tried_judge(project: Project) -> None:
     if not tried:
         return
     plans = [study for study in map(params.study, params.run) if isinstance(study, Plan)]
-    most_judges = max((bool(plan.grader) + (plan.risk == "judge") for plan in plans), default=0)
+    with_grader = [plan for plan in plans if plan.grader]
     where = f"params.yaml: judge.{next(iter(tried))}"
-    if not most_judges:
+    if not with_grader and not any(plan.risk == "judge" for plan in plans):
         raise InputError(
             f"{where}: no study in `run` has a model that judges. To try one on a table's "
             "labelled answers, run `regime audit compare STUDY --judge MODEL`"
         )
-    if "risk_rubric" in tried and most_judges < 2:
+    if "risk_rubric" in tried and not any(plan.risk == "judge" for plan in with_grader):
         raise InputError(
             "params.yaml: judge.risk_rubric is for a study with both a grader and a judge; "
             "use judge.rubric"

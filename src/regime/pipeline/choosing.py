@@ -16,12 +16,13 @@ from regime.theory.diagnostics import Measurements
 
 @contextmanager
 def fitting(project: Project) -> Iterator[None]:
-    """Within it, a fit that an earlier run has made is not made again."""
+    """Open a block in which fits run on one thread, and those of earlier runs are reused."""
     with one_thread(), remembering(memory_in(project.workspace / ".cache" / "select")):
         yield
 
 
 def choice_for(project: Project, study: str) -> Choice:
+    """Choose a controller from the searches that `crossfit` stored. No audit has a say here."""
     request = request_of(project, Losses.load(project.table(study, "losses")).weights)
     outcomes, request = searches.outcomes_for(project, study, request)
     searched, _ = searches.load(project, study)
@@ -29,7 +30,7 @@ def choice_for(project: Project, study: str) -> Choice:
 
 
 def measurements_for(project: Project, study: str, choice: Choice) -> Measurements:
-    """Those that `crossfit` stored, unless the request reads the signals in another way."""
+    """Return the signals' measurements: as stored, unless the request reads them in another way."""
     _, measured = searches.load(project, study)
     if measured is None or choice.request.trust or choice.request.floors:
         return measure_signals(choice.table.outcomes)

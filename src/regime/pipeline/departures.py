@@ -25,9 +25,11 @@ _IMAGE_RUBRIC = "852ede3c9821af1a"  # every benchmark that the paper judges has 
 
 
 def departures_of(project: Project, study: str, plan: Plan) -> Iterator[str]:
-    """Yield each one in words that follow "it has"."""
+    """Yield each departure from the paper, in words that follow "it has"."""
     is_judged = plan.risk == "judge"
-    templates = plan.templates | ({"judge"} if is_judged else set())
+    templates = set(plan.templates)
+    if is_judged:
+        templates.add("judge")
     kind = project.params.kind(study)
     for name, text in sorted(prompts_of(project, study).sources(templates).items()):
         shipped = _PROMPTS.get(f"{kind}/{name}") or _PROMPTS.get(name)

@@ -23,6 +23,7 @@ _PACKAGE = "families"
 
 
 def added_families(project: Project) -> list[AddedFamily]:
+    """Build each family that params.yaml adds, with the fingerprint by which its fits are cached."""
     recipes = project.params.paper.families
     check_names(list(recipes))
     folder = project.root / _PACKAGE
@@ -61,6 +62,7 @@ def _build(recipe: Recipe, where: str, libraries: dict[str, str]) -> Any:
 
 
 def _imported(dotted_name: str, where: str) -> Any:
+    """Import a class or a function. `where` is the parameter that names it, for errors."""
     module_name, _, attribute = dotted_name.rpartition(".")
     if not module_name:
         raise InputError(
@@ -85,7 +87,7 @@ def _imported(dotted_name: str, where: str) -> Any:
 
 @contextmanager
 def _importable(folder: Path) -> Iterator[None]:
-    """Inside the block, the folder is a package whose code is pickled along with its objects.
+    """Make the folder a package for the length of the block, with its code pickled by value.
 
     So a worker needs no copy of the project. The project's root stays off the path, because DVC
     would miss an edit to a module there.
@@ -114,7 +116,7 @@ def _importable(folder: Path) -> Iterator[None]:
 
 
 def _fingerprint(recipe: Recipe, libraries: Mapping[str, str], folder: Path) -> str:
-    """Of the recipe, its libraries' versions, and the project's modules if it names one."""
+    """Hash the recipe, its libraries' versions, and the project's modules if it names one."""
     files = {}
     if _PACKAGE in libraries:
         for path in sorted(folder.rglob("*")):

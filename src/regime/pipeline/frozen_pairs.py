@@ -19,12 +19,14 @@ from regime.studies.base import ReadyTable
 
 
 def graded_rows(audit: Audit, rows: Rows) -> GradedRows:
+    """Put these rows beside what the audit's grader saw and said of their answers."""
     project = audit.project
     study = project.params.study(audit.study)
     standing: set[str] = set()
     if isinstance(study, ReadyTable):
         table = project.read(audit.study, "outcomes")
-        standing = set(table["id"]) - set(study.to_audit(table, project.raw(audit.study))["id"])
+        by_a_grader = study.to_audit(table, project.raw(audit.study))
+        standing = set(table["id"]) - set(by_a_grader["id"])
     return GradedRows(rows, audit.judged, standing)
 
 
@@ -34,21 +36,21 @@ def still_describes(audit: Audit, sample: PairSample, choice: Choice) -> bool:
     Rows without a pair count too: they were tested as losing nothing.
     """
     table = choice.table.rows
-    frozen = sample.design.goal
-    present = sample.rows["id"].isin(table.outcomes.ids).all()
-    if not (present and sample.fits(audit.judged) and frozen.baseline in table.outcomes.actions):
+    goal = sample.design.goal
+    has_rows = sample.rows["id"].isin(table.outcomes.ids).all()
+    if not (has_rows and sample.fits(audit.judged) and goal.baseline in table.outcomes.actions):
         return False
     candidate = _load_candidate(audit, sample)
     if candidate and not candidate.can_decide(table):
         return False
     graded = graded_rows(audit, sample.rows_in(table))
     policy = candidate.policy if candidate else None
-    today = pair_rows(graded, frozen.on_average, policy, choice.policy, leans=False)
+    today = pair_rows(graded, goal.on_average, policy, choice.policy, leans=False)
     return _tested_part(today).equals(_tested_part(sample.rows))
 
 
 def label_test(audit: Audit, choice: Choice) -> LabelTest | None:
-    """None unless the sample has a candidate that today's table and goal can still test."""
+    """Return the test of the sample's candidate, or None if today's table or goal rules it out."""
     sample = audit.sample
     if not isinstance(sample, PairSample) or choice.goal.kind != "max_drop":
         return None
@@ -75,7 +77,7 @@ def save_candidate(audit: Audit, number: int, candidate: Candidate) -> None:
 
 
 def _load_candidate(audit: Audit, sample: PairSample) -> Candidate | None:
-    """A sample that was drawn under a budget has none."""
+    """Read the sample's candidate. A sample that was drawn under a budget has none."""
     if sample.design.goal.kind != "max_drop":
         return None
     path = _candidate_file(audit, sample.design.number)
@@ -90,7 +92,10 @@ def _candidate_file(audit: Audit, number: int) -> Path:
 
 
 def _tested_part(rows: pd.DataFrame) -> pd.DataFrame:
-    """What a certificate by labels rests on. A grade matters only where no label can replace it."""
+    """Return the columns that a certificate by labels rests on.
+
+    A grade matters only where no label can replace it.
+    """
     part = rows[["id", "group", "baseline_key", "candidate_key"]].astype(str)
     for whose in ("baseline", "candidate"):
         part[whose] = rows[f"{whose}_grade"].where(rows[f"{whose}_key"] == "").astype(float)

@@ -43,6 +43,7 @@ def _names_in(folder: Path) -> set[str]:
 
 @cache
 def _used_directly(path: Path) -> frozenset[Path]:
+    """Return the files that one module imports, and the data that it names."""
     source = path.read_text(encoding="utf-8")
     package = path.parent.relative_to(PACKAGE.parent).parts
     modules = _imported(ast.parse(source).body, package)
@@ -53,6 +54,7 @@ def _used_directly(path: Path) -> frozenset[Path]:
 def _imported(
     statements: list[ast.AST] | list[ast.stmt], package: tuple[str, ...]
 ) -> Iterator[str]:
+    """Yield the dotted name of all that these statements import when they run."""
     for node in statements:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

@@ -34,8 +34,11 @@ def require_queued_code(project: Project) -> None:
         return
     if not (project.root / _SOURCE).is_dir():
         return
-    names = (name for name in list(sys.modules) if name.partition(".")[0] == PACKAGE.name)
-    modules = [Path(file) for name in names if (file := sys.modules[name].__file__)]
+    modules = [
+        Path(module.__file__)
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] == PACKAGE.name and module.__file__
+    ]
     data = [path for path in PACKAGE.rglob("*.*") if not path.suffix.startswith(".py")]
     require_same_code(project, [path for path in (*modules, *data) if path.is_file()])
 

@@ -55,16 +55,19 @@ def _who_judged(
         name = f"the {source}'s {scale.judge}"
         return JudgeIdentity(id=id_of_grades(judged["value"]), name=name), math.nan
     judge = models.judge_of(project, study, plan, scale)
-    who = identity_of(project, judge, tried_rubric(project, plan, scale))
+    judge_identity = identity_of(project, judge, tried_rubric(project, plan, scale))
     if not judge.model.price:
-        return who, math.nan
+        return judge_identity, math.nan
     items = shown_to(judge, project, study, plan, judged)
     dollars = pd.Series(dollars_of(project, judge, list(items.values()), replies), list(items))
-    return who, judged["key"].map(dollars).astype(float)
+    return judge_identity, judged["key"].map(dollars).astype(float)
 
 
 def identity_of(project: Project, judge: Judge, rubric: TriedRubric | None) -> JudgeIdentity:
-    """The id follows what decides the replies, and not a price, an address or a file's name."""
+    """Return a judge's name and id.
+
+    The id follows what decides the replies, and not a price, an address or a file's name.
+    """
     model = judge.model
     settings = model.model_dump(
         mode="json", include={"revision", "api", "options", "image_options"}
@@ -107,9 +110,9 @@ def shown_to(
     by_answer = {(row.id, row.source): item for row, item in zip(rows, items, strict=True)}
     wanted = judged[["key", "id", "action"]].itertuples(index=False)
     return {
-        key: by_answer[question, action]
-        for key, question, action in wanted
-        if (question, action) in by_answer
+        key: by_answer[row_id, action]
+        for key, row_id, action in wanted
+        if (row_id, action) in by_answer
     }
 
 
@@ -126,5 +129,5 @@ def dollars_of(
     requests_by_item = [judge.requests(item) for item in items]
     client = Client(replies, models.serving_of(project), project.logs)
     costs = map(cost, client.cached([*chain(*requests_by_item)]))
-    free = 0.0 if judge.model.price else math.nan  # an item may need no request
-    return [sum(islice(costs, len(requests)), free) for requests in requests_by_item]
+    with_no_request = 0.0 if judge.model.price else math.nan  # as for an answer that equals today's
+    return [sum(islice(costs, len(requests)), with_no_request) for requests in requests_by_item]

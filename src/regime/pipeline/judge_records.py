@@ -34,7 +34,7 @@ _SCHEMA = pa.DataFrameSchema(
 
 
 class JudgeInUse(Stored):
-    """The footer of judgements.parquet has one under `judges`, for each kind of judgement."""
+    """Who gave a study's judgements of one kind. judgements.parquet has it in its footer."""
 
     id: str
     name: str
@@ -96,5 +96,6 @@ def read_records(
 
 def dollars_in(folder: Path) -> float:
     """Return what all the grades in this folder have cost."""
-    records = (storage.read_parquet(p, formats.JUDGE_RECORD) for p in folder.glob("*.parquet"))
+    paths = folder.glob("*.parquet")
+    records = (storage.read_parquet(path, formats.JUDGE_RECORD) for path in paths)
     return float(sum(record["dollars"].sum() for record in records))

@@ -16,13 +16,16 @@ from regime.pipeline.auditing import Audit
 from regime.pipeline.chats import chats_of
 from regime.pipeline.comparing import labels_of, named_folder, records_of
 from regime.pipeline.judge_recording import dollars_of, identity_of, shown_to
-from regime.pipeline.judge_records import add_record, dollars_in, judge_in_use
+from regime.pipeline.judge_records import GRADE_COLUMNS, add_record, dollars_in, judge_in_use
 from regime.pipeline.prompting import TriedRubric, prompts_of, rubric_of, tried_rubric
 from regime.pipeline.replies import StageReplies
 
 
 class NamedJudges:
-    """Each named model with each named rubric. Where either is left out, it is the study's."""
+    """The judges that a command names: each of its models with each of its rubrics.
+
+    Where it names no model, or no rubric, the study's own is used.
+    """
 
     def __init__(
         self,
@@ -50,11 +53,9 @@ class NamedJudges:
 
     def _ask(self, judge: Judge, rubric: TriedRubric | None, keys: set[str]) -> None:
         audit = self._audit
-        who = identity_of(self._project, judge, rubric)
+        identity = identity_of(self._project, judge, rubric)
         items = self._items(judge, keys)
-        records = {known.id: grades for known, grades in records_of(audit, keys)}
-        on_record = records.get(who.id, pd.DataFrame(columns=["value", "reason", "dollars"]))
-        on_record = on_record.dropna(subset="value")
+        on_record = self._usable_on_record(identity.id, keys)
         wanted = [key for key in sorted(items) if key not in on_record.index]
 
         replies = StageReplies(self._project, audit.study, "judge")
@@ -62,8 +63,8 @@ class NamedJudges:
         judgements = judge.within([items[key] for key in wanted], replies, self.budget, serving)
         new_grades = pd.DataFrame(
             {
-                "value": [judge.scale.values.get(each.label) for each in judgements],
-                "reason": [each.reason for each in judgements],
+                "value": [judge.scale.values.get(judgement.label) for judgement in judgements],
+                "reason": [judgement.reason for judgement in judgements],
             },
             index=wanted,
         )
@@ -75,7 +76,13 @@ class NamedJudges:
         dollars = dollars_of(self._project, judge, list(items.values()), replies)
         priced = pd.Series(dollars, list(items), dtype=float).reindex(grades.index)
         grades["dollars"] = priced.fillna(on_record["dollars"].astype(float))
-        add_record(named_folder(audit), audit.scale, who, grades)
+        add_record(named_folder(audit), audit.scale, identity, grades)
+
+    def _usable_on_record(self, judge_id: str, keys: set[str]) -> pd.DataFrame:
+        """Return the usable grades that this judge has already given to these answers."""
+        records = {judge.id: grades for judge, grades in records_of(self._audit, keys)}
+        grades = records.get(judge_id, pd.DataFrame(columns=GRADE_COLUMNS))
+        return grades.dropna(subset="value")
 
     def _models_named(self, names: Sequence[str]) -> list[Model]:
         if names:
@@ -96,6 +103,7 @@ class NamedJudges:
         return models.judge_of(self._project, self._audit.study, self._plan, self._audit.scale)
 
     def _judge_of_table(self, model: Model) -> Judge:
+        """Make a judge for a study whose grades came with its table, so that it has none to copy."""
         prompts = prompts_of(self._project, self._audit.study)
         if self._audit.scale is RISK:
             return Judge(JUDGE, model, rubric_of(self._project, "text"), prompts=prompts)
@@ -104,6 +112,7 @@ class NamedJudges:
         return Judge(form, model, rubric_of(self._project, "correctness"), prompts=prompts)
 
     def _items(self, judge: Judge, keys: set[str]) -> dict[str, Answered]:
+        """Return the answers that have these keys, as this judge is to be shown them."""
         audit = self._audit
         judged = audit.judged[audit.judged["key"].isin(keys)]
         if self._plan:
@@ -115,7 +124,8 @@ class NamedJudges:
         items = {}
         for row in judged[judged["answer"] != ""].itertuples():
             request = chats[row.id].request if row.id in chats else {}
-            if question := request.get("messages") or questions[row.id]:
+            question = request.get("messages") or questions[row.id]
+            if question:
                 terms = terms_of(request)
                 items[row.key] = Answered(question, row.answer, today=row.reference, terms=terms)
         if not items:
@@ -139,6 +149,7 @@ class NamedJudges:
         return budget
 
     def _spent_by_study(self) -> float:
+        """Return the dollars spent on the study's answers, and on every judge of them."""
         project = self._project
         study = self._audit.study
         spent = float(project.about(study, "generations").get("spent", 0))

@@ -27,23 +27,29 @@ if TYPE_CHECKING:
     from regime.runtime.endpoints import ModelEntry
     from regime.studies.base import Study
 
-Model = TypeVar("Model", bound=BaseModel)
+Block = TypeVar("Block", bound=BaseModel)
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 # A study's name becomes part of paths and of shell commands.
 StudyName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
 
 
 class _Block(BaseModel):
+    """A block of params.yaml. It takes no unknown key, and converts no value."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
 class Loss(_Block):
+    """`loss`: the weights of a wrong answer, of risk and of cost."""
+
     correct: Weight = 1.0
     risk: Weight = 1.0
     cost: Weight = 0.05
 
 
 class Select(_Block):
+    """`select`: the goal, and the other options of `regime select`."""
+
     delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
     steps: int = 3
     max_drop: float | str | None = None
@@ -64,6 +70,8 @@ class Recipe(_Block):
 
 
 class Paper(_Block):
+    """`paper`: whether the paper's protocol runs too, and with which families."""
+
     enabled: bool = True
     auto_pick: bool = False
     baselines: bool = False
@@ -73,6 +81,8 @@ class Paper(_Block):
 
 
 class Judge(_Block):
+    """`judge`: the risk of an unscored answer, and any model or rubric that is being tried."""
+
     unscored: Annotated[float, Field(ge=0, le=1)] = 0.5
     # These two are tried on a study's grader or, if it has none, on its judge of risk.
     model: str | None = None  # an entry of `models:`
@@ -81,6 +91,8 @@ class Judge(_Block):
 
 
 class Params(_Block):
+    """The whole of params.yaml."""
+
     format: int = formats.PARAMS
     version: str | None = None  # in a project made by `regime init`, stands in for the source code
     run: list[StudyName]
@@ -112,17 +124,19 @@ class Params(_Block):
         return params
 
     def block(self, name: str) -> dict[str, Any]:
+        """Return `studies.<name>` as it is written, or refuse a name that is not there."""
         if name not in self.studies:
             known = ", ".join(self.studies)
             raise InputError(f"params.yaml: there is no studies.{name}; the studies are {known}")
         return self.studies[name]
 
     def kind(self, name: str) -> str:
+        """Return a study's kind, which defaults to its name."""
         return str(self.block(name).get("kind", name))
 
     @property
     def entries(self) -> dict[str, ModelEntry]:
-        """Those of `models:`, checked."""
+        """The entries of `models:`, checked."""
         from regime.runtime.endpoints import ModelEntry
 
         return {
@@ -138,18 +152,11 @@ class Params(_Block):
         return self.entries[name]
 
     def study(self, name: str) -> Study:
-        """The study that `studies.<name>` describes. Its `kind` defaults to its name."""
+        """Return the study that `studies.<name>` describes, with any judge that is being tried."""
         block = dict(self.block(name))
         kind = str(block.pop("kind", name))
-        module = f"regime.studies.{kind}"
-        exists = kind.isidentifier() and importlib.util.find_spec(module)
-        model = getattr(importlib.import_module(module), "STUDY", None) if exists else None
-        if model is None:
-            raise InputError(
-                f"params.yaml: studies.{name}.kind: {kind!r} is no kind of study; "
-                "use `table` for an outcome table or `questions` for your own questions"
-            )
-        study = checked(model, block, "studies", name, context=self.entries)
+        study_class = _study_class(kind, name)
+        study = checked(study_class, block, "studies", name, context=self.entries)
         if self.judge.model is None:
             return study
         tried = self.entry(self.judge.model, "params.yaml: judge.model")
@@ -157,10 +164,23 @@ class Params(_Block):
             block["scorer"] = {**block["scorer"], "grader": tried}
         elif getattr(study, "risk", None) == "judge":
             block["models"] = {**block.get("models", {}), "judge": tried}
-        return checked(model, block, "studies", name, context=self.entries)
+        return checked(study_class, block, "studies", name, context=self.entries)
 
 
-def checked(model: type[Model], block: object, *where: str, context: object = None) -> Model:
+def _study_class(kind: str, name: str) -> type[Study]:
+    """Import the class of a kind of study. Only that one is loaded, since some are slow to."""
+    module_name = f"regime.studies.{kind}"
+    if kind.isidentifier() and importlib.util.find_spec(module_name):
+        module = importlib.import_module(module_name)
+        if hasattr(module, "STUDY"):
+            return module.STUDY
+    raise InputError(
+        f"params.yaml: studies.{name}.kind: {kind!r} is no kind of study; "
+        "use `table` for an outcome table or `questions` for your own questions"
+    )
+
+
+def checked(model: type[Block], block: object, *where: str, context: object = None) -> Block:
     """Validate the block of params.yaml that sits at `where`."""
     try:
         return model.model_validate(block, context=context)
@@ -168,32 +188,34 @@ def checked(model: type[Model], block: object, *where: str, context: object = No
         problems = []
         for problem in error.errors():
             name = ".".join(map(str, (*where, *problem["loc"]))) or "the file"
-            unknown = problem["type"] == "extra_forbidden"
-            reason = (
-                "unknown parameter" if unknown else problem["msg"].removeprefix("Value error, ")
-            )
+            reason = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "extra_forbidden":
+                reason = "unknown parameter"
             problems.append(f"params.yaml: {name}: {reason}")
         raise InputError(*problems) from error
 
 
 @contextmanager
 def named_as_parameters() -> Iterator[None]:
-    """An error that starts with an option of `regime select` gets that option's name here."""
-    names = {key.replace("_", "-"): f"select.{key}" for key in Select.model_fields}
+    """Reword an error that starts with an option of `regime select`, to name its parameter."""
+    parameters = {key.replace("_", "-"): f"select.{key}" for key in Select.model_fields}
+    parameters["weights"] = "loss"
     try:
         yield
     except InputError as error:
-        parts = (problem.removeprefix("--").partition(" ") for problem in error.problems)
-        names["weights"] = "loss"
-        raise InputError(
-            *(f"params.yaml: {names.get(first, first)} {rest}" for first, _, rest in parts)
-        ) from error
+        problems = []
+        for problem in error.problems:
+            option, _, complaint = problem.removeprefix("--").partition(" ")
+            problems.append(f"params.yaml: {parameters.get(option, option)} {complaint}")
+        raise InputError(*problems) from error
 
 
 def flattened(block: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    """Each value as text, by its dotted name."""
-    found: dict[str, str] = {}
+    """Return each value of a nested block as text, by its dotted name."""
+    values: dict[str, str] = {}
     for name, value in block.items():
-        nested = isinstance(value, Mapping)
-        found |= flattened(value, f"{prefix}{name}.") if nested else {f"{prefix}{name}": str(value)}
-    return found
+        if isinstance(value, Mapping):
+            values |= flattened(value, f"{prefix}{name}.")
+        else:
+            values[f"{prefix}{name}"] = str(value)
+    return values

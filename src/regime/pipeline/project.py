@@ -41,11 +41,13 @@ _FORMATS: dict[Table, int] = {
 
 @dataclass(frozen=True)
 class Project:
+    """A folder that has a params.yaml: its parameters, its paths, and its stages' tables."""
+
     root: Path
 
     @classmethod
     def here(cls) -> Project:
-        """The project that holds the current folder."""
+        """Return the project that holds the current folder."""
         folder = Path.cwd()
         roots = (root for root in (folder, *folder.parents) if (root / "params.yaml").exists())
         return cls(next(roots, folder))
@@ -65,7 +67,7 @@ class Project:
 
     @property
     def logs(self) -> Path:
-        """Of the servers that Regime starts."""
+        """The folder for the logs of the servers that Regime starts."""
         return self.workspace / ".cache" / "logs"
 
     @property
@@ -81,13 +83,14 @@ class Project:
         return self.root / "reports" / "synthetics"
 
     def bundled(self, study: str) -> Path:
-        """Inputs and cached replies that ship in git."""
+        """Return the folder of the inputs and cached replies that ship in git."""
         return self.root / "data" / "bundled" / study
 
     def work(self, study: str) -> Path:
         return self.root / "data" / "work" / study
 
     def source(self, study: str) -> Path:
+        """Return the link to the study's source, by which DVC notices an edit to it."""
         return self.work(study) / "source"
 
     def raw(self, study: str) -> Path:
@@ -97,11 +100,11 @@ class Project:
         return self.work(study) / "replies" / stage
 
     def judges(self, study: str) -> Path:
-        """The records of the judges that the study has used."""
+        """Return the folder of the records of the judges that the study has used."""
         return self.work(study) / "judges"
 
     def judge_cache(self, study: str) -> Path:
-        """The same records, from every commit and experiment that ran on this machine."""
+        """Return the folder of those records from every commit and experiment on this machine."""
         return self.workspace / ".cache" / "judges" / study
 
     def scoreboard(self, study: str) -> Path:
@@ -113,25 +116,23 @@ class Project:
         return path.exists() and step in path.read_text(encoding="utf-8")
 
     def fetched(self, study: str) -> Path:
-        """The record of the settings by which the raw data was read."""
+        """Return the file that records the settings by which the raw data was read."""
         return self.raw(study) / "fetched.json"
 
     def table(self, study: str, name: Table) -> Path:
         return self.work(study) / f"{name}.parquet"
 
     def read(self, study: str, name: Table) -> pd.DataFrame:
+        """Read one of a study's tables, in today's format even if an earlier release wrote it."""
         frame = storage.read_parquet(self.table(study, name), _FORMATS[name])
         if name in ("judgements", "labels") and "value" not in frame:
-            # Format 1 holds risks alone. Format 2 has grades in that column too, as 1 for incorrect.
-            frame = frame.assign(
-                kind=frame.get("kind", "risk"), reference=frame.get("reference", "")
-            )
-            risk = frame.pop("risk")
-            frame["value"] = risk.where(frame["kind"] == "risk", 1 - risk)
-        return frame.assign(share=1.0) if name == "decisions" and "share" not in frame else frame
+            return _with_values(frame)
+        if name == "decisions" and "share" not in frame:  # from before random mixes
+            return frame.assign(share=1.0)
+        return frame
 
     def about(self, study: str, name: Table) -> dict[str, Any]:
-        """What the stage that wrote a table left in its footer."""
+        """Return what the stage that wrote a table left in its footer."""
         return storage.read_meta(self.table(study, name), _FORMATS[name])
 
     def write(
@@ -142,6 +143,7 @@ class Project:
         schema: DataFrameSchema,
         about: Mapping[str, Any] | None = None,
     ) -> None:
+        """Check a table against its schema and store it, with `about` in its footer."""
         storage.write_parquet(self.table(study, name), frame, schema, about, _FORMATS[name])
 
     def document(self, study: str, name: Literal["curves", "quality"]) -> Path:
@@ -151,7 +153,7 @@ class Project:
         return self.root / "labeling" / study
 
     def locate(self, study: str) -> str | None:
-        """The study's source: an address as it is, a local path made absolute."""
+        """Return the study's source: an address as it is, a local path made absolute."""
         source = self.params.block(study).get("source")
         if source is None or "://" in str(source):
             return source
@@ -162,3 +164,14 @@ class Project:
 
     def reports(self, study: str = "") -> Path:
         return self.root / "reports" / study
+
+
+def _with_values(frame: pd.DataFrame) -> pd.DataFrame:
+    """Upgrade judgements or labels that have the column `risk` in place of `value`.
+
+    Format 1 holds risks alone. Format 2 has grades in that column too, as 1 for incorrect.
+    """
+    frame = frame.assign(kind=frame.get("kind", "risk"), reference=frame.get("reference", ""))
+    risk = frame.pop("risk")
+    frame["value"] = risk.where(frame["kind"] == "risk", 1 - risk)
+    return frame

@@ -45,13 +45,13 @@ def run_experiments(
 
 
 def _finished(root: Path) -> dict[str, str]:
-    """Each finished experiment's commit, by name."""
+    """Return each finished experiment's commit, by name."""
     lines = git(root, "for-each-ref", "--format=%(refname:lstrip=-1) %(objectname)", "refs/exps")
     return dict(line.split() for line in lines.splitlines())
 
 
 def _resume_queue(root: Path, names: Collection[str]) -> set[str]:
-    """The names of the tasks that an interrupted run left waiting.
+    """Return the names of the tasks that an interrupted run left waiting.
 
     One of `names` that it left running is ended: if its worker died, DVC would wait on it for ever.
     """
@@ -67,7 +67,7 @@ def _resume_queue(root: Path, names: Collection[str]) -> set[str]:
 
 
 def _enqueue(root: Path, overrides: Mapping[str, Sequence[str]]) -> None:
-    """In this process, since starting DVC takes longer than queueing an experiment."""
+    """Queue experiments from this process, since starting DVC takes longer than queueing one."""
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 

@@ -17,6 +17,7 @@ from regime.pipeline.params import flattened
 from regime.pipeline.project import Project
 from regime.pipeline.tools import dvc, environment
 
+# What `dvc repro` prints of a stage that it runs, and of one that it restores from its run cache.
 _RAN = re.compile(r"Running stage '(.+)':|Stage '(.+)' is cached")
 _POLL_SECONDS = 0.5
 _CLOCK_SECONDS = 2  # file systems round a file's time by up to this
@@ -34,34 +35,43 @@ class _Checkpoint(NamedTuple):
 
 
 def refresh(root: Path, progress: Callable[[str], None] = lambda stage: None) -> list[str]:
-    """One line for each stage that reran. `progress` hears of each as it starts.
+    """Run `dvc repro`, and return a line for each stage that reran, which says why it did.
+
+    `progress` hears of each stage as it starts.
 
     DVC records a stage's parameters and inputs when it ends. One that was saved meanwhile would be
     recorded with the old one's result, in dvc.lock and in the run cache. So that record is undone.
     """
     files = _watched(root)
     check_params(Project(root))
-    before, ran, trusted = _lock(root), [], _checkpoint(root)
+    before = _lock(root)
+    trusted = _checkpoint(root)
+    reruns: list[tuple[str, bool]] = []  # each stage, and whether the run cache supplied it
     try:
         for line in _repro(root):
-            for run, restored in _RAN.findall(line):
-                ran.append((run, restored))
-                if run:
-                    progress(run)
-                    now = _checkpoint(root)
-                    trusted = now if _watched(root) == files else trusted
+            for started, restored in _RAN.findall(line):
+                reruns.append((started or restored, bool(restored)))
+                if not started:
+                    continue
+                progress(started)
+                checkpoint = _checkpoint(root)
+                if _watched(root) == files:
+                    trusted = checkpoint
     finally:
-        if disturbed := _watched(root) != files:
+        disturbed = _watched(root) != files
+        if disturbed:
             _forget_since(root, trusted)
     if disturbed:
         raise Disturbed
+
     after = _lock(root)
-    return [
-        f"{run or restored}: {_why(before.get(run or restored), after[run or restored])}"
-        + (" (restored from the run cache)" if restored else "")
-        for run, restored in ran
-        if run != "check"
-    ]
+    lines = []
+    for stage, was_restored in reruns:
+        if stage == "check" and not was_restored:  # it reruns after any change of a parameter
+            continue
+        how = " (restored from the run cache)" if was_restored else ""
+        lines.append(f"{stage}: {_why(before.get(stage), after[stage])}{how}")
+    return lines
 
 
 def changes(root: Path) -> Iterator[None]:
@@ -69,13 +79,15 @@ def changes(root: Path) -> Iterator[None]:
     seen = None
     while True:
         # Taken before the work, so that an edit made meanwhile is not missed.
-        if (now := _watched(root)) != seen:
+        now = _watched(root)
+        if now != seen:
             seen = now
             yield
         time.sleep(_POLL_SECONDS)
 
 
 def _watched(root: Path) -> dict[Path, int]:
+    """Return the time at which each file of parameters, labels or prompts was last saved."""
     paths = [root / "params.yaml", *root.glob("labeling/**/*"), *root.glob("prompts/**/*")]
     try:
         return {path: path.stat().st_mtime_ns for path in paths if path.is_file()}
@@ -84,7 +96,7 @@ def _watched(root: Path) -> dict[Path, int]:
 
 
 def _repro(root: Path) -> Iterator[str]:
-    """The lines that `dvc repro` prints, as it prints them."""
+    """Run `dvc repro`, and yield its lines as it prints them."""
     command = [sys.executable, "-m", "dvc", "repro"]
     with subprocess.Popen(
         command, cwd=root, env=environment(), stdout=subprocess.PIPE, text=True
@@ -100,6 +112,7 @@ def _checkpoint(root: Path) -> _Checkpoint:
 
 
 def _forget_since(root: Path, checkpoint: _Checkpoint) -> None:
+    """Put dvc.lock back as it was at the checkpoint, and drop later entries of the run cache."""
     if checkpoint.lock is None:
         (root / "dvc.lock").unlink(missing_ok=True)
     else:
@@ -112,16 +125,17 @@ def _forget_since(root: Path, checkpoint: _Checkpoint) -> None:
 
 
 def _lock(root: Path) -> dict[str, Any]:
+    """Return each stage's entry in dvc.lock."""
     path = root / "dvc.lock"
     return dict(YAML(typ="safe").load(path)["stages"]) if path.exists() else {}
 
 
 def _why(before: Mapping[str, Any] | None, after: Mapping[str, Any]) -> str:
+    """Word how a stage's entry in dvc.lock has changed."""
     if before is None:
         return "it had never run"
-    old, new = (
-        flattened(entry.get("params", {}).get("params.yaml", {})) for entry in (before, after)
-    )
+    old = _parameters(before)
+    new = _parameters(after)
     reasons = [
         f"{name} went from {old.get(name)} to {new.get(name)}"
         for name in sorted(old | new)
@@ -133,3 +147,7 @@ def _why(before: Mapping[str, Any] | None, after: Mapping[str, Any]) -> str:
         if dep not in before.get("deps", ())
     ]
     return "; ".join(reasons) or "its outputs were missing or edited"
+
+
+def _parameters(entry: Mapping[str, Any]) -> dict[str, str]:
+    return flattened(entry.get("params", {}).get("params.yaml", {}))

@@ -73,6 +73,7 @@ class StageReplies(Cache):
             write_replies(self._output / name, rejections)
 
     def _shards(self) -> Iterator[Path]:
+        """Yield every file of replies that the project has, in the order in which they count."""
         # What was pulled counts before this machine's own, so that colleagues get one result.
         at_hand = [*shards_in(self._bundled), *shards_in(self._output), *super()._shards()]
         # An answer counts before a rejection of the same request.

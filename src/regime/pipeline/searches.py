@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,31 +32,35 @@ _MEASUREMENTS = pa.DataFrameSchema(
 
 
 def outcomes_for(project: Project, study: str, request: Request) -> tuple[Outcomes, Request]:
-    """As `select` takes them, unless the parameters ask what this table cannot give."""
+    """Return the table and the request as `select` takes them.
+
+    It refuses parameters that ask for what this table cannot give.
+    """
     outcomes = outcomes_of(project, study, goal=bool(request.limit))
     with named_as_parameters():
         return request.on(outcomes)
 
 
 def outcomes_of(project: Project, study: str, *, goal: bool) -> Outcomes:
-    """Under a goal nothing abstains, unless the study's own table did."""
+    """Read the study's outcome table. Under a goal nothing abstains, unless its own table did."""
     table = project.read(study, "outcomes")
     about = project.about(study, "outcomes")
     if goal and about.get("abstain_added", True):
         table = table.drop(columns=[name for name in table if name.startswith(f"{ABSTAIN}.")])
-    made = Conditions.model_validate(about.get("conditions", {}))
-    return replace(load_outcomes(table, abstain=False), conditions=made)
+    conditions = Conditions.model_validate(about.get("conditions", {}))
+    return replace(load_outcomes(table, abstain=False), conditions=conditions)
 
 
 def save(
     project: Project, study: str, searches: Searches, measured: Measurements, rows: int
 ) -> None:
-    found = pd.DataFrame({"search": list(searches), "chains": map(json.dumps, searches.values())})
+    """Store the searches, and the measurements of a table of so many `rows`."""
+    frame = pd.DataFrame({"search": list(searches), "chains": map(json.dumps, searches.values())})
     storage.write_parquet(
-        project.table(study, "crossfit"), found, _SEARCHES, None, formats.CROSSFIT
+        project.table(study, "crossfit"), frame, _SEARCHES, None, formats.CROSSFIT
     )
     score = np.full(rows, np.nan) if measured.score is None else measured.score.astype(float)
-    cells = {f"cell_{k}": cell.astype(int) for k, cell in measured.cells.items()}
+    cells = {f"cell_{count}": cell.astype(int) for count, cell in measured.cells.items()}
     storage.write_parquet(
         project.table(study, "measurements"),
         pd.DataFrame({"score": score, **cells}),
@@ -65,21 +71,28 @@ def save(
 
 
 def load(project: Project, study: str) -> tuple[Searches, Measurements | None]:
-    """Nothing from earlier formats: they held other searches, and the table gives the present ones."""
-    path, measured = project.table(study, "crossfit"), project.table(study, "measurements")
+    """Read what `save` stored.
+
+    An earlier format gives nothing: it held other searches, and the table gives the present ones.
+    """
+    path = project.table(study, "crossfit")
     if storage.read_meta(path, formats.CROSSFIT)["format"] < formats.CROSSFIT:
         return {}, None
-    searches = {
-        search: tuple(
-            tuple(Reader(family, tuple(needs), tuple(names)) for family, needs, names in chain)
-            for chain in json.loads(chains)
-        )
-        for search, chains in storage.read_parquet(path, formats.CROSSFIT).itertuples(index=False)
-    }
-    frame = storage.read_parquet(measured, formats.MEASUREMENTS)
+    searches = {}
+    for search, chains in storage.read_parquet(path, formats.CROSSFIT).itertuples(index=False):
+        searches[search] = tuple(map(_chain, json.loads(chains)))
+    return searches, _load_measurements(project.table(study, "measurements"))
+
+
+def _chain(stored: list[Any]) -> Chain:
+    return tuple(Reader(family, tuple(needs), tuple(names)) for family, needs, names in stored)
+
+
+def _load_measurements(path: Path) -> Measurements:
+    frame = storage.read_parquet(path, formats.MEASUREMENTS)
     score = frame.pop("score")
-    return searches, Measurements(
-        alpha=storage.read_meta(measured, formats.MEASUREMENTS)["alpha"],
+    return Measurements(
+        alpha=storage.read_meta(path, formats.MEASUREMENTS)["alpha"],
         score=score.to_numpy() if score.notna().all() else None,
         cells={int(name.removeprefix("cell_")): frame[name].to_numpy() for name in frame},
     )

@@ -20,13 +20,14 @@ _INPUT_FOLDERS = ("families", "labeling", "prompts")
 
 
 def settings(grid: Mapping[str, str | None], current: Weights) -> list[Weights]:
-    """Every combination of the given values; with none, the paper's seven settings."""
+    """Return every combination of the grid's weights; with none, the paper's seven settings."""
     if not any(grid.values()):
         return list(PAPERS_SETTINGS)
     axes = []
     for name, now in current._asdict().items():
+        written = grid[name] or str(now)
         try:
-            axes.append([float(value) for value in (grid[name] or str(now)).split(",")])
+            axes.append([float(value) for value in written.split(",")])
         except ValueError as error:
             raise InputError(
                 f"--{name} {grid[name]!r}: give numbers with commas between"
@@ -76,6 +77,7 @@ def sweep(
 
 
 def _check(project: Project, named: Sequence[str]) -> None:
+    """Refuse a sweep that could not run, or whose experiments would lack some input."""
     if not project.params.run:
         raise InputError("params.yaml: `run` lists no study to sweep")
     for study in named:
@@ -107,20 +109,25 @@ def _prepare(project: Project, studies: Sequence[str]) -> None:
 
 
 def _overrides(weights: Weights, studies: Sequence[str]) -> list[str]:
-    """An experiment has only the swept studies in `run`, or it would show the others' old results."""
+    """Return an experiment's parameters.
+
+    It has only the swept studies in `run`, or it would show the others' old results.
+    """
     losses = [f"++loss.{name}={value!r}" for name, value in weights._asdict().items()]
     return [*losses, f"run={json.dumps(list(studies))}"]
 
 
 def _spelt(weights: Weights) -> str:
+    """Spell weights for an experiment's name, as in c1-r1-k0.05."""
     letters = zip("crk", weights, strict=True)
     return "-".join(f"{letter}{value!r}".removesuffix(".0") for letter, value in letters)
 
 
 def _fingerprint(project: Project, studies: Sequence[str]) -> str:
-    """Of all but the weights, so that an experiment on other data or code is never reused."""
+    """Hash all inputs but the weights, so that no experiment on other data or code is reused."""
     files = [project.root / "dvc.yaml", *PACKAGE.rglob("*")]
     files += [project.table(study, "outcomes") for study in studies]
-    files += [path for folder in _INPUT_FOLDERS for path in (project.root / folder).rglob("*")]
+    for folder in _INPUT_FOLDERS:
+        files += (project.root / folder).rglob("*")
     params = project.params.model_dump(include={"select", "paper", "version"})
     return hash_of(files, [studies, params])[:6]

@@ -10,7 +10,10 @@ from regime.errors import InputError
 
 
 def environment() -> dict[str, str]:
-    """Stages and the queue call a bare `regime` and `dvc`, which must be these."""
+    """Return this process's environment, with its own scripts first on the PATH.
+
+    Stages and the queue call a bare `regime` and `dvc`, which must be these.
+    """
     return {
         **os.environ,
         "PATH": os.pathsep.join((sysconfig.get_path("scripts"), os.environ.get("PATH", ""))),
@@ -18,8 +21,9 @@ def environment() -> dict[str, str]:
 
 
 def dvc(root: Path, *arguments: str, echo: bool = False) -> str:
-    """DVC's standard output, which `echo` also shows as it comes. Its errors are always shown."""
-    command, lines = [sys.executable, "-m", "dvc", *arguments], []
+    """Run DVC and return its standard output, which `echo` also shows. Errors are always shown."""
+    command = [sys.executable, "-m", "dvc", *arguments]
+    lines = []
     with subprocess.Popen(
         command, cwd=root, env=environment(), stdout=subprocess.PIPE, text=True
     ) as process:
@@ -33,6 +37,7 @@ def dvc(root: Path, *arguments: str, echo: bool = False) -> str:
 
 
 def git(root: Path, *arguments: str) -> str:
+    """Run git and return its standard output."""
     done = subprocess.run(
         ["git", *arguments], cwd=root, capture_output=True, encoding="utf-8", check=False
     )

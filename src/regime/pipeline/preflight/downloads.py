@@ -19,12 +19,15 @@ _UNAUTHORISED = (401, 403)
 
 @dataclass(frozen=True)
 class Download:
+    """The size of a model's weights, how much of them is not here yet, and why that cannot be had."""
+
     whole_bytes: float | None
     lacking_bytes: float | None
     problem: str | None = None
 
 
 def weights_of(model: Model) -> Download:
+    """Size up a model's weights: in a local folder, on the Hub, or else in the Hub's cache."""
     if Path(model.name).is_dir():
         return Download(_weight_bytes(_sizes_in(Path(model.name))), 0)
     cached = _cached_sizes(model.name, model.revision)
@@ -72,10 +75,12 @@ def cache_folder() -> Path:
 
 
 def _ask_for(url: str) -> None:
+    """Raise unless this file may be downloaded. Only its metadata is fetched."""
     hub.get_hf_file_metadata(url, timeout=_SECONDS)
 
 
 def _problem(what: str, error: BaseException) -> str:
+    """Word why something cannot be downloaded."""
     # The Hub's file system raises a FileNotFoundError from the error of its request.
     refused = (
         cause.response.status_code in _UNAUTHORISED
@@ -95,6 +100,7 @@ def _problem(what: str, error: BaseException) -> str:
 
 
 def _cached_sizes(repository: str, revision: str) -> dict[str, int]:
+    """Return the size of each of a model's files in the Hub's local cache, by name."""
     config = hub.try_to_load_from_cache(repository, "config.json", revision=revision)
     tokenizer = hub.try_to_load_from_cache(repository, "tokenizer.json", revision=revision)
     for path in (config, tokenizer):
@@ -110,17 +116,19 @@ def _sizes_in(folder: Path) -> dict[str, int]:
 
 def _weights(sizes: dict[str, int]) -> dict[str, int]:
     """Return the files that vLLM would load: those of one format, in the top folder."""
+    at_top = {name: size for name, size in sizes.items() if "/" not in name}
     for suffix in _WEIGHTS:
-        files = {name: size for name, size in sizes.items() if "/" not in name}
-        if weights := {name: size for name, size in files.items() if name.endswith(suffix)}:
+        weights = {name: size for name, size in at_top.items() if name.endswith(suffix)}
+        if weights:
             return weights
     return {}
 
 
 def _is_whole(weights: dict[str, int]) -> bool:
     """Whether no part is missing. Parts are named as in model-00001-of-00005.safetensors."""
-    counts = (re.search(r"-of-(\d+)\.", name) for name in weights)
-    return len(weights) >= max((int(count[1]) for count in counts if count), default=1)
+    matches = (re.search(r"-of-(\d+)\.", name) for name in weights)
+    parts = max((int(match[1]) for match in matches if match), default=1)
+    return len(weights) >= parts
 
 
 def _weight_bytes(sizes: dict[str, int]) -> int | None:

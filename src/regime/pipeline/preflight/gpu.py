@@ -83,6 +83,7 @@ def first_gpu() -> Gpu:
 
 
 def absence(error: NoGpuError) -> str:
+    """Word the lack of a GPU, with its remedies."""
     return (
         f"No NVIDIA GPU was found ({error}). It needs CUDA 13, which is driver {_OLDEST_DRIVER} or "
         "newer. For models that run elsewhere, set serving.endpoints or serving.command."
@@ -102,6 +103,7 @@ def cuda_problems(gpu: Gpu) -> Iterator[str]:
 def memory_problems(
     gpu: Gpu, model: str, weight_bytes: float | None, arguments: list[str]
 ) -> Iterator[str]:
+    """Say if too little of the GPU is free, or if vLLM's share of it cannot hold this model."""
     share = float(option_value(arguments, "--gpu-memory-utilization") or _USUAL_SHARE)
     taken = share * gpu.total_bytes
     if gpu.free_bytes < taken:

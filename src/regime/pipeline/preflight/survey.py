@@ -39,6 +39,8 @@ _SECONDS = 10  # for a server to say that it is there
 
 @dataclass(frozen=True)
 class Survey:
+    """What running these studies will take, and the `problems` that would stop it here."""
+
     project: Project
     studies: Sequence[str]
 
@@ -65,16 +67,18 @@ class Survey:
     @property
     def disk_bytes(self) -> dict[Path, float]:
         """What will be added to the project, and to Hugging Face's cache."""
-        data = sum(
+        source_bytes = sum(
             self.project.params.study(workload.study).source_bytes
             for workload in self.workloads
             if not workload.has_raw
         )
         requests = sum(work.requests or 0 for work in self._work)
-        weights = sum(weights.lacking_bytes or 0 for weights in self.weights.values())
+        cache_bytes = sum(weights.lacking_bytes or 0 for weights in self.weights.values())
+        if self._starts_vllm_here:
+            cache_bytes += _COMPILED_BYTES
         return {
-            self.project.root: _COPIES_OF_DATA * data + _BYTES_A_REQUEST * requests,
-            downloads.cache_folder(): weights + (_COMPILED_BYTES if self._starts_vllm_here else 0),
+            self.project.root: _COPIES_OF_DATA * source_bytes + _BYTES_A_REQUEST * requests,
+            downloads.cache_folder(): cache_bytes,
         }
 
     @property
@@ -84,7 +88,7 @@ class Survey:
 
     def problems(self) -> list[str]:
         """Return all that is missing, each with its remedy."""
-        every = [
+        problems = [
             *self._checkout_problems(),
             *self._vllm_problems(),
             *self._model_problems(),
@@ -92,7 +96,7 @@ class Survey:
             *self._source_problems(),
             *self._room_problems(),
         ]
-        return list(dict.fromkeys(every))
+        return list(dict.fromkeys(problems))
 
     @cached_property
     def _serving(self) -> Serving:
@@ -156,7 +160,7 @@ class Survey:
             except InputError as error:
                 yield from error.problems
             for address in addresses(model, self._serving):
-                if not _answers(address):
+                if not _is_reachable(address):
                     yield f"The server of {model.name} at {address} does not answer."
 
     def _similarity_problems(self) -> Iterator[str]:
@@ -167,7 +171,8 @@ class Survey:
         )
         if not any(isinstance(plan, Plan) and plan.similarity for plan in plans):
             return
-        if absent := [name for name in ("onnxruntime", "tokenizers") if not find_spec(name)]:
+        absent = [name for name in ("onnxruntime", "tokenizers") if not find_spec(name)]
+        if absent:
             yield f'Similarity signals need {" and ".join(absent)}. Run `pip install -e ".[similarity]"`.'
         if problem := downloads.file_problem(embeddings.MODEL, "onnx/model.onnx"):
             yield problem
@@ -185,9 +190,9 @@ class Survey:
         if is_address(source):
             return downloads.address_problem(source)
         path = self.project.workspace / Path(source).expanduser()
-        return (
-            None if path.exists() else f"there is no {path}. Mend its `source`, or run `dvc pull`."
-        )
+        if not path.exists():
+            return f"there is no {path}. Mend its `source`, or run `dvc pull`."
+        return None
 
     def _room_problems(self) -> Iterator[str]:
         ram = psutil.virtual_memory().total
@@ -211,7 +216,7 @@ def _nearest(folder: Path) -> Path:
     return next(path for path in (folder, *folder.absolute().parents) if path.exists())
 
 
-def _answers(address: str) -> bool:
+def _is_reachable(address: str) -> bool:
     proxy = proxy_for(address)
     proxies = {"http": proxy, "https": proxy} if proxy else {}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))

@@ -23,12 +23,16 @@ _SHOWINGS = 3  # the most that a grader needs to compare two answers
 
 @dataclass(frozen=True)
 class Work:
+    """The requests that one model has still to answer, in one role."""
+
     model: Model
     requests: int | None  # at most; None if the source must be read to tell
 
 
 @dataclass(frozen=True)
 class Workload:
+    """All that one study has still to ask."""
+
     study: str
     rows: int | None
     has_raw: bool  # so the source is not needed
@@ -36,6 +40,7 @@ class Workload:
 
 
 def workload_of(project: Project, study: str) -> Workload:
+    """Count a study's requests: from its questions and replies if it has them, or else its size."""
     settings = project.params.study(study)
     has_raw = is_fetched(project, study)
     rows = min(filter(None, [settings.published_rows, settings.limit]), default=None)
@@ -51,15 +56,18 @@ def workload_of(project: Project, study: str) -> Workload:
 def _all_work(
     project: Project, study: str, plan: QuestionStudy, rows: int | None
 ) -> Iterator[Work]:
+    """Yield the work of a study that has not begun. `rows` is None if its size is unknown."""
     for source in _sources(plan):
         yield Work(plan.model_of(source), rows)
     for judge in models.judges(project, study, plan):
-        yield Work(judge.model, rows and rows * len(plan.answering) * _requests_an_answer(judge))
+        requests_a_row = len(plan.answering) * _requests_an_answer(judge)
+        yield Work(judge.model, None if rows is None else rows * requests_a_row)
 
 
 def _work_left(
     project: Project, study: str, plan: QuestionStudy, questions: list[Question]
 ) -> Iterator[Work]:
+    """Yield the work of a study whose raw data is here, less what its stored replies cover."""
     raw = project.raw(study)
     client = models.client(project, plan, StageReplies(project, study, "generate"))
     stored = Generation(questions, plan, prompts_of(project, study), raw, client).stored()
@@ -67,12 +75,12 @@ def _work_left(
     for source in _sources(plan):
         yield Work(plan.model_of(source), unanswered[source])
 
-    labels = StageReplies(project, study, "judge")
+    judge_replies = StageReplies(project, study, "judge")
     for judge in models.judges(project, study, plan):
         unjudged = sum(unanswered[action] for action in plan.answering)
         if stored is not None:
             _, items = to_judge(judge, questions, answers(stored, plan), raw, plan)
-            judgements = judge.cached(items, labels, models.serving_of(project))
+            judgements = judge.cached(items, judge_replies, models.serving_of(project))
             unjudged += sum(judgement.reason == NOT_ASKED for judgement in judgements)
         yield Work(judge.model, unjudged * _requests_an_answer(judge))
 
@@ -98,6 +106,7 @@ def _unanswered(
 
 
 def _sources(plan: QuestionStudy) -> list[str]:
+    """Return the name of each call that a question may take: actions, probes and retrieval."""
     sources = [*plan.answering, *plan.probes]
     if plan.retrieves:
         sources.append("context")

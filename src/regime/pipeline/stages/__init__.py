@@ -1,1 +1,1 @@
-"""One module a step of a DVC stage, each with a `run(project, study)`."""
+"""The steps of DVC's stages. Each is a module with a `run(project, study)`."""

@@ -1,4 +1,4 @@
-"""Does the verdict survive the audit's labels?"""
+"""Write audit.json, which says whether the verdict survives the audit's labels."""
 
 from regime.pipeline.audit_reports import write_report
 from regime.pipeline.auditing import Audit

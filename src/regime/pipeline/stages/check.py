@@ -1,4 +1,4 @@
-"""Every parameter, before anything slow runs or any result is replaced."""
+"""Check every parameter, before anything slow runs or any result is replaced."""
 
 from regime.pipeline.checking import check_params
 from regime.pipeline.install import require_editable

@@ -1,4 +1,4 @@
-"""Every judge that the study has had, scored on its labels."""
+"""Score every judge that the study has had, on its labels."""
 
 from regime.pipeline.comparing import write_scoreboard
 from regime.pipeline.project import Project

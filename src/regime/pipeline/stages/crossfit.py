@@ -1,4 +1,7 @@
-"""The default protocol's searches, which know no weight and no limit."""
+"""Run the default protocol's searches, which depend on no weight and no limit.
+
+`select` then chooses from what they found, so a new weight or limit needs no new search.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +23,7 @@ def run(project: Project, study: str) -> None:
     # Only the table can show that a baseline or a trusted signal is wrong, so ask before searching.
     searches.outcomes_for(project, study, request_of(project, Weights()))
     by_weights = _split(project, study, goal=False, searched={})
+    # Each step adds its result to `searched`, which the two splits share.
     steps: list[Callable[[], object]] = [
         by_weights.shortlist,
         partial(by_weights.shortlist, every_row=True),

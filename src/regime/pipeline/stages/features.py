@@ -1,4 +1,4 @@
-"""Signals and costs from the generations. A study with no language model brings its own."""
+"""Compute signals and costs from the generations. A study with no language model has its own."""
 
 import pandas as pd
 
@@ -19,8 +19,10 @@ def run(project: Project, study: str) -> None:
         table = features(load_questions(raw), generations, settings, settings.flagged, embeddings)
         if not settings.counts_words:
             table = table.drop(columns="input.words")
-        first = generations[generations["source"] == next(iter(settings.answerers))]
-        answers: pd.Series = first.set_index("id")["answer"]
+        first_action = next(iter(settings.answerers))
+        answers: pd.Series = generations[generations["source"] == first_action].set_index("id")[
+            "answer"
+        ]
         table = table.join(settings.oracles(raw, answers.loc[table["id"]]), on="id")
     project.write(study, "features", table, FEATURES)
     embeddings.publish()

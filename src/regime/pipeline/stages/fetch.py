@@ -1,4 +1,4 @@
-"""A study's raw data, which DVC versions. Where the source is out of reach, a pulled copy serves."""
+"""Fetch a study's raw data, which DVC versions. If the source is out of reach, a pulled copy serves."""
 
 import hashlib
 import shutil
@@ -42,10 +42,10 @@ def is_fetched(project: Project, study: str) -> bool:
     except SourceUnavailableError:
         return True
     stored = storage.read_json(project.fetched(study), formats.FETCHED)
-    return bool(stored["source"] == _contents(source))
+    return bool(stored["source"] == _hash_of_source(source))
 
 
-def _contents(source: str | None) -> str | None:
+def _hash_of_source(source: str | None) -> str | None:
     """Return a hash of a local file, or of a folder's names and sizes, which is quick for any size."""
     if source is None or "://" in source:
         return None
@@ -69,6 +69,7 @@ def _reading_settings(project: Project, study: str) -> dict[str, object]:
 
 
 def _read_source(project: Project, study: str, settings: Study) -> None:
+    """Read the source into a scratch folder, which replaces the raw data only once it is whole."""
     source = project.locate(study)
     raw = project.raw(study)
     raw.parent.mkdir(parents=True, exist_ok=True)
@@ -79,7 +80,7 @@ def _read_source(project: Project, study: str, settings: Study) -> None:
         record = {
             "format": formats.FETCHED,
             "settings": _reading_settings(project, study),
-            "source": _contents(source),
+            "source": _hash_of_source(source),
         }
         storage.write_json(filling / project.fetched(study).name, record)
         shutil.rmtree(raw, ignore_errors=True)

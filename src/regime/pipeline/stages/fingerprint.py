@@ -36,12 +36,12 @@ def run(project: Project, _: str) -> None:
     require_same_code(project, every_file)
     contents = {path: path.read_bytes() for path in every_file}
     for name, files in used.items():
-        _write(
-            project, name, {path.relative_to(PACKAGE).as_posix(): contents[path] for path in files}
-        )
+        by_name = {path.relative_to(PACKAGE).as_posix(): contents[path] for path in files}
+        _write(project, name, by_name)
 
 
 def _of_generating(project: Project, study: str) -> dict[str, str]:
+    """Return the texts that shape the study's answers, by name."""
     plan = project.params.study(study)
     if not isinstance(plan, Plan):
         return {}
@@ -50,6 +50,7 @@ def _of_generating(project: Project, study: str) -> dict[str, str]:
 
 
 def _of_judging(project: Project, study: str) -> dict[str, str]:
+    """Return the texts that shape the study's judgements, by name."""
     plan = project.params.study(study)
     if not isinstance(plan, Plan):
         return {}
@@ -71,6 +72,7 @@ def _shaping(serving: Serving, asked: Iterable[Model]) -> dict[str, str]:
 
 
 def _write(project: Project, name: str, contents: Mapping[str, str | bytes]) -> None:
+    """Write a fingerprint: a hash of each of these texts or files, by its name."""
     hashes = {}
     for part, content in sorted(contents.items()):
         encoded = content.encode() if isinstance(content, str) else content

@@ -19,36 +19,41 @@ from regime.studies.base import TableStudy
 from regime.studies.questions import QuestionStudy
 from regime.table.schema import clean, outcome_schema
 
+_DOLLAR_DIGITS = 10  # so that the order in which replies came does not change the stored sum
+
 
 def run(project: Project, study: str) -> None:
     settings = project.params.study(study)
-    stored = StageReplies(project, study, "generate")
+    cache = StageReplies(project, study, "generate")
     if isinstance(settings, TableStudy):
         table = clean(settings.table(project.raw(study)).iloc[: settings.limit])
         project.write(study, "generations", table, outcome_schema(table))
     else:
         assert isinstance(settings, QuestionStudy)
-        _ask(project, study, settings, stored)
-    stored.publish()
+        _ask(project, study, settings, cache)
+    cache.publish()
 
 
-def _ask(project: Project, study: str, settings: QuestionStudy, stored: StageReplies) -> None:
+def _ask(project: Project, study: str, settings: QuestionStudy, cache: StageReplies) -> None:
+    """Try each model on one question, say what the rest will cost, and then ask the rest."""
     raw = project.raw(study)
     questions = load_questions(raw)
     goal = project.params.select
     with named_as_parameters():  # before anything is paid for
         settings.check_goal(questions, floors(goal.protect), deadlines(goal.max_latency))
     _warn_if_untracked(project)
-    with models.client(project, settings, stored).session() as client:
+    with models.client(project, settings, cache).session() as client:
         generation = Generation(questions, settings, prompts_of(project, study), raw, client)
         tried = generation.trials()
-        before = client.budget.spent
-        grading = _try_grader(project, study, settings, tried, client)
-        on_grading = client.budget.spent - before  # the judge stage counts that
-        _show_estimate(sum(trial.estimate for _, trial in tried), grading, client)
+        spent_before = client.budget.spent
+        grading_estimate = _try_grader(project, study, settings, tried, client)
+        spent_on_grading = client.budget.spent - spent_before  # the judge stage counts that
+        answering_estimate = sum(trial.estimate for _, trial in tried)
+        _show_estimate(answering_estimate, grading_estimate, client)
         generations = generation.run()
     about = {}
-    if spent := round(client.budget.spent - on_grading, 10):
+    spent = round(client.budget.spent - spent_on_grading, _DOLLAR_DIGITS)
+    if spent:
         about["spent"] = spent
         print(
             f"The answers have cost {money(spent)}, those in the cache included.", file=sys.stderr
@@ -63,40 +68,41 @@ def _try_grader(
     tried: list[tuple[Question, Trial]],
     client: Client,
 ) -> float:
-    """On a trial's answer, before the rest are paid for. Returns the estimate for grading them."""
+    """Try the grader on one answer, before the rest are paid for. Return what grading may cost."""
     if not settings.grader or not tried:
         return 0
-    question, trial = tried[0]
+    question, first_trial = tried[0]
+    _, last_trial = tried[-1]
+    todays_reply = json.loads(question.reply) if question.reply else last_trial.reply
     grader = next(models.judges(project, study, settings))
-    answer = replies.answer_or_refusal(trial.reply["choices"][0]).strip()
-    todays = json.loads(question.reply) if question.reply else tried[-1][1].reply
-    today = replies.answer_or_refusal(todays["choices"][0]).strip()
-    item = answered(grader.form, question, answer, project.raw(study), today)
-    if not (requests := grader.requests(item)):
+    answer = _answer_in(first_trial.reply)
+    item = answered(grader.form, question, answer, project.raw(study), _answer_in(todays_reply))
+    requests = grader.requests(item)
+    if not requests:
         return 0
-    request = requests[0]
-    client.trial([request], "grader")
-    reply = json.loads(client.cached([request])[0] or "{}")
+
+    client.trial(requests[:1], "grader")
+    reply = json.loads(client.cached(requests[:1])[0] or "{}")
     if reason := replies.rejection(reply):
         print(f"warning: the grader refused its trial request: {reason}", file=sys.stderr)
-    elif reply and settings.grader.price:
-        graded = (
-            own
-            for _, own in tried
-            if own.request.model != settings.answerers.get(settings.against or "")
-        )
-        return (
-            settings.grader.cost(reply["usage"])
-            * len(requests)
-            * sum(own.left + 1 for own in graded)
-        )
-    return 0
+        return 0
+    if not (reply and settings.grader.price):
+        return 0
+    ungraded_model = settings.answerers.get(settings.against or "")  # its answers are the reference
+    answers = sum(trial.left + 1 for _, trial in tried if trial.request.model != ungraded_model)
+    return settings.grader.cost(reply["usage"]) * len(requests) * answers
+
+
+def _answer_in(reply: replies.Reply) -> str:
+    return replies.answer_or_refusal(reply["choices"][0]).strip()
 
 
 def _show_estimate(answering: float, grading: float, client: Client) -> None:
-    if not (more := answering + grading):
+    more = answering + grading
+    if not more:
         return
-    budget, share = client.budget, f", {money(grading)} of it for grading" if grading else ""
+    budget = client.budget
+    share = f", {money(grading)} of it for grading" if grading else ""
     print(f"Estimate: about {money(more)} more{share}. Spent so far: {budget}.", file=sys.stderr)
     if budget.limit is not None and budget.spent + more > budget.limit:
         print("warning: that is over max_spend, at which the study will stop", file=sys.stderr)

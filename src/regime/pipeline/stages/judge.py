@@ -1,4 +1,4 @@
-"""The grader's grade and the judge's label for each answer. Empty for a study that has neither."""
+"""Have each answer graded, and judged for risk. The table is empty if the study does neither."""
 
 import sys
 
@@ -20,27 +20,28 @@ def run(project: Project, study: str) -> None:
     settings = project.params.study(study)
     raw = project.raw(study)
     generations = project.read(study, "generations")
-    stored = StageReplies(project, study, "judge")
+    cache = StageReplies(project, study, "judge")
     judged = judgements_frame()
     if isinstance(settings, ReadyTable):
         judged = of_table(settings.to_audit(generations, raw), settings.against(raw))
     elif isinstance(settings, QuestionStudy) and (settings.grader or settings.risk == "judge"):
-        judged = _ask(project, study, settings, answers(generations, settings), stored)
-    about = record_judges(project, study, judged, stored)
+        judged = _ask(project, study, settings, answers(generations, settings), cache)
+    about = record_judges(project, study, judged, cache)
     project.write(study, "judgements", judged, JUDGEMENTS, about)
-    stored.publish()
+    cache.publish()
 
 
 def _ask(
-    project: Project, study: str, plan: QuestionStudy, answered: pd.DataFrame, stored: StageReplies
+    project: Project, study: str, plan: QuestionStudy, answered: pd.DataFrame, cache: StageReplies
 ) -> pd.DataFrame:
+    """Ask the grader and then the judge, whose rows hold the grade beside each risk."""
     for warning in family_warnings(plan):
         print(f"warning: {warning}", file=sys.stderr)
     raw = project.raw(study)
     questions = load_questions(raw)
     spent = project.about(study, "generations").get("spent", 0)
     parts = []
-    with models.client(project, plan, stored, spent).session() as client:
+    with models.client(project, plan, cache, spent).session() as client:
         for judge in models.judges(project, study, plan):
             judged = by_model(judge, questions, answered, raw, client, plan)
             parts.append(judged)

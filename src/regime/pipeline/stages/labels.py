@@ -1,4 +1,4 @@
-"""The audit's labels that still fit their answers; possibly none."""
+"""Store the audits' labels that still fit their answers, as a table that may be empty."""
 
 import sys
 
@@ -27,17 +27,24 @@ def run(project: Project, study: str) -> None:
 
 
 def _corrections(audit: Audit) -> pd.DataFrame:
-    workspace = audit.project.workspace
-    for path in workspace.glob(f"labeling/{audit.folder.name}/labels/*"):
-        if not (audit.folder / "labels" / path.name).exists():
-            print(f"warning: this experiment lacks {path.name}; `git add` it", file=sys.stderr)
-    if (values := labels.corrections(audit.given, audit.scale)).empty:
+    """Return the value that the audit's labels give to each answer that has any."""
+    _warn_of_untracked_labels(audit)
+    values = labels.corrections(audit.given, audit.scale)
+    if values.empty:
         return pd.DataFrame(columns=list(_SCHEMA.columns), dtype=str).astype({"value": float})
     judged = audit.judged
-    if stale := len(set(values.index) - set(judged["key"])):
+    stale = set(values.index) - set(judged["key"])
+    if stale:
         print(
-            f"warning: {stale} labels are stale, and unused: their answers have changed",
+            f"warning: {len(stale)} labels are stale, and unused: their answers have changed",
             file=sys.stderr,
         )
     labelled = judged["key"].map(values).astype(float)
     return judged[["id", "action", "kind"]].assign(value=labelled).dropna()
+
+
+def _warn_of_untracked_labels(audit: Audit) -> None:
+    """Name each file of labels that DVC left out of an experiment's copy of the project."""
+    for path in audit.project.workspace.glob(f"labeling/{audit.folder.name}/labels/*"):
+        if not (audit.folder / "labels" / path.name).exists():
+            print(f"warning: this experiment lacks {path.name}; `git add` it", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""A link to a local source, or a file with the address of a remote one.
+"""Write a link to a local source, or a file with the address of a remote one.
 
 DVC cannot take a dependency's path from `studies.<name>`. It can hash this link, so an edit to a
 local source reruns the study.

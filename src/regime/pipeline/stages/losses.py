@@ -1,4 +1,4 @@
-"""Each action's loss on each row, at the weights in force."""
+"""Compute each action's loss on each row, at the weights in force."""
 
 from regime.pipeline.project import Project
 from regime.runtime.pricing import Weights

@@ -1,4 +1,4 @@
-"""The paper's protocol, beside the default one."""
+"""Run the paper's protocol, beside the default one."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Great Expectations suites over a study's tables, with their Data Docs."""
+"""Expectation a study's tables with Great Expectations, and write its findings and Data Docs."""
 
 import os
 import shutil
@@ -9,20 +9,31 @@ import pandas as pd
 
 from regime import formats, storage
 from regime.pipeline import expectations
-from regime.pipeline.expectations import Check
+from regime.pipeline.expectations import Expectation
 from regime.pipeline.project import Project
 
 
 def run(project: Project, study: str) -> None:
-    os.environ["GX_ANALYTICS_ENABLED"] = "false"
-    import great_expectations as gx
-
     against = project.about(study, "outcomes").get("conditions", {}).get("against")
     checks = [
         *expectations.of_generations(project.read(study, "generations")),
         *expectations.of_judgements(project.read(study, "judgements"), against),
         *expectations.of_outcomes(project.read(study, "outcomes"), against),
     ]
+    context = _context(project, study)
+    findings = []
+    for suite, in_suite in groupby(checks, key=lambda check: check.suite):
+        findings += _validate(context, suite, list(in_suite))
+    context.build_data_docs([study])
+    document = {"format": formats.QUALITY, "findings": findings}
+    storage.write_json(project.document(study, "quality"), document)
+
+
+def _context(project: Project, study: str) -> Any:
+    """Return a context of Great Expectations that stores nothing but the study's Data Docs."""
+    os.environ["GX_ANALYTICS_ENABLED"] = "false"
+    import great_expectations as gx  # which takes seconds
+
     # Data Docs have timestamps in their paths, so they are no stage's output.
     docs = project.root / ".cache" / "data-docs" / study
     shutil.rmtree(docs, ignore_errors=True)
@@ -35,18 +46,11 @@ def run(project: Project, study: str) -> None:
         "site_index_builder": {"class_name": "DefaultSiteIndexBuilder"},
     }
     context.add_data_docs_site(study, site)
-    findings = [
-        finding
-        for suite, own in groupby(checks, key=lambda check: check.suite)
-        for finding in _validate(context, suite, list(own))
-    ]
-    context.build_data_docs([study])
-    storage.write_json(
-        project.document(study, "quality"), {"format": formats.QUALITY, "findings": findings}
-    )
+    return context
 
 
-def _validate(context: Any, name: str, checks: list[Check]) -> list[dict[str, Any]]:
+def _validate(context: Any, name: str, checks: list[Expectation]) -> list[dict[str, Any]]:
+    """Run these checks as one suite, and return a finding for each."""
     import great_expectations as gx
 
     # Columns differ in length; a mean leaves out the nulls that pad them.
@@ -74,10 +78,8 @@ def _validate(context: Any, name: str, checks: list[Check]) -> list[dict[str, An
     }
     findings = []
     for check in checks:
-        passed, mean = (
-            bool(results[check.name].success),
-            results[check.name].result["observed_value"],
-        )
+        passed = bool(results[check.name].success)
+        mean = results[check.name].result["observed_value"]
         message = None if passed else check.failure.format(mean)
         findings.append({"suite": name, "check": check.name, "passed": passed, "message": message})
     return findings

@@ -1,4 +1,4 @@
-"""The default protocol's verdict and controller, for the weights or the goal in force."""
+"""Write the default protocol's verdict and controller, for the weights or the goal in force."""
 
 from typing import Any
 
@@ -14,8 +14,10 @@ from regime.pipeline.project import Project
 from regime.runtime.pricing import spent
 from regime.selection.choice import Choice
 from regime.selection.curves import curves
-from regime.selection.request import most_accurate
-from regime.selection.verdict import named
+from regime.selection.request import Request, most_accurate
+from regime.selection.verdict import VerdictFile, named
+
+_DIGITS = 4  # of a metric, so that `dvc exp show` stays narrow
 
 
 def run(project: Project, study: str) -> None:
@@ -25,31 +27,33 @@ def run(project: Project, study: str) -> None:
         _write_decisions(project, study, searched)
         settlement = settle(Audit.begun(project, study), searched)
         verdict, controller = settlement.conclude(measured)
-        drawn = curves(settlement.choice, measured.score)
-    document = verdict.to_dict()
-    metrics = _metrics(document, settlement.choice)
+        chart_data = curves(settlement.choice, measured.score)
+    metrics = _metrics(verdict, settlement.choice)
     if settlement.by_labels:
-        metrics["accuracy_change"] = round(verdict.against.accuracy_change.estimate, 4)
-        drawn["frontier"][0]["controller"] = verdict.controller.model_dump(exclude={"paths", "id"})
-    storage.write_json(project.document(study, "curves"), drawn, indent=None)
+        metrics["accuracy_change"] = round(verdict.against.accuracy_change.estimate, _DIGITS)
+        chart_data["frontier"][0]["controller"] = verdict.controller.model_dump(
+            exclude={"paths", "id"}
+        )
+    storage.write_json(project.document(study, "curves"), chart_data, indent=None)
     storage.write_together(
         project.reports(study),
         {
             "controller.json": controller.to_json(),
-            "verdict.json": storage.json_text(document),
+            "verdict.json": storage.json_text(verdict.to_dict()),
+            # Under the study's name, or `dvc exp show` would head each with its file's path.
             "metrics.json": storage.json_text({study: metrics}),
         },
     )
 
 
 def _write_decisions(project: Project, study: str, choice: Choice) -> None:
-    """For the audit: what the search chose, and each row's decision by a fit that did not see it.
+    """Store, for the audit, what the search chose and each row's decision.
 
-    A random mix has two decisions a row.
+    Each decision is by a fit that did not see the row. A random mix has two decisions a row.
     """
     parts = []
-    for policy, at in choice.out_of_sample():
-        outcomes, batch = choice.table.subset(at)
+    for policy, rows in choice.out_of_sample():
+        outcomes, batch = choice.table.subset(rows)
         for share, branch in policy.branches:
             action, stage = branch.route(batch)
             paid = spent(outcomes.source_cost, branch.paid(outcomes.sources)[stage], action)
@@ -74,26 +78,42 @@ def _write_decisions(project: Project, study: str, choice: Choice) -> None:
     project.write(study, "decisions", decisions, schema, {"searched": searched})
 
 
-def _metrics(verdict: dict[str, Any], choice: Choice) -> dict[str, Any]:
-    """Few, and under the study's name, or `dvc exp show` would head each with its file's path.
+def _metrics(verdict: VerdictFile, choice: Choice) -> dict[str, Any]:
+    """Return the few figures that `dvc exp show` lists for a study.
 
     Accuracy and the bill are against the baseline that a goal would have. The best single action
     moves with the weights, so runs that were measured against it could not be compared. The change
     is on the same rows for both, as the verdict's own is.
     """
-    request, outcomes, ours = choice.request, choice.table.outcomes, verdict["controller"]
-    baseline = request.named_baseline(outcomes.actions) or most_accurate(outcomes)
-    theirs, asked = verdict["fixed"][baseline], "weights {:g},{:g},{:g}".format(*request.weights)
-    floors = (f"{c}{'' if v is None else f'={v}'}:{drop:g}" for c, v, drop in request.floors)
-    more = [*floors, *(f"p{100 * part:g}={seconds:g}s" for part, seconds in request.deadlines)]
-    free = 1.0 if not ours["cost"] else None  # the same bill, or no share of a bill of nothing
+    outcomes = choice.table.outcomes
+    baseline = choice.request.named_baseline(outcomes.actions) or most_accurate(outcomes)
+    accuracy_change = choice.evidence.draws("accuracy_change", baseline).estimate
     return {
-        "asked": ", ".join(["{} {:g}".format(*request.limit), *more]) if request.limit else asked,
+        "asked": _asked(choice.request),
         "baseline": baseline,
-        "accuracy_change": round(choice.evidence.draws("accuracy_change", baseline).estimate, 4),
-        "bill_share": round(ours["cost"] / theirs["cost"], 4) if theirs["cost"] else free,
-        "certified": verdict["certified"],
-        "class": verdict["chosen"]["class"],
-        "loss": round(verdict["chosen"]["loss"], 4),
-        "gain": round(verdict["gain"]["estimate"], 4),
+        "accuracy_change": round(accuracy_change, _DIGITS),
+        "bill_share": _bill_share(verdict.controller.cost, verdict.fixed[baseline].cost),
+        "certified": verdict.certified,
+        "class": verdict.chosen.level,
+        "loss": round(verdict.chosen.loss, _DIGITS),
+        "gain": round(verdict.gain.estimate, _DIGITS),
     }
+
+
+def _asked(request: Request) -> str:
+    """Spell the goal, or else the weights, in a few words."""
+    if not request.limit:
+        return "weights {:g},{:g},{:g}".format(*request.weights)
+    parts = ["{} {:g}".format(*request.limit)]
+    for column, level, drop in request.floors:
+        segment = column if level is None else f"{column}={level}"
+        parts.append(f"{segment}:{drop:g}")
+    parts += [f"p{100 * quantile:g}={seconds:g}s" for quantile, seconds in request.deadlines]
+    return ", ".join(parts)
+
+
+def _bill_share(cost: float, baseline_cost: float) -> float | None:
+    if baseline_cost:
+        return round(cost / baseline_cost, _DIGITS)
+    # Two bills of nothing are the same bill. Any other is no share of nothing.
+    return None if cost else 1.0
