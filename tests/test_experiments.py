@@ -20,7 +20,7 @@ from regime.pipeline.stages import index
 from regime.report import experiments
 from regime.report.sweeps import Sweep, Winner, table_7, weights_figure
 from regime.runtime.pricing import Weights
-from regime.selection.verdict import _spread
+from regime.selection.spreads import _spread
 
 LEVELS = (2, 2, 1, 1, 2, 2, 2)
 MARGINS = (0.03, 0.02, 0.005, 0.01, 0.04, 0.05, 0.06)

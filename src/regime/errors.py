@@ -7,7 +7,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
 
 def printable(text: str) -> str:
-    """Text from a user's file, with control codes spelt out so that a terminal only shows them."""
+    """Spell out the control codes in text from a user's file, so that a terminal only shows them."""
     return _CONTROL.sub(lambda code: f"\\x{ord(code[0]):02x}", text)
 
 

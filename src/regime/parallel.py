@@ -62,7 +62,10 @@ def on_cluster(address: str | None, setting: str = "--cluster") -> Iterator[None
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Threads slow small fits down, and their number changes the order of floating-point sums."""
+    """Inside the block, numerical libraries use one thread.
+
+    Threads slow small fits down, and their number changes the order of floating-point sums.
+    """
     with _thread_pools(len(sys.modules)).limit(limits=1):
         yield
 
@@ -73,6 +76,9 @@ def _single_threaded(work: Callable[[Job], Result], job: Job) -> Result:
 
 
 @lru_cache(maxsize=1)
-def _thread_pools(modules: int) -> ThreadpoolController:
-    """Finding them takes as long as a small job, and only an import can add one."""
+def _thread_pools(imported_modules: int) -> ThreadpoolController:
+    """Find the thread pools. The argument only keys the cache.
+
+    Finding them takes as long as a small job, and only an import can add one.
+    """
     return ThreadpoolController()

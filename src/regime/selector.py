@@ -75,13 +75,13 @@ class Selector(BaseEstimator):
         return self
 
     def predict(self, X: Table) -> np.ndarray:
-        """The name of each row's action. `X` needs only the columns in `controller_.signals`."""
+        """Return the name of each row's action. `X` needs only the columns in `controller_.signals`."""
         check_is_fitted(self)
         rows = _frame(X)
         return self.controller_.decide(rows, turn=self._first_turn(rows))
 
     def score(self, X: Table, y: None = None) -> float:
-        """How well the controller does on the outcome table `X`. Higher is better.
+        """Say how well the controller does on the outcome table `X`. Higher is better.
 
         By weights, that is minus its loss. Under `max_drop` it is the share of the bill saved, and
         under `budget` the accuracy. If the rows break the goal, it is below -1, by the widest miss.
@@ -105,7 +105,7 @@ class Selector(BaseEstimator):
         return max(1 - bill.estimate, -1.0) if bill else 0.0
 
     def _first_turn(self, rows: pd.DataFrame) -> int:
-        """Where a random mix begins to take turns.
+        """Return the turn at which a random mix begins to take turns.
 
         An estimator keeps no count between calls. So a few rows begin at a turn that their inputs
         decide, or rows that are predicted one by one would all be drawn alike.
@@ -113,10 +113,10 @@ class Selector(BaseEstimator):
         if len(rows) >= FEWEST_TO_SPLIT:
             return 0
         read = {"id", *map(match_key, self.controller_.signals)}
-        keys = map(match_key, rows.columns)
-        inputs = rows.loc[:, [key in read or key.startswith("input.") for key in keys]]
-        cells = inputs.reset_index(allow_duplicates=True).astype(str)
-        return sum(pd.util.hash_pandas_object(cells, index=False).tolist()) % _TURNS
+        is_input = [key in read or key.startswith("input.") for key in map(match_key, rows.columns)]
+        cells = rows.loc[:, is_input].reset_index(allow_duplicates=True).astype(str)
+        row_hashes = pd.util.hash_pandas_object(cells, index=False).tolist()
+        return sum(row_hashes) % _TURNS
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -16,6 +16,7 @@ from regime.runtime.goal import Constraint
 
 # Large stakes find a steep fall soon, and small ones a slight one in the end.
 STAKES = 0.9 / 2.0 ** np.arange(6)
+# The log wealth at which an alarm rings: falsely once in so many rows, for each stake.
 SAMPLES_THRESHOLD = math.log(20_000)
 # Requests are thousands of times as many as samples, and their failures come in bursts.
 REQUESTS_THRESHOLD = math.log(10**8)
@@ -36,7 +37,7 @@ def quiet(constraints: int) -> Floats:
 def shortfall(
     constraint: Constraint, delivered: Delivered, inside: Bools | None = None, cap: float = 0
 ) -> Floats:
-    """How far each row fell short of the limit, scaled so that no row is below −1.
+    """Return how far each row fell short of the limit, scaled so that no row is below −1.
 
     For a bill, `cap` is the most that a call to the baseline is expected to cost.
     """
@@ -56,10 +57,11 @@ def by_conversation(shortfalls: Floats, groups: Ints, most_turns: int) -> Floats
 
 
 def advance(wealth: Floats, shortfalls: Floats) -> tuple[Floats, Floats]:
-    """The log wealth after these (constraints, n) rows, and each constraint's highest on the way."""
+    """Return the log wealth after these (constraints, n) rows, and each constraint's highest on the way."""
     if not shortfalls.size:
         return wealth, wealth.max(axis=1)
     won = np.log1p(shortfalls[:, None] * STAKES[:, None]).cumsum(axis=-1)
+    # Starting afresh after each loss is the same as counting from the lowest point so far.
     held = won - np.minimum(np.minimum.accumulate(won, axis=-1), -wealth[..., None])
     return held[..., -1], held.max(axis=(1, 2))
 
@@ -84,7 +86,7 @@ class BillAccount(BaseModel):
     forgiven: float = 0  # the largest overspend on one request so far
 
     def add(self, limit: Constraint, delivered: Delivered, cap: float) -> None:
-        """`cap` is the most that a call to the baseline is expected to cost."""
+        """Count these requests. `cap` is the most that a call to the baseline is expected to cost."""
         over = -margin(limit, delivered)
         largest = np.maximum.accumulate(np.append(self.forgiven, over))
         counted = over - np.diff(largest)
@@ -108,6 +110,7 @@ class BillAccount(BaseModel):
         return self.paid / self.baseline
 
     def breaks(self, limit: Constraint) -> bool:
+        """Whether the bill is over the limit by more than the tolerance, and than noise explains."""
         tolerated = _BILL_TOLERANCE * limit.limit * self.baseline
         noise = _BILL_ERRORS * math.sqrt(self.variance)
         return self.share is not None and self.overspent > max(tolerated, noise)

@@ -19,7 +19,7 @@ from regime.runtime.certificate import Range
 
 _BETS = 300  # a longer table is bet on in this many blocks, for speed alone
 _HALVINGS = 13  # of the span in which a range's end is looked for
-_POWER = 0.8
+_POWER = 0.8  # the chance of passing at which rows are said to be enough
 _IN_SIGHT = 20  # a lead that needs more than this many times the rows is as good as none
 
 
@@ -57,14 +57,17 @@ def passes(slack: Floats, delta: float, width: int = 1) -> Bools:
     """
     tests, rows = slack.shape
     bundles = slack.reshape(tests, -1, width)
-    wealth, squares, seen = np.ones(tests), np.ones(tests), 0
+    wealth = np.ones(tests)
+    squares = np.ones(tests)
+    seen = 0
     passed = np.zeros(tests, bool)
     with np.errstate(all="ignore"):  # wealth may reach 0 or infinity; either way it is settled
         for bundled in np.array_split(bundles, min(rows // width, _BETS), axis=1):
             block = bundled.reshape(tests, -1)
             # Bolder with more still to win and fewer rows left, after STaR-Bets (arXiv 2505.22422).
             # tanh keeps the stake below the whole wealth.
-            to_win, variance = -np.log(delta * wealth), squares / (seen + 1)
+            to_win = -np.log(delta * wealth)
+            variance = squares / (seen + 1)
             stake = np.tanh(np.sqrt(2 * to_win / (variance * (rows - seen))))
             # Only a cost above its cap can lose more than all, and then all is lost.
             wealth *= np.maximum(1 + stake[:, None] * block, 0).prod(axis=1)
@@ -84,12 +87,14 @@ def ranges(draws: Sequence[Draws], limits: Sequence[float | None], delta: float)
     sides = [*draws, *(side.negated() for side in draws)]
     shown = np.array([side.span[0] for side in sides])
     doubted = np.array([np.clip(side.estimate, *side.span) for side in sides])
-    estimates, first = doubted[: len(draws)], np.array(limits, float)
+    estimates = doubted[: len(draws)]
+    first = np.array(limits, float)
     tried = np.concatenate((first, -first))
     for _ in range(_HALVINGS + 1):
         tried = np.where((shown <= tried) & (tried <= doubted), tried, (shown + doubted) / 2)
         passed = passes(np.array(list(map(Draws.slack, sides, tried))), delta, draws[0].width)
-        shown, doubted = np.where(passed, tried, shown), np.where(passed, doubted, tried)
+        shown = np.where(passed, tried, shown)
+        doubted = np.where(passed, doubted, tried)
         tried = (shown + doubted) / 2
     lows, highs = shown.reshape(2, -1)
     return [

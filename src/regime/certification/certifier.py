@@ -36,9 +36,10 @@ class WorstCase:
 def rungs_passed(
     ladder: Iterable[Policy], goal: Goal, rows: Rows, worst: WorstCase, delta: float
 ) -> int:
-    """The first failure ends the test, so every rung may spend the whole of delta.
+    """Test the rungs in order, and count those that pass before the first failure.
 
-    To pass any policy that breaks the goal, the test must pass the first such on the ladder.
+    Every rung may spend the whole of delta. To pass any policy that breaks the goal, the test must
+    pass the first such on the ladder.
     """
     tests = (Evidence.of(policy, rows, worst) for policy in ladder)
     return sum(1 for _ in takewhile(lambda evidence: evidence.passes(goal, delta), tests))
@@ -66,8 +67,10 @@ class Evidence:
         return bool(betting.passes(self.slack(goal), delta).all())
 
     def slack(self, goal: Goal) -> Floats:
-        """(constraints, groups)"""
-        return np.array([self.of_constraint(c).slack(floor(c)) for c in goal.constraints])
+        """(constraints, groups): how far inside each limit each group is."""
+        return np.array(
+            [self.of_constraint(wanted).slack(floor(wanted)) for wanted in goal.constraints]
+        )
 
     def of_constraint(self, wanted: Constraint) -> Draws:
         return self._by_group(self.by_row(wanted))

@@ -65,7 +65,7 @@ class RungRows(NamedTuple):
     void: Bools  # the rung should have run and did not, which counts as the worst
 
     def for_betting(self) -> Floats:
-        """(constraints, conversations)"""
+        """(constraints, conversations): the slacks that are bet on, none of them below −1."""
         # An infinite slack is that of a limit that cannot be missed. Bills count up to their caps.
         slack = np.where(np.isposinf(self.slack), 1, self.slack.clip(min=-1))
         slack = np.where(self.weight > 0, slack, 0)
@@ -86,7 +86,7 @@ class WeightedSums(BaseModel):
     baseline_cost: float = 0
 
     def add(self, delivered: Delivered, weight: Floats, groups: Ints, sign: int = 1) -> None:
-        """With a `sign` of −1, it takes these rows back out."""
+        """Add these rows to the sums. A `sign` of −1 takes them back out."""
         change = by_group(weight * delivered.change, groups)
         self.rows += sign * int(np.count_nonzero(weight))
         self.weight += sign * float(weight.sum())
@@ -103,6 +103,7 @@ class WeightedSums(BaseModel):
         return self.cost / self.baseline_cost
 
     def accuracy_change(self, delta: float) -> Range:
+        """Return the mean change, in a range that holds at all times at once."""
         if not self.rows:
             return Range(estimate=0, low=-1, high=1)
         mean = self.change / self.weight
@@ -132,7 +133,7 @@ class RungTally(BaseModel):
 
     @model_validator(mode="after")
     def _keep_the_poorer_test(self) -> Self:
-        """An earlier release tested each constraint twice: on every turn, and on first turns."""
+        """Migrate a stored tally that tests each constraint twice: on every turn, and on first turns."""
         constraints = len(self.weighted)
         if len(self.peak) > constraints:
             self.wealth = np.minimum(self.wealth[:constraints], self.wealth[constraints:])
@@ -153,6 +154,7 @@ class RungTally(BaseModel):
         )
 
     def add(self, rows: RungRows) -> None:
+        """Bet on new rows, and run the alarm over them."""
         slack = rows.for_betting()
         wealth = self.wealth[..., None] + bets(slack).cumsum(axis=-1)
         self.wealth = wealth[..., -1].copy()
@@ -165,7 +167,7 @@ class RungTally(BaseModel):
         self.refuted |= bool(highest.max() >= alarms.SAMPLES_THRESHOLD)
 
     def replace(self, before: RungRows, after: RungRows) -> None:
-        """Rows that were added have other grades now."""
+        """Correct the tally for rows that were added as `before`, and have since been graded as `after`."""
         old_slack = before.for_betting()
         new_slack = after.for_betting()
         gained = bets(new_slack).sum(axis=-1) - bets(old_slack).sum(axis=-1)
@@ -205,6 +207,7 @@ class RungTally(BaseModel):
 
     @property
     def undecided(self) -> bool:
+        """Whether it is still worth testing."""
         if self.passed or self.refuted or self.set_aside:
             return False
         return self.seen < _FEWEST_TO_GIVE_UP or not self.doubted
@@ -228,13 +231,13 @@ class Climb(BaseModel):
 
     def pass_rungs(self, tested: Collection[int], delta: float) -> None:
         """Pass those of the rungs that have just been `tested` whose wealth is enough."""
-        handed = 0.0
-        for at, rung in enumerate(self.rungs):
-            level = rung.share * delta + handed
-            if at in tested and not rung.passed and rung.peak.min() >= -math.log(level):
+        handed_on = 0.0
+        for number, rung in enumerate(self.rungs):
+            level = rung.share * delta + handed_on
+            if number in tested and not rung.passed and rung.peak.min() >= -math.log(level):
                 rung.passed = not (rung.doubted or rung.refuted)
                 rung.passed_with = -math.log(level)
-            handed = level * rung.passed
+            handed_on = level if rung.passed else 0.0
 
     def revoke_passes(self) -> None:
         """After a correction, take back each pass that the rung's own rows no longer bear out."""
@@ -243,7 +246,7 @@ class Climb(BaseModel):
                 rung.passed = False
 
     def rows_to_pass(self, delta: float, optimism: float) -> Floats:
-        """About how many more rows each rung needs; infinite if it would never pass.
+        """Estimate how many more rows each rung needs; infinite if it would never pass.
 
         Each slack's mean is taken to be `optimism` standard errors better than it has been.
         """
@@ -261,5 +264,6 @@ class Climb(BaseModel):
         needed = np.where(peak >= threshold, 1, (threshold - pooled(wealth)) / growth).max(axis=-1)
         needed[:, [not rung.undecided for rung in rungs]] = np.inf
         needed[:, [rung.passed for rung in rungs]] = 0
+        # A rung is handed those shares only once every rung between has passed too.
         in_turn = np.maximum.accumulate(np.where(onwards, needed, 0), axis=1)
         return np.asarray(np.where(onwards, in_turn, np.inf).min(axis=0))

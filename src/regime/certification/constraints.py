@@ -22,15 +22,18 @@ class Delivered(NamedTuple):
 
 
 def floor(constraint: Constraint) -> float:
-    """The least that the mean of its values, over the mean of its weights, may be."""
-    limit = constraint.limit
-    return {"bill_share": -limit, "gain": limit + TIE}.get(constraint.figure, limit)
+    """Return the least that the mean of its values, over the mean of its weights, may be."""
+    if constraint.figure == "bill_share":
+        return -constraint.limit
+    if constraint.figure == "gain":
+        return constraint.limit + TIE
+    return constraint.limit
 
 
 def values_and_weights(
     constraint: Constraint, delivered: Delivered, inside: Bools | None = None
 ) -> tuple[Floats, Floats]:
-    """Each row's part in the constraint's figure. Higher is better, so a bill is negated.
+    """Return each row's part in the constraint's figure. Higher is better, so a bill is negated.
 
     `inside` marks the rows of the constraint's segment, if it has one.
     """
@@ -53,6 +56,6 @@ def by_group(values: Floats, groups: Ints) -> Floats:
 
 
 def margin(constraint: Constraint, delivered: Delivered, inside: Bools | None = None) -> Floats:
-    """How far each row is on the good side of the limit, in the figure's own unit."""
+    """Return how far each row is on the good side of the limit, in the figure's own unit."""
     values, weights = values_and_weights(constraint, delivered, inside)
     return values - floor(constraint) * weights

@@ -3,7 +3,7 @@
 These only describe. No certificate rests on them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,12 @@ from regime.certification.certifier import Evidence
 from regime.certification.constraints import TIE, floor
 from regime.runtime.certificate import Certificate, Check, GradedBy, Range, Status, worst
 from regime.runtime.figures import Against
-from regime.runtime.goal import Figure, Goal
+from regime.runtime.goal import Constraint, Figure, Goal
 from regime.runtime.pairwise import BetterAndWorse
 
 _LEAST_GROWTH = 1.25  # nothing short of a quarter more rows would be a different table
+
+_Comparison = tuple[Figure, str]  # a figure, and the action that it is measured against
 
 
 class Findings(NamedTuple):
@@ -27,26 +29,21 @@ class Findings(NamedTuple):
 
 
 def findings(evidence: Evidence, goal: Goal, baseline: str, delta: float) -> Findings:
-    gains: list[tuple[Figure, str]] = [("gain", action) for action in evidence.outcomes.actions]
-    found = ranges(evidence, [*_compared(baseline), *gains], delta, goal)
-    more = goal.beyond_the_average
-    draws = list(map(evidence.of_constraint, more))
-    own = dict(
-        zip(more, betting.ranges(draws, list(map(floor, more)), delta) if more else (), strict=True)
-    )
-    checks = tuple(
-        Check(
-            **dict(wanted),
-            status=status,
-            found=own.get(wanted) or found[wanted.figure, wanted.against],
-        )
-        for wanted, status in zip(goal.constraints, _statuses(evidence, goal, delta), strict=True)
-    )
+    """Test one policy against a goal, and measure it against the baseline and every other action."""
+    actions = evidence.outcomes.actions
+    gains: list[_Comparison] = [("gain", action) for action in actions]
+    overall = _ranges(evidence, [*_compared(baseline), *gains], delta, goal)
+    beyond_the_average = _constraint_ranges(evidence, goal.beyond_the_average, delta)
+    checks = []
+    for constraint, status in zip(goal.constraints, _statuses(evidence, goal, delta), strict=True):
+        ends = beyond_the_average.get(constraint) or overall[constraint.figure, constraint.against]
+        checks.append(Check(**dict(constraint), status=status, found=ends))
+
     graded_by, grader = _graders(evidence, goal)
     certificate = Certificate(
         status=worst(check.status for check in checks),
         delta=delta,
-        checks=checks,
+        checks=tuple(checks),
         rows=len(evidence.outcomes),
         caps=dict(evidence.worst.caps),
         over_cap=_over_cap(evidence),
@@ -57,53 +54,80 @@ def findings(evidence: Evidence, goal: Goal, baseline: str, delta: float) -> Fin
         grader=grader,
         better_and_worse=_better_and_worse(evidence),
     )
-    return Findings(certificate, _against(baseline, found), {a: found[f, a] for f, a in gains})
+    gain_by_action = {action: overall["gain", action] for action in actions}
+    return Findings(certificate, _against(baseline, overall), gain_by_action)
 
 
 def against(evidence: Evidence, baseline: str, delta: float, goal: Goal | None = None) -> Against:
-    return _against(baseline, ranges(evidence, _compared(baseline), delta, goal))
+    """Return the ranges of accuracy and bill against the baseline. They agree with the `goal`'s test."""
+    return _against(baseline, _ranges(evidence, _compared(baseline), delta, goal))
 
 
 def gain(evidence: Evidence, over: str, delta: float) -> Range:
-    return ranges(evidence, [("gain", over)], delta)["gain", over]
+    """Return the range of the loss that is saved, against always taking the action `over`."""
+    return _ranges(evidence, [("gain", over)], delta)["gain", over]
 
 
 def rows_needed(evidence: Evidence, goal: Goal, delta: float, rows: float) -> int | None:
-    """`rows` is the size of the table that gave this much evidence."""
-    times = [betting.times_needed(slack, delta) for slack in evidence.slack(goal)]
-    if None in times:
-        return None
-    return betting.roughly(rows * max(filter(None, (_LEAST_GROWTH, *times))))
+    """Estimate the size of a table that would pass the goal, or None if that is out of sight.
+
+    `rows` is the size of the table that gave this much evidence.
+    """
+    growth = _LEAST_GROWTH
+    for slack in evidence.slack(goal):
+        times = betting.times_needed(slack, delta)
+        if times is None:
+            return None
+        growth = max(growth, times)
+    return betting.roughly(rows * growth)
 
 
 def rows_for(slack: Floats, delta: float, rows: int) -> int | None:
-    """The same for one constraint, however far off that is. None if it seems to be broken."""
+    """Estimate the same for one constraint, however far off that is. None if it seems to be broken."""
     times = betting.times_needed(slack, delta, in_sight=np.inf)
-    return None if times is None else betting.roughly(rows * max(times, _LEAST_GROWTH))
+    if times is None:
+        return None
+    return betting.roughly(rows * max(times, _LEAST_GROWTH))
 
 
-def ranges(
-    evidence: Evidence, wanted: Iterable[tuple[Figure, str]], delta: float, goal: Goal | None = None
-) -> dict[tuple[Figure, str], Range]:
-    """For each figure and the action that it is against. A share of a free bill has none."""
+def _ranges(
+    evidence: Evidence, wanted: Iterable[_Comparison], delta: float, goal: Goal | None = None
+) -> dict[_Comparison, Range]:
+    """Return the range over all rows of each comparison, and of the goal's. A share of a free bill has none."""
+    floors: dict[_Comparison, float] = {}
+    for constraint in goal.constraints if goal else ():
+        if not (constraint.segment or constraint.seconds):
+            floors[constraint.figure, constraint.against] = floor(constraint)
+
     outcomes = evidence.outcomes
-    overall = [c for c in goal.constraints if not (c.segment or c.seconds)] if goal else ()
-    floors = {(c.figure, c.against): floor(c) for c in overall}
-    free = {outcomes.actions[at] for at in np.flatnonzero(~outcomes.cost.any(axis=0))}
-    pairs = [
-        (f, a) for f, a in dict.fromkeys([*wanted, *floors]) if f != "bill_share" or a not in free
+    free = {outcomes.actions[index] for index in np.flatnonzero(~outcomes.cost.any(axis=0))}
+    comparisons = [
+        (figure, action)
+        for figure, action in dict.fromkeys([*wanted, *floors])
+        if not (figure == "bill_share" and action in free)
     ]
-    draws = [evidence.draws(*pair) for pair in pairs]
-    found = dict(
-        zip(pairs, betting.ranges(draws, list(map(floors.get, pairs)), delta), strict=True)
-    )
+    draws = [evidence.draws(figure, action) for figure, action in comparisons]
+    limits = [floors.get(comparison) for comparison in comparisons]
+    ranges = betting.ranges(draws, limits, delta)
+    # The draws of a bill are negated, so that higher is better.
     return {
-        pair: _negated(ends) if pair[0] == "bill_share" else ends for pair, ends in found.items()
+        (figure, action): _negated(ends) if figure == "bill_share" else ends
+        for (figure, action), ends in zip(comparisons, ranges, strict=True)
     }
 
 
+def _constraint_ranges(
+    evidence: Evidence, constraints: Sequence[Constraint], delta: float
+) -> dict[Constraint, Range]:
+    if not constraints:
+        return {}
+    draws = [evidence.of_constraint(constraint) for constraint in constraints]
+    limits = [floor(constraint) for constraint in constraints]
+    return dict(zip(constraints, betting.ranges(draws, limits, delta), strict=True))
+
+
 def _graders(evidence: Evidence, goal: Goal) -> tuple[GradedBy, str | None]:
-    """Whose judgements the goal rests on. A judge's risks count only by weights."""
+    """Say whose grades the goal rests on. A judge's risks count only by weights."""
     conditions = evidence.outcomes.conditions
     if not (conditions.judge and goal.kind == "gain" and evidence.weights.risk):
         return conditions.graded_by or "table", conditions.grader
@@ -112,20 +136,26 @@ def _graders(evidence: Evidence, goal: Goal) -> tuple[GradedBy, str | None]:
 
 
 def _better_and_worse(evidence: Evidence) -> BetterAndWorse | None:
-    """No row of such a table has both a gain and a loss, so a mix's draws cannot cancel."""
+    """Count the better and the worse answers, in a table that is graded against one action's.
+
+    No row of such a table has both a gain and a loss, so a mix's draws cannot cancel.
+    """
     conditions = evidence.outcomes.conditions
     if not (conditions.better_offsets and conditions.against in evidence.outcomes.actions):
         return None
     return BetterAndWorse.of(evidence.delivered(conditions.against).change)
 
 
-def _compared(baseline: str) -> list[tuple[Figure, str]]:
+def _compared(baseline: str) -> list[_Comparison]:
     return [("accuracy_change", baseline), ("bill_share", baseline)]
 
 
-def _against(baseline: str, found: dict[tuple[Figure, str], Range]) -> Against:
-    change, bill = found["accuracy_change", baseline], found.get(("bill_share", baseline))
-    return Against(baseline=baseline, accuracy_change=change, bill_share=bill)
+def _against(baseline: str, ranges: dict[_Comparison, Range]) -> Against:
+    return Against(
+        baseline=baseline,
+        accuracy_change=ranges["accuracy_change", baseline],
+        bill_share=ranges.get(("bill_share", baseline)),
+    )
 
 
 def _negated(ends: Range) -> Range:
@@ -133,18 +163,31 @@ def _negated(ends: Range) -> Range:
 
 
 def _statuses(evidence: Evidence, goal: Goal, delta: float) -> list[Status]:
-    """A constraint fails if its opposite passes. One failure fails the goal, so those share delta."""
-    opposite = [
-        evidence.of_constraint(c).negated().slack(2 * TIE - floor(c)) for c in goal.constraints
+    """Test each constraint. It fails if its opposite passes.
+
+    One failure fails the goal, so the opposites share delta.
+    """
+    opposites = [
+        evidence.of_constraint(constraint).negated().slack(2 * TIE - floor(constraint))
+        for constraint in goal.constraints
     ]
-    holds = betting.passes(evidence.slack(goal), delta)
-    fails = betting.passes(np.array(opposite), delta / len(opposite))
-    return [
-        "holds" if y else "fails" if n else "unknown" for y, n in zip(holds, fails, strict=True)
-    ]
+    passed = betting.passes(evidence.slack(goal), delta)
+    refuted = betting.passes(np.array(opposites), delta / len(opposites))
+    statuses: list[Status] = []
+    for holds, fails in zip(passed, refuted, strict=True):
+        if holds:
+            statuses.append("holds")
+        else:
+            statuses.append("fails" if fails else "unknown")
+    return statuses
 
 
 def _over_cap(evidence: Evidence) -> int:
-    outcomes, reachable = evidence.outcomes, evidence.policy.reachable
-    caps = [evidence.worst.caps[s] if s in reachable else np.inf for s in outcomes.sources]
+    """Count the rows on which a source that the policy may call cost more than its cap."""
+    outcomes = evidence.outcomes
+    reachable = evidence.policy.reachable
+    caps = [
+        evidence.worst.caps[source] if source in reachable else np.inf
+        for source in outcomes.sources
+    ]
     return int((outcomes.source_cost > caps).any(axis=1).sum())

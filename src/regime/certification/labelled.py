@@ -32,11 +32,11 @@ class LabelledChanges:
     labelled: int  # groups, that people have reached. Nothing is staked on later ones
 
     def draws(self, inside: Bools | None = None) -> Draws:
-        """Of the rows `inside` a segment, or of all. No missing label flatters the policy."""
+        """Return the draws of the rows `inside` a segment, or of all. No missing label flatters the policy."""
         return self._draws(self.least, inside)
 
     def range(self, limit: float | None, delta: float, inside: Bools | None = None) -> Range:
-        """It agrees with the test of `limit`. Without any label, it is all that is possible."""
+        """Return a range that agrees with the test of `limit`. Without any label, it is −1 to 1."""
         worst = self.draws(inside)
         if not worst.weight.any():
             return Range(estimate=-1, low=-1, high=1)

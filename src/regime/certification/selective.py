@@ -6,15 +6,18 @@ from regime.arrays import Bools, Floats, Ints
 
 PARTIAL = 0.9  # a sample with a smaller share of it graded is said to be graded in part
 NEGLIGIBLE = 0.02  # a share of missing grades that is too small to matter, unless a goal is tight
-_BLOCK = 50
-_STANDARD_ERRORS = 4
-_ENOUGH = 20
+_NEIGHBOURS = 50  # requests in a row, within which the effort of grading is taken to be steady
+_STANDARD_ERRORS = 4  # many, since every kind is tested at every look
+_LEAST_VARIANCE = 1  # below this, the normal approximation does not hold
+_FEWEST_FEEDBACKS = 20  # fewer may all agree by chance
 
 
 def span(graded: Bools) -> slice:
-    """From the first graded request to the last. The rest were not passed over, but not reached."""
-    at = np.flatnonzero(graded)
-    return slice(int(at[0]), int(at[-1]) + 1) if len(at) else slice(0, 0)
+    """Return the requests from the first graded to the last. The rest were not passed over, but not reached."""
+    places = np.flatnonzero(graded)
+    if not len(places):
+        return slice(0, 0)
+    return slice(int(places[0]), int(places[-1]) + 1)
 
 
 def depends(graded: Bools, kind: Ints, session: Ints, negligible: float = NEGLIGIBLE) -> bool:
@@ -28,15 +31,17 @@ def depends(graded: Bools, kind: Ints, session: Ints, negligible: float = NEGLIG
         return False
     # Each session once, since its turns may be graded together.
     first = within.start + np.sort(np.unique(session[within], return_index=True)[1])
-    graded, kind = graded[first], kind[first]
-    block = np.arange(len(graded)) // _BLOCK
+    graded = graded[first]
+    kind = kind[first]
+    block = np.arange(len(graded)) // _NEIGHBOURS
     size = np.bincount(block)
     rate = np.bincount(block, graded) / size
-    for own in np.unique(kind):
-        count = np.bincount(block, kind == own)
+    for each_kind in np.unique(kind):
+        of_this_kind = kind == each_kind
+        count = np.bincount(block, of_this_kind)
         variance = (count * (size - count) / np.maximum(size - 1, 1) * rate * (1 - rate)).sum()
-        excess = graded[kind == own].sum() - count @ rate
-        if variance >= 1 and excess**2 > _STANDARD_ERRORS**2 * variance:  # 1: or no normal bound
+        excess = graded[of_this_kind].sum() - count @ rate
+        if variance >= _LEAST_VARIANCE and excess**2 > _STANDARD_ERRORS**2 * variance:
             return True
     return False
 
@@ -46,7 +51,7 @@ def one_sided(served: Floats, offered: Bools) -> bool:
 
     `served` is the grade of each caller's answer, or NaN; `offered` says which came as feedback.
     """
-    if offered.sum() < _ENOUGH:
+    if offered.sum() < _FEWEST_FEEDBACKS:
         return False
     graded = ~np.isnan(served)
     return bool(graded[span(graded)].mean() < PARTIAL and np.ptp(served[offered]) == 0)

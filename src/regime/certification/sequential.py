@@ -13,9 +13,11 @@ from regime.arrays import Floats, Ints
 
 # Large stakes find a steep change soon, and small ones a slight one in the end. Any would be valid.
 _ORDER = np.arange(1, 21)
-_STAKES, _SHARES = 2.0 ** (-_ORDER / 2), 1 / (_ORDER * (_ORDER + 1))
-_NEWTON_STEPS = 8
-_HORIZON = np.geomspace(10, 1e6, 241)
+_STAKES = 2.0 ** (-_ORDER / 2)
+_SHARES = 1 / (_ORDER * (_ORDER + 1))  # of the wealth, for each stake. They add up to less than 1
+_NEWTON_STEPS = 8  # each step's radius is valid, and later ones hardly narrow it
+_HORIZON = np.geomspace(10, 1e6, 241)  # the numbers of further rows that a forecast tries
+_LARGEST_LOG = 100  # far beyond any threshold, and its exponential is still finite
 
 
 def wealth(slack: Floats, starts: Floats) -> Floats:
@@ -30,13 +32,14 @@ def wealth(slack: Floats, starts: Floats) -> Floats:
 
 
 def first_alarm(held: Floats, delta: float) -> Ints:
-    """The row at which that `wealth` first shows the limit broken, or -1."""
-    reached = np.tensordot(_SHARES, np.exp(np.minimum(held, 100)), axes=1) >= 1 / delta
+    """Return the row at which `held`, the result of `wealth`, first shows the limit broken, or -1."""
+    total = np.tensordot(_SHARES, np.exp(np.minimum(held, _LARGEST_LOG)), axes=1)
+    reached = total >= 1 / delta
     return np.where(reached.any(axis=-1), reached.argmax(axis=-1), -1)
 
 
 def worst_stretch(slack: Floats) -> tuple[int, float]:
-    """Where the latest rows that look worst begin, and the log of what a bet on them won."""
+    """Return where the latest rows that look worst begin, and the log of what a bet on them won."""
     won = _steps(slack)[:, ::-1].cumsum(axis=-1).max(axis=0)
     return len(slack) - 1 - int(won.argmax()), float(won.max())
 
@@ -59,18 +62,19 @@ def radius(squares: Floats, delta: float) -> Floats:
 
 
 def more_to_hold(slack: float, square: float, seen: int, delta: float) -> float | None:
-    """The further values, of this mean slack and mean square, until the range clears the limit."""
+    """Estimate how many more values, of this mean slack and mean square, would clear the limit."""
     rows = seen + _HORIZON
     return _soonest(radius(square * rows, delta) <= slack * rows)
 
 
 def more_to_fail(held: Floats, like: Floats, delta: float) -> float | None:
-    """The further slacks `like` these until the alarm, from each stake's present `wealth`."""
+    """Estimate how many more slacks `like` these would raise the alarm. `held` is each stake's log wealth."""
     later = held + np.multiply.outer(_HORIZON, _steps(like).mean(axis=-1))
     return _soonest(logsumexp(later, axis=-1, b=_SHARES) >= -math.log(delta))
 
 
 def _steps(slack: Floats) -> Floats:
+    """(stakes, ..., n): the log of what each row multiplies each bettor's wealth by."""
     return np.log1p(-np.multiply.outer(_STAKES, slack))
 
 

@@ -12,12 +12,13 @@ from regime.certification import sequential
 from regime.certification.betting import roughly
 from regime.runtime.certificate import Status
 
+_WINS_IN_FULL = 2  # a session's win counts in full up to this many times the usual requests
 # The alarm looks for a bad stretch that began at any time. Of its wealth, this much bets from the
-# first request, and half of the rest joins within so many requests.
-_WINS_IN_FULL = 2  # times the usual session's requests
-_FROM_THE_FIRST, _HALF_WITHIN = 0.1, 5000
+# first session, and half of the rest joins within so many sessions.
+_FROM_THE_FIRST = 0.1
+_HALF_WITHIN = 5000
 _SUSPICIOUS = math.log(100)  # of a latest stretch: too little for the alarm, too much for "holds"
-_TINY = 1e-300
+_TINY = 1e-300  # the least reach, so that it can divide
 
 
 class Band(NamedTuple):
@@ -42,19 +43,21 @@ class Series:
 
     @classmethod
     def of(cls, time: Floats, session: Ints, value: Floats, reach: Floats | float) -> "Series":
-        """From requests in order of time.
+        """Gather requests, which are in order of time, into their sessions.
 
         A session stands at its latest turn: an old session that has just gone wrong is news.
         """
-        _, back, session = np.unique(session[::-1], return_index=True, return_inverse=True)
-        session, last = session[::-1], len(time) - 1 - back
-        order, requests = np.argsort(last), np.bincount(session)
-        mean, most = (
-            (np.bincount(session, np.broadcast_to(own, time.shape)) / requests)[order]
-            for own in (value, reach)
-        )
-        most = np.maximum.accumulate(np.maximum(most, _TINY))
-        return cls(time[last[order]], requests[order], mean, most)
+        _, from_the_end, numbered = np.unique(session[::-1], return_index=True, return_inverse=True)
+        session = numbered[::-1]
+        last_turn = len(time) - 1 - from_the_end
+        order = np.argsort(last_turn)
+        requests = np.bincount(session)
+
+        def session_means(values: Floats | float) -> Floats:
+            return (np.bincount(session, np.broadcast_to(values, time.shape)) / requests)[order]
+
+        reach_so_far = np.maximum.accumulate(np.maximum(session_means(reach), _TINY))
+        return cls(time[last_turn[order]], requests[order], session_means(value), reach_so_far)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -64,14 +67,17 @@ class Series:
         return float(np.average(self.value, weights=self.requests))
 
     def slack(self, floor: float) -> Floats:
-        """At most 1. A very long session counts in full where it loses, but cannot blind the alarm."""
+        """Return how far each session is above the floor, scaled to be at most 1.
+
+        A very long session counts in full where it loses, but its win cannot blind the alarm.
+        """
         usual = self.requests.cumsum() / np.arange(1, len(self) + 1)
         longest = np.minimum(np.maximum.accumulate(self.requests), _WINS_IN_FULL * usual)
         slack = (self.value - floor) / (self.reach + abs(floor))
         return np.minimum(slack * self.requests / longest, 1)
 
     def band(self, delta: float, at: Ints | None = None) -> Band:
-        """After each of the sessions `at`; by default, after the last."""
+        """Return the band after each of the sessions `at`; by default, after the last."""
         at = np.array([len(self) - 1]) if at is None else at
         sums = self.value * self.requests
         requests = self.requests.cumsum()[at]
@@ -96,7 +102,7 @@ class Trend:
     worst: Series
     floor: float
     delta: float
-    among: int = 1
+    among: int = 1  # how many trends share delta for the alarm
     from_the_first: float = _FROM_THE_FIRST
 
     @property
@@ -122,7 +128,7 @@ class Trend:
         return start if won >= _SUSPICIOUS else None
 
     def more_needed(self) -> int | None:
-        """Requests until it is known, if they are like those so far. None if that is out of sight."""
+        """Estimate the requests, like those so far, until the status is known. None if that is out of sight."""
         series = self.best
         like = series.slack(self.floor)[self.fall :]
         if like.mean() < 0:
@@ -132,7 +138,9 @@ class Trend:
             slack = (series.mean - self.floor) * series.requests.mean() / largest
             square = np.square(series.value * series.requests / largest).mean()
             more = sequential.more_to_hold(slack, square, len(series), self.delta)
-        return roughly(more and more * series.requests.mean())
+        if more is None:
+            return None
+        return roughly(more * series.requests.mean())
 
     @cached_property
     def _wealth(self) -> Floats:

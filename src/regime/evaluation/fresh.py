@@ -1,7 +1,7 @@
-"""A stored controller on a table that it was not made from: evaluation.json."""
+"""Evaluates a stored controller on a table that it was not made from, for evaluation.json."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,37 +14,22 @@ from regime.certification import findings
 from regime.certification.certifier import Evidence, WorstCase
 from regime.certification.results import Results, Rows
 from regime.errors import InputError
+from regime.evaluation.alignment import aligned, unknown_actions
 from regime.evaluation.breakdown import Breakdown, breakdown
-from regime.evaluation.fingerprints import seen
+from regime.evaluation.deployed import Deployed, compare_with_deployed, rows_for_deployed
+from regime.evaluation.fingerprints import seen_rows
 from regime.runtime.certificate import Certificate, Range
 from regime.runtime.conditions import cut_short
 from regime.runtime.controller import Controller
-from regime.runtime.figures import Against, Fixed, GoalFigures, Point, Routed
+from regime.runtime.figures import Against, Fixed, GoalFigures, Routed
 from regime.runtime.goal import Goal
-from regime.runtime.names import ABSTAIN, match_key
-from regime.runtime.policy import Policy
 from regime.runtime.pricing import Weights, cheapest
 from regime.table.outcomes import Outcomes
 
-_OWN_TABLE = (
-    "These are the rows that the controller was made from, so they certify nothing, and its "
-    "accuracy on them may be too high. Evaluate it on other rows."
-)
-_LEFT_OUT = "{:,} of the table's {:,} rows were left out, as the controller was, or may have been, made from them."
-_UNRECOGNISABLE = "The rows that the controller was made from cannot be told from others, so these are taken to be new."
-
-
-class Deployed(Point):
-    """Another controller on the same rows. The changes are from it to the one evaluated."""
-
-    controller: str  # its id
-    same_action: float  # the share of the rows on which the two take the same action
-    accuracy_change: Range
-    bill_share: Range | None  # None if it costs nothing
-    gain: Range
-
 
 class EvaluationFile(Breakdown, Routed):
+    """evaluation.json."""
+
     format: int = formats.EVALUATION
     controller: str  # its id
     family: str
@@ -74,204 +59,187 @@ def evaluate_on(
     verdict: dict[str, Any],
     deployed: Controller | None = None,
 ) -> EvaluationFile:
-    """`frame` holds the signals of `table`. `verdict` is what is known of the controller's own."""
-    outcomes, notes = aligned(controller, table)
+    """Test the controller's goal on the rows of `table` that are new to it.
+
+    `frame` holds the signals of `table`. `verdict` is what is known of the table that the controller
+    was made from. `deployed` is another controller to compare it with.
+    """
     protected = controller.goal.protected if controller.goal else ()
-    outcomes = outcomes.as_categories(protected)
-    rows, weights = Rows(outcomes, controller.read(frame)), controller.weights
+    whole = aligned(controller, table).as_categories(protected)
+    seen = _seen(controller, whole, verdict)
+    kept = whole.id_order
+    if not seen.all():  # if they all were, they are still measured, but certify nothing
+        kept = kept[~seen[kept]]
+    rows = Rows(whole, controller.read(frame)).take(kept)
+    outcomes = rows.outcomes
+
+    # The controller's cost weight and caps are so much a dollar, in any table.
     trained_unit = controller.cost_unit or verdict.get("cost_unit")
-    # Our cost weight and caps are so much a dollar, in any table.
-    rate = outcomes.cost_unit / trained_unit if trained_unit and outcomes.cost_unit else 1.0
-    weights = weights._replace(cost=weights.cost * rate)
-    if outcomes.cost_unit and not (trained_unit or controller.goal):
-        notes.append(
-            "The controller's own cost unit is not known, so its cost weight is applied to this "
-            "table's costs as they stand."
-        )
-    known = _seen(controller, outcomes, verdict)
-    if known.any():
-        notes.insert(0, _OWN_TABLE if known.all() else _LEFT_OUT.format(known.sum(), len(known)))
-    elif not any(own.by != "id" or "id" in frame for own in controller.file.fingerprints):
-        notes.append(_UNRECOGNISABLE)
-    kept = outcomes.id_order if known.all() else outcomes.id_order[~known[outcomes.id_order]]
-    rows = rows.take(kept)
-    outcomes, actions = rows.outcomes, outcomes.actions
+    unit_ratio = outcomes.cost_unit / trained_unit if trained_unit and outcomes.cost_unit else 1.0
+    weights = controller.weights._replace(cost=controller.weights.cost * unit_ratio)
 
     losses = weights.loss(outcomes.correct, outcomes.risk, outcomes.cost)
-    best = actions[cheapest(losses.mean(axis=0), weights)]
-    goal = controller.goal or Goal.beating(actions)
-    baseline = controller.goal.baseline if controller.goal else best
-    if goal.kind == "budget" and not Results.always(baseline, outcomes).cost.any():
-        raise InputError(
-            f"{baseline} costs nothing in this table, so no share of its bill can be checked"
-        )
-    if any(own.seconds for own in goal.constraints):
-        outcomes.require_times(controller.policy.reachable)
-    worst = WorstCase.of(outcomes, priced=outcomes)
-    stored = controller.certificate.caps if controller.certificate else {}
-    caps = {source: max(cap, stored.get(source, 0) / rate) for source, cap in worst.caps.items()}
-    evidence = Evidence.of(controller.policy, rows, replace(worst, caps=caps), weights)
+    best_fixed = outcomes.actions[cheapest(losses.mean(axis=0), weights)]
+    goal = controller.goal or Goal.beating(outcomes.actions)
+    baseline = controller.goal.baseline if controller.goal else best_fixed
+    _refuse_untestable(controller, goal, outcomes)
+    worst = _worst_case(controller, outcomes, unit_ratio)
+    evidence = Evidence.of(controller.policy, rows, worst, weights)
 
     certificate, against, gains = findings.findings(evidence, goal, baseline, delta)
-    detail = breakdown(evidence, goal, baseline, certificate)
-    rivals = {own.against for own in goal.constraints if own.figure in ("accuracy_change", "gain")}
-    unfair = [cut_short(a, count) for a, count in table.conditions.cut_short.items() if a in rivals]
-    notes += [*unfair, *_unseen_levels(controller, outcomes)]
-    if (known.all() or unfair) and controller.policy.reachable != {baseline}:
+    details = breakdown(evidence, goal, baseline, certificate)
+    rivals_cut_short = _rivals_cut_short(goal, table)
+    if (seen.all() or rivals_cut_short) and controller.policy.reachable != {baseline}:
         certificate = certificate.untested()
     elif certificate.status == "unknown":
         needed = findings.rows_needed(evidence, goal, delta, len(outcomes))
         certificate = certificate.model_copy(update={"rows_needed": needed})
-    versus = None
+
+    comparison = None
     if deployed:
-        its_rows = _rows_of(deployed, table, frame).take(kept)
-        versus = _versus(evidence, rows, deployed, its_rows, delta)
+        deployed_rows = rows_for_deployed(deployed, table, frame).take(kept)
+        comparison = compare_with_deployed(evidence, rows, deployed, deployed_rows, delta)
+    notes = [
+        *_notes_on_seen_rows(seen),
+        *_notes_on_the_table(controller, table, trained_unit),
+        *_notes_on_recognition(controller, frame, seen),
+        *(cut_short(action, count) for action, count in rivals_cut_short.items()),
+        *_notes_on_new_levels(controller, outcomes),
+        *outcomes.notes,
+    ]
     return EvaluationFile(
-        **dict(evidence.results.routed(weights, actions)),
-        **dict(detail),
+        **dict(evidence.results.routed(weights, outcomes.actions)),
+        **dict(details),
         controller=controller.id,
         family=controller.family,
         n=len(outcomes),
-        seen=known.sum(),
+        seen=seen.sum(),
         groups=len(np.unique(outcomes.groups)) if outcomes.grouped else None,
         weights=weights._asdict(),
         delta=delta,
         cost_unit=outcomes.cost_unit or trained_unit,
-        best_fixed=best,
-        gain=gains[best],
+        best_fixed=best_fixed,
+        gain=gains[best_fixed],
         against=against,
         goal=against.toward(controller.goal),
         certified=certificate.status == "holds",
         certificate=certificate,
         rows_needed=certificate.rows_needed,
         fixed=fixed_figures(outcomes, weights, gains),
-        deployed=versus,
-        notes=[*notes, *outcomes.notes],
-    )
-
-
-def _unseen_levels(controller: Controller, outcomes: Outcomes) -> Iterator[str]:
-    guard, floors = (
-        controller.policy.guard,
-        controller.goal.beyond_the_average if controller.goal else (),
-    )
-    for column, free in guard.free.items() if guard else ():
-        known = {
-            *free,
-            *(own.segment.level for own in floors if own.segment and own.segment.column == column),
-        }
-        if len(new := outcomes.labels(column)[lambda labels, known=known: ~labels.isin(known)]):
-            yield (
-                f"{len(new):,} rows have a level of {column} that the controller has not seen, such as "
-                f"{new.iloc[0]!r}. They went to the baseline."
-            )
-
-
-def _seen(controller: Controller, outcomes: Outcomes, verdict: dict[str, Any]) -> Bools:
-    stored = controller.file.fingerprints
-    if (found := seen(stored, outcomes)).any() or any(own.by != "id" for own in stored):
-        return found
-    # Where rows have nothing else to be told by, the whole table still has its size and its means.
-    means = dict(zip(outcomes.actions, outcomes.correct.mean(axis=0), strict=True))
-    same = verdict.get("n") == len(outcomes) and all(
-        math.isclose(fixed["accuracy"], means.get(action, -1))
-        for action, fixed in verdict["fixed"].items()
-    )
-    return np.full(len(outcomes), same)
-
-
-def _rows_of(deployed: Controller, table: Outcomes, frame: pd.DataFrame) -> Rows:
-    never_taken = set(deployed.actions) - deployed.policy.reachable  # a gateway may not sample them
-    try:
-        return Rows(aligned(deployed, table, never_taken)[0], deployed.read(frame))
-    except InputError as error:
-        raise InputError(
-            *(f"the controller to compare with: {p}" for p in error.problems)
-        ) from error
-
-
-def _versus(
-    ours: Evidence, rows: Rows, deployed: Controller, its_rows: Rows, delta: float
-) -> Deployed:
-    """Taken as one more fixed action, the other controller gets the ranges that those do."""
-    theirs, outcomes, name = Results.of(deployed.policy, its_rows), ours.outcomes, deployed.id
-    outcomes = replace(
-        outcomes,
-        actions=(name, *outcomes.actions),
-        correct=np.column_stack((theirs.correct, outcomes.correct)),
-        risk=np.column_stack((theirs.risk, outcomes.risk)),
-        source_cost=np.column_stack((theirs.cost, outcomes.source_cost)),
-        seconds=None,
-        first_token=None,
-    )
-    worst = replace(ours.worst, caps={**ours.worst.caps, name: float(theirs.cost.max())})
-    evidence = replace(ours, outcomes=outcomes, worst=worst)
-
-    def taken(policy: Policy, rows: Rows) -> list[tuple[float, np.ndarray]]:
-        names = np.array([*map(match_key, policy.actions)])
-        return [(share, names[own.route(rows.batch).action]) for share, own in policy.branches]
-
-    same = sum(
-        share * its_share * (action == its_action).mean()
-        for share, action in taken(ours.policy, rows)
-        for its_share, its_action in taken(deployed.policy, its_rows)
-    )
-    return Deployed(
-        **dict(theirs.point(ours.weights, deployed.actions)),
-        controller=name,
-        same_action=same,
-        **findings.against(evidence, name, delta).model_dump(exclude={"baseline"}),
-        gain=findings.gain(evidence, name, delta),
+        deployed=comparison,
+        notes=notes,
     )
 
 
 def fixed_figures(
     outcomes: Outcomes, weights: Weights, gains: dict[str, Range]
 ) -> dict[str, Fixed]:
-    points = (
-        Results.always(a, outcomes).point(weights, outcomes.actions) for a in outcomes.actions
+    """Return the figures of always taking each action, with the controller's gain over it."""
+    figures = {}
+    for action in outcomes.actions:
+        point = Results.always(action, outcomes).point(weights, outcomes.actions)
+        figures[action] = Fixed(**dict(point), gain=gains[action])
+    return figures
+
+
+def _seen(controller: Controller, outcomes: Outcomes, verdict: dict[str, Any]) -> Bools:
+    """Mark the rows that the controller was made from."""
+    fingerprints = controller.file.fingerprints
+    seen = seen_rows(fingerprints, outcomes)
+    if seen.any() or any(fingerprint.by != "id" for fingerprint in fingerprints):
+        return seen
+    # Where rows have nothing else to be told by, the whole table still has its size and its means.
+    accuracy = dict(zip(outcomes.actions, outcomes.correct.mean(axis=0), strict=True))
+    is_same_table = verdict.get("n") == len(outcomes) and all(
+        math.isclose(fixed["accuracy"], accuracy.get(action, -1))
+        for action, fixed in verdict["fixed"].items()
     )
-    return {
-        a: Fixed(**dict(p), gain=gains[a]) for a, p in zip(outcomes.actions, points, strict=True)
-    }
+    return np.full(len(outcomes), is_same_table)
 
 
-def aligned(
-    controller: Controller, outcomes: Outcomes, unread: Collection[str] = ()
-) -> tuple[Outcomes, list[str]]:
-    """The table with the controller's actions first, in its order and spelling; and what was left out.
-
-    The table may lack the actions in `unread`, whose columns are then mere filler.
-    """
-    place = {match_key(source): at for at, source in enumerate(outcomes.sources)}
-    have = {match_key(action) for action in (*outcomes.actions, *unread)}
-    probes = tuple(source for source in controller.sources if source not in controller.actions)
-    missing = [f"{a}.correct" for a in controller.actions if match_key(a) not in have]
-    missing += [f"{probe}.*" for probe in probes if match_key(probe) not in place]
-    if missing:
+def _refuse_untestable(controller: Controller, goal: Goal, outcomes: Outcomes) -> None:
+    if goal.kind == "budget" and not Results.always(goal.baseline, outcomes).cost.any():
         raise InputError(
-            *(
-                f"column {name}: missing; evaluating needs the outcomes of every action and source "
-                "that the controller has"
-                for name in missing
-            )
+            f"{goal.baseline} costs nothing in this table, so no share of its bill can be checked"
         )
-    actions = [place.get(match_key(action), 0) for action in controller.actions]
-    others = [a for at, a in enumerate(outcomes.actions) if at not in actions and a != ABSTAIN]
-    sources = actions + [place[match_key(probe)] for probe in probes]
-    kept = replace(
-        outcomes,
-        actions=controller.actions,
-        probes=probes,
-        direct=0,
-        correct=outcomes.correct[:, actions],
-        risk=outcomes.risk[:, actions],
-        source_cost=outcomes.source_cost[:, sources],
-        seconds=None if outcomes.seconds is None else outcomes.seconds[:, sources],
-        first_token=None if outcomes.first_token is None else outcomes.first_token[:, sources],
-    )
-    note = (
-        f"Left out of every comparison, as the controller does not know them: {', '.join(others)}. "
-        "To weigh them, select again."
-    )
-    return kept, [note] if others else []
+    if any(constraint.seconds for constraint in goal.constraints):
+        outcomes.require_times(controller.policy.reachable)
+
+
+def _worst_case(controller: Controller, outcomes: Outcomes, unit_ratio: float) -> WorstCase:
+    """Cap each source at its dearest call, in this table or in the one that certified the controller."""
+    worst = WorstCase.of(outcomes, priced=outcomes)
+    stored_caps = controller.certificate.caps if controller.certificate else {}
+    caps = {
+        source: max(cap, stored_caps.get(source, 0) / unit_ratio)
+        for source, cap in worst.caps.items()
+    }
+    return replace(worst, caps=caps)
+
+
+def _rivals_cut_short(goal: Goal, table: Outcomes) -> dict[str, int]:
+    """Count the answers that were cut short, of each action whose accuracy the goal compares with."""
+    rivals = {
+        constraint.against
+        for constraint in goal.constraints
+        if constraint.figure in ("accuracy_change", "gain")
+    }
+    counts = table.conditions.cut_short
+    return {action: count for action, count in counts.items() if action in rivals}
+
+
+def _notes_on_seen_rows(seen: Bools) -> Iterator[str]:
+    if seen.all():
+        yield (
+            "These are the rows that the controller was made from, so they certify nothing, and its "
+            "accuracy on them may be too high. Evaluate it on other rows."
+        )
+    elif seen.any():
+        yield (
+            f"{seen.sum():,} of the table's {len(seen):,} rows were left out, as the controller was, "
+            "or may have been, made from them."
+        )
+
+
+def _notes_on_the_table(
+    controller: Controller, table: Outcomes, trained_unit: float | None
+) -> Iterator[str]:
+    if unknown := unknown_actions(controller, table):
+        yield (
+            "Left out of every comparison, as the controller does not know them: "
+            f"{', '.join(unknown)}. To weigh them, select again."
+        )
+    if table.cost_unit and not (trained_unit or controller.goal):
+        yield (
+            "The controller's own cost unit is not known, so its cost weight is applied to this "
+            "table's costs as they stand."
+        )
+
+
+def _notes_on_recognition(
+    controller: Controller, frame: pd.DataFrame, seen: Bools
+) -> Iterator[str]:
+    fingerprints = controller.file.fingerprints
+    can_recognise = any(fingerprint.by != "id" or "id" in frame for fingerprint in fingerprints)
+    if not (seen.any() or can_recognise):
+        yield (
+            "The rows that the controller was made from cannot be told from others, so these are "
+            "taken to be new."
+        )
+
+
+def _notes_on_new_levels(controller: Controller, outcomes: Outcomes) -> Iterator[str]:
+    guard = controller.policy.guard
+    if guard is None:
+        return
+    constraints = controller.goal.constraints if controller.goal else ()
+    protected = [constraint.segment for constraint in constraints if constraint.segment]
+    for column, free in guard.free.items():
+        known = {*free, *(segment.level for segment in protected if segment.column == column)}
+        levels = outcomes.labels(column)
+        new = levels[~levels.isin(known)]
+        if len(new):
+            yield (
+                f"{len(new):,} rows have a level of {column} that the controller has not seen, such as "
+                f"{new.iloc[0]!r}. They went to the baseline."
+            )

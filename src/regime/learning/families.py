@@ -14,28 +14,29 @@ from regime.learning.training import Training
 from regime.runtime.batch import Kind
 from regime.runtime.names import split
 from regime.runtime.rules import Predictor
+from regime.theory.lattice import INSTANCE_LEVEL, PARTITION, PRIOR_GATED
 
 _TABULAR: tuple[Kind, ...] = ("number", "category")
-
-
-def _is_prior(name: str) -> bool:
-    return split(name)[0] == "prior"
+_EVERY_KIND: tuple[Kind, ...] = (*_TABULAR, "text")
 
 
 @dataclass(frozen=True)
-class Family(ABC):
+class PredictorFamily(ABC):
+    """A way to predict every action's outcomes from some signals."""
+
     name: str
     level: int  # its class in the lattice
 
     @abstractmethod
     def usable(self, available: Mapping[str, Kind]) -> tuple[str, ...]:
-        """The signals that it would read of those available; none if it does not apply."""
+        """Return the signals that it would read of those available; none if it does not apply."""
 
     @abstractmethod
-    def fit(self, training: Training, names: Sequence[str]) -> Predictor: ...
+    def fit(self, training: Training, names: Sequence[str]) -> Predictor:
+        """Fit a predictor to the signals of these names."""
 
     def unseen(self, training: Training, names: Sequence[str]) -> Floats:
-        """(n, 3A): each training row's outcomes, as predicted without its inner fold."""
+        """(n, 3A): predict each training row's outcomes from a fit that leaves its fold out."""
         predicted = np.empty(training.outcomes.shape)
         for others, rows, batch in training.splits:
             predicted[rows] = self.fit(others, names).predict(batch)
@@ -43,16 +44,17 @@ class Family(ABC):
 
 
 @dataclass(frozen=True)
-class Learner(Family):
-    """A model of signals of some kinds. It sees `prior.*` only if it is of class 3."""
+class LearnedFamily(PredictorFamily):
+    """A family that fits one predictor to all the signals of some kinds. Only class 3 sees `prior.*`."""
 
     kinds: tuple[Kind, ...]
     learn: Callable[[Training, Sequence[str]], Predictor]
-    shortcut: Callable[[Training, Sequence[str]], Floats] | None = None  # to `unseen`
+    # A way to get `unseen` without a fit for each fold, if it has one.
+    quick_unseen: Callable[[Training, Sequence[str]], Floats] | None = None
 
     def usable(self, available: Mapping[str, Kind]) -> tuple[str, ...]:
         names = tuple(name for name, kind in available.items() if kind in self.kinds)
-        if self.level < 3:
+        if self.level < PRIOR_GATED:
             return tuple(name for name in names if not _is_prior(name))
         return names if any(map(_is_prior, names)) else ()
 
@@ -60,44 +62,60 @@ class Learner(Family):
         return self.learn(training, names)
 
     def unseen(self, training: Training, names: Sequence[str]) -> Floats:
-        return self.shortcut(training, names) if self.shortcut else super().unseen(training, names)
+        if self.quick_unseen:
+            return self.quick_unseen(training, names)
+        return super().unseen(training, names)
 
 
 @dataclass(frozen=True)
-class Gate(Family):
-    fallback: Family | None  # None is a fixed action
+class GatedFamily(PredictorFamily):
+    """A family in which the extremes of a prior decide, and a lower family decides the rest."""
+
+    fallback: PredictorFamily | None  # None is a fixed action
 
     def usable(self, available: Mapping[str, Kind]) -> tuple[str, ...]:
         priors = tuple(filter(_is_prior, available))
         if not priors or self.fallback is None:
             return priors
-        below = self.fallback.usable(available)
-        return priors + below if below else ()
+        for_fallback = self.fallback.usable(available)
+        return priors + for_fallback if for_fallback else ()
 
     def fit(self, training: Training, names: Sequence[str]) -> Predictor:
-        below = [name for name in names if not _is_prior(name)]
+        priors = [name for name in names if _is_prior(name)]
+        others = [name for name in names if not _is_prior(name)]
 
-        def fit_fallback(rest: Training) -> Predictor:
-            return self.fallback.fit(rest, below) if self.fallback else rest.constant
+        def fit_fallback(ungated: Training) -> Predictor:
+            if self.fallback is None:
+                return ungated.constant
+            return self.fallback.fit(ungated, others)
 
-        return fit_gate(training, list(filter(_is_prior, names)), fit_fallback)
+        return fit_gate(training, priors, fit_fallback)
 
 
-_TREE = Learner("tree", 1, _TABULAR, fit_tree)
-LOGISTIC = Learner("logistic", 2, (*_TABULAR, "text"), fit_logistic, unseen_logistic)
+def logistic_family(level: int) -> str:
+    """Name the logistic family that may read all that a family of this class may."""
+    return "logistic_prior" if level == PRIOR_GATED else "logistic"
 
-# Of two that tie, the earlier is the simpler.
-FAMILIES: dict[str, Family] = {
+
+def _is_prior(name: str) -> bool:
+    return split(name)[0] == "prior"
+
+
+_TREE = LearnedFamily("tree", PARTITION, _TABULAR, fit_tree)
+_LOGISTIC = LearnedFamily("logistic", INSTANCE_LEVEL, _EVERY_KIND, fit_logistic, unseen_logistic)
+
+# From the simplest up: of two that tie, the earlier wins.
+FAMILIES: dict[str, PredictorFamily] = {
     family.name: family
     for family in (
-        Learner("category", 1, ("category",), fit_category),
-        Learner("threshold", 1, ("number",), fit_threshold),
+        LearnedFamily("category", PARTITION, ("category",), fit_category),
+        LearnedFamily("threshold", PARTITION, ("number",), fit_threshold),
         _TREE,
-        LOGISTIC,
-        Learner("forest", 2, _TABULAR, fit_forest, unseen_forest),
-        Gate("gate_fixed", 3, None),
-        Gate("gate_tree", 3, _TREE),
-        Gate("gate_logistic", 3, LOGISTIC),
-        Learner("logistic_prior", 3, LOGISTIC.kinds, fit_logistic, unseen_logistic),
+        _LOGISTIC,
+        LearnedFamily("forest", INSTANCE_LEVEL, _TABULAR, fit_forest, unseen_forest),
+        GatedFamily("gate_fixed", PRIOR_GATED, None),
+        GatedFamily("gate_tree", PRIOR_GATED, _TREE),
+        GatedFamily("gate_logistic", PRIOR_GATED, _LOGISTIC),
+        LearnedFamily("logistic_prior", PRIOR_GATED, _EVERY_KIND, fit_logistic, unseen_logistic),
     )
 }

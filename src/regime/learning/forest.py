@@ -12,6 +12,7 @@ from regime.runtime.encodings import TextEncoding, dense
 from regime.runtime.predictors import Constant, Forest
 from regime.runtime.stored import compact
 
+# Small, since the whole forest is stored in the controller's file and run on every request.
 _TREES = 16
 _DEPTH = 8
 _LEAF_ROWS = 10
@@ -19,14 +20,20 @@ _TREE_ROWS = 4000  # a tree of this depth gains little from more
 
 
 def fit_forest(training: Training, names: Sequence[str]) -> Forest | Constant:
-    encodings, targets = training.encodings(names), training.targets
-    codes = {name: own for name, own in encodings.items() if not isinstance(own, TextEncoding)}
+    """Fit to these signals. The result is a constant if there is nothing to learn, or from."""
+    targets = training.targets
+    codes = {
+        name: encoding
+        for name, encoding in training.encodings(names).items()
+        if not isinstance(encoding, TextEncoding)
+    }
     features = dense(training.batch, codes).astype(np.float32)
     if not targets.values.size or not features.size or not training.folds.any():
         return training.constant
 
     seen = _seen(training)
     trees = remembered(random_trees, features, targets.values, seen, _DEPTH, _LEAF_ROWS, _TREE_ROWS)
+    # The trees' nodes are numbered in one sequence, and a leaf is its own child.
     roots = np.cumsum([0] + [tree.node_count for tree in trees[:-1]])
     children = []
     for root, tree in zip(roots, trees, strict=True):
@@ -44,7 +51,7 @@ def fit_forest(training: Training, names: Sequence[str]) -> Forest | Constant:
 
 
 def unseen_forest(training: Training, names: Sequence[str]) -> Floats:
-    """Each row is predicted by the half of the trees that did not see it."""
+    """(n, 3A): predict each training row by the half of the trees that did not see it."""
     forest = fit_forest(training, names)
     if isinstance(forest, Constant):
         return forest.predict(training.batch)
@@ -54,7 +61,8 @@ def unseen_forest(training: Training, names: Sequence[str]) -> Floats:
 
 
 def _seen(training: Training) -> Bools:
-    """(trees, n): pairs of trees split the folds between them."""
-    random, folds = np.random.default_rng(0), min(training.folds.max() + 1, INNER_FOLDS)
+    """(trees, n): mark the rows that each tree learns from. Pairs of trees split the folds between them."""
+    random = np.random.default_rng(0)
+    folds = min(training.folds.max() + 1, INNER_FOLDS)
     halves = np.array([random.permutation(folds) % 2 == 0 for _ in range(_TREES // 2)])
     return np.vstack((halves, ~halves))[:, training.folds]

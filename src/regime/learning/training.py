@@ -1,6 +1,8 @@
 """Training rows, and the targets that families learn from them.
 
 Families predict outcomes, never losses. Weights enter only afterwards, so one fit serves them all.
+A row's outcomes are a vector of 3A numbers: the correctness of each of the A actions, then the risks,
+and then the costs.
 """
 
 from collections import Counter
@@ -20,40 +22,52 @@ from regime.runtime.stored import compact
 
 Result = TypeVar("Result")
 
+# The three fields of a vector of outcomes.
+CORRECTNESS = 0
+RISK = 1
+COST = 2
+
 INNER_FOLDS = 8
-_SPLITS = 4  # where each fold takes a fit of its own, the folds are merged to this many
+_COARSE_FOLDS = 4  # where each fold takes a fit of its own, the folds are merged to this many
 _ROUNDING = 1e-9
+# These bound the size of a controller's file.
 _KNOTS = 32
 _MOST_LEVELS = 200
 _MOST_WORDS = 5000
 
 
 class Targets(NamedTuple):
+    """The T outcomes that vary between rows, as families learn them."""
+
     values: Floats  # (n, T) in [0, 1]
-    readout: Readout
-    field: Ints  # (T,) 0 for a correctness, 1 for a risk, 2 for a cost
+    readout: Readout  # from targets back to outcomes
+    field: Ints  # (T,) CORRECTNESS, RISK or COST
     action: Ints  # (T,)
 
 
 def to_targets(outcomes: Floats) -> Targets:
-    """What varies in the (n, 3A) outcomes, scaled to [0, 1], and the way back.
+    """Scale what varies in the (n, 3A) outcomes to [0, 1].
 
     Risk mostly follows correctness, so only the part that does not is a target of its own.
     """
     width = outcomes.shape[1]
     actions = np.arange(width // 3)
     centred = outcomes - outcomes.mean(axis=0)
-    correct, risk = centred[:, actions], centred[:, len(actions) + actions]
+    risks = len(actions) + actions
+    correct = centred[:, actions]
+    risk = centred[:, risks]
     slope = (correct * risk).sum(axis=0) / np.maximum((correct**2).sum(axis=0), _ROUNDING)
     follows = np.zeros((width, width))
-    follows[actions, len(actions) + actions] = slope
+    follows[actions, risks] = slope
 
-    own = outcomes - outcomes @ follows
-    low, span = own.min(axis=0), np.ptp(own, axis=0)
+    residual = outcomes - outcomes @ follows
+    low = residual.min(axis=0)
+    span = np.ptp(residual, axis=0)
     varies = np.flatnonzero(span > _ROUNDING * outcomes.max(axis=0))
-    back = np.eye(width) + follows
-    readout = Readout(offset=low @ back, matrix=(span[:, None] * back)[varies])
-    return Targets((own - low)[:, varies] / span[varies], readout, *divmod(varies, len(actions)))
+    restore = np.eye(width) + follows
+    readout = Readout(offset=low @ restore, matrix=(span[:, None] * restore)[varies])
+    field, action = divmod(varies, len(actions))
+    return Targets((residual - low)[:, varies] / span[varies], readout, field, action)
 
 
 class Training:
@@ -75,6 +89,7 @@ class Training:
         return Training(self.batch.take(rows), self.outcomes[rows], self.actions, self.groups[rows])
 
     def once(self, key: Hashable, learn: Callable[[], Result]) -> Result:
+        """Call `learn` the first time that `key` is asked for, and keep its result."""
         if key not in self._learned:
             self._learned[key] = learn()
         learned: Result = self._learned[key]
@@ -86,6 +101,7 @@ class Training:
 
     @cached_property
     def constant(self) -> Constant:
+        """The predictor that reads nothing: the mean outcomes."""
         return Constant(outcomes=self.outcomes.mean(axis=0))
 
     @cached_property
@@ -96,25 +112,30 @@ class Training:
 
     @cached_property
     def coarse_folds(self) -> Ints:
-        return self.folds % _SPLITS
+        return self.folds % _COARSE_FOLDS
 
     @cached_property
     def splits(self) -> list[tuple["Training", Ints, Batch]]:
         """For each coarse fold: the other rows, its own rows, and their signals."""
-        held_out = (self.coarse_folds == fold for fold in np.unique(self.coarse_folds))
-        return [
-            (self.take(np.flatnonzero(~own)), rows := np.flatnonzero(own), self.batch.take(rows))
-            for own in held_out
-        ]
+        splits: list[tuple[Training, Ints, Batch]] = []
+        for fold in np.unique(self.coarse_folds):
+            inside = np.flatnonzero(self.coarse_folds == fold)
+            outside = np.flatnonzero(self.coarse_folds != fold)
+            splits.append((self.take(outside), inside, self.batch.take(inside)))
+        return splits
 
     @cached_property
     def contrasts(self) -> Floats:
         """Correctness and risk against the row's average action: what a split should separate."""
-        quality = self.outcomes.reshape(len(self), 3, -1)[:, :2]
+        quality = self.outcomes.reshape(len(self), 3, -1)[:, :COST]
         contrasts = (quality - quality.mean(axis=2, keepdims=True)).reshape(len(self), -1)
-        return contrasts if quality[:, 1].any() else contrasts[:, : len(self.actions)].copy()
+        if quality[:, RISK].any():
+            return contrasts
+        return contrasts[:, : len(self.actions)].copy()
 
     def encoding(self, name: str) -> Encoding:
+        """Return how the signal of this name becomes features, as fitted to these rows."""
+
         def fit() -> Encoding:
             kind = self.batch.kind(name)
             values = self.batch.columns[name]
@@ -131,15 +152,18 @@ class Training:
 
 
 def fit_number(values: Floats) -> NumberEncoding:
+    """Map a number to the normal score of its rank, so that its scale and its outliers do not matter."""
     known = np.sort(values[~np.isnan(values)])
     flags_missing = len(known) < len(values)
     if not len(known):
         known = np.zeros(1)
-    knots = np.unique(known[((np.arange(_KNOTS) + 0.5) / _KNOTS * len(known)).astype(int)])
+    quantiles = (np.arange(_KNOTS) + 0.5) / _KNOTS
+    knots = np.unique(known[(quantiles * len(known)).astype(int)])
     if len(knots) < _KNOTS / 2:  # mostly ties, so a rare value would fall outside every quantile
         knots = np.unique([known[0], *knots, known[-1]])
-    ranks = np.searchsorted(known, knots, "left") + np.searchsorted(known, knots, "right")
-    scores = compact(ndtri(ranks / (2 * len(known))))
+    below = np.searchsorted(known, knots, "left")
+    up_to = np.searchsorted(known, knots, "right")
+    scores = compact(ndtri((below + up_to) / (2 * len(known))))
     return NumberEncoding(knots=knots, scores=scores, flags_missing=flags_missing)
 
 
@@ -148,6 +172,7 @@ def fit_category(labels: np.ndarray, groups: Ints) -> CategoryEncoding:
 
 
 def fit_text(texts: np.ndarray, groups: Ints) -> TextEncoding:
+    """Keep the commonest words, each weighted by its inverse document frequency."""
     holders = common_words(texts, groups)
     words = _commonest(holders, _MOST_WORDS)
     counts = np.array([holders[word] for word in words], dtype=float)

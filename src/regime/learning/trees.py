@@ -25,6 +25,7 @@ class Tree(NamedTuple):
 
 
 def best_first_tree(features: Floats, targets: Floats, leaves: int, leaf_rows: int) -> Tree:
+    """Grow a tree of at most so many `leaves`, by always making the split that explains most."""
     from sklearn.tree import DecisionTreeRegressor
 
     learner = DecisionTreeRegressor(
@@ -39,7 +40,7 @@ def best_first_tree(features: Floats, targets: Floats, leaves: int, leaf_rows: i
 def random_trees(
     features: Floats, targets: Floats, seen: Bools, depth: int, leaf_rows: int, most_rows: int
 ) -> list[Tree]:
-    """One extremely randomised tree for each row of `seen`, (trees, n), from the rows that it marks."""
+    """Grow an extremely randomised tree for each row of `seen`, (trees, n), from the rows that it marks."""
     from sklearn.tree import ExtraTreeRegressor
 
     random = np.random.RandomState(0)

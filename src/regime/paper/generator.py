@@ -7,15 +7,18 @@ from scipy.special import expit
 
 from regime.arrays import Bools, Floats
 
+# The paper's constants.
+STRONG_CLUSTERS = (1.5, 1.5, 1.5, -1.0)  # what each cluster adds to the log-odds of being right
 WEAK_CLUSTERS = (0.3, 0.3, 0.3, -0.3)
 _CLUSTER_SHARES = (0.35, 0.25, 0.2, 0.2)
-_DIRECTION = np.array([0.3, 0.3, 0.3, 0.3, 0.6, 0.7]) / 1.1
+_DIRECTION = np.array([0.3, 0.3, 0.3, 0.3, 0.6, 0.7]) / 1.1  # of the smooth signal; of length 1
+_SIGNAL_NOISE = 0.3
 
 
-class Draw(NamedTuple):
+class SyntheticRows(NamedTuple):
     features: Floats  # (n, 6)
     prior: Floats  # (n,) independent of the features
-    right: Bools  # (n,) whether direct is
+    right: Bools  # (n,) whether direct is right
 
 
 def draw(
@@ -24,11 +27,17 @@ def draw(
     smooth: float,
     bumps: tuple[float, ...],
     prior_strength: float | None = None,
-) -> Draw:
-    """The order of the draws is the paper's; a run with no prior draws none."""
-    cluster = random.choice(4, rows, p=_CLUSTER_SHARES)
-    features = 2 * np.eye(4, 6)[cluster] + random.normal(size=(rows, 6))
-    signal = features @ _DIRECTION + random.normal(scale=0.3, size=rows)
+) -> SyntheticRows:
+    """Draw rows in four clusters, where direct's log-odds of being right are a sum of three parts.
+
+    They are `smooth` times a linear signal, the cluster's bump, and `prior_strength` times the prior.
+    The order of the random draws is the paper's, so a run with no prior draws none.
+    """
+    clusters = len(_CLUSTER_SHARES)
+    cluster = random.choice(clusters, rows, p=_CLUSTER_SHARES)
+    centres = 2 * np.eye(clusters, len(_DIRECTION))
+    features = centres[cluster] + random.normal(size=(rows, len(_DIRECTION)))
+    signal = features @ _DIRECTION + random.normal(scale=_SIGNAL_NOISE, size=rows)
     prior = np.zeros(rows) if prior_strength is None else random.normal(size=rows)
     log_odds = smooth * signal + np.array(bumps)[cluster] + (prior_strength or 0) * prior
-    return Draw(features, prior, random.random(rows) < expit(log_odds))
+    return SyntheticRows(features, prior, random.random(rows) < expit(log_odds))

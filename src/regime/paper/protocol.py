@@ -1,14 +1,12 @@
-"""From an outcome table to the paper's verdict.json."""
+"""Runs the paper's protocol on an outcome table: every family is cross-validated, and the best wins."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from threadpoolctl import threadpool_limits
 
 from regime import formats
@@ -17,37 +15,43 @@ from regime.errors import InputError
 from regime.memory import remembered
 from regime.paper.families import pools
 from regime.paper.families.base import Evidence, Family, Inputs, best_action
+from regime.paper.features import rationale_blocks, textvqa_inputs
 from regime.paper.validation import (
     FOLDS,
     SEEDS,
     Fold,
+    SeedLosses,
     cross_validate,
     inner_losses,
+    inner_picks,
     outer_folds,
     over_folds,
-    over_seeds,
-    picked,
 )
 from regime.runtime.names import TEXT, sources_of
 from regime.table.loss import Losses
 from regime.table.outcomes import Outcomes, cost_warnings
-from regime.theory.diagnostics import Measurements, diagnose
+from regime.theory import lattice
+from regime.theory.diagnostics import RIGHT_FROM, Diagnosis, Measurements, diagnose
 from regime.theory.measurements import best_scorer, feature_block, measure
 
 _FEWEST_ROWS = 2 * FOLDS
-_COVERAGES = (0.2, 0.3, 0.4)
-_OVERLAP_STATISTICS = [
-    f"oracle.{name}"
-    # The paper's block has the count twice.
-    for name in (
-        "overlap",
-        "overlap_count",
-        "overlap_count",
-        "overlap_share",
-        "length_ratio",
-        "tfidf_cosine",
-    )
-]
+_COVERAGES = (0.2, 0.3, 0.4)  # the values of q at which the paper checks its prediction
+
+
+@dataclass(frozen=True)
+class _Standing:
+    """How one family did in cross-validation."""
+
+    name: str
+    level: int
+    losses: SeedLosses
+
+    @property
+    def loss(self) -> float:
+        return self.losses.loss
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"class": self.level, **asdict(self.losses)}
 
 
 def evaluate(
@@ -62,7 +66,7 @@ def evaluate(
     coverages: bool = False,
     jobs: int = -1,
 ) -> dict[str, Any]:
-    """The paper's verdict on a table.
+    """Return the paper's verdict on a table, as verdict.json stores it.
 
     The `added` families compete with the pool's, and lose a tie. The ablations that `baselines` and
     `cart` ask for are reported, but cannot be chosen.
@@ -94,50 +98,51 @@ def evaluate(
     ]
     contenders = [*papers, *added]
     parts = np.hstack([cross_validate(evidence, papers, jobs), *added_parts])
-    families = _scores(contenders, parts)
+    standings = _standings(contenders, parts)
+    reported = list(standings)
     if ablations:
         ablation_parts = cross_validate(evidence, ablations, jobs, "The ablations' folds")
-        families |= _scores(ablations, ablation_parts)
+        reported += _standings(ablations, ablation_parts)
 
-    def loss_of(name: str) -> float:
-        return float(families[name]["loss"])
-
-    classes = {
-        str(level): min((f.name for f in contenders if f.level == level), key=loss_of)
-        for level in sorted({family.level for family in contenders})
+    best_by_class = {
+        level: _best([standing for standing in standings if standing.level == level])
+        for level in sorted({standing.level for standing in standings})
     }
-    winner, runner_up = sorted(classes.values(), key=loss_of)[:2]
-    loss = loss_of(winner)
+    winner, runner_up = sorted(best_by_class.values(), key=lambda standing: standing.loss)[:2]
+    gain = best_by_class[lattice.FIXED].loss - winner.loss
     best_fixed = outcomes.actions[best_action(losses.matrix)]
 
     with threadpool_limits(1):
         measured = remembered(measure, features, outcomes.correct[:, outcomes.direct])
     theory = partial(_diagnose, outcomes, losses.matrix, measured)
+    by_coverage = nested = oracle = None
+    if coverages:
+        by_coverage = {str(q): theory(q).predicted_class for q in _COVERAGES}
+    if auto_pick:
+        nested = _auto_pick(outcomes, features, evidence, contenders, parts, jobs)
+    if pool == "aokvqa":
+        oracle = _rationale_oracle(outcomes, evidence, jobs)
     return {
         "format": formats.VERDICT,
         "protocol": "paper",
         "n": len(outcomes),
         "actions": list(outcomes.actions),
         "weights": losses.weights._asdict(),
-        "chosen": _chosen(outcomes, winner, families[winner], best_fixed),
+        "chosen": _chosen(outcomes, winner, best_fixed),
         "best_fixed": best_fixed,
-        "gain": {"estimate": families[classes["0"]]["loss"] - loss, "low": None, "high": None},
+        "gain": {"estimate": gain, "low": None, "high": None},
         "certified": None,
         "rows_needed": None,
-        "classes": classes,
-        "margin": families[runner_up]["loss"] - loss,
-        "families": families,
+        "classes": {str(level): best.name for level, best in best_by_class.items()},
+        "margin": runner_up.loss - winner.loss,
+        "families": {standing.name: standing.to_dict() for standing in reported},
         "seeds": list(SEEDS),
         "added": [family.name for family in added],
         "ablations": [family.name for family in ablations],
-        **theory(),
-        "coverages": {str(q): theory(q)["predicted_class"] for q in _COVERAGES}
-        if coverages
-        else None,
-        "auto_pick": _auto_pick(outcomes, features, evidence, contenders, parts, jobs)
-        if auto_pick
-        else None,
-        "oracle": _rationale_oracle(outcomes, evidence, jobs) if pool == "aokvqa" else None,
+        **theory().to_dict(),
+        "coverages": by_coverage,
+        "auto_pick": nested,
+        "oracle": oracle,
         "notes": [
             *outcomes.notes,
             *cost_warnings(outcomes, losses.weights),
@@ -146,30 +151,41 @@ def evaluate(
     }
 
 
-def _scores(families: Sequence[Family], parts: Floats) -> dict[str, dict[str, Any]]:
-    return {f.name: {"class": f.level, **over_seeds(parts[:, i])} for i, f in enumerate(families)}
+def _standings(families: Sequence[Family], parts: Floats) -> list[_Standing]:
+    return [
+        _Standing(family.name, family.level, SeedLosses.of(column))
+        for family, column in zip(families, parts.T, strict=True)
+    ]
+
+
+def _best(standings: Sequence[_Standing]) -> _Standing:
+    """Return the one of lowest loss. The first wins a tie."""
+    return min(standings, key=lambda standing: standing.loss)
 
 
 def _diagnose(
     outcomes: Outcomes, losses: Floats, measured: Measurements, q: float = 0.3
-) -> dict[str, Any]:
-    right = outcomes.correct[:, outcomes.direct]
-    return diagnose(measured, losses, right, outcomes.direct, outcomes.actions, q=q)
+) -> Diagnosis:
+    direct_correct = outcomes.correct[:, outcomes.direct]
+    return diagnose(measured, losses, direct_correct, outcomes.direct, outcomes.actions, q=q)
 
 
-def _chosen(
-    outcomes: Outcomes, name: str, score: dict[str, Any], best_fixed: str
-) -> dict[str, Any]:
-    read = {
-        source for signal in outcomes.signals for source in sources_of(signal, outcomes.actions)
-    }
-    named = {"direct": outcomes.actions[outcomes.direct], "best_fixed": best_fixed}
+def _chosen(outcomes: Outcomes, winner: _Standing, best_fixed: str) -> dict[str, Any]:
+    """Describe the winner. A fixed action needs no source, and any other family reads them all."""
+    needs = []
+    action = None
+    if winner.level == lattice.FIXED:
+        roles = {"direct": outcomes.actions[outcomes.direct], "best_fixed": best_fixed}
+        action = roles.get(winner.name, winner.name)
+    else:
+        read = set().union(*(sources_of(signal, outcomes.actions) for signal in outcomes.signals))
+        needs = [source for source in outcomes.sources if source in read]
     return {
-        "class": score["class"],
-        "family": name,
-        "needs": [source for source in outcomes.sources if source in read and score["class"]],
-        "action": None if score["class"] else named.get(name, name),
-        "loss": score["loss"],
+        "class": winner.level,
+        "family": winner.name,
+        "needs": needs,
+        "action": action,
+        "loss": winner.loss,
     }
 
 
@@ -181,38 +197,55 @@ def _auto_pick(
     parts: Floats,
     jobs: int,
 ) -> dict[str, Any]:
-    """Appendix F.3. The pick's refit on a fold's training rows is the one already in `parts`."""
+    """Appendix F.3: pick a family by inner folds, with and without the diagnostic's veto on Π2.
+
+    The pick's refit on a fold's training rows is the one already in `parts`.
+    """
     work = partial(_inner_fold, outcomes, features)
     results = list(over_folds(work, outer_folds(evidence, families), jobs, "Auto-pick"))
-    inner, viable = (np.array(part) for part in zip(*results, strict=True))
-    excluded = ~viable[:, None] & np.array([family.level == 2 for family in families])
+    inner = np.array([losses for losses, _ in results])
+    viable = np.array([is_viable for _, is_viable in results])
+    is_instance_level = np.array([family.level == lattice.INSTANCE_LEVEL for family in families])
+    vetoed = ~viable[:, None] & is_instance_level
     return {
-        "unrestricted": picked(families, parts, inner),
-        "restricted": picked(families, parts, np.where(excluded, np.inf, inner)),
+        "unrestricted": _picked(families, parts, inner),
+        "restricted": _picked(families, parts, np.where(vetoed, np.inf, inner)),
         "folds_restricted": int((~viable).sum()),
     }
 
 
+def _picked(families: Sequence[Family], parts: Floats, inner: Floats) -> dict[str, Any]:
+    """Return the loss of taking each fold's lowest `inner` loss, and how often that takes what."""
+    picks = inner_picks(inner)
+    classes = Counter(str(families[pick].level) for pick in picks)
+    names = Counter(families[pick].name for pick in picks)
+    return {
+        **asdict(SeedLosses.of(parts[np.arange(len(picks)), picks])),
+        "classes": dict(sorted(classes.items())),
+        "families": dict(names.most_common()),
+    }
+
+
 def _inner_fold(outcomes: Outcomes, features: Floats, fold: Fold) -> tuple[Floats, bool]:
-    """Each family's inner loss, and whether the training rows' diagnostic allows Π2."""
+    """Return each family's inner loss, and whether the training rows' diagnostic allows Π2."""
     seen = outcomes.take(fold.train)
-    alpha, score = remembered(
-        best_scorer, features[fold.train], seen.correct[:, seen.direct] >= 0.5
-    )
+    is_right = seen.correct[:, seen.direct] >= RIGHT_FROM
+    alpha, score = remembered(best_scorer, features[fold.train], is_right)
     theory = _diagnose(seen, fold.evidence.losses[fold.train], Measurements(alpha, score, {}))
-    needed = theory["diagnostics"]["n_min"]
-    return inner_losses(fold), needed is not None and len(seen) >= needed
+    n_min = theory.diagnostics.n_min
+    return inner_losses(fold), n_min is not None and len(seen) >= n_min
 
 
 def _rationale_oracle(outcomes: Outcomes, evidence: Evidence, jobs: int) -> dict[str, Any]:
-    """Table 4."""
+    """Table 4: what gold rationales would add, as more features and as a gate."""
 
     def best(inputs: Inputs, families: Sequence[Family]) -> dict[str, Any]:
-        scores = _scores(families, cross_validate(replace(evidence, inputs=inputs), families, jobs))
-        name = min(scores, key=lambda name: scores[name]["loss"])
-        return {"family": name, **scores[name]}
+        parts = cross_validate(replace(evidence, inputs=inputs), families, jobs)
+        winner = _best(_standings(families, parts))
+        return {"family": winner.name, **winner.to_dict()}
 
-    features, fires = evidence.inputs.features, outcomes.oracles[["oracle.fires"]].to_numpy(float)
+    features = evidence.inputs.features
+    fires = outcomes.oracles[["oracle.fires"]].to_numpy(float)
     rows = {
         name: best(Inputs(np.hstack((features, block)), fires), pools.INSTANCE)
         for name, block in rationale_blocks(outcomes.oracles).items()
@@ -228,29 +261,3 @@ def _notes(outcomes: Outcomes, pool: str) -> Iterator[str]:
         yield "The paper's protocol ignores groups, so related rows can fall in different folds."
     if not outcomes.signals.size:
         yield "The table has no signals, so every family is a fixed action."
-
-
-def textvqa_inputs(outcomes: Outcomes) -> Inputs:
-    """Numbers as they are; each word of a `*.tags` column as an indicator. OCR confidence is first."""
-
-    def block(signals: pd.DataFrame) -> sparse.csr_matrix:
-        numbers = signals.select_dtypes(float).fillna(0).to_numpy()
-        tags: Iterable[str] = (name for name in signals if name != TEXT and name.endswith(".tags"))
-        words = [
-            CountVectorizer(analyzer=str.split, binary=True).fit_transform(signals[t]) for t in tags
-        ]
-        return sparse.hstack([sparse.csr_matrix(numbers), *words], format="csr")
-
-    return Inputs(block(outcomes.signals), block(outcomes.priors))
-
-
-def rationale_blocks(oracles: pd.DataFrame) -> dict[str, Floats]:
-    """Table 4's ever richer views of the gold rationales, each to be added to the signals."""
-    words = TfidfVectorizer(
-        max_features=200, ngram_range=(1, 2), min_df=3, max_df=0.9, stop_words="english"
-    )
-    return {
-        "overlap flag": oracles[["oracle.overlap"]].to_numpy(float),
-        "overlap statistics": oracles[_OVERLAP_STATISTICS].to_numpy(float),
-        "rationale TF-IDF": np.asarray(words.fit_transform(oracles["oracle.rationales"]).toarray()),
-    }

@@ -11,34 +11,42 @@ from regime.paper.families import instance, partition
 from regime.paper.families.base import Evidence, Family, Inputs, Learner
 from regime.paper.families.gated import Gate, Thresholds, out_of_fold
 from regime.paper.families.pools import BEST_FIXED
-from regime.paper.generator import WEAK_CLUSTERS, Draw, draw
+from regime.paper.generator import STRONG_CLUSTERS, WEAK_CLUSTERS, SyntheticRows, draw
 from regime.parallel import run_jobs
 from regime.theory.bounds import viability_threshold
+from regime.theory.lattice import INSTANCE_LEVEL, PARTITION, PRIOR_GATED
 
+# The paper's settings.
 _SEEDS = (42, 73, 104)
-_DIRECT, _DEFER = 0, 2
+_DIRECT = 0
+_DEFER = 2
 _OTHER_LOSSES = (0.55, 0.32, 0.70)  # of retrieve, defer and abstain
-_LOGISTIC = Learner("mozannar_1", 2, partial(instance.mozannar, strength=1))
-_GATE = Gate("gate", 3, Thresholds(0, -1, _DEFER, 1, _DIRECT), _LOGISTIC, fewest_rows=10)
+_MARGINS = (0.05, 0.1, 0.2)  # E.1's values of β
+_RELIABLE = 0.95  # E.1's rate of right signs, 1 − δ
+_SMOOTH_BESIDE_A_PRIOR = 1.6  # in E.3
+
+_LOGISTIC = Learner("mozannar_1", INSTANCE_LEVEL, partial(instance.mozannar, strength=1))
+_TAILS = Thresholds(low=-1, below=_DEFER, high=1, above=_DIRECT)
+_GATE = Gate("gate", PRIOR_GATED, _TAILS, _LOGISTIC, fewest_rows=10)
+
+_Cell = tuple[int, float]  # of an experiment's grid: the rows, and the strength of a signal
 
 
 def bernstein(alpha: float = 0.75, q: float = 0.3, runs: int = 4000) -> dict[str, Any]:
     """E.1: how often the estimated tail precision falls on the right side of break-even."""
     sizes = [20, 30, 50, 80, 130, 200, 320, 500, 800, 1300, 2000, 3200, 5000, 8000]
     curves = []
-    for beta in (0.05, 0.1, 0.2):
-        random, tails = np.random.default_rng(0), (max(int(q * n), 1) for n in sizes)
-        rates = [float((random.binomial(m, alpha, runs) / m > alpha - beta).mean()) for m in tails]
-        # The curves are not monotone: the crossing is where one stays at 95% or more.
-        crossing = next(n for index, n in enumerate(sizes) if min(rates[index:]) >= 0.95)
-        curves.append(
-            {
-                "beta": beta,
-                "n_min": viability_threshold(alpha, beta, q),
-                "crossing": crossing,
-                "rates": rates,
-            }
-        )
+    for beta in _MARGINS:
+        random = np.random.default_rng(0)
+        rates = []
+        for rows in sizes:
+            tail_rows = max(int(q * rows), 1)
+            precision = random.binomial(tail_rows, alpha, runs) / tail_rows
+            rates.append(float((precision > alpha - beta).mean()))
+        # The curves are not monotone, so the crossing is where one stays reliable.
+        crossing = next(rows for index, rows in enumerate(sizes) if min(rates[index:]) >= _RELIABLE)
+        n_min = viability_threshold(alpha, beta, q)
+        curves.append({"beta": beta, "n_min": n_min, "crossing": crossing, "rates": rates})
     return {"rows": sizes, "curves": curves}
 
 
@@ -52,43 +60,46 @@ def prior() -> dict[str, Any]:
     return _grid(prior_cell, (300, 600, 1200, 2400, 4800), (0, 0.5, 1, 1.5, 2.5, 4))
 
 
-def phase_cell(cell: tuple[int, float]) -> dict[str, Any]:
-    return _contest(cell, lambda random: draw(random, *cell, (1.5, 1.5, 1.5, -1.0)), ())
+def phase_cell(cell: _Cell) -> dict[str, Any]:
+    rows, smooth = cell
+    return _contest(cell, lambda random: draw(random, rows, smooth, STRONG_CLUSTERS))
 
 
-def prior_cell(cell: tuple[int, float]) -> dict[str, Any]:
-    return _contest(
-        cell, lambda random: draw(random, cell[0], 1.6, WEAK_CLUSTERS, cell[1]), (_GATE,)
-    )
+def prior_cell(cell: _Cell) -> dict[str, Any]:
+    rows, strength = cell
+
+    def generate(random: np.random.Generator) -> SyntheticRows:
+        return draw(random, rows, _SMOOTH_BESIDE_A_PRIOR, WEAK_CLUSTERS, strength)
+
+    return _contest(cell, generate, gates=(_GATE,))
 
 
 def _grid(
-    work: Callable[[tuple[int, float]], dict[str, Any]],
-    sizes: tuple[int, ...],
-    strengths: tuple[float, ...],
+    work: Callable[[_Cell], dict[str, Any]], sizes: tuple[int, ...], strengths: tuple[float, ...]
 ) -> dict[str, Any]:
-    return {
-        "cells": list(run_jobs(work, list(product(sizes, strengths)), jobs=-1, description="Cells"))
-    }
+    cells = list(product(sizes, strengths))
+    return {"cells": list(run_jobs(work, cells, jobs=-1, description="Cells"))}
 
 
 def _contest(
-    cell: tuple[int, float],
-    generate: Callable[[np.random.Generator], Draw],
-    more: tuple[Family, ...],
+    cell: _Cell,
+    generate: Callable[[np.random.Generator], SyntheticRows],
+    gates: tuple[Family, ...] = (),
 ) -> dict[str, Any]:
-    """Flat five-fold losses by class, averaged over three data sets; the lower class wins a tie."""
-    rows, by_seed = np.arange(cell[0]), []
+    """Compare one family of each class by flat five-fold loss, averaged over three data sets.
+
+    The lower class wins a tie.
+    """
+    rows, strength = cell
+    by_seed = []
     for seed in _SEEDS:
         drawn = generate(np.random.default_rng(seed))
-        losses = np.column_stack((~drawn.right, np.tile(_OTHER_LOSSES, (len(rows), 1))))
+        losses = np.column_stack((~drawn.right, np.tile(_OTHER_LOSSES, (rows, 1))))
         evidence = Evidence(Inputs(drawn.features, drawn.prior[:, None]), losses, 1 - losses)
-        cells = Learner("kmeans_4", 1, partial(partition.kmeans, k=4, seed=seed))
-        decided = (
-            out_of_fold(f, evidence, folds=5, seed=seed)
-            for f in (BEST_FIXED, cells, _LOGISTIC, *more)
-        )
-        by_seed.append([losses[rows, actions].mean() for actions in decided])
+        kmeans = Learner("kmeans_4", PARTITION, partial(partition.kmeans, k=4, seed=seed))
+        families = (BEST_FIXED, kmeans, _LOGISTIC, *gates)  # in the order of their classes
+        decided = (out_of_fold(family, evidence, folds=5, seed=seed) for family in families)
+        by_seed.append([losses[np.arange(rows), actions].mean() for actions in decided])
     means = np.mean(by_seed, axis=0).round(6)
     by_class = {str(level): loss for level, loss in enumerate(means.tolist())}
-    return {"rows": cell[0], "strength": cell[1], "losses": by_class, "winner": int(means.argmin())}
+    return {"rows": rows, "strength": strength, "losses": by_class, "winner": int(means.argmin())}

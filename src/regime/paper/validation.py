@@ -1,10 +1,12 @@
-"""Five folds by five seeds, neither stratified nor grouped; and the nested auto-pick."""
+"""The paper's cross-validation: five folds by five seeds, neither stratified nor grouped.
 
-from collections import Counter
+A fold's *part* is its test rows' share of the mean loss over all rows, so a seed's parts add up to its loss.
+"""
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from joblib import Memory
@@ -18,16 +20,38 @@ from regime.parallel import run_jobs
 
 SEEDS = (42, 73, 104, 135, 166)
 FOLDS = 5
+_DIGITS = 12  # losses that agree this far are tied
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Fold:
+    """One outer fold, with all that a worker needs for it."""
+
     evidence: Evidence
     families: Sequence[Family]
     seed: int
     train: Ints
     test: Ints
+
+
+@dataclass(frozen=True)
+class SeedLosses:
+    """A family's pooled loss under each seed, with their mean and spread."""
+
+    loss: float
+    sd: float
+    by_seed: list[float]
+
+    @classmethod
+    def of(cls, parts: Floats) -> "SeedLosses":
+        """`parts` is one column of `cross_validate`."""
+        by_seed = parts.reshape(len(SEEDS), FOLDS).sum(axis=1)
+        return cls(
+            loss=round(float(by_seed.mean()), _DIGITS),
+            sd=round(float(by_seed.std()), _DIGITS),
+            by_seed=by_seed.round(_DIGITS).tolist(),
+        )
 
 
 def outer_folds(evidence: Evidence, families: Sequence[Family]) -> list[Fold]:
@@ -39,15 +63,18 @@ def outer_folds(evidence: Evidence, families: Sequence[Family]) -> list[Fold]:
 
 
 def decide_fold(fold: Fold) -> Ints:
-    """(families, test rows). The families get the test rows' inputs, and never their outcomes."""
-    seen, unseen = fold.evidence.take(fold.train), fold.evidence.inputs.take(fold.test)
+    """(families, test rows): the actions taken. Families get the test rows' inputs, never their outcomes."""
+    seen = fold.evidence.take(fold.train)
+    unseen = fold.evidence.inputs.take(fold.test)
     return np.array([family.fit(seen)(unseen) for family in fold.families])
 
 
 def inner_losses(fold: Fold) -> Floats:
     """(families,): each one's pooled out-of-fold loss within the fold's training rows."""
     seen = fold.evidence.take(fold.train)
-    actions = [out_of_fold(f, seen, folds=FOLDS, seed=fold.seed + 1) for f in fold.families]
+    actions = [
+        out_of_fold(family, seen, folds=FOLDS, seed=fold.seed + 1) for family in fold.families
+    ]
     return seen.losses[np.arange(len(seen)), actions].mean(axis=1)
 
 
@@ -91,21 +118,6 @@ def cross_validate(
     return np.array(totals) / len(evidence)
 
 
-def over_seeds(parts: Floats) -> dict[str, Any]:
-    """Each seed's pooled loss, with their mean and spread, from one column of `cross_validate`."""
-    by_seed = parts.reshape(len(SEEDS), FOLDS).sum(axis=1)
-    return {
-        "loss": round(float(by_seed.mean()), 12),
-        "sd": round(float(by_seed.std()), 12),
-        "by_seed": by_seed.round(12).tolist(),
-    }
-
-
-def picked(families: Sequence[Family], parts: Floats, inner: Floats) -> dict[str, Any]:
-    """What taking each fold's lowest `inner` loss comes to, and how often it takes what."""
-    picks = inner.round(12).argmin(axis=1)
-    return {
-        **over_seeds(parts[np.arange(len(picks)), picks]),
-        "classes": dict(sorted(Counter(str(families[pick].level) for pick in picks).items())),
-        "families": dict(Counter(families[pick].name for pick in picks).most_common()),
-    }
+def inner_picks(inner: Floats) -> Ints:
+    """Return the family of lowest `inner` loss, (outer folds, families), in each fold. The first wins a tie."""
+    return inner.round(_DIGITS).argmin(axis=1)

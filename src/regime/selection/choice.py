@@ -1,17 +1,20 @@
-"""Propose on the learning rows, certify on the others, and so choose the controller to deliver."""
+"""Chooses the controller to deliver: propose on the learning rows, and certify on the others.
+
+`choose` is the way in. Under a goal, it delivers the last rung of a ladder that passes the test. By
+weights, it tests one pick against every fixed action.
+"""
 
 import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import takewhile
 
 import numpy as np
 
 from regime.arrays import Floats, Ints
-from regime.certification import betting, findings
+from regime.certification import findings
 from regime.certification.certifier import Evidence, WorstCase, rungs_passed
 from regime.certification.results import Results, Rows
-from regime.runtime.goal import Constraint, Figure, Goal
+from regime.runtime.goal import Figure, Goal
 from regime.runtime.names import TEXT
 from regime.runtime.policy import Policy
 from regime.runtime.pricing import Weights, cheapest
@@ -25,17 +28,23 @@ from regime.selection.request import Request
 from regime.selection.search import search
 from regime.table.outcomes import Outcomes
 
-_MOST_ROWS = 20_000  # that candidates are learned from
-# What a best guess must add, to be named beside the certified choice.
-_WORTH_NAMING = {"bill": 0.05, "errors": 0.005}
+_MOST_LEARNING_ROWS = 20_000  # more would cost time, and hardly improve a candidate
+# What a best guess must add, to be worth naming beside the certified choice.
+_SAVING_WORTH_NAMING = 0.05  # of the baseline's bill, under a floor
+_ACCURACY_WORTH_NAMING = 0.005  # under a budget
 
 
 @dataclass(frozen=True)
 class SplitTable:
-    """An outcome table, split once. Its searches know no weights and no limit, and are kept."""
+    """An outcome table, split once into learning rows and held-out rows.
+
+    It keeps its searches. They depend on no weight and no limit, so many requests can share them.
+    """
 
     outcomes: Outcomes
-    searched: dict[str, tuple[Chain, ...]] = field(default_factory=dict)
+    searched: dict[str, tuple[Chain, ...]] = field(
+        default_factory=dict
+    )  # the pipeline stores these
     _shortlists: dict[str, Shortlist] = field(default_factory=dict)
     _subsets: dict[bytes, Rows] = field(default_factory=dict)
 
@@ -45,6 +54,7 @@ class SplitTable:
 
     @cached_property
     def learning(self) -> Ints:
+        """The places of the learning rows."""
         return np.flatnonzero(split.learning_side(self.outcomes))
 
     @cached_property
@@ -52,11 +62,16 @@ class SplitTable:
         return self.rows.take(np.delete(np.arange(len(self.outcomes)), self.learning))
 
     def subset(self, at: Ints) -> Rows:
-        """These rows, kept with what has been predicted for them: every weight asks for the same."""
+        """Return these rows. They are kept with their predictions, since every weight asks for the same."""
         key = at.tobytes()
         if key not in self._subsets:
             self._subsets[key] = self.rows.take(at)
         return self._subsets[key]
+
+    def results_of(self, parts: list[tuple[Policy, Ints]]) -> tuple[Results, Rows]:
+        """Run each policy on the rows at its places, and join the results and the rows."""
+        results = Results.joined([Results.of(policy, self.subset(at)) for policy, at in parts])
+        return results, self.subset(np.concatenate([at for _, at in parts]))
 
     @cached_property
     def worst(self) -> WorstCase:
@@ -64,45 +79,57 @@ class SplitTable:
 
     @cached_property
     def draw_key(self) -> str | None:
-        """Drawing by the text sends a prompt the same way each time. That is random only if none recurs."""
+        """The signal by which a random mix draws, or None if it takes turns.
+
+        Drawing by the text sends a prompt the same way each time. That is random only if none recurs.
+        """
         texts = self.rows.batch.columns.get(TEXT, ())
         return TEXT if len(set(texts)) == len(self.outcomes) else None
 
     def shortlist(
         self, *, every_row: bool = False, floor: str | None = None, deadline: float | None = None
     ) -> Shortlist:
-        """The candidates of the learning rows, or of all. `floor` is a floor's baseline."""
+        """Return the candidates that the learning rows suggest, or that `every_row` does.
+
+        `floor` and `deadline` are as in `LearningRows.of`.
+        """
         outcomes = self.outcomes
-        every_row &= len(self.learning) < _MOST_ROWS
+        # An option that would change nothing is dropped, so that the search without it is reused.
+        if len(self.learning) >= _MOST_LEARNING_ROWS:
+            every_row = False
+        if not (deadline and outcomes.seconds is not None and (outcomes.seconds > deadline).any()):
+            deadline = None
+
         batch = self.rows.batch
-        missed = deadline and outcomes.seconds is not None and (outcomes.seconds > deadline).any()
         kinds = {name: batch.kind(name) for name in batch.columns}
-        key = json.dumps([every_row, floor, outcomes.sources, kinds, deadline if missed else None])
+        key = json.dumps([every_row, floor, outcomes.sources, kinds, deadline])
         if key not in self._shortlists:
-            side = np.arange(len(outcomes)) if every_row else self.learning
-            taken = side[split.whole_groups(outcomes.groups[side], _MOST_ROWS)]
-            rows = LearningRows.of(outcomes, taken, floor, deadline if missed else None)
+            places = np.arange(len(outcomes)) if every_row else self.learning
+            places = places[split.whole_groups(outcomes.groups[places], _MOST_LEARNING_ROWS)]
+            rows = LearningRows.of(outcomes, places, floor, deadline)
             if key not in self.searched:
                 self.searched[key] = search(rows)
             self._shortlists[key] = Shortlist.of(rows, self.searched[key])
         return self._shortlists[key]
 
     def ladder(self, shortlist: Shortlist, goal: Goal, steps: int, delta: float) -> list[Pick]:
+        """Build the goal's ladder for a test on this table's held-out rows."""
         test = Test(len(self.held_out.outcomes), delta, self.worst.largest_group)
-        return ladder(
-            shortlist, self.outcomes.take(shortlist.rows.at), goal, steps, self.draw_key, test
-        )
+        as_measured = self.outcomes.take(shortlist.rows.at)
+        return ladder(shortlist, as_measured, goal, steps, self.draw_key, test)
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The controller that was chosen for a request, and how it came to be."""
+
     table: SplitTable
     request: Request
-    goal: Goal
+    goal: Goal  # by weights, it is to beat every fixed action
     shortlist: Shortlist  # of the rows that the controller learned from
     pick: Pick  # the one delivered
     ladder: list[Pick]  # as it was tested; by weights, one rung
-    passed: int  # of its rungs
+    passed: int  # how many of its rungs did
     certified: bool
     delta: float  # what the ladder's test spent
     guess: Pick | None = None  # a later rung that seems to meet the goal
@@ -114,12 +141,14 @@ class Choice:
 
     @property
     def weights(self) -> Weights:
-        """A goal puts no weight on risk."""
-        return self.pick.weights._replace(risk=0.0) if self.request.limit else self.pick.weights
+        """The weights of the losses that are reported. A goal puts none on risk."""
+        if self.request.limit:
+            return self.pick.weights._replace(risk=0.0)
+        return self.pick.weights
 
     @cached_property
     def losses(self) -> Floats:
-        """(n, actions)"""
+        """(n, actions): each action's loss on every row of the table."""
         outcomes = self.table.outcomes
         return self.weights.loss(outcomes.correct, outcomes.risk, outcomes.cost)
 
@@ -135,21 +164,19 @@ class Choice:
 
     @property
     def tested(self) -> bool:
-        """Whether it never saw the held-out rows."""
+        """Whether the controller was learned without the held-out rows, so that they can test it."""
         return self.request.limit is not None or self.shortlist is self.table.shortlist()
 
     @cached_property
     def evidence(self) -> Evidence:
-        """From the held-out rows. A controller that learned from those too is cross-validated."""
+        """What the controller did on the held-out rows, or out of fold if it learned from those too."""
         if self.tested:
             return self.on_held_out(self.policy)
-        parts = self.out_of_sample()
-        results = Results.joined([Results.of(fit, self.table.subset(at)) for fit, at in parts])
-        outcomes = self.table.subset(np.concatenate([at for _, at in parts])).outcomes
-        return Evidence(self.policy, results, outcomes, self.table.worst, self.weights)
+        results, rows = self.table.results_of(self.out_of_sample())
+        return Evidence(self.policy, results, rows.outcomes, self.table.worst, self.weights)
 
     def rows_to_certify(self, evidence: Evidence) -> int | None:
-        """The size of a table whose held-out rows would certify a lead like this."""
+        """Estimate the size of a table whose held-out rows would certify a lead like this one."""
         table = self.table
         rows = len(table.outcomes) * len(evidence.outcomes) / len(table.held_out.outcomes)
         return findings.rows_needed(evidence, self.goal, self.delta, rows)
@@ -158,92 +185,105 @@ class Choice:
         return Evidence.of(policy, self.table.held_out, self.table.worst, self.weights)
 
     def out_of_sample(self) -> list[tuple[Policy, Ints]]:
-        """Every row of the table, with the controller as it is fitted without that row."""
+        """Divide the table into parts, each with the controller as it is fitted without that part."""
         learned = self.shortlist.rows
-        parts = [(others.policy(self.pick), learned.at[fold]) for others, fold in learned.folds]
-        unseen = np.setdiff1d(np.arange(len(self.table.outcomes)), learned.at, assume_unique=True)
-        return [(policy, at) for policy, at in (*parts, (self.policy, unseen)) if len(at)]
-
-
-def obstacles(choice: Choice) -> list[tuple[Constraint, int | None]]:
-    """Where a goal of several constraints is not met: those in the way, and the rows that each needs.
-
-    They are of the nearest miss among the rung that failed and those that the average alone allows.
-    """
-    table, goal, delta = choice.table, choice.goal, choice.delta
-    if choice.certified or not goal.beyond_the_average:
-        return []
-    average = goal.on_average
-    plain = table.ladder(choice.shortlist, average, choice.request.steps, delta)
-    failed = choice.ladder[choice.passed : choice.passed + 1]
-    policies = list(map(choice.shortlist.rows.policy, [*failed, *plain]))
-    first = len(failed)
-    passed = rungs_passed(policies[first:], average, table.held_out, table.worst, delta)
-    misses = []
-    for policy in (*policies[:first], *reversed(policies[first : first + max(passed, 1)])):
-        slack = choice.on_held_out(policy).slack(goal)
-        unmet = np.flatnonzero(~betting.passes(slack, delta))
-        needs = [findings.rows_for(slack[at], delta, len(table.outcomes)) for at in unmet]
-        misses.append([(goal.constraints[at], own) for at, own in zip(unmet, needs, strict=True)])
-        if needs and all(needs):
-            return misses[-1]
-    # Rows cannot help. Of what the average alone would deliver, name what seems to be broken.
-    hopeless = ([pair for pair in own if pair[1] is None] for own in (*misses[first:], *misses))
-    return next(filter(None, hopeless), [])
+        every_row = np.arange(len(self.table.outcomes))
+        unseen = np.setdiff1d(every_row, learned.at, assume_unique=True)
+        parts = [*learned.out_of_fold(self.pick), (self.policy, unseen)]
+        return [(policy, at) for policy, at in parts if len(at)]
 
 
 def choose(table: SplitTable, request: Request) -> Choice:
     goal = request.goal(table.outcomes)
-    return _by_goal(table, request, goal) if goal else _by_weights(table, request)
+    if goal is None:
+        return _by_weights(table, request)
+    return _with_best_guess(_by_goal(table, request, goal))
 
 
 def _by_goal(table: SplitTable, request: Request, goal: Goal) -> Choice:
-    floored = goal.minimise == "bill"
-    deadline = max((own.seconds for own in request.deadlines), default=None)
-    shortlist = table.shortlist(floor=goal.baseline if floored else None, deadline=deadline)
+    """Choose the last rung of the goal's ladder that passes."""
+    under_a_floor = goal.minimise == "bill"
+    deadline = max((deadline.seconds for deadline in request.deadlines), default=None)
+    shortlist = table.shortlist(floor=goal.baseline if under_a_floor else None, deadline=deadline)
     delta = request.delta
     if request.baseline is None:
         # The held-out rows helped to name the baseline, so all that they might have named share delta.
         chances = chances_to_lead(table.outcomes.correct[table.learning])
         delta *= chances[table.outcomes.actions.index(goal.baseline)]
     rungs = table.ladder(shortlist, goal, request.steps, delta)
-    policies = list(map(shortlist.rows.policy, rungs))
+    policies = [shortlist.rows.policy(rung) for rung in rungs]
     passed = rungs_passed(policies, goal, table.held_out, table.worst, delta)
-    # If none passes: the baseline, which loses nothing; or the cheapest, which is nearest the budget.
-    start = Pick(Plan.always(goal.baseline), Weights(1, 0, 0)) if floored else rungs[0]
-    safe = rungs[passed - 1] if passed else start
-    # A limit on latency can put the baseline on the ladder, but keeping it saves nothing.
-    certified = passed > 0 and not (floored and safe.plan == start.plan)
-    choice = Choice(table, request, goal, shortlist, safe, rungs, passed, certified, delta)
 
-    # The best guess is the furthest rung that more rows would probably certify.
-    figure: Figure = "bill_share" if floored else "accuracy_change"
-    enough = choice.evidence.draws(figure, goal.baseline).estimate + _WORTH_NAMING[goal.minimise]
-    likely = takewhile(choice.rows_to_certify, map(choice.on_held_out, policies[passed:]))
-    merits = [evidence.draws(figure, goal.baseline).estimate for evidence in likely]
-    if not merits or merits[-1] < enough:
+    baseline = Pick.always(goal.baseline)
+    if passed:
+        delivered = rungs[passed - 1]
+    elif under_a_floor:
+        delivered = baseline  # which loses nothing
+    else:
+        delivered = rungs[0]  # the cheapest, which is nearest the budget
+    # A limit on latency can put the baseline on the ladder, but keeping it saves nothing.
+    saves_nothing = under_a_floor and delivered.plan == baseline.plan
+    certified = passed > 0 and not saves_nothing
+    return Choice(table, request, goal, shortlist, delivered, rungs, passed, certified, delta)
+
+
+def _with_best_guess(choice: Choice) -> Choice:
+    """Add the furthest rung that more rows would probably certify, if it is clearly better.
+
+    That rung is delivered, uncertified, if the request asks for a best guess.
+    """
+    furthest = None
+    for rung in choice.ladder[choice.passed :]:
+        evidence = choice.on_held_out(choice.shortlist.rows.policy(rung))
+        if not choice.rows_to_certify(evidence):
+            break
+        furthest = rung, evidence
+    if furthest is None:
         return choice
-    choice = replace(choice, guess=(guess := rungs[passed + len(merits) - 1]))
-    return replace(choice, pick=guess, certified=False) if request.best_guess else choice
+
+    guess, evidence = furthest
+    figure: Figure = "accuracy_change"
+    worth_naming = _ACCURACY_WORTH_NAMING
+    if choice.goal.minimise == "bill":
+        figure = "bill_share"  # its draws are negated, so higher is better here too
+        worth_naming = _SAVING_WORTH_NAMING
+    enough = choice.evidence.draws(figure, choice.goal.baseline).estimate + worth_naming
+    if evidence.draws(figure, choice.goal.baseline).estimate < enough:
+        return choice
+    if choice.request.best_guess:
+        return replace(choice, guess=guess, pick=guess, certified=False)
+    return replace(choice, guess=guess)
 
 
 def _by_weights(table: SplitTable, request: Request) -> Choice:
-    """The pick of the learning rows, if it passes. If not, the best estimate from every row."""
-    goal, shortlist = Goal.beating(table.outcomes.actions), table.shortlist()
-    tested = pick(shortlist, request.weights, request.steps)
-    policy = shortlist.rows.policy(tested)
-    fair = not table.outcomes.conditions.cut_short  # to every action that it must beat
-    passed = rungs_passed([policy] * fair, goal, table.held_out, table.worst, request.delta)
+    """Choose the pick of the learning rows, if it beats every fixed action on the held-out rows."""
+    goal = Goal.beating(table.outcomes.actions)
+    shortlist = table.shortlist()
+    proposed = pick(shortlist, request.weights, request.steps)
+    passed = 0
+    # Beating an action whose answers were cut short would prove nothing.
+    if not table.outcomes.conditions.cut_short:
+        policy = shortlist.rows.policy(proposed)
+        passed = rungs_passed([policy], goal, table.held_out, table.worst, request.delta)
     choice = Choice(
-        table, request, goal, shortlist, tested, [tested], passed, passed > 0, request.delta
+        table, request, goal, shortlist, proposed, [proposed], passed, passed > 0, request.delta
     )
-    if passed:
-        return choice
+    return choice if passed else _best_uncertified(choice)
 
-    whole = table.shortlist(every_row=True)
-    best = tested if whole is shortlist else pick(whole, request.weights, request.steps)
-    choice = replace(choice, shortlist=whole, pick=best)
-    if best.plan.level and choice.evidence.draws("gain", choice.best_fixed).estimate > 0:
-        return choice
+
+def _best_uncertified(failed: Choice) -> Choice:
+    """Pick again from every row. Fall back on the best fixed action if that pick loses out of fold."""
+    request = failed.request
+    shortlist = failed.table.shortlist(every_row=True)
+    best = failed.pick
+    if shortlist is not failed.shortlist:
+        best = pick(shortlist, request.weights, request.steps)
+    choice = replace(failed, shortlist=shortlist, pick=best)
+
+    withheld = None
+    if not best.plan.is_fixed:
+        if choice.evidence.draws("gain", choice.best_fixed).estimate > 0:
+            return choice
+        withheld = best.plan
     fixed = Pick(Plan.always(choice.best_fixed), request.weights)
-    return replace(choice, pick=fixed, withheld=best.plan if best.plan.level else None)
+    return replace(choice, pick=fixed, withheld=withheld)

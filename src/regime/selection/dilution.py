@@ -1,4 +1,4 @@
-"""The candidate that people's labels test, and its mixes with the baseline.
+"""Chooses the candidate that people's labels will test, and makes its mixes with the baseline.
 
 A mix that gives the candidate a share of the requests loses that share of what the candidate loses.
 So any bound on the candidate's loss certifies some mix. Everything here is a guess from the
@@ -15,7 +15,6 @@ from regime.arrays import Bools, Floats
 from regime.certification.results import Results, Rows
 from regime.runtime.goal import Constraint, Goal
 from regime.runtime.policy import Guard, Lottery, Policy, Stage
-from regime.runtime.pricing import Weights
 from regime.runtime.stored import Stored
 from regime.selection.candidates import LearningRows, Pick, Plan
 from regime.selection.choice import SplitTable
@@ -51,7 +50,7 @@ class Candidate(Stored):
         return has_signals and self.actions == rows.outcomes.actions
 
     def mixed(self, percent: int, baseline: str, draw_key: str | None) -> tuple[Pick, Policy]:
-        """The mix that gives it this percent of the requests, and the baseline the rest."""
+        """Return the mix that gives it this percent of the requests, and the baseline the rest."""
         if percent == 100:
             return self.pick, self.policy
         draw = Lottery(share=(100 - percent) / 100, key=draw_key)
@@ -82,28 +81,28 @@ class Rehearsal:
     def out_of_fold(
         cls, pick: Pick, table: SplitTable, learned: LearningRows, baseline: str
     ) -> "Rehearsal":
-        folds = [(others.policy(pick), learned.at[fold]) for others, fold in learned.folds]
-        results = Results.joined([Results.of(fit, table.subset(at)) for fit, at in folds])
-        rows = table.subset(np.concatenate([at for _, at in folds]))
+        """Rehearse a pick, with each row decided by a fit that did not see it."""
+        results, rows = table.results_of(learned.out_of_fold(pick))
         return cls._measured(learned.policy(pick), rows, results, baseline)
 
     @classmethod
     def _measured(cls, policy: Policy, rows: Rows, results: Results, baseline: str) -> "Rehearsal":
-        kept = results.point(policy.weights, policy.actions).shares[baseline]
-        return cls(policy, rows, results, 1 - kept)
+        on_baseline = results.point(policy.weights, policy.actions).shares[baseline]
+        return cls(policy, rows, results, departs=1 - on_baseline)
 
     def saving(self, goal: Goal) -> float:
-        """The share of the bill that labels will probably certify; −∞ if they will certify none."""
+        """Estimate the share of the bill that labels will let it save; −∞ if they will certify no mix."""
         likely = self._timely(goal)
         for floor in floors_to_test(goal, self.policy):
             likely &= PERCENTS / 100 * self._likely_bound(floor) <= -floor.limit
         if not (likely.any() and self.departs):
             return -math.inf
         full_bill = Results.always(goal.baseline, self.rows.outcomes).cost.mean()
-        return float(PERCENTS[likely].max() / 100 * (1 - self.results.cost.mean() / full_bill))
+        saving_in_full = 1 - self.results.cost.mean() / full_bill
+        return float(PERCENTS[likely].max() / 100 * saving_in_full)
 
     def least_percent(self, goal: Goal) -> int:
-        """Where a ladder of its mixes starts: at 1, unless the baseline is too slow."""
+        """Return where a ladder of its mixes starts: at 1, unless the baseline is too slow."""
         return int(PERCENTS[self._timely(goal).argmax()])
 
     def _timely(self, goal: Goal) -> Bools:
@@ -114,14 +113,15 @@ class Rehearsal:
             if not limit.seconds:
                 continue
             assert self.results.seconds is not None and baseline.seconds is not None
-            ours = np.mean(self.results.seconds <= limit.seconds)
-            theirs = np.mean(baseline.seconds <= limit.seconds)
-            on_time = theirs + PERCENTS / 100 * (ours - theirs)
+            candidate_on_time = np.mean(self.results.seconds <= limit.seconds)
+            baseline_on_time = np.mean(baseline.seconds <= limit.seconds)
+            on_time = baseline_on_time + PERCENTS / 100 * (candidate_on_time - baseline_on_time)
             error = np.sqrt(on_time * (1 - on_time) / len(baseline.cost))
             timely &= on_time - _ERRORS * error >= limit.limit
         return timely
 
     def _likely_bound(self, floor: Constraint) -> float:
+        """Estimate the bound that labels will put on the accuracy that it loses under this floor."""
         outcomes = self.rows.outcomes
         change: Floats = self.results.correct - Results.always(floor.against, outcomes).correct
         if floor.segment:
@@ -136,7 +136,7 @@ class Rehearsal:
 
 
 def floors_to_test(goal: Goal, policy: Policy) -> list[Constraint]:
-    """The goal's limits on accuracy, but for the segments that the policy keeps on the baseline."""
+    """Return the goal's limits on accuracy, but for the segments that the policy keeps on the baseline."""
     guard = policy.guard
     return [
         limit
@@ -154,22 +154,26 @@ def best_candidate(
     readable: Collection[str],
     incumbent: Candidate | None = None,
 ) -> Candidate:
-    """Of the fixed actions and the ladder's rungs without their draws, the one that should save most.
+    """Choose what should save most, of the fixed actions and the ladder's rungs without their draws.
 
     It may answer only with the `readable` actions, whose answers people can label. An `incumbent`
     has labels already, and stays unless another is clearly better.
     """
     baseline = goal.baseline
-    fixed = [Pick(Plan.always(action), Weights(1, 0, 0)) for action in table.outcomes.actions]
+    fixed = [Pick.always(action) for action in table.outcomes.actions]
     undrawn = (Pick(_without_draw(rung.plan, baseline), rung.weights) for rung in ladder)
+    # A forecast holds an array, so a pick cannot be hashed.
     distinct = {repr(pick): pick for pick in (*fixed, *undrawn)}
 
-    best = Pick(Plan.always(baseline), Weights(1, 0, 0))
+    best = Pick.always(baseline)
     best_saving = -math.inf
     for pick in distinct.values():
         rehearsal = Rehearsal.out_of_fold(pick, table, learned, baseline)
         answering = {action for _, action in rehearsal.results.paths}
-        if answering <= {*readable, baseline} and (saving := rehearsal.saving(goal)) > best_saving:
+        if not answering <= {*readable, baseline}:
+            continue
+        saving = rehearsal.saving(goal)
+        if saving > best_saving:
             best = pick
             best_saving = saving
     if incumbent:
@@ -181,12 +185,14 @@ def best_candidate(
 
 def _without_draw(plan: Plan, baseline: str) -> Plan:
     guard = plan.moves[0].stop_if
-    return _core(plan).guarded(baseline, guard) if isinstance(guard, Guard) else _core(plan)
+    if isinstance(guard, Guard):
+        return _core(plan).guarded(baseline, guard)
+    return _core(plan)
 
 
 def _core(plan: Plan) -> Plan:
-    """Without its guard and its random draw."""
-    moves = tuple(move for move in plan.moves if not isinstance(move.stop_if, Lottery | Guard))
+    """Return the plan without its guard and its random draw."""
+    moves = tuple(move for move in plan.moves if not move.is_draw_or_guard)
     if len(moves) == 1 and isinstance(moves[0].answer, str):
         return Plan.always(moves[0].answer)
     return Plan(plan.family, plan.level, moves)

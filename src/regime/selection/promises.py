@@ -1,4 +1,4 @@
-"""A goal's floors and deadlines, as constraints on one table."""
+"""Turns the floors and deadlines that a team asks for into constraints on one table."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,61 +9,72 @@ from regime.runtime.limits import Deadline, Floor
 from regime.runtime.names import TEXT, split
 from regime.table.outcomes import Outcomes
 
-_MOST_LEVELS = 200
+_MOST_LEVELS = 200  # that can each have a floor, since each floor is a test on every rung
 
 
-def resolved(asked: Iterable[Floor], outcomes: Outcomes) -> tuple[Floor, ...]:
-    """In the table's spelling. Refuses a column or a level that it does not have."""
-    known = [name for name in (*outcomes.signals, *outcomes.priors) if _is_category(name, outcomes)]
-    found = []
-    for floor in asked:
-        column = next(
-            (own for own in known if own in (floor.column, f"input.{floor.column}")), None
-        )
-        if column is None:
-            raise InputError(
-                f"protect {floor.column}: the table has no such category. "
-                + (
-                    f"It has {listed(known)}"
-                    if known
-                    else "It has none: add a column such as input.topic"
-                )
-            )
-        levels = sorted(set(outcomes.labels(column)))
-        if floor.level is None and len(levels) > _MOST_LEVELS:
-            raise InputError(
-                f"protect {column}: it has {len(levels):,} levels, and {_MOST_LEVELS} at most can each "
-                f"have a floor. Name those that matter, as in {column}={levels[-1]}:1%"
-            )
-        if floor.level not in (None, *levels):
-            raise InputError(
-                f"protect {column}={floor.level}: no row has that level. It has "
-                f"{listed([level for level in levels if level])}"
-            )
-        found.append(floor._replace(column=column))
-    return tuple(found)
-
-
-def _is_category(name: str, outcomes: Outcomes) -> bool:
-    """Known before any call. Whole numbers may be one, such as tiers."""
-    if split(name)[0] not in ("input", "prior") or name == TEXT:
-        return False
-    values = outcomes.column(name)
-    return values.dtype != float or bool((values.dropna() % 1 == 0).all())
+def resolved(floors: Iterable[Floor], outcomes: Outcomes) -> tuple[Floor, ...]:
+    """Spell each floor's column as the table does. Refuses a column or a level that it lacks."""
+    columns = (*outcomes.signals, *outcomes.priors)
+    categories = [column for column in columns if _is_category(column, outcomes)]
+    spelt = []
+    for floor in floors:
+        column = _category_named(floor.column, categories)
+        _check_level(column, floor.level, outcomes)
+        spelt.append(floor._replace(column=column))
+    return tuple(spelt)
 
 
 def constraints(
-    asked: Iterable[Floor], timed: Iterable[Deadline], outcomes: Outcomes, baseline: str
+    floors: Iterable[Floor], deadlines: Iterable[Deadline], outcomes: Outcomes, baseline: str
 ) -> Iterator[Constraint]:
-    """A segment that is named twice gets the stricter floor."""
+    """Yield a constraint for each protected segment, and then one for each deadline.
+
+    A floor that names no level protects every level. A segment named twice gets the stricter floor.
+    """
     drops: dict[Segment, float] = {}
-    for column, named, drop in asked:
-        for level in sorted(set(outcomes.labels(column))) if named is None else [named]:
+    for column, named_level, drop in floors:
+        levels = levels_of(column, outcomes) if named_level is None else [named_level]
+        for level in levels:
             segment = Segment(column=column, level=level)
             drops[segment] = min(drop, drops.get(segment, drop))
     for segment, drop in drops.items():
-        yield Constraint(
-            figure="accuracy_change", against=baseline, limit=0.0 - drop, segment=segment
+        limit = 0.0 - drop  # `-drop` could be −0.0
+        yield Constraint(figure="accuracy_change", against=baseline, limit=limit, segment=segment)
+    for share, seconds in deadlines:
+        yield Constraint(figure="on_time", against=baseline, limit=share, seconds=seconds)
+
+
+def levels_of(column: str, outcomes: Outcomes) -> list[str]:
+    return sorted(set(outcomes.labels(column)))
+
+
+def _is_category(column: str, outcomes: Outcomes) -> bool:
+    """Whether a column has levels that are known before any call. Whole numbers, such as tiers, do."""
+    if split(column)[0] not in ("input", "prior") or column == TEXT:
+        return False
+    values = outcomes.column(column)
+    return values.dtype != float or bool((values.dropna() % 1 == 0).all())
+
+
+def _category_named(name: str, categories: list[str]) -> str:
+    for column in categories:
+        if column in (name, f"input.{name}"):
+            return column
+    problem = f"protect {name}: the table has no such category"
+    if not categories:
+        raise InputError(f"{problem}. It has none: add a column such as input.topic")
+    raise InputError(f"{problem}. It has {listed(categories)}")
+
+
+def _check_level(column: str, level: str | None, outcomes: Outcomes) -> None:
+    levels = levels_of(column, outcomes)
+    if level is None and len(levels) > _MOST_LEVELS:
+        raise InputError(
+            f"protect {column}: it has {len(levels):,} levels, and {_MOST_LEVELS} at most can each "
+            f"have a floor. Name those that matter, as in {column}={levels[-1]}:1%"
         )
-    for part, seconds in timed:
-        yield Constraint(figure="on_time", against=baseline, limit=part, seconds=seconds)
+    if level is not None and level not in levels:
+        named_levels = [name for name in levels if name]
+        raise InputError(
+            f"protect {column}={level}: no row has that level. It has {listed(named_levels)}"
+        )

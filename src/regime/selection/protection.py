@@ -1,42 +1,48 @@
-"""Which protected segments each rung keeps on the baseline: those that would not pass their test.
+"""Decides which protected segments each rung keeps on the baseline: those that would not pass.
 
-Like the ladder, this is a guess from the learning rows.
+Like the ladder, this is a guess from the learning rows. A bad guess costs money, never validity.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri
 
-from regime.arrays import Bools, Floats
+from regime.arrays import Bools, Floats, Ints
 from regime.certification.betting import rows_to_pass
 from regime.runtime.goal import Goal
 from regime.runtime.policy import Guard
+from regime.selection.promises import levels_of
 from regime.table.outcomes import Outcomes
 
-_LEAST_SAVING = 0.01
+_LEAST_SAVING = 0.01  # of the bill. A guarded rung that saves less is not worth a test
+_ROUNDING = 1e-9
 
 
 class Test(NamedTuple):
-    """What is known of the test to come."""
+    """What is known beforehand of the test on the held-out rows."""
 
     rows: int
     delta: float
     largest_group: int
 
     def lacks(self, mean: Floats, variance: Floats, seen: Floats | int, learned: int) -> Floats:
-        """How many times its rows a slack needs, that has these moments on `seen` of the learning rows.
+        """Estimate the rows that a slack needs to pass, as a multiple of those that the test will have.
 
-        The mean is itself in doubt, by as much as if the test had fewer rows.
+        The slack had this mean and variance on `seen` of the `learned` rows. That mean is itself in
+        doubt, which counts as more variance.
         """
-        rows, size = seen * self.rows / learned, self.largest_group
-        doubt = variance * (1 + self.rows / learned)
+        rows_in_test = seen * self.rows / learned
+        spread = np.sqrt(variance * (1 + self.rows / learned))
+        size = self.largest_group
         with np.errstate(divide="ignore"):
-            return rows_to_pass(mean / size, np.sqrt(doubt) / size, self.delta) / rows
+            return rows_to_pass(mean / size, spread / size, self.delta) / rows_in_test
 
     def log_chance(self, lead: Floats, learned: int) -> Floats:
-        """Of passing, for a slack whose mean was `lead` standard deviations on `learned` rows."""
+        """Return the log of the chance that a slack passes.
+
+        Its mean was `lead` standard deviations on `learned` rows.
+        """
         expected = lead * np.sqrt(self.rows / self.largest_group) + ndtri(self.delta)
         return log_ndtr(expected / np.sqrt(1 + self.rows / learned))
 
@@ -50,57 +56,93 @@ class Rungs(NamedTuple):
 
 
 def guards(rungs: Rungs, goal: Goal, outcomes: Outcomes, test: Test) -> dict[int, Guard]:
-    """The rungs that are still worth testing, in order, each with its guard.
+    """Return the guard of each rung that is still worth testing, by the rung's number and in order.
 
-    The first failure ends the test, so the rungs before the likely last share its guard. They are
-    then surer to pass than it is.
+    The first failure ends the test. So the rungs before the one that is likely to be the last share its
+    guard, which makes them surer to pass than it is.
     """
-    floors = [own for own in goal.constraints if own.segment]
-    inside = np.array([outcomes.inside(own.segment) for own in floors if own.segment])
-    limits, count = np.array([own.limit for own in floors]), len(outcomes)
-    kept = _too_doubtful(rungs, inside, limits, test)
-    full = outcomes.cost[:, outcomes.actions.index(goal.baseline)]
-
-    def figures(kept: Bools) -> tuple[Floats, Floats]:
-        free = ~(kept @ inside)
-        return np.where(free, rungs.cost, full).sum(axis=1) / full.sum(), rungs.change * free
-
-    bill, change = figures(kept)
+    protection = _Protection(rungs, goal, outcomes, test)
     if goal.minimise == "bill":
-        whole = Rungs(change, rungs.cost, rungs.differs)
-        likely = ~_too_doubtful(whole, np.ones((1, count), bool), np.array([-goal.limit]), test)[
-            :, 0
-        ]
-        last = int(np.where(likely, bill, bill + bill.max()).argmin())
-        kept[:last] |= kept[last]
-        bill = figures(kept)[0]
-        before = np.minimum.accumulate(
-            np.append(max(1 - _LEAST_SAVING, bill[0] * (bill[0] > 1) + 1e-9), bill)
-        )
-        order = np.flatnonzero(bill < before[:-1])
+        worth_testing, kept = protection.under_a_floor()
     else:
-        within = bill <= max(goal.limit, bill.min())
-        last = int(np.where(within, change.mean(axis=1), -np.inf).argmax())
-        order = np.flatnonzero(~(kept & ~kept[last]).any(axis=1)[: last + 1])
+        worth_testing, kept = protection.under_a_budget()
+    return {int(rung): protection.guard(kept[rung]) for rung in worth_testing}
+
+
+class _Protection:
+    """A ladder against the goal's floors. `kept`, (rungs, segments), marks what stays on the baseline."""
+
+    def __init__(self, rungs: Rungs, goal: Goal, outcomes: Outcomes, test: Test) -> None:
+        self._rungs = rungs
+        self._limit = goal.limit
+        self._test = test
+        self._baseline_cost = outcomes.cost[:, outcomes.actions.index(goal.baseline)]
+        self._segments = [floor.segment for floor in goal.constraints if floor.segment]
+        self._floors = np.array([floor.limit for floor in goal.constraints if floor.segment])
+        self._inside = np.array([outcomes.inside(segment) for segment in self._segments])
+        columns = dict.fromkeys(segment.column for segment in self._segments)
+        self._levels = {column: levels_of(column, outcomes) for column in columns}
+
+    def under_a_floor(self) -> tuple[Ints, Bools]:
+        """Return the rungs that each lower the bill, and `kept`."""
+        kept = _too_doubtful(self._rungs, self._inside, self._floors, self._test)
+        bill, change = self._bill_and_change(kept)
+        guarded = self._rungs._replace(change=change)
+        every_row = np.ones((1, change.shape[1]), bool)
+        doubtful = _too_doubtful(guarded, every_row, np.array([-self._limit]), self._test)[:, 0]
+        # The likely last is the cheapest rung that should pass overall; if none should, the cheapest.
+        last = int(np.where(doubtful, bill + bill.max(), bill).argmin())
+        kept[:last] |= kept[last]
+
+        bill, _ = self._bill_and_change(kept)
+        to_beat = 1 - _LEAST_SAVING
+        if bill[0] > 1:  # a deadline makes the ladder start above the baseline's bill
+            to_beat = bill[0] + _ROUNDING
+        lowest_before = np.minimum.accumulate(np.append(to_beat, bill))[:-1]
+        return np.flatnonzero(bill < lowest_before), kept
+
+    def under_a_budget(self) -> tuple[Ints, Bools]:
+        """Return the rungs up to the most accurate within the budget that can share its guard, and `kept`."""
+        kept = _too_doubtful(self._rungs, self._inside, self._floors, self._test)
+        bill, change = self._bill_and_change(kept)
+        affordable = bill <= max(self._limit, bill.min())
+        last = int(np.where(affordable, change.mean(axis=1), -np.inf).argmax())
+        must_keep_more = (kept & ~kept[last]).any(axis=1)
         kept[:] = kept[last]
-    segments = [own.segment for own in floors if own.segment]
-    seen = {own.column: sorted(set(outcomes.labels(own.column))) for own in segments}
+        return np.flatnonzero(~must_keep_more[: last + 1]), kept
 
-    def guard(held: Sequence[bool]) -> Guard:
-        back = {(own.column, own.level) for own, hold in zip(segments, held, strict=True) if hold}
-        return Guard(
-            free={c: tuple(v for v in own if (c, v) not in back) for c, own in seen.items()}
-        )
+    def guard(self, kept: Bools) -> Guard:
+        """Return the guard that keeps these segments on the baseline, and any level that is new."""
+        kept_levels = {
+            (segment.column, segment.level)
+            for segment, is_kept in zip(self._segments, kept, strict=True)
+            if is_kept
+        }
+        free = {}
+        for column, levels in self._levels.items():
+            free[column] = tuple(level for level in levels if (column, level) not in kept_levels)
+        return Guard(free=free)
 
-    return {int(at): guard(kept[at]) for at in order}
+    def _bill_and_change(self, kept: Bools) -> tuple[Floats, Floats]:
+        """Return each guarded rung's share of the bill, and its change in accuracy on each row."""
+        free = ~(kept @ self._inside)
+        cost = np.where(free, self._rungs.cost, self._baseline_cost)
+        return cost.sum(axis=1) / self._baseline_cost.sum(), self._rungs.change * free
 
 
-def _too_doubtful(rungs: Rungs, inside: Bools, limits: Floats, test: Test) -> Bools:
-    """(rungs, segments)"""
+def _too_doubtful(rungs: Rungs, inside: Bools, floors: Floats, test: Test) -> Bools:
+    """(rungs, segments): whether the test will have too few rows to pass the segment's floor.
+
+    `inside` is (segments, n). A floor is a change of accuracy, so it is negative.
+    """
     seen = np.maximum(inside.sum(axis=1), 1)
-    mean, square = (own @ inside.T / seen for own in (rungs.change, rungs.change**2))
+    mean = rungs.change @ inside.T / seen
+    mean_square = rungs.change**2 @ inside.T / seen
     differs = rungs.differs[:, None]
-    worst = np.maximum(differs + limits, 1e-9)
-    variance = (square - mean**2 + differs**2 / seen) / worst**2
-    lacks = test.lacks((mean - limits) / worst, variance, seen, inside.shape[1])
-    return (lacks > 1) & (differs + limits > 0)
+    can_break = differs + floors > 0
+    # The test scales a slack by its worst case, in which every request that differs is lost.
+    worst = np.maximum(differs + floors, _ROUNDING)
+    one_more_loss = differs**2 / seen
+    variance = (mean_square - mean**2 + one_more_loss) / worst**2
+    lacks = test.lacks((mean - floors) / worst, variance, seen, inside.shape[1])
+    return (lacks > 1) & can_break

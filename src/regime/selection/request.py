@@ -1,7 +1,7 @@
 """What a team asks of the selection, checked before any work is done."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,12 +16,16 @@ from regime.selection import promises
 from regime.selection.candidates import MOST_STEPS
 from regime.table.outcomes import Outcomes
 
+_ROUNDING = 1e-9  # a budget of exactly the cheapest action's bill can be met
+
 
 @dataclass(frozen=True)
 class Request:
+    """The options of `regime.select`. It has a goal if `limit` is set, and goes by weights if not."""
+
     weights: Weights
     limit: tuple[str, float] | None = None  # "max_drop" or "budget", and its size
-    trust: tuple[str, ...] = ()
+    trust: tuple[str, ...] = ()  # signals that are read although they look like leaks
     delta: float = 0.05
     steps: int = MOST_STEPS
     baseline: str | None = None
@@ -42,80 +46,61 @@ class Request:
         max_latency: Latency | None = None,
         **options: Any,
     ) -> "Request":
-        asked = cls(Weights() if weights is None else Weights.parse(weights), **options)
-        asked = replace(
-            asked, floors=limits.floors(protect), deadlines=limits.deadlines(max_latency)
+        """Read the options as a user writes them, and refuse those that do not go together."""
+        request = cls(
+            weights=Weights() if weights is None else Weights.parse(weights),
+            floors=limits.floors(protect),
+            deadlines=limits.deadlines(max_latency),
+            **options,
         )
-        problems = [*delta_problems(asked.delta), *unit_problems(asked.cost_unit)]
-        has_goal = max_drop is not None or budget is not None
-        if asked.steps not in range(1, MOST_STEPS + 1):
-            problems.append(f"steps {asked.steps!r}: give a whole number from 1 to {MOST_STEPS}")
+        problems = [*delta_problems(request.delta), *unit_problems(request.cost_unit)]
+        if request.steps not in range(1, MOST_STEPS + 1):
+            problems.append(f"steps {request.steps!r}: give a whole number from 1 to {MOST_STEPS}")
         if max_drop is not None and budget is not None:
             problems.append(
                 "give one goal: max-drop (the least bill) or budget (the most accuracy). "
                 "In params.yaml, set the other to null"
             )
-        if has_goal and weights is not None:
+        if max_drop is None and budget is None:
+            for option in request._options_of_a_goal():
+                problems.append(f"{option} belongs to a goal: add max-drop or budget")
+        elif weights is not None:
             problems.append(
                 "a goal cannot be mixed with weights: it finds the cost weight for you, and counts "
                 "accuracy alone. Give no weights (in params.yaml, leave `loss` at its defaults: "
                 "correct 1, risk 1, cost 0.05), or drop the goal"
             )
-        if asked.best_guess and not has_goal:
-            problems.append("best-guess belongs to a goal: add max-drop or budget")
-        for name, given in (("protect", asked.floors), ("max-latency", asked.deadlines)):
-            if given and not has_goal:
-                problems.append(f"{name} belongs to a goal: add max-drop or budget")
         if problems:
             raise InputError(*problems)
         limit = limits.overall(max_drop, budget)
-        return replace(
-            asked, limit=limit, trust=(trust,) if isinstance(trust, str) else tuple(trust)
-        )
+        trusted = (trust,) if isinstance(trust, str) else tuple(trust)
+        return replace(request, limit=limit, trust=trusted)
 
     def on(self, outcomes: Outcomes) -> tuple[Outcomes, "Request"]:
-        """The table as it is searched, and this request in its terms. Refuses what it cannot give.
+        """Return the table as it is searched, and this request in that table's terms.
 
-        The baseline is today's model, if the table names one.
+        If the request names no baseline and the table names today's model, that is the baseline.
+        Refuses a request that the table cannot answer.
         """
-        floors, today = promises.resolved(self.floors, outcomes), outcomes.conditions.baseline
+        floors = promises.resolved(self.floors, outcomes)
         protected = [floor.column for floor in floors]
-        outcomes = (
-            outcomes.without_leaks((*self.trust, *protected)).as_categories(protected).by_id()
-        )
+        todays_model = outcomes.conditions.baseline
+        outcomes = outcomes.without_leaks((*self.trust, *protected))
+        outcomes = outcomes.as_categories(protected).by_id()
         if self.deadlines:
             outcomes.require_times(outcomes.sources)
-        asked = replace(
-            self,
-            floors=floors,
-            baseline=self.baseline or (today if today in outcomes.actions else None),
-        )
-        asked.named_baseline(outcomes.actions)
-        if goal := asked.goal(outcomes):
-            asked._check(goal, outcomes)
-        return outcomes, asked
 
-    def _check(self, goal: Goal, outcomes: Outcomes) -> None:
-        right = dict(zip(outcomes.actions, outcomes.correct.sum(axis=0), strict=True))
-        floored = any(own.figure == "accuracy_change" for own in goal.constraints)
-        for action, count in outcomes.conditions.cut_short.items():
-            might_lead = not self.baseline and right.get(action, 0) + count >= right[goal.baseline]
-            if floored and (action == goal.baseline or might_lead):
-                raise InputError(cut_short(action, count))
-        cost = outcomes.cost.mean(axis=0)
-        if not (full := cost[outcomes.actions.index(goal.baseline)]):
-            raise InputError(
-                f"the baseline, {goal.baseline}, costs nothing in this table, so there is no bill to "
-                f"cut: add a {goal.baseline}.cost column, or name another baseline"
-            )
-        if goal.kind == "budget" and cost.min() > full * goal.limit * (1 + 1e-9):
-            raise InputError(
-                f"no controller can meet a budget of {100 * goal.limit:g}%: even the cheapest action, "
-                f"{outcomes.actions[cost.argmin()]}, costs {100 * cost.min() / full:.3g}% as much as "
-                f"{goal.baseline}"
-            )
+        if todays_model not in outcomes.actions:
+            todays_model = None
+        request = replace(self, floors=floors, baseline=self.baseline or todays_model)
+        request.named_baseline(outcomes.actions)  # refuses one that the table lacks
+        if goal := request.goal(outcomes):
+            request._refuse_answers_cut_short(goal, outcomes)
+            _refuse_impossible_bill(goal, outcomes)
+        return outcomes, request
 
     def named_baseline(self, actions: Sequence[str]) -> str | None:
+        """Return the baseline as the table spells it, or None if none was named."""
         if self.baseline is None:
             return None
         for action in actions:
@@ -126,22 +111,61 @@ class Request:
         )
 
     def goal(self, outcomes: Outcomes) -> Goal | None:
-        """Against the most accurate action unless one is named."""
+        """Return the goal, or None by weights. The baseline is by default the most accurate action."""
         if self.limit is None:
             return None
         baseline = self.named_baseline(outcomes.actions) or most_accurate(outcomes)
-        more = promises.constraints(self.floors, self.deadlines, outcomes, baseline)
-        return Goal.of(*self.limit, baseline).adding(more)
+        further = promises.constraints(self.floors, self.deadlines, outcomes, baseline)
+        return Goal.of(*self.limit, baseline).adding(further)
+
+    def _options_of_a_goal(self) -> Iterator[str]:
+        """Yield the names of the options that are set, and mean nothing without a goal."""
+        if self.best_guess:
+            yield "best-guess"
+        if self.floors:
+            yield "protect"
+        if self.deadlines:
+            yield "max-latency"
+
+    def _refuse_answers_cut_short(self, goal: Goal, outcomes: Outcomes) -> None:
+        """A floor is too easy if answers were cut short for the baseline, or for an action that might be it."""
+        if not any(constraint.figure == "accuracy_change" for constraint in goal.constraints):
+            return
+        right = dict(zip(outcomes.actions, outcomes.correct.sum(axis=0), strict=True))
+        for action, count in outcomes.conditions.cut_short.items():
+            might_lead = not self.baseline and right.get(action, 0) + count >= right[goal.baseline]
+            if action == goal.baseline or might_lead:
+                raise InputError(cut_short(action, count))
+
+
+def _refuse_impossible_bill(goal: Goal, outcomes: Outcomes) -> None:
+    cost = outcomes.cost.mean(axis=0)
+    baseline_cost = cost[outcomes.actions.index(goal.baseline)]
+    if not baseline_cost:
+        raise InputError(
+            f"the baseline, {goal.baseline}, costs nothing in this table, so there is no bill to "
+            f"cut: add a {goal.baseline}.cost column, or name another baseline"
+        )
+    if goal.kind == "budget" and cost.min() > baseline_cost * goal.limit * (1 + _ROUNDING):
+        raise InputError(
+            f"no controller can meet a budget of {100 * goal.limit:g}%: even the cheapest action, "
+            f"{outcomes.actions[cost.argmin()]}, costs {100 * cost.min() / baseline_cost:.3g}% as "
+            f"much as {goal.baseline}"
+        )
 
 
 def most_accurate(outcomes: Outcomes) -> str:
-    """Of two that tie, the cheaper."""
-    means = -outcomes.correct.mean(axis=0), outcomes.cost.mean(axis=0)
-    return min(zip(*means, outcomes.actions, strict=True))[2]
+    """Return the most accurate action. Of two that tie, it is the cheaper."""
+    accuracy = outcomes.correct.mean(axis=0)
+    cost = outcomes.cost.mean(axis=0)
+    _, _, action = min(zip(-accuracy, cost, outcomes.actions, strict=True))
+    return action
 
 
 def delta_problems(delta: float) -> list[str]:
-    return [] if 0 < delta < 1 else [f"delta {delta}: must be between 0 and 1"]
+    if 0 < delta < 1:
+        return []
+    return [f"delta {delta}: must be between 0 and 1"]
 
 
 def unit_problems(cost_unit: float | None) -> list[str]:

@@ -1,8 +1,8 @@
-"""Where a decision should start and where it should go next: a beam search that knows no weights.
+"""Searches for where a decision should start, and where it should go next.
 
-Logistic models are cheap enough to try at every source and at many pairs and triples. The chains
-that lead at any of a wide range of prices are kept, and the other families join at the input,
-the cheapest action and the best point.
+It is a beam search that depends on no weight. Logistic models are cheap enough to try at every source,
+and at many pairs and triples. The chains that lead at any of a wide range of prices are kept. The other
+families join at the input, at the cheapest action and at the best point.
 """
 
 from collections import Counter
@@ -16,82 +16,130 @@ from regime.learning.families import FAMILIES
 from regime.runtime.pricing import Weights
 from regime.selection.candidates import MOST_STEPS, Chain, LearningRows, Reader
 from regime.selection.crossfit import CrossFit, Shortlist
-from regime.selection.picking import best_fixed, scored
+from regime.selection.picking import best_fixed, gains_of
 from regime.selection.split import whole_groups
 
 # What a call to the most accurate action is worth, in wrong answers.
 _PRICES = 4.0 ** np.arange(-4, 2)
+_KEPT = 2  # chains of each number of steps, at each price
+# These bound the time that a search takes.
 _SEARCH_ROWS = 1500
-_MOST_PAIRS, _MOST_TRIPLES = 36, 10
-_KEPT = 2  # of each number of steps, at each price
+_MOST_PAIRS = 36
+_MOST_TRIPLES = 10
+# In ranking sources by their gain alone.
+_UNREADABLE_ALONE = -1  # the gain of a source that has no signal by itself
+_PER_PLACE_IN_COST = 1e-3  # small, so that cheapness only breaks near ties
 
 
 def cost_weights(rows: LearningRows, prices: Floats) -> Floats:
-    """Prices as cost weights, so that the unit of cost changes nothing."""
+    """Convert prices to cost weights, so that the table's unit of cost changes nothing."""
     correct, _, cost = rows.training.constant.outcomes.reshape(3, -1)
-    return prices / (cost[correct.argmax()] or rows.outcomes.source_cost.mean(axis=0).max() or 1)
+    unit = cost[correct.argmax()] or rows.outcomes.source_cost.mean(axis=0).max() or 1
+    return prices / unit
 
 
 def search(rows: LearningRows) -> tuple[Chain, ...]:
-    some = whole_groups(rows.outcomes.groups, _SEARCH_ROWS)
-    scores = _explore(rows if len(some) == len(rows) else LearningRows(rows.outcomes, some))
-    by_steps = [[chain for chain in scores if len(chain) == 1 + n] for n in range(MOST_STEPS)]
-    kept = [chain for chains in by_steps for chain in _leaders(scores, chains, _KEPT)]
-    outcomes, votes = rows.outcomes, Counter(c[0].needs for c in _leaders(scores, by_steps[0], 1))
-    best = [needs for needs, _ in votes.most_common(1)]
-    tried = [
-        (f, point) for f in FAMILIES for point in ((), [outcomes.actions[outcomes.direct]], *best)
-    ]
-    tried += [("logistic", outcomes.sources), ("logistic_prior", outcomes.sources)]
-    readers = filter(None, (rows.reader(*pair) for pair in tried))
-    return tuple(dict.fromkeys([*kept, *((reader,) for reader in readers)]))
+    """Return the candidates that are worth fitting to these rows."""
+    outcomes = rows.outcomes
+    sample = whole_groups(outcomes.groups, _SEARCH_ROWS)
+    beam = _Beam(rows if len(sample) == len(rows) else LearningRows(outcomes, sample))
+    beam.explore()
+
+    kept = []
+    for steps in range(1, MOST_STEPS + 1):
+        kept += beam.leaders(beam.of_length(steps), _KEPT)
+
+    points: list[Collection[str]] = [(), [outcomes.actions[outcomes.direct]]]
+    wins = Counter(chain[0].needs for chain in beam.leaders(beam.of_length(1)))
+    points += [needs for needs, _ in wins.most_common(1)]
+    readers = [rows.reader(family, point) for family in FAMILIES for point in points]
+    readers += [rows.reader(family, outcomes.sources) for family in ("logistic", "logistic_prior")]
+    return tuple(dict.fromkeys([*kept, *_one_step(filter(None, readers))]))
 
 
-def _explore(rows: LearningRows) -> dict[Chain, Floats]:
-    """The logistic chains tried, each with its score at every price."""
-    sources = rows.outcomes.sources
-    scores: dict[Chain, Floats] = {}
-    weights = [Weights(1, 1, float(weight)) for weight in cost_weights(rows, _PRICES)]
+class _Beam:
+    """The logistic chains tried so far, each with its cautious gain at every price."""
 
-    def readers(points: Iterable[Collection[str]]) -> list[Reader]:
-        return list(dict.fromkeys(filter(None, (rows.reader("logistic", p) for p in points))))
+    def __init__(self, rows: LearningRows) -> None:
+        self._rows = rows
+        self._weights = [Weights(1, 1, float(weight)) for weight in cost_weights(rows, _PRICES)]
+        self._gains: dict[Chain, Floats] = {}
 
-    def score(chains: Iterable[Chain]) -> None:
-        if new := [chain for chain in chains if chain not in scores]:
-            shortlist = Shortlist.of(rows, new)
-            fits = (CrossFit(shortlist, priced, best_fixed(rows, priced)) for priced in weights)
-            found = np.array([scored(fit, fit.effects).score for fit in fits]).T
-            scores.update(zip(shortlist.chains, found, strict=True))
+    def explore(self) -> None:
+        """Try every single source, then the likeliest pairs, and then triples that extend the leaders."""
+        sources = self._rows.outcomes.sources
+        singles = self._readers([(), *([source] for source in sources)])
+        self._try(_one_step(singles))
+        handicaps = self._handicaps()
 
-    singles = readers([(), *([source] for source in sources)])
-    score((reader,) for reader in singles)
+        pairs = self._likeliest(combinations(sources, 2), 2, handicaps)[:_MOST_PAIRS]
+        # A signal that compares three or more sources exists only once they have all run.
+        wide_points = sorted(sorted(point) for point in self._rows.points if len(point) > 2)
+        wide = self._readers(wide_points)[:_MOST_TRIPLES]
+        self._try([*_one_step(pairs + wide), *_extended(list(self._gains), singles + pairs)])
 
-    best = np.max(list(scores.values()), axis=0) if scores else 0
-    alone = {chain[0].needs: (found - best).max() for chain, found in scores.items()}
-    by_cost = [sources[at] for at in rows.outcomes.source_cost.mean(axis=0).argsort()]
-
-    def likeliest(points: Iterable[Collection[str]], size: int, most: int) -> list[Reader]:
-        """Of points not yet tried: by how their sources did alone, and then by their cheapness."""
-        found = [reader for reader in readers(points) if len(reader.needs) == size]
-        found.sort(
-            key=lambda r: sum(1e-3 * by_cost.index(s) - alone.get((s,), -1) for s in r.needs)
+        with_two_sources = [chain for chain in self._gains if len(chain[-1].needs) == 2]
+        leaders = list(dict.fromkeys(self.leaders(with_two_sources)))
+        points = dict.fromkeys(
+            frozenset((*chain[-1].needs, source)) for chain in leaders for source in sources
         )
-        return found[:most]
+        triples = self._likeliest(points, 3, handicaps)[:_MOST_TRIPLES]
+        from_input = self.leaders([chain for chain in self.of_length(2) if not chain[0].needs])
+        self._try(
+            [*_one_step(triples), *_extended(leaders, triples), *_extended(from_input, pairs)]
+        )
 
-    pairs = likeliest(combinations(sources, 2), 2, _MOST_PAIRS)
-    larger = readers(sorted(sorted(point) for point in rows.points if len(point) > 2))
-    score([*zip(pairs + larger[:_MOST_TRIPLES]), *_extended(list(scores), singles + pairs)])
+    def of_length(self, steps: int) -> list[Chain]:
+        return [chain for chain in self._gains if len(chain) == steps]
 
-    beam = list(dict.fromkeys(_leaders(scores, [c for c in scores if len(c[-1].needs) == 2], 1)))
-    points = dict.fromkeys(frozenset((*c[-1].needs, source)) for c in beam for source in sources)
-    triples = likeliest(points, 3, _MOST_TRIPLES)
-    routed = _leaders(scores, [c for c in scores if len(c) == 2 and not c[0].needs], 1)
-    score([*zip(triples), *_extended(beam, triples), *_extended(routed, pairs)])
-    return scores
+    def leaders(self, chains: Sequence[Chain], count: int = 1) -> list[Chain]:
+        """Return the best `count` of these chains at each price, the lowest price first."""
+        if not chains:
+            return []
+        gains = np.array([self._gains[chain] for chain in chains])
+        ranked = np.argsort(-gains, axis=0, kind="stable")
+        return [chains[index] for index in ranked[:count].T.ravel().tolist()]
+
+    def _try(self, chains: Iterable[Chain]) -> None:
+        untried = [chain for chain in chains if chain not in self._gains]
+        if not untried:
+            return
+        shortlist = Shortlist.of(self._rows, untried)
+        by_price = []
+        for weights in self._weights:
+            crossfit = CrossFit(shortlist, weights, best_fixed(self._rows, weights))
+            by_price.append(gains_of(crossfit, crossfit.effects).cautious)
+        self._gains.update(zip(shortlist.chains, np.array(by_price).T, strict=True))
+
+    def _readers(self, points: Iterable[Collection[str]]) -> list[Reader]:
+        readers = (self._rows.reader("logistic", point) for point in points)
+        return list(dict.fromkeys(filter(None, readers)))
+
+    def _handicaps(self) -> dict[str, float]:
+        """Measure how far each source alone is behind the best, at the price that suits it most."""
+        best = np.max(list(self._gains.values()), axis=0) if self._gains else 0
+        alone = {chain[0].needs: (gains - best).max() for chain, gains in self._gains.items()}
+        outcomes = self._rows.outcomes
+        by_cost = [outcomes.sources[index] for index in outcomes.source_cost.mean(axis=0).argsort()]
+        return {
+            source: _PER_PLACE_IN_COST * place - alone.get((source,), _UNREADABLE_ALONE)
+            for place, source in enumerate(by_cost)
+        }
+
+    def _likeliest(
+        self, points: Iterable[Collection[str]], size: int, handicaps: dict[str, float]
+    ) -> list[Reader]:
+        """Return the readers at these points that need `size` sources, the most promising first."""
+        readers = [reader for reader in self._readers(points) if len(reader.needs) == size]
+        return sorted(readers, key=lambda reader: sum(handicaps[name] for name in reader.needs))
+
+
+def _one_step(readers: Iterable[Reader]) -> list[Chain]:
+    return [(reader,) for reader in readers]
 
 
 def _extended(chains: Sequence[Chain], readers: Sequence[Reader]) -> list[Chain]:
-    """Each chain followed by each reader that adds one source to it."""
+    """Follow each chain by each reader that adds one source to it."""
     return [
         (*chain, reader)
         for chain in chains
@@ -100,11 +148,3 @@ def _extended(chains: Sequence[Chain], readers: Sequence[Reader]) -> list[Chain]
         and set(chain[-1].needs) < set(reader.needs)
         and len(reader.needs) == len(chain[-1].needs) + 1
     ]
-
-
-def _leaders(scores: dict[Chain, Floats], chains: Sequence[Chain], count: int) -> list[Chain]:
-    """The best few at each price, cheapest price first."""
-    if not chains:
-        return []
-    ranked = np.argsort(-np.array([scores[chain] for chain in chains]), axis=0, kind="stable")
-    return [chains[index] for index in ranked[:count].T.ravel().tolist()]

@@ -6,38 +6,44 @@ from regime.arrays import Bools, Ints
 from regime.errors import InputError
 from regime.table.outcomes import Outcomes
 
-LEARNING_SHARE = 0.4  # of the groups
+LEARNING_SHARE = 0.4  # of the groups. The test needs more rows than the learning does
 FOLDS = 5
 SEED = 42
 _FEWEST_GROUPS = 10
+# A sample should hold at least this many groups. If it could not, it is drawn row by row.
+_GROUPS_IN_A_SAMPLE = 100
 
 
 def learning_side(outcomes: Outcomes) -> Bools:
+    """Mark the rows to learn from. Refuses a table that is too small to split."""
     rank = outcomes.shuffled("split")
-    if (count := rank.max() + 1) < _FEWEST_GROUPS:
-        unit = "rows" if count == len(outcomes) else "groups"
+    groups = rank.max() + 1
+    if groups < _FEWEST_GROUPS:
+        unit = "rows" if groups == len(outcomes) else "groups"
         raise InputError(
-            f"too few {unit}: the table has {count}, and at least {_FEWEST_GROUPS} are needed. "
+            f"too few {unit}: the table has {groups}, and at least {_FEWEST_GROUPS} are needed. "
             "A useful verdict usually takes some hundreds of rows."
         )
-    return rank < LEARNING_SHARE * count
+    return rank < LEARNING_SHARE * groups
 
 
 def folds(groups: Ints) -> Ints:
+    """Return each row's fold."""
     return _shuffled(groups) % FOLDS
 
 
 def whole_groups(groups: Ints, most: int) -> Ints:
-    """All rows, or about `most` of them at random, in order. Groups stay whole unless they are huge."""
+    """Return all rows, or `most` of them at random, in order. Groups stay whole unless they are huge."""
+    every_row = np.arange(len(groups))
     if len(groups) <= most:
-        return np.arange(len(groups))
-    huge = np.bincount(groups).max() > most / 100  # then a few groups would be all that was seen
-    rank = _shuffled(np.arange(len(groups)) if huge else groups)
+        return every_row
+    has_huge_group = np.bincount(groups).max() > most / _GROUPS_IN_A_SAMPLE
+    rank = _shuffled(every_row if has_huge_group else groups)
     return np.sort(np.argsort(rank, kind="stable")[:most])
 
 
 def _shuffled(groups: Ints) -> Ints:
-    """The groups, numbered from 0 in a random order that is always the same.
+    """Renumber the groups from 0, in a random order that is always the same.
 
     That is good enough for learning, on which no certificate rests.
     """

@@ -1,41 +1,32 @@
-"""From a choice to verdict.json and controller.json. docs/method.md says what each key means."""
+"""Turns a choice into verdict.json and controller.json. docs/method.md says what each key means."""
 
-from collections.abc import Iterator
-from itertools import starmap
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import Field
 
 from regime import formats
 from regime.certification import findings
 from regime.certification.certifier import Evidence
-from regime.certification.results import Results, Rows
+from regime.certification.results import Results
 from regime.evaluation.breakdown import Breakdown, breakdown
 from regime.evaluation.fingerprints import fingerprints
 from regime.evaluation.fresh import fixed_figures
-from regime.learning.vocabulary import common_levels
-from regime.runtime.batch import Kind
 from regime.runtime.certificate import Certificate, Range
-from regime.runtime.conditions import cut_short
 from regime.runtime.controller import Controller
-from regime.runtime.figures import Against, GoalFigures, Routed, Spread, Summary
+from regime.runtime.figures import Against, GoalFigures, Routed, Summary
 from regime.runtime.files import ControllerFile
-from regime.runtime.goal import Constraint
 from regime.runtime.policy import Policy
 from regime.runtime.rules import Condition
 from regime.runtime.stored import Stored
 from regime.runtime.wording import single_cut, spell_out
+from regime.selection import remarks
 from regime.selection.candidates import Plan
-from regime.selection.choice import Choice, obstacles
-from regime.selection.crossfit import CrossFit, standard_error
-from regime.selection.diagnostics import disagreement, premises
-from regime.selection.picking import candidates
-from regime.table.outcomes import cost_warnings
+from regime.selection.choice import Choice
+from regime.selection.diagnostics import premises
+from regime.selection.family_figures import FamilyFigures, family_figures
+from regime.selection.obstacles import Obstacle, obstacles
+from regime.selection.spreads import signal_spreads
 from regime.theory.diagnostics import Measurements, diagnose
-
-_BINS = 10
-_LEVELS = 30
 
 
 class Drawn(Stored):
@@ -46,12 +37,16 @@ class Drawn(Stored):
 
 
 class Cut(Stored):
+    """One threshold, and the action on each side of it."""
+
     when: Condition
     then: str
     otherwise: str
 
 
 class Named(Stored):
+    """A controller as a person is told of it: its family, what it reads, and its rules."""
+
     level: int = Field(serialization_alias="class")  # in the paper's lattice
     family: str
     needs: tuple[str, ...]
@@ -67,11 +62,13 @@ class Chosen(Named):
     loss: float
 
 
-class Delivered(Routed):
+class DeliveredController(Routed):
+    """The figures and the id of the controller in controller.json."""
+
     id: str
 
 
-class Guess(Against):
+class BestGuess(Against):
     """A better controller that seems to meet the goal, but is not certified to."""
 
     chosen: Named
@@ -79,21 +76,9 @@ class Guess(Against):
     delivered: bool
 
 
-class Obstacle(Stored):
-    """A constraint that keeps a goal of several from being met."""
+class _Heading(Stored):
+    """The keys with which verdict.json opens. They are a class apart only so that they come first."""
 
-    constraint: Constraint
-    rows_needed: int | None  # None if it seems to be broken
-
-
-class FamilyFigures(Stored):
-    level: int = Field(serialization_alias="class")
-    loss: float
-    sd: float
-    needs: tuple[str, ...]
-
-
-class _Asked(Stored):
     format: int = formats.VERDICT
     protocol: Literal["default"] = "default"
     groups: int | None
@@ -107,11 +92,13 @@ class _Asked(Stored):
     certificate: Certificate
 
 
-class VerdictFile(Breakdown, Summary, _Asked):
-    controller: Delivered
+class VerdictFile(Breakdown, Summary, _Heading):
+    """verdict.json, under the default protocol."""
+
+    controller: DeliveredController
     learned_from: int
     goal: GoalFigures | None
-    best_guess: Guess | None
+    best_guess: BestGuess | None
     rows_needed: int | None
     obstacles: list[Obstacle]
     gain: Range
@@ -119,12 +106,10 @@ class VerdictFile(Breakdown, Summary, _Asked):
     fold_picks: dict[str, int]  # and its name
     withheld: str | None
     overturned: bool = False  # an audit has refuted the grades on which the search relied
-    by_labels: bool = (
-        False  # the controller's accuracy is by an audit's labels, and not the table's
-    )
+    by_labels: bool = False  # the controller's accuracy is by an audit's labels, not the table's
     families: dict[str, FamilyFigures]
 
-    # The paper's theory, in the form that both protocols share.
+    # A `Diagnosis`, in the form that both protocols share, and then its `Premises`.
     predicted_class: int
     regime: str
     diagnostics: dict[str, Any]
@@ -137,109 +122,40 @@ class VerdictFile(Breakdown, Summary, _Asked):
         return self.model_dump(mode="json", by_alias=True)
 
 
-def controller_of(choice: Choice) -> Controller:
-    outcomes, policy, evidence = choice.table.outcomes, choice.policy, choice.evidence
-    goal, delta = choice.goal, choice.delta
-    found, against, gains = findings.findings(evidence, goal, choice.baseline, delta)
-    summary = Summary(
-        n=len(outcomes),
-        measured_on=len(evidence.outcomes),
-        certified=choice.certified,
-        best_fixed=choice.best_fixed,
-        controller=stated(choice, evidence),
-        against=against,
-        fixed=fixed_figures(outcomes, choice.weights, gains),
-        reference=reference(policy.branches[-1][1], choice.table.held_out),
-        columns=tuple(outcomes.signals),
-    )
-    file = ControllerFile.of(
-        policy,
-        choice.pick.plan.family,
-        goal=goal if choice.request.limit else None,
-        cost_unit=choice.request.cost_unit or outcomes.cost_unit,
-        certificate=_certificate(choice, found),
-        conditions=outcomes.conditions,
-        table=summary,
-        fingerprints=fingerprints(outcomes),
-    )
-    return Controller(file)
-
-
-def _certificate(choice: Choice, found: Certificate) -> Certificate:
-    """Only the ladder's test certifies. A policy that merely passes a test of its own is unknown."""
-    changes: dict[str, object] = {"delta": choice.request.delta}
-    kept = choice.request.limit and choice.policy.reachable == {choice.baseline}
-    # The baseline loses nothing. But its latency was on no ladder, so that can only be seen to fail.
-    if choice.certified or (kept and not (choice.request.deadlines and found.status == "holds")):
-        return found.model_copy(update=changes)
-    changes |= {"status": "unknown", "rows_needed": choice.rows_to_certify(choice.evidence)}
-    return (found if choice.tested else found.untested()).model_copy(update=changes)
-
-
-def stated(choice: Choice, evidence: Evidence) -> Routed:
-    """The baseline's figures on the whole table, moved by what the controller changed on unseen rows.
-
-    So it stands beside the models' own figures, whichever rows happened to be held out.
-    """
-    weights, outcomes = evidence.weights, choice.table.outcomes
-    ours = evidence.results.routed(weights, outcomes.actions)
-    there, overall = (
-        Results.always(choice.baseline, rows).point(weights, outcomes.actions)
-        for rows in (evidence.outcomes, outcomes)
-    )
-    moved = {
-        name: getattr(overall, name) + (getattr(ours, name) - getattr(there, name))
-        for name in ("loss", "accuracy", "risk")
-    }
-    moved |= {name: min(max(moved[name], 0.0), 1.0) for name in ("accuracy", "risk")}
-    cost = overall.cost * (ours.cost / there.cost) if there.cost else ours.cost
-    return ours.model_copy(update=moved | {"cost": cost})
-
-
-def named(plan: Plan, policy: Policy) -> Named:
-    draw, cut = policy.lottery, None if policy.guard else single_cut(policy.branches[-1][1])
-    return Named(
-        level=plan.level,
-        family=plan.name,
-        needs=policy.ran[-1],
-        action=str(plan.moves[0].answer) if plan.family == "fixed" else None,
-        drawn=Drawn(action=str(policy.unguarded.stages[0].answer), share=draw.share)
-        if draw
-        else None,
-        cut=Cut(when=cut[0], then=cut[1], otherwise=cut[2]) if cut else None,
-        steps=policy.steps,
-        signals=tuple(policy.signals),
-        rules=spell_out(policy),
-    )
-
-
 def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Controller]:
-    request, outcomes, controller = choice.request, choice.table.outcomes, controller_of(choice)
-    summary, certificate = controller.file.table, controller.certificate
+    """Return the verdict on a choice, and its controller."""
+    request = choice.request
+    outcomes = choice.table.outcomes
+    controller = controller_of(choice)
+    summary = controller.file.table
+    certificate = controller.certificate
     assert summary and certificate
+
+    direct = outcomes.direct
+    direct_correct = outcomes.correct[:, direct]
     theory = diagnose(
-        measured,
-        choice.losses,
-        outcomes.correct[:, outcomes.direct],
-        outcomes.direct,
-        outcomes.actions,
-        delta=request.delta,
+        measured, choice.losses, direct_correct, direct, outcomes.actions, delta=request.delta
     )
-    gain = searched = summary.fixed[choice.best_fixed].gain
-    tested, guess = choice.pick if request.limit else choice.ladder[0], _guess(choice)
+    checked_premises = premises(choice, measured, theory.diagnostics)
+    families = family_figures(choice, summary.controller.loss)
+
+    # By weights, a pick that fails its test is replaced by one that has seen the held-out rows.
+    tested = choice.pick if request.limit else choice.ladder[0]
+    gain = tested_gain = summary.fixed[choice.best_fixed].gain
     if tested is not choice.pick:
         evidence = choice.on_held_out(choice.table.shortlist().rows.policy(tested))
-        searched = findings.gain(evidence, choice.best_fixed, request.delta)
-    in_the_way = [Obstacle(constraint=own, rows_needed=rows) for own, rows in obstacles(choice)]
-    needed = (guess if guess and not choice.certified else certificate).rows_needed
+        tested_gain = findings.gain(evidence, choice.best_fixed, request.delta)
+
+    guess = _best_guess(choice)
+    in_the_way = obstacles(choice)
     document = VerdictFile(
         **summary.model_dump(exclude={"controller"}),
         **dict(breakdown(choice.evidence, choice.goal, choice.baseline, certificate)),
         obstacles=in_the_way,
-        controller=Delivered(**dict(summary.controller), id=controller.id),
+        controller=DeliveredController(**dict(summary.controller), id=controller.id),
         groups=int(outcomes.groups.max()) + 1 if outcomes.grouped else None,
         actions=outcomes.actions,
-        direct=outcomes.actions[outcomes.direct],
+        direct=outcomes.actions[direct],
         weights=choice.weights._asdict(),
         delta=request.delta,
         steps=request.steps,
@@ -249,30 +165,61 @@ def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Contr
         learned_from=len(choice.shortlist.rows),
         goal=summary.against.toward(controller.goal),
         best_guess=guess,
-        rows_needed=needed or max((own.rows_needed or 0 for own in in_the_way), default=0) or None,
+        rows_needed=_rows_needed(choice, certificate, guess, in_the_way),
         gain=gain,
-        searched=searched,
+        searched=tested_gain,
         fold_picks={tested.plan.name: 1},
         withheld=choice.withheld.name if choice.withheld else None,
-        families=_families(choice, summary.controller.loss),
-        **theory,
-        premises=premises(choice, measured, theory["diagnostics"]),
-        disagreement=[],
-        notes=list(dict.fromkeys(_notes(choice))),
+        families=families,
+        **theory.to_dict(),
+        premises=checked_premises.to_dict(),
+        disagreement=remarks.disagreement(choice, theory, checked_premises, families),
+        notes=list(dict.fromkeys(remarks.notes(choice))),
     )
-    reasons = disagreement(document.to_dict())
-    return document.model_copy(update={"disagreement": reasons}), controller
+    return document, controller
+
+
+def controller_of(choice: Choice) -> Controller:
+    """Return the chosen controller, with its certificate and what it must remember of its table."""
+    outcomes = choice.table.outcomes
+    evidence = choice.evidence
+    on_its_own, against, gains = findings.findings(
+        evidence, choice.goal, choice.baseline, choice.delta
+    )
+    _, undrawn = choice.policy.branches[-1]
+    summary = Summary(
+        n=len(outcomes),
+        measured_on=len(evidence.outcomes),
+        certified=choice.certified,
+        best_fixed=choice.best_fixed,
+        controller=stated(choice, evidence),
+        against=against,
+        fixed=fixed_figures(outcomes, choice.weights, gains),
+        reference=signal_spreads(undrawn, choice.table.held_out),
+        columns=tuple(outcomes.signals),
+    )
+    file = ControllerFile.of(
+        choice.policy,
+        choice.pick.plan.family,
+        goal=choice.goal if choice.request.limit else None,
+        cost_unit=choice.request.cost_unit or outcomes.cost_unit,
+        certificate=_certificate(choice, on_its_own),
+        conditions=outcomes.conditions,
+        table=summary,
+        fingerprints=fingerprints(outcomes),
+    )
+    return Controller(file)
 
 
 def amended(
     verdict: VerdictFile, controller: Controller, certificate: Certificate, summary: Summary
 ) -> tuple[VerdictFile, Controller]:
-    """Both, with another certificate and other figures. The controller gets a new id."""
+    """Give a verdict and its controller another certificate and other figures, and so a new id."""
     stored = controller.file.model_copy(update={"certificate": certificate, "table": summary})
     controller = Controller(stored)
     changes = {
         "certificate": certificate,
-        "controller": Delivered(**dict(summary.controller), id=controller.id),
+        "controller": DeliveredController(**dict(summary.controller), id=controller.id),
         "chosen": verdict.chosen.model_copy(update={"loss": summary.controller.loss}),
         "against": summary.against,
         "goal": summary.against.toward(controller.goal),
@@ -280,11 +227,85 @@ def amended(
     return verdict.model_copy(update=changes), controller
 
 
-def _guess(choice: Choice) -> Guess | None:
+def stated(choice: Choice, evidence: Evidence) -> Routed:
+    """Return a controller's figures as they are reported, on the scale of the whole table.
+
+    They are the baseline's on the whole table, moved by what the controller changed on unseen rows. So
+    they stand beside the models' own figures, whichever rows happened to be held out.
+    """
+    weights = evidence.weights
+    outcomes = choice.table.outcomes
+    unseen = evidence.results.routed(weights, outcomes.actions)
+    baseline_unseen, baseline_overall = (
+        Results.always(choice.baseline, rows).point(weights, outcomes.actions)
+        for rows in (evidence.outcomes, outcomes)
+    )
+    accuracy = baseline_overall.accuracy + (unseen.accuracy - baseline_unseen.accuracy)
+    risk = baseline_overall.risk + (unseen.risk - baseline_unseen.risk)
+    cost = unseen.cost
+    if baseline_unseen.cost:
+        cost = baseline_overall.cost * (unseen.cost / baseline_unseen.cost)
+    moved = {
+        "loss": baseline_overall.loss + (unseen.loss - baseline_unseen.loss),
+        "accuracy": min(max(accuracy, 0.0), 1.0),
+        "risk": min(max(risk, 0.0), 1.0),
+        "cost": cost,
+    }
+    return unseen.model_copy(update=moved)
+
+
+def named(plan: Plan, policy: Policy) -> Named:
+    """Describe the policy that was fitted to this plan."""
+    drawn = None
+    if policy.lottery:
+        drawn = Drawn(action=str(policy.unguarded.stages[0].answer), share=policy.lottery.share)
+    return Named(
+        level=plan.level,
+        family=plan.name,
+        needs=policy.ran[-1],
+        action=str(plan.moves[0].answer) if plan.family == "fixed" else None,
+        drawn=drawn,
+        cut=_only_cut(policy),
+        steps=policy.steps,
+        signals=tuple(policy.signals),
+        rules=spell_out(policy),
+    )
+
+
+def _only_cut(policy: Policy) -> Cut | None:
+    if policy.guard:
+        return None
+    _, undrawn = policy.branches[-1]
+    cut = single_cut(undrawn)
+    if not cut:
+        return None
+    when, then, otherwise = cut
+    return Cut(when=when, then=then, otherwise=otherwise)
+
+
+def _certificate(choice: Choice, on_its_own: Certificate) -> Certificate:
+    """Return the certificate to store, from what a test of this one policy says.
+
+    Only the ladder's test certifies. A policy that merely passes a test of its own is unknown.
+    """
+    request = choice.request
+    keeps_baseline = request.limit and choice.policy.reachable == {choice.baseline}
+    # The baseline loses nothing. But its latency was on no ladder, so that can only be seen to fail.
+    claims_latency = request.deadlines and on_its_own.status == "holds"
+    if choice.certified or (keeps_baseline and not claims_latency):
+        return on_its_own.model_copy(update={"delta": request.delta})
+    certificate = on_its_own if choice.tested else on_its_own.untested()
+    rows_needed = choice.rows_to_certify(choice.evidence)
+    return certificate.model_copy(
+        update={"delta": request.delta, "status": "unknown", "rows_needed": rows_needed}
+    )
+
+
+def _best_guess(choice: Choice) -> BestGuess | None:
     if not choice.guess:
         return None
     evidence = choice.on_held_out(choice.shortlist.rows.policy(choice.guess))
-    return Guess(
+    return BestGuess(
         **dict(findings.against(evidence, choice.baseline, choice.delta, choice.goal)),
         chosen=named(choice.guess.plan, evidence.policy),
         rows_needed=choice.rows_to_certify(evidence),
@@ -292,65 +313,12 @@ def _guess(choice: Choice) -> Guess | None:
     )
 
 
-def _families(choice: Choice, loss: float) -> dict[str, FamilyFigures]:
-    """Each candidate on its own, out of fold. The best of them is best in hindsight."""
-    outcomes, weights, learned = choice.table.outcomes, choice.weights, choice.shortlist.rows
-    best = outcomes.actions.index(choice.best_fixed)
-    effects, plans, _ = candidates(CrossFit(choice.shortlist, weights, best), choice.request.steps)
-    saved = effects[0] - weights.cost * effects[2]
-
-    def entry(plan: Plan, loss: float, error: float) -> tuple[str, FamilyFigures]:
-        # Digits past single precision vary with the processor, and would change dvc.lock.
-        figures = {"loss": round(loss, 6), "sd": round(error, 6)}
-        return plan.name, FamilyFigures(level=plan.level, needs=plan.moves[-1].needs, **figures)
-
-    always, fixed = map(Plan.always, outcomes.actions), choice.losses
-    entries = list(map(entry, always, fixed.mean(axis=0), standard_error(fixed.T, outcomes)))
-    losses = fixed[:, best].mean() - saved.mean(axis=1, dtype=float)
-    errors = standard_error(fixed[learned.at, best] - saved, learned.outcomes)
-    for at in np.argsort(-losses, kind="stable"):  # of two with one name, the better is kept
-        entries.append(entry(plans[at](), float(losses[at]), float(errors[at])))
-    evidence = choice.evidence
-    error = float(standard_error(evidence.results.loss(weights), evidence.outcomes))
-    return dict([entry(choice.pick.plan, loss, error)]) | dict(entries)
-
-
-def _notes(choice: Choice) -> Iterator[str]:
-    outcomes = choice.table.outcomes
-    yield from outcomes.notes
-    if not choice.request.limit:
-        yield from cost_warnings(outcomes, choice.request.weights)
-        yield from starmap(cut_short, outcomes.conditions.cut_short.items())
-    if not choice.table.rows.batch.columns:
-        yield "The table has no signals, so only fixed actions were compared."
-    if oracles := list(outcomes.oracles):
-        yield f"Derived from the answer, so never read: {', '.join(oracles)}."
-
-
-def reference(policy: Policy, rows: Rows) -> dict[str, Spread]:
-    spreads: dict[str, Spread] = {}
-    stopped = policy.route(rows.batch).stage
-    for at, stage in enumerate(policy.stages):
-        if (reached := stopped >= at).any():
-            for name, kind in sorted(stage.reads):
-                if name not in spreads:
-                    values = rows.batch.columns[name][reached]
-                    spreads[name] = _spread(kind, values, rows.outcomes.groups[reached])
-    return spreads
-
-
-def _spread(kind: Kind, values: np.ndarray, groups: np.ndarray) -> Spread:
-    if kind == "text":
-        values = np.array([len(text.split()) or np.nan for text in values], float)
-    if kind == "category":
-        counts = common_levels(values, groups)
-        # Ties go by name. The counts come in a set's order, which differs between processes.
-        commonest = sorted(counts, key=lambda level: (-counts[level], level))[:_LEVELS]
-        levels = tuple(level for level in commonest if level)
-        bins = Spread(kind=kind, rows=len(values), levels=levels)
-    else:
-        known = np.sort(values[~np.isnan(values)])
-        edges = np.unique(known[np.arange(1, _BINS) * len(known) // _BINS]) if len(known) else known
-        bins = Spread(kind=kind, rows=len(values), edges=tuple(edges.tolist()))
-    shares = (bins.count(values) / len(values)).round(6)
-    return bins.model_copy(update={"shares": tuple(shares.tolist())})
+def _rows_needed(
+    choice: Choice, certificate: Certificate, guess: BestGuess | None, in_the_way: list[Obstacle]
+) -> int | None:
+    """Estimate the size of a table that would certify what this one does not."""
+    needed = certificate.rows_needed
+    if guess and not choice.certified:
+        needed = guess.rows_needed
+    for_obstacles = [obstacle.rows_needed for obstacle in in_the_way if obstacle.rows_needed]
+    return needed or max(for_obstacles, default=None)

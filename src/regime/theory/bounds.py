@@ -6,17 +6,25 @@ from typing import NamedTuple
 import numpy as np
 
 from regime.arrays import Floats, Ints
+from regime.theory import lattice
 
 _ROUNDING = 1e-12
+# Corollary 1's thresholds, below which nothing is left for a controller to gain.
+_NEGLIGIBLE_MASS = 0.02
+_NEGLIGIBLE_GAIN = 0.005
 
 
 class Residual(NamedTuple):
+    """What the best fixed action leaves to be gained."""
+
     mass: float  # P(R): the share of rows on which some action beats the best fixed one
     oracle_gain: float  # what always taking the best action would gain
     bound: float  # Theorem 1: no controller gains more
 
 
 class Cell(NamedTuple):
+    """One region g of a partition."""
+
     share: float  # p_g
     action: int  # the best action inside it
     gap: float  # γ_g: that action's lead over the best fixed one, inside the cell
@@ -24,8 +32,9 @@ class Cell(NamedTuple):
 
 
 def residual(losses: Floats) -> Residual:
-    """Theorem 1."""
-    lead = losses[:, losses.mean(axis=0).argmin()] - losses.min(axis=1)
+    """Theorem 1: how much any controller can gain over the best fixed action."""
+    best_fixed = losses.mean(axis=0).argmin()
+    lead = losses[:, best_fixed] - losses.min(axis=1)
     mass = float((lead > _ROUNDING).mean())
     return Residual(mass, float(lead.mean()), mass * float(lead.max()))
 
@@ -51,7 +60,9 @@ def viability_threshold(alpha: float, beta: float, q: float = 0.3, delta: float 
 
 def n_min(alpha: float, beta: float, q: float = 0.3, delta: float = 0.05) -> int | None:
     """Theorem 2: the rows that suffice to know the sign of an instance-level gain."""
-    return math.ceil(viability_threshold(alpha, beta, q, delta)) if beta > 0 else None
+    if beta > 0:
+        return math.ceil(viability_threshold(alpha, beta, q, delta))
+    return None
 
 
 def n_lower_bound(alpha_min: float, beta: float, q: float = 0.3, delta: float = 0.05) -> int | None:
@@ -68,14 +79,16 @@ def instance_ceiling(beta: float, right: float, wrong: float, q: float = 0.3) ->
 
 def anatomy(losses: Floats, cells: Ints) -> list[Cell]:
     """Theorem 3's terms for each cell of a partition."""
-    fixed, found = int(losses.mean(axis=0).argmin()), []
+    fixed = int(losses.mean(axis=0).argmin())
+    terms = []
     for cell in np.unique(cells):
         inside = losses[cells == cell]
         means = inside.mean(axis=0)
         best = int(means.argmin()) if means[fixed] - means.min() > _ROUNDING else fixed
-        gap, variance = float(means[fixed] - means[best]), float(inside.var(axis=0).max())
-        found.append(Cell(len(inside) / len(losses), best, gap, variance))
-    return found
+        gap = float(means[fixed] - means[best])
+        variance = float(inside.var(axis=0).max())
+        terms.append(Cell(len(inside) / len(losses), best, gap, variance))
+    return terms
 
 
 def partition_gain(cells: list[Cell]) -> float:
@@ -103,14 +116,21 @@ def selection_bound(
 
 
 def predict_class(
-    rows: int, left: Residual, needed: int | None, partition: float, instance: float
+    rows: int,
+    left: Residual,
+    rows_needed: int | None,
+    partition_ceiling: float,
+    instance_ceiling: float,
 ) -> tuple[int, str]:
-    """Corollary 1: the class and its regime. `needed` is n_min, or None where β ≤ 0."""
-    if left.mass < 0.02 and left.oracle_gain < 0.005 and partition < 0.005:
-        return 0, "residual"
-    coarse = 1 if partition > 0 else 0
-    if needed is None:
+    """Corollary 1: the class and its regime. `rows_needed` is n_min, or None where β ≤ 0."""
+    little_to_gain = left.oracle_gain < _NEGLIGIBLE_GAIN and partition_ceiling < _NEGLIGIBLE_GAIN
+    if left.mass < _NEGLIGIBLE_MASS and little_to_gain:
+        return lattice.FIXED, "residual"
+    coarse = lattice.PARTITION if partition_ceiling > 0 else lattice.FIXED
+    if rows_needed is None:
         return coarse, "marginless"
-    if rows < needed:
+    if rows < rows_needed:
         return coarse, "variance"
-    return (2 if instance >= partition and instance > 0 else coarse), "viable"
+    if instance_ceiling >= partition_ceiling and instance_ceiling > 0:
+        return lattice.INSTANCE_LEVEL, "viable"
+    return coarse, "viable"

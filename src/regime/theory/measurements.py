@@ -13,17 +13,20 @@ from sklearn.preprocessing import StandardScaler
 
 from regime.arrays import Bools, Floats, Ints
 from regime.runtime.names import TEXT
-from regime.theory.diagnostics import Measurements
+from regime.theory.diagnostics import RIGHT_FROM, Measurements
 
 _MOST_LEVELS = 100  # so that a column of ids or prose cannot swamp the block
 _LARGEST = 1e100  # its square is still finite
+_FITTED_ROWS = 10_000  # more would not move an AUC or a centre
+# The paper's settings.
 _STRENGTHS = (0.01, 0.05, 0.1, 0.3, 1.0)
 _CELL_COUNTS = (2, 3, 4, 5, 6, 8)
-_FITTED_ROWS = 10_000  # more would not move an AUC or a centre
+_FOLDS = 5
+_SEED = 42
 
 
 def feature_block(signals: pd.DataFrame) -> Floats:
-    """(n, d). A missing number is 0, categories are one-hot, and free text is left out."""
+    """(n, d): the signals as numbers. A missing one is 0, categories are one-hot, and text is left out."""
     blocks = [np.empty((len(signals), 0))]
     for name, column in signals.items():
         if column.dtype.kind == "f":
@@ -35,24 +38,27 @@ def feature_block(signals: pd.DataFrame) -> Floats:
 
 
 def measure(features: Floats, direct_correct: Floats, groups: Ints | None = None) -> Measurements:
-    return Measurements(*best_scorer(features, direct_correct >= 0.5, groups), _cells(features))
+    alpha, score = best_scorer(features, direct_correct >= RIGHT_FROM, groups)
+    return Measurements(alpha, score, _cells(features))
 
 
 def best_scorer(
     features: Floats, right: Bools, groups: Ints | None = None
 ) -> tuple[float | None, Floats | None]:
-    """α and its scores: the best out-of-fold AUC of five logistic models of "direct is right"."""
+    """Return α and its scores: the best out-of-fold AUC of five logistic models of "direct is right"."""
     if right.all() or not right.any() or not np.ptp(features, axis=0).any():
         return None, None
-    folds = (KFold if groups is None else GroupKFold)(5, shuffle=True, random_state=42)
+    splitter = KFold if groups is None else GroupKFold
+    folds = splitter(_FOLDS, shuffle=True, random_state=_SEED)
     scores = np.empty((len(_STRENGTHS), len(right)))
     for rows, test in folds.split(features, groups=groups):
-        train = _some(rows)
+        train = _sample(rows)
         if len(set(right[train])) == 1:
             scores[:, test] = right[train[0]]
             continue
         scale = StandardScaler().fit(features[train]).transform
-        seen, unseen = scale(features[train]), scale(features[test])
+        seen = scale(features[train])
+        unseen = scale(features[test])
         for score, strength in zip(scores, _STRENGTHS, strict=True):
             model = LogisticRegression(C=strength, max_iter=2000).fit(seen, right[train])
             score[test] = model.predict_proba(unseen)[:, 1]
@@ -61,8 +67,8 @@ def best_scorer(
     return max(areas), scores[np.argmax(areas)].astype(np.float32).astype(float)
 
 
-def fit_kmeans(features: Floats, k: int, seed: int = 42) -> KMeans:
-    """With the paper's settings, for its diagnostics and its routers alike."""
+def fit_kmeans(features: Floats, k: int, seed: int = _SEED) -> KMeans:
+    """Cluster with the paper's settings, for its diagnostics and its routers alike."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than cells
         return KMeans(k, n_init=10, random_state=seed).fit(features)
@@ -72,11 +78,11 @@ def _cells(features: Floats) -> dict[int, Ints]:
     if not np.ptp(features, axis=0).any():
         return {}
     scaled = StandardScaler().fit_transform(features)
-    seen = scaled[_some(np.arange(len(scaled)))]
+    seen = scaled[_sample(np.arange(len(scaled)))]
     return {k: fit_kmeans(seen, k).predict(scaled) for k in _CELL_COUNTS if k <= len(seen)}
 
 
-def _some(rows: Ints) -> Ints:
+def _sample(rows: Ints) -> Ints:
     if len(rows) <= _FITTED_ROWS:
         return rows
     return np.random.default_rng(0).choice(rows, _FITTED_ROWS, replace=False)

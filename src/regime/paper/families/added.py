@@ -15,6 +15,7 @@ from sklearn.utils import get_tags
 from regime.arrays import Floats, Ints
 from regime.errors import InputError
 from regime.paper.families.base import Evidence, Family, Inputs, Learner, Predict
+from regime.theory.lattice import INSTANCE_LEVEL
 
 _SEED = 42  # that of the paper's own learners
 
@@ -29,7 +30,7 @@ class AddedFamily(Family):
 
     @classmethod
     def of(cls, name: str, regressor: Any, fingerprint: str | None = None) -> "AddedFamily":
-        """The caller's regressor is left as it is.
+        """Make a family from a seeded copy of the regressor. The caller's is left as it is.
 
         A `fingerprint` must change whenever the regressor's behaviour may.
         """
@@ -38,7 +39,9 @@ class AddedFamily(Family):
         _check_regressor(name, regressor)
         with _blamed_on(name, "it cannot be copied"):
             pickled = cloudpickle.dumps(_seeded(clone(regressor)))
-        return cls(name, 2, pickled, fingerprint or hashlib.sha256(pickled).hexdigest())
+        return cls(
+            name, INSTANCE_LEVEL, pickled, fingerprint or hashlib.sha256(pickled).hexdigest()
+        )
 
     @property
     def identity(self) -> object:
@@ -100,7 +103,7 @@ def _seeded(regressor: Any) -> Any:
 
 
 def _input_for(regressor: Any, features: Any) -> Any:
-    """A copy, as a regressor may write over its input. It stays sparse only if that is accepted."""
+    """Copy the features, as a regressor may write over its input. They stay sparse if it accepts that."""
     accepts_sparse = isinstance(regressor, BaseEstimator) and get_tags(regressor).input_tags.sparse
     if sparse.issparse(features) and not accepts_sparse:
         return features.toarray()

@@ -29,7 +29,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Training rows."""
+    """Rows to learn from: their inputs, and what each action did on them."""
 
     inputs: Inputs
     losses: Floats  # (n, actions)
@@ -44,6 +44,8 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Family(ABC):
+    """A way to learn a controller from training rows."""
+
     name: str
     level: int  # its class in the lattice
 
@@ -58,7 +60,9 @@ class Family(ABC):
 
 
 @dataclass(frozen=True)
-class Fixed(Family):
+class FixedAction(Family):
+    """Π0."""
+
     action: int | None = None  # None: the best one on the training rows
 
     def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
@@ -76,12 +80,15 @@ class Learner(Family):
     def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
         features = evidence.inputs.features
         if not features.shape[1]:
-            return Fixed(self.name, self.level).fit(evidence)
-        scale = StandardScaler().fit(features).transform if self.standardise else lambda same: same
+            return FixedAction(self.name, self.level).fit(evidence)
+        if not self.standardise:
+            predict_unscaled = self.learn(features, evidence.losses, evidence.correct)
+            return lambda inputs: predict_unscaled(inputs.features)
+        scale = StandardScaler().fit(features).transform
         predict = self.learn(scale(features), evidence.losses, evidence.correct)
         return lambda inputs: predict(scale(inputs.features))
 
 
 def best_action(losses: Floats) -> int:
-    """Of lowest mean loss; the first in a tie."""
+    """Return the action of lowest mean loss. The first wins a tie."""
     return int(losses.mean(axis=0).round(12).argmin())

@@ -1,7 +1,7 @@
 """Π3: a prior decides where it is confident, and a lower class decides elsewhere."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -9,15 +9,16 @@ import numpy as np
 from scipy import sparse
 from sklearn.model_selection import KFold
 
-from regime.arrays import Floats, Ints
+from regime.arrays import Bools, Floats, Ints
 from regime.paper.families.base import Evidence, Family, Inputs, best_action
 
-UNGATED = -1
-_TAILS = (0.1, 0.2, 0.3, 0.4, 0.5)
+UNGATED = -1  # in place of an action, for a row that is left to the fallback
+_TAILS = (0.1, 0.2, 0.3, 0.4, 0.5)  # the shares of the rows that a tuned gate may take, at each end
+_INNER_FOLDS = 3
 
 
 class Thresholds(NamedTuple):
-    """On one prior. An infinite threshold gates nothing, which leaves a gate with one."""
+    """Two thresholds on one prior, and the action beyond each. An infinite one gates nothing."""
 
     column: int = 0
     low: float = -np.inf
@@ -32,17 +33,16 @@ class Thresholds(NamedTuple):
 
 @dataclass(frozen=True)
 class Gate(Family):
-    """Given thresholds. The fallback learns from the ungated rows, or from all if they are few."""
+    """A gate with set thresholds. The fallback learns from the ungated rows, or from all if they are few."""
 
     thresholds: Thresholds
     fallback: Family
     fewest_rows: int = 30
 
     def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
-        rest = np.flatnonzero(self.thresholds(evidence.inputs) == UNGATED)
-        fall_back = self.fallback.fit(
-            evidence.take(rest) if len(rest) >= self.fewest_rows else evidence
-        )
+        ungated = np.flatnonzero(self.thresholds(evidence.inputs) == UNGATED)
+        for_fallback = evidence.take(ungated) if len(ungated) >= self.fewest_rows else evidence
+        fall_back = self.fallback.fit(for_fallback)
 
         def predict(inputs: Inputs) -> Ints:
             gated = self.thresholds(inputs)
@@ -53,20 +53,23 @@ class Gate(Family):
 
 @dataclass(frozen=True)
 class TunedGate(Family):
-    """The prior, one or two thresholds, their actions and the fallback, all from training rows."""
+    """A gate whose prior, thresholds, actions and fallback are all chosen on the training rows."""
 
     fallbacks: tuple[Family, ...]
 
     def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
-        rows, options = np.arange(len(evidence)), list(_threshold_options(evidence))
+        rows = np.arange(len(evidence))
+        options = _threshold_options(evidence)
         gated = [thresholds(evidence.inputs) for thresholds in options]
-        scored = []
+        gates = []
+        losses = []
         for fallback in self.fallbacks:
-            otherwise = out_of_fold(fallback, evidence, folds=3, seed=0)
-            for thresholds, action in zip(options, gated, strict=True):
-                loss = evidence.losses[rows, np.where(action == UNGATED, otherwise, action)].mean()
-                scored.append((loss, Gate(self.name, self.level, thresholds, fallback)))
-        return min(scored, key=lambda pair: pair[0])[1].fit(evidence)
+            otherwise = out_of_fold(fallback, evidence, folds=_INNER_FOLDS, seed=0)
+            for thresholds, gated_action in zip(options, gated, strict=True):
+                action = np.where(gated_action == UNGATED, otherwise, gated_action)
+                gates.append(Gate(self.name, self.level, thresholds, fallback))
+                losses.append(evidence.losses[rows, action].mean())
+        return gates[np.argmin(losses)].fit(evidence)
 
 
 @dataclass(frozen=True)
@@ -78,23 +81,25 @@ class QuantileGate(Family):
     quantiles: tuple[float, ...]
 
     def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
-        folds = list(KFold(3, shuffle=True, random_state=0).split(evidence.losses))
-
-        def fitted(option: tuple[float, Family], seen: Evidence) -> Callable[[Inputs], Ints]:
-            high = float(np.quantile(prior_column(seen.inputs, 0), option[0]))
-            return Gate(
-                self.name, self.level, Thresholds(high=high, above=self.action), option[1]
-            ).fit(seen)
+        folds = list(KFold(_INNER_FOLDS, shuffle=True, random_state=0).split(evidence.losses))
 
         def inner_loss(option: tuple[float, Family]) -> float:
-            return sum(
-                evidence.losses[
-                    test, fitted(option, evidence.take(train))(evidence.inputs.take(test))
-                ].mean()
-                for train, test in folds
-            )
+            fold_losses = []
+            for train, test in folds:
+                predict = self._fit_at(*option, evidence.take(train))
+                actions = predict(evidence.inputs.take(test))
+                fold_losses.append(evidence.losses[test, actions].mean())
+            return sum(fold_losses)
 
-        return fitted(min(product(self.quantiles, self.fallbacks), key=inner_loss), evidence)
+        quantile, fallback = min(product(self.quantiles, self.fallbacks), key=inner_loss)
+        return self._fit_at(quantile, fallback, evidence)
+
+    def _fit_at(
+        self, quantile: float, fallback: Family, evidence: Evidence
+    ) -> Callable[[Inputs], Ints]:
+        high = float(np.quantile(prior_column(evidence.inputs, 0), quantile))
+        thresholds = Thresholds(high=high, above=self.action)
+        return Gate(self.name, self.level, thresholds, fallback).fit(evidence)
 
 
 @dataclass(frozen=True)
@@ -104,18 +109,19 @@ class GivenPriors(Family):
     inner: Family
 
     def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
-        def joined(inputs: Inputs) -> Inputs:
-            blocks = inputs.features, inputs.priors
-            both = sparse.hstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.hstack(blocks)
-            return Inputs(both, inputs.priors)
+        predict = self.inner.fit(replace(evidence, inputs=_with_priors(evidence.inputs)))
+        return lambda inputs: predict(_with_priors(inputs))
 
-        predict = self.inner.fit(
-            Evidence(joined(evidence.inputs), evidence.losses, evidence.correct)
-        )
-        return lambda inputs: predict(joined(inputs))
+
+def _with_priors(inputs: Inputs) -> Inputs:
+    blocks = inputs.features, inputs.priors
+    if sparse.issparse(inputs.features):
+        return Inputs(sparse.hstack(blocks, "csr"), inputs.priors)
+    return Inputs(np.hstack(blocks), inputs.priors)
 
 
 def out_of_fold(family: Family, evidence: Evidence, *, folds: int, seed: int) -> Ints:
+    """Return each row's action, as the family decides it without that row's fold."""
     actions = np.empty(len(evidence), dtype=int)
     for train, test in KFold(folds, shuffle=True, random_state=seed).split(actions):
         actions[test] = family.fit(evidence.take(train))(evidence.inputs.take(test))
@@ -128,6 +134,11 @@ def prior_column(inputs: Inputs, column: int) -> Floats:
 
 
 def _threshold_options(evidence: Evidence) -> list[Thresholds]:
+    """Return the thresholds to try on each prior, with the best action for each tail."""
+
+    def action_for(tail: Bools) -> int:
+        return best_action(evidence.losses[tail]) if tail.any() else UNGATED
+
     options = []
     for column in range(evidence.inputs.priors.shape[1]):
         prior = prior_column(evidence.inputs, column)
@@ -136,8 +147,8 @@ def _threshold_options(evidence: Evidence) -> list[Thresholds]:
         lows = [-np.inf, *np.unique([*np.quantile(prior, _TAILS), *second])]
         highs = [np.inf, *np.unique([*np.quantile(prior, 1 - np.array(_TAILS)), prior.max()])]
         for low, high in product(lows, highs):
-            tails = evidence.losses[prior < low], evidence.losses[prior >= high]
-            below, above = (best_action(tail) if len(tail) else UNGATED for tail in tails)
             if low <= high:
+                below = action_for(prior < low)
+                above = action_for(prior >= high)
                 options.append(Thresholds(column, low, below, high, above))
     return options
