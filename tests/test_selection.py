@@ -195,7 +195,7 @@ def test_a_controller_of_every_row_is_not_scored_on_rows_that_it_knows_by_heart(
 
 
 def test_a_table_too_large_to_learn_from_whole_is_searched_once(monkeypatch):
-    monkeypatch.setattr(choosing, "_MOST_ROWS", 50)
+    monkeypatch.setattr(choosing, "_MOST_LEARNING_ROWS", 50)
     choice = picked(simulated.cascade(200, 0))
     assert choice.tested and len(choice.shortlist.rows) == 50 and len(choice.table.searched) == 1
 

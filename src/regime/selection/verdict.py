@@ -68,7 +68,7 @@ class DeliveredController(Routed):
     id: str
 
 
-class BestGuess(Against):
+class UncertifiedGuess(Against):
     """A better controller that seems to meet the goal, but is not certified to."""
 
     chosen: Named
@@ -98,7 +98,7 @@ class VerdictFile(Breakdown, Summary, _Heading):
     controller: DeliveredController
     learned_from: int
     goal: GoalFigures | None
-    best_guess: BestGuess | None
+    best_guess: UncertifiedGuess | None
     rows_needed: int | None
     obstacles: list[Obstacle]
     gain: Range
@@ -301,11 +301,11 @@ def _certificate(choice: Choice, on_its_own: Certificate) -> Certificate:
     )
 
 
-def _best_guess(choice: Choice) -> BestGuess | None:
+def _best_guess(choice: Choice) -> UncertifiedGuess | None:
     if not choice.guess:
         return None
     evidence = choice.on_held_out(choice.shortlist.rows.policy(choice.guess))
-    return BestGuess(
+    return UncertifiedGuess(
         **dict(findings.against(evidence, choice.baseline, choice.delta, choice.goal)),
         chosen=named(choice.guess.plan, evidence.policy),
         rows_needed=choice.rows_to_certify(evidence),
@@ -314,7 +314,10 @@ def _best_guess(choice: Choice) -> BestGuess | None:
 
 
 def _rows_needed(
-    choice: Choice, certificate: Certificate, guess: BestGuess | None, in_the_way: list[Obstacle]
+    choice: Choice,
+    certificate: Certificate,
+    guess: UncertifiedGuess | None,
+    in_the_way: list[Obstacle],
 ) -> int | None:
     """Estimate the size of a table that would certify what this one does not."""
     needed = certificate.rows_needed
