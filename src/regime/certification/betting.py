@@ -21,7 +21,7 @@ from regime.runtime.certificate import Range
 _BETS = 300  # a longer table is bet on in this many blocks, for speed alone
 _BETS_A_LOOK = 8  # between looks at whether all is won, for speed alone
 _HALVINGS = 13  # of the span in which a range's end is looked for
-_POWER = 0.8
+_POWER = 0.8  # the chance of passing at which rows are said to be enough
 _IN_SIGHT = 20  # a lead that needs more than this many times the rows is as good as none
 
 
@@ -103,12 +103,14 @@ def ranges(draws: Sequence[Draws], limits: Sequence[float | None], delta: float)
     sides = [*draws, *(side.negated() for side in draws)]
     shown = np.array([side.span[0] for side in sides])
     doubted = np.array([np.clip(side.estimate, *side.span) for side in sides])
-    estimates, first = doubted[: len(draws)], np.array(limits, float)
+    estimates = doubted[: len(draws)]
+    first = np.array(limits, float)
     tried = np.concatenate((first, -first))
     for _ in range(_HALVINGS + 1):
         tried = np.where((shown <= tried) & (tried <= doubted), tried, (shown + doubted) / 2)
         passed = passes(np.array(list(map(Draws.slack, sides, tried))), delta, draws[0].width)
-        shown, doubted = np.where(passed, tried, shown), np.where(passed, doubted, tried)
+        shown = np.where(passed, tried, shown)
+        doubted = np.where(passed, doubted, tried)
         tried = (shown + doubted) / 2
     lows, highs = shown.reshape(2, -1)
     return [
