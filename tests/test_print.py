@@ -18,6 +18,8 @@ from regime.pipeline.project import Project
 from regime.pipeline.stages import index
 from regime.report import figure_files, latex
 from regime.report.charts.plot import Axis, Plot, Series
+from regime.report.documents.paper import ControlledResults
+from regime.report.documents.study import StudySummary
 from regime.report.paper import comparison, published
 from regime.report.paper.figures import figures_of
 from regime.report.paper.runs import runs_of
@@ -52,8 +54,12 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+def runs_from(*summaries):
+    return runs_of([StudySummary.model_validate(stored) for stored in summaries])
+
+
 def table_named(name, *summaries):
-    return next(table for table in tables_of(runs_of(summaries)) if table.name == name)
+    return next(table for table in tables_of(runs_from(*summaries)) if table.name == name)
 
 
 def table_of_names(names):
@@ -178,7 +184,7 @@ def test_a_stand_in_is_never_the_papers_run(study, reason):
     assert reason in as_latex(table)
     assert reason in as_csv(table)
     assert not any(pair.ours and pair.theirs for pair in comparison.pairs(table))
-    panels = figures_of(runs_of([study]), {})[2].panels
+    panels = figures_of(runs_from(study), ControlledResults())[2].panels
     assert [panel.title for panel in panels] == ["f (stand-in)"]
 
 
@@ -200,12 +206,12 @@ def test_the_page_pairs_our_rows_with_the_papers_and_marks_the_rest(everything):
             " ".join(re.sub("<.*?>", " ", row).split()) for row in re.split("<tr.*?>", html)[2:]
         ]
 
-    sms_spam, hallusion, _, folio, own = rows("table-1")
+    sms_spam, hallusion, _, folio, not_the_papers = rows("table-1")
     assert sms_spam.startswith("SMS-Spam not run paper: 0.0590")
     assert hallusion.startswith("HallusionBench not run")
     assert "as in the paper 0.7520 ± 0.0000 paper: 0.7520 ± 0.0000" in folio
-    assert "not in the paper" in own
-    assert "paper: " not in own
+    assert "not in the paper" in not_the_papers
+    assert "paper: " not in not_the_papers
     assert rows("table-3")[0] == "TextVQA not run"
     assert rows("table-3")[5] == "textvqa not the paper's run"
     assert ["paper: " in row for row in rows("table-3")[:10]] == [False, *[True] * 4, *[False] * 5]
@@ -232,8 +238,8 @@ def test_degenerate_results_are_drawn(tmp_path):
     assert {path.stem for path in folder.glob("*.pdf")} == {"figure-1", "figure-3"}
 
     perfect = summary("perfect", diagnostics={"alpha": 1.0, "n_min": 0})
-    runs = runs_of([perfect, *(summary(f"s{number}") for number in range(7))])
-    panels = figures_of(runs, {})[1].panels
+    runs = runs_from(perfect, *(summary(f"s{number}") for number in range(7)))
+    panels = figures_of(runs, ControlledResults())[1].panels
     names = [series.name for panel in panels for series in panel.legend]
     assert {run.study for run in runs} <= set(names)
 

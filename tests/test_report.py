@@ -12,16 +12,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from projects import TO_VERDICT, make_project, run_stages
 from ruamel.yaml import YAML
-from verdicts import CASES, HOSTILE, nine_models, verdict_of
+from verdicts import CASES, HOSTILE, nine_models, reported, verdict_of
 
 import regime
 from regime import formats, storage
 from regime.pipeline import expectations
-from regime.report import deploying, sentences, terminal, units
+from regime.report import deploying, terminal, units
 from regime.report.decision import decide
+from regime.report.documents.paper import PaperVerdict
+from regime.report.documents.study import StudySummary
+from regime.report.documents.theory import ControllerOutline
+from regime.report.documents.verdict import ReportedEvaluation, ReportedVerdict
 from regime.report.evaluation import assess
+from regime.report.flow import flow
+from regime.report.instructions import instruction
 from regime.report.page import Results, render, render_index
-from regime.report.sentences import flow
+from regime.runtime import figures
 
 RELEASED = Path(__file__).parent / "stored/format-1"
 
@@ -33,12 +39,20 @@ def words(page):
     return " ".join(html.unescape(text).replace("−", "-").split())
 
 
+def paths_of(*ways):
+    return [figures.Path(ran=tuple(ran), action=action, share=share) for ran, action, share in ways]
+
+
+def cascade(**parts):
+    return ControllerOutline.model_validate({"class": 2, "family": "logistic", **parts})
+
+
 @pytest.fixture
 def outputs(tmp_path, capsys):
     def of(case):
         verdict_of(case).save(tmp_path)
         verdict = json.loads((tmp_path / "verdict.json").read_bytes())
-        terminal.show(verdict)
+        terminal.show(ReportedVerdict.read(verdict))
         page = (tmp_path / "report.html").read_text(encoding="utf-8")
         return verdict, capsys.readouterr().out, words(page)
 
@@ -47,23 +61,24 @@ def outputs(tmp_path, capsys):
 
 @pytest.mark.parametrize("case", CASES)
 def test_terminal_and_page_state_what_the_stored_controller_does(case, outputs, tmp_path):
-    verdict, said, page = outputs(case)
+    verdict, printed, page = outputs(case)
     stated = regime.Controller.load(tmp_path / "controller.json").to_dict()["table"]["controller"]
-    unit, cost = verdict["cost_unit"], stated["cost"]
+    unit = verdict["cost_unit"]
+    cost = stated["cost"]
     bill = units.dollars(1e6 * unit * cost) if unit else units.plain(cost)
     accuracy = f"{verdict['controller']['accuracy']:.1%}"
     first_screen = page.partition("Beside every model")[0]
-    for text in (said.partition("───")[0], first_screen):
-        assert said.splitlines()[0] in text and bill in text and accuracy in text
+    for text in (printed.partition("───")[0], first_screen):
+        assert printed.splitlines()[0] in text and bill in text and accuracy in text
         assert ("Certified" in text) == verdict["certified"]
         assert ("--max-drop 1%" in text) == (not verdict["goal"])
-    assert said.count("--max-drop") <= 1 and verdict_of(case).controller.id in page
+    assert printed.count("--max-drop") <= 1 and verdict_of(case).controller.id in page
 
     exits = r"(\d+)% (?:answered by|handed to|sent to|not answered)"
     drawn = [int(share) for share in re.findall(exits, first_screen)]
     assert drawn == pytest.approx([100 * path["share"] for path in stated["paths"]], abs=1)
     if verdict["chosen"]["action"] is None:
-        assert re.findall(exits, said) == list(map(str, drawn))
+        assert re.findall(exits, printed) == list(map(str, drawn))
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if "cost_unit" in CASES[case][1]])
@@ -105,7 +120,7 @@ def test_a_ceiling_at_odds_with_the_gain_is_explained():
 
     def with_ceilings(height):
         verdict["diagnostics"] |= {"partition_ceiling": height, "instance_ceiling": height}
-        return words(render(Results("t", verdict)))
+        return words(render(Results("t", ReportedVerdict.read(verdict))))
 
     assert f"can gain {gain:.3f} whatever the figures below say" in with_ceilings(0.0)
     assert "does not mean that more could be gained" not in with_ceilings(0.0)
@@ -113,10 +128,11 @@ def test_a_ceiling_at_odds_with_the_gain_is_explained():
 
 
 def test_the_code_to_copy_runs_and_keeps_a_hostile_name_whole(tmp_path, monkeypatch):
-    verdict, table = verdict_of("hostile"), CASES["hostile"][0]()
+    verdict = verdict_of("hostile")
+    table = CASES["hostile"][0]()
     verdict.save(tmp_path)
     monkeypatch.chdir(tmp_path)
-    gateway = YAML(typ="safe").load(deploying.gateway(verdict.to_dict()))
+    gateway = YAML(typ="safe").load(deploying.gateway(reported("hostile")))
     assert set(gateway["models"]) == {HOSTILE, "medium", "large"}
 
     def signals(model, reply, question, earlier):
@@ -124,16 +140,16 @@ def test_the_code_to_copy_runs_and_keeps_a_hostile_name_whole(tmp_path, monkeypa
 
     monkeypatch.setattr(regime, "signals", signals)
     copied = {"call": lambda model, question: SimpleNamespace(model=model)}
-    exec(deploying.python(verdict.to_dict()), copied)
+    exec(deploying.python(reported("hostile")), copied)
     answered = [copied["answer"](row).model for row in table.to_dict("records")]
     assert answered == list(verdict.controller.decide(table)) and len(set(answered)) == 3
 
 
 def test_names_stay_text_in_the_terminal(capsys):
     spelt = json.dumps(verdict_of("hostile").to_dict()).replace("medium", r"me\u001b[2Jdium")
-    terminal.show(json.loads(spelt))
-    said = capsys.readouterr().out
-    assert HOSTILE in said and r"me\x1b[2Jdium" in said and "\x1b" not in said
+    terminal.show(ReportedVerdict.read(json.loads(spelt)))
+    printed = capsys.readouterr().out
+    assert HOSTILE in printed and r"me\x1b[2Jdium" in printed and "\x1b" not in printed
 
 
 def test_a_project_says_the_same_on_its_index_and_warns_of_a_constant_signal_once(tmp_path):
@@ -148,7 +164,7 @@ def test_a_project_says_the_same_on_its_index_and_warns_of_a_constant_signal_onc
         for check in expectations.of_outcomes(table)
         if not check.low <= check.values.mean() <= check.high
     ]
-    assert {"input.flat varies", "small.none present"} < {own["check"] for own in failed}
+    assert {"input.flat varies", "small.none present"} < {finding["check"] for finding in failed}
     quality = {"format": formats.QUALITY, "findings": failed}
     storage.write_json(project.document("own", "quality"), quality)
     run_stages(project, ("report", "index"))
@@ -158,7 +174,7 @@ def test_a_project_says_the_same_on_its_index_and_warns_of_a_constant_signal_onc
         words(path.read_text(encoding="utf-8"))
         for path in (reports / "report.html", reports.with_name("index.html"))
     )
-    decision = decide(json.loads((reports / "verdict.json").read_bytes()))
+    decision = decide(ReportedVerdict.read(storage.read_json(reports / "verdict.json")))
     for text in (page, index):
         assert decision.headline in text and "weights correct 1, risk 1, cost 0.05" in text
         assert all(figure.detail in text for figure in decision.figures)
@@ -167,28 +183,33 @@ def test_a_project_says_the_same_on_its_index_and_warns_of_a_constant_signal_onc
 
 
 def test_an_evaluation_says_whether_the_goal_holds_on_new_rows():
-    def said(case, table):
-        return assess(regime.evaluate(verdict_of(case).controller, table).to_dict())
+    def assessed(case, table):
+        return assess(
+            ReportedEvaluation.of(regime.evaluate(verdict_of(case).controller, table).figures)
+        )
 
     fresh = nine_models(2000, seed=1)
-    assert said("max_drop", fresh).standing.label == "Certified by the table's grades (not audited)"
+    assert (
+        assessed("max_drop", fresh).standing.label
+        == "Certified by the table's grades (not audited)"
+    )
     broken = fresh.assign(**dict.fromkeys(fresh.filter(like=".margin"), 5.0))
-    assert said("max_drop", broken).headline.endswith("misses its goal.")
-    assert said("weights", broken).standing.label != "Certified"
-    assert "saves nothing" in said("baseline", CASES["baseline"][0]()).standing.sentence
+    assert assessed("max_drop", broken).headline.endswith("misses its goal.")
+    assert assessed("weights", broken).standing.label != "Certified"
+    assert "saves nothing" in assessed("baseline", CASES["baseline"][0]()).standing.sentence
 
 
 def test_released_documents_are_shown_with_what_they_cannot_say(capsys):
-    default, paper = (
-        json.loads((RELEASED / f"verdicts/{name}.json").read_bytes())
-        for name in ("default", "paper")
-    )
+    default = ReportedVerdict.read(storage.read_json(RELEASED / "verdicts/default.json"))
+    paper = PaperVerdict.model_validate(storage.read_json(RELEASED / "verdicts/paper.json"))
     terminal.show(default)
     for text in (capsys.readouterr().out, words(render(Results("t", default, paper=paper)))):
         assert "Call small first" in text and "if small.margin <= 0.395: large-4.1" in text
         assert "Certified by an earlier release" in text and "select again" in text
     assert "Use the default protocol before deploying" in words(render(Results("t", paper)))
-    summary = json.loads((RELEASED / "project/data/summary/mine.json").read_bytes())
+    summary = StudySummary.model_validate(
+        storage.read_json(RELEASED / "project/data/summary/mine.json")
+    )
     assert "An earlier release wrote this summary" in words(render_index([summary], {}))
 
 
@@ -205,19 +226,13 @@ def test_released_documents_are_shown_with_what_they_cannot_say(capsys):
 def test_a_threshold_is_read_the_right_way_round(rule, otherwise, then):
     signal, test, value, action = rule.removeprefix("if ").replace(":", "").split()
     when = {"signal": signal, "test": test, "value": float(value)}
-    chosen = {
-        "action": None,
-        "class": 1,
-        "cut": {"when": when, "then": action, "otherwise": otherwise},
-    }
-    shares = {"a": 0.6, "b": 0.4}
-    paths = [{"ran": ["a"], "action": action, "share": share} for action, share in shares.items()]
-    said = sentences.instruction(chosen, {"shares": shares, "paths": paths})
-    assert said == f"Call a first, and {then}."
+    controller = cascade(cut={"when": when, "then": action, "otherwise": otherwise})
+    paths = paths_of(("a", "a", 0.6), ("a", "b", 0.4))
+    assert instruction(controller, paths) == f"Call a first, and {then}."
 
 
 @pytest.mark.parametrize(
-    ("ways", "said"),
+    ("ways", "sentence"),
     [
         ([("a", "a"), ("a", "abstain")], "Call a first, and abstain on 50%."),
         (
@@ -226,32 +241,29 @@ def test_a_threshold_is_read_the_right_way_round(rule, otherwise, then):
         ),
     ],
 )
-def test_a_cascade_that_passes_on_nothing_or_everything_says_who_answers(ways, said):
-    paths = [{"ran": list(ran), "action": to, "share": 0.5} for ran, to in ways]
-    point = {"shares": {to: 0.5 for _, to in ways}, "paths": paths}
-    assert sentences.instruction({"action": None, "class": 2}, point) == said
+def test_a_cascade_that_passes_on_nothing_or_everything_says_who_answers(ways, sentence):
+    paths = paths_of(*((ran, action, 0.5) for ran, action in ways))
+    assert instruction(cascade(), paths) == sentence
 
 
 @pytest.mark.parametrize(
     ("drawn", "how"), [(None, ""), ({"action": "b", "share": 0.2}, ", at random")]
 )
 def test_a_cascade_with_an_early_exit_is_not_called_a_router(drawn, how):
-    ways = [([], "b", 0.2), (["a"], "a", 0.6), (["a"], "b", 0.2)]
-    paths = [{"ran": ran, "action": action, "share": share} for ran, action, share in ways]
-    assert sentences.instruction(
-        {"action": None, "class": 2, "drawn": drawn}, {"paths": paths}
-    ) == (
+    paths = paths_of(("", "b", 0.2), ("a", "a", 0.6), ("a", "b", 0.2))
+    assert instruction(cascade(drawn=drawn), paths) == (
         f"Send 20% of requests straight to b{how}. For the rest, call a first, and pass 25% of them on to b."
     )
 
 
 @given(st.lists(st.integers(1, 2000), min_size=1, max_size=20))
 def test_the_traffic_adds_up_and_no_path_vanishes(counts):
-    paths = [{"ran": [], "action": n, "share": own / sum(counts)} for n, own in enumerate(counts)]
-    turns = sorted(flow(paths), key=lambda turn: turn.action)
-    assert sum(round(100 * turn.share) for turn in turns) == 100
-    assert [turn.share for turn in turns] == pytest.approx([p["share"] for p in paths], abs=0.0101)
-    assert "0%" not in [units.percent(turn.share) for turn in turns]
+    shares = [count / sum(counts) for count in counts]
+    paths = paths_of(*(("", str(model), share) for model, share in enumerate(shares)))
+    drawn = [step.share for step in sorted(flow(paths), key=lambda step: int(step.action))]
+    assert sum(round(100 * share) for share in drawn) == 100
+    assert drawn == pytest.approx(shares, abs=0.0101)
+    assert "0%" not in map(units.percent, drawn)
 
 
 @given(st.floats(1e-12, 1e12))

@@ -1,6 +1,7 @@
 """The pages on a phone and on a desktop, with nine long model names."""
 
 import json
+import re
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -9,18 +10,22 @@ import exhibits
 import pytest
 import simulated
 from playwright.sync_api import expect, sync_playwright
-from verdicts import HOSTILE, MODELS, verdict_of
+from verdicts import HOSTILE, MODELS, reported, verdict_of
 
 import regime
+from regime.report.charts import colours
 from regime.report.decision import decide
+from regime.report.documents.paper import ControlledResults, PaperVerdict
+from regime.report.documents.study import StudySummary
 from regime.report.page import Results, render, render_comparison, render_index
 from regime.report.paper.figures import figures_of
 from regime.report.paper.runs import runs_of
 from regime.report.paper.tables import tables_of
 
+WHITE = "rgb(255, 255, 255)"
 # Every way in which text could be unreadable. Code may scroll within its own box.
 FAULTS = """() => {
-  document.querySelectorAll("details").forEach((own) => (own.open = true));
+  document.querySelectorAll("details").forEach((part) => (part.open = true));
   const faults = [], lines = [], edge = document.documentElement.clientWidth;
   if (document.documentElement.scrollWidth > edge) faults.push("overflow: the page");
   const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
@@ -44,6 +49,33 @@ FAULTS = """() => {
   return faults;
 }"""
 
+# Text under WCAG's contrast of 4.5 against what is behind it, and charts' lines and markers under 1.8.
+FAINT = """() => {
+  document.querySelectorAll("details").forEach((part) => (part.open = true));
+  const channels = (colour) => colour.match(/[\\d.]+/g).map(Number);
+  const luminance = (colour) => {
+    const [red, green, blue] = channels(colour).map((value) => ((value / 255 + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue;
+  };
+  const behind = (element) => {
+    const colour = getComputedStyle(element).backgroundColor;
+    return channels(colour)[3] === 0 ? behind(element.parentElement) : colour;
+  };
+  const contrast = (element, property) => {
+    const pair = [getComputedStyle(element)[property], behind(element)].map(luminance);
+    return (Math.max(...pair) + 0.05) / (Math.min(...pair) + 0.05);
+  };
+  const faint = [];
+  for (const element of document.querySelectorAll("body :not(script)")) {
+    const hasText = [...element.childNodes].some((node) => node.data?.trim());
+    if (hasText && contrast(element, element.ownerSVGElement ? "fill" : "color") < 4.5) faint.push(element.outerHTML);
+  }
+  for (const mark of document.querySelectorAll("polyline, path")) {
+    if (contrast(mark, mark.getAttribute("fill") === "none" ? "stroke" : "fill") < 1.8) faint.push(mark.outerHTML);
+  }
+  return faint;
+}"""
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -54,9 +86,10 @@ def browser():
 @pytest.fixture
 def opened(browser, tmp_path):
     """Opens a case's report, or any page, offline. It may ask for nothing and raise nothing."""
-    contexts, troubles = [], []
+    contexts = []
+    troubles = []
 
-    def show(case=None, width=390, *, page=None, scripts=True):
+    def show(case=None, width=390, *, page=None, scripts=True, scheme="light"):
         path = tmp_path / "report.html"
         if page:
             path.write_text(page, encoding="utf-8")
@@ -64,7 +97,9 @@ def opened(browser, tmp_path):
             verdict_of(case).save(tmp_path)
         size = {"width": width, "height": 800}
         contexts.append(
-            browser.new_context(viewport=size, offline=True, java_script_enabled=scripts)
+            browser.new_context(
+                viewport=size, offline=True, java_script_enabled=scripts, color_scheme=scheme
+            )
         )
         tab = contexts[-1].new_page()
         tab.on("request", lambda asked: asked.is_navigation_request() or troubles.append(asked.url))
@@ -79,11 +114,17 @@ def opened(browser, tmp_path):
 
 
 def faults(tab):
-    found = {}
+    seen = []
     for width in (320, 390, 768, 1280):
         tab.set_viewport_size({"width": width, "height": 800})
-        found |= {f"{width} px, {fault}": None for fault in tab.evaluate(FAULTS)}
-    return list(found)
+        seen += [f"{width} px, {fault}" for fault in tab.evaluate(FAULTS)]
+    return list(dict.fromkeys(seen))
+
+
+def comparison_page():
+    runs = runs_of(list(map(StudySummary.model_validate, exhibits.every_kind_of_study())))
+    figures = figures_of(runs, ControlledResults.model_validate(exhibits.EXPERIMENTS))
+    return render_comparison(runs, tables_of(runs), figures, [])
 
 
 @pytest.mark.parametrize("case", ["weights", "max_drop", "mix", "baseline", "fixed", "hostile"])
@@ -96,16 +137,48 @@ def test_nor_is_any_of_the_index_or_of_the_papers_protocol(opened):
     paper = json.loads((stored / "verdicts/paper.json").read_bytes())
     verdict = verdict_of("weights").to_dict()
     summary = {"study": "support", "about": {"paper_name": "FOLIO", "paper_models": False}}
-    summary |= {"default": verdict, "paper": paper, "decision": asdict(decide(verdict))}
-    for page in (render_index([summary], ["table-1.csv"]), render(Results("t", paper))):
+    summary |= {"default": verdict, "paper": paper, "decision": asdict(decide(reported("weights")))}
+    index = render_index([StudySummary.model_validate(summary)], ["table-1.csv"])
+    for page in (index, render(Results("t", PaperVerdict.model_validate(paper)))):
         assert faults(opened(page=page)) == []
 
 
 @pytest.mark.parametrize("width", [320, 720, 1030])
 def test_nor_is_any_of_the_comparison_with_the_paper(opened, width):
-    runs = runs_of(exhibits.every_kind_of_study())
-    page = render_comparison(runs, tables_of(runs), figures_of(runs, exhibits.EXPERIMENTS), [])
-    assert faults(opened(page=page, width=width)) == []
+    assert faults(opened(page=comparison_page(), width=width)) == []
+
+
+@pytest.mark.parametrize(("scheme", "is_dark"), [("light", False), ("dark", True)])
+def test_pages_and_charts_follow_the_systems_scheme_and_stay_readable(opened, scheme, is_dark):
+    tabs = [opened(case, scheme=scheme) for case in ("weights", "max_drop", "baseline")]
+    tabs.append(opened(page=comparison_page(), scheme=scheme))
+    for tab in tabs:
+        background = tab.evaluate("getComputedStyle(document.documentElement).backgroundColor")
+        assert (background != WHITE) == is_dark
+        assert tab.evaluate(FAINT) == []
+
+
+def test_every_colour_of_a_chart_has_a_dark_one():
+    page = comparison_page() + verdict_of("max_drop")._repr_html_()
+    drawn = set(re.findall(r' (?:fill|stroke)="(#\w+)"', page))
+    named = {
+        value for name, value in vars(colours).items() if name.isupper() and isinstance(value, str)
+    }
+    assert drawn | named <= colours.IN_THE_DARK.keys()
+
+
+def test_the_diagnostics_are_folded_until_they_are_linked_to_or_printed(opened):
+    tab = opened("max_drop", scripts=False, scheme="dark")
+    ranking = tab.locator("#diagnostics .ranking")
+    assert not ranking.evaluate("(part) => part.checkVisibility()")
+
+    tab.emulate_media(media="print")
+    assert ranking.evaluate("(part) => part.checkVisibility()")
+    expect(tab.locator("html")).to_have_css("background-color", WHITE)
+
+    tab.emulate_media(media="screen")
+    tab.click("nav >> text=Diagnostics")
+    expect(ranking).to_be_visible()
 
 
 def test_each_kind_of_fault_would_be_seen(opened):
@@ -128,8 +201,8 @@ def test_the_first_screen_has_the_answer_and_the_chart_names_every_model(opened,
 
 
 def test_sliders_show_other_weights_and_agree_with_their_text_after_back(opened):
-    tab, verdict = opened("weights"), verdict_of("weights").to_dict()
-    accuracy = f"{verdict['controller']['accuracy']:.1%}"
+    tab = opened("weights")
+    accuracy = f"{reported('weights').controller.accuracy:.1%}"
     assert accuracy in tab.inner_text("#point") and tab.inner_text("#cost-weight") == "200"
     tab.locator("#cost").press("End")
     assert accuracy not in tab.inner_text("#point") and tab.inner_text("#cost-weight") != "200"
@@ -142,7 +215,8 @@ def test_sliders_show_other_weights_and_agree_with_their_text_after_back(opened)
 
 
 def test_without_scripts_the_panel_shows_the_weights_in_force(opened):
-    tab, scripted = opened("weights", scripts=False), opened("weights")
+    tab = opened("weights", scripts=False)
+    scripted = opened("weights")
     assert tab.inner_text("[aria-live]") == scripted.inner_text("[aria-live]")
     assert tab.locator("#cost").is_disabled() and "need scripts" in tab.inner_text("#explorer")
 
@@ -167,7 +241,8 @@ def test_the_slider_matters_in_a_table_of_dollars_at_the_default_weights(opened,
     table = simulated.cascade(300, 0)
     table[table.filter(like=".cost").columns] *= 1e-4
     regime.select(table).save(tmp_path / "dollars")
-    tab, seen = opened(page=(tmp_path / "dollars/report.html").read_text()), set()
+    tab = opened(page=(tmp_path / "dollars/report.html").read_text())
+    seen = set()
     for _ in range(12):
         seen.add(tab.inner_text("#traffic"))
         tab.locator("#cost").press("ArrowRight")
@@ -182,13 +257,13 @@ def test_one_alternative_is_marked_as_chosen_and_the_report_is_dated(opened, cas
 
 
 def test_a_report_that_is_opened_alone_links_to_no_index(opened):
-    page = render(Results("t", verdict_of("weights").to_dict(), in_project=True))
+    page = render(Results("t", reported("weights"), in_project=True))
     assert opened(page=page).locator("a[href*=index]").count() == 0
 
 
 def test_a_notebook_shows_the_summary_and_the_chart_and_keeps_its_own_looks(opened):
     verdict = verdict_of("hostile")
     tab = opened(page=f"<meta charset=utf-8><p id=own class=warning>a</p>{verdict._repr_html_()}")
-    assert tab.inner_text("h3") == decide(verdict.to_dict()).headline
+    assert tab.inner_text("h3") == decide(reported("hostile")).headline
     assert tab.locator(".area > svg").bounding_box()["width"] > 200 and faults(tab) == []
     expect(tab.locator("#own")).to_have_css("border-left-width", "0px")

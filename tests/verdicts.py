@@ -7,6 +7,7 @@ import pandas as pd
 import simulated
 
 import regime
+from regime.report.documents.verdict import ReportedVerdict
 
 # Real names, with invented dollars a request and skills.
 MODELS = {
@@ -26,10 +27,12 @@ HOSTILE = "</script><img src=x onerror=alert(1)>\"'{{7*7}}[red]"
 def nine_models(rows=400, seed=0):
     """Two of the models know fairly well when they are wrong."""
     random = np.random.default_rng(seed)
-    hardness, table = 2 * random.normal(size=rows), {}
+    hardness = 2 * random.normal(size=rows)
+    table = {}
     for place, (name, (cost, skill)) in enumerate(MODELS.items()):
         right = skill - hardness + 0.6 * random.normal(size=rows) > 0
-        table[f"{name}.correct"], table[f"{name}.cost"] = right * 1.0, cost
+        table[f"{name}.correct"] = right * 1.0
+        table[f"{name}.cost"] = cost
         table[f"{name}.risk"] = 0.5 * ~right
         if place in (2, 4):
             table[f"{name}.margin"] = right + 0.35 * random.normal(size=rows)
@@ -61,3 +64,8 @@ CASES = {
 def verdict_of(case):
     table, options = CASES[case]
     return regime.select(table(), jobs=1, **options)
+
+
+def reported(case):
+    """Return a case's verdict as the report reads it."""
+    return ReportedVerdict.read(verdict_of(case).to_dict())

@@ -1,4 +1,7 @@
-"""`regime.select` and `regime.evaluate`, and what they return. The commands call these too."""
+"""`regime.select` and `regime.evaluate`, and what they return. The commands call these too.
+
+`report` is imported only where something is shown, so that a plain call does not wait for it.
+"""
 
 import copy
 import os
@@ -6,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 
@@ -25,18 +28,24 @@ from regime.selection.curves import curves
 from regime.selection.diagnostics import measure_signals
 from regime.selection.request import Request, delta_problems, unit_problems
 from regime.selection.verdict import conclude
-from regime.table.outcomes import load_outcomes, recorded
+from regime.table.outcomes import Outcomes, load_outcomes, recorded
 from regime.table.reading import read_table
 
+if TYPE_CHECKING:
+    from regime.report.documents.curves import VerdictCurves
+
 Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+_UNTITLED = "a table"
 
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    _document: dict[str, Any]
+    """What `select` concludes, and the controller that it delivers."""
+
+    _document: dict[str, Any]  # verdict.json, of either protocol
     controller: Controller | None  # the paper's protocol makes none
-    _explore: Callable[[], dict[str, Any]] | None = None  # slow, and only the report wants it
-    _title: str = "a table"
+    _make_curves: Callable[[], dict[str, Any]] | None = None  # slow, and only the report wants them
+    _title: str = _UNTITLED
 
     @property
     def certified(self) -> bool | None:
@@ -60,7 +69,7 @@ class Verdict:
         return pd.DataFrame(losses, pd.Index(seeds, name="seed"))
 
     def to_dict(self) -> dict[str, Any]:
-        """verdict.json"""
+        """Return the contents of verdict.json."""
         return copy.deepcopy(self._document)
 
     def save(self, folder: str | os.PathLike[str], *, command: str | None = None) -> list[str]:
@@ -68,9 +77,11 @@ class Verdict:
 
         `command` is shown in the report as what made it.
         """
+        from regime.report.documents.verdict import read_verdict
         from regime.report.page import Results, render
 
-        results = Results(self._title, self._document, self._curves, command=command)
+        verdict = read_verdict(self._document)
+        results = Results(self._title, verdict, self._read_curves(), command=command)
         texts = {
             "verdict.json": storage.json_text(self._document),
             "report.html": render(results),
@@ -81,28 +92,38 @@ class Verdict:
 
     @cached_property
     def _curves(self) -> dict[str, Any] | None:
-        return self._explore() if self._explore else None
+        """The contents of curves.json. A pickle holds them in this form, which any release reads."""
+        return self._make_curves() if self._make_curves else None
+
+    def _read_curves(self) -> "VerdictCurves | None":
+        from regime.report.documents.curves import VerdictCurves
+
+        return VerdictCurves.model_validate(self._curves) if self._curves else None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the report's curves, and not the table that they are worked out from."""
-        return {**vars(self), "_curves": self._curves, "_explore": None}
+        """Pickle the report's curves, and not the table that they are worked out from."""
+        return {**vars(self), "_curves": self._curves, "_make_curves": None}
 
     def _repr_html_(self) -> str:
-        """What a notebook shows."""
+        """Return what a notebook shows."""
+        from regime.report.documents.verdict import read_verdict
         from regime.report.notebook import verdict_html
 
-        return verdict_html(self._document, self._curves)
+        return verdict_html(read_verdict(self._document), self._read_curves())
 
     def __repr__(self) -> str:
-        family, gain = self._document["chosen"]["family"], self._document["gain"]["estimate"]
-        lead = f"gain {gain:+.3f}"
+        family = self._document["chosen"]["family"]
         if goal := self._document.get("goal"):
-            lead = f"{goal['bill_share']['estimate']:.0%} of the bill"
-        return f"<Verdict {family}, {lead}, certified {self.certified}>"
+            result = f"{goal['bill_share']['estimate']:.0%} of the bill"
+        else:
+            result = f"gain {self._document['gain']['estimate']:+.3f}"
+        return f"<Verdict {family}, {result}, certified {self.certified}>"
 
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
+    """What `evaluate` finds of a stored controller on a new table."""
+
     _document: EvaluationFile
 
     @property
@@ -116,17 +137,19 @@ class Evaluation:
         return self._document
 
     def to_dict(self) -> dict[str, Any]:
-        """evaluation.json"""
+        """Return the contents of evaluation.json."""
         return self._document.model_dump(mode="json")
 
     def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write evaluation.json."""
         storage.write_json(Path(folder, "evaluation.json"), self.to_dict())
 
     def _repr_html_(self) -> str:
-        from regime.report.evaluation import assess
-        from regime.report.page import render_box
+        """Return what a notebook shows."""
+        from regime.report.documents.verdict import ReportedEvaluation
+        from regime.report.notebook import evaluation_html
 
-        return render_box(assess(self.to_dict()), self._document.notes)
+        return evaluation_html(ReportedEvaluation.of(self._document))
 
     def __repr__(self) -> str:
         return f"<Evaluation accuracy {self._document.accuracy:.1%}, certified {self.certified}>"
@@ -173,7 +196,7 @@ def select(
     `families` names scikit-learn regressors. Each joins the paper's pool in class Π2, and predicts
     each action's loss.
     """
-    check_options(protocol, families, auto_pick, delta, jobs)
+    _check_options(protocol, families, auto_pick, delta, jobs)
     request = Request.parse(
         weights,
         delta=delta,
@@ -192,29 +215,40 @@ def select(
             "goals, baselines, steps, cost units and trust belong to the default protocol"
         )
     source = table if isinstance(table, pd.DataFrame) else Path(table)
-    title = source.name if isinstance(source, Path) else "a table"
-    if protocol == "paper":
+    title = source.name if isinstance(source, Path) else _UNTITLED
+    if protocol == "paper":  # which compares answers only if it is asked to
         compare_answers = bool(compare_answers)
     outcomes = load_outcomes(
         source, abstain=abstain and not request.limit, compare_answers=compare_answers
     )
     if protocol == "paper":
-        from regime.paper.families.added import AddedFamily
-        from regime.paper.protocol import evaluate as by_the_paper
-        from regime.table.loss import Losses
+        document = _by_paper_protocol(outcomes, request, families or {}, auto_pick, jobs)
+        return Verdict(document, controller=None, _title=title)
+    return _by_default_protocol(outcomes, request, title)
 
-        losses = Losses.of(outcomes, request.weights)
-        added = [AddedFamily.of(name, regressor) for name, regressor in (families or {}).items()]
-        by_paper = by_the_paper(outcomes, losses, added=added, auto_pick=auto_pick, jobs=jobs)
-        return Verdict(by_paper, None, None, title)
 
+def _by_default_protocol(outcomes: Outcomes, request: Request, title: str) -> Verdict:
     outcomes, request = request.on(outcomes)
     with one_thread():
         chosen = choice.choose(choice.SplitTable(outcomes), request)
         measured = measure_signals(outcomes)
         document, controller = conclude(chosen, measured)
-    explore = one_thread()(partial(curves, chosen, measured.score))
-    return Verdict(document.to_dict(), controller, explore, title)
+    on_one_thread = one_thread()
+    make_curves = on_one_thread(partial(curves, chosen, measured.score))
+    return Verdict(document.to_dict(), controller, make_curves, title)
+
+
+def _by_paper_protocol(
+    outcomes: Outcomes, request: Request, families: Mapping[str, Any], auto_pick: bool, jobs: int
+) -> dict[str, Any]:
+    """Return the contents of the paper's verdict.json."""
+    from regime.paper import protocol
+    from regime.paper.families.added import AddedFamily
+    from regime.table.loss import Losses
+
+    losses = Losses.of(outcomes, request.weights)
+    added = [AddedFamily.of(name, regressor) for name, regressor in families.items()]
+    return protocol.evaluate(outcomes, losses, added=added, auto_pick=auto_pick, jobs=jobs)
 
 
 def evaluate(
@@ -225,43 +259,65 @@ def evaluate(
     cost_unit: float | None = None,
     against: Controller | str | os.PathLike[str] | None = None,
 ) -> Evaluation:
-    """How a stored controller does on an outcome table that it was not made from.
+    """Measure a stored controller on an outcome table that it was not made from.
 
     `against` is another, such as the deployed one, to compare it with on the same rows.
     """
-    if problems := [*delta_problems(delta), *unit_problems(cost_unit)]:
+    problems = [*delta_problems(delta), *unit_problems(cost_unit)]
+    if problems:
         raise InputError(*problems)
-    path = None if isinstance(controller, Controller) else Path(controller)
-    controller = controller if isinstance(controller, Controller) else Controller.load(controller)
-    verdict = summary_of(path, controller)
-    frame = table if isinstance(table, pd.DataFrame) else read_table(Path(table))
-    deployed = against if isinstance(against, Controller | None) else Controller.load(against)
-    abstain = _adds_abstain(controller, verdict) or bool(
-        deployed and _adds_abstain(deployed, summary_of(None, deployed))
-    )
+    controller_path = None if isinstance(controller, Controller) else Path(controller)
+    controller = _loaded(controller)
+    summary = summary_of(controller_path, controller)
+    source = table if isinstance(table, pd.DataFrame) else Path(table)
+    frame = read_table(source) if isinstance(source, Path) else source
+    deployed = None if against is None else _loaded(against)
+
+    abstain = _needs_abstain_added(controller, summary)
+    if deployed and not abstain:
+        abstain = _needs_abstain_added(deployed, summary_of(None, deployed))
     outcomes = load_outcomes(frame, abstain=abstain)
-    made = recorded(frame if table is frame else Path(table))
-    trained = controller.file.conditions
-    made = made or Conditions(against=trained.against, better_offsets=trained.better_offsets)
-    certificate = controller.certificate
-    promised_losses_alone = certificate and certificate.counts_losses_alone
-    if promised_losses_alone and made.better_offsets and made.against in outcomes.actions:
-        reference = outcomes.correct[:, [outcomes.actions.index(made.against)]]
+    outcomes = _graded_as_certified(outcomes, recorded(source), controller)
+    outcomes = replace(outcomes, cost_unit=cost_unit or outcomes.cost_unit)
+    return Evaluation(evaluate_on(controller, outcomes, frame, delta, summary, deployed))
+
+
+def _loaded(controller: Controller | str | os.PathLike[str]) -> Controller:
+    return controller if isinstance(controller, Controller) else Controller.load(controller)
+
+
+def _needs_abstain_added(controller: Controller, summary: dict[str, Any]) -> bool:
+    """Whether the controller may abstain, and its training table had no outcomes for that.
+
+    Under a goal `select` never adds that action, so there the table must have had it.
+    """
+    if ABSTAIN not in controller.actions or controller.goal:
+        return False
+    in_training = summary.get("fixed", {}).get(ABSTAIN, {})
+    return not any(in_training.get(figure) for figure in ("accuracy", "risk", "cost"))
+
+
+def _graded_as_certified(
+    outcomes: Outcomes, conditions: Conditions | None, controller: Controller
+) -> Outcomes:
+    """Count the table's grades as the controller's certificate counted them.
+
+    A table that does not record its `conditions` is taken to be graded as the training table was.
+    If the certificate counted losses alone, a better answer in this table offsets nothing either.
+    """
+    if not conditions:
+        trained = controller.file.conditions
+        conditions = Conditions(against=trained.against, better_offsets=trained.better_offsets)
+    counts_losses_alone = controller.certificate and controller.certificate.counts_losses_alone
+    if counts_losses_alone and conditions.better_offsets and conditions.against in outcomes.actions:
+        reference = outcomes.correct[:, [outcomes.actions.index(conditions.against)]]
         grades = as_grades(outcomes.correct, reference)
         outcomes = replace(outcomes, correct=as_scores(grades, better_offsets=False))
-        made = made.model_copy(update={"better_offsets": False})
-    outcomes = replace(outcomes, cost_unit=cost_unit or outcomes.cost_unit, conditions=made)
-    return Evaluation(evaluate_on(controller, outcomes, frame, delta, verdict, deployed))
+        conditions = conditions.model_copy(update={"better_offsets": False})
+    return replace(outcomes, conditions=conditions)
 
 
-def _adds_abstain(controller: Controller, verdict: dict[str, Any]) -> bool:
-    """Not if its training table had that action with outcomes of its own, as under a goal it must have."""
-    trained = verdict.get("fixed", {}).get(ABSTAIN, {})
-    own = controller.goal or any(trained.get(key) for key in ("accuracy", "risk", "cost"))
-    return ABSTAIN in controller.actions and not own
-
-
-def check_options(
+def _check_options(
     protocol: str, families: object, auto_pick: bool, delta: float, jobs: int
 ) -> None:
     problems = delta_problems(delta)

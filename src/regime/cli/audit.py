@@ -1,4 +1,4 @@
-"""`regime audit`."""
+"""`regime audit`: draw a sample of answers, label it, and see what the labels show."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ import typer
 from regime.errors import InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from regime.audit.labels import Mode
+    from regime.audit.pair_sample import PairSample
+    from regime.audit.sample import Sample
     from regime.pipeline.auditing import Audit
 
 app = typer.Typer(
@@ -35,13 +39,17 @@ Browser = Annotated[bool, typer.Option(help="Open the page.")]
 _COMMIT = "Commit labeling/: `dvc exp run --temp` and `--queue` leave untracked files out."
 
 
-def _open(study: str, risk: bool, grades: bool) -> Audit:
+def open_audit(study: str, risk: bool, grades: bool) -> Audit:
+    """Open the audit that the flags name, or else the study's first."""
     from regime.pipeline.auditing import Audit
     from regime.pipeline.project import Project
 
     if risk and grades:
         raise InputError("give --risk or --grades, not both")
-    return Audit(Project.here(), study, "risk" if risk else "correct" if grades else None)
+    project = Project.here()
+    if risk:
+        return Audit(project, study, "risk")
+    return Audit(project, study, "correct" if grades else None)
 
 
 @app.command()
@@ -56,38 +64,57 @@ def sample(
     grades: Grades = False,
 ) -> None:
     """Draw answers to label: under a goal, in pairs where the controller differs from the baseline."""
-    from regime.audit.pair_sample import PairSample
     from regime.pipeline.audit_rounds import draw
 
-    audit = _open(study, risk, grades)
+    audit = open_audit(study, risk, grades)
     drawn = draw(audit, size, restart=restart)
-    if blank := int((audit.sampled_items()["answer"] == "").sum()):
+    _warn_of_sample(audit)
+    sampled = len(drawn.keys())
+    labelled = len(set(drawn.keys()) & set(audit.given["key"]))
+    sentence = _about_sample(drawn)
+    if labelled:
+        sentence += f", and {labelled} of them are labelled already"
+    typer.echo(f"{sentence}.")
+
+    if not sampled:  # no answer differs from the baseline's, so none needs a label
+        next_command = "certify"
+    elif labelled == sampled:
+        next_command = "report"
+    else:
+        next_command = "label"
+    typer.echo(f"Next: regime audit {next_command} {study}{audit.option}")
+
+
+def _warn_of_sample(audit: Audit) -> None:
+    """Warn if the sample cannot be labelled, or will soon be out of date."""
+    blank = int((audit.sampled_items()["answer"] == "").sum())
+    if blank:
         typer.echo(
             f"warning: {blank} sampled items have no answer to read. In a table of your own, "
             "add <action>.answer columns, and sample again with --restart.",
             err=True,
         )
-    block = audit.project.params.block(study)
-    if block.get("kind", study) == "gateway" and not block.get("until"):
+    settings = audit.project.params.block(audit.study)
+    if settings.get("kind", audit.study) == "gateway" and not settings.get("until"):
         typer.echo(
-            f"warning: give {study} an `until`, or new requests will outdate this audit", err=True
+            f"warning: give {audit.study} an `until`, or new requests will outdate this audit",
+            err=True,
         )
-    count = len(drawn.keys())
+
+
+def _about_sample(drawn: Sample | PairSample) -> str:
+    """Say which round this is, and how much of what could be sampled it holds."""
+    from regime.audit.pair_sample import PairSample
+
     rounds = len(drawn.design.rounds)
     if isinstance(drawn, PairSample):
         rounds += drawn.design.looks_before
-        baseline = drawn.design.goal.baseline
         available = len(drawn.needed | set(drawn.keys()))
-        holds = f"{count} of {available} answers, where a controller's differs from {baseline}'s"
+        baseline = drawn.design.goal.baseline
+        population = f"{available} answers, where a controller's differs from {baseline}'s"
     else:
-        holds = f"{count} of {len(drawn.items)} distinct answers"
-    if known := len(set(drawn.keys()) & set(audit.given["key"])):
-        holds += f", and {known} of them are labelled already"
-    typer.echo(f"Round {rounds}: the sample now holds {holds}.")
-    step = "label"
-    if known == count:
-        step = "report" if count else "certify"  # where no answer differs, none needs a label
-    typer.echo(f"Next: regime audit {step} {study}{audit.option}")
+        population = f"{len(drawn.items)} distinct answers"
+    return f"Round {rounds}: the sample now holds {len(drawn.keys())} of {population}"
 
 
 @app.command()
@@ -109,38 +136,51 @@ def label(
     """Label the sample on a local page, blind to the judge and to the action."""
     from regime.audit.page import create_app, serve
 
-    audit = _open(study, risk, grades)
-    name, raw = annotator or getpass.getuser(), audit.project.raw(study)
+    audit = open_audit(study, risk, grades)
+    name = annotator or getpass.getuser()
     mode: Mode = "review" if review else "blind"
     if reopen:
-        items, stale = audit.labelled_items(name, mode)
-        if stale:
-            typer.echo(f"Left out: {stale} of your labels, whose answers have changed.", err=True)
+        items = _items_to_reopen(audit, name, mode)
         if items.empty:
             typer.echo(f"There is no {mode} label by {name} to reopen.")
             return
+    elif review:
+        items = audit.suspicious_items(size)
     else:
-        items = audit.suspicious_items(size) if review else audit.sampled_items()
-    reopening = f"regime audit label {study}{audit.option} --annotator {shlex.quote(name)} --reopen"
+        items = audit.sampled_items()
+
+    target = f"{study}{audit.option}"
+    reopen_command = f"regime audit label {target} --annotator {shlex.quote(name)} --reopen"
+    next_command = f"regime audit report {target}"
     if review:
-        reopening += " --review"
-    then = "dvc repro" if review else f"regime audit report {study}{audit.option}"
+        reopen_command += " --review"
+        next_command = "dvc repro"
     page = create_app(
         items,
-        raw,
+        audit.project.raw(study),
         audit.folder,
         audit.rubric,
         name,
         mode,
         audit.asked,
-        then,
+        next_command,
         stored_scale=audit.readable,
-        reopen_command="" if reopen else reopening,
+        reopen_command="" if reopen else reopen_command,
     )
-    said = f"Labelling {len(items)} answers as {name} at"
-    serve(
-        page, port, lambda at: typer.echo(f"{said} {at} (Ctrl+C stops)\n{_COMMIT}"), browser=browser
-    )
+
+    def announce(address: str) -> None:
+        typer.echo(
+            f"Labelling {len(items)} answers as {name} at {address} (Ctrl+C stops)\n{_COMMIT}"
+        )
+
+    serve(page, port, announce, browser=browser)
+
+
+def _items_to_reopen(audit: Audit, annotator: str, mode: Mode) -> pd.DataFrame:
+    items, stale = audit.labelled_items(annotator, mode)
+    if stale:
+        typer.echo(f"Left out: {stale} of your labels, whose answers have changed.", err=True)
+    return items
 
 
 @app.command()
@@ -148,7 +188,7 @@ def export(study: Study, file: File, risk: Risk = False, grades: Grades = False)
     """Write the sample for a spreadsheet or for Label Studio."""
     from regime.audit import exchange
 
-    audit = _open(study, risk, grades)
+    audit = open_audit(study, risk, grades)
     items = audit.sampled_items()
     written = exchange.export(items, audit.project.raw(study), audit.rubric, file, audit.asked)
     typer.echo(f"Wrote {len(items)} answers: {', '.join(map(str, written))}")
@@ -172,31 +212,37 @@ def import_labels(
     """Read a filled-in export. One bad row, and nothing changes."""
     from regime.audit import exchange, labels
 
-    audit = _open(study, risk, grades)
-    read, blank = exchange.read_labels(
+    audit = open_audit(study, risk, grades)
+    user_names = {}
+    for pair in user or ():
+        number, _, name = pair.partition("=")
+        user_names[number] = name
+    lines, blank = exchange.read_labels(
         file,
         audit.sampled_items(),
         annotator,
         audit.asked,
-        users={number: name for number, _, name in (pair.partition("=") for pair in user or ())},
+        users=user_names,
         taken=set(labels.history(audit.folder, audit.readable)["annotator"]),
     )
-    labelled = [line for line in read if line.label]
+    labelled = [line for line in lines if line.label]
+    notes_alone = [line for line in lines if not line.label]
     added = audit.add(labelled, overwrite=overwrite)
-    audit.add([line for line in read if not line.label], overwrite=overwrite)  # notes alone
+    audit.add(notes_alone, overwrite=overwrite)
     typer.echo(f"{added} labels added, {len(labelled) - added} already known, {blank} left blank.")
-    typer.echo(
-        "\n".join([*exchange.remarks(read, labels.history(audit.folder, audit.readable)), _COMMIT])
-    )
+    remarks = exchange.remarks(lines, labels.history(audit.folder, audit.readable))
+    typer.echo("\n".join([*remarks, _COMMIT]))
 
 
 @app.command()
 def report(study: Study, risk: Risk = False, grades: Grades = False) -> None:
     """Say whether the verdict survives the labels, and write audit.json."""
     from regime.pipeline.audit_reports import write_report
+    from regime.report.documents.audit import ReportedAudit
     from regime.report.terminal import show_audit
 
-    show_audit(write_report(_open(study, risk, grades)))
+    written = write_report(open_audit(study, risk, grades))
+    show_audit(ReportedAudit.model_validate(written))
 
 
 @app.command()
@@ -208,9 +254,11 @@ def certify(
     from regime import storage
     from regime.pipeline import certifying, choosing
     from regime.pipeline.audit_reports import what_labels_certify
-    from regime.report import by_labels, terminal
+    from regime.report import audits, terminal
+    from regime.report.documents.audit import LabelsOffer
+    from regime.report.documents.verdict import ReportedVerdict
 
-    audit = _open(study, risk=False, grades=True)
+    audit = open_audit(study, risk=False, grades=True)
     with choosing.fitting(audit.project):
         choice = choosing.choice_for(audit.project, study)
         settlement = certifying.by_labels(audit, choice)
@@ -219,7 +267,7 @@ def certify(
     document = verdict.to_dict()
     files = {"controller.json": controller.to_json(), "verdict.json": storage.json_text(document)}
     storage.write_together(out, files)
-    terminal.show(document)
+    terminal.show(ReportedVerdict.read(document))
     if offer := what_labels_certify(audit, choice):
-        terminal.say(f"\n{by_labels.offer(offer)}", "bold")
+        terminal.say(f"\n{audits.offer(LabelsOffer.model_validate(offer))}", "bold")
     terminal.say(f"Wrote controller.json, verdict.json in {out}")

@@ -1,11 +1,11 @@
-"""`regime audit compare`."""
+"""`regime audit compare`: which judge agrees best with the labels, for its price."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from regime.cli.audit import Grades, Risk, Study, _open, app
+from regime.cli.audit import Grades, Risk, Study, app, open_audit
 from regime.errors import InputError
 
 
@@ -34,7 +34,7 @@ def compare(
     from regime.pipeline.prompting import TriedRubric
     from regime.report.judges_terminal import show_scoreboard
 
-    audit = _open(study, risk, grades)
+    audit = open_audit(study, risk, grades)
     if audit.judged.empty:
         raise InputError(f"{study} has no {audit.scale.judge}, so there is nothing to compare")
     if labels_of(audit).empty:
@@ -48,7 +48,8 @@ def compare(
         named = NamedJudges(audit, judge or (), rubrics, max_spend)
         named.ask()
     boards = write_scoreboard(audit.project, study).with_labels
-    show_scoreboard(next(b for b in boards if b.kind == audit.scale.name), study, mistakes)
+    audited_board = next(board for board in boards if board.kind == audit.scale.name)
+    show_scoreboard(audited_board, study, mistakes)
     path = audit.project.scoreboard(study).relative_to(audit.project.root)
     typer.echo(f"\nEvery mistake is in {path}, and `dvc repro` puts all this in the report.")
     if named and named.unasked:

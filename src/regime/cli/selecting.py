@@ -12,8 +12,11 @@ import typer
 
 app = typer.Typer()
 
+# At Python's default, a tenth of `select` goes to walking the libraries' objects for garbage.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
-class Protocol(StrEnum):
+
+class SelectionProtocol(StrEnum):
     default = "default"
     paper = "paper"
 
@@ -86,8 +89,8 @@ def select(
         ),
     ] = None,
     protocol: Annotated[
-        Protocol, typer.Option(help="`paper` reproduces the paper; act on `default`.")
-    ] = Protocol.default,
+        SelectionProtocol, typer.Option(help="`paper` reproduces the paper; act on `default`.")
+    ] = SelectionProtocol.default,
     auto_pick: Annotated[
         bool, typer.Option("--auto-pick", help="Add the paper's nested selection (slow).")
     ] = False,
@@ -105,13 +108,14 @@ def select(
     ] = None,
 ) -> None:
     """Say which controller a table supports; write verdict.json, report.html, controller.json."""
-    gc.set_threshold(100_000)  # or a tenth of the time goes to walking the libraries' objects
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     from regime import api
     from regime.errors import InputError
     from regime.parallel import on_cluster
+    from regime.report.documents.verdict import read_verdict
     from regime.report.terminal import show
 
-    if require_certified and protocol is Protocol.paper:
+    if require_certified and protocol is SelectionProtocol.paper:
         raise InputError(
             "--require-certified: the paper's protocol has no interval to certify with"
         )
@@ -136,7 +140,7 @@ def select(
             jobs=jobs,
         )
     written = verdict.save(out, command=shlex.join(["regime", *sys.argv[1:]]))
-    show(verdict.to_dict())
+    show(read_verdict(verdict.to_dict()))
     typer.echo(f"\nWrote {', '.join(written)} in {out}")
     if require_certified and not verdict.certified:
         raise typer.Exit(1)
@@ -159,14 +163,12 @@ def evaluate(
 ) -> None:
     """Check a stored controller on a new table; write evaluation.json."""
     from regime import api
-    from regime.report.evaluation import versus_deployed
-    from regime.report.terminal import say, show_evaluation
+    from regime.report.documents.verdict import ReportedEvaluation
+    from regime.report.terminal import show_evaluation
 
     evaluation = api.evaluate(controller, table, delta=delta, cost_unit=cost_unit, against=against)
     evaluation.save(out)
-    show_evaluation(document := evaluation.to_dict())
-    if against:
-        say(f"\n{versus_deployed(document)}")
+    show_evaluation(ReportedEvaluation.of(evaluation.figures))
     typer.echo(f"\nWrote evaluation.json in {out}")
     if require_certified and not evaluation.certified:
         raise typer.Exit(1)
@@ -182,9 +184,13 @@ def decide(
     from regime.runtime.names import match_key
     from regime.table.reading import read_table
 
-    loaded, frame = Controller.load(controller), read_table(table)
+    loaded = Controller.load(controller)
+    frame = read_table(table)
     actions = loaded.decide(frame)
-    typed = frame.loc[:, [match_key(header) == "id" for header in frame.columns]]
-    ids = typed.iloc[:, 0].astype("string").fillna("") if typed.size else range(1, len(frame) + 1)
+    id_columns = frame.loc[:, [match_key(header) == "id" for header in frame.columns]]
+    ids = range(1, len(frame) + 1)
+    if id_columns.size:
+        ids = id_columns.iloc[:, 0].astype("string").fillna("")
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([("id", "action"), *zip(ids, actions, strict=True)])
+    writer.writerow(("id", "action"))
+    writer.writerows(zip(ids, actions, strict=True))

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import pkgutil
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -10,6 +11,8 @@ import typer
 from regime.errors import InputError
 
 app = typer.Typer()
+
+_STEPS_WITHOUT_A_STUDY = ("check", "fingerprint", "index", "synthetics")
 
 
 @app.command()
@@ -28,14 +31,19 @@ def stage(
     for name in steps.split(","):
         if name not in names:
             raise InputError(f"there is no stage {name!r}; the stages are {', '.join(names)}")
-        if name not in ("check", "fingerprint", "index", "synthetics"):
-            project.params.block(study)
-        # A short step is mostly imports, and those make no garbage worth searching for.
-        gc.disable()
-        module = importlib.import_module(f"{stages.__name__}.{name}")
-        gc.freeze()
-        gc.enable()
+        if name not in _STEPS_WITHOUT_A_STUDY:
+            project.params.block(study)  # refuses a study that params.yaml lacks
+        module = _import_quickly(f"{stages.__name__}.{name}")
         require_queued_code(project)
         with heartbeat(f"{name} {study}".strip()):
             module.run(project, study)
     require_queued_code(project)  # a step imports more as it runs
+
+
+def _import_quickly(name: str) -> ModuleType:
+    """Import a module without collecting garbage. A short step is mostly imports, which make none."""
+    gc.disable()
+    module = importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
+    return module

@@ -15,6 +15,7 @@ from regime.pipeline.judge_records import id_of_grades, judge_in_use, read_recor
 from regime.pipeline.project import Project
 
 _LONGEST_TEXT = 1500  # characters of a question or an answer, since the file is committed
+_ROUNDING = 1e-9  # grades that differ by less are the same
 
 
 def write_scoreboard(project: Project, study: str) -> Scoreboard:
@@ -34,7 +35,7 @@ def named_folder(audit: Audit) -> Path:
 
 def labels_of(audit: Audit) -> pd.DataFrame:
     """Return the labels of answers that the study still has, without skips."""
-    labels = audit.given[lambda given: given["label"] != SKIP]
+    labels = audit.given[audit.given["label"] != SKIP]
     if labels.empty:  # the keys of a large study take a while
         return labels
     labels = labels[labels["key"].isin(audit.judged["key"])]
@@ -42,12 +43,14 @@ def labels_of(audit: Audit) -> pd.DataFrame:
 
 
 def records_of(audit: Audit, keys: set[str]) -> list[tuple[JudgeIdentity, pd.DataFrame]]:
+    """Return each judge that is on record, with its grades of these answers."""
     project = audit.project
     folders = (project.judges(audit.study), named_folder(audit), project.judge_cache(audit.study))
     return read_records(folders, audit.scale, keys)
 
 
 def _scoreboard(audit: Audit) -> Scoreboard:
+    """Score every known judge on one audit's labels. Without labels, the board is empty."""
     labels = labels_of(audit)
     ever_labelled = audit.given.query("label != @SKIP")["key"].nunique()
     board = Scoreboard(
@@ -67,7 +70,9 @@ def _scoreboard(audit: Audit) -> Scoreboard:
         return board
     labelled = Labelled(audit.asked, audit.judged, labels, audit.chances())
     contenders = _contenders(audit, set(labels["key"]))
-    scores, recommended = compare([each for each in contenders if len(each.grades)], labelled)
+    scored = [contender for contender in contenders if not contender.grades.empty]
+    unscored = [contender for contender in contenders if contender.grades.empty]
+    scores, recommended = compare(scored, labelled)
     disputed = {mistake.key for score in scores for mistake in score.mistakes}
     return board.model_copy(
         update={
@@ -76,7 +81,7 @@ def _scoreboard(audit: Audit) -> Scoreboard:
             "all_drawn": bool(len(labelled.chances) and (labelled.chances >= 1).all()),
             "listed_only": labels["key"].nunique() - len(labelled.items),
             "judges": scores,
-            "unscored": [each.identity.name for each in contenders if each.grades.empty],
+            "unscored": [contender.identity.name for contender in unscored],
             "recommended": recommended,
             "answers": _disputed_answers(labelled, disputed),
         }
@@ -88,8 +93,9 @@ def _contenders(audit: Audit, keys: set[str]) -> list[Contender]:
     recorded = [Contender(*record) for record in records_of(audit, keys)]
     in_use = _in_use(audit, keys, recorded)
     contenders = [in_use]
-    earlier = [each for each in recorded if each.identity.id != in_use.identity.id]
-    earlier.sort(key=lambda each: (each.identity.setup is None, -len(each.grades)))
+    earlier = [judge for judge in recorded if judge.identity.id != in_use.identity.id]
+    # Of two that repeat each other the first is kept, so the better known come first.
+    earlier.sort(key=lambda judge: (judge.identity.setup is None, -len(judge.grades)))
     for contender in [*earlier, *_of_frames(audit, keys)]:
         if not any(_repeats(contender, kept) for kept in contenders):
             contenders.append(contender)
@@ -97,7 +103,7 @@ def _contenders(audit: Audit, keys: set[str]) -> list[Contender]:
 
 
 def _in_use(audit: Audit, keys: set[str], recorded: list[Contender]) -> Contender:
-    """Its grades are those of judgements.parquet, which no label replaces."""
+    """Return the judge in use, with the grades of judgements.parquet, which no label replaces."""
     judge = judge_in_use(audit.project, audit.study, audit.scale)
     judged = audit.judged[audit.judged["key"].isin(keys)].drop_duplicates("key").set_index("key")
     grades = pd.DataFrame(
@@ -137,7 +143,7 @@ def _repeats(contender: Contender, kept: Contender) -> bool:
         return False
     kept_values = kept.grades["value"].reindex(values.index)
     both_unusable = values.isna() & kept_values.isna()
-    return bool((both_unusable | ((values - kept_values).abs() < 1e-9)).all())
+    return bool((both_unusable | ((values - kept_values).abs() < _ROUNDING)).all())
 
 
 def _disputed_answers(labelled: Labelled, keys: set[str]) -> dict[str, DisputedAnswer]:

@@ -3,14 +3,24 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from regime import formats, storage
 from regime.pipeline.project import Project
+from regime.report.documents.base import Json
+from regime.report.documents.paper import PaperVerdict
+from regime.report.documents.study import StudySummary
+from regime.report.documents.sweep import (
+    SweepFile,
+    SweptController,
+    SweptOutcome,
+    SweptSetting,
+    WinnerTally,
+)
+from regime.report.documents.theory import TheoryVerdict
+from regime.report.documents.verdict import ReportedVerdict
 from regime.report.paper.runs import runs_of
-from regime.report.sentences import Document
 from regime.report.sweeps import Sweep, Winner
 from regime.runtime.pricing import Weights
 
@@ -23,104 +33,112 @@ PAPERS_SETTINGS = (
 )
 
 
-def run_record(experiment: str, weights: Weights, default: Document, paper: Document) -> Document:
-    """One entry of `runs`, from an experiment's two verdicts."""
-    return {
-        "experiment": experiment,
-        "weights": weights._asdict(),
-        "default": _outcome(default),
-        "paper": None if "skipped" in paper else _outcome(paper),
-    }
+def run_record(experiment: str, weights: Weights, default: Json, paper: Json) -> SweptSetting:
+    """Sum up one experiment, from the contents of its two verdict.json files."""
+    verdict = ReportedVerdict.read(default)
+    delivered = SweptController(
+        **dict(_outcome(verdict, certified=verdict.certified)),
+        accuracy=verdict.controller.accuracy,
+        cost=verdict.controller.cost,
+        cost_unit=verdict.cost_unit,
+    )
+    by_paper = None
+    if paper_verdict := PaperVerdict.unless_skipped(paper):
+        by_paper = _outcome(paper_verdict, ablations=paper_verdict.ablations)
+    return SweptSetting(experiment=experiment, weights=weights, default=delivered, paper=by_paper)
 
 
-def _outcome(verdict: Document) -> dict[str, Any]:
-    """A verdict's winner, and its margin over the best family of any other class."""
-    chosen = verdict["chosen"]
-    rivals = [
-        score["loss"]
-        for name, score in verdict["families"].items()
-        if score["class"] != chosen["class"] and name not in verdict.get("ablations", ())
+def _outcome(
+    verdict: TheoryVerdict, *, certified: bool | None = None, ablations: Collection[str] = ()
+) -> SweptOutcome:
+    """Return a verdict's winner, and its margin over the best family of any other class."""
+    chosen = verdict.chosen
+    rival_losses = [
+        score.loss
+        for family, score in verdict.families.items()
+        if score.level != chosen.level and family not in ablations
     ]
-    outcome = {
-        "class": chosen["class"],
-        "family": chosen["family"],
-        "loss": chosen["loss"],
-        "margin": min(rivals) - verdict["families"][chosen["family"]]["loss"] if rivals else None,
-        "gain": verdict["gain"]["estimate"],
-        "certified": verdict["certified"],
-    }
-    if point := verdict.get("controller"):  # the paper's protocol delivers none
-        outcome |= {"accuracy": point["accuracy"], "cost": point["cost"]}
-        outcome["cost_unit"] = verdict.get("cost_unit")
-    return outcome
+    margin = None
+    if rival_losses:
+        margin = min(rival_losses) - verdict.families[chosen.family].loss
+    return SweptOutcome(
+        level=chosen.level,
+        family=chosen.family,
+        loss=chosen.loss,
+        margin=margin,
+        gain=verdict.gain.estimate,
+        certified=certified,
+    )
 
 
-def save(project: Project, study: str, runs: Sequence[Document], summary: Document) -> Document:
+def save(project: Project, study: str, runs: Sequence[SweptSetting], summary: Json) -> SweepFile:
     """Write the study's file. `summary` is that of its first experiment, and tells its set-up."""
-    protocols = {
-        protocol: _tally([run[protocol] for run in runs])
-        for protocol in ("default", "paper")
-        if runs[0][protocol]
-    }
+    protocols = {"default": _tally([run.default for run in runs])}
+    if by_paper := [run.paper for run in runs if run.paper]:
+        protocols["paper"] = _tally(by_paper)
+
     benchmark = None
-    departures: list[str] = []
-    for run in runs_of([summary]):  # none, without the paper's protocol
-        benchmark = run.benchmark
-        departures += run.departures
-    if benchmark and {Weights(**run["weights"]) for run in runs} != set(PAPERS_SETTINGS):
+    departures = []
+    if summary["paper"]:
+        (first_run,) = runs_of([StudySummary.model_validate(summary)])
+        benchmark = first_run.benchmark
+        departures = list(first_run.departures)
+    if benchmark and {run.weights for run in runs} != set(PAPERS_SETTINGS):
         departures.append("other settings than the paper's seven")
-    document = {
-        "format": formats.SWEEP,
-        "study": study,
-        "benchmark": benchmark,
-        "departures": departures,
-        "made_from": _made_from(project, study, by_paper="paper" in protocols),
-        "protocols": protocols,
-        "runs": list(runs),
-    }
-    storage.write_json(_path(project, study), document)
-    return document
+
+    sweep = SweepFile(
+        format=formats.SWEEP,
+        study=study,
+        benchmark=benchmark,
+        departures=tuple(departures),
+        made_from=_made_from(project, study, by_paper=bool(by_paper)),
+        protocols=protocols,
+        runs=list(runs),
+    )
+    storage.write_json(_path(project, study), sweep.model_dump(mode="json", by_alias=True))
+    return sweep
 
 
-def _tally(outcomes: Sequence[Document]) -> dict[str, Any]:
-    winners = Counter(str(outcome["class"]) for outcome in outcomes)
-    margins = [outcome["margin"] for outcome in outcomes if outcome["margin"] is not None]
-    return {"winners": dict(sorted(winners.items())), "smallest_margin": min(margins, default=None)}
+def _tally(outcomes: Sequence[SweptOutcome]) -> WinnerTally:
+    wins = Counter(str(outcome.level) for outcome in outcomes)
+    margins = [outcome.margin for outcome in outcomes if outcome.margin is not None]
+    return WinnerTally(
+        winners=dict(sorted(wins.items())), smallest_margin=min(margins, default=None)
+    )
 
 
 def load(project: Project) -> list[Sweep]:
-    """The sweep of each study in `run` that has one, by the paper's protocol if that ran."""
-    sweeps = []
-    for study in project.params.run:
-        if not _path(project, study).exists():
-            continue
-        document = storage.read_json(_path(project, study), formats.SWEEP)
-        by_paper = "paper" in document["protocols"]
-        outcomes = [run["paper" if by_paper else "default"] for run in document["runs"]]
-        winners = [
-            Winner(Weights(**run["weights"]), outcome["class"], outcome["margin"])
-            for run, outcome in zip(document["runs"], outcomes, strict=True)
-        ]
-        sweep = Sweep(
-            study,
-            "paper" if by_paper else "default",
-            winners,
-            document.get("benchmark"),
-            document.get("departures", ()),
-            _changes(document.get("made_from"), _made_from(project, study, by_paper=by_paper)),
-        )
-        sweeps.append(sweep)
-    return sweeps
+    """Read the sweep of each study in `run` that has one, by the paper's protocol if that ran."""
+    studies = [study for study in project.params.run if _path(project, study).exists()]
+    return [_load_one(project, study) for study in studies]
+
+
+def _load_one(project: Project, study: str) -> Sweep:
+    stored = SweepFile.model_validate(storage.read_json(_path(project, study), formats.SWEEP))
+    by_paper = stored.has_paper_protocol
+    winners = []
+    for run in stored.runs:
+        outcome = run.paper or run.default
+        winners.append(Winner(run.weights, outcome.level, outcome.margin))
+    return Sweep(
+        study,
+        "paper" if by_paper else "default",
+        winners,
+        stored.benchmark,
+        stored.departures,
+        outdated_by=_changes(stored.made_from, _made_from(project, study, by_paper=by_paper)),
+    )
 
 
 def _changes(then: Mapping[str, str] | None, now: Mapping[str, str]) -> list[str]:
+    """Name the parts whose hashes differ."""
     if then is None:  # an earlier release recorded nothing
         return ["the code"]
     return [f"the {part}" for part in now if then.get(part) != now[part]]
 
 
 def _made_from(project: Project, study: str, *, by_paper: bool) -> dict[str, str]:
-    """A hash of each thing, other than the weights, that decides which class wins."""
+    """Hash each thing, other than the weights, that decides which class wins."""
     params = project.params
     step = "paper" if by_paper else "select"
     code = hash_of([project.fingerprints / "code" / f"{step}.json"], params.version)
@@ -137,7 +155,7 @@ def _made_from(project: Project, study: str, *, by_paper: bool) -> dict[str, str
 
 
 def hash_of(paths: Iterable[Path], settings: object = None) -> str:
-    """Of the contents of those paths that are files, and of settings that JSON can hold."""
+    """Hash the contents of those paths that are files, and settings that JSON can hold."""
     combined = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
     for path in sorted(paths):
         if path.is_file() and "__pycache__" not in path.parts:

@@ -1,1 +1,5 @@
-"""Sentences, charts and pages. They read stored documents, and never a table or a model."""
+"""Sentences, charts and pages. They take typed documents, and never read a table or call a model.
+
+To follow one report, start at `page.py`. `decision.py` words its opening, and `documents/` reads
+the stored files that it is made from.
+"""

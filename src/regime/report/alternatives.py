@@ -2,183 +2,257 @@
 
 import string
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import groupby, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from regime.report import sentences, units
-from regime.report.decision import has_risk
-from regime.report.sentences import Document, controller_name
-from regime.report.tables import CHOSEN
-from regime.report.units import Money, exact
+from regime.report.charts.plot import Point
+from regime.report.documents.base import MeanFigures
+from regime.report.documents.curves import (
+    Alternative,
+    NextController,
+    VerdictCurves,
+    WeightsAlternative,
+    WeightsPlane,
+)
+from regime.report.documents.verdict import ReportedVerdict
+from regime.report.sentences import controller_name
+from regime.report.tables import CHOSEN, Table
+from regime.report.units import ABSENT, exact
+from regime.runtime.pricing import Weights
 
-Point = tuple[float, float]
+
+def table(verdict: ReportedVerdict, curves: VerdictCurves) -> Table:
+    """Tabulate the controller of each cost weight or, under a goal, of each bill."""
+    header = ["controller", verdict.money.heading, verdict.quality.heading]
+    if verdict.has_risk:
+        header.append("risk")
+    header.append("certified")
+    if not curves.plane:
+        distinct = dict.fromkeys(_row(alternative, verdict) for alternative in curves.frontier)
+        return [header, *map(list, distinct)]
+
+    # Neighbouring weights that give the same row share it.
+    rows = [[*header, "cost weight"]]
+    by_cost_weight = curves.plane.row_at(verdict.weights.risk)
+    for cells, alike in groupby(by_cost_weight, lambda alternative: _row(alternative, verdict)):
+        weights = [exact(alternative.weights.cost) for alternative in alike]
+        span = weights[0] if weights[0] == weights[-1] else f"{weights[0]} to {weights[-1]}"
+        rows.append([*cells, span])
+    return rows
+
+
+def _row(alternative: Alternative, verdict: ReportedVerdict) -> tuple[str, ...]:
+    name = controller_name(alternative.chosen)
+    is_in_force = (
+        isinstance(alternative, WeightsAlternative) and alternative.weights == verdict.weights
+    )
+    if alternative.delivered or is_in_force:
+        name += CHOSEN
+    figures = alternative.controller
+    cells = [name, verdict.money(figures.cost), units.accuracy(figures.accuracy)]
+    if verdict.has_risk:
+        cells.append(units.number(figures.risk))
+    if alternative.certified:
+        cells.append("yes")
+    elif alternative.chosen.is_fixed and not verdict.goal:  # it has no gain to certify
+        cells.append(ABSENT)
+    else:
+        cells.append("no")
+    return tuple(cells)
+
+
+def stability(verdict: ReportedVerdict, curves: VerdictCurves) -> Iterator[str]:
+    """Say how far each weight can move before the controller changes."""
+    # The first release compared families, and not their traffic.
+    unchanged = "much the same" if curves.format > 1 else "of the same family"
+    for name, walks in (curves.stability or {}).items():
+        if name == "risk" and not verdict.has_risk:
+            continue
+        low = walks.down.holds_to
+        high = walks.up.holds_to
+        reach = f"the controller stays {unchanged} from {exact(low)} to {exact(high)}"
+        if low == high:
+            reach = "the nearest other values change the controller"
+        changes = [
+            f"At {exact(walk.changes_at)} it is {_next_controller(walk.to, verdict)}."
+            for walk in (walks.down, walks.up)
+            if walk.to and walk.changes_at is not None
+        ]
+        beyond = " ".join(changes) or "Nothing beyond that was tried."
+        title = "correctness" if name == "correct" else name
+        yield f"The {title} weight is {exact(getattr(verdict.weights, name))}, and {reach}. {beyond}"
+
+
+def _next_controller(other: NextController, verdict: ReportedVerdict) -> str:
+    name = controller_name(other.chosen)
+    if other.chosen.is_fixed:
+        return name
+    if name == controller_name(verdict.chosen):
+        name = "another of its kind"
+    facts = []
+    if figures := other.controller:
+        accurate = verdict.quality.heading if verdict.quality.against else "accurate"
+        facts.append(verdict.money.rate(figures.cost))
+        facts.append(f"{units.accuracy(figures.accuracy)} {accurate}")
+    facts.append("certified" if other.certified else "not certified")
+    return f"{name} ({', '.join(facts)})"
 
 
 @dataclass(frozen=True)
-class Kind:
-    """One controller on the map of weights."""
+class MapKey:
+    """One kind of controller on the map of weights."""
 
-    mark: str
+    mark: str  # a letter
     name: str
     level: int
 
 
-def offered(verdict: Document, curves: Document) -> list[Document]:
-    """Each cost weight's or each rung's `chosen`, `controller` and `certified`."""
-    if not (plane := curves["plane"]):
-        return curves["frontier"]
-    return plane["cells"][plane["risk"].index(verdict["weights"]["risk"])]
+@dataclass(frozen=True)
+class MapCell:
+    """What one pair of weights would deliver. The page's script shows the sentences by name."""
+
+    mark: str
+    level: int
+    certified: bool
+    choice: str
+    worth: str
+    point: str
+    traffic: str
+    gain: str
 
 
-def table(verdict: Document, curves: Document) -> list[list[str]]:
-    money, risky = Money(verdict["cost_unit"]), has_risk(verdict)
-
-    def cells(offer: Document) -> list[str]:
-        point, fixed = offer["controller"], offer["chosen"]["action"] is not None
-        sure = "yes" if offer["certified"] else "–" if fixed and not verdict["goal"] else "no"
-        figures = [money(point["cost"]), units.accuracy(point["accuracy"])]
-        delivered = offer.get("delivered") or offer.get("weights") == verdict["weights"]
-        return [
-            controller_name(offer["chosen"]) + CHOSEN * delivered,
-            *figures,
-            *[units.number(point["risk"])] * risky,
-            sure,
-        ]
-
-    header = [
-        "controller",
-        money.heading,
-        units.Quality.of(verdict).heading,
-        *["risk"] * risky,
-        "certified",
-    ]
-    runs = [(row, list(same)) for row, same in groupby(offered(verdict, curves), cells)]
-    if verdict["goal"]:
-        return [header, *map(list, dict.fromkeys(tuple(row) for row, _ in runs))]
-
-    def weights(same: list[Document]) -> str:
-        return " to ".join(dict.fromkeys(exact(same[end]["weights"]["cost"]) for end in (0, -1)))
-
-    return [[*header, "cost weight"], *([*row, weights(same)] for row, same in runs)]
+@dataclass(frozen=True)
+class MapAxis:
+    weights: list[str]
+    in_force: int  # the position of the verdict's own weight
 
 
-def stability(verdict: Document, curves: Document) -> Iterator[str]:
-    """How far each weight can move before the controller changes."""
-    # The first release compared families, and not their traffic.
-    stays = "much the same" if curves["format"] > 1 else "of the same family"
-    for name, walks in curves["stability"].items():
-        if name == "risk" and not has_risk(verdict):
-            continue
-        low, high = walks["down"]["holds_to"], walks["up"]["holds_to"]
-        span = f"the controller stays {stays} from {exact(low)} to {exact(high)}"
-        if low == high:
-            span = "the nearest other values change the controller"
-        changes = [_change(walk, verdict) for walk in (walks["down"], walks["up"]) if walk["to"]]
-        yield (
-            f"The {'correctness' if name == 'correct' else name} weight is "
-            f"{exact(verdict['weights'][name])}, and {span}. "
-            + (" ".join(changes) or "Nothing beyond that was tried.")
-        )
+@dataclass(frozen=True)
+class WeightMap:
+    cells: list[list[MapCell]]  # by risk weight, and then by cost weight
+    keys: list[MapKey]
+    risk: MapAxis
+    cost: MapAxis
+
+    @property
+    def for_script(self) -> dict[str, Any]:
+        return asdict(self)
 
 
-def _change(walk: Document, verdict: Document) -> str:
-    at, to, name = exact(walk["changes_at"]), walk["to"], controller_name(walk["to"]["chosen"])
-    if to["chosen"]["action"] is not None:
-        return f"At {at} it is {name}."
-    facts = ["certified" if to["certified"] else "not certified"]
-    if point := to.get("controller"):
-        rate = Money(verdict["cost_unit"]).rate(point["cost"])
-        quality = units.Quality.of(verdict)
-        right = quality.heading if quality.against else "accurate"
-        facts[:0] = [rate, f"{units.accuracy(point['accuracy'])} {right}"]
-    other = "another of its kind" if name == controller_name(verdict["chosen"]) else name
-    return f"At {at} it is {other} ({', '.join(facts)})."
+def weight_map(verdict: ReportedVerdict, plane: WeightsPlane) -> WeightMap:
+    """Word every pair of weights in advance, so that the page's script only looks them up."""
+    risk_weights = plane.risk
+    rows = plane.cells
+    if not verdict.has_risk:  # then every row is the same
+        risk_weights = [verdict.weights.risk]
+        rows = [plane.row_at(verdict.weights.risk)]
+
+    keys: dict[str, MapKey] = {}
+
+    def key_of(alternative: WeightsAlternative) -> MapKey:
+        name = controller_name(alternative.chosen)
+        return keys.setdefault(name, MapKey(_mark(len(keys)), name, alternative.chosen.level))
+
+    cells = []
+    for row in rows:
+        cells.append([_map_cell(alternative, key_of(alternative), verdict) for alternative in row])
+    return WeightMap(
+        cells,
+        list(keys.values()),
+        risk=MapAxis(list(map(exact, risk_weights)), risk_weights.index(verdict.weights.risk)),
+        cost=MapAxis(list(map(exact, plane.cost)), plane.cost.index(verdict.weights.cost)),
+    )
 
 
-def weight_map(verdict: Document, curves: Document) -> dict[str, Any]:
-    """The words for every precomputed pair of weights, so that the page's script only looks them up."""
-    plane, now, money = curves["plane"], verdict["weights"], Money(verdict["cost_unit"])
-    risky = has_risk(verdict)
-    rows = plane["cells"] if risky else [offered(verdict, curves)]
-    kinds: dict[str, Kind] = {}
+def _map_cell(alternative: WeightsAlternative, key: MapKey, verdict: ReportedVerdict) -> MapCell:
+    worth = "Cost is ignored."
+    if alternative.weights.cost:
+        price = sentences.worth_of_a_point(alternative.weights, verdict.money)
+        worth = f"One point of {verdict.quality} is worth {price}."
 
-    def told(cell: Document) -> dict[str, Any]:
-        chosen, point, name = cell["chosen"], cell["controller"], controller_name(cell["chosen"])
-        kind = kinds.setdefault(name, Kind(_mark(len(kinds)), name, chosen["class"]))
-        sure = "certified" if cell["certified"] else "not certified"
-        gain = f"Gain over always {cell['best_fixed']}: {units.interval(cell['gain'])}, {sure}."
-        risk = f", risk {units.number(point['risk'])}" if risky else ""
-        weights = cell["weights"]
-        worth = weights["cost"] and money.rate(0.01 * weights["correct"] / weights["cost"])
-        return {
-            "worth": f"One point of {units.Quality.of(verdict)} is worth {worth}."
-            if worth
-            else "Cost is ignored.",
-            "mark": kind.mark,
-            "level": kind.level,
-            "certified": cell["certified"],
-            "choice": name[0].upper() + name[1:],
-            "point": f"{units.Quality.of(verdict)(point['accuracy'])}{risk}, at {money.rate(point['cost'])}.",
-            "traffic": f"It sends {sentences.traffic(point['shares'])}.",
-            "gain": gain if chosen["class"] else "No controller is reliably ahead of it.",
-        }
+    gain = "No controller is reliably ahead of it."
+    if alternative.chosen.level:
+        standing = "certified" if alternative.certified else "not certified"
+        size = units.interval(alternative.gain)
+        gain = f"Gain over always {alternative.best_fixed}: {size}, {standing}."
 
-    risks = plane["risk"] if risky else [now["risk"]]
-    return {
-        "cells": [[told(cell) for cell in row] for row in rows],
-        "kinds": list(kinds.values()),
-        "risk": [exact(weight) for weight in risks],
-        "cost": [exact(weight) for weight in plane["cost"]],
-        "now": {"risk": risks.index(now["risk"]), "cost": plane["cost"].index(now["cost"])},
-    }
+    figures = alternative.controller
+    risk = f", risk {units.number(figures.risk)}" if verdict.has_risk else ""
+    return MapCell(
+        mark=key.mark,
+        level=key.level,
+        certified=alternative.certified,
+        choice=units.capitalised(key.name),
+        worth=worth,
+        point=f"{verdict.quality(figures.accuracy)}{risk}, at {verdict.money.rate(figures.cost)}.",
+        traffic=f"It sends {sentences.traffic(figures.shares)}.",
+        gain=gain,
+    )
 
 
-def _mark(index: int) -> str:
-    """A to Z, and then A1 and so on."""
-    lap, letter = divmod(index, len(string.ascii_uppercase))
-    return string.ascii_uppercase[letter] + (str(lap) if lap else "")
+def _mark(position: int) -> str:
+    """Return A to Z, and then A1 and so on."""
+    lap, place = divmod(position, len(string.ascii_uppercase))
+    letter = string.ascii_uppercase[place]
+    return f"{letter}{lap}" if lap else letter
 
 
-def frontier_points(verdict: Document, curves: Document) -> list[dict[str, float]]:
-    """One row for each cost weight or, under a goal, for each rung that is shown."""
-    mix = lower_hull([placed(verdict, point) for point in verdict["fixed"].values()])
-    rows = []
-    for offer in offered(verdict, curves):
-        cost, quality = placed(verdict, offer.get("procedure", offer["controller"]))
-        row = {"class": offer["chosen"]["class"], "cost": cost, "quality_loss": quality}
-        row["static_mix"] = along(mix, cost)
-        if not verdict["goal"]:
-            row = {"cost_weight": offer["weights"]["cost"], **row}
-            row["oracle_cost"], row["oracle_quality_loss"] = placed(verdict, offer["oracle"])
-        rows.append(row)
-    return rows
+class FrontierPoint(NamedTuple):
+    """One alternative by its cost and its loss before cost, beside what else that cost buys."""
+
+    level: int
+    cost: float
+    quality_loss: float
+    static_mix: float  # the loss before cost of the best random mix, at the same cost
+    cost_weight: float | None = None  # these two are None under a goal
+    oracle: Point | None = None  # its cost, and its loss before cost
 
 
-def placed(verdict: Document, point: Document) -> Point:
-    weights = verdict["weights"]
-    wrong = weights["correct"] * (1 - point["accuracy"])
-    return point["cost"], wrong + weights["risk"] * point["risk"]
+def frontier_points(verdict: ReportedVerdict, curves: VerdictCurves) -> list[FrontierPoint]:
+    """Return one point for each cost weight or, under a goal, for each bill."""
+    weights = verdict.weights
+    best_mixes = lower_hull([cost_and_loss(figures, weights) for figures in verdict.fixed.values()])
+    points = []
+    for alternative in curves.alternatives(weights):
+        cost, loss = cost_and_loss(alternative.procedure or alternative.controller, weights)
+        point = FrontierPoint(alternative.chosen.level, cost, loss, height_at(best_mixes, cost))
+        if isinstance(alternative, WeightsAlternative):
+            oracle = cost_and_loss(alternative.oracle, weights)
+            point = point._replace(cost_weight=alternative.weights.cost, oracle=oracle)
+        points.append(point)
+    return points
+
+
+def cost_and_loss(figures: MeanFigures, weights: Weights) -> Point:
+    """Return the cost, and the part of the loss that comes from errors and risk."""
+    from_errors = weights.correct * (1 - figures.accuracy)
+    return figures.cost, from_errors + weights.risk * figures.risk
 
 
 def lower_hull(points: Sequence[Point]) -> list[Point]:
-    """The corners of the best random mix of fixed actions within each budget."""
+    """Return the corners of the best random mix of (cost, loss) points within each budget."""
     hull: list[Point] = []
-    for x, y in sorted(points):
-        if hull and y >= hull[-1][1]:
+    for cost, loss in sorted(points):
+        if hull and loss >= hull[-1][1]:  # it costs more, and is no better
             continue
-        while len(hull) > 1 and (
-            (hull[-1][1] - hull[-2][1]) * (x - hull[-2][0])
-            >= (y - hull[-2][1]) * (hull[-1][0] - hull[-2][0])
-        ):
+        while len(hull) > 1 and not _is_below_chord(hull[-1], hull[-2], (cost, loss)):
             hull.pop()
-        hull.append((x, y))
+        hull.append((cost, loss))
     return hull
 
 
-def along(corners: Sequence[Point], x: float) -> float:
-    """The height of a line through `corners`, which is level beyond them."""
-    for (left, low), (right, high) in pairwise(corners):
-        if x < right:
-            return low + (high - low) * max(x - left, 0) / (right - left)
+def _is_below_chord(point: Point, start: Point, end: Point) -> bool:
+    x, y = point
+    start_x, start_y = start
+    end_x, end_y = end
+    return (y - start_y) * (end_x - start_x) < (end_y - start_y) * (x - start_x)
+
+
+def height_at(corners: Sequence[Point], x: float) -> float:
+    """Return the height of the line through `corners`, which is level beyond both its ends."""
+    for (left_x, left_y), (right_x, right_y) in pairwise(corners):
+        if x < right_x:
+            return left_y + (right_y - left_y) * max(x - left_x, 0) / (right_x - left_x)
     return corners[-1][1]

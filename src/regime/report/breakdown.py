@@ -1,123 +1,159 @@
-"""Segments, latency, and what stands in a goal's way, in words. For a verdict and an evaluation alike."""
+"""What the average hides, in words: segments, latency, and what stands in a goal's way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from regime.report import units
 from regime.report.certificate import Assurance, claim, rows_to_certify, segment_name
-from regime.report.sentences import Document, listed
-from regime.report.units import Quality, seconds
-from regime.runtime.goal import Constraint, Segment
+from regime.report.documents.verdict import FirstTokenWaits, MeasuredController, SegmentChanges
+from regime.report.sentences import listed
+from regime.report.units import ABSENT, seconds
+from regime.runtime.goal import Segment
 
-_NAMED = 6  # segments, in one sentence
-_ADVERBS = {"losing": "clearly", "probably_losing": "probably"}
+_MOST_NAMED = 6  # segments in one sentence; more are counted
 
 
-def segments(document: Document) -> list[list[str]]:
-    """A table with its header, in which the largest loss of each category comes first. Or nothing."""
-    if not (found := document.get("segments")):
+class _Losers(NamedTuple):
+    """Segments that lose more than the goal allows."""
+
+    adverb: str  # how sure that is
+    segments: Sequence[Segment]
+
+    @property
+    def verb(self) -> str:
+        return f"{self.adverb} lose" if len(self.segments) > 1 else f"{self.adverb} loses"
+
+
+def segments(measured: MeasuredController) -> list[list[str]]:
+    """Tabulate the segments, each category's largest loss first. Empty if there are none."""
+    if not measured.segments:
         return []
-    protected = any(own["limit"] is not None for own in found)
-    kept = list(map(_name, document["kept_on_baseline"]))
-    marks = {name: f" ({adverb} loses)" for adverb, names in _losers(document) for name in names}
-
-    def row(own: Document) -> list[str]:
-        name, share = _name(own), own["bill_share"]
-        floor = "" if own["limit"] is None else units.limit("max_drop", own["limit"])
-        floor += ", on the baseline" * (name in kept)
-        change = units.interval(own["accuracy_change"], units.points)
-        cells = [
-            name + marks.get(name, ""),
-            f"{own['rows']:,}",
-            change if own["rows"] else "–",
-        ]
-        return [*cells, "–" if share is None else f"{share:.0%}", *[floor] * protected]
-
-    header = ["segment", "rows", f"{Quality.of(document).heading}, change in points", "bill"]
-    ordered = sorted(found, key=lambda own: (own["column"], own["accuracy_change"]["estimate"]))
-    return [header + ["may lose"] * protected, *map(row, ordered)]
+    has_floors = any(changes.limit is not None for changes in measured.segments)
+    header = ["segment", "rows", f"{measured.quality.heading}, change in points", "bill"]
+    if has_floors:
+        header.append("may lose")
+    rows = [header]
+    for changes in sorted(measured.segments, key=_by_category_and_loss):
+        row = _segment_row(changes, measured)
+        if has_floors:
+            row.append(_floor_cell(changes, measured))
+        rows.append(row)
+    return rows
 
 
-def qualified(standing: Assurance, document: Document) -> Assurance:
-    """A certificate is not shown as all clear while a segment loses more than its goal allows."""
-    losses = [f"{_some(names)} {_lose(names, adverb)}" for adverb, names in _losers(document)]
-    if standing.tone != "good" or not losses:
+def _by_category_and_loss(changes: SegmentChanges) -> tuple[str, float]:
+    return changes.column, changes.accuracy_change.estimate
+
+
+def _segment_row(changes: SegmentChanges, measured: MeasuredController) -> list[str]:
+    name = segment_name(changes.segment)
+    for losers in _losers(measured):
+        if changes.segment in losers.segments:
+            name += f" ({losers.adverb} loses)"
+    change = units.interval(changes.accuracy_change, units.points) if changes.rows else ABSENT
+    bill = ABSENT if changes.bill_share is None else f"{changes.bill_share:.0%}"
+    return [name, f"{changes.rows:,}", change, bill]
+
+
+def _floor_cell(changes: SegmentChanges, measured: MeasuredController) -> str:
+    floor = "" if changes.limit is None else units.limit("max_drop", changes.limit)
+    if changes.segment in measured.kept_on_baseline:
+        return f"{floor}, on the baseline"
+    return floor
+
+
+def qualified(standing: Assurance, measured: MeasuredController) -> Assurance:
+    """Turn an all-clear into a caution, if a segment loses more than the goal allows."""
+    clauses = [
+        f"{_some_of(list(map(segment_name, losers.segments)))} {losers.verb} more"
+        for losers in _losers(measured)
+    ]
+    if standing.tone != "good" or not clauses:
         return standing
-    sentence = f"{standing.sentence} But {' more, and '.join(losses)} more."
+    sentence = f"{standing.sentence} But {', and '.join(clauses)}."
     return Assurance(f"{standing.label}, on average only", sentence, "caution")
 
 
-def warnings(document: Document) -> Iterator[str]:
-    if not (losing := [segment for key in _ADVERBS for segment in document.get(key) or ()]):
+def warnings(measured: MeasuredController) -> Iterator[str]:
+    """Warn of the segments that lose more than the goal allows, and say how to protect them."""
+    losing = [*measured.losing, *measured.probably_losing]
+    if not losing:
         return
-    limit = document["goal"]["limit"]
-    changes = {_name(row): row["accuracy_change"]["estimate"] for row in document["segments"]}
-    losses = []
-    for adverb, names in _losers(document):
-        figures = [f"{name} ({units.points(changes[name])})" for name in names]
-        losses.append(
-            f"{_some(figures)} {_lose(names, adverb)} more than {units.limit('max_drop', limit)}."
-        )
+    assert measured.goal and measured.segments
+    limit = measured.goal.limit
+    change_of = {changes.segment: changes.accuracy_change.estimate for changes in measured.segments}
+    sentences = []
+    for losers in _losers(measured):
+        names = [
+            f"{segment_name(segment)} ({units.points(change_of[segment])})"
+            for segment in losers.segments
+        ]
+        allowed = units.limit("max_drop", limit)
+        sentences.append(f"{_some_of(names)} {losers.verb} more than {allowed}.")
+    yield " ".join([*sentences, _how_to_protect(losing, limit)])
+
+
+def _how_to_protect(losing: Sequence[Segment], limit: float) -> str:
     if len(losing) == 1:
         whom = "it"
-        protected = ["{column}={level}".format_map(losing[0])]
+        targets = [f"{losing[0].column}={losing[0].level}"]
     else:
         whom = "each level"
-        protected = list(dict.fromkeys(segment["column"] for segment in losing))
-    flags = " ".join(f"--protect {name}:{units.exact(100 * limit)}%" for name in protected)
-    yield f"{' '.join(losses)} The goal is about the average; to give {whom} a floor, add {flags}."
+        targets = list(dict.fromkeys(segment.column for segment in losing))
+    flags = " ".join(f"--protect {target}:{units.exact(100 * limit)}%" for target in targets)
+    return f"The goal is about the average; to give {whom} a floor, add {flags}."
 
 
-def _losers(document: Document) -> Iterator[tuple[str, list[str]]]:
-    """How surely, and the names of the segments that so lose more than the goal allows."""
-    for key, adverb in _ADVERBS.items():
-        if losing := document.get(key):
-            yield adverb, list(map(_name, losing))
+def _losers(measured: MeasuredController) -> Iterator[_Losers]:
+    if measured.losing:
+        yield _Losers("clearly", measured.losing)
+    if measured.probably_losing:
+        yield _Losers("probably", measured.probably_losing)
 
 
-def _lose(names: list[str], adverb: str) -> str:
-    return f"{adverb} {'lose' if len(names) > 1 else 'loses'}"
-
-
-def remarks(document: Document) -> Iterator[str]:
-    baseline = document["against"]["baseline"]
-    if kept := list(map(_name, document.get("kept_on_baseline") or ())):
+def remarks(measured: MeasuredController) -> Iterator[str]:
+    """Say which segments stay on the baseline, when tokens start, and what blocks the goal."""
+    if measured.kept_on_baseline:
+        kept = _some_of(list(map(segment_name, measured.kept_on_baseline)))
         yield (
-            f"Kept on {baseline}, as too fragile or too small to certify a saving: {_some(kept)}. "
+            f"Kept on {measured.baseline}, as too fragile or too small to certify a saving: {kept}. "
             "So is any level that it has not learned from."
         )
-    if first := document.get("first_token"):
-        times = (
-            f"{seconds(first['p50'])} for half of the callers, and {seconds(first['p95'])} for 95%"
+    if measured.first_token:
+        yield _about_first_token(measured.first_token, measured.baseline)
+    if measured.obstacles:
+        yield _about_obstacles(measured)
+
+
+def _about_first_token(waits: FirstTokenWaits, baseline: str) -> str:
+    times = f"{seconds(waits.p50)} for half of the callers, and {seconds(waits.p95)} for 95%"
+    if waits.complete:
+        baseline_times = f"{seconds(waits.baseline_p50)} and {seconds(waits.baseline_p95)}"
+        return f"The first token comes within {times}; with {baseline}, within {baseline_times}."
+    if waits.p95:
+        return (
+            "No first token comes until the calls that the controller reads are over. "
+            f"That wait is at most {times}, where {baseline} has none. "
+            "The table lacks the models' own first_token_seconds."
         )
-        if first["complete"]:
-            theirs = f"{seconds(first['baseline_p50'])} and {seconds(first['baseline_p95'])}"
-            yield f"The first token comes within {times}; with {baseline}, within {theirs}."
-        elif first["p95"]:
-            yield (
-                f"No first token comes until the calls that the controller reads are over. That wait is at most "
-                f"{times}, where {baseline} has none. The table lacks the models' own first_token_seconds."
-            )
-        else:
-            yield "For 95% of callers or more, the first token comes as soon as the answering model gives it."
-    yield from _obstacles(document)
+    return (
+        "For 95% of callers or more, the first token comes as soon as the answering model gives it."
+    )
 
 
-def _obstacles(verdict: Document) -> Iterator[str]:
-    if not (found := verdict.get("obstacles")):
-        return
-    constraints = [Constraint.model_validate(own["constraint"]) for own in found]
-    needed = [own["rows_needed"] for own in found]
-    said = f"What stands in the way: it cannot be shown that {claim(constraints, Quality.of(verdict))}."
-    if all(needed):
-        yield f"{said} {rows_to_certify(max(needed), verdict['n'])}"
-    else:
-        yield f"{said} That seems not to be so, and more rows would not help. It takes another limit, or another model."
+def _about_obstacles(measured: MeasuredController) -> str:
+    claimed = claim([obstacle.constraint for obstacle in measured.obstacles], measured.quality)
+    opening = f"What stands in the way: it cannot be shown that {claimed}."
+    rows_needed = [obstacle.rows_needed or 0 for obstacle in measured.obstacles]
+    if all(rows_needed):
+        return f"{opening} {rows_to_certify(max(rows_needed), measured.n)}"
+    return (
+        f"{opening} That seems not to be so, and more rows would not help. "
+        "It takes another limit, or another model."
+    )
 
 
-def _name(own: Document) -> str:
-    return segment_name(Segment(column=own["column"], level=own["level"]))
-
-
-def _some(names: list[str]) -> str:
-    more = [f"{len(names) - _NAMED} more"] * (len(names) > _NAMED)
-    return listed([*names[:_NAMED], *more])
+def _some_of(names: Sequence[str]) -> str:
+    if len(names) <= _MOST_NAMED:
+        return listed(names)
+    return listed([*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"])

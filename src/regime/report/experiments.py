@@ -4,13 +4,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from regime.report import units
-from regime.report.sentences import Document
+from regime.report.documents.study import StudyMetrics
+from regime.report.documents.sweep import SweepFile
 from regime.report.sweeps import Sweep, Winner, table_7
 from regime.report.tables import Table
+from regime.report.units import ABSENT
 
-# The column `asked` shows these already.
-_ASKED = ("loss.", "select.max_drop", "select.budget", "select.protect", "select.max_latency")
-_ABSENT = "–"
+# The parameters that the column `asked` shows already, and the list of studies.
+_SHOWN_ELSEWHERE = (
+    "run",
+    "loss.",
+    "select.max_drop",
+    "select.budget",
+    "select.protect",
+    "select.max_latency",
+)
+_PAPER_HEADINGS = ("paper\nclass", "paper\nloss", "paper\nmargin")
 
 
 @dataclass(frozen=True)
@@ -28,91 +37,107 @@ class Experiment:
     name: str
     state: str  # DVC's word for it, such as success or queued
     changed: Mapping[str, str]  # parameters that differ from its commit's, by dotted name
-    metrics: Mapping[str, Document]  # by study; those of version 0.1 have fewer keys
+    metrics: Mapping[str, StudyMetrics]  # by study
     overturned: Sequence[str]  # the studies whose grades an audit has overturned
     paper: Mapping[str, PaperResult]  # by study, where the paper's protocol ran
     on_average: Sequence[str] = ()  # the studies in which a segment loses more than the goal
 
 
-def _by_study(experiments: Sequence[Experiment]) -> Iterator[tuple[str, Experiment, Document]]:
+def _by_study(experiments: Sequence[Experiment]) -> Iterator[tuple[str, Experiment, StudyMetrics]]:
+    """Yield every result, with those of one study together."""
     for study in dict.fromkeys(study for run in experiments for study in run.metrics):
-        yield from ((study, run, run.metrics[study]) for run in experiments if study in run.metrics)
+        for run in experiments:
+            if study in run.metrics:
+                yield study, run, run.metrics[study]
 
 
 def winners(experiments: Sequence[Experiment]) -> Table:
-    """Each run's class and loss by the default protocol, and by the paper's where that ran."""
-    columns = ["class", "loss", "gain"]
-    if any("paper_class" in metrics for _, _, metrics in _by_study(experiments)):
-        columns += ["paper_class", "paper_loss", "paper_margin"]
-    rows = [["study", "run", "asked", *(column.replace("_", "\n") for column in columns)]]
-    for study, run, metrics in _by_study(experiments):
-        figures = (_figure(column, metrics.get(column)) for column in columns)
-        rows.append([study, run.name, metrics.get("asked", _ABSENT), *figures])
+    """Tabulate each run's class and loss by the default protocol, and by the paper's if that ran."""
+    results = list(_by_study(experiments))
+    has_paper = any(metrics.paper_class is not None for _, _, metrics in results)
+    header = ["study", "run", "asked", "class", "loss", "gain"]
+    if has_paper:
+        header += _PAPER_HEADINGS
+    rows = [header]
+    for study, run, metrics in results:
+        row = [study, run.name, metrics.asked or ABSENT]
+        row += _winner_cells(metrics.level, metrics.loss, metrics.gain)
+        if has_paper:
+            row += _winner_cells(metrics.paper_class, metrics.paper_loss, metrics.paper_margin)
+        rows.append(row)
     return rows
 
 
+def _winner_cells(level: int | None, loss: float | None, lead: float | None) -> list[str]:
+    class_name = ABSENT if level is None else f"Π{level}"
+    return [class_name, units.number(loss, 4), units.number(lead, 4)]
+
+
 def agreements(experiments: Sequence[Experiment]) -> Table:
-    """Each run's judge and how often it agrees with the labels. No rows if no run has labels."""
-    rows = [["study", "run", "judge", "labels", "agreement", "dollars for\n1,000 answers"]]
+    """Tabulate each run's judge, and how often it agrees with the labels. Empty without labels."""
+    rows = []
     for study, run, metrics in _by_study(experiments):
-        for role in ("grader", "judge"):
-            if f"{role}_agreement" not in metrics:
-                continue
-            ends = (metrics[f"{role}_agreement{end}"] for end in ("", "_low", "_high"))
-            dollars = metrics.get(f"{role}_dollars")
+        for judge in metrics.scored_by:
+            ends = (
+                f"{units.accuracy(judge.agreement_low)} to {units.accuracy(judge.agreement_high)}"
+            )
             rows.append(
                 [
                     study,
                     run.name,
-                    metrics[role],
-                    units.number(metrics[f"{role}_labels"]),
-                    "{} ({} to {})".format(*map(units.accuracy, ends)),
-                    _ABSENT if dollars is None else units.dollars(dollars),
+                    judge.name,
+                    units.number(judge.labels),
+                    f"{units.accuracy(judge.agreement)} ({ends})",
+                    ABSENT if judge.dollars is None else units.dollars(judge.dollars),
                 ]
             )
-    return rows if len(rows) > 1 else []
-
-
-def _figure(column: str, value: float | None) -> str:
-    if value is None:
-        return _ABSENT
-    return f"Π{value}" if column.endswith("class") else units.number(value, 4)
+    if not rows:
+        return []
+    return [["study", "run", "judge", "labels", "agreement", "dollars for\n1,000 answers"], *rows]
 
 
 def trade_offs(experiments: Sequence[Experiment]) -> Table:
-    """Accuracy and the bill, study by study, and then any run that has no results."""
-    rows = [_trade_off(*entry) for entry in _by_study(experiments)]
-    rows += [_trade_off("", run, {}) for run in experiments if run.state != "success"]
-    header = ["study", "run", "asked", "baseline", "accuracy", "bill", "certified"]
-    if any(cells[-1] for cells in rows):
-        return [[*header, "also changed"], *rows]
-    return [header, *(cells[:-1] for cells in rows)]
+    """Tabulate accuracy and the bill, study by study, and then any run that has no results."""
+    rows = [_trade_off(study, run, metrics) for study, run, metrics in _by_study(experiments)]
+    rows += [_unfinished(run) for run in experiments if run.state != "success"]
+    header = ["study", "run", "asked", "baseline", "accuracy", "bill", "certified", "also changed"]
+    if any(row[-1] for row in rows):
+        return [header, *rows]
+    return [row[:-1] for row in (header, *rows)]
 
 
-def _trade_off(study: str, run: Experiment, metrics: Document) -> list[str]:
-    change = metrics.get("accuracy_change")
-    share = metrics.get("bill_share")
-    certified = {True: "yes", False: "no"}.get(metrics.get("certified", ""), _ABSENT)
-    if certified == "yes" and study in run.on_average:
-        certified = "on average"
-    if study in run.overturned:
-        certified = "overturned"
-    shown_already = ("run", *_ASKED) if "asked" in metrics else ()
-    changes = (
-        f"{name}={value}"
-        for name, value in run.changed.items()
-        if not name.startswith(shown_already)
-    )
+def _trade_off(study: str, run: Experiment, metrics: StudyMetrics) -> list[str]:
     return [
         study,
         run.name,
-        metrics.get("asked", _ABSENT if metrics else run.state),
-        metrics.get("baseline", _ABSENT),
-        _ABSENT if change is None else units.points(change),
-        _ABSENT if share is None else units.percent(share),
-        certified,
-        "\n".join(changes),
+        metrics.asked or ABSENT,
+        metrics.baseline or ABSENT,
+        ABSENT if metrics.accuracy_change is None else units.points(metrics.accuracy_change),
+        ABSENT if metrics.bill_share is None else units.percent(metrics.bill_share),
+        _certified(study, run, metrics),
+        _changes(run, leave_out=_SHOWN_ELSEWHERE if metrics.asked else ()),
     ]
+
+
+def _unfinished(run: Experiment) -> list[str]:
+    return ["", run.name, run.state, ABSENT, ABSENT, ABSENT, ABSENT, _changes(run)]
+
+
+def _certified(study: str, run: Experiment, metrics: StudyMetrics) -> str:
+    if study in run.overturned:
+        return "overturned"
+    if metrics.certified is None:
+        return ABSENT
+    if not metrics.certified:
+        return "no"
+    return "on average" if study in run.on_average else "yes"
+
+
+def _changes(run: Experiment, leave_out: tuple[str, ...] = ()) -> str:
+    """List the run's changed parameters, one a line, but for those with these beginnings."""
+    return "\n".join(
+        f"{name}={value}" for name, value in run.changed.items() if not name.startswith(leave_out)
+    )
 
 
 def sweeps_among(experiments: Sequence[Experiment]) -> tuple[list[Sweep], list[str]]:
@@ -141,32 +166,35 @@ def sweeps_among(experiments: Sequence[Experiment]) -> tuple[list[Sweep], list[s
 
 
 def winner_counts(sweeps: Sequence[Sweep]) -> Table:
-    """The paper's Table 7."""
+    """Return the paper's Table 7 as text."""
     table = table_7(sweeps)
-    return [list(table.headings), *([cell.text for cell in row.cells] for row in table.rows)]
+    rows = [list(table.headings)]
+    for row in table.rows:
+        rows.append([cell.text for cell in row.cells])
+    return rows
 
 
-def sweep_runs(sweep: Document) -> Table:
-    """The settings of one sweep.json."""
-    money = units.Money(sweep["runs"][0]["default"]["cost_unit"])
+def sweep_runs(sweep: SweepFile) -> Table:
+    """Tabulate the winners at each setting of one study's sweep."""
+    money = units.Money(sweep.runs[0].default.cost_unit)
     header = ["correct, risk, cost", "controller", "class", money.heading, "accuracy", "gain"]
     header.append("certified")
-    if "paper" in sweep["protocols"]:
-        header += ["paper\nclass", "paper\nloss", "paper\nmargin"]
+    if sweep.has_paper_protocol:
+        header += _PAPER_HEADINGS
     rows = [header]
-    for run in sweep["runs"]:
-        default = run["default"]
-        certified = "yes" if default["certified"] else "no"
-        cells = [
-            ", ".join(map(units.exact, run["weights"].values())),
-            default["family"],
-            _figure("class", default["class"]),
-            money(default["cost"]),
-            units.accuracy(default["accuracy"]),
-            units.signed(default["gain"]),
-            certified if default["class"] else _ABSENT,
+    for setting in sweep.runs:
+        default = setting.default
+        certified = "yes" if default.certified else "no"
+        row = [
+            ", ".join(map(units.exact, setting.weights)),
+            default.family,
+            f"Π{default.level}",
+            money(default.cost),
+            units.accuracy(default.accuracy),
+            units.signed(default.gain),
+            certified if default.level else ABSENT,  # a fixed action has no gain to certify
         ]
-        if run["paper"]:
-            cells += [_figure(key, run["paper"][key]) for key in ("class", "loss", "margin")]
-        rows.append(cells)
+        if paper := setting.paper:
+            row += _winner_cells(paper.level, paper.loss, paper.margin)
+        rows.append(row)
     return rows

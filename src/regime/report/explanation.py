@@ -33,9 +33,11 @@ _FALLBACKS = {
     "signal_contradicted": "live values have shown a signal to be another than the table's",
     "controller_error": "the controller could not decide",
 }
+_BYPASSING_THE_CONTROLLER = ("side_effects", "unknown_state", "signal_contradicted")
 
 
 def explanation(logged: Logged) -> Iterator[str]:
+    """Yield the lines that `regime explain` prints."""
     request = logged.request
     yield _outcome(request)
     yield ""
@@ -77,14 +79,14 @@ def _reasons(logged: Logged) -> Iterator[str]:
     if task:
         yield _drawn(task)
     if request.get("held") or not task:
-        yield _whose(request, controller)
+        yield _which_controller(request, controller)
     if request.get("state") and request["route"] == "session" and not request["fallback"]:
         yield "It builds on what one model has stored or signed, so only that model could take it."
     elif task:
         yield "A task stays on one model, unless that fails, or a pin or a long lapse moves it."
     elif controller is None:
         yield "That controller's file is no longer in the log's folder, so its steps are not known."
-    elif request["fallback"] not in ("side_effects", "unknown_state", "signal_contradicted"):
+    elif request["fallback"] not in _BYPASSING_THE_CONTROLLER:
         yield from _Walk(logged, controller).sentences()
     if reason := request["fallback"]:
         cause = _FALLBACKS.get(reason, "a call failed")
@@ -101,7 +103,7 @@ def _drawn(task: Record) -> str:
     )
 
 
-def _whose(request: Record, controller: Controller | None) -> str:
+def _which_controller(request: Record, controller: Controller | None) -> str:
     name = request["controller"]
     if held := request.get("held"):
         return _HELD[held].format(id=name)
@@ -128,8 +130,9 @@ class _Walk:
     def sentences(self) -> Iterator[str]:
         request = self._request
         guard = self._policy.guard
-        if guard and (row := self._row(self._policy.stages[0])) and guard.holds_for(row):
-            yield self._guarded(guard, row)
+        guarded_values = self._row(self._policy.stages[0]) if guard else None
+        if guard and guarded_values and guard.holds_for(guarded_values):
+            yield self._guarded(guard, guarded_values)
             return
         policy = self._policy.unguarded
         steps, action = self._steps(policy.branches[-1][1])
@@ -138,15 +141,13 @@ class _Walk:
             yield f"It comes later in its conversation than the pilot has tested, so it went to {taken}."
             return
         if request["route"] == "session" and action != taken and not request["fallback"]:
-            yield from steps if action else ()
-            if request["session"] and not (self._sample and self._sample.get("tied")):
-                yield f"It carries on a conversation or a tool loop, which stayed with {taken}."
-            else:
-                yield f"It brings a tool's result, which goes to {taken}, the model that called the tool."
+            if action:
+                yield from steps
+            yield self._why_it_stayed(taken)
             return
-        if lottery := policy.lottery:
+        if policy.lottery:
             drawn = policy.stages[0].answer
-            draw = f"A random {100 * lottery.share:.3g}% of requests go straight to {drawn}"
+            draw = f"A random {100 * policy.lottery.share:.3g}% of requests go straight to {drawn}"
             could_be_drawn = self._called[:1] == [drawn] and not self._was_read(drawn)
             if could_be_drawn and action != drawn:
                 yield f"{draw}, and this was one of them."
@@ -157,8 +158,15 @@ class _Walk:
                 yield f"{draw}, and this was not one of them."
         yield from steps
 
+    def _why_it_stayed(self, model: str | None) -> str:
+        """Say why the request went to the model of an earlier turn, and not where the stages lead."""
+        is_tool_result = self._sample and self._sample.get("tied")
+        if self._request["session"] and not is_tool_result:
+            return f"It carries on a conversation or a tool loop, which stayed with {model}."
+        return f"It brings a tool's result, which goes to {model}, the model that called the tool."
+
     def _steps(self, policy: Policy) -> tuple[list[str], str | None]:
-        """What each stage did, and the action that they came to, if they were followed to the end."""
+        """Say what each stage did. Also return the action, if the stages were followed to the end."""
         steps = []
         for position, stage in enumerate(policy.stages):
             if not all(source in self._called for source in stage.run):
@@ -211,7 +219,7 @@ class _Walk:
         return f"{_values(row, *protected)}. That segment is protected, and stays on {baseline}."
 
     def _row(self, stage: Stage) -> Row | None:
-        """The values that a stage reads. None if the log lacks one."""
+        """Return the values that a stage reads, or None if the log lacks one."""
         kinds = dict(sorted(stage.reads))
         if not all(match_key(name) in self._signals for name in kinds):
             return None
@@ -222,11 +230,14 @@ class _Walk:
             return None
 
     def _was_read(self, source: object) -> bool:
+        """Whether the log has any signal from this model's reply."""
         owners = (name.rpartition(".")[0].split("+") for name in self._signals)
         return any(match_key(str(source)) in sources for sources in owners)
 
 
 def _values(row: Row, *names: str) -> str:
+    """Say what these signals were, but never the request's text."""
+
     def spelt(name: str) -> str:
         value = row[name]
         if name == TEXT:
@@ -254,5 +265,6 @@ def _afterwards(logged: Logged) -> Iterator[str]:
     elif sample:
         yield f"It was drawn for the sample, at a rate of {100 * request['sample_rate']:.2g}%."
         yield from (f"  {_call(call)}" for call in sample["calls"] if call["background"])
-    for word in logged.feedback:
-        yield f"Feedback gave {word['action'] or request['action']}'s answer {word['correct']:g}."
+    for feedback in logged.feedback:
+        model = feedback["action"] or request["action"]
+        yield f"Feedback gave {model}'s answer {feedback['correct']:g}."

@@ -95,16 +95,16 @@ def _write_bytes(path: Path, content: bytes) -> None:
 
 
 def _layout(panels: Sequence[Panel]) -> str:
-    """The JSON that figure.typ reads."""
+    """Write the JSON that figure.typ reads."""
     width = _COLUMN_WIDTH if len(panels) == 1 else _TEXT_WIDTH
     columns = {1: 1, 2: 2, 4: 2}.get(len(panels), 3)
     parts = [_part(panel, width / columns) for panel in panels]
 
-    # One legend serves all the panels, unless a look would mean two things in it.
+    # One legend serves all the panels, unless a swatch would mean two things in it.
     entries = [entry for part in parts for entry in part["legend"]]
     shared_legend = list({(entry["name"], entry["swatch"]): entry for entry in entries}.values())
-    looks = {entry["swatch"] for entry in shared_legend}
-    if len(looks) == len(shared_legend):
+    swatches = {entry["swatch"] for entry in shared_legend}
+    if len(swatches) == len(shared_legend):
         parts = [part | {"legend": []} for part in parts]
     else:
         shared_legend = []

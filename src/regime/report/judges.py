@@ -8,9 +8,10 @@ from typing import NamedTuple
 from regime.audit.comparison import is_cheaper
 from regime.audit.scoreboard import ActionBias, JudgeScore, Mistake, Scoreboard, Shortfall
 from regime.report import units
+from regime.report.sentences import listed
 from regime.report.tables import Table
+from regime.report.units import ABSENT
 
-_ABSENT = "–"
 _MOST_NAMED = 3  # judges in one sentence
 _PARTS = {
     "model": "model",
@@ -80,7 +81,7 @@ def remarks(board: Scoreboard, study: str) -> Iterator[str]:
             f"{name(board, in_use)}, which is in use."
         )
     if recommended.may_be_better:
-        rivals = _listed([name(board, board.judge(rival)) for rival in recommended.may_be_better])
+        rivals = _any_of([name(board, board.judge(rival)) for rival in recommended.may_be_better])
         yield (
             f"For all that {units.counted(board.labelled, 'label')} can show, {rivals} may be more "
             f"than {100 * recommended.tolerance:g} points better than {name(board, choice)}."
@@ -149,7 +150,7 @@ def scores(board: Scoreboard) -> Table:
 
 
 def biases(board: Scoreboard) -> Table:
-    """A row for each judge and a column for each action, or the reverse if that is narrower."""
+    """Tabulate each judge's bias on each action, whichever way round is narrower."""
     actions = list(board.judges[0].biases)
     rows = [["bias, in points", *actions]]
     for judge in board.judges:
@@ -213,24 +214,24 @@ def _marks(board: Scoreboard, judge: JudgeScore) -> str:
 
 
 def _capital(text: str, judge: JudgeScore) -> str:
-    """A model's name keeps its case."""
-    return text if judge.setup else text[0].upper() + text[1:]
+    """Begin a sentence with the judge's name, which keeps its case if it is a model's."""
+    return text if judge.setup else units.capitalised(text)
 
 
 def _agreement(judge: JudgeScore) -> str:
     if judge.agreement is None:
-        return _ABSENT
-    return units.interval(judge.agreement.model_dump(), units.accuracy)
+        return ABSENT
+    return units.interval(judge.agreement, units.accuracy)
 
 
 def _worse_by(board: Scoreboard, judge: JudgeScore) -> str:
     if not (judge.shortfall and board.recommended) or board.recommended.judge == judge.id:
-        return _ABSENT
+        return ABSENT
     return f"{_bound(judge.shortfall)} points"
 
 
 def _bound(shortfall: Shortfall) -> str:
-    """In points, rounded up so that it stays a bound."""
+    """Spell the most that a judge may be worse, in points, rounded up so that it stays a bound."""
     return units.number(math.ceil(1000 * shortfall.at_most) / 10, 1)
 
 
@@ -242,7 +243,7 @@ def _cost(judge: JudgeScore) -> str:
 
 def _bias(of_action: ActionBias) -> str:
     if of_action.bias:
-        return units.interval(of_action.bias.model_dump(), units.points)
+        return units.interval(of_action.bias, units.points)
     if not of_action.labelled:
         return "no labels"
     if of_action.graded < of_action.labelled:
@@ -261,8 +262,7 @@ def _differences(judge: JudgeScore, other: JudgeScore) -> list[str]:
     return list(dict.fromkeys(differing))
 
 
-def _listed(names: Sequence[str]) -> str:
+def _any_of(names: Sequence[str]) -> str:
     if len(names) > _MOST_NAMED + 1:
         names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} others"]
-    *first, last = names
-    return f"{', '.join(first)} or {last}" if first else last
+    return listed(names, "or")

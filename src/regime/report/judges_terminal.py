@@ -8,7 +8,7 @@ _LONGEST_LINE = 200  # characters of a user's text
 
 
 def show_scoreboard(board: Scoreboard, study: str, most_mistakes: int) -> None:
-    """The advice comes last, where it stays in view."""
+    """Print the judges' mistakes and scores. The advice comes last, where it stays in view."""
     for judge in board.judges:
         if judge.mistakes and most_mistakes:
             _show_mistakes(board, judge, most_mistakes)

@@ -10,70 +10,79 @@ from regime.report import monitor_words as words
 from regime.report.charts import monitor as draw
 from regime.report.decision import about_ranges
 from regime.report.page import fill
-from regime.report.terminal import say, show_table
+from regime.report.terminal import say, say_paragraph, show_table
 
 _STYLES = {"holds": "bold green", "unknown": "bold yellow", "fails": "bold red"}
 
 
 def deliver(
-    found: Mapping[str, MonitorFile], folder: Path, arguments: Sequence[str], *, named: bool
+    reports: Mapping[str, MonitorFile], folder: Path, arguments: Sequence[str], *, named: bool
 ) -> None:
-    """Of several routes, each gets a folder, and the top level is one that fails, or else the first."""
-    for name, own in found.items():
-        flags = [*arguments, *[f"--route={name}"] * named]
+    """Print each route's report, and write the files.
+
+    Of several routes, each gets a folder, and the top level has one that fails, or else the first.
+    `arguments` are the command's, for the advice to repeat. If `named`, the routes' names are shown.
+    """
+
+    def arguments_for(route: str) -> Sequence[str]:
+        return [*arguments, f"--route={route}"] if named else arguments
+
+    for route, report in reports.items():
         if named:
-            say(f"\nRoute {name}", "bold underline")
-        show(own, flags)
-        if len(found) > 1:
-            save(own, folder / "routes" / as_file_name(name), flags)
-    lead = max(found.values(), key=lambda own: own.status == "fails")
-    statuses = {name: own.status for name, own in found.items() if named}
-    save(
-        lead.model_copy(update={"routes": statuses}),
-        folder,
-        [*arguments, *[f"--route={lead.route}"] * named],
-    )
+            say(f"\nRoute {route}", "bold underline")
+        show(report, arguments_for(route))
+        if len(reports) > 1:
+            save(report, folder / "routes" / as_file_name(route), arguments_for(route))
+
+    most_urgent = max(reports.values(), key=lambda report: report.status == "fails")
+    statuses = {route: report.status for route, report in reports.items()} if named else {}
+    top_level = most_urgent.model_copy(update={"routes": statuses})
+    save(top_level, folder, arguments_for(most_urgent.route))
 
 
-def save(found: MonitorFile, folder: Path, arguments: Sequence[str]) -> None:
+def save(report: MonitorFile, folder: Path, arguments: Sequence[str]) -> None:
+    """Write monitor.json and monitor.html, both or neither."""
     page = fill(
         "monitor.html",
         title="Monitor",
-        found=found,
+        report=report,
         arguments=arguments,
         folder_of=as_file_name,
         words=words,
         draw=draw,
     )
-    texts = {"monitor.json": storage.json_text(found.model_dump(mode="json")), "monitor.html": page}
-    storage.write_together(folder, texts)
+    document = storage.json_text(report.model_dump(mode="json"))
+    storage.write_together(folder, {"monitor.json": document, "monitor.html": page})
 
 
-def show(found: MonitorFile, arguments: Sequence[str]) -> None:
-    say(words.headline(found), "bold")
-    say(words.served(found))
-    if found.requests:
-        say(f"\nAgainst always {found.baseline}:")
-        figures = words.figures(found)
-        width = max(len(figure.label) for figure in figures)
-        for own in figures:
-            value = own.value + f" ({own.interval})" * bool(own.interval)
-            say(f"  {own.label:{width}}  {', '.join(filter(None, (value, own.detail)))}")
-        if any(own.interval for own in figures):
-            say(about_ranges(found.delta), "dim")
-    sure = words.how_sure(found)
-    say(f"\n{sure.label}. {sure.sentence}", _STYLES[found.status])
-    if advice := words.advice(found, arguments):
+def show(report: MonitorFile, arguments: Sequence[str]) -> None:
+    """Print one route's report."""
+    say(words.headline(report), "bold")
+    say(words.served(report))
+    if report.requests:
+        _show_figures(report)
+    standing = words.how_sure(report)
+    say(f"\n{standing.label}. {standing.sentence}", _STYLES[report.status])
+    if advice := words.advice(report, arguments):
         say(f"{advice.before}\n  {advice.command}\n{advice.after}")
-    if constraints := words.constraints(found):
+    if constraints := words.constraints(report):
         show_table(constraints)
-    if found.shares:
-        show_table(words.shares(found))
-    if found.others:
-        show_table(words.others(found))
-    remarks = [*words.remarks(found), *words.about_the_log(found)]
-    warnings = [f"Drift: {own.message}" for own in found.drift]
-    warnings += [f"Warning: {line}" for line in (*found.warnings, *found.log.warnings)]
-    for lines, style in ((warnings, "yellow"), (remarks, None)):
-        if lines:
-            say("\n".join(["", *lines]), style)
+    if report.shares:
+        show_table(words.shares(report))
+    if report.others:
+        show_table(words.others(report))
+    warnings = [f"Drift: {drift.message}" for drift in report.drift]
+    warnings += [f"Warning: {warning}" for warning in (*report.warnings, *report.log.warnings)]
+    say_paragraph(warnings, "yellow")
+    say_paragraph([*words.remarks(report), *words.about_the_log(report)])
+
+
+def _show_figures(report: MonitorFile) -> None:
+    say(f"\nAgainst always {report.baseline}:")
+    cards = words.figures(report)
+    width = max(len(card.label) for card in cards)
+    for card in cards:
+        detail = f", {card.detail}" if card.detail else ""
+        say(f"  {card.label:{width}}  {card.value_and_interval}{detail}")
+    if any(card.interval for card in cards):
+        say(about_ranges(report.delta), "dim")

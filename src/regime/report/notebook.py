@@ -1,28 +1,34 @@
-"""What a notebook shows of a verdict."""
+"""What a notebook shows of a verdict or an evaluation: a fragment of HTML, with its own styles."""
+
+from collections.abc import Sequence
 
 from regime.report import tables, theory
+from regime.report.charts.plot import Plot
 from regime.report.charts.tradeoff import tradeoff
-from regime.report.decision import decide
-from regime.report.page import fill, render_box
-from regime.report.sentences import Document
+from regime.report.decision import Decision, decide
+from regime.report.documents.curves import VerdictCurves
+from regime.report.documents.paper import PaperVerdict
+from regime.report.documents.verdict import ReportedEvaluation, ReportedVerdict
+from regime.report.evaluation import assess
+from regime.report.page import fill
 
 
-def verdict_html(verdict: Document, curves: Document | None) -> str:
-    if verdict["protocol"] != "paper":
-        return render_box(decide(verdict), verdict["notes"], tradeoff(verdict, curves))
+def verdict_html(verdict: ReportedVerdict | PaperVerdict, curves: VerdictCurves | None) -> str:
+    if isinstance(verdict, ReportedVerdict):
+        return _decision_html(decide(verdict), verdict.notes, tradeoff(verdict, curves))
     return fill(
         "notebook_paper.html",
         headline=theory.paper_headline(verdict),
         explanation=list(theory.paper_explanation(verdict)),
         classes=tables.classes(verdict),
-        seeds=_by_seed(verdict),
-        notes=verdict["notes"],
+        seeds=tables.losses_by_seed(verdict),
+        notes=verdict.notes,
     )
 
 
-def _by_seed(verdict: Document) -> tables.Table:
-    """Each seed's loss, for the best family of each class and for every added one."""
-    rows = [["loss by seed", *map(str, verdict["seeds"])]]
-    for name in dict.fromkeys([*verdict["classes"].values(), *verdict["added"]]):
-        rows.append([name, *(f"{loss:.4f}" for loss in verdict["families"][name]["by_seed"])])
-    return rows
+def evaluation_html(evaluation: ReportedEvaluation) -> str:
+    return _decision_html(assess(evaluation), evaluation.notes)
+
+
+def _decision_html(decision: Decision, notes: Sequence[str], chart: Plot | None = None) -> str:
+    return fill("notebook.html", decision=decision, notes=[*decision.warnings, *notes], plot=chart)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
@@ -13,8 +13,8 @@ import jinja2
 from regime.audit.scoreboard import Scoreboard
 from regime.report import (
     alternatives,
+    audits,
     breakdown,
-    decision,
     deploying,
     judges,
     sentences,
@@ -22,84 +22,106 @@ from regime.report import (
     theory,
     units,
 )
-from regime.report.charts import diagnostics, plot, tradeoff
-from regime.report.decision import Decision
-from regime.report.earlier import verdict_of_today
+from regime.report.charts import colours, diagnostics
+from regime.report.charts.tradeoff import tradeoff
+from regime.report.decision import Decision, audited, decide
+from regime.report.documents.audit import AuditBrief, ReportedAudit
+from regime.report.documents.curves import VerdictCurves
+from regime.report.documents.paper import PaperVerdict
+from regime.report.documents.study import AboutStudy, DataQuality, QualityFinding, StudySummary
+from regime.report.documents.verdict import ReportedVerdict
+from regime.report.flow import flow
 from regime.report.paper import comparison, published
 from regime.report.paper.figures import Figure, class_winners
 from regime.report.paper.runs import Run, runs_of
 from regime.report.paper.tables import tables_of
-from regime.report.sentences import Document, flow
 from regime.report.table_files import Table
 
-_TABLES_OF_LOSSES = ("table-1", "table-3")
+_TABLES_OF_LOSSES = ("table-1", "table-3")  # which the index shows itself
 
 
 @dataclass(frozen=True)
 class Results:
-    """All that is known of one table. Only the verdict is always there."""
+    """All that is known of one outcome table. Only the verdict is always there."""
 
     title: str
-    verdict: Document
-    curves: Document | None = None
-    paper: Document | None = None  # the paper's verdict, beside the default one
-    audit: Document | None = None
+    verdict: ReportedVerdict | PaperVerdict
+    curves: VerdictCurves | None = None
+    paper: PaperVerdict | None = None  # beside a verdict of the default protocol
+    audit: ReportedAudit | None = None
     judges: Scoreboard | None = None
-    quality: Document | None = None
-    about: Document | None = None  # models, counts and warnings, from the outcome table's footer
+    quality: DataQuality | None = None
+    about: AboutStudy | None = None
     command: str | None = None  # what made it
     in_project: bool = False
     date: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat())
 
     @property
-    def audits(self) -> list[Document]:
-        return list(map(decision.in_brief, decision.audits_of(self.audit)))
+    def audits(self) -> list[ReportedAudit]:
+        return self.audit.parts if self.audit else []
+
+    @property
+    def audit_briefs(self) -> list[AuditBrief]:
+        return [audits.in_brief(audit) for audit in self.audits]
 
     @property
     def decision(self) -> Decision:
-        """Under the default protocol."""
-        return decision.audited(decision.decide(verdict_of_today(self.verdict)), self.audits)
+        assert isinstance(self.verdict, ReportedVerdict), "the paper's protocol delivers nothing"
+        return audited(decide(self.verdict), self.audit_briefs)
 
     @property
     def warnings(self) -> list[str]:
-        notes = [*verdict_of_today(self.verdict)["notes"], *(self.about or {}).get("warnings", ())]
+        """The verdict's notes, the table's warnings and the failed quality checks, each once."""
+        notes = list(self.verdict.notes)
+        if self.about:
+            notes += self.about.warnings
+        findings = self.quality.findings if self.quality else []
+        failures = [
+            finding.message
+            for finding in findings
+            if finding.message and not finding.passed and not _is_noted(finding, notes)
+        ]
+        return list(dict.fromkeys(notes + failures))
 
-        def said(finding: Document) -> bool:
-            """The table's own notes name most constant signals already."""
-            signal, _, check = finding["check"].rpartition(" ")
-            named = re.compile(rf"(?i)constant.* {re.escape(signal)}(,|\.$|\. )")
-            return check in ("varies", "present") and any(map(named.search, notes))
 
-        findings = self.quality["findings"] if self.quality else ()
-        failed = [own["message"] for own in findings if not own["passed"] and not said(own)]
-        return list(dict.fromkeys(notes + failed))
+def _is_noted(finding: QualityFinding, notes: Sequence[str]) -> bool:
+    """Whether the finding is of a constant or empty signal that a note names already."""
+    signal, _, expectation = finding.check.rpartition(" ")
+    if expectation not in ("varies", "present"):
+        return False
+    names_signal = re.compile(rf"(?i)constant.* {re.escape(signal)}(,|\.$|\. )")
+    return any(names_signal.search(note) for note in notes)
 
 
 def render(results: Results) -> str:
-    results = replace(results, verdict=verdict_of_today(results.verdict))
+    """Write report.html: the decision first, and all that lies behind it folded away."""
+    verdict = results.verdict
+    is_default = isinstance(verdict, ReportedVerdict)
+    segments = breakdown.segments(verdict) if isinstance(verdict, ReportedVerdict) else []
     return fill(
         "report.html",
-        **vars(results),
+        title=results.title,
+        date=results.date,
+        command=results.command,
         results=results,
-        warnings=results.warnings,
+        verdict=verdict,
+        curves=results.curves,
+        is_default=is_default,
+        paper=results.paper if is_default else verdict,
+        segments=segments,
+        # The modules that word and draw its parts.
         alternatives=alternatives,
-        decisions=decision,
-        segments=breakdown.segments(results.verdict),
+        audits=audits,
         deploying=deploying,
-        of_judges=judges,
+        judges=judges,
         theory=theory,
         draw=diagnostics,
-        tradeoff=tradeoff.tradeoff,
+        tradeoff=tradeoff,
     )
 
 
-def render_box(said: Decision, notes: Sequence[str], chart: plot.Plot | None = None) -> str:
-    """For a notebook: a fragment, with its own styles."""
-    return fill("notebook.html", decision=said, notes=[*said.warnings, *notes], plot=chart)
-
-
-def render_index(summaries: Sequence[Document], files: Collection[str]) -> str:
-    """`files` holds the names of the tables and figures in reports/paper."""
+def render_index(summaries: Sequence[StudySummary], files: Collection[str]) -> str:
+    """Write a project's index. `files` names the tables and figures in reports/paper."""
     runs = runs_of(summaries)
     losses = [table for table in tables_of(runs) if table.name in _TABLES_OF_LOSSES and table.rows]
     return fill(
@@ -107,7 +129,7 @@ def render_index(summaries: Sequence[Document], files: Collection[str]) -> str:
         title="All studies",
         command="regime report",
         summaries=summaries,
-        date=max((summary.get("date", "") for summary in summaries), default=""),
+        date=max((summary.date for summary in summaries), default=""),
         losses=losses,
         winners=class_winners([run for run in runs if run.is_core]),
         files=files,
@@ -121,7 +143,7 @@ def render_comparison(
     paper_figures: Sequence[Figure],
     files: Collection[str],
 ) -> str:
-    """The page of our results beside the published ones. It links to `files`, in its own folder."""
+    """Write the page of our results beside the published ones. It links to `files`, in its folder."""
     return fill(
         "comparison.html",
         title="Beside the paper",
@@ -136,7 +158,10 @@ def render_comparison(
 
 
 def fill(template: str, **values: Any) -> str:
-    """Templates extend base.html, which wants a `title`; parts.html and plots.html have their macros."""
+    """Fill a template with these values.
+
+    A page extends base.html, which wants a `title`. parts.html and plots.html have its macros.
+    """
     return _templates().get_template(template).render(values) + "\n"
 
 
@@ -151,7 +176,12 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(
-        say=sentences, tables=tables, units=units, flow=flow, version=version("regime-select")
+        say=sentences,
+        tables=tables,
+        units=units,
+        flow=flow,
+        dark_colours=colours.IN_THE_DARK,
+        version=version("regime-select"),
     )
     templates.filters.update(number=units.number, percent=units.percent, exact=units.exact)
     return templates

@@ -5,8 +5,10 @@ The sentences name models and signals, and never a word or a level that a caller
 
 from collections.abc import Iterator, Sequence
 
-from regime.report.sentences import escalation, instruction, listed
-from regime.report.units import percent
+from regime.report.instructions import escalation, fixed_instruction, mix_instruction
+from regime.report.sentences import listed
+from regime.report.units import capitalised, percent
+from regime.runtime.figures import Path
 from regime.runtime.names import TEXT
 from regime.runtime.policy import Forecast, Policy, Stage
 from regime.runtime.predictors import Forest, Logistic
@@ -40,7 +42,7 @@ def _sentences(policy: Policy) -> Iterator[str]:
     if policy.lottery or policy.guard:
         yield f"For the rest, {first_step}."
     else:
-        yield f"{first_step[0].upper()}{first_step[1:]}."
+        yield f"{capitalised(first_step)}."
     for step in later_steps:
         yield f"If it goes on, {step}."
 
@@ -52,51 +54,51 @@ def _is_fixed(policy: Policy) -> bool:
 def _blind_choice(branches: Sequence[tuple[float, Policy]]) -> str:
     """Describe one action, or a random mix of two."""
     paths = [
-        {"ran": (), "action": _candidates(branch, 0)[0], "share": share}
-        for share, branch in branches
+        Path(ran=(), action=_candidates(branch, 0)[0], share=share) for share, branch in branches
     ]
-    only_action = paths[0]["action"] if len(paths) == 1 else None
-    return instruction({"action": only_action, "class": 0}, {"paths": paths})
+    if len(paths) == 1:
+        return fixed_instruction(paths[0].action)
+    return mix_instruction(paths)
 
 
 def _steps(policy: Policy) -> Iterator[str]:
     """Give a clause for each stage, but for a last one that the clause before it has named."""
-    for at, stage in enumerate(policy.stages):
-        if at and not stage.run and isinstance(stage.answer, str):
+    for position, stage in enumerate(policy.stages):
+        if position and not stage.run and isinstance(stage.answer, str):
             return
-        choice = _escalation(policy, at) or _choice(policy, at)
+        choice = _escalation(policy, position) or _choice(policy, position)
         if not stage.run:
             yield choice
-        elif at:
+        elif position:
             yield f"call {listed(stage.run)}, and {choice}"
         else:
             yield f"call {listed(stage.run)} first, and {choice}"
 
 
-def _escalation(policy: Policy, at: int) -> str | None:
+def _escalation(policy: Policy, position: int) -> str | None:
     """Describe a stage that is one threshold on a signal of the model that it has just called."""
-    stage = policy.stages[at]
+    stage = policy.stages[position]
     if len(stage.run) != 1:
         return None
     if isinstance(stage.stop_if, Condition):
-        onward = _onward(policy.stages[at + 1])
+        onward = _onward(policy.stages[position + 1])
         return escalation(stage.run[0], stage.stop_if, str(stage.answer), onward)
     if len(policy.stages) == 1 and (cut := single_cut(policy)):
         return escalation(stage.run[0], *cut)
     return None
 
 
-def _choice(policy: Policy, at: int) -> str:
-    stage = policy.stages[at]
-    candidates = _candidates(policy, at)
+def _choice(policy: Policy, position: int) -> str:
+    stage = policy.stages[position]
+    candidates = _candidates(policy, position)
     answerers = listed(candidates, "or")
     if not stage.stop_if and len(candidates) == 1:
         return f"let {answerers} answer"
     signals = _signals(stage)
     if not stage.stop_if:
-        when = "" if policy.ran[at] else " before any call"
+        when = "" if policy.ran[position] else " before any call"
         return f"route each request{when} to {answerers}, by {_method(stage.answer)} {signals}"
-    onward = _onward(policy.stages[at + 1])
+    onward = _onward(policy.stages[position + 1])
     if isinstance(stage.stop_if, Forecast):
         return (
             f"let {answerers} answer, unless a learned model of {signals} "
@@ -105,9 +107,9 @@ def _choice(policy: Policy, at: int) -> str:
     return f"decide by {signals} whether {answerers} answers or it goes on to {onward}"
 
 
-def _candidates(policy: Policy, at: int) -> list[str]:
+def _candidates(policy: Policy, position: int) -> list[str]:
     """List the actions that a stage may take."""
-    stage = policy.stages[at]
+    stage = policy.stages[position]
     alone = Policy([Stage(answer=stage.answer, among=stage.among)], policy.actions, policy.weights)
     return [action for action in policy.actions if action in alone.reachable]
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from regime.report.charts.plot import GREY, Axis, Plot, Series, of_class
+from regime.report.charts.colours import GREY
+from regime.report.charts.plot import Axis, Plot, Series, of_class
 from regime.report.paper.figures import Figure
 from regime.report.paper.runs import SetUp
 from regime.report.paper.tables import stand_in_note
 from regime.report.sentences import class_name, listed
 from regime.report.table_files import Cell, Row, Table, Value
-from regime.report.units import exact, number
+from regime.report.units import ABSENT, exact, number
 from regime.runtime.pricing import Weights
 
 _AXIS_TITLES = {"correct": "correctness weight", "risk": "risk weight", "cost": "cost weight"}
@@ -98,7 +99,7 @@ def _row(sweep: Sweep) -> Row:
         counted += f" ({ties} tied)"
     texts = [
         sweep.label,
-        "–" if canonical is None else f"Π{canonical}",
+        ABSENT if canonical is None else f"Π{canonical}",
         counted,
         number(least_margin, 4),
         interpretation,
@@ -144,7 +145,7 @@ def weights_figure(sweeps: Sequence[Sweep]) -> Figure:
 
 
 def _panels(sweep: Sweep, levels: Sequence[int]) -> Iterator[Plot]:
-    """One for each weight that the sweep varies. They share their scale of margins."""
+    """Draw a panel for each weight that the sweep varies. They share their scale of margins."""
     margins = [winner.margin or 0.0 for winner in sweep.winners]
     margin_axis = Axis.around("winner's margin", [0.0, *margins], margin=0.1)
     for name in _varied(sweep.winners):
@@ -156,7 +157,7 @@ def _panels(sweep: Sweep, levels: Sequence[int]) -> Iterator[Plot]:
         ticks = [(value, exact(value)) for value in sorted(set(values))]
         weight_axis = replace(weight_axis, ticks=ticks)
 
-        series = [Series(None, [(weight_axis.low, 0), (weight_axis.high, 0)], line="dotted")]
+        series = [Series(None, weight_axis.across(0), line="dotted")]
         series += [Series(None, _points(line, name), GREY, line="solid") for line in lines]
         for level in levels:
             won = [winner for winner in shown if winner.level == level and not winner.is_a_tie]
@@ -170,7 +171,7 @@ def _panels(sweep: Sweep, levels: Sequence[int]) -> Iterator[Plot]:
 
 
 def _varied(winners: Sequence[Winner]) -> list[str]:
-    """The weights that take several values. A lone setting is drawn against all three."""
+    """Name the weights that take several values. A lone setting is drawn against all three."""
     varied = [
         name
         for name in Weights._fields
@@ -180,7 +181,7 @@ def _varied(winners: Sequence[Winner]) -> list[str]:
 
 
 def _lines(winners: Sequence[Winner], name: str) -> list[list[Winner]]:
-    """The runs of settings that differ in this weight alone, each in its order."""
+    """Group the settings that differ in this weight alone, each group in the weight's order."""
     by_other_weights: dict[Weights, list[Winner]] = defaultdict(list)
     for winner in sorted(winners, key=lambda winner: getattr(winner.weights, name)):
         by_other_weights[winner.weights._replace(**{name: 0.0})].append(winner)

@@ -68,7 +68,7 @@ def _csv_cell(value: Value) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """A whole `table` environment, to `\\input`."""
+    """Write a whole `table` environment, to `\\input`."""
     caption = " ".join(map(latex.with_symbols, (table.caption, *table.notes)))
     lines = [
         r"% Written by `dvc repro`. It needs \usepackage{booktabs,graphicx}.",

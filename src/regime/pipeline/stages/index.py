@@ -7,21 +7,19 @@ from regime import formats, storage
 from regime.pipeline import sweep_results
 from regime.pipeline.project import Project
 from regime.report import figure_files, table_files
+from regime.report.documents.paper import ControlledResults
+from regime.report.documents.study import StudySummary
 from regime.report.page import render_comparison, render_index
 from regime.report.paper.comparison import CONTENTS
 from regime.report.paper.figures import Figure, figures_of
 from regime.report.paper.runs import runs_of
 from regime.report.paper.tables import tables_of
-from regime.report.sentences import Document
 from regime.report.sweeps import Sweep, table_7, weights_figure
 
 
 def run(project: Project, _: str) -> None:
     summaries = _current_summaries(project)
-    experiments: dict[str, Document] = {
-        name: storage.read_json(project.synthetics / f"{name}.json", formats.SYNTHETICS)
-        for name in project.params.synthetics
-    }
+    experiments = _controlled_results(project)
     runs = runs_of(summaries)
     tables = tables_of(runs)
     figures = figures_of(runs, experiments)
@@ -50,7 +48,16 @@ def after_sweep(project: Project) -> None:
     _write_figures(project, [weights_figure(sweeps)])
 
 
+def _controlled_results(project: Project) -> ControlledResults:
+    by_name = {
+        name: storage.read_json(project.synthetics / f"{name}.json", formats.SYNTHETICS)
+        for name in project.params.synthetics
+    }
+    return ControlledResults.model_validate(by_name)
+
+
 def _sweeps(project: Project) -> list[Sweep]:
+    """Read the studies' sweeps, and warn of any that is out of date."""
     sweeps = sweep_results.load(project)
     for sweep in sweeps:
         if sweep.warning:
@@ -58,13 +65,13 @@ def _sweeps(project: Project) -> list[Sweep]:
     return sweeps
 
 
-def _current_summaries(project: Project) -> list[Document]:
+def _current_summaries(project: Project) -> list[StudySummary]:
     """Read the summaries of the studies in `run`, and delete any other."""
     for path in project.summaries.glob("*.json"):
         if path.stem not in project.params.run:
             path.unlink()
     paths = (project.summaries / f"{study}.json" for study in project.params.run)
-    return [storage.read_json(path, formats.SUMMARY) for path in paths]
+    return [StudySummary.model_validate(storage.read_json(path, formats.SUMMARY)) for path in paths]
 
 
 def _write_tables(project: Project, tables: Sequence[table_files.Table]) -> None:

@@ -14,14 +14,14 @@ from regime.pipeline.project import Project
 def run(project: Project, study: str) -> None:
     path = project.reports(study) / "metrics.json"
     metrics = json.loads(path.read_bytes())
-    metrics[study] |= _of_paper(project, study)
+    metrics[study] |= _paper_metrics(project, study)
     if project.runs_step("compare_judges"):
         for board in Scoreboard.load(project.scoreboard(study)).with_labels:
-            metrics[study] |= _of_judge_in_use(board)
+            metrics[study] |= _judge_metrics(board)
     storage.write_json(path, metrics)
 
 
-def _of_paper(project: Project, study: str) -> dict[str, Any]:
+def _paper_metrics(project: Project, study: str) -> dict[str, Any]:
     paper = storage.read_json(project.reports(study) / "paper" / "verdict.json", formats.VERDICT)
     if "skipped" in paper:
         return {}
@@ -32,7 +32,8 @@ def _of_paper(project: Project, study: str) -> dict[str, Any]:
     }
 
 
-def _of_judge_in_use(board: Scoreboard) -> dict[str, Any]:
+def _judge_metrics(board: Scoreboard) -> dict[str, Any]:
+    """Return how well the judge in use agrees with the labels, under flat keys that DVC can show."""
     judge = board.in_use
     if judge.agreement is None:
         return {}

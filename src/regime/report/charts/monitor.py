@@ -1,107 +1,136 @@
 """A controller in production over time: its intervals, its spend and its shares."""
 
+from collections.abc import Sequence
 from itertools import accumulate, cycle, pairwise
+from typing import NamedTuple
 
 from regime.monitor.document import Section, Span
 from regime.monitor.measures import LATEST
-from regime.report.charts.plot import (
-    ACCENT,
-    GREY,
-    INK,
-    LIMIT,
-    Axis,
-    Plot,
-    Series,
-    extent,
-    points_tick,
-    share_tick,
-)
-from regime.report.monitor_words import NAMES
+from regime.report.charts import colours
+from regime.report.charts.colours import ACCENT, GREY, LIMIT
+from regime.report.charts.plot import Axis, Plot, Series, extent, points_tick, share_tick
+from regime.report.monitor_words import FIGURE_WORDS
 from regime.report.units import dollars, plain
 from regime.runtime.goal import Figure
 
-_COLOURS = (ACCENT, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK)
-POOLED = 100  # requests in a step of the shares
-_SETTLED = 0.3  # of the looks, before which the interval is too wide to set the scale
+POOLED = 100  # the fewest requests in a step of the shares; a few alone would look like a collapse
+_UNSETTLED = 0.3  # the share of the history in which the interval is too wide to set the scale
+_TICKS = {"accuracy_change": points_tick, "bill_share": share_tick, "gain": plain}
+_ACTION_COLOURS = (
+    colours.BLUE,
+    colours.VERMILION,
+    colours.GREEN,
+    colours.PINK,
+    colours.AMBER,
+    colours.SKY,
+    colours.INK,
+)
 
 
-def interval(own: Section, measure: Figure) -> Plot:
-    looks, x = own.history.looks[measure], _time(own)
-    times = [look.time.timestamp() for look in looks]
-    estimate, low, high, latest = (
-        list(zip(times, (getattr(look, key) for look in looks), strict=True))
-        for key in ("estimate", "low", "high", "latest")
-    )
-    watched = own.watched if own.watched and own.watched.measure == measure else None
-    limit = [(x.low, watched.limit), (x.high, watched.limit)] if watched else []
-    latest = [point for point, look in zip(latest, looks, strict=True) if look.requests > LATEST]
-    settled = int(_SETTLED * len(looks))
-    values = [value for _, value in (*low[settled:], *high[settled:], *latest, *limit)]
-    tick = {"accuracy_change": points_tick, "bill_share": share_tick, "gain": plain}[measure]
-    y = Axis.around(f"{NAMES[measure]}, against always {own.baseline}", values, tick)
-    alarm = own.fall and watched and own.fall.alarm
-    raised = [(alarm.timestamp(), end) for end in (y.low, y.high)] if alarm else []
+def interval(section: Section, measure: Figure) -> Plot:
+    """Draw a figure's estimate and interval over time, with its limit and any alarm."""
+    history = section.history.looks[measure]
+    estimates = [(entry.time.timestamp(), entry.estimate) for entry in history]
+    lows = [(entry.time.timestamp(), entry.low) for entry in history]
+    highs = [(entry.time.timestamp(), entry.high) for entry in history]
+    latest = [
+        (entry.time.timestamp(), entry.latest) for entry in history if entry.requests > LATEST
+    ]
+
+    x = _time_axis(section)
+    limit = []
+    alarm = None
+    if section.watched and section.watched.measure == measure:
+        limit = x.across(section.watched.limit)
+        alarm = section.fall.alarm if section.fall else None
+
+    settled = int(_UNSETTLED * len(history))
+    heights = [height for _, height in (*lows[settled:], *highs[settled:], *latest, *limit)]
+    title = f"{FIGURE_WORDS[measure].heading}, against always {section.baseline}"
+    y = Axis.around(title, heights, _TICKS[measure])
+
+    is_one_moment = len({time for time, _ in estimates}) == 1  # then a line would not show
     series = [
-        Series("interval", low + high[::-1], ACCENT, line="area"),
-        Series("all so far", estimate, ACCENT, "dot" if len(set(times)) == 1 else None, "solid"),
+        Series("interval", [*lows, *reversed(highs)], ACCENT, line="area"),
+        Series("all so far", estimates, ACCENT, "dot" if is_one_moment else None, "solid"),
         Series(f"latest {LATEST}", latest, GREY, line="solid"),
         Series("limit", limit, LIMIT, line="dashed"),
-        Series("alarm", raised, LIMIT, line="solid"),
+        Series("alarm", y.upright(alarm.timestamp()) if alarm else [], LIMIT, line="solid"),
     ]
     return Plot(x, y, series, height=260)
 
 
-def spend(own: Section) -> Plot:
-    spans, edges, money = own.history.traffic, _edges(own), own.money
+def spend(section: Section) -> Plot:
+    """Draw the dollars spent so far, beside what the baseline would have cost."""
+    spans = section.history.traffic
+    edges = _edges(section)
     spent = accumulate((span.spend for span in spans), initial=0.0)
     series = [Series("spent", list(zip(edges, spent, strict=True)), ACCENT, line="solid")]
-    if money.baseline and money.saved is not None:
-        each = money.baseline / own.requests
-        bill = accumulate((span.requests * each for span in spans), initial=0.0)
-        points = list(zip(edges, bill, strict=True))
-        series.append(
-            Series(f"always {own.baseline}, at its mean cost", points, GREY, line="dashed")
-        )
-    y = Axis.around("dollars so far", extent(series)[1], lambda v: dollars(v).removesuffix(".00"))
-    return Plot(_time(own), y, series)
+    if section.money.baseline and section.money.saved is not None:
+        mean_cost = section.money.baseline / section.requests
+        bill = accumulate((span.requests * mean_cost for span in spans), initial=0.0)
+        name = f"always {section.baseline}, at its mean cost"
+        series.append(Series(name, list(zip(edges, bill, strict=True)), GREY, line="dashed"))
+    _, amounts = extent(series)
+    y = Axis.around("dollars so far", amounts, lambda amount: dollars(amount).removesuffix(".00"))
+    return Plot(_time_axis(section), y, series)
 
 
-def shares(own: Section) -> Plot:
-    x, steps, promised = _time(own), _steps(own), own.promised_shares or {}
-    taken = dict.fromkeys(action for span in own.history.traffic for action in span.shares)
-    actions = [a for a in {**promised, **own.shares, **taken} if a in taken or promised.get(a)]
+class _Step(NamedTuple):
+    """Neighbouring spans of the traffic, pooled."""
+
+    start: float
+    end: float
+    spans: Sequence[Span]
+
+    def share_of(self, action: str) -> float:
+        answered = sum(span.requests * span.shares.get(action, 0) for span in self.spans)
+        return answered / sum(span.requests for span in self.spans)
+
+
+def shares(section: Section) -> Plot:
+    """Draw each action's share of the requests over time, beside the share that was promised."""
+    x = _time_axis(section)
+    steps = _steps(section)
+    promised = section.promised_shares or {}
+    taken = [action for span in section.history.traffic for action in span.shares]
+    in_order = dict.fromkeys([*promised, *section.shares, *taken])
+    actions = [action for action in in_order if action in taken or promised.get(action)]
+
     series = []
-    for action, colour in zip(actions, cycle(_COLOURS)):
-        points = [(end, _share(action, spans)) for ends, spans in steps for end in ends]
+    for action, colour in zip(actions, cycle(_ACTION_COLOURS)):
+        points = []
+        for step in steps:
+            share = step.share_of(action)
+            points += [(step.start, share), (step.end, share)]
         series.append(Series(action, points, colour, line="solid"))
         if action in promised:
-            level = [(x.low, promised[action]), (x.high, promised[action])]
-            series.append(Series(None, level, colour, line="dotted"))
-    return Plot(
-        x, Axis.around("share of requests answered", (0, 1), share_tick, margin=0.02), series
-    )
+            series.append(Series(None, x.across(promised[action]), colour, line="dotted"))
+    y = Axis.around("share of requests answered", (0, 1), share_tick, margin=0.02)
+    return Plot(x, y, series)
 
 
-def _steps(own: Section) -> list[tuple[tuple[float, float], list[Span]]]:
-    """Runs of spans, with their ends. A few requests alone would look like a collapse."""
-    spans, edges = own.history.traffic, _edges(own)
-    so_far, cuts = [0, *accumulate(span.requests for span in spans)], [0]
-    for at, count in enumerate(so_far):
-        if min(count - so_far[cuts[-1]], so_far[-1] - count) >= POOLED:
-            cuts.append(at)
-    return [((edges[a], edges[b]), spans[a:b]) for a, b in pairwise([*cuts, len(spans)])]
+def _steps(section: Section) -> list[_Step]:
+    """Cut the traffic wherever `POOLED` requests have come since the last cut, and as many remain."""
+    spans = section.history.traffic
+    edges = _edges(section)
+    requests_before = list(accumulate((span.requests for span in spans), initial=0))
+    total = requests_before[-1]
+    cuts = [0]
+    for position, before in enumerate(requests_before):
+        since_last_cut = before - requests_before[cuts[-1]]
+        if min(since_last_cut, total - before) >= POOLED:
+            cuts.append(position)
+    cuts.append(len(spans))
+    return [_Step(edges[start], edges[end], spans[start:end]) for start, end in pairwise(cuts)]
 
 
-def _share(action: str, spans: list[Span]) -> float:
-    taken = sum(span.requests * span.shares.get(action, 0) for span in spans)
-    return taken / sum(span.requests for span in spans)
+def _edges(section: Section) -> list[float]:
+    """Return when each span of the traffic starts, and when the last one ends."""
+    starts = [span.start.timestamp() for span in section.history.traffic]
+    return [*starts, starts[-1] + section.history.seconds]
 
 
-def _edges(own: Section) -> list[float]:
-    starts = [span.start.timestamp() for span in own.history.traffic]
-    return [*starts, starts[-1] + own.history.seconds]
-
-
-def _time(section: Section) -> Axis:
+def _time_axis(section: Section) -> Axis:
     edges = _edges(section)
     return Axis.of_time(edges[0], edges[-1])

@@ -4,11 +4,8 @@ from collections.abc import Callable, Iterator
 from statistics import median
 
 from regime.live.status import Event, EventKind, RouteStatus
+from regime.report.charts.colours import ACCENT, AMBER, GREEN, GREY, INK, LIMIT, RED
 from regime.report.charts.plot import (
-    ACCENT,
-    GREY,
-    INK,
-    LIMIT,
     Axis,
     Marker,
     Plot,
@@ -20,13 +17,10 @@ from regime.report.charts.plot import (
 )
 from regime.report.units import Quality, dollars
 
-_GREEN = "#009e73"
-_RED = "#a82b12"
-_AMBER = "#e69f00"
 _MARKS: dict[EventKind, tuple[str, str, Marker]] = {
-    "serve": ("promotion", _GREEN, "triangle"),
-    "lapse": ("lapse", _AMBER, "square"),
-    "alarm": ("alarm", _RED, "diamond"),
+    "serve": ("promotion", GREEN, "triangle"),
+    "lapse": ("lapse", AMBER, "square"),
+    "alarm": ("alarm", RED, "diamond"),
 }
 _HEADROOM = 0.1  # of the axis, so that the marks along the top cover no line
 _NARROWEST_BOX = 0.005  # of the axis, so that a short run of samples still shows its range
@@ -35,6 +29,7 @@ _LEAST_SECONDS = 1  # that the axis of time covers
 
 
 def bill(status: RouteStatus) -> Plot:
+    """Draw the bill as a share of the baseline's, with and without what the pilot itself spends."""
     x = _time(status)
     served: list[Point] = []
     net: list[Point] = []
@@ -79,11 +74,13 @@ def accuracy(status: RouteStatus) -> Plot:
 
 
 def cuts_off_a_range(status: RouteStatus) -> bool:
+    """Whether a range in the chart of `accuracy` goes on beyond its edge."""
     y = _change_axis(status)
     return any(span.change.low < y.low or span.change.high > y.high for span in status.accuracies)
 
 
 def saving(status: RouteStatus) -> Plot:
+    """Draw the dollars saved so far, net of samples and grades, against the requests served."""
     points = [(0, 0.0), *status.history]
     x = Axis.around("requests", (0, max(points[-1][0], status.requests)), _count, margin=0)
     y = Axis.around("saved, net", (net for _, net in points), _signed, margin=_HEADROOM)
@@ -113,7 +110,7 @@ def _change_axis(status: RouteStatus) -> Axis:
 
 
 def _level(name: str | None, x: Axis, value: float, colour: str) -> Series:
-    return Series(name, [(x.low, value), (x.high, value)], colour, line="dashed")
+    return Series(name, x.across(value), colour, line="dashed")
 
 
 def _marks(status: RouteStatus, y: Axis, position: Callable[[Event], float]) -> Iterator[Series]:
@@ -123,7 +120,7 @@ def _marks(status: RouteStatus, y: Axis, position: Callable[[Event], float]) -> 
         yield Series(name, [(place, y.high) for place in places], colour, marker)
         if kind != "serve":  # a ladder may have 30 promotions
             for place in places:
-                yield Series(None, [(place, y.low), (place, y.high)], colour, line="solid")
+                yield Series(None, y.upright(place), colour, line="solid")
 
 
 def _count(requests: float) -> str:

@@ -4,24 +4,24 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from itertools import count
+from itertools import product
 from typing import Literal, Self
 
+from regime.report.charts.colours import CLASS_COLOURS, INK
 from regime.report.units import exact, number, plain
 
 Point = tuple[float, float]
 Marker = Literal["square", "triangle", "circle", "diamond", "star", "cross", "dot", "ring", "halo"]
 
-# Okabe and Ito's palette, which survives every kind of colour blindness. Markers say it again.
-CLASS_COLOURS = ("#7a828e", "#0072b2", "#d55e00", "#009e73")
+# A class has a marker of its own too, for a reader who cannot tell the colours apart.
 CLASS_MARKERS: tuple[Marker, ...] = ("square", "triangle", "circle", "diamond")
-INK, GREY, ACCENT, LIMIT = "#1c2430", CLASS_COLOURS[0], "#0072b2", "#b3541e"
 
 _MOST_TICKS = 5  # that fit across a phone
 _LETTER = 3.4  # the percentage of the plot, on a phone 320 pixels wide, that one letter takes
 _PRINTED_LETTER = 5.2  # pixels; the printed font is narrower than a screen's
 _TICK_GAP = 0.8  # letters between two ticks, at the least
 _MOST_TIME_TICKS = 4  # their labels are longer
+_ROUNDING = 1e-9  # relative
 _MINUTE = 60
 _HOUR = 3600
 _DAY = 86400
@@ -51,31 +51,36 @@ class Axis:
         log: bool = False,
         margin: float = 0.06,
     ) -> Self:
-        """Wide enough for every value, with ticks at round ones."""
+        """Make an axis that covers the values, with a `margin` of their range on each side."""
         scaled = [math.log10(value) if log else value for value in values]
-        low, high = min(scaled), max(scaled)
-        spread = high - low if high - low > 1e-9 * abs(high) else abs(high) or 1
-        low, high = low - margin * spread, high + margin * spread
+        low = min(scaled)
+        high = max(scaled)
+        spread = high - low
+        if spread <= _ROUNDING * abs(high):  # they are all the same
+            spread = abs(high) or 1
+        low -= margin * spread
+        high += margin * spread
         if log:
-            low, high = 10**low, 10**high
+            low = 10**low
+            high = 10**high
         ticks = _decades(low, high) if log else _steps(low, high)
         return cls(title, low, high, [(tick, spell(tick)) for tick in ticks], log)
 
     @classmethod
     def of_decimals(cls, title: str, values: Iterable[float], margin: float = 0.06) -> Self:
-        """As `around`, and every tick has as many decimals as the longest."""
+        """Make an axis as `around` does, and give every tick as many decimals as the longest."""
         axis = cls.around(title, values, exact, margin=margin)
         decimals = max(len(text.partition(".")[2]) for _, text in axis.ticks)
         return replace(axis, ticks=[(tick, number(tick, decimals)) for tick, _ in axis.ticks])
 
     @classmethod
     def of_names(cls, title: str, names: Sequence[str]) -> Self:
-        """Its values are the names' positions."""
+        """Make an axis whose values are the names' positions."""
         return cls(title, -0.5, len(names) - 0.5, list(enumerate(names)))
 
     @classmethod
     def of_time(cls, start: float, end: float) -> Self:
-        """Its values are seconds since 1970, with ticks at round times."""
+        """Make an axis of seconds since 1970, with ticks at round times."""
         roomy = (step for step in _TIME_STEPS if (end - start) / step < _MOST_TIME_TICKS)
         step = next(roomy, _TIME_STEPS[-1])
         form = "%b %d"
@@ -93,11 +98,11 @@ class Axis:
         return self._spaced_ticks(_LETTER)
 
     def ticks_in_print(self, width: float) -> list[tuple[float, str]]:
-        """The ticks that have room side by side in a printed plot of so many pixels."""
+        """Return the ticks that have room side by side in a printed plot of so many pixels."""
         return self._spaced_ticks(100 * _PRINTED_LETTER / width)
 
     def _spaced_ticks(self, letter: float) -> list[tuple[float, str]]:
-        """`letter` is the percentage of the axis that one letter takes."""
+        """Leave out the ticks that would touch, if a `letter` takes that percentage of the axis."""
         kept: list[tuple[float, str]] = []
         for value, text in self.ticks:
             if kept:
@@ -108,8 +113,19 @@ class Axis:
             kept.append((value, text))
         return kept
 
+    def covers(self, value: float) -> bool:
+        return self.low <= value <= self.high
+
+    def across(self, height: float) -> list[Point]:
+        """Return the ends of a level line that spans this axis, the plot's x."""
+        return [(self.low, height), (self.high, height)]
+
+    def upright(self, position: float) -> list[Point]:
+        """Return the ends of an upright line that spans this axis, the plot's y."""
+        return [(position, self.low), (position, self.high)]
+
     def at(self, value: float) -> float:
-        """As a percentage of the axis."""
+        """Return where a value lies, as a percentage of the axis."""
         value = min(max(value, self.low), self.high)
         if self.log:
             return round(100 * math.log(value / self.low) / math.log(self.high / self.low), 1)
@@ -139,6 +155,7 @@ class Label:
 
     @property
     def side(self) -> Point:
+        """The signs of `dx` and `dy`."""
         return (self.dx > 0) - (self.dx < 0), (self.dy > 0) - (self.dy < 0)
 
 
@@ -161,11 +178,11 @@ class Plot:
     has_grid: bool = True
 
     def place(self, point: Point) -> Point:
-        """As percentages from the top left."""
+        """Return where a point lies, as percentages from the top left."""
         return self.x.at(point[0]), round(100 - self.y.at(point[1]), 1)
 
     def path(self, series: Series, size: Point) -> str:
-        """The series as SVG's list of points, in a plot of this width and height."""
+        """Spell the series as SVG's list of points, in a plot of this width and height."""
         width, height = size
         places = map(self.place, series.points)
         return " ".join(f"{x * width / 100:g},{y * height / 100:g}" for x, y in places)
@@ -191,12 +208,13 @@ def rectangle(left: float, right: float, bottom: float, top: float) -> list[Poin
 def of_class(
     level: int, name: str | None, points: Sequence[Point], *, joined: bool = False
 ) -> Series:
-    """A class keeps its colour and marker throughout."""
+    """Make a series in the colour and the marker that this class has throughout."""
     line: Literal["solid"] | None = "solid" if joined else None
     return Series(name, points, CLASS_COLOURS[level], CLASS_MARKERS[level], line)
 
 
 def extent(series: Iterable[Series]) -> tuple[list[float], list[float]]:
+    """Return every x and every y of these series."""
     points = [point for curve in series for point in curve.points]
     return [x for x, _ in points], [y for _, y in points]
 
@@ -210,19 +228,23 @@ def points_tick(change: float) -> str:
 
 
 def _steps(low: float, high: float) -> list[float]:
-    least = math.floor(math.log10((high - low) / _MOST_TICKS))
-    steps = (digit * 10.0**power for power in count(least) for digit in (1, 2, 5))
-    wholes = ((step, range(math.ceil(low / step), math.floor(high / step) + 1)) for step in steps)
-    step, multiples = next(pair for pair in wholes if len(pair[1]) <= _MOST_TICKS)
-    return [multiple * step for multiple in multiples]
+    """Return the multiples of the finest round step, such as 0.2 or 50, that gives few enough."""
+    power = math.floor(math.log10((high - low) / _MOST_TICKS))
+    while True:
+        for digit in (1, 2, 5):
+            step = digit * 10.0**power
+            multiples = range(math.ceil(low / step), math.floor(high / step) + 1)
+            if len(multiples) <= _MOST_TICKS:
+                return [multiple * step for multiple in multiples]
+        power += 1
 
 
 def _decades(low: float, high: float) -> list[float]:
+    """Return round ticks for a logarithmic axis, as many to a decade as there is room for."""
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     for digits in ((1, 2, 5), (1, 3), (1,)):
-        ticks = [
-            d * 10.0**power for power in powers for d in digits if low <= d * 10.0**power <= high
-        ]
+        candidates = (digit * 10.0**power for power, digit in product(powers, digits))
+        ticks = [tick for tick in candidates if low <= tick <= high]
         if len(ticks) <= _MOST_TICKS:
             return ticks
     return ticks[:: math.ceil(len(ticks) / _MOST_TICKS)]

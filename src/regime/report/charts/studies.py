@@ -2,20 +2,10 @@
 
 from collections.abc import Sequence
 
+from regime.report.charts import colours
+from regime.report.charts.colours import CLASS_COLOURS, GREY
 from regime.report.charts.diagnostics import viability_regions
-from regime.report.charts.plot import (
-    ACCENT,
-    CLASS_COLOURS,
-    GREY,
-    INK,
-    Axis,
-    Marker,
-    Plot,
-    Series,
-    extent,
-    of_class,
-    rectangle,
-)
+from regime.report.charts.plot import Axis, Marker, Plot, Series, extent, of_class, rectangle
 from regime.report.paper.runs import Run
 
 # The paper draws its threshold at these.
@@ -23,13 +13,13 @@ _ALPHA = 0.75
 _COVERAGE = 0.3
 _DELTA = 0.05
 # Each shape is used once in a panel, so that it can be read in grey.
-_LOOKS: tuple[tuple[str, Marker], ...] = (
-    (ACCENT, "circle"),
-    (CLASS_COLOURS[2], "square"),
-    (CLASS_COLOURS[3], "triangle"),
-    ("#7b3294", "diamond"),
-    (INK, "star"),
-    ("#b8860b", "ring"),
+_STYLES: tuple[tuple[str, Marker], ...] = (
+    (colours.BLUE, "circle"),
+    (colours.VERMILION, "square"),
+    (colours.GREEN, "triangle"),
+    (colours.PURPLE, "diamond"),
+    (colours.INK, "star"),
+    (colours.GOLD, "ring"),
 )
 _HALF_BAR = 0.3  # of the distance between two bars
 _HALF_CAP = 0.06  # the same, for the ends of an error bar
@@ -38,20 +28,22 @@ _LEAST_LOSS_RANGE = 0.0004  # the tables' fourth decimal is then enough for ever
 
 
 def viability(runs: Sequence[Run]) -> list[Plot]:
-    starts = range(0, len(runs), len(_LOOKS))
-    return [_viability_panel(runs[start : start + len(_LOOKS)]) for start in starts]
+    """Draw Figure 2, of runs that have a margin β. A panel takes as many as there are styles."""
+    starts = range(0, len(runs), len(_STYLES))
+    return [_viability_panel(runs[start : start + len(_STYLES)]) for start in starts]
 
 
 def _viability_panel(runs: Sequence[Run]) -> Plot:
     studies = []
     thresholds = []
     joins = []
-    for run, (colour, marker) in zip(runs, _LOOKS, strict=False):
-        diagnostics = run.verdict["diagnostics"]
-        place = (diagnostics["beta"], run.verdict["n"])
+    for run, (colour, marker) in zip(runs, _STYLES, strict=False):
+        diagnostics = run.verdict.diagnostics
+        assert diagnostics.beta is not None
+        place = (diagnostics.beta, run.verdict.n)
         studies.append(Series(run.label, [place], colour, marker))
-        if diagnostics["n_min"]:
-            threshold = (diagnostics["beta"], diagnostics["n_min"])
+        if diagnostics.n_min:
+            threshold = (diagnostics.beta, diagnostics.n_min)
             thresholds.append(threshold)
             joins.append(Series(None, [place, threshold], colour, line="dotted"))
     crosses = Series("the study's own n_min", thresholds, marker="cross")
@@ -64,15 +56,16 @@ def _viability_panel(runs: Sequence[Run]) -> Plot:
 
 
 def class_losses(run: Run) -> Plot:
+    """Draw one panel of Figure 3: the best loss of each class."""
     series = []
     for level in run.levels:
         score = run.best_of_class(level)
         series.append(_error_bar(level, score.loss - score.sd, score.loss + score.sd))
         series.append(of_class(level, None, [(level, score.loss)]))
-    chosen = run.verdict["chosen"]
-    series.append(Series("the winner", [(chosen["class"], chosen["loss"])], marker="halo"))
+    chosen = run.verdict.chosen
+    series.append(Series("the winner", [(chosen.level, chosen.loss)], marker="halo"))
 
-    losses = [*extent(series)[1], chosen["loss"] + _LEAST_LOSS_RANGE]
+    losses = [*extent(series)[1], chosen.loss + _LEAST_LOSS_RANGE]
     x = Axis.of_names("class", [f"Π{level}" for level in run.levels])
     y = Axis.of_decimals("loss ± sd", losses, margin=0.15)
     return Plot(x, y, series, height=150, title=run.label)
@@ -86,36 +79,36 @@ def _error_bar(level: int, low: float, high: float) -> Series:
 
 
 def partition_gains(run: Run) -> tuple[float, float]:
-    """The sum of the four cells' gains, and what that router gains under cross-validation."""
-    total = sum(cell["gain"] for cell in run.verdict["anatomy"])
+    """Return the sum of the four cells' gains, and what that router gains under cross-validation."""
+    total = sum(cell.gain for cell in run.verdict.anatomy)
     return total, run.best_of_class(0).loss - run.score("kmeans_4").loss
 
 
 def anatomy(runs: Sequence[Run]) -> list[Plot]:
-    """An action looks the same in every panel, if there are looks enough for all."""
+    """Draw Figure 4. An action has one style in every panel, if there are styles enough for all."""
     actions = _best_actions(runs)
-    if len(actions) <= len(_LOOKS):
+    if len(actions) <= len(_STYLES):
         return [_anatomy_panel(run, actions) for run in runs]
     return [_anatomy_panel(run, _best_actions([run])) for run in runs]
 
 
 def _best_actions(runs: Sequence[Run]) -> list[str]:
-    return sorted({cell["action"] for run in runs for cell in run.verdict["anatomy"]})
+    return sorted({cell.action for run in runs for cell in run.verdict.anatomy})
 
 
 def _anatomy_panel(run: Run, actions: Sequence[str]) -> Plot:
-    cells = run.verdict["anatomy"]
-    x = Axis.of_names("cell, by its share p", [f"{cell['share']:.0%}" for cell in cells])
+    cells = run.verdict.anatomy
+    x = Axis.of_names("cell, by its share p", [f"{cell.share:.0%}" for cell in cells])
     total, measured = partition_gains(run)
 
     series = []
     for position, cell in enumerate(cells):
-        bar = rectangle(position - _HALF_BAR, position + _HALF_BAR, 0, cell["gain"])
+        bar = rectangle(position - _HALF_BAR, position + _HALF_BAR, 0, cell.gain)
         series.append(Series(None, bar, GREY, line="area"))
-    series.append(Series("sum of the cells", [(x.low, total), (x.high, total)], line="dashed"))
-    series.append(Series("measured", [(x.low, measured), (x.high, measured)], line="dotted"))
-    for action, (colour, marker) in zip(actions, _LOOKS, strict=False):
-        tops = [(at, cell["gain"]) for at, cell in enumerate(cells) if cell["action"] == action]
+    series.append(Series("sum of the cells", x.across(total), line="dashed"))
+    series.append(Series("measured", x.across(measured), line="dotted"))
+    for action, (colour, marker) in zip(actions, _STYLES, strict=False):
+        tops = [(at, cell.gain) for at, cell in enumerate(cells) if cell.action == action]
         series.append(Series(f"{action} is best", tops, colour, marker))
 
     y = Axis.of_decimals("gain p × γ", [0, _LEAST_GAIN_SHOWN, total, measured])

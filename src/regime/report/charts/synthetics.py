@@ -1,8 +1,7 @@
 """The paper's Figures 5 to 7, from our own runs."""
 
+from regime.report.charts.colours import CLASS_COLOURS, GOLD, INK, PURPLE
 from regime.report.charts.plot import (
-    CLASS_COLOURS,
-    INK,
     Axis,
     Marker,
     Plot,
@@ -12,49 +11,51 @@ from regime.report.charts.plot import (
     rectangle,
     share_tick,
 )
-from regime.report.sentences import Document, class_name
+from regime.report.documents.paper import BernsteinResult, ContestGrid, ControlledResults
+from regime.report.sentences import class_name
 
 # These lines are margins, not classes, so they keep clear of the classes' colours.
 _MARGINS: tuple[tuple[str, Marker], ...] = (
     (INK, "dot"),
-    ("#7b3294", "cross"),
-    ("#b8860b", "triangle"),
+    (PURPLE, "cross"),
+    (GOLD, "triangle"),
 )
-_TARGET = 0.95
+_TARGET = 0.95  # the rate that the paper's threshold promises
 _HALF_TILE = 0.47  # of the distance between two tiles, which leaves a gap
 _TILE_OPACITIES = (0.4, 0.14, 0.4, 0.14)  # by class, so that neighbours differ in grey too
 
 
-def bernstein(result: Document) -> list[Plot]:
-    lowest_rate = min(min(curve["rates"]) for curve in result["curves"])
+def bernstein(result: BernsteinResult) -> list[Plot]:
+    """Draw Figure 5: how often the gain has the right sign, against the rows."""
+    lowest_rate = min(min(curve.rates) for curve in result.curves)
     series = []
-    for curve, (colour, marker) in zip(result["curves"], _MARGINS, strict=True):
-        name = f"β = {curve['beta']:g}, n_min = {curve['n_min']:,.0f}"
-        rates = list(zip(result["rows"], curve["rates"], strict=True))
-        threshold = [(curve["n_min"], lowest_rate), (curve["n_min"], 1)]
+    for curve, (colour, marker) in zip(result.curves, _MARGINS, strict=True):
+        name = f"β = {curve.beta:g}, n_min = {curve.n_min:,.0f}"
+        rates = list(zip(result.rows, curve.rates, strict=True))
+        threshold = [(curve.n_min, lowest_rate), (curve.n_min, 1)]
         series.append(Series(name, rates, colour, marker, "solid"))
         series.append(Series(None, threshold, colour, line="dashed"))
         # The marker at its foot says whose threshold it is, where colour cannot.
         series.append(Series(None, threshold[:1], colour, marker))
     x = Axis.around("rows", extent(series)[0], log=True)
     y = Axis.around("share of runs with the right sign", (lowest_rate, 1), share_tick)
-    target = Series(
-        f"the target, {_TARGET:.0%}", [(x.low, _TARGET), (x.high, _TARGET)], line="dotted"
-    )
+    target = Series(f"the target, {_TARGET:.0%}", x.across(_TARGET), line="dotted")
     return [Plot(x, y, [*series, target])]
 
 
-def phases(result: Document) -> list[Plot]:
+def phases(result: ContestGrid) -> list[Plot]:
+    """Draw Figure 6: where Π1 wins, and where Π2 does."""
     return [_winners(result, "strength of the smooth signal, bk")]
 
 
-def prior(result: Document) -> list[Plot]:
+def prior(result: ContestGrid) -> list[Plot]:
+    """Draw Figure 7: where Π3 wins, and its loss beside that of Π2."""
     title = "strength of the prior, z"
-    most_rows = max(cell["rows"] for cell in result["cells"])
-    largest = [cell for cell in result["cells"] if cell["rows"] == most_rows]
+    most_rows = max(cell.rows for cell in result.cells)
+    largest = [cell for cell in result.cells if cell.rows == most_rows]
     series = []
     for level in (2, 3):
-        points = [(cell["strength"], cell["losses"][str(level)]) for cell in largest]
+        points = [(cell.strength, cell.losses[level]) for cell in largest]
         series.append(of_class(level, class_name(level), points, joined=True))
     strengths, losses = extent(series)
     x = Axis.around(title, strengths)
@@ -62,14 +63,15 @@ def prior(result: Document) -> list[Plot]:
     return [_winners(result, title), Plot(x, y, series)]
 
 
-def _winners(result: Document, title: str) -> Plot:
-    cells = result["cells"]
-    rows = sorted({cell["rows"] for cell in cells})
-    strengths = sorted({cell["strength"] for cell in cells})
+def _winners(result: ContestGrid, title: str) -> Plot:
+    """Draw a tile for each cell, in the colour of the class that wins it."""
+    cells = result.cells
+    rows = sorted({cell.rows for cell in cells})
+    strengths = sorted({cell.strength for cell in cells})
     series = []
     for level, colour in enumerate(CLASS_COLOURS):
-        wins = [cell for cell in cells if cell["winner"] == level]
-        places = [(rows.index(cell["rows"]), strengths.index(cell["strength"])) for cell in wins]
+        wins = [cell for cell in cells if cell.winner == level]
+        places = [(rows.index(cell.rows), strengths.index(cell.strength)) for cell in wins]
         for across, up in places:
             tile = rectangle(
                 across - _HALF_TILE, across + _HALF_TILE, up - _HALF_TILE, up + _HALF_TILE
@@ -81,4 +83,13 @@ def _winners(result: Document, title: str) -> Plot:
     return Plot(x, y, series, has_grid=False)
 
 
-PLOTS = {"bernstein": bernstein, "phases": phases, "prior": prior}
+def panels_of(results: ControlledResults) -> list[Plot]:
+    """Draw whichever of the experiments have run."""
+    panels = []
+    if results.bernstein:
+        panels += bernstein(results.bernstein)
+    if results.phases:
+        panels += phases(results.phases)
+    if results.prior:
+        panels += prior(results.prior)
+    return panels

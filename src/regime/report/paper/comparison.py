@@ -43,7 +43,7 @@ class Pair:
 
 
 def pairs(table: Table) -> list[Pair]:
-    """The paper's rows in its order, and then our other rows.
+    """Pair the paper's rows with ours, in its order, and then list our other rows.
 
     A stand-in is not the paper's run, so a row that has only a stand-in is also listed as not run.
     """

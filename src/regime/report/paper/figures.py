@@ -1,13 +1,19 @@
 """The paper's Figures 1 to 7: each one's panels, its caption, and what our results show in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from regime.report.charts import studies, synthetics
 from regime.report.charts.plot import Diagram, Plot
+from regime.report.documents.paper import (
+    BernsteinResult,
+    ContestGrid,
+    ControlledResults,
+    PaperScores,
+)
 from regime.report.paper.runs import Run
 from regime.report.paper.tables import stand_in_notes
-from regime.report.sentences import Document, listed
+from regime.report.sentences import listed
 from regime.report.units import number
 
 _WEAK_SIGNAL = 0.5  # the paper counts the cells up to this strength apart from the others
@@ -26,20 +32,20 @@ class Figure:
     changes_with_weights: bool = False
 
 
-def figures_of(runs: Sequence[Run], experiments: Mapping[str, Document]) -> list[Figure]:
-    """Every figure of the paper. `experiments` holds the results of its controlled ones, by name."""
+def figures_of(runs: Sequence[Run], experiments: ControlledResults) -> list[Figure]:
+    """Draw every figure of the paper, from the studies and from its controlled experiments."""
     core = [run for run in runs if run.is_core]
-    lattice = [_LATTICE] if runs or experiments else []
+    lattice = [_LATTICE] if runs or experiments.has_any else []
     return [
         Figure(
             "figure-1", "The nested classes of controller. Each holds those within it.", lattice
         ),
-        _viability([run for run in core if run.verdict["diagnostics"]["beta"] is not None]),
+        _viability([run for run in core if run.verdict.diagnostics.beta is not None]),
         class_winners(core),
-        _anatomy([run for run in core if run.verdict.get("anatomy")]),
-        _bernstein(experiments.get("bernstein")),
-        _phases(experiments.get("phases")),
-        _prior(experiments.get("prior")),
+        _anatomy([run for run in core if run.verdict.anatomy]),
+        _bernstein(experiments.bernstein),
+        _phases(experiments.phases),
+        _prior(experiments.prior),
     ]
 
 
@@ -61,17 +67,17 @@ def _viability(runs: Sequence[Run]) -> Figure:
     return _of_studies("figure-2", caption, studies.viability(runs), runs, findings)
 
 
-def _against_threshold(verdict: Document) -> str:
-    needed = verdict["diagnostics"]["n_min"]
+def _against_threshold(verdict: PaperScores) -> str:
+    needed = verdict.diagnostics.n_min
     if needed is None:
         return "no margin"
-    return f"{verdict['n']:,} rows, and n_min is {needed:,}"
+    return f"{verdict.n:,} rows, and n_min is {needed:,}"
 
 
 def class_winners(runs: Sequence[Run]) -> Figure:
     caption = "The best loss of each class; lower is better. Bars are one standard deviation over five seeds."
     panels = [studies.class_losses(run) for run in runs]
-    findings = [f"Π{run.verdict['chosen']['class']} wins" for run in runs]
+    findings = [f"Π{run.verdict.chosen.level} wins" for run in runs]
     return _of_studies("figure-3", caption, panels, runs, findings)
 
 
@@ -89,20 +95,20 @@ def _anatomy(runs: Sequence[Run]) -> Figure:
     return _of_studies("figure-4", caption, studies.anatomy(runs), runs, findings)
 
 
-def _bernstein(result: Document | None) -> Figure:
+def _bernstein(result: BernsteinResult | None) -> Figure:
     caption = (
         "E.1. How often a simulated estimate of the gain has the right sign. "
         "It should stay above 95% once the rows pass n_min, which the upright dashes mark."
     )
     if not result:
         return Figure("figure-5", caption, [])
-    ratios = [curve["crossing"] / curve["n_min"] for curve in result["curves"]]
-    crossings = listed(f"{curve['crossing']:,}" for curve in result["curves"])
+    ratios = [curve.crossing / curve.n_min for curve in result.curves]
+    crossings = listed(f"{curve.crossing:,}" for curve in result.curves)
     finding = f"The curves reach 95% at {min(ratios):.2f} to {max(ratios):.2f} of n_min: at {crossings} rows."
     return Figure("figure-5", caption, synthetics.bernstein(result), finding)
 
 
-def _phases(result: Document | None) -> Figure:
+def _phases(result: ContestGrid | None) -> Figure:
     caption = (
         "E.2. The winning class, as a smooth signal grows beside a fixed structure of clusters."
     )
@@ -111,17 +117,17 @@ def _phases(result: Document | None) -> Figure:
     return Figure("figure-6", caption, synthetics.phases(result), _wins(result, "bk", 1, 2))
 
 
-def _prior(result: Document | None) -> Figure:
+def _prior(result: ContestGrid | None) -> Figure:
     caption = "E.3. The winning class, and the two best classes' losses, as a prior says more about correctness."
     if not result:
         return Figure("figure-7", caption, [])
     return Figure("figure-7", caption, synthetics.prior(result), _wins(result, "z", 2, 3))
 
 
-def _wins(result: Document, knob: str, weak_level: int, strong_level: int) -> str:
-    """How often each of two classes wins where the paper says that it does."""
-    weak = [cell["winner"] for cell in result["cells"] if cell["strength"] <= _WEAK_SIGNAL]
-    strong = [cell["winner"] for cell in result["cells"] if cell["strength"] > _WEAK_SIGNAL]
+def _wins(result: ContestGrid, knob: str, weak_level: int, strong_level: int) -> str:
+    """Say how often each of two classes wins where the paper says that it does."""
+    weak = [cell.winner for cell in result.cells if cell.strength <= _WEAK_SIGNAL]
+    strong = [cell.winner for cell in result.cells if cell.strength > _WEAK_SIGNAL]
     return (
         f"With {knob} ≤ {_WEAK_SIGNAL}, Π{weak_level} wins {weak.count(weak_level)} of {len(weak)} cells. "
         f"With more, Π{strong_level} wins {strong.count(strong_level)} of {len(strong)}."

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-WEIGHTS = {"correct": 1.0, "risk": 1.0, "cost": 0.05}
+from regime.runtime.pricing import Weights
+
+WEIGHTS = Weights(correct=1.0, risk=1.0, cost=0.05)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class PublishedRow:
 
 
 def _rows(text: str, benchmark: str | None = None) -> list[PublishedRow]:
-    """Each line starts with its benchmark; or with its key, if the whole table is of one benchmark."""
+    """Read a table. A line starts with its benchmark, or with its key if `benchmark` is given."""
     rows = []
     for line in text.strip().splitlines():
         first, *cells = (cell.strip() for cell in line.split("|"))

@@ -6,9 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from regime.report.documents.paper import PaperScores
+from regime.report.documents.study import StudySummary
 from regime.report.paper import published
-from regime.report.sentences import Document, listed
+from regime.report.sentences import listed
 from regime.report.units import exact
+from regime.runtime.pricing import Weights
 
 SetUp = Literal["the paper's", "stand-in", "own study"]
 
@@ -25,7 +28,7 @@ class Score:
         return f"{self.loss:.4f} ± {self.sd:.4f}"
 
     def sds_above(self, other: "Score") -> float | None:
-        """The difference in joint standard deviations, or None if neither score varies."""
+        """Return the difference in joint standard deviations, or None if neither score varies."""
         joint_sd = math.hypot(self.sd, other.sd)
         if not joint_sd:
             return None
@@ -34,12 +37,14 @@ class Score:
 
 @dataclass(frozen=True)
 class Run:
+    """One study under the paper's protocol."""
+
     study: str
     label: str  # its name in tables and figures
     benchmark: str | None  # the paper's name for it
     departures: Sequence[str]  # from the paper's set-up of that benchmark
     is_core: bool  # whether it belongs in Tables 1 and 2, as TextVQA does not
-    verdict: Document
+    verdict: PaperScores
 
     @property
     def set_up(self) -> SetUp:
@@ -51,28 +56,28 @@ class Run:
 
     @property
     def levels(self) -> list[int]:
-        return [int(level) for level in self.verdict["classes"]]
+        return list(self.verdict.classes)
 
     def score(self, family: str) -> Score:
-        scores = self.verdict["families"][family]
-        return Score(family, scores["loss"], scores["sd"])
+        scores = self.verdict.families[family]
+        return Score(family, scores.loss, scores.sd)
 
     def best_of_class(self, level: int) -> Score:
-        return self.score(self.verdict["classes"][str(level)])
+        return self.score(self.verdict.classes[level])
 
     def best_of_kind(self, kind: str) -> Score:
-        """The best of the families kind_3, kind_4 and so on."""
-        names = (name for name in self.verdict["families"] if name.startswith(f"{kind}_"))
+        """Return the best of the families kind_3, kind_4 and so on."""
+        names = (name for name in self.verdict.families if name.startswith(f"{kind}_"))
         scores = (self.score(name) for name in names if name in published.FAMILIES)
         return min(scores, key=lambda score: score.loss)
 
     def has_ablation(self, kind: str) -> bool:
-        return any(name.startswith(f"{kind}_") for name in self.verdict.get("ablations", ()))
+        return any(name.startswith(f"{kind}_") for name in self.verdict.ablations)
 
 
-def runs_of(summaries: Sequence[Document]) -> list[Run]:
-    """The studies that the protocol ran on: the paper's benchmarks in its order, and then the others."""
-    runs = [_run(summary) for summary in summaries if summary["paper"]]
+def runs_of(summaries: Sequence[StudySummary]) -> list[Run]:
+    """Return the studies that the protocol ran on: the paper's in its order, and then the others."""
+    runs = [_run(summary, summary.paper) for summary in summaries if summary.paper]
     order = [*published.BENCHMARKS, None]
     runs.sort(key=lambda run: order.index(run.benchmark))
 
@@ -86,39 +91,43 @@ def runs_of(summaries: Sequence[Document]) -> list[Run]:
     return runs
 
 
-def weights_in_words(weights: Document) -> str:
-    return f"({', '.join(exact(weights[name]) for name in published.WEIGHTS)})"
+def weights_in_words(weights: Weights) -> str:
+    return f"({', '.join(map(exact, weights))})"
 
 
-def _run(summary: Document) -> Run:
-    about = summary["about"]
-    departures = list(_departures(summary)) if about["paper_name"] else []
+def _run(summary: StudySummary, verdict: PaperScores) -> Run:
+    about = summary.about
+    departures = []
+    if about.paper_name:
+        departures = list(_departures(summary, verdict, published.BENCHMARKS[about.paper_name]))
     return Run(
-        study=summary["study"],
-        label=summary["study"],
-        benchmark=about["paper_name"],
+        study=summary.study,
+        label=summary.study,
+        benchmark=about.paper_name,
         departures=departures,
-        is_core=about.get("pool") != "textvqa",
-        verdict=summary["paper"],
+        is_core=about.pool != "textvqa",
+        verdict=verdict,
     )
 
 
-def _departures(summary: Document) -> Iterator[str]:
-    verdict = summary["paper"]
-    benchmark = published.BENCHMARKS[summary["about"]["paper_name"]]
-    if not summary["about"]["paper_models"]:
+def _departures(
+    summary: StudySummary, verdict: PaperScores, benchmark: published.Benchmark
+) -> Iterator[str]:
+    """Yield each way in which a run differs from the paper's, in words that follow "it has"."""
+    if not summary.about.paper_models:
         yield "other models"
-    yield from summary["about"].get("departures", ())
-    if not benchmark.rows <= verdict["n"] <= benchmark.rows + benchmark.dropped_rows:
-        yield f"{verdict['n']:,} rows where the paper has {benchmark.rows:,}"
-    if added := [name for name in verdict["families"] if name not in published.FAMILIES]:
-        yield f"the added {'family' if len(added) == 1 else 'families'} {listed(added)}"
-    if "settings" not in summary:
+    yield from summary.about.departures
+    if not benchmark.rows <= verdict.n <= benchmark.rows + benchmark.dropped_rows:
+        yield f"{verdict.n:,} rows where the paper has {benchmark.rows:,}"
+    if added := [name for name in verdict.families if name not in published.FAMILIES]:
+        noun = "family" if len(added) == 1 else "families"
+        yield f"the added {noun} {listed(added)}"
+    if summary.settings is None or verdict.weights is None:
         yield "settings that an earlier release did not record"
         return
-    if verdict["weights"] != published.WEIGHTS:
-        yield f"the weights {weights_in_words(verdict['weights'])}"
-    if summary["settings"]:
-        yield f"its own {listed(summary['settings'])}"
-    if summary["relabelled"]:
+    if verdict.weights != published.WEIGHTS:
+        yield f"the weights {weights_in_words(verdict.weights)}"
+    if summary.settings:
+        yield f"its own {listed(summary.settings)}"
+    if summary.relabelled:
         yield "an audit's labels in place of some of the judge's"

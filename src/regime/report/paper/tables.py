@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from regime.report.paper.runs import Run, Score, weights_in_words
-from regime.report.sentences import Document, listed
+from regime.report.sentences import listed
 from regime.report.table_files import Cell, Row, Table, Value
 from regime.report.units import number, signed
 
@@ -21,28 +21,28 @@ _REGIMES = {
 
 
 def tables_of(runs: Sequence[Run]) -> list[Table]:
-    """Every table of the paper. One that no study has results for has no rows."""
+    """Make every table of the paper. One that no study has results for has no rows."""
     core = [run for run in runs if run.is_core]
     return [
         _class_losses(core),
         _diagnostics(core),
         _prior_gates([run for run in runs if _GATE_LEVEL in run.levels]),
-        _rationale_oracle([run for run in runs if run.verdict.get("oracle")]),
+        _rationale_oracle([run for run in runs if run.verdict.oracle]),
         _baselines([run for run in runs if run.has_ablation("mozannar")]),
         _cart([run for run in runs if run.has_ablation("cart")]),
-        _auto_pick([run for run in runs if run.verdict.get("auto_pick")]),
-        _coverages([run for run in core if run.verdict.get("coverages")]),
+        _auto_pick([run for run in runs if run.verdict.auto_pick]),
+        _coverages([run for run in core if run.verdict.coverages]),
     ]
 
 
-def identity(run: Run) -> dict[str, Value]:
-    """The first columns of every CSV."""
+def _identity(run: Run) -> dict[str, Value]:
+    """Return the first columns of every CSV."""
     return {
         "study": run.study,
         "benchmark": run.benchmark,
         "set_up": run.set_up,
         "departures": "; ".join(run.departures),
-        "n": run.verdict["n"],
+        "n": run.verdict.n,
     }
 
 
@@ -57,7 +57,7 @@ def stand_in_note(study: str, benchmark: str | None, departures: Sequence[str]) 
 
 
 def _notes(runs: Sequence[Run]) -> list[str]:
-    weights = (run.verdict["weights"] for run in runs if "weights" in run.verdict)
+    weights = (run.verdict.weights for run in runs if run.verdict.weights)
     distinct_weights = list(dict.fromkeys(map(weights_in_words, weights)))
     notes = list(stand_in_notes(runs))
     if distinct_weights:
@@ -77,23 +77,25 @@ def _lowest_in_bold(scores: Sequence[Score]) -> list[Cell]:
 
 
 def _with_rows(run: Run) -> str:
-    return f"{run.label}, {run.verdict['n']:,} rows"
+    return f"{run.label}, {run.verdict.n:,} rows"
 
 
 def _class_losses(runs: Sequence[Run]) -> Table:
     rows = []
     for run in runs:
         scores = [run.best_of_class(level) for level in _CORE_LEVELS]
-        record = identity(run)
+        record = _identity(run)
         for level, score in enumerate(scores):
             record |= _columns(f"pi{level}_", score)
+        predicted = run.verdict.predicted_class
         record["winner"] = min(_CORE_LEVELS, key=lambda level: scores[level].loss)
-        record["predicted"] = run.verdict["predicted_class"]
-        cells = [Cell(_with_rows(run)), *_lowest_in_bold(scores), Cell(f"Π{record['predicted']}")]
+        record["predicted"] = predicted
+        cells = [Cell(_with_rows(run)), *_lowest_in_bold(scores), Cell(f"Π{predicted}")]
         rows.append(Row(cells, record))
 
     notes = _notes(runs)
-    if gate_wins := [run.label for run in runs if run.verdict["chosen"]["class"] == _GATE_LEVEL]:
+    gate_wins = [run.label for run in runs if run.verdict.chosen.level == _GATE_LEVEL]
+    if gate_wins:
         notes.append(f"On {listed(gate_wins)}, Π3 beats all three.")
     caption = (
         f"The best loss of each class, by {_PROTOCOL}. {_SPREAD} Bold marks the lowest. "
@@ -117,33 +119,33 @@ def _diagnostics(runs: Sequence[Run]) -> Table:
 
 
 def _diagnostics_row(run: Run) -> Row:
-    diagnostics = run.verdict["diagnostics"]
-    predicted = run.verdict["predicted_class"]
-    regime = _REGIMES[run.verdict["regime"]]
+    diagnostics = run.verdict.diagnostics
+    predicted = run.verdict.predicted_class
+    regime = _REGIMES[run.verdict.regime]
     signal_strength = None
     instance_ceiling = None
-    if diagnostics["n_min"] is not None:
-        signal_strength = run.verdict["n"] * diagnostics["beta"] ** 2
-        instance_ceiling = diagnostics["instance_ceiling"]
+    if diagnostics.n_min is not None and diagnostics.beta is not None:
+        signal_strength = run.verdict.n * diagnostics.beta**2
+        instance_ceiling = diagnostics.instance_ceiling
     cells = [
         Cell(run.label),
-        Cell(number(run.verdict["n"])),
-        Cell(number(diagnostics["alpha"])),
-        Cell(number(diagnostics["beta"])),
+        Cell(number(run.verdict.n)),
+        Cell(number(diagnostics.alpha)),
+        Cell(number(diagnostics.beta)),
         Cell(number(signal_strength, 2)),
-        Cell(number(diagnostics["n_min"])),
-        Cell(number(diagnostics["partition_ceiling"]), bold=predicted == 1),
+        Cell(number(diagnostics.n_min)),
+        Cell(number(diagnostics.partition_ceiling), bold=predicted == 1),
         Cell(number(instance_ceiling), bold=predicted == 2),
         Cell(f"Π{predicted} ({regime})"),
     ]
-    record = identity(run) | {
-        "alpha": diagnostics["alpha"],
-        "beta": diagnostics["beta"],
+    record = _identity(run) | {
+        "alpha": diagnostics.alpha,
+        "beta": diagnostics.beta,
         "n_beta_squared": signal_strength,
-        "n_min": diagnostics["n_min"],
-        "pi1_ceiling": diagnostics["partition_ceiling"],
+        "n_min": diagnostics.n_min,
+        "pi1_ceiling": diagnostics.partition_ceiling,
         "pi2_ceiling": instance_ceiling,
-        "residual_mass": diagnostics["residual_mass"],
+        "residual_mass": diagnostics.residual_mass,
         "predicted": predicted,
         "regime": regime,
     }
@@ -158,7 +160,7 @@ def _prior_gates(runs: Sequence[Run]) -> Table:
         for level, score, loss in zip(run.levels, scores, _lowest_in_bold(scores), strict=True):
             gap = score.loss - gate.loss
             cells = [Cell(f"Π{level}"), Cell(score.family), loss, Cell(_gap(gap))]
-            record = identity(run) | {"row": f"Π{level}", **_columns("", score)}
+            record = _identity(run) | {"row": f"Π{level}", **_columns("", score)}
             record |= {"above_pi3": gap, "above_pi3_in_sds": score.sds_above(gate)}
             rows.append(Row(cells, record, section=_with_rows(run)))
     caption = (
@@ -189,9 +191,10 @@ def _rationale_oracle(runs: Sequence[Run]) -> Table:
 
 
 def _oracle_rows(run: Run) -> Iterator[Row]:
+    assert run.verdict.oracle
     by_inputs = {
-        inputs: Score(scores["family"], scores["loss"], scores["sd"])
-        for inputs, scores in run.verdict["oracle"]["rows"].items()
+        inputs: Score(scores.family, scores.loss, scores.sd)
+        for inputs, scores in run.verdict.oracle.rows.items()
     }
     gate = by_inputs.pop("rationale gate")
     blocks = {
@@ -214,7 +217,7 @@ def _oracle_rows(run: Run) -> Iterator[Row]:
                 Cell(number(score.sd, 4)),
                 Cell(_gap(gap, score.sds_above(gate))),
             ]
-            record = identity(run)
+            record = _identity(run)
             record |= {"row": key, "deployable": position == 0}
             record |= _columns("", score)
             record |= {"above_pi3": gap, "above_pi3_in_sds": score.sds_above(gate)}
@@ -226,7 +229,7 @@ def _baselines(runs: Sequence[Run]) -> Table:
     for run in runs:
         mozannar = run.best_of_kind("mozannar")
         narasimhan = run.best_of_kind("narasimhan")
-        level = run.verdict["chosen"]["class"]
+        level = run.verdict.chosen.level
         winner = run.best_of_class(level)
         cells = [
             Cell(run.label),
@@ -235,7 +238,7 @@ def _baselines(runs: Sequence[Run]) -> Table:
             Cell(f"{winner} (Π{level})", bold=True),
             Cell(f"{_standing(mozannar, winner)}; {_standing(narasimhan, winner)}"),
         ]
-        record = identity(run) | _columns("winner_", winner) | {"winner_class": level}
+        record = _identity(run) | _columns("winner_", winner) | {"winner_class": level}
         for name, score in (("mozannar", mozannar), ("narasimhan", narasimhan)):
             record |= _columns(f"{name}_", score)
             record[f"{name}_above_winner_in_sds"] = score.sds_above(winner)
@@ -279,7 +282,7 @@ def _cart(runs: Sequence[Run]) -> Table:
         if _is_tie(*routers.values()):
             losses = [Cell(cell.text) for cell in losses]
         cells = [Cell(run.label), Cell(number(fixed.loss, 4)), *losses, Cell(verdict)]
-        record = identity(run) | _columns("pi0_", fixed)
+        record = _identity(run) | _columns("pi0_", fixed)
         for name, score in routers.items():
             record |= _columns(f"{name.lower()}_", score)
         rows.append(Row(cells, record | {"verdict": verdict}))
@@ -309,18 +312,18 @@ def _auto_pick(runs: Sequence[Run]) -> Table:
     for run in runs:
         direct_loss = run.score("direct").loss
         cells = [Cell(run.label)]
-        record = identity(run) | {"direct_loss": direct_loss}
-        for kind in ("unrestricted", "restricted"):
-            picks = run.verdict["auto_pick"][kind]
+        record = _identity(run) | {"direct_loss": direct_loss}
+        assert run.verdict.auto_pick
+        for kind, picks in run.verdict.auto_pick.by_kind.items():
             cells += [
-                Cell(class_counts(picks["classes"])),
-                Cell(signed(picks["loss"] - direct_loss)),
+                Cell(_class_counts(picks.classes)),
+                Cell(signed(picks.loss - direct_loss)),
             ]
-            record |= {f"{kind}_loss": picks["loss"], f"{kind}_sd": picks["sd"]}
+            record |= {f"{kind}_loss": picks.loss, f"{kind}_sd": picks.sd}
             for level in (*_CORE_LEVELS, _GATE_LEVEL):
-                record[f"{kind}_pi{level}_folds"] = picks["classes"].get(str(level), 0)
-        record["winner_loss"] = run.verdict["chosen"]["loss"]
-        cells.append(Cell(signed(run.verdict["chosen"]["loss"] - direct_loss)))
+                record[f"{kind}_pi{level}_folds"] = picks.classes.get(level, 0)
+        record["winner_loss"] = run.verdict.chosen.loss
+        cells.append(Cell(signed(run.verdict.chosen.loss - direct_loss)))
         rows.append(Row(cells, record))
     caption = (
         "The class that an inner cross-validation picks in each of 25 training sets. The restricted "
@@ -331,7 +334,7 @@ def _auto_pick(runs: Sequence[Run]) -> Table:
     return Table("table-auto-pick", caption, headings, "llrlrr", rows, _notes(runs))
 
 
-def class_counts(counts: Document) -> str:
+def _class_counts(counts: Mapping[int, int]) -> str:
     return ", ".join(f"Π{level}: {count}" for level, count in counts.items())
 
 
@@ -339,9 +342,10 @@ def _coverages(runs: Sequence[Run]) -> Table:
     coverages = ("0.2", "0.3", "0.4")
     rows = []
     for run in runs:
-        predicted = run.verdict["coverages"]
+        predicted = run.verdict.coverages
+        assert predicted
         cells = [Cell(run.label), *(Cell(f"Π{predicted[q]}") for q in coverages)]
-        record = identity(run) | {f"predicted_at_{q}": predicted[q] for q in coverages}
+        record = _identity(run) | {f"predicted_at_{q}": predicted[q] for q in coverages}
         rows.append(Row(cells, record))
     caption = (
         "The class that the theory predicts, as the share q of rows that are handed over varies."
