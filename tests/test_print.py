@@ -17,14 +17,21 @@ from regime import storage
 from regime.pipeline.project import Project
 from regime.pipeline.stages import index
 from regime.report import figure_files, latex
-from regime.report.charts.plot import Axis, Plot, Series
+from regime.report.charts.plot import Axis, ChartSeries, Plot
 from regime.report.documents.paper import ControlledResults
 from regime.report.documents.study import StudySummary
 from regime.report.paper import comparison, published
 from regime.report.paper.figures import figures_of
 from regime.report.paper.runs import runs_of
 from regime.report.paper.tables import tables_of
-from regime.report.table_files import Cell, Row, Table, as_csv, as_latex, write_table
+from regime.report.table_files import (
+    PrintedCell,
+    PrintedRow,
+    PrintedTable,
+    as_csv,
+    as_latex,
+    write_table,
+)
 
 ODD_NAMES = [
     "=1+1",
@@ -63,8 +70,11 @@ def table_named(name, *summaries):
 
 
 def table_of_names(names):
-    rows = [Row([Cell(name), Cell("end")], {"name": name, "gain": -0.5}) for name in names]
-    return Table("table-9", " ".join(names), ["name", "mark"], "ll", rows)
+    rows = [
+        PrintedRow([PrintedCell(name), PrintedCell("end")], {"name": name, "gain": -0.5})
+        for name in names
+    ]
+    return PrintedTable("table-9", " ".join(names), ["name", "mark"], "ll", rows)
 
 
 @pytest.fixture(scope="module")
@@ -259,7 +269,7 @@ def test_names_stay_text_in_latex():
 
 def test_names_stay_text_in_a_figure(tmp_path):
     names = [*ODD_NAMES, "#unclosed(", "</text>"]
-    series = [Series(name, [(0, 0)], marker="dot") for name in names]
+    series = [ChartSeries(name, [(0, 0)], marker="dot") for name in names]
     axis = Axis.of_names(names[-2], names)
     figure_files.write_figure(tmp_path, "odd", [Plot(axis, axis, series, title=names[-2])])
     assert (tmp_path / "odd.pdf").read_bytes().startswith(b"%PDF")

@@ -252,7 +252,7 @@ def test_the_slider_matters_in_a_table_of_dollars_at_the_default_weights(opened,
 @pytest.mark.parametrize("case", ["weights", "max_drop", "baseline"])
 def test_one_alternative_is_marked_as_chosen_and_the_report_is_dated(opened, case):
     tab = opened(case)
-    assert tab.locator("#alternatives ~ details tr.chosen").count() == 1
+    assert tab.locator("#alternatives ~ details:not(.fold) tr.chosen").count() == 1
     assert tab.locator("header time").is_visible()
 
 

@@ -176,7 +176,7 @@ def winner_counts(sweeps: Sequence[Sweep]) -> Table:
 
 def sweep_runs(sweep: SweepFile) -> Table:
     """Tabulate the winners at each setting of one study's sweep."""
-    money = units.Money(sweep.runs[0].default.cost_unit)
+    money = units.CostFormat(sweep.runs[0].default.cost_unit)
     header = ["correct, risk, cost", "controller", "class", money.heading, "accuracy", "gain"]
     header.append("certified")
     if sweep.has_paper_protocol:

@@ -19,7 +19,7 @@ import jinja2
 import typst
 
 from regime import storage
-from regime.report.charts.plot import Diagram, Plot, Series
+from regime.report.charts.plot import ChartSeries, Diagram, Plot
 
 Panel = Plot | Diagram
 Format = Literal["pdf", "png", "svg"]
@@ -139,7 +139,7 @@ def _part(panel: Panel, width: float) -> dict[str, Any]:
     }
 
 
-def _legend_entry(series: Series) -> dict[str, Any]:
+def _legend_entry(series: ChartSeries) -> dict[str, Any]:
     return {"name": series.name, "swatch": _macros().swatch_image(series)}
 
 

@@ -32,10 +32,10 @@ from regime.report.documents.study import AboutStudy, DataQuality, QualityFindin
 from regime.report.documents.verdict import ReportedVerdict
 from regime.report.flow import flow
 from regime.report.paper import comparison, published
-from regime.report.paper.figures import Figure, class_winners
-from regime.report.paper.runs import Run, runs_of
+from regime.report.paper.figures import PaperFigure, class_winners
+from regime.report.paper.runs import StudyRun, runs_of
 from regime.report.paper.tables import tables_of
-from regime.report.table_files import Table
+from regime.report.table_files import PrintedTable
 
 _TABLES_OF_LOSSES = ("table-1", "table-3")  # which the index shows itself
 
@@ -138,9 +138,9 @@ def render_index(summaries: Sequence[StudySummary], files: Collection[str]) -> s
 
 
 def render_comparison(
-    runs: Sequence[Run],
-    paper_tables: Sequence[Table],
-    paper_figures: Sequence[Figure],
+    runs: Sequence[StudyRun],
+    paper_tables: Sequence[PrintedTable],
+    paper_figures: Sequence[PaperFigure],
     files: Collection[str],
 ) -> str:
     """Write the page of our results beside the published ones. It links to `files`, in its folder."""

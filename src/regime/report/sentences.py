@@ -99,6 +99,6 @@ def _asked_on_average(measured: MeasuredController) -> str:
     return f"the least bill within {limit} of {goal.baseline}'s {quality}"
 
 
-def worth_of_a_point(weights: Weights, money: units.Money) -> str:
+def worth_of_a_point(weights: Weights, money: units.CostFormat) -> str:
     """Spell the cost that weighs as much as one point of accuracy. The cost weight must not be 0."""
     return money.rate(_POINT * weights.correct / weights.cost)

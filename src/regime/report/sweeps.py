@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from regime.report.charts.colours import GREY
-from regime.report.charts.plot import Axis, Plot, Series, of_class
-from regime.report.paper.figures import Figure
+from regime.report.charts.plot import Axis, ChartSeries, Plot, of_class
+from regime.report.paper.figures import PaperFigure
 from regime.report.paper.runs import SetUp
 from regime.report.paper.tables import stand_in_note
 from regime.report.sentences import class_name, listed
-from regime.report.table_files import Cell, Row, Table, Value
+from regime.report.table_files import PrintedCell, PrintedRow, PrintedTable, Value
 from regime.report.units import ABSENT, exact, number
 from regime.runtime.pricing import Weights
 
@@ -70,7 +70,7 @@ class Sweep:
         )
 
 
-def table_7(sweeps: Sequence[Sweep]) -> Table:
+def table_7(sweeps: Sequence[Sweep]) -> PrintedTable:
     caption = (
         "Sensitivity to the weights of the loss. The canonical class wins at the weights "
         "(1, 1, 0.05). A margin is the winner's lead over the best family of any other class."
@@ -83,10 +83,10 @@ def table_7(sweeps: Sequence[Sweep]) -> Table:
         "interpretation",
     ]
     rows = [_row(sweep) for sweep in sweeps]
-    return Table("table-7", caption, headings, "lcccl", rows, list(_notes(sweeps)))
+    return PrintedTable("table-7", caption, headings, "lcccl", rows, list(_notes(sweeps)))
 
 
-def _row(sweep: Sweep) -> Row:
+def _row(sweep: Sweep) -> PrintedRow:
     counts = Counter(winner.level for winner in sweep.winners)
     canonical = {winner.weights: winner.level for winner in sweep.winners}.get(Weights())
     margins = [winner.margin for winner in sweep.winners if winner.margin is not None]
@@ -118,7 +118,7 @@ def _row(sweep: Sweep) -> Row:
         "min_margin": least_margin,
         "interpretation": interpretation,
     }
-    return Row([Cell(text) for text in texts], record)
+    return PrintedRow([PrintedCell(text) for text in texts], record)
 
 
 def _notes(sweeps: Sequence[Sweep]) -> Iterator[str]:
@@ -134,14 +134,14 @@ def _notes(sweeps: Sequence[Sweep]) -> Iterator[str]:
             yield stand_in_note(sweep.study, sweep.benchmark, sweep.departures)
 
 
-def weights_figure(sweeps: Sequence[Sweep]) -> Figure:
+def weights_figure(sweeps: Sequence[Sweep]) -> PaperFigure:
     caption = (
         "The winning class, and its margin over the best family of any other class, against each "
         "weight. A line joins settings that differ in that weight alone."
     )
     levels = sorted({winner.level for sweep in sweeps for winner in sweep.winners})
     panels = [panel for sweep in sweeps for panel in _panels(sweep, levels)]
-    return Figure("figure-weights", caption, panels, notes=list(_notes(sweeps)))
+    return PaperFigure("figure-weights", caption, panels, notes=list(_notes(sweeps)))
 
 
 def _panels(sweep: Sweep, levels: Sequence[int]) -> Iterator[Plot]:
@@ -157,13 +157,13 @@ def _panels(sweep: Sweep, levels: Sequence[int]) -> Iterator[Plot]:
         ticks = [(value, exact(value)) for value in sorted(set(values))]
         weight_axis = replace(weight_axis, ticks=ticks)
 
-        series = [Series(None, weight_axis.across(0), line="dotted")]
-        series += [Series(None, _points(line, name), GREY, line="solid") for line in lines]
+        series = [ChartSeries(None, weight_axis.across(0), line="dotted")]
+        series += [ChartSeries(None, _points(line, name), GREY, line="solid") for line in lines]
         for level in levels:
             won = [winner for winner in shown if winner.level == level and not winner.is_a_tie]
             series.append(of_class(level, f"{class_name(level)} wins", _points(won, name)))
         if tied := [winner for winner in shown if winner.is_a_tie]:
-            series.append(Series("a tie", _points(tied, name), GREY, marker="cross"))
+            series.append(ChartSeries("a tie", _points(tied, name), GREY, marker="cross"))
         title = sweep.label
         if sweep.protocol == "default":
             title += " (default protocol)"

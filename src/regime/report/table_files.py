@@ -18,36 +18,36 @@ _FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 @dataclass(frozen=True)
-class Cell:
+class PrintedCell:
     text: str
     bold: bool = False
 
 
 @dataclass(frozen=True)
-class Row:
-    cells: Sequence[Cell]  # as they are printed, one for each heading
+class PrintedRow:
+    cells: Sequence[PrintedCell]  # as they are printed, one for each heading
     record: Mapping[str, Value]  # the row of the CSV, by column
     section: str = ""  # printed above the first of the rows that share it
 
 
 @dataclass(frozen=True)
-class Table:
+class PrintedTable:
     """All text is plain, never LaTeX. `Π2`, Greek letters and signs such as ± print as mathematics."""
 
     name: str  # of its files, such as table-7
     caption: str
     headings: Sequence[str]
     alignment: str  # l, c or r for each heading
-    rows: Sequence[Row]
+    rows: Sequence[PrintedRow]
     notes: Sequence[str] = ()
 
 
-def write_table(folder: Path, table: Table) -> None:
+def write_table(folder: Path, table: PrintedTable) -> None:
     texts = {f"{table.name}.csv": as_csv(table), f"{table.name}.tex": as_latex(table)}
     storage.write_together(folder, texts)
 
 
-def as_csv(table: Table) -> str:
+def as_csv(table: PrintedTable) -> str:
     columns = list(dict.fromkeys(column for row in table.rows for column in row.record))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -67,7 +67,7 @@ def _csv_cell(value: Value) -> str:
     return str(value)
 
 
-def as_latex(table: Table) -> str:
+def as_latex(table: PrintedTable) -> str:
     """Write a whole `table` environment, to `\\input`."""
     caption = " ".join(map(latex.with_symbols, (table.caption, *table.notes)))
     lines = [
@@ -89,7 +89,7 @@ def as_latex(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _latex_rows(table: Table) -> Iterator[str]:
+def _latex_rows(table: PrintedTable) -> Iterator[str]:
     section = None
     for row in table.rows:
         if row.section != section:
@@ -101,7 +101,7 @@ def _latex_rows(table: Table) -> Iterator[str]:
         yield " & ".join(map(_latex_cell, row.cells)) + r" \\"
 
 
-def _latex_cell(cell: Cell) -> str:
+def _latex_cell(cell: PrintedCell) -> str:
     text = latex.escape(cell.text)
     if cell.bold:
         return rf"\textbf{{\boldmath {text}}}"

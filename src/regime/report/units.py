@@ -222,7 +222,7 @@ def with_brackets(text: str, aside: str) -> str:
 
 
 @dataclass(frozen=True)
-class Money:
+class CostFormat:
     """Spells a table's costs: in dollars a million requests, if it is known what they are worth."""
 
     cost_unit: float | None  # the dollars that a cost of 1 stands for

@@ -11,7 +11,7 @@ from regime.report.documents.paper import ControlledResults
 from regime.report.documents.study import StudySummary
 from regime.report.page import render_comparison, render_index
 from regime.report.paper.comparison import CONTENTS
-from regime.report.paper.figures import Figure, figures_of
+from regime.report.paper.figures import PaperFigure, figures_of
 from regime.report.paper.runs import runs_of
 from regime.report.paper.tables import tables_of
 from regime.report.sweeps import Sweep, table_7, weights_figure
@@ -74,7 +74,7 @@ def _current_summaries(project: Project) -> list[StudySummary]:
     return [StudySummary.model_validate(storage.read_json(path, formats.SUMMARY)) for path in paths]
 
 
-def _write_tables(project: Project, tables: Sequence[table_files.Table]) -> None:
+def _write_tables(project: Project, tables: Sequence[table_files.PrintedTable]) -> None:
     for table in tables:
         if table.rows:
             table_files.write_table(project.reports("paper"), table)
@@ -82,7 +82,7 @@ def _write_tables(project: Project, tables: Sequence[table_files.Table]) -> None
             _remove(project, table.name, table_files.FORMATS)
 
 
-def _write_figures(project: Project, figures: Sequence[Figure]) -> None:
+def _write_figures(project: Project, figures: Sequence[PaperFigure]) -> None:
     for figure in figures:
         if not figure.panels:
             _remove(project, figure.name, figure_files.FORMATS)

@@ -7,9 +7,9 @@ from regime.report.alternatives import cost_and_loss, frontier_points, lower_hul
 from regime.report.charts.colours import ACCENT, AMBER, GREY, INK
 from regime.report.charts.plot import (
     Axis,
+    ChartSeries,
     Plot,
     Point,
-    Series,
     extent,
     of_class,
     rectangle,
@@ -67,22 +67,22 @@ def viability(verdict: TheoryVerdict) -> Plot:
     x = Axis.around("margin β", margins, margin=0)
     y = Axis.around("rows", rows, log=True, margin=0)
     regions = viability_regions(x, y, alpha, diagnostics.q, diagnostics.delta, "n_min")
-    return Plot(x, y, [*regions, Series("this table", [(beta, verdict.n)], marker="star")])
+    return Plot(x, y, [*regions, ChartSeries("this table", [(beta, verdict.n)], marker="star")])
 
 
 def viability_regions(
     x: Axis, y: Axis, alpha: float, q: float, delta: float, name: str
-) -> list[Series]:
+) -> list[ChartSeries]:
     """Draw the threshold's curve, called `name`, and the two regions in which Π2 is not viable."""
     growth = x.high / _LEAST_MARGIN
     margins = [_LEAST_MARGIN * growth ** (step / _CURVE_STEPS) for step in range(_CURVE_STEPS + 1)]
     curve = [(beta, viability_threshold(alpha, beta, q, delta)) for beta in margins]
     too_few = [(0, y.low), (0, y.high), *curve, (x.high, y.low)]
     return [
-        Series("no margin", rectangle(x.low, 0, y.low, y.high), INK, line="area"),
+        ChartSeries("no margin", rectangle(x.low, 0, y.low, y.high), INK, line="area"),
         # Printed in grey, amber is lighter than the region beside it.
-        Series("too few rows for Π2", too_few, AMBER, line="area"),
-        Series(name, [(beta, rows) for beta, rows in curve if y.covers(rows)], line="solid"),
+        ChartSeries("too few rows for Π2", too_few, AMBER, line="area"),
+        ChartSeries(name, [(beta, rows) for beta, rows in curve if y.covers(rows)], line="solid"),
     ]
 
 
@@ -98,10 +98,10 @@ def frontier(verdict: ReportedVerdict, curves: VerdictCurves) -> Plot:
     oracles = [priced(*point.oracle) for point in points if point.oracle]
     controllers = [priced(point.cost, point.quality_loss) for point in points]
     series = [
-        Series("random mix", lower_hull(fixed), GREY, line="dashed"),
+        ChartSeries("random mix", lower_hull(fixed), GREY, line="dashed"),
         of_class(0, "fixed actions", fixed),
-        Series("oracle", oracles, INK, "cross", "dotted"),
-        Series("the controllers", controllers, ACCENT, "dot", "solid"),
+        ChartSeries("oracle", oracles, INK, "cross", "dotted"),
+        ChartSeries("the controllers", controllers, ACCENT, "dot", "solid"),
     ]
     costs, losses = extent(series)
     x = Axis.around(money.heading, [0, *costs], money.tick)
@@ -142,10 +142,12 @@ def risk_coverage(verdict: ReportedVerdict, curves: VerdictCurves) -> list[Plot]
     def risks(curve: CoverageCurve | None) -> list[Point]:
         return list(zip(measured.coverage, curve.risk, strict=True)) if curve else []
 
-    def plot(title: str, of_controller: list[Point], of_direct: list[Point], *more: Series) -> Plot:
+    def plot(
+        title: str, of_controller: list[Point], of_direct: list[Point], *more: ChartSeries
+    ) -> Plot:
         series = [
-            Series("the controller", of_controller, ACCENT, line="solid"),
-            Series(f"{direct} alone", of_direct, line="dashed"),
+            ChartSeries("the controller", of_controller, ACCENT, line="solid"),
+            ChartSeries(f"{direct} alone", of_direct, line="dashed"),
             *more,
         ]
         _, heights = extent(series)
@@ -158,8 +160,8 @@ def risk_coverage(verdict: ReportedVerdict, curves: VerdictCurves) -> list[Plot]
             "share wrong, of those answered",
             errors(measured.controller),
             errors(measured.direct),
-            Series(f"{direct}, in the ideal order", errors(measured.oracle), line="dotted"),
-            Series("as deployed", deployed, ACCENT, "star"),
+            ChartSeries(f"{direct}, in the ideal order", errors(measured.oracle), line="dotted"),
+            ChartSeries("as deployed", deployed, ACCENT, "star"),
         )
     ]
     if any(measured.oracle.risk) and (measured.controller or measured.direct):
@@ -175,9 +177,9 @@ def learning(verdict: ReportedVerdict, curves: VerdictCurves) -> Plot:
     highs = [(point.rows, point.high) for point in curves.learning]
     x = Axis.around("rows learned from", (0, curves.learning[-1].rows))
     series = [
-        Series(None, [*lows, *reversed(highs)], ACCENT, line="area"),
-        Series(None, x.across(0), line="dotted"),
-        Series(None, gains, ACCENT, "dot", "solid"),
+        ChartSeries(None, [*lows, *reversed(highs)], ACCENT, line="area"),
+        ChartSeries(None, x.across(0), line="dotted"),
+        ChartSeries(None, gains, ACCENT, "dot", "solid"),
     ]
     _, heights = extent(series)
     return Plot(x, Axis.around(f"gain over always {verdict.best_fixed}", heights), series)

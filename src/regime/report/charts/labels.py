@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from regime.report.charts.plot import Label, Labelling, Plot, Point
+from regime.report.charts.plot import Labelling, Plot, Point, PointLabel
 
 # All lengths are in pixels. These are the widths of the plotting area that each layout must suit.
 _WIDTHS = {"tiny": (220, 250, 280), "narrow": (280, 380, 490), "wide": (490, 600, 700)}
@@ -73,7 +73,7 @@ class _Canvas:
             if series.line:
                 self._lines += pairwise(map(self._pixels, series.points))
 
-    def has_room_for(self, label: Label) -> bool:
+    def has_room_for(self, label: PointLabel) -> bool:
         box = self._box(label)
         fits_across = box.left >= 0 and box.right <= self._width + _OVERHANG
         fits_down = -_OVERHANG <= box.top <= self._plot.height - _LINE_HEIGHT
@@ -81,18 +81,18 @@ class _Canvas:
             return False
         return not any(map(box.overlaps, (*self._taken, *self._around_other_points(label))))
 
-    def is_off_the_lines(self, label: Label) -> bool:
+    def is_off_the_lines(self, label: PointLabel) -> bool:
         box = self._box(label)
         return not any(box.is_crossed(start, end) for start, end in self._lines)
 
-    def add(self, label: Label) -> None:
+    def add(self, label: PointLabel) -> None:
         self._taken.append(self._box(label))
 
     def _pixels(self, point: Point) -> Point:
         x_percent, y_percent = self._plot.place(point)
         return x_percent * self._width / 100, y_percent * self._plot.height / 100
 
-    def _box(self, label: Label) -> _Box:
+    def _box(self, label: PointLabel) -> _Box:
         half_width = _half_width(label)
         half_height = _LINE_HEIGHT / 2
         x, y = self._pixels(label.point)
@@ -101,7 +101,7 @@ class _Canvas:
         y += label.dy + y_side * half_height
         return _Box.around((x, y), half_width, half_height)
 
-    def _around_other_points(self, label: Label) -> Iterator[_Box]:
+    def _around_other_points(self, label: PointLabel) -> Iterator[_Box]:
         clearance = _NUMBER_CLEARANCE if label.text.isdigit() else _NAME_CLEARANCE
         for point, pixels in self._markers.items():
             if point != label.point:
@@ -109,7 +109,7 @@ class _Canvas:
 
 
 def labelled(plot: Plot, names: Mapping[str, Point], bold_names: Mapping[str, Point]) -> Plot:
-    """Label a plot's points. One of `names` that has no room gets a number, and a line in the key."""
+    """PointLabel a plot's points. One of `names` that has no room gets a number, and a line in the key."""
     layouts = {size: _layout(plot, names, bold_names, widths) for size, widths in _WIDTHS.items()}
     return replace(plot, labellings=layouts)
 
@@ -124,10 +124,10 @@ def _layout(
         key = [(str(number), name) for number, name in enumerate(in_key, start=1)]
         spelt_out = [name for name in names if name not in numbered]
 
-        wanted = [Label(text, point, bold=True) for text, point in bold_names.items()]
-        wanted += [Label(number, names[name]) for number, name in key]
+        wanted = [PointLabel(text, point, bold=True) for text, point in bold_names.items()]
+        wanted += [PointLabel(number, names[name]) for number, name in key]
         # From the right, where the good models bunch together.
-        wanted += [Label(name, names[name]) for name in reversed(spelt_out)]
+        wanted += [PointLabel(name, names[name]) for name in reversed(spelt_out)]
         labels = _placed(wanted, [_Canvas(plot, width) for width in widths])
 
         left_out = set(spelt_out) - {label.text for label in labels}
@@ -136,7 +136,7 @@ def _layout(
         numbered |= left_out
 
 
-def _placed(wanted: Sequence[Label], canvases: Sequence[_Canvas]) -> list[Label]:
+def _placed(wanted: Sequence[PointLabel], canvases: Sequence[_Canvas]) -> list[PointLabel]:
     """Place the labels in turn. One that has no room on every canvas is left out."""
     placed = []
     for label in wanted:
@@ -147,7 +147,7 @@ def _placed(wanted: Sequence[Label], canvases: Sequence[_Canvas]) -> list[Label]
     return placed
 
 
-def _best_spot(label: Label, canvases: Sequence[_Canvas]) -> Label | None:
+def _best_spot(label: PointLabel, canvases: Sequence[_Canvas]) -> PointLabel | None:
     """Return a near spot that is off the lines, or else the nearest free one."""
     nearest = None
     for spot in _spots(label):
@@ -160,7 +160,7 @@ def _best_spot(label: Label, canvases: Sequence[_Canvas]) -> Label | None:
     return nearest
 
 
-def _spots(label: Label) -> Iterator[Label]:
+def _spots(label: PointLabel) -> Iterator[PointLabel]:
     """Yield the label at each place that it may take, the nearest first."""
     gaps = _ALL_GAPS if label.bold or label.text.isdigit() else _NAME_GAPS
     for gap, (across, down) in product(gaps, _DIRECTIONS):
@@ -170,7 +170,7 @@ def _spots(label: Label) -> Iterator[Label]:
         yield replace(label, dx=round(across * reach), dy=round(down * reach), far=gap > gaps[0])
 
 
-def _half_width(label: Label) -> float:
+def _half_width(label: PointLabel) -> float:
     wide_letters = sum(unicodedata.east_asian_width(letter) in "WF" for letter in label.text)
     width = (len(label.text) + wide_letters) * _LETTER_WIDTH
     if label.bold:

@@ -8,7 +8,7 @@ from regime.monitor.document import Section, Span
 from regime.monitor.measures import LATEST
 from regime.report.charts import colours
 from regime.report.charts.colours import ACCENT, GREY, LIMIT
-from regime.report.charts.plot import Axis, Plot, Series, extent, points_tick, share_tick
+from regime.report.charts.plot import Axis, ChartSeries, Plot, extent, points_tick, share_tick
 from regime.report.monitor_words import FIGURE_WORDS
 from regime.report.units import dollars, plain
 from regime.runtime.goal import Figure
@@ -51,11 +51,11 @@ def interval(section: Section, measure: Figure) -> Plot:
 
     is_one_moment = len({time for time, _ in estimates}) == 1  # then a line would not show
     series = [
-        Series("interval", [*lows, *reversed(highs)], ACCENT, line="area"),
-        Series("all so far", estimates, ACCENT, "dot" if is_one_moment else None, "solid"),
-        Series(f"latest {LATEST}", latest, GREY, line="solid"),
-        Series("limit", limit, LIMIT, line="dashed"),
-        Series("alarm", y.upright(alarm.timestamp()) if alarm else [], LIMIT, line="solid"),
+        ChartSeries("interval", [*lows, *reversed(highs)], ACCENT, line="area"),
+        ChartSeries("all so far", estimates, ACCENT, "dot" if is_one_moment else None, "solid"),
+        ChartSeries(f"latest {LATEST}", latest, GREY, line="solid"),
+        ChartSeries("limit", limit, LIMIT, line="dashed"),
+        ChartSeries("alarm", y.upright(alarm.timestamp()) if alarm else [], LIMIT, line="solid"),
     ]
     return Plot(x, y, series, height=260)
 
@@ -65,12 +65,12 @@ def spend(section: Section) -> Plot:
     spans = section.history.traffic
     edges = _edges(section)
     spent = accumulate((span.spend for span in spans), initial=0.0)
-    series = [Series("spent", list(zip(edges, spent, strict=True)), ACCENT, line="solid")]
+    series = [ChartSeries("spent", list(zip(edges, spent, strict=True)), ACCENT, line="solid")]
     if section.money.baseline and section.money.saved is not None:
         mean_cost = section.money.baseline / section.requests
         bill = accumulate((span.requests * mean_cost for span in spans), initial=0.0)
         name = f"always {section.baseline}, at its mean cost"
-        series.append(Series(name, list(zip(edges, bill, strict=True)), GREY, line="dashed"))
+        series.append(ChartSeries(name, list(zip(edges, bill, strict=True)), GREY, line="dashed"))
     _, amounts = extent(series)
     y = Axis.around("dollars so far", amounts, lambda amount: dollars(amount).removesuffix(".00"))
     return Plot(_time_axis(section), y, series)
@@ -103,9 +103,9 @@ def shares(section: Section) -> Plot:
         for step in steps:
             share = step.share_of(action)
             points += [(step.start, share), (step.end, share)]
-        series.append(Series(action, points, colour, line="solid"))
+        series.append(ChartSeries(action, points, colour, line="solid"))
         if action in promised:
-            series.append(Series(None, x.across(promised[action]), colour, line="dotted"))
+            series.append(ChartSeries(None, x.across(promised[action]), colour, line="dotted"))
     y = Axis.around("share of requests answered", (0, 1), share_tick, margin=0.02)
     return Plot(x, y, series)
 

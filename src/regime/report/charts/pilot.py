@@ -7,10 +7,10 @@ from regime.live.status import Event, EventKind, RouteStatus
 from regime.report.charts.colours import ACCENT, AMBER, GREEN, GREY, INK, LIMIT, RED
 from regime.report.charts.plot import (
     Axis,
+    ChartSeries,
     Marker,
     Plot,
     Point,
-    Series,
     extent,
     points_tick,
     share_tick,
@@ -40,8 +40,8 @@ def bill(status: RouteStatus) -> Plot:
         start = span.time
     series = [
         _level(None, x, 1, GREY),
-        Series("with samples and grades", net, INK, line="dotted"),
-        Series("callers' requests", served, ACCENT, line="solid"),
+        ChartSeries("with samples and grades", net, INK, line="dotted"),
+        ChartSeries("callers' requests", served, ACCENT, line="solid"),
     ]
     if status.budget is not None:
         series.append(_level("budget", x, status.budget, LIMIT))
@@ -64,10 +64,10 @@ def accuracy(status: RouteStatus) -> Plot:
         box = [(start, change.low), (end, change.low), (end, change.high), (start, change.high)]
         level = [(span.start, change.estimate), (span.end, change.estimate)]
         is_first = span is status.accuracies[0]
-        series.append(Series("range" if is_first else None, box, ACCENT, line="area"))
-        series.append(Series(None, level, ACCENT, line="solid"))
+        series.append(ChartSeries("range" if is_first else None, box, ACCENT, line="area"))
+        series.append(ChartSeries(None, level, ACCENT, line="solid"))
     middles = [((span.start + span.end) / 2, span.change.estimate) for span in status.accuracies]
-    series.append(Series("estimate", middles, ACCENT, "dot"))
+    series.append(ChartSeries("estimate", middles, ACCENT, "dot"))
     if status.max_drop is not None:
         series.append(_level("limit", x, -status.max_drop, LIMIT))
     return Plot(x, y, [*series, *_marks(status, y, lambda event: event.time)])
@@ -84,7 +84,7 @@ def saving(status: RouteStatus) -> Plot:
     points = [(0, 0.0), *status.history]
     x = Axis.around("requests", (0, max(points[-1][0], status.requests)), _count, margin=0)
     y = Axis.around("saved, net", (net for _, net in points), _signed, margin=_HEADROOM)
-    series = [_level(None, x, 0, GREY), Series(None, points, ACCENT, line="solid")]
+    series = [_level(None, x, 0, GREY), ChartSeries(None, points, ACCENT, line="solid")]
     return Plot(x, y, [*series, *_marks(status, y, lambda event: event.requests)], height=160)
 
 
@@ -109,18 +109,20 @@ def _change_axis(status: RouteStatus) -> Axis:
     return Axis.around(title, values, points_tick, margin=_HEADROOM)
 
 
-def _level(name: str | None, x: Axis, value: float, colour: str) -> Series:
-    return Series(name, x.across(value), colour, line="dashed")
+def _level(name: str | None, x: Axis, value: float, colour: str) -> ChartSeries:
+    return ChartSeries(name, x.across(value), colour, line="dashed")
 
 
-def _marks(status: RouteStatus, y: Axis, position: Callable[[Event], float]) -> Iterator[Series]:
+def _marks(
+    status: RouteStatus, y: Axis, position: Callable[[Event], float]
+) -> Iterator[ChartSeries]:
     """Put a marker on the top edge for each event, and a line below each that is bad news."""
     for kind, (name, colour, marker) in _MARKS.items():
         places = [position(event) for event in status.events if event.kind == kind]
-        yield Series(name, [(place, y.high) for place in places], colour, marker)
+        yield ChartSeries(name, [(place, y.high) for place in places], colour, marker)
         if kind != "serve":  # a ladder may have 30 promotions
             for place in places:
-                yield Series(None, y.upright(place), colour, line="solid")
+                yield ChartSeries(None, y.upright(place), colour, line="solid")
 
 
 def _count(requests: float) -> str:

@@ -133,7 +133,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Series:
+class ChartSeries:
     name: str | None  # in the legend
     points: Sequence[Point]
     colour: str = INK
@@ -143,7 +143,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Label:
+class PointLabel:
     """Text so many pixels from a point. It is anchored at its nearest side, to stay close in any font."""
 
     text: str
@@ -163,7 +163,7 @@ class Label:
 class Labelling:
     """The labels for one range of widths, and the names that had room only for a number."""
 
-    labels: Sequence[Label]
+    labels: Sequence[PointLabel]
     key: Sequence[tuple[str, str]] = ()
 
 
@@ -171,7 +171,7 @@ class Labelling:
 class Plot:
     x: Axis
     y: Axis
-    series: Sequence[Series]
+    series: Sequence[ChartSeries]
     height: int = 220
     labellings: dict[str, Labelling] = field(default_factory=dict)
     title: str = ""  # tells the panels of one figure apart
@@ -181,14 +181,14 @@ class Plot:
         """Return where a point lies, as percentages from the top left."""
         return self.x.at(point[0]), round(100 - self.y.at(point[1]), 1)
 
-    def path(self, series: Series, size: Point) -> str:
+    def path(self, series: ChartSeries, size: Point) -> str:
         """Spell the series as SVG's list of points, in a plot of this width and height."""
         width, height = size
         places = map(self.place, series.points)
         return " ".join(f"{x * width / 100:g},{y * height / 100:g}" for x, y in places)
 
     @property
-    def legend(self) -> list[Series]:
+    def legend(self) -> list[ChartSeries]:
         return [series for series in self.series if series.name and series.points]
 
 
@@ -207,13 +207,13 @@ def rectangle(left: float, right: float, bottom: float, top: float) -> list[Poin
 
 def of_class(
     level: int, name: str | None, points: Sequence[Point], *, joined: bool = False
-) -> Series:
+) -> ChartSeries:
     """Make a series in the colour and the marker that this class has throughout."""
     line: Literal["solid"] | None = "solid" if joined else None
-    return Series(name, points, CLASS_COLOURS[level], CLASS_MARKERS[level], line)
+    return ChartSeries(name, points, CLASS_COLOURS[level], CLASS_MARKERS[level], line)
 
 
-def extent(series: Iterable[Series]) -> tuple[list[float], list[float]]:
+def extent(series: Iterable[ChartSeries]) -> tuple[list[float], list[float]]:
     """Return every x and every y of these series."""
     points = [point for curve in series for point in curve.points]
     return [x for x, _ in points], [y for _, y in points]

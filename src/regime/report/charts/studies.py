@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from regime.report.charts import colours
 from regime.report.charts.colours import CLASS_COLOURS, GREY
 from regime.report.charts.diagnostics import viability_regions
-from regime.report.charts.plot import Axis, Marker, Plot, Series, extent, of_class, rectangle
-from regime.report.paper.runs import Run
+from regime.report.charts.plot import Axis, ChartSeries, Marker, Plot, extent, of_class, rectangle
+from regime.report.paper.runs import StudyRun
 
 # The paper draws its threshold at these.
 _ALPHA = 0.75
@@ -27,13 +27,13 @@ _LEAST_GAIN_SHOWN = 0.01  # so that a gain of nearly nothing looks like it
 _LEAST_LOSS_RANGE = 0.0004  # the tables' fourth decimal is then enough for every tick
 
 
-def viability(runs: Sequence[Run]) -> list[Plot]:
+def viability(runs: Sequence[StudyRun]) -> list[Plot]:
     """Draw Figure 2, of runs that have a margin β. A panel takes as many as there are styles."""
     starts = range(0, len(runs), len(_STYLES))
     return [_viability_panel(runs[start : start + len(_STYLES)]) for start in starts]
 
 
-def _viability_panel(runs: Sequence[Run]) -> Plot:
+def _viability_panel(runs: Sequence[StudyRun]) -> Plot:
     studies = []
     thresholds = []
     joins = []
@@ -41,12 +41,12 @@ def _viability_panel(runs: Sequence[Run]) -> Plot:
         diagnostics = run.verdict.diagnostics
         assert diagnostics.beta is not None
         place = (diagnostics.beta, run.verdict.n)
-        studies.append(Series(run.label, [place], colour, marker))
+        studies.append(ChartSeries(run.label, [place], colour, marker))
         if diagnostics.n_min:
             threshold = (diagnostics.beta, diagnostics.n_min)
             thresholds.append(threshold)
-            joins.append(Series(None, [place, threshold], colour, line="dotted"))
-    crosses = Series("the study's own n_min", thresholds, marker="cross")
+            joins.append(ChartSeries(None, [place, threshold], colour, line="dotted"))
+    crosses = ChartSeries("the study's own n_min", thresholds, marker="cross")
 
     margins, rows = extent([*studies, crosses])
     x = Axis.of_decimals("margin β", [-0.05, 0.5, *margins])
@@ -55,7 +55,7 @@ def _viability_panel(runs: Sequence[Run]) -> Plot:
     return Plot(x, y, [*regions, *joins, crosses, *studies])
 
 
-def class_losses(run: Run) -> Plot:
+def class_losses(run: StudyRun) -> Plot:
     """Draw one panel of Figure 3: the best loss of each class."""
     series = []
     for level in run.levels:
@@ -63,7 +63,7 @@ def class_losses(run: Run) -> Plot:
         series.append(_error_bar(level, score.loss - score.sd, score.loss + score.sd))
         series.append(of_class(level, None, [(level, score.loss)]))
     chosen = run.verdict.chosen
-    series.append(Series("the winner", [(chosen.level, chosen.loss)], marker="halo"))
+    series.append(ChartSeries("the winner", [(chosen.level, chosen.loss)], marker="halo"))
 
     losses = [*extent(series)[1], chosen.loss + _LEAST_LOSS_RANGE]
     x = Axis.of_names("class", [f"Π{level}" for level in run.levels])
@@ -71,20 +71,20 @@ def class_losses(run: Run) -> Plot:
     return Plot(x, y, series, height=150, title=run.label)
 
 
-def _error_bar(level: int, low: float, high: float) -> Series:
+def _error_bar(level: int, low: float, high: float) -> ChartSeries:
     left = level - _HALF_CAP
     right = level + _HALF_CAP
     path = [(left, low), (right, low), (level, low), (level, high), (left, high), (right, high)]
-    return Series(None, path, CLASS_COLOURS[level], line="solid")
+    return ChartSeries(None, path, CLASS_COLOURS[level], line="solid")
 
 
-def partition_gains(run: Run) -> tuple[float, float]:
+def partition_gains(run: StudyRun) -> tuple[float, float]:
     """Return the sum of the four cells' gains, and what that router gains under cross-validation."""
     total = sum(cell.gain for cell in run.verdict.anatomy)
     return total, run.best_of_class(0).loss - run.score("kmeans_4").loss
 
 
-def anatomy(runs: Sequence[Run]) -> list[Plot]:
+def anatomy(runs: Sequence[StudyRun]) -> list[Plot]:
     """Draw Figure 4. An action has one style in every panel, if there are styles enough for all."""
     actions = _best_actions(runs)
     if len(actions) <= len(_STYLES):
@@ -92,11 +92,11 @@ def anatomy(runs: Sequence[Run]) -> list[Plot]:
     return [_anatomy_panel(run, _best_actions([run])) for run in runs]
 
 
-def _best_actions(runs: Sequence[Run]) -> list[str]:
+def _best_actions(runs: Sequence[StudyRun]) -> list[str]:
     return sorted({cell.action for run in runs for cell in run.verdict.anatomy})
 
 
-def _anatomy_panel(run: Run, actions: Sequence[str]) -> Plot:
+def _anatomy_panel(run: StudyRun, actions: Sequence[str]) -> Plot:
     cells = run.verdict.anatomy
     x = Axis.of_names("cell, by its share p", [f"{cell.share:.0%}" for cell in cells])
     total, measured = partition_gains(run)
@@ -104,12 +104,12 @@ def _anatomy_panel(run: Run, actions: Sequence[str]) -> Plot:
     series = []
     for position, cell in enumerate(cells):
         bar = rectangle(position - _HALF_BAR, position + _HALF_BAR, 0, cell.gain)
-        series.append(Series(None, bar, GREY, line="area"))
-    series.append(Series("sum of the cells", x.across(total), line="dashed"))
-    series.append(Series("measured", x.across(measured), line="dotted"))
+        series.append(ChartSeries(None, bar, GREY, line="area"))
+    series.append(ChartSeries("sum of the cells", x.across(total), line="dashed"))
+    series.append(ChartSeries("measured", x.across(measured), line="dotted"))
     for action, (colour, marker) in zip(actions, _STYLES, strict=False):
         tops = [(at, cell.gain) for at, cell in enumerate(cells) if cell.action == action]
-        series.append(Series(f"{action} is best", tops, colour, marker))
+        series.append(ChartSeries(f"{action} is best", tops, colour, marker))
 
     y = Axis.of_decimals("gain p × γ", [0, _LEAST_GAIN_SHOWN, total, measured])
     return Plot(x, y, series, height=150, title=run.label)

@@ -3,9 +3,9 @@
 from regime.report.charts.colours import CLASS_COLOURS, GOLD, INK, PURPLE
 from regime.report.charts.plot import (
     Axis,
+    ChartSeries,
     Marker,
     Plot,
-    Series,
     extent,
     of_class,
     rectangle,
@@ -33,13 +33,13 @@ def bernstein(result: BernsteinResult) -> list[Plot]:
         name = f"β = {curve.beta:g}, n_min = {curve.n_min:,.0f}"
         rates = list(zip(result.rows, curve.rates, strict=True))
         threshold = [(curve.n_min, lowest_rate), (curve.n_min, 1)]
-        series.append(Series(name, rates, colour, marker, "solid"))
-        series.append(Series(None, threshold, colour, line="dashed"))
+        series.append(ChartSeries(name, rates, colour, marker, "solid"))
+        series.append(ChartSeries(None, threshold, colour, line="dashed"))
         # The marker at its foot says whose threshold it is, where colour cannot.
-        series.append(Series(None, threshold[:1], colour, marker))
+        series.append(ChartSeries(None, threshold[:1], colour, marker))
     x = Axis.around("rows", extent(series)[0], log=True)
     y = Axis.around("share of runs with the right sign", (lowest_rate, 1), share_tick)
-    target = Series(f"the target, {_TARGET:.0%}", x.across(_TARGET), line="dotted")
+    target = ChartSeries(f"the target, {_TARGET:.0%}", x.across(_TARGET), line="dotted")
     return [Plot(x, y, [*series, target])]
 
 
@@ -76,7 +76,9 @@ def _winners(result: ContestGrid, title: str) -> Plot:
             tile = rectangle(
                 across - _HALF_TILE, across + _HALF_TILE, up - _HALF_TILE, up + _HALF_TILE
             )
-            series.append(Series(None, tile, colour, line="area", opacity=_TILE_OPACITIES[level]))
+            series.append(
+                ChartSeries(None, tile, colour, line="area", opacity=_TILE_OPACITIES[level])
+            )
         series.append(of_class(level, f"Π{level} wins", places))
     x = Axis.of_names("rows", [str(count) for count in rows])
     y = Axis.of_names(title, [f"{strength:g}" for strength in strengths])

@@ -6,11 +6,11 @@ from dataclasses import replace
 from regime.report.alternatives import height_at, lower_hull
 from regime.report.charts.colours import ACCENT, GREY, INK, LIMIT, PALE_BLUE
 from regime.report.charts.labels import labelled
-from regime.report.charts.plot import Axis, Plot, Point, Series, extent, share_tick
+from regime.report.charts.plot import Axis, ChartSeries, Plot, Point, extent, share_tick
 from regime.report.documents.base import MeanFigures
 from regime.report.documents.curves import VerdictCurves
 from regime.report.documents.verdict import ReportedVerdict
-from regime.report.units import Money
+from regime.report.units import CostFormat
 from regime.runtime.names import ABSTAIN
 
 _WIDE_RANGE = 15  # of costs; beyond it, a plain axis would crowd the cheap models into a corner
@@ -25,9 +25,9 @@ def tradeoff(verdict: ReportedVerdict, curves: VerdictCurves | None) -> Plot:
     baseline = _place(verdict.fixed[verdict.baseline], verdict.money)
     marks = [
         *_whiskers(verdict, baseline, choice),
-        Series("one model", list(models.values()), INK, "circle"),
-        Series("best guess", _undelivered_guess(verdict, baseline), ACCENT, "ring"),
-        Series("the choice", [choice], ACCENT, "star"),
+        ChartSeries("one model", list(models.values()), INK, "circle"),
+        ChartSeries("best guess", _undelivered_guess(verdict, baseline), ACCENT, "ring"),
+        ChartSeries("the choice", [choice], ACCENT, "star"),
     ]
 
     floor, budget = _limits(verdict, baseline)
@@ -36,18 +36,22 @@ def tradeoff(verdict: ReportedVerdict, curves: VerdictCurves | None) -> Plot:
     y = _accuracy_axis(accuracies if floor is None else [*accuracies, floor], verdict)
 
     behind = [
-        Series("random mix of models", _best_mix(list(models.values()), x), GREY, line="dashed"),
-        Series("other controllers", _other_controllers(verdict, curves, x, y), PALE_BLUE, "dot"),
+        ChartSeries(
+            "random mix of models", _best_mix(list(models.values()), x), GREY, line="dashed"
+        ),
+        ChartSeries(
+            "other controllers", _other_controllers(verdict, curves, x, y), PALE_BLUE, "dot"
+        ),
     ]
     if floor is not None:
-        behind.append(Series("your floor", x.across(floor), LIMIT, line="dotted"))
+        behind.append(ChartSeries("your limit", x.across(floor), LIMIT, line="dotted"))
     if budget is not None:
-        behind.append(Series("your budget", y.upright(budget), LIMIT, line="dotted"))
+        behind.append(ChartSeries("your budget", y.upright(budget), LIMIT, line="dotted"))
     bold_names = {} if verdict.chosen.is_fixed else {"This controller": choice}
     return labelled(Plot(x, y, behind + marks, height=_HEIGHT), models, bold_names)
 
 
-def _place(figures: MeanFigures, money: Money) -> Point:
+def _place(figures: MeanFigures, money: CostFormat) -> Point:
     return money.amount(figures.cost), figures.accuracy
 
 
@@ -75,7 +79,7 @@ def _undelivered_guess(verdict: ReportedVerdict, baseline: Point) -> list[Point]
     return [_moved(baseline, guess.bill_share.estimate, guess.accuracy_change.estimate)]
 
 
-def _whiskers(verdict: ReportedVerdict, baseline: Point, choice: Point) -> list[Series]:
+def _whiskers(verdict: ReportedVerdict, baseline: Point, choice: Point) -> list[ChartSeries]:
     """Draw the ranges of the choice's differences from the baseline, as a cross through it."""
     bill = verdict.against.bill_share
     change = verdict.against.accuracy_change
@@ -86,8 +90,8 @@ def _whiskers(verdict: ReportedVerdict, baseline: Point, choice: Point) -> list[
     least_cost, least_accuracy = _moved(baseline, bill.low, change.low)
     most_cost, most_accuracy = _moved(baseline, bill.high, change.high)
     return [
-        Series(None, [(cost, least_accuracy), (cost, most_accuracy)], ACCENT, line="solid"),
-        Series(None, [(least_cost, accuracy), (most_cost, accuracy)], ACCENT, line="solid"),
+        ChartSeries(None, [(cost, least_accuracy), (cost, most_accuracy)], ACCENT, line="solid"),
+        ChartSeries(None, [(least_cost, accuracy), (most_cost, accuracy)], ACCENT, line="solid"),
     ]
 
 
@@ -101,7 +105,7 @@ def _limits(verdict: ReportedVerdict, baseline: Point) -> tuple[float | None, fl
     return None, None
 
 
-def _cost_axis(costs: Sequence[float], money: Money) -> Axis:
+def _cost_axis(costs: Sequence[float], money: CostFormat) -> Axis:
     if min(costs) > 0 and max(costs) > _WIDE_RANGE * min(costs):
         return Axis.around(f"{money.heading} (log scale)", costs, money.tick, log=True)
     return Axis.around(money.heading, [*costs, 0], money.tick)

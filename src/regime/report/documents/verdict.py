@@ -8,7 +8,7 @@ from regime.report.documents.base import Json, MeanFigures, Readable, ReportedRa
 from regime.report.documents.earlier import upgraded
 from regime.report.documents.paper import PaperVerdict
 from regime.report.documents.theory import ControllerOutline, TheoryVerdict
-from regime.report.units import Money, Quality
+from regime.report.units import CostFormat, Quality
 from regime.runtime.certificate import Certificate
 from regime.runtime.figures import Path
 from regime.runtime.goal import Constraint, Segment
@@ -124,8 +124,8 @@ class MeasuredController(Readable):
         return Quality.stated_by(self.certificate)
 
     @property
-    def money(self) -> Money:
-        return Money(self.cost_unit)
+    def money(self) -> CostFormat:
+        return CostFormat(self.cost_unit)
 
 
 class FallbackPremise(Readable):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from regime.report.paper import published
-from regime.report.table_files import Row, Table
+from regime.report.table_files import PrintedRow, PrintedTable
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ CONTENTS = {
 class Pair:
     """One row of a comparison. It lacks ours if we have not run it, and theirs if they have not."""
 
-    ours: Row | None
+    ours: PrintedRow | None
     theirs: published.PublishedRow | None
 
 
-def pairs(table: Table) -> list[Pair]:
+def pairs(table: PrintedTable) -> list[Pair]:
     """Pair the paper's rows with ours, in its order, and then list our other rows.
 
     A stand-in is not the paper's run, so a row that has only a stand-in is also listed as not run.
@@ -62,5 +62,5 @@ def pairs(table: Table) -> list[Pair]:
     return paired + [Pair(row, None) for row in others]
 
 
-def _is_faithful(row: Row) -> bool:
+def _is_faithful(row: PrintedRow) -> bool:
     return row.record["set_up"] == "the paper's"

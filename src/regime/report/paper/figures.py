@@ -11,7 +11,7 @@ from regime.report.documents.paper import (
     ControlledResults,
     PaperScores,
 )
-from regime.report.paper.runs import Run
+from regime.report.paper.runs import StudyRun
 from regime.report.paper.tables import stand_in_notes
 from regime.report.sentences import listed
 from regime.report.units import number
@@ -23,7 +23,7 @@ _LATTICE = Diagram(
 
 
 @dataclass(frozen=True)
-class Figure:
+class PaperFigure:
     name: str  # of its files, such as figure-3
     caption: str
     panels: Sequence[Plot | Diagram]  # none, if nothing that it needs has run
@@ -32,12 +32,12 @@ class Figure:
     changes_with_weights: bool = False
 
 
-def figures_of(runs: Sequence[Run], experiments: ControlledResults) -> list[Figure]:
+def figures_of(runs: Sequence[StudyRun], experiments: ControlledResults) -> list[PaperFigure]:
     """Draw every figure of the paper, from the studies and from its controlled experiments."""
     core = [run for run in runs if run.is_core]
     lattice = [_LATTICE] if runs or experiments.has_any else []
     return [
-        Figure(
+        PaperFigure(
             "figure-1", "The nested classes of controller. Each holds those within it.", lattice
         ),
         _viability([run for run in core if run.verdict.diagnostics.beta is not None]),
@@ -50,15 +50,19 @@ def figures_of(runs: Sequence[Run], experiments: ControlledResults) -> list[Figu
 
 
 def _of_studies(
-    name: str, caption: str, panels: Sequence[Plot], runs: Sequence[Run], findings: Sequence[str]
-) -> Figure:
+    name: str,
+    caption: str,
+    panels: Sequence[Plot],
+    runs: Sequence[StudyRun],
+    findings: Sequence[str],
+) -> PaperFigure:
     finding = "\n".join(f"{run.label}: {text}." for run, text in zip(runs, findings, strict=True))
-    return Figure(
+    return PaperFigure(
         name, caption, panels, finding, list(stand_in_notes(runs)), changes_with_weights=True
     )
 
 
-def _viability(runs: Sequence[Run]) -> Figure:
+def _viability(runs: Sequence[StudyRun]) -> PaperFigure:
     caption = (
         "The rows that an instance-level model needs, against the margin β. The curve and the shading are at α = 0.75. "
         "A study's own α moves its threshold, which the cross above or below it marks."
@@ -74,14 +78,14 @@ def _against_threshold(verdict: PaperScores) -> str:
     return f"{verdict.n:,} rows, and n_min is {needed:,}"
 
 
-def class_winners(runs: Sequence[Run]) -> Figure:
+def class_winners(runs: Sequence[StudyRun]) -> PaperFigure:
     caption = "The best loss of each class; lower is better. Bars are one standard deviation over five seeds."
     panels = [studies.class_losses(run) for run in runs]
     findings = [f"Π{run.verdict.chosen.level} wins" for run in runs]
     return _of_studies("figure-3", caption, panels, runs, findings)
 
 
-def _anatomy(runs: Sequence[Run]) -> Figure:
+def _anatomy(runs: Sequence[StudyRun]) -> PaperFigure:
     caption = (
         "What each of four KMeans cells gains over the best fixed action: its share of the rows, p, "
         "times its best action's lead, γ. The measured gain is that of the same router under cross-validation."
@@ -95,33 +99,33 @@ def _anatomy(runs: Sequence[Run]) -> Figure:
     return _of_studies("figure-4", caption, studies.anatomy(runs), runs, findings)
 
 
-def _bernstein(result: BernsteinResult | None) -> Figure:
+def _bernstein(result: BernsteinResult | None) -> PaperFigure:
     caption = (
         "E.1. How often a simulated estimate of the gain has the right sign. "
         "It should stay above 95% once the rows pass n_min, which the upright dashes mark."
     )
     if not result:
-        return Figure("figure-5", caption, [])
+        return PaperFigure("figure-5", caption, [])
     ratios = [curve.crossing / curve.n_min for curve in result.curves]
     crossings = listed(f"{curve.crossing:,}" for curve in result.curves)
     finding = f"The curves reach 95% at {min(ratios):.2f} to {max(ratios):.2f} of n_min: at {crossings} rows."
-    return Figure("figure-5", caption, synthetics.bernstein(result), finding)
+    return PaperFigure("figure-5", caption, synthetics.bernstein(result), finding)
 
 
-def _phases(result: ContestGrid | None) -> Figure:
+def _phases(result: ContestGrid | None) -> PaperFigure:
     caption = (
         "E.2. The winning class, as a smooth signal grows beside a fixed structure of clusters."
     )
     if not result:
-        return Figure("figure-6", caption, [])
-    return Figure("figure-6", caption, synthetics.phases(result), _wins(result, "bk", 1, 2))
+        return PaperFigure("figure-6", caption, [])
+    return PaperFigure("figure-6", caption, synthetics.phases(result), _wins(result, "bk", 1, 2))
 
 
-def _prior(result: ContestGrid | None) -> Figure:
+def _prior(result: ContestGrid | None) -> PaperFigure:
     caption = "E.3. The winning class, and the two best classes' losses, as a prior says more about correctness."
     if not result:
-        return Figure("figure-7", caption, [])
-    return Figure("figure-7", caption, synthetics.prior(result), _wins(result, "z", 2, 3))
+        return PaperFigure("figure-7", caption, [])
+    return PaperFigure("figure-7", caption, synthetics.prior(result), _wins(result, "z", 2, 3))
 
 
 def _wins(result: ContestGrid, knob: str, weak_level: int, strong_level: int) -> str:

@@ -17,7 +17,7 @@ SetUp = Literal["the paper's", "stand-in", "own study"]
 
 
 @dataclass(frozen=True)
-class Score:
+class SeedScore:
     """A family's mean loss, and its standard deviation over the seeds."""
 
     family: str
@@ -27,7 +27,7 @@ class Score:
     def __str__(self) -> str:
         return f"{self.loss:.4f} ± {self.sd:.4f}"
 
-    def sds_above(self, other: "Score") -> float | None:
+    def sds_above(self, other: "SeedScore") -> float | None:
         """Return the difference in joint standard deviations, or None if neither score varies."""
         joint_sd = math.hypot(self.sd, other.sd)
         if not joint_sd:
@@ -36,7 +36,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Run:
+class StudyRun:
     """One study under the paper's protocol."""
 
     study: str
@@ -58,14 +58,14 @@ class Run:
     def levels(self) -> list[int]:
         return list(self.verdict.classes)
 
-    def score(self, family: str) -> Score:
+    def score(self, family: str) -> SeedScore:
         scores = self.verdict.families[family]
-        return Score(family, scores.loss, scores.sd)
+        return SeedScore(family, scores.loss, scores.sd)
 
-    def best_of_class(self, level: int) -> Score:
+    def best_of_class(self, level: int) -> SeedScore:
         return self.score(self.verdict.classes[level])
 
-    def best_of_kind(self, kind: str) -> Score:
+    def best_of_kind(self, kind: str) -> SeedScore:
         """Return the best of the families kind_3, kind_4 and so on."""
         names = (name for name in self.verdict.families if name.startswith(f"{kind}_"))
         scores = (self.score(name) for name in names if name in published.FAMILIES)
@@ -75,7 +75,7 @@ class Run:
         return any(name.startswith(f"{kind}_") for name in self.verdict.ablations)
 
 
-def runs_of(summaries: Sequence[StudySummary]) -> list[Run]:
+def runs_of(summaries: Sequence[StudySummary]) -> list[StudyRun]:
     """Return the studies that the protocol ran on: the paper's in its order, and then the others."""
     runs = [_run(summary, summary.paper) for summary in summaries if summary.paper]
     order = [*published.BENCHMARKS, None]
@@ -95,12 +95,12 @@ def weights_in_words(weights: Weights) -> str:
     return f"({', '.join(map(exact, weights))})"
 
 
-def _run(summary: StudySummary, verdict: PaperScores) -> Run:
+def _run(summary: StudySummary, verdict: PaperScores) -> StudyRun:
     about = summary.about
     departures = []
     if about.paper_name:
         departures = list(_departures(summary, verdict, published.BENCHMARKS[about.paper_name]))
-    return Run(
+    return StudyRun(
         study=summary.study,
         label=summary.study,
         benchmark=about.paper_name,

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from regime.report.paper.runs import Run, Score, weights_in_words
+from regime.report.paper.runs import SeedScore, StudyRun, weights_in_words
 from regime.report.sentences import listed
-from regime.report.table_files import Cell, Row, Table, Value
+from regime.report.table_files import PrintedCell, PrintedRow, PrintedTable, Value
 from regime.report.units import number, signed
 
 _CORE_LEVELS = (0, 1, 2)
@@ -20,7 +20,7 @@ _REGIMES = {
 }
 
 
-def tables_of(runs: Sequence[Run]) -> list[Table]:
+def tables_of(runs: Sequence[StudyRun]) -> list[PrintedTable]:
     """Make every table of the paper. One that no study has results for has no rows."""
     core = [run for run in runs if run.is_core]
     return [
@@ -35,7 +35,7 @@ def tables_of(runs: Sequence[Run]) -> list[Table]:
     ]
 
 
-def _identity(run: Run) -> dict[str, Value]:
+def _identity(run: StudyRun) -> dict[str, Value]:
     """Return the first columns of every CSV."""
     return {
         "study": run.study,
@@ -46,7 +46,7 @@ def _identity(run: Run) -> dict[str, Value]:
     }
 
 
-def stand_in_notes(runs: Sequence[Run]) -> Iterator[str]:
+def stand_in_notes(runs: Sequence[StudyRun]) -> Iterator[str]:
     for run in runs:
         if run.departures:
             yield stand_in_note(run.study, run.benchmark, run.departures)
@@ -56,7 +56,7 @@ def stand_in_note(study: str, benchmark: str | None, departures: Sequence[str]) 
     return f"{study} is not the paper's run of {benchmark}: it has {listed(departures)}."
 
 
-def _notes(runs: Sequence[Run]) -> list[str]:
+def _notes(runs: Sequence[StudyRun]) -> list[str]:
     weights = (run.verdict.weights for run in runs if run.verdict.weights)
     distinct_weights = list(dict.fromkeys(map(weights_in_words, weights)))
     notes = list(stand_in_notes(runs))
@@ -67,20 +67,20 @@ def _notes(runs: Sequence[Run]) -> list[str]:
     return notes
 
 
-def _columns(prefix: str, score: Score) -> dict[str, Value]:
+def _columns(prefix: str, score: SeedScore) -> dict[str, Value]:
     return {f"{prefix}family": score.family, f"{prefix}loss": score.loss, f"{prefix}sd": score.sd}
 
 
-def _lowest_in_bold(scores: Sequence[Score]) -> list[Cell]:
+def _lowest_in_bold(scores: Sequence[SeedScore]) -> list[PrintedCell]:
     lowest = min(score.loss for score in scores)
-    return [Cell(str(score), bold=score.loss == lowest) for score in scores]
+    return [PrintedCell(str(score), bold=score.loss == lowest) for score in scores]
 
 
-def _with_rows(run: Run) -> str:
+def _with_rows(run: StudyRun) -> str:
     return f"{run.label}, {run.verdict.n:,} rows"
 
 
-def _class_losses(runs: Sequence[Run]) -> Table:
+def _class_losses(runs: Sequence[StudyRun]) -> PrintedTable:
     rows = []
     for run in runs:
         scores = [run.best_of_class(level) for level in _CORE_LEVELS]
@@ -90,8 +90,12 @@ def _class_losses(runs: Sequence[Run]) -> Table:
         predicted = run.verdict.predicted_class
         record["winner"] = min(_CORE_LEVELS, key=lambda level: scores[level].loss)
         record["predicted"] = predicted
-        cells = [Cell(_with_rows(run)), *_lowest_in_bold(scores), Cell(f"Π{predicted}")]
-        rows.append(Row(cells, record))
+        cells = [
+            PrintedCell(_with_rows(run)),
+            *_lowest_in_bold(scores),
+            PrintedCell(f"Π{predicted}"),
+        ]
+        rows.append(PrintedRow(cells, record))
 
     notes = _notes(runs)
     gate_wins = [run.label for run in runs if run.verdict.chosen.level == _GATE_LEVEL]
@@ -103,10 +107,10 @@ def _class_losses(runs: Sequence[Run]) -> Table:
         "As in the paper, reading a signal is free, even one that takes another model's call."
     )
     headings = ["Benchmark", "Π0 best ↓", "Π1 best ↓", "Π2 best ↓", "predicted"]
-    return Table("table-1", caption, headings, "lcccc", rows, notes)
+    return PrintedTable("table-1", caption, headings, "lcccc", rows, notes)
 
 
-def _diagnostics(runs: Sequence[Run]) -> Table:
+def _diagnostics(runs: Sequence[StudyRun]) -> PrintedTable:
     caption = (
         "The theory's quantities. α_emp is the AUC of the signals against the direct answer's "
         "correctness, and β its margin over break-even. n_min is the Bernstein threshold at "
@@ -115,10 +119,10 @@ def _diagnostics(runs: Sequence[Run]) -> Table:
     )
     headings = ["Benchmark", "n", "α_emp", "β", "nβ²", "n_min", "C_Π1", "C_Π2", "predicted class"]
     rows = [_diagnostics_row(run) for run in runs]
-    return Table("table-2", caption, headings, "lrrrrrrrl", rows, _notes(runs))
+    return PrintedTable("table-2", caption, headings, "lrrrrrrrl", rows, _notes(runs))
 
 
-def _diagnostics_row(run: Run) -> Row:
+def _diagnostics_row(run: StudyRun) -> PrintedRow:
     diagnostics = run.verdict.diagnostics
     predicted = run.verdict.predicted_class
     regime = _REGIMES[run.verdict.regime]
@@ -128,15 +132,15 @@ def _diagnostics_row(run: Run) -> Row:
         signal_strength = run.verdict.n * diagnostics.beta**2
         instance_ceiling = diagnostics.instance_ceiling
     cells = [
-        Cell(run.label),
-        Cell(number(run.verdict.n)),
-        Cell(number(diagnostics.alpha)),
-        Cell(number(diagnostics.beta)),
-        Cell(number(signal_strength, 2)),
-        Cell(number(diagnostics.n_min)),
-        Cell(number(diagnostics.partition_ceiling), bold=predicted == 1),
-        Cell(number(instance_ceiling), bold=predicted == 2),
-        Cell(f"Π{predicted} ({regime})"),
+        PrintedCell(run.label),
+        PrintedCell(number(run.verdict.n)),
+        PrintedCell(number(diagnostics.alpha)),
+        PrintedCell(number(diagnostics.beta)),
+        PrintedCell(number(signal_strength, 2)),
+        PrintedCell(number(diagnostics.n_min)),
+        PrintedCell(number(diagnostics.partition_ceiling), bold=predicted == 1),
+        PrintedCell(number(instance_ceiling), bold=predicted == 2),
+        PrintedCell(f"Π{predicted} ({regime})"),
     ]
     record = _identity(run) | {
         "alpha": diagnostics.alpha,
@@ -149,26 +153,31 @@ def _diagnostics_row(run: Run) -> Row:
         "predicted": predicted,
         "regime": regime,
     }
-    return Row(cells, record)
+    return PrintedRow(cells, record)
 
 
-def _prior_gates(runs: Sequence[Run]) -> Table:
+def _prior_gates(runs: Sequence[StudyRun]) -> PrintedTable:
     rows = []
     for run in runs:
         scores = [run.best_of_class(level) for level in run.levels]
         gate = run.best_of_class(_GATE_LEVEL)
         for level, score, loss in zip(run.levels, scores, _lowest_in_bold(scores), strict=True):
             gap = score.loss - gate.loss
-            cells = [Cell(f"Π{level}"), Cell(score.family), loss, Cell(_gap(gap))]
+            cells = [
+                PrintedCell(f"Π{level}"),
+                PrintedCell(score.family),
+                loss,
+                PrintedCell(_gap(gap)),
+            ]
             record = _identity(run) | {"row": f"Π{level}", **_columns("", score)}
             record |= {"above_pi3": gap, "above_pi3_in_sds": score.sds_above(gate)}
-            rows.append(Row(cells, record, section=_with_rows(run)))
+            rows.append(PrintedRow(cells, record, section=_with_rows(run)))
     caption = (
         f"The prior gate against the lower classes, by {_PROTOCOL}. Only Π3 reads the prior. "
         f"{_SPREAD} Bold marks the lowest."
     )
     headings = ["Class", "best family", "loss", "Δ vs Π3"]
-    return Table("table-3", caption, headings, "llcr", rows, _notes(runs))
+    return PrintedTable("table-3", caption, headings, "llcr", rows, _notes(runs))
 
 
 def _gap(difference: float, sds: float | None = None) -> str:
@@ -179,7 +188,7 @@ def _gap(difference: float, sds: float | None = None) -> str:
     return f"{signed(difference, 4)} ({abs(sds):.1f} sd)"
 
 
-def _rationale_oracle(runs: Sequence[Run]) -> Table:
+def _rationale_oracle(runs: Sequence[StudyRun]) -> PrintedTable:
     caption = (
         f"What the gold rationales would be worth, by {_PROTOCOL}. They were written for the "
         "correct answer, so no row that reads them can be deployed. Each row is the best family "
@@ -187,13 +196,13 @@ def _rationale_oracle(runs: Sequence[Run]) -> Table:
     )
     headings = ["Class and inputs", "best family", "loss", "std", "Δ vs Π3"]
     rows = [row for run in runs for row in _oracle_rows(run)]
-    return Table("table-4", caption, headings, "llccl", rows, _notes(runs))
+    return PrintedTable("table-4", caption, headings, "llccl", rows, _notes(runs))
 
 
-def _oracle_rows(run: Run) -> Iterator[Row]:
+def _oracle_rows(run: StudyRun) -> Iterator[PrintedRow]:
     assert run.verdict.oracle
     by_inputs = {
-        inputs: Score(scores.family, scores.loss, scores.sd)
+        inputs: SeedScore(scores.family, scores.loss, scores.sd)
         for inputs, scores in run.verdict.oracle.rows.items()
     }
     gate = by_inputs.pop("rationale gate")
@@ -211,20 +220,20 @@ def _oracle_rows(run: Run) -> Iterator[Row]:
         for key, score in block.items():
             gap = score.loss - gate.loss
             cells = [
-                Cell(key),
-                Cell(score.family),
-                Cell(number(score.loss, 4), bold=score.loss == lowest),
-                Cell(number(score.sd, 4)),
-                Cell(_gap(gap, score.sds_above(gate))),
+                PrintedCell(key),
+                PrintedCell(score.family),
+                PrintedCell(number(score.loss, 4), bold=score.loss == lowest),
+                PrintedCell(number(score.sd, 4)),
+                PrintedCell(_gap(gap, score.sds_above(gate))),
             ]
             record = _identity(run)
             record |= {"row": key, "deployable": position == 0}
             record |= _columns("", score)
             record |= {"above_pi3": gap, "above_pi3_in_sds": score.sds_above(gate)}
-            yield Row(cells, record, section)
+            yield PrintedRow(cells, record, section)
 
 
-def _baselines(runs: Sequence[Run]) -> Table:
+def _baselines(runs: Sequence[StudyRun]) -> PrintedTable:
     rows = []
     for run in runs:
         mozannar = run.best_of_kind("mozannar")
@@ -232,34 +241,34 @@ def _baselines(runs: Sequence[Run]) -> Table:
         level = run.verdict.chosen.level
         winner = run.best_of_class(level)
         cells = [
-            Cell(run.label),
-            Cell(str(mozannar)),
-            Cell(str(narasimhan)),
-            Cell(f"{winner} (Π{level})", bold=True),
-            Cell(f"{_standing(mozannar, winner)}; {_standing(narasimhan, winner)}"),
+            PrintedCell(run.label),
+            PrintedCell(str(mozannar)),
+            PrintedCell(str(narasimhan)),
+            PrintedCell(f"{winner} (Π{level})", bold=True),
+            PrintedCell(f"{_standing(mozannar, winner)}; {_standing(narasimhan, winner)}"),
         ]
         record = _identity(run) | _columns("winner_", winner) | {"winner_class": level}
         for name, score in (("mozannar", mozannar), ("narasimhan", narasimhan)):
             record |= _columns(f"{name}_", score)
             record[f"{name}_above_winner_in_sds"] = score.sds_above(winner)
-        rows.append(Row(cells, record))
+        rows.append(PrintedRow(cells, record))
     caption = (
         f"Two learning-to-defer baselines, both in Π2, by {_PROTOCOL}. {_SPREAD} Bold marks the "
         "winner of our pool. The verdict sets Mozannar and then Narasimhan against it, in joint "
         "standard deviations; less than one is a tie."
     )
     headings = ["Benchmark", "Mozannar (best)", "Narasimhan (best)", "Best (ours)", "Verdict"]
-    return Table("table-5", caption, headings, "lcccl", rows, _notes(runs))
+    return PrintedTable("table-5", caption, headings, "lcccl", rows, _notes(runs))
 
 
-def _is_tie(first: Score, second: Score) -> bool:
+def _is_tie(first: SeedScore, second: SeedScore) -> bool:
     sds = first.sds_above(second)
     if sds is None:
         return first.loss == second.loss
     return abs(sds) < _TIE_IN_SDS
 
 
-def _standing(score: Score, winner: Score) -> str:
+def _standing(score: SeedScore, winner: SeedScore) -> str:
     if _is_tie(score, winner):
         word = "ties"
     elif score.loss < winner.loss:
@@ -272,7 +281,7 @@ def _standing(score: Score, winner: Score) -> str:
     return f"{word} ({abs(sds):.1f})"
 
 
-def _cart(runs: Sequence[Run]) -> Table:
+def _cart(runs: Sequence[StudyRun]) -> PrintedTable:
     rows = []
     for run in runs:
         fixed = run.best_of_class(0)
@@ -280,21 +289,26 @@ def _cart(runs: Sequence[Run]) -> Table:
         verdict = _routers_in_words(routers, fixed)
         losses = _lowest_in_bold(list(routers.values()))
         if _is_tie(*routers.values()):
-            losses = [Cell(cell.text) for cell in losses]
-        cells = [Cell(run.label), Cell(number(fixed.loss, 4)), *losses, Cell(verdict)]
+            losses = [PrintedCell(cell.text) for cell in losses]
+        cells = [
+            PrintedCell(run.label),
+            PrintedCell(number(fixed.loss, 4)),
+            *losses,
+            PrintedCell(verdict),
+        ]
         record = _identity(run) | _columns("pi0_", fixed)
         for name, score in routers.items():
             record |= _columns(f"{name.lower()}_", score)
-        rows.append(Row(cells, record | {"verdict": verdict}))
+        rows.append(PrintedRow(cells, record | {"verdict": verdict}))
     caption = (
         f"Shallow CART routers against KMeans routers, by {_PROTOCOL}. {_SPREAD} Bold marks the "
         "better router, unless they are within one joint standard deviation."
     )
     headings = ["Benchmark", "Π0 best", "KMeans Π1 best", "CART Π1 best", "verdict"]
-    return Table("table-6", caption, headings, "lcccl", rows, _notes(runs))
+    return PrintedTable("table-6", caption, headings, "lcccl", rows, _notes(runs))
 
 
-def _routers_in_words(routers: Mapping[str, Score], fixed: Score) -> str:
+def _routers_in_words(routers: Mapping[str, SeedScore], fixed: SeedScore) -> str:
     gainers = [name for name, score in routers.items() if score.loss < fixed.loss]
     if len(gainers) == len(routers):
         against_fixed = "both beat Π0"
@@ -307,48 +321,48 @@ def _routers_in_words(routers: Mapping[str, Score], fixed: Score) -> str:
     return f"{against_fixed}; {min(routers, key=lambda name: routers[name].loss)} better"
 
 
-def _auto_pick(runs: Sequence[Run]) -> Table:
+def _auto_pick(runs: Sequence[StudyRun]) -> PrintedTable:
     rows = []
     for run in runs:
         direct_loss = run.score("direct").loss
-        cells = [Cell(run.label)]
+        cells = [PrintedCell(run.label)]
         record = _identity(run) | {"direct_loss": direct_loss}
         assert run.verdict.auto_pick
         for kind, picks in run.verdict.auto_pick.by_kind.items():
             cells += [
-                Cell(_class_counts(picks.classes)),
-                Cell(signed(picks.loss - direct_loss)),
+                PrintedCell(_class_counts(picks.classes)),
+                PrintedCell(signed(picks.loss - direct_loss)),
             ]
             record |= {f"{kind}_loss": picks.loss, f"{kind}_sd": picks.sd}
             for level in (*_CORE_LEVELS, _GATE_LEVEL):
                 record[f"{kind}_pi{level}_folds"] = picks.classes.get(level, 0)
         record["winner_loss"] = run.verdict.chosen.loss
-        cells.append(Cell(signed(run.verdict.chosen.loss - direct_loss)))
-        rows.append(Row(cells, record))
+        cells.append(PrintedCell(signed(run.verdict.chosen.loss - direct_loss)))
+        rows.append(PrintedRow(cells, record))
     caption = (
         "The class that an inner cross-validation picks in each of 25 training sets. The restricted "
         "pick leaves Π2 out where those rows give β ≤ 0 or n < n_min. Δ is the loss less that of "
         "always answering directly. The winner is the best family on the test folds."
     )
     headings = ["Benchmark", "picks", "Δ", "restricted picks", "restricted Δ", "winner's Δ"]
-    return Table("table-auto-pick", caption, headings, "llrlrr", rows, _notes(runs))
+    return PrintedTable("table-auto-pick", caption, headings, "llrlrr", rows, _notes(runs))
 
 
 def _class_counts(counts: Mapping[int, int]) -> str:
     return ", ".join(f"Π{level}: {count}" for level, count in counts.items())
 
 
-def _coverages(runs: Sequence[Run]) -> Table:
+def _coverages(runs: Sequence[StudyRun]) -> PrintedTable:
     coverages = ("0.2", "0.3", "0.4")
     rows = []
     for run in runs:
         predicted = run.verdict.coverages
         assert predicted
-        cells = [Cell(run.label), *(Cell(f"Π{predicted[q]}") for q in coverages)]
+        cells = [PrintedCell(run.label), *(PrintedCell(f"Π{predicted[q]}") for q in coverages)]
         record = _identity(run) | {f"predicted_at_{q}": predicted[q] for q in coverages}
-        rows.append(Row(cells, record))
+        rows.append(PrintedRow(cells, record))
     caption = (
         "The class that the theory predicts, as the share q of rows that are handed over varies."
     )
     headings = ["Benchmark", *(f"q = {q}" for q in coverages)]
-    return Table("table-coverages", caption, headings, "lccc", rows, _notes(runs))
+    return PrintedTable("table-coverages", caption, headings, "lccc", rows, _notes(runs))
