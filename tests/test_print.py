@@ -17,12 +17,21 @@ from regime import storage
 from regime.pipeline.project import Project
 from regime.pipeline.stages import index
 from regime.report import figure_files, latex
-from regime.report.charts.plot import Axis, Plot, Series
+from regime.report.charts.plot import Axis, ChartSeries, Plot
+from regime.report.documents.paper import ControlledResults
+from regime.report.documents.study import StudySummary
 from regime.report.paper import comparison, published
 from regime.report.paper.figures import figures_of
 from regime.report.paper.runs import runs_of
 from regime.report.paper.tables import tables_of
-from regime.report.table_files import Cell, Row, Table, as_csv, as_latex, write_table
+from regime.report.table_files import (
+    PrintedCell,
+    PrintedRow,
+    PrintedTable,
+    as_csv,
+    as_latex,
+    write_table,
+)
 
 ODD_NAMES = [
     "=1+1",
@@ -52,13 +61,20 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+def runs_from(*summaries):
+    return runs_of([StudySummary.model_validate(stored) for stored in summaries])
+
+
 def table_named(name, *summaries):
-    return next(table for table in tables_of(runs_of(summaries)) if table.name == name)
+    return next(table for table in tables_of(runs_from(*summaries)) if table.name == name)
 
 
 def table_of_names(names):
-    rows = [Row([Cell(name), Cell("end")], {"name": name, "gain": -0.5}) for name in names]
-    return Table("table-9", " ".join(names), ["name", "mark"], "ll", rows)
+    rows = [
+        PrintedRow([PrintedCell(name), PrintedCell("end")], {"name": name, "gain": -0.5})
+        for name in names
+    ]
+    return PrintedTable("table-9", " ".join(names), ["name", "mark"], "ll", rows)
 
 
 @pytest.fixture(scope="module")
@@ -178,7 +194,7 @@ def test_a_stand_in_is_never_the_papers_run(study, reason):
     assert reason in as_latex(table)
     assert reason in as_csv(table)
     assert not any(pair.ours and pair.theirs for pair in comparison.pairs(table))
-    panels = figures_of(runs_of([study]), {})[2].panels
+    panels = figures_of(runs_from(study), ControlledResults())[2].panels
     assert [panel.title for panel in panels] == ["f (stand-in)"]
 
 
@@ -200,12 +216,12 @@ def test_the_page_pairs_our_rows_with_the_papers_and_marks_the_rest(everything):
             " ".join(re.sub("<.*?>", " ", row).split()) for row in re.split("<tr.*?>", html)[2:]
         ]
 
-    sms_spam, hallusion, _, folio, own = rows("table-1")
+    sms_spam, hallusion, _, folio, not_the_papers = rows("table-1")
     assert sms_spam.startswith("SMS-Spam not run paper: 0.0590")
     assert hallusion.startswith("HallusionBench not run")
     assert "as in the paper 0.7520 ± 0.0000 paper: 0.7520 ± 0.0000" in folio
-    assert "not in the paper" in own
-    assert "paper: " not in own
+    assert "not in the paper" in not_the_papers
+    assert "paper: " not in not_the_papers
     assert rows("table-3")[0] == "TextVQA not run"
     assert rows("table-3")[5] == "textvqa not the paper's run"
     assert ["paper: " in row for row in rows("table-3")[:10]] == [False, *[True] * 4, *[False] * 5]
@@ -232,8 +248,8 @@ def test_degenerate_results_are_drawn(tmp_path):
     assert {path.stem for path in folder.glob("*.pdf")} == {"figure-1", "figure-3"}
 
     perfect = summary("perfect", diagnostics={"alpha": 1.0, "n_min": 0})
-    runs = runs_of([perfect, *(summary(f"s{number}") for number in range(7))])
-    panels = figures_of(runs, {})[1].panels
+    runs = runs_from(perfect, *(summary(f"s{number}") for number in range(7)))
+    panels = figures_of(runs, ControlledResults())[1].panels
     names = [series.name for panel in panels for series in panel.legend]
     assert {run.study for run in runs} <= set(names)
 
@@ -253,7 +269,7 @@ def test_names_stay_text_in_latex():
 
 def test_names_stay_text_in_a_figure(tmp_path):
     names = [*ODD_NAMES, "#unclosed(", "</text>"]
-    series = [Series(name, [(0, 0)], marker="dot") for name in names]
+    series = [ChartSeries(name, [(0, 0)], marker="dot") for name in names]
     axis = Axis.of_names(names[-2], names)
     figure_files.write_figure(tmp_path, "odd", [Plot(axis, axis, series, title=names[-2])])
     assert (tmp_path / "odd.pdf").read_bytes().startswith(b"%PDF")

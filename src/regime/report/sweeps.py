@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from regime.report.charts.plot import GREY, Axis, Plot, Series, of_class
-from regime.report.paper.figures import Figure
+from regime.report.charts.colours import GREY
+from regime.report.charts.plot import Axis, ChartSeries, Plot, of_class
+from regime.report.paper.figures import PaperFigure
 from regime.report.paper.runs import SetUp
 from regime.report.paper.tables import stand_in_note
 from regime.report.sentences import class_name, listed
-from regime.report.table_files import Cell, Row, Table, Value
-from regime.report.units import exact, number
+from regime.report.table_files import PrintedCell, PrintedRow, PrintedTable, Value
+from regime.report.units import ABSENT, exact, number
 from regime.runtime.pricing import Weights
 
 _AXIS_TITLES = {"correct": "correctness weight", "risk": "risk weight", "cost": "cost weight"}
@@ -69,7 +70,7 @@ class Sweep:
         )
 
 
-def table_7(sweeps: Sequence[Sweep]) -> Table:
+def table_7(sweeps: Sequence[Sweep]) -> PrintedTable:
     caption = (
         "Sensitivity to the weights of the loss. The canonical class wins at the weights "
         "(1, 1, 0.05). A margin is the winner's lead over the best family of any other class."
@@ -82,10 +83,10 @@ def table_7(sweeps: Sequence[Sweep]) -> Table:
         "interpretation",
     ]
     rows = [_row(sweep) for sweep in sweeps]
-    return Table("table-7", caption, headings, "lcccl", rows, list(_notes(sweeps)))
+    return PrintedTable("table-7", caption, headings, "lcccl", rows, list(_notes(sweeps)))
 
 
-def _row(sweep: Sweep) -> Row:
+def _row(sweep: Sweep) -> PrintedRow:
     counts = Counter(winner.level for winner in sweep.winners)
     canonical = {winner.weights: winner.level for winner in sweep.winners}.get(Weights())
     margins = [winner.margin for winner in sweep.winners if winner.margin is not None]
@@ -98,7 +99,7 @@ def _row(sweep: Sweep) -> Row:
         counted += f" ({ties} tied)"
     texts = [
         sweep.label,
-        "–" if canonical is None else f"Π{canonical}",
+        ABSENT if canonical is None else f"Π{canonical}",
         counted,
         number(least_margin, 4),
         interpretation,
@@ -117,7 +118,7 @@ def _row(sweep: Sweep) -> Row:
         "min_margin": least_margin,
         "interpretation": interpretation,
     }
-    return Row([Cell(text) for text in texts], record)
+    return PrintedRow([PrintedCell(text) for text in texts], record)
 
 
 def _notes(sweeps: Sequence[Sweep]) -> Iterator[str]:
@@ -133,18 +134,18 @@ def _notes(sweeps: Sequence[Sweep]) -> Iterator[str]:
             yield stand_in_note(sweep.study, sweep.benchmark, sweep.departures)
 
 
-def weights_figure(sweeps: Sequence[Sweep]) -> Figure:
+def weights_figure(sweeps: Sequence[Sweep]) -> PaperFigure:
     caption = (
         "The winning class, and its margin over the best family of any other class, against each "
         "weight. A line joins settings that differ in that weight alone."
     )
     levels = sorted({winner.level for sweep in sweeps for winner in sweep.winners})
     panels = [panel for sweep in sweeps for panel in _panels(sweep, levels)]
-    return Figure("figure-weights", caption, panels, notes=list(_notes(sweeps)))
+    return PaperFigure("figure-weights", caption, panels, notes=list(_notes(sweeps)))
 
 
 def _panels(sweep: Sweep, levels: Sequence[int]) -> Iterator[Plot]:
-    """One for each weight that the sweep varies. They share their scale of margins."""
+    """Draw a panel for each weight that the sweep varies. They share their scale of margins."""
     margins = [winner.margin or 0.0 for winner in sweep.winners]
     margin_axis = Axis.around("winner's margin", [0.0, *margins], margin=0.1)
     for name in _varied(sweep.winners):
@@ -156,13 +157,13 @@ def _panels(sweep: Sweep, levels: Sequence[int]) -> Iterator[Plot]:
         ticks = [(value, exact(value)) for value in sorted(set(values))]
         weight_axis = replace(weight_axis, ticks=ticks)
 
-        series = [Series(None, [(weight_axis.low, 0), (weight_axis.high, 0)], line="dotted")]
-        series += [Series(None, _points(line, name), GREY, line="solid") for line in lines]
+        series = [ChartSeries(None, weight_axis.across(0), line="dotted")]
+        series += [ChartSeries(None, _points(line, name), GREY, line="solid") for line in lines]
         for level in levels:
             won = [winner for winner in shown if winner.level == level and not winner.is_a_tie]
             series.append(of_class(level, f"{class_name(level)} wins", _points(won, name)))
         if tied := [winner for winner in shown if winner.is_a_tie]:
-            series.append(Series("a tie", _points(tied, name), GREY, marker="cross"))
+            series.append(ChartSeries("a tie", _points(tied, name), GREY, marker="cross"))
         title = sweep.label
         if sweep.protocol == "default":
             title += " (default protocol)"
@@ -170,7 +171,7 @@ def _panels(sweep: Sweep, levels: Sequence[int]) -> Iterator[Plot]:
 
 
 def _varied(winners: Sequence[Winner]) -> list[str]:
-    """The weights that take several values. A lone setting is drawn against all three."""
+    """Name the weights that take several values. A lone setting is drawn against all three."""
     varied = [
         name
         for name in Weights._fields
@@ -180,7 +181,7 @@ def _varied(winners: Sequence[Winner]) -> list[str]:
 
 
 def _lines(winners: Sequence[Winner], name: str) -> list[list[Winner]]:
-    """The runs of settings that differ in this weight alone, each in its order."""
+    """Group the settings that differ in this weight alone, each group in the weight's order."""
     by_other_weights: dict[Weights, list[Winner]] = defaultdict(list)
     for winner in sorted(winners, key=lambda winner: getattr(winner.weights, name)):
         by_other_weights[winner.weights._replace(**{name: 0.0})].append(winner)

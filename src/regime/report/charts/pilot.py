@@ -4,29 +4,23 @@ from collections.abc import Callable, Iterator
 from statistics import median
 
 from regime.live.status import Event, EventKind, RouteStatus
+from regime.report.charts.colours import ACCENT, AMBER, GREEN, GREY, INK, LIMIT, RED
 from regime.report.charts.plot import (
-    ACCENT,
-    GREY,
-    INK,
-    LIMIT,
     Axis,
+    ChartSeries,
     Marker,
     Plot,
     Point,
-    Series,
     extent,
     points_tick,
     share_tick,
 )
 from regime.report.units import Quality, dollars
 
-_GREEN = "#009e73"
-_RED = "#a82b12"
-_AMBER = "#e69f00"
 _MARKS: dict[EventKind, tuple[str, str, Marker]] = {
-    "serve": ("promotion", _GREEN, "triangle"),
-    "lapse": ("lapse", _AMBER, "square"),
-    "alarm": ("alarm", _RED, "diamond"),
+    "serve": ("promotion", GREEN, "triangle"),
+    "lapse": ("lapse", AMBER, "square"),
+    "alarm": ("alarm", RED, "diamond"),
 }
 _HEADROOM = 0.1  # of the axis, so that the marks along the top cover no line
 _NARROWEST_BOX = 0.005  # of the axis, so that a short run of samples still shows its range
@@ -35,6 +29,7 @@ _LEAST_SECONDS = 1  # that the axis of time covers
 
 
 def bill(status: RouteStatus) -> Plot:
+    """Draw the bill as a share of the baseline's, with and without what the pilot itself spends."""
     x = _time(status)
     served: list[Point] = []
     net: list[Point] = []
@@ -45,8 +40,8 @@ def bill(status: RouteStatus) -> Plot:
         start = span.time
     series = [
         _level(None, x, 1, GREY),
-        Series("with samples and grades", net, INK, line="dotted"),
-        Series("callers' requests", served, ACCENT, line="solid"),
+        ChartSeries("with samples and grades", net, INK, line="dotted"),
+        ChartSeries("callers' requests", served, ACCENT, line="solid"),
     ]
     if status.budget is not None:
         series.append(_level("budget", x, status.budget, LIMIT))
@@ -69,25 +64,27 @@ def accuracy(status: RouteStatus) -> Plot:
         box = [(start, change.low), (end, change.low), (end, change.high), (start, change.high)]
         level = [(span.start, change.estimate), (span.end, change.estimate)]
         is_first = span is status.accuracies[0]
-        series.append(Series("range" if is_first else None, box, ACCENT, line="area"))
-        series.append(Series(None, level, ACCENT, line="solid"))
+        series.append(ChartSeries("range" if is_first else None, box, ACCENT, line="area"))
+        series.append(ChartSeries(None, level, ACCENT, line="solid"))
     middles = [((span.start + span.end) / 2, span.change.estimate) for span in status.accuracies]
-    series.append(Series("estimate", middles, ACCENT, "dot"))
+    series.append(ChartSeries("estimate", middles, ACCENT, "dot"))
     if status.max_drop is not None:
         series.append(_level("limit", x, -status.max_drop, LIMIT))
     return Plot(x, y, [*series, *_marks(status, y, lambda event: event.time)])
 
 
 def cuts_off_a_range(status: RouteStatus) -> bool:
+    """Whether a range in the chart of `accuracy` goes on beyond its edge."""
     y = _change_axis(status)
     return any(span.change.low < y.low or span.change.high > y.high for span in status.accuracies)
 
 
 def saving(status: RouteStatus) -> Plot:
+    """Draw the dollars saved so far, net of samples and grades, against the requests served."""
     points = [(0, 0.0), *status.history]
     x = Axis.around("requests", (0, max(points[-1][0], status.requests)), _count, margin=0)
     y = Axis.around("saved, net", (net for _, net in points), _signed, margin=_HEADROOM)
-    series = [_level(None, x, 0, GREY), Series(None, points, ACCENT, line="solid")]
+    series = [_level(None, x, 0, GREY), ChartSeries(None, points, ACCENT, line="solid")]
     return Plot(x, y, [*series, *_marks(status, y, lambda event: event.requests)], height=160)
 
 
@@ -112,18 +109,20 @@ def _change_axis(status: RouteStatus) -> Axis:
     return Axis.around(title, values, points_tick, margin=_HEADROOM)
 
 
-def _level(name: str | None, x: Axis, value: float, colour: str) -> Series:
-    return Series(name, [(x.low, value), (x.high, value)], colour, line="dashed")
+def _level(name: str | None, x: Axis, value: float, colour: str) -> ChartSeries:
+    return ChartSeries(name, x.across(value), colour, line="dashed")
 
 
-def _marks(status: RouteStatus, y: Axis, position: Callable[[Event], float]) -> Iterator[Series]:
+def _marks(
+    status: RouteStatus, y: Axis, position: Callable[[Event], float]
+) -> Iterator[ChartSeries]:
     """Put a marker on the top edge for each event, and a line below each that is bad news."""
     for kind, (name, colour, marker) in _MARKS.items():
         places = [position(event) for event in status.events if event.kind == kind]
-        yield Series(name, [(place, y.high) for place in places], colour, marker)
+        yield ChartSeries(name, [(place, y.high) for place in places], colour, marker)
         if kind != "serve":  # a ladder may have 30 promotions
             for place in places:
-                yield Series(None, [(place, y.low), (place, y.high)], colour, line="solid")
+                yield ChartSeries(None, y.upright(place), colour, line="solid")
 
 
 def _count(requests: float) -> str:
