@@ -17,6 +17,7 @@ from regime.pipeline.audit_rounds import draw
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project
 from regime.report.decision import decide
+from regime.report.documents.verdict import ReportedVerdict
 
 ROWS = 1000
 GOAL = {"max_drop": 0.05, "baseline": "large"}
@@ -154,7 +155,7 @@ def test_a_skip_never_earns_a_larger_share(audit):
 
 def test_an_overturned_verdict_gives_way_to_the_labels_controller_and_stays_so(cli, audit):
     project = audit.project
-    before = decide(verdict_of(project)).standing.label
+    before = decide(ReportedVerdict.read(verdict_of(project))).standing.label
     assert before == "Certified by the table's grades (not audited)"
     draw(audit, 200)
     label(audit)
@@ -167,7 +168,7 @@ def test_an_overturned_verdict_gives_way_to_the_labels_controller_and_stays_so(c
     assert share_of_small(delivered) == share_of_small(certified) < 0.2
     assert verdict["overturned"] and verdict["certified"]
     assert verdict["controller"]["id"] == delivered.id
-    assert decide(verdict).standing.label == "Certified by people's labels"
+    assert decide(ReportedVerdict.read(verdict)).standing.label == "Certified by people's labels"
     metrics = json.loads((project.reports("own") / "metrics.json").read_text())["own"]
     assert metrics["accuracy_change"] == round(verdict["goal"]["accuracy_change"]["estimate"], 4)
 
@@ -291,7 +292,8 @@ def test_the_headline_says_audited_only_once_the_verdict_has_survived(cli, audit
     for size in (10, 400):
         draw(audit, size)
         label(audit)
-        headlines.append(decide(verdict_of(run_stages(audit.project, ("select",)))).standing.label)
+        verdict = ReportedVerdict.read(verdict_of(run_stages(audit.project, ("select",))))
+        headlines.append(decide(verdict).standing.label)
     assert headlines[0].endswith("(audit undecided after 10 labels)")
     assert headlines[1].endswith("(audited with 410 labels)")
 

@@ -28,6 +28,7 @@ from regime.pipeline.audit_reports import write_report
 from regime.pipeline.audit_rounds import draw
 from regime.pipeline.auditing import Audit
 from regime.report.decision import decide
+from regime.report.documents.verdict import ReportedVerdict
 from regime.report.monitor_words import figures
 from regime.runtime.certificate import Certificate
 from regime.runtime.files import ControllerFile
@@ -182,7 +183,7 @@ def test_an_equal_model_passes_a_study_unless_losses_alone_count(tmp_path):
     assert verdict["certified"] and verdict["against"]["bill_share"]["estimate"] < 0.11
     shares = verdict["certificate"]["better_and_worse"]
     assert shares == pytest.approx({"better": 0.1, "worse": 0.1}, abs=0.03)
-    assert f"better on {shares['better']:.1%}" in str(decide(verdict))
+    assert f"better on {shares['better']:.1%}" in str(decide(ReportedVerdict.read(verdict)))
 
     again = regime.evaluate(earlier, tmp_path / "data/work/own/outcomes.parquet").to_dict()
     assert again["fixed"]["small"]["accuracy"] == pytest.approx(0.9, abs=0.03)

@@ -20,6 +20,7 @@ from regime.pipeline.audit_rounds import draw
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project
 from regime.report.decision import decide
+from regime.report.documents.verdict import ReportedVerdict
 from regime.report.monitor_words import figures
 
 
@@ -80,8 +81,10 @@ def test_two_commands_take_a_log_to_a_verdict_and_a_gateway(tmp_path, cli, dvc):
 
     verdict = json.loads((root / "reports/mine/verdict.json").read_text())
     assert verdict["certified"] and verdict["fixed"]["small"]["accuracy"] == 0.99
-    assert "as good as large's on balance" in decide(verdict).standing.sentence
-    assert "accuracy" not in str(decide(verdict)).lower()
+    assert (
+        "as good as large's on balance" in decide(ReportedVerdict.read(verdict)).standing.sentence
+    )
+    assert "accuracy" not in str(decide(ReportedVerdict.read(verdict))).lower()
     assert "large.margin" not in verdict["columns"]
     page = (root / "reports/mine/report.html").read_text()
     assert "better on 0.0% and worse on" in page and "stand for large" in page

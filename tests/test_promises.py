@@ -20,6 +20,8 @@ from regime.certification import certifier
 from regime.monitor.watch import Watch
 from regime.report import monitor_words, page, tables, terminal
 from regime.report.decision import decide
+from regime.report.documents.study import StudySummary
+from regime.report.documents.verdict import ReportedEvaluation, ReportedVerdict
 from regime.runtime.files import ControllerFile
 from regime.runtime.goal import Constraint, Segment
 
@@ -27,7 +29,7 @@ GOAL = {"max_drop": 0.05, "baseline": "large"}
 
 
 def words(verdict):
-    said = decide(verdict.to_dict())
+    said = decide(ReportedVerdict.read(verdict.to_dict()))
     return " ".join([said.asked, said.standing.sentence, *said.warnings, *said.remarks])
 
 
@@ -203,7 +205,7 @@ def test_a_certificate_is_not_all_clear_while_a_segment_loses(lost, adverb, caps
     controller = regime.select(four_topics(0.01).iloc[::2], **GOAL).controller
     fresh = four_topics(lost).assign(**{"small.noise": np.linspace(2, 3, 1500)})
     evaluation = regime.evaluate(controller, fresh.assign(id=range(-1500, 0)))
-    terminal.show_evaluation(evaluation.to_dict())
+    terminal.show_evaluation(ReportedEvaluation.of(evaluation.figures))
     printed = capsys.readouterr().out
     assert evaluation.certified
     assert (", on average only" in printed) == bool(adverb)
@@ -213,10 +215,11 @@ def test_a_certificate_is_not_all_clear_while_a_segment_loses(lost, adverb, caps
 
 def test_the_index_shows_a_losing_segment_as_the_report_does():
     verdict = regime.select(four_topics(0.3), **GOAL).to_dict()
-    results = page.Results("study", verdict)
+    results = page.Results("study", ReportedVerdict.read(verdict))
     summary = {"study": "study", "about": {}, "default": verdict, "paper": None}
     summary["decision"] = json.loads(json.dumps(asdict(results.decision)))
-    for shown in (page.render(results), page.render_index([summary], ())):
+    index = page.render_index([StudySummary.model_validate(summary)], ())
+    for shown in (page.render(results), index):
         assert 'class="card standing caution"' in shown
         assert "But input.topic=law clearly loses more." in shown
         assert "input.topic=law:5%" in shown
@@ -247,6 +250,6 @@ def test_a_limit_on_latency_that_only_the_baseline_meets_is_named_as_the_obstacl
     assert not verdict.certified
     assert "in the way: it cannot be shown that 99% of requests" in words(verdict)
     assert "larger drop" not in words(verdict)
-    document = verdict.to_dict()
-    header, *rows = tables.comparison(document, document["controller"])
+    document = ReportedVerdict.read(verdict.to_dict())
+    header, *rows = tables.comparison(document, document.controller)
     assert [row[header.index("latency p95")] for row in rows] == ["0.5 s", "3 s"]

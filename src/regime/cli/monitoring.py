@@ -143,7 +143,8 @@ def label(
     from regime.pilot.saved import awaited_by
     from regime.pilot.tasks.outcomes import idle_seconds
     from regime.pilot.tasks.transcripts import task_rubric, tasks_to_label
-    from regime.report.tables import agreement
+    from regime.report.audits import agreement
+    from regime.report.documents.audit import AnnotatorPair
 
     if new and reopen:
         raise InputError("give --new or --reopen, not both")
@@ -204,7 +205,8 @@ def label(
         what = "tasks" if of_tasks else f"answers to {items['id'].nunique()} requests"
         opening = f"Labelling {len(items)} {what} as {name} at"
         serve(page, port, lambda at: typer.echo(f"{opening} {at} (Ctrl+C stops)"), browser=browser)
-    for line in agreement(labels.agreement(labels.current(store.folders, AS_GOOD))):
+    pairs = labels.agreement(labels.current(store.folders, AS_GOOD))
+    for line in agreement([AnnotatorPair.model_validate(pair) for pair in pairs]):
         typer.echo(line)
 
 

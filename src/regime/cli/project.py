@@ -47,24 +47,15 @@ def report(
 def _show_decisions(root: Path) -> None:
     from regime import formats, storage
     from regime.pipeline.project import Project
-    from regime.report import breakdown
-    from regime.report.decision import audited, decide
-    from regime.report.earlier import verdict_of_today
-    from regime.report.terminal import say, show_decision, show_notes
+    from regime.report.documents.study import StudySummary
+    from regime.report.documents.verdict import ReportedVerdict
+    from regime.report.terminal import show_study
 
     project = Project(root)
     for study in project.params.run:
-        stored = storage.read_json(project.reports(study) / "verdict.json", formats.VERDICT)
-        verdict = verdict_of_today(stored)
+        verdict = storage.read_json(project.reports(study) / "verdict.json", formats.VERDICT)
         summary = storage.read_json(project.summaries / f"{study}.json", formats.SUMMARY)
-        audits = summary.get("audits", ())
-        say(f"\n{study}:", "dim")
-        show_decision(audited(decide(verdict), audits))
-        for remark in breakdown.remarks(verdict):
-            say(remark)
-        for audit in audits:
-            say(audit["sentence"], "bold red" if audit["overturned"] else None)
-        show_notes(summary.get("warnings", ()))
+        show_study(ReportedVerdict.read(verdict), StudySummary.model_validate(summary))
 
 
 @app.command()
@@ -128,7 +119,7 @@ def sweep(
     grid = {"correct": correct, "risk": risk, "cost": cost}
     tried = sweeping.settings(grid, Weights(**project.params.loss.model_dump()))
     for document in sweeping.sweep(project, studies or (), tried, jobs):
-        say(f"\n{document['study']}, in reports/{document['study']}/sweep.json:", "bold")
+        say(f"\n{document.study}, in reports/{document.study}/sweep.json:", "bold")
         show_table(experiments.sweep_runs(document), words=(0, 1))
     sweeps = sweep_results.load(project)
     say("\nTable 7:", "bold")

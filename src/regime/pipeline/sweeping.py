@@ -12,7 +12,8 @@ from regime.pipeline.queueing import run_experiments
 from regime.pipeline.stages import check, index
 from regime.pipeline.sweep_results import PAPERS_SETTINGS, hash_of
 from regime.pipeline.tools import dvc, git
-from regime.report.sentences import Document
+from regime.report.documents.base import Json
+from regime.report.documents.sweep import SweepFile
 from regime.runtime.pricing import Weights
 
 _GOALS = {"max_drop": "0.01,0.03", "budget": "0.3,0.5"}  # with values that one might try
@@ -37,7 +38,7 @@ def settings(grid: Mapping[str, str | None], current: Weights) -> list[Weights]:
 
 def sweep(
     project: Project, named: Sequence[str], tried: Sequence[Weights], jobs: int | None = None
-) -> list[Document]:
+) -> list[SweepFile]:
     """Sweep the named studies, or all in `run`. Returns each one's sweep.json.
 
     Only settings that have no finished experiment are run, so an interrupted sweep resumes.
@@ -55,8 +56,8 @@ def sweep(
     overrides = {name: _overrides(names[name], studies) for name in in_order}
     commits = run_experiments(project.root, overrides, jobs)
 
-    def read(name: str, path: str) -> Document:
-        document: Document = json.loads(git(project.root, "show", f"{commits[name]}:./{path}"))
+    def read(name: str, path: str) -> Json:
+        document: Json = json.loads(git(project.root, "show", f"{commits[name]}:./{path}"))
         return document
 
     documents = []

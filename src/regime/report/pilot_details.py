@@ -52,7 +52,7 @@ def about_controller(status: RouteStatus, controller: Controller) -> Iterator[st
         facts.append(
             f"On the {status.tested_on:,} samples of its test, it changed the "
             f"{Quality.stated_by(status)} by "
-            f"{units.interval(dict(status.tested_change), units.points)} points."
+            f"{units.interval(status.tested_change, units.points)} points."
         )
     yield " ".join(facts)
 
@@ -85,7 +85,7 @@ def _segment_row(segment: ServedSegment) -> list[str]:
         name += " (beyond its limit)"
     change = "not yet graded"
     if segment.change:
-        change = units.interval(dict(segment.change), units.points)
+        change = units.interval(segment.change, units.points)
     return [name, f"{segment.samples:,}", change, units.limit("max_drop", segment.max_drop)]
 
 

@@ -334,6 +334,6 @@ def _quality(status: RouteStatus) -> Card:
 def _change_card(status: RouteStatus, change: Range, basis: str) -> Card:
     quality = Quality.stated_by(status)
     if quality.is_share and quality.against == status.baseline:
-        return as_good(dict(change), quality, f"of requests, {basis}")
-    ends = units.span(dict(change), units.points)
+        return as_good(change, quality, f"of requests, {basis}")
+    ends = units.span(change, units.points)
     return Card(quality.title, f"{units.points(change.estimate)} points", ends, basis)

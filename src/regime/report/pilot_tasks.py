@@ -54,7 +54,7 @@ def success_card(status: RouteStatus) -> Card:
     change = status.accuracy_change
     if not (change and status.graded):
         return Card(title, "Unknown", detail="no outcome of a task speaks for what callers get")
-    ends = units.span(dict(change), units.points)
+    ends = units.span(change, units.points)
     basis = (
         f"against {status.baseline}: a forecast at today's shares, "
         f"from {units.counted(status.graded, 'outcome')}"
