@@ -1,13 +1,13 @@
 """The parts of a reply that come from the gateway and not from a model."""
 
+from functools import cache
 from typing import cast
 from urllib.parse import quote
 
-import orjson
-
 from regime.gateway.asking import Asked
-from regime.gateway.records import Request, bill
+from regime.gateway.records import Call, Request, bill
 from regime.gateway.settings import ROUTED
+from regime.models import wire
 from regime.models.api import Api
 from regime.models.client import Answer
 from regime.models.conversation import Json
@@ -19,16 +19,17 @@ EVENTS = {
 }
 
 
+def first_headers(record: Request) -> dict[str, str]:
+    """The headers that are known before any model is called."""
+    return {"x-regime-id": record["id"], "x-regime-controller": record["controller"]}
+
+
 def receipt(record: Request, *, streaming: bool = False) -> dict[str, str]:
     """The headers that say which model answered, why, and at what cost."""
-    ended = record["calls"][:-1] if streaming else record["calls"]
-    unpriced = any(call["cost"] is None and not call["error"] for call in ended)
-    headers = {
-        "x-regime-id": record["id"],
-        "x-regime-controller": record["controller"],
-        "x-regime-cost": "nan" if unpriced else f"{bill(ended):.12f}".rstrip("0").rstrip("."),
-        "x-regime-path": ",".join(_safe(call["action"]) for call in record["calls"]),
-    }
+    calls = record["calls"]
+    headers = first_headers(record)
+    headers["x-regime-cost"] = _dollars(calls[:-1] if streaming else calls)
+    headers["x-regime-path"] = ",".join([_safe(call["action"]) for call in calls])
     if record["action"]:
         headers["x-regime-action"] = _safe(record["action"])
     if record["fallback"]:
@@ -44,9 +45,17 @@ def abstention(record: Request, asked: Asked, said: str) -> Answer:
 
 
 def answer_of(api: Api, reply: Json) -> Answer:
-    return Answer(cast(Json, api.completion(reply)), reply, orjson.dumps(reply))
+    return Answer(cast(Json, api.completion(reply)), reply, wire.dumps(reply))
 
 
+def _dollars(calls: list[Call]) -> str:
+    for call in calls:
+        if call["cost"] is None and not call["error"]:
+            return "nan"
+    return f"{bill(calls):.12f}".rstrip("0").rstrip(".")
+
+
+@cache
 def _safe(action: str) -> str:
     """A name as a header can hold it."""
     return quote(action, safe="/:+@ ()")

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import orjson
 from aiohttp import web
 
 from regime.errors import InputError
 from regime.gateway.deployment import CALLERS_CHANNELS, Deployment
 from regime.gateway.failures import MISSHAPEN, Refusal
+from regime.models import wire
 from regime.models.api import Api
 from regime.models.conversation import Json
 from regime.runtime.names import TEXT, match_key, split
@@ -17,6 +17,7 @@ from regime.runtime.signals import message_signals
 
 SESSION, SIGNALS = "x-regime-session", "x-regime-signals"
 _NEWEST = 8  # of the names in a history, that are looked up
+_MOST_LEVELS = 250  # of nesting, so that no reader of a body or of the log runs out of stack
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Asked:
     def unrepeatable(self) -> str | None:
         """Why it cannot be tried on other models, in a word for the log."""
         return "side_effects" if self.acts else "state" if self.state else None
+
+    @property
+    def has_one_try(self) -> bool:
+        """Whether a call that fails may not be made again on another model."""
+        return self.acts or bool(self.state and not self.api.may_leave_state(self.body))
 
     @property
     def answered_tool(self) -> tuple[str, str] | None:
@@ -56,14 +62,14 @@ def bad(message: str) -> Refusal:
 
 def json_object(raw: bytes | str, what: str = "The body") -> Json:
     try:
-        given = orjson.loads(raw)
-        if len(raw) > 500:
-            orjson.dumps([given])  # as the log nests it: orjson reads deeper than it writes
-    except (ValueError, TypeError) as error:
+        document = wire.loads(raw)
+    except ValueError as error:
         raise bad(f"{what} is not valid JSON: {error}.") from error
-    if not isinstance(given, dict):
+    if not isinstance(document, dict):
         raise bad(f"{what} must be a JSON object.")
-    return given
+    if len(raw) > 2 * _MOST_LEVELS and wire.is_deeper_than(document, _MOST_LEVELS):
+        raise bad(f"{what} is not valid JSON: it is nested over {_MOST_LEVELS} levels deep.")
+    return document
 
 
 def read(api: Api, raw: bytes, request: web.BaseRequest) -> Asked:
@@ -100,7 +106,7 @@ def input_signals(
     if deployment.settings.pilot:  # whose callers never agreed to send what it has learned from
         return dict.fromkeys(deployment.from_callers) | found
     if missing := [name for name in deployment.from_callers if name not in found]:
-        example = orjson.dumps(dict.fromkeys(missing, "...")).decode()
+        example = wire.dumps(dict.fromkeys(missing, "...")).decode()
         raise bad(
             f"The controller reads {', '.join(missing)}. Send the header {SIGNALS}: {example}, "
             "with null where there is no value."

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-import orjson
 from aiohttp import web
 
+from regime.models import wire
 from regime.models.api import Api
+from regime.models.conversation import Json
 
 JSON = "application/json"
 # What reading a reply of another shape may raise.
@@ -28,6 +29,8 @@ class Failure(Exception):
         self.source, self.reason = source, reason
         self.retry_after: str | None = None
         self.refusal: Refusal | None = None
+        self.broke_off = False  # after its first words
+        self.kind = ""  # its server's word for the error, if a caller's client can act on that
         self.never_began = source == CONTROLLER or reason == "resting"  # surely
 
 
@@ -45,26 +48,53 @@ def explained(failures: Sequence[Failure]) -> "Refusal":
     telling = next((failure for failure in passing if failure.reason == "http_429"), passing[-1])
     status = {"timeout": 504, "http_429": 429, "http_529": 529}.get(telling.reason, 502)
     headers = {"retry-after": telling.retry_after} if telling.retry_after else {}
-    said = f"No model could answer ({'; '.join(map(str, failures))})."
-    said += _HINTS.get(telling.reason, "")
-    said += f" The refusal: {refusals[-1].message[:500]}" if refusals else ""
-    return Refusal(status, telling.reason, said, headers)
+    message = f"No model could answer ({'; '.join(map(str, failures))})."
+    message += _HINTS.get(telling.reason, "")
+    message += f" The refusal: {refusals[-1].message[:500]}" if refusals else ""
+    return Refusal(status, telling.reason, message, headers, kind=telling.kind)
+
+
+def broken_off(failure: Failure) -> "Refusal":
+    """What the caller is told of a stream that fails after its first words."""
+    message = f"The stream broke off ({failure})."
+    if failure.refusal:
+        message += f" {failure.refusal.message}"
+    whole_failure = explained([failure])
+    return Refusal(whole_failure.status, failure.reason, message, kind=whole_failure.kind)
 
 
 class Refusal(Exception):
-    """An error that goes back to the caller, in its protocol's shape. `body` is a server's own."""
+    """An error that goes back to the caller, in its protocol's shape.
+
+    `code` is a word for the log. `body` and `kind` are a server's own.
+    """
 
     def __init__(
-        self, status: int, code: str, message: str, headers: Mapping[str, str] = {}, body: str = ""
+        self,
+        status: int,
+        code: str,
+        message: str,
+        headers: Mapping[str, str] = {},
+        *,
+        body: str = "",
+        kind: str = "",
     ) -> None:
         super().__init__(code)
-        self.status, self.code, self.message = status, code, message
-        self.headers, self.body = headers, body
+        self.status = status
+        self.code = code
+        self.message = message
+        self.headers = headers
+        self.body = body
+        self.kind = kind
+
+    def document(self, api: Api) -> Json:
+        """Return it in the gateway's own words."""
+        return api.error(self.status, self.kind or self.code, self.message)
 
     def response(self, api: Api, headers: Mapping[str, str] = {}) -> web.Response:
-        own = orjson.dumps(api.error(self.status, self.code, self.message))
+        body = self.body.encode() if api.is_error(self.body) else wire.dumps(self.document(api))
         return web.Response(
             status=self.status,
-            body=self.body.encode() if api.is_error(self.body) else own,
+            body=body,
             headers={"content-type": JSON, **self.headers, **headers},
         )

@@ -5,11 +5,12 @@ import hmac
 import re
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from regime.gateway import asking, gauges, passing, tasks
+from regime.gateway import asking, compression, gauges, passing, placement, tasks
 from regime.gateway.exchange import Exchange
 from regime.gateway.failures import Refusal
 from regime.gateway.records import Feedback
@@ -36,10 +37,10 @@ class Interface:
         self.draining = False
 
     def app(self) -> web.Application:
-        app = web.Application(middlewares=[self._guard])
+        app = web.Application(middlewares=[self._guard], handler_args={"auto_decompress": False})
         app.add_routes(web.post(path, self._reading(_answer)) for path in _ANSWERING)
         app.add_routes(web.post(path, self._reading(passing.count)) for path in _COUNTING)
-        app.router.add_post("/v1/conversations", self._reading(passing.stored))
+        app.router.add_post("/v1/conversations", self._reading(passing.create_conversation))
         for path in passing.STORED:
             methods = ("GET", "DELETE", *["POST"] * ("conversations" in path))
             app.add_routes(
@@ -114,12 +115,18 @@ class Interface:
         limits, parts, size = self._limits, [], 0
         try:
             self._check_size(request.content_length or 0, request.content_length or 0)
-            async with asyncio.timeout(limits.timeout):
+            has_arrived = request.content.is_eof()  # as most have, and a timer is costly
+            async with nullcontext() if has_arrived else asyncio.timeout(limits.timeout):
                 while part := await request.content.readany():
                     self._check_size(size + len(part), len(part))
                     parts.append(part)
                     size += len(part)
                     self._room.callers_bytes += len(part)
+            raw = b"".join(parts)
+            if raw and (encoding := request.headers.get("content-encoding")):
+                raw = compression.unpacked(raw, encoding, int(limits.body_mb * MB) + 1)
+                self._check_size(len(raw), len(raw) - size)
+                self._room.callers_bytes += len(raw) - size
         except BaseException as error:
             self._room.callers_bytes -= size
             if isinstance(error, TimeoutError):
@@ -127,7 +134,7 @@ class Interface:
             if isinstance(error, web.RequestPayloadError):
                 raise asking.bad("The body cannot be decoded.") from error
             raise
-        return b"".join(parts)
+        return raw
 
     def _check_size(self, whole: int, more: int) -> None:
         limits = self._limits
@@ -225,7 +232,10 @@ class Interface:
 
 
 async def _answer(state: State, request: web.Request, api: Api, raw: bytes) -> web.StreamResponse:
-    return await Exchange(state, request, asking.read(api, raw, request)).run()
+    asked = asking.read(api, raw, request)
+    if api is RESPONSES and asked.body.get("conversation"):
+        asked = await placement.settled(state, asked)
+    return await Exchange(state, request, asked).run()
 
 
 def _spoken(request: web.Request) -> Api:

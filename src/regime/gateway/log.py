@@ -13,12 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-import orjson
-
 from regime import formats
 from regime.errors import InputError
 from regime.gateway import clocks
 from regime.gateway.records import Lost, Record
+from regime.models import wire
 
 PREFIX = "gateway-"
 CONTROLLERS = "controllers"
@@ -139,4 +138,4 @@ class Writer:
 
 
 def _line(record: Record) -> bytes:
-    return orjson.dumps({"format": formats.GATEWAY_LOG, **record}, option=orjson.OPT_APPEND_NEWLINE)
+    return wire.dumps({"format": formats.GATEWAY_LOG, **record}) + b"\n"

@@ -5,10 +5,11 @@ Each goes to the model that holds what it is about, or else to the baseline.
 
 from aiohttp import web
 
-from regime.gateway import asking
+from regime.gateway import asking, placement
 from regime.gateway.failures import JSON
 from regime.gateway.state import State
 from regime.models.api import Api
+from regime.models.conversation import Json
 
 _ID = "[A-Za-z0-9_][A-Za-z0-9_=+:.-]*"  # never a step up the path
 _NAME = f"{{name:{_ID}}}"
@@ -33,18 +34,31 @@ async def count(state: State, request: web.Request, api: Api, raw: bytes) -> web
     return _response(await upstream.pass_on(api, "POST", _path(request), body, asked.headers))
 
 
+async def create_conversation(
+    state: State, request: web.Request, api: Api, raw: bytes
+) -> web.Response:
+    return _response(await placement.create(state, _body(raw)))
+
+
 async def stored(state: State, request: web.Request, api: Api, raw: bytes) -> web.Response:
-    name = request.match_info.get("name")
-    action = (name and await state.holder([name])) or state.first.safest
-    body = asking.json_object(raw) if raw else None
-    return _response(
-        await state.upstreams[action].pass_on(api, request.method, _path(request), body)
-    )
+    name = request.match_info["name"]
+    path = _path(request)
+    if path.startswith(placement.PATH):
+        present_name, holder = await placement.located(state, name)
+        path = path.replace(f"{placement.PATH}/{name}", f"{placement.PATH}/{present_name}", 1)
+    else:
+        holder = await state.holder([name])
+    upstream = state.upstreams[holder or state.first.safest]
+    return _response(await upstream.pass_on(api, request.method, path, _body(raw)))
+
+
+def _body(raw: bytes) -> Json | None:
+    return asking.json_object(raw) if raw else None
 
 
 def _path(request: web.Request) -> str:
     return request.rel_url.raw_path_qs.removeprefix("/v1")
 
 
-def _response(said: bytes) -> web.Response:
-    return web.Response(body=said, content_type=JSON)
+def _response(body: bytes) -> web.Response:
+    return web.Response(body=body, content_type=JSON)

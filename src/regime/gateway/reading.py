@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-import orjson
 from pydantic import Field, TypeAdapter
 
 from regime import formats, storage
 from regime.errors import InputError
 from regime.gateway.log import CONTROLLERS, PREFIX
 from regime.gateway.records import Record
+from regime.models import wire
 
 Cursor = dict[str, int]  # by a file's name, the bytes of it that have been read
 
@@ -128,7 +128,7 @@ class Reader:
 
 def _record_of(line: bytes, path: Path) -> dict[str, Any] | None:
     try:
-        record = orjson.loads(line)
+        record = wire.loads(line, exact_fractions=False)
         newer = record["format"] > formats.GATEWAY_LOG
         whole = newer or _LINE.validator.isinstance_python(record, strict=True)
     except (ValueError, TypeError, KeyError):

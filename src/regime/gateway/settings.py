@@ -52,6 +52,7 @@ class _Block(BaseModel):
 class Limits(_Block):
     timeout: PositiveFloat = 120  # seconds for a whole reply, or without progress in a stream
     stream: PositiveFloat = 1800  # seconds for a whole stream
+    ping: PositiveFloat = 15  # seconds of silence in a stream; Claude Code gives up after 20
     drain: PositiveFloat = 25  # seconds after SIGTERM; Kubernetes kills at 30
     requests: PositiveInt = 2000  # at once
     body_mb: PositiveFloat = 20

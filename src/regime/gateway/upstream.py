@@ -18,17 +18,18 @@ from regime.gateway.failures import MISSHAPEN, Failure, Refusal, explained
 from regime.gateway.health import Health
 from regime.gateway.records import Call
 from regime.gateway.settings import Limits
-from regime.models.api import Api, Assembly
+from regime.models.api import Api, Assembly, Passage
 from regime.models.apis import APIS
 from regime.models.client import Answer, Endpoint
 from regime.models.conversation import Json
 from regime.models.dialect import NEUTRAL, SAMPLING, TOKEN_LIMITS, Dialect, token_limit
 from regime.models.errors import CallError
-from regime.models.events import data_of
+from regime.models.events import COMMENT, data_of
 from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
 
 _IDENTIFY_SECONDS = 2
+_OF_OUR_ACCOUNT = (401, 402, 403, 404)  # a caller would take their kinds to be about its own
 # What a server says of a field that it lacks, as against a caller's wrong value.
 _UNSUPPORTED = re.compile("unsupported|not support|deprecated", re.I)
 _say = logging.getLogger("regime")
@@ -51,6 +52,7 @@ class Upstream:
             raise InputError(f"models.{action}: needs a base_url, since a gateway starts no model")
         self.action, self.name, self._entry, self._limits = action, entry.name, entry, limits
         self._endpoint = Endpoint(http, entry.base_url, entry.api_key())
+        self.account = (entry.base_url, entry.api_key_env)  # to which stored things belong
         # For each protocol, since a server may lack one, or be stricter in it.
         self.health = {api: Health() for api in APIS.values()}
         self._dialects = dict.fromkeys(APIS.values(), Dialect())
@@ -86,41 +88,59 @@ class Upstream:
             return answer
 
     async def stream(
-        self, asked: Asked, calls: list[Call], assembly: Assembly, *, logprobs: bool
+        self,
+        asked: Asked,
+        calls: list[Call],
+        assembly: Assembly,
+        *,
+        logprobs: bool,
+        final: bool = False,
+        began: float | None = None,
     ) -> AsyncGenerator[bytes]:
         """The events for the caller, as they come and without the one that closes it.
 
         Those that say nothing wait for the first that does, so until then another model may take
-        over. Only one that says something puts off the timeout.
+        over. Pings put off the timeout only when none can: after those words, or if it is `final`.
+        `limits.stream` counts from when the caller's stream `began`, by the monotonic clock.
         """
-        limits, now = self._limits, time.monotonic
-        end, deadline = now() + limits.stream, now() + limits.timeout
-        held: list[bytes] | None = []
+        limits = self._limits
+        now = time.monotonic
+        end = (began or now()) + limits.stream
+        deadline = now() + limits.timeout
+        unsent: list[bytes] = []
         with self._recorded(asked.api, calls) as call, ExitStack() as ending:
             ending.callback(lambda: self._note(call, assembly.model, assembly.usage))
             ending.enter_context(_noting_a_break(call, assembly))
             async with asyncio.timeout(limits.timeout):
                 response = await self._open(asked, logprobs)
-            async with response, aclosing(data_of(response.content)) as events:
+            async with response, aclosing(data_of(response.content)) as arrivals:
                 while not assembly.last:
+                    if now() > end:  # a model that never pauses would never meet the timeout
+                        raise TimeoutError
                     async with asyncio.timeout(min(deadline, end) - now()):
-                        data = await anext(events, None)
-                    if data is None:
+                        arrival = await anext(arrivals, None)
+                    if arrival is None:
                         break
-                    sent, says = assembly.add(data)
-                    if not sent:
-                        continue
-                    if held is not None and not says:
-                        held.append(sent)
-                        continue
-                    paused = now()
-                    yield b"".join((*(held or ()), sent))
+                    has_progress = False
+                    try:
+                        for passage in _passages(arrival, assembly):
+                            unsent.append(passage.sent)
+                            is_alive = passage.is_ping and (final or assembly.said)
+                            has_progress = has_progress or passage.says or is_alive
+                    except Exception:
+                        if assembly.said:  # words that came with the error are still the caller's
+                            yield b"".join(unsent)
+                        raise
+                    seconds_left = limits.timeout if has_progress else deadline - now()
+                    if assembly.said:
+                        yield b"".join(unsent)
+                        unsent = []
                     # The time that a caller takes to read is not the model's.
-                    held, deadline = None, now() + (limits.timeout if says else deadline - paused)
+                    deadline = now() + seconds_left
             if not assembly.finished:
                 raise CallError(200, "the stream is broken")
-        if held is not None:
-            yield b"".join(held)
+        if not assembly.said:
+            yield b"".join(unsent)
 
     async def pass_on(
         self,
@@ -229,9 +249,13 @@ class Upstream:
         except (CallError, OSError, aiohttp.ClientError, *MISSHAPEN) as error:
             call["error"] = reason = _reason(error)
             failure = Failure(self.action, reason)
-            failure.never_began = _never_began(error)
+            failure.broke_off = "broke_off" in call
+            failure.never_began = _never_began(error) and not failure.broke_off
             if isinstance(error, CallError):
                 error.message = self._endpoint.without_key(error.message)
+                error.body = self._endpoint.without_key(error.body)
+                if error.status not in _OF_OUR_ACCOUNT:
+                    failure.kind = self._endpoint.without_key(error.kind)
                 self._note(call, None, error.usage)
                 failure.retry_after = str(math.ceil(error.wait)) if error.wait else None
                 failure.refusal = _passed_on(error) if error.of_the_request else None
@@ -244,6 +268,14 @@ class Upstream:
             raise
         finally:
             call["seconds"] = round(time.perf_counter() - start, 5)
+
+
+def _passages(arrival: list[bytes], assembly: Assembly) -> Iterator[Passage]:
+    """Take in events that arrived together, up to the one that closes the stream."""
+    for data in arrival:
+        if assembly.last:
+            return
+        yield Passage(b"", False, is_ping=True) if data == COMMENT else assembly.add(data)
 
 
 @contextmanager
@@ -281,7 +313,9 @@ def _for_model(body: Json, entry: ModelEntry, dialect: Dialect, api: Api) -> Jso
 
 
 def _passed_on(error: CallError) -> Refusal:
-    return Refusal(error.status, f"http_{error.status}", error.message, body=error.body)
+    return Refusal(
+        error.status, f"http_{error.status}", error.message, body=error.body, kind=error.kind
+    )
 
 
 def _never_began(error: Exception) -> bool:

@@ -6,7 +6,7 @@ in Regime reads the form of chat completions, so an adapter also gives that view
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, NotRequired, TypedDict
+from typing import Any, ClassVar, NamedTuple, NotRequired, TypedDict
 
 from regime.models.conversation import EXTRA, Json, as_tool, other_fields
 from regime.runtime.replies import Reply
@@ -36,6 +36,14 @@ class Completion(TypedDict):
     usage: NotRequired[dict[str, Any] | None]
 
 
+class Passage(NamedTuple):
+    """What one event of a stream comes to."""
+
+    sent: bytes  # to the caller. The event that closes the stream is kept back
+    says: bool  # something of the answer, or of the reasoning
+    is_ping: bool = False  # it only shows that the model is still at work
+
+
 class Assembly(ABC):
     """One stream, as it passes. Without `text`, it need keep only what `Api.made` and a bill read."""
 
@@ -47,8 +55,8 @@ class Assembly(ABC):
         self.last = b""  # the event that closes it, once that has come
 
     @abstractmethod
-    def add(self, data: bytes) -> tuple[bytes, bool]:
-        """An event as the caller gets it, unless it is the last; and whether it says something."""
+    def add(self, data: bytes) -> Passage:
+        """Take in an event's data. Raises CallError if it is an error."""
 
     @property
     def finished(self) -> bool:
@@ -77,9 +85,10 @@ class Api(ABC):
     acting: ClassVar[tuple[str, ...]] = ()  # further fields on which it acts
     gives_logprobs: ClassVar[bool] = True
     assembly: ClassVar[type[Assembly]]
-
-    def headers(self, key: str | None) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"} if key else {}
+    fixed_headers: ClassVar[Mapping[str, str]] = {}
+    key_header: ClassVar[str | None] = None  # its own, if it has one beside the bearer token
+    # Keeps a silent stream open. OpenAI's client takes no event before `response.created`.
+    ping: ClassVar[bytes] = b": ping\n\n"
 
     # A caller's request.
 
@@ -126,7 +135,7 @@ class Api(ABC):
         }
 
     def acts(self, body: Json) -> bool:
-        """Whether a provider would do something for it, such as search, that must not be done twice."""
+        """Whether it must go to one model, once: a provider would act on it, or it asks for no answer."""
         if any(body.get(name) is not None for name in self.acting):
             return True
         return not all(map(self._callers, body.get("tools") or ()))
@@ -134,6 +143,10 @@ class Api(ABC):
     def state(self, body: Json) -> list[str]:
         """The names of what it builds on that only one model has, the newest first."""
         return []
+
+    def may_leave_state(self, body: Json) -> bool:
+        """Whether another model could answer in spite of its `state`, should the holder fail."""
+        return False
 
     def with_defaults(self, body: Json, defaults: Mapping[str, Any]) -> Json:
         return body | {k: v for k, v in defaults.items() if body.get(k) is None}
@@ -190,6 +203,10 @@ class Api(ABC):
     def completion(self, reply: Any) -> Completion:
         """Raises CallError for a body that came with status 200 and is no answer."""
 
+    def is_summary(self, reply: Json) -> bool:
+        """Whether a reply compacts the conversation, so that it is whole without an answer."""
+        return False
+
     def made(self, reply: Json, body: Json) -> list[str]:
         """The names by which a later request's `state` may refer to it."""
         return []
@@ -222,6 +239,9 @@ class Api(ABC):
         return body.startswith("{")
 
     def _callers(self, tool: Any) -> bool:
-        return isinstance(tool, dict) and str(tool.get("type") or "custom").startswith(
-            self.callers_tools
-        )
+        """Whether the caller runs this tool. Some kinds can run on either side, and say on which."""
+        if not isinstance(tool, dict):
+            return False
+        if "execution" in tool and tool.get("type") not in (None, *self.callers_tools):
+            return bool(tool["execution"] == "client")
+        return str(tool.get("type") or "custom").startswith(self.callers_tools)

@@ -3,70 +3,102 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import orjson
-
-from regime.models.api import TOP_LOGPROBS, Api, Assembly, Completion
+from regime.models import wire
+from regime.models.api import TOP_LOGPROBS, Api, Assembly, Completion, Passage
 from regime.models.conversation import EXTRA, Json, beside_the_text, is_reasoning
-from regime.models.errors import CallError
+from regime.models.errors import CallError, in_stream
 from regime.models.events import event
 from regime.runtime import replies
 
 _DONE = event(b"[DONE]")
+_UNFINISHED = (None, "abort", "error")
+
+
+class _StreamedCall:
+    """A call of a tool, while its pieces arrive."""
+
+    def __init__(self, kind: str) -> None:
+        self.id: str | None = None
+        self._kind = kind
+        self._field = "input" if kind == "custom" else "arguments"
+        self._name = ""
+        self._pieces: list[str] = []
+
+    def add(self, part: Json) -> None:
+        self.id = part.get("id") or self.id
+        called = part.get(self._kind) or {}
+        if (name := called.get("name")) and name != self._name:
+            self._name += name
+        if piece := called.get(self._field):
+            self._pieces.append(piece if isinstance(piece, str) else wire.dumps(piece).decode())
+
+    def whole(self) -> Json:
+        called = {"name": self._name, self._field: "".join(self._pieces)}
+        return {"id": self.id, "type": self._kind, self._kind: called}
 
 
 class _Assembly(Assembly):
-    """Of the first choice."""
+    """It keeps the first choice, and how each one ended."""
 
     def __init__(self, body: Json, *, text: bool) -> None:
         super().__init__(body, text=text)
         self._counts = (body.get("stream_options") or {}).get("include_usage")  # for the caller
         self._pieces: dict[str, list[str]] = {}
-        self._structured: Json = {}  # fields that come as lists or objects, such as `annotations`
+        # The pieces of fields that come as lists or objects, such as `annotations`.
+        self._structured: dict[str, list[Any]] = {}
         self._tokens: list[Json] = []
-        self._tools: list[Json] = []
-        self._latest: dict[int, Json] = {}  # the call that each index now stands for
-        self._finish: str | None = None
-        self._begun = False
+        self._tools: list[_StreamedCall] = []
+        self._latest: dict[int, _StreamedCall] = {}  # the call that each index now stands for
+        self._finishes: dict[int, str | None] = {}  # by a choice's index
 
     @property
     def finished(self) -> bool:
-        """Some servers do not say that they are done, and some give no reason."""
-        return self._finish not in (None, "abort", "error")
+        """Some servers do not say that they are done, and some give fewer choices than were asked."""
+        finishes = self._finishes.values()
+        if 0 not in self._finishes or any(finish in _UNFINISHED for finish in finishes):
+            return False
+        wanted = self._body.get("n")
+        return bool(self.last) or not isinstance(wanted, int) or len(finishes) >= wanted
 
-    def add(self, data: bytes) -> tuple[bytes, bool]:
+    def add(self, data: bytes) -> Passage:
         if data == b"[DONE]":
-            self.last, self._finish = _DONE, self._finish or ("stop" if self._begun else None)
-            return b"", False
-        chunk = orjson.loads(data)
-        if chunk.get("error"):
-            raise CallError(200, "the stream is broken")
+            self.last = _DONE
+            # Some servers give no reason.
+            self._finishes = {index: why or "stop" for index, why in self._finishes.items()}
+            return Passage(b"", False)
+        chunk = wire.loads_reply(data, exact_fractions=False)
+        if error := chunk.get("error"):
+            raise in_stream({"error": error})
         chunk["choices"] = chunk.get("choices") or []
-        self.model, self.usage = (
-            chunk.get("model") or self.model,
-            replies.billed(chunk) or self.usage,
-        )
-        says, shown = self._take(chunk), _as_asked(chunk, self._body)
-        if chunk.get("usage") and not self._counts:
-            if not chunk["choices"]:
-                return b"", False
-            shown = shown | {"usage": None}
-        return event(data if shown is chunk else orjson.dumps(shown)), says
+        self.model = chunk.get("model") or self.model
+        says = self._take(chunk)
+        shown = _as_asked(chunk, self._body)
+        if chunk.get("usage"):
+            self.usage = replies.billed(chunk)
+            if not self._counts:
+                if not chunk["choices"]:
+                    return Passage(b"", False)
+                shown = shown | {"usage": None}
+        return Passage(event(data if shown is chunk else wire.dumps(shown)), says)
 
     def closing(self) -> bytes:
         return _DONE
 
     def broken(self, error: Json) -> bytes:
-        return event(orjson.dumps(error))
+        return event(wire.dumps(error))
 
     def _take(self, chunk: Json) -> bool:
         """Returns whether the chunk says something, in any choice."""
         says = False
         for choice in chunk["choices"]:
+            if error := choice.get("error"):  # as OpenRouter may place it
+                raise in_stream({"error": error})
             delta = choice.get("delta") or {}
-            says |= any(value for key, value in delta.items() if key != "role")
-            if choice.get("index"):
+            says = says or any(value for key, value in delta.items() if key != "role")
+            index = choice.get("index") or 0
+            self._finishes[index] = choice.get("finish_reason") or self._finishes.get(index)
+            if index:
                 continue
-            self._begun, self._finish = True, choice.get("finish_reason") or self._finish
             for part in delta.get("tool_calls") or ():
                 self._add_tool(part)
             if self._text:
@@ -76,38 +108,35 @@ class _Assembly(Assembly):
         return says
 
     def _keep(self, delta: Json) -> None:
-        fields = delta | {"content": replies.content(delta)}
-        if isinstance(delta.get("content"), list):
-            fields[EXTRA] = beside_the_text(delta["content"])
-        for name, piece in fields.items():
+        if isinstance(parts := delta.get("content"), list):
+            delta = delta | {"content": replies.content(delta), EXTRA: beside_the_text(parts)}
+        for name, piece in delta.items():
             if not piece or name in ("role", "tool_calls"):
                 continue
             if isinstance(piece, str):
                 self._pieces.setdefault(name, []).append(piece)
             elif not is_reasoning(name):
-                self._structured[name] = _grown(self._structured.get(name), piece)
+                self._structured.setdefault(name, []).append(piece)
 
     def _add_tool(self, part: Json) -> None:
         """Some servers give no index, or 0 to every call, or the id and the name in every piece."""
-        index, ident = part.get("index") or 0, part.get("id")
-        kind, field = ("custom", "input") if "custom" in part else ("function", "arguments")
-        tool = self._latest.get(index)
-        if tool is None or (ident and tool["id"] and ident != tool["id"]):
-            tool = self._latest[index] = {"id": None, "type": kind, kind: {"name": "", field: ""}}
-            self._tools.append(tool)
-        tool["id"], given, called = ident or tool["id"], part.get(kind) or {}, tool.get(kind, {})
-        if (name := given.get("name")) and name != called["name"]:
-            called["name"] += name
-        if piece := given.get(field):
-            called[field] += piece if isinstance(piece, str) else orjson.dumps(piece).decode()
+        index = part.get("index") or 0
+        call_id = part.get("id")
+        call = self._latest.get(index)
+        if call is None or (call_id and call.id and call_id != call.id):
+            call = _StreamedCall("custom" if "custom" in part else "function")
+            self._latest[index] = call
+            self._tools.append(call)
+        call.add(part)
 
     def reply(self) -> Json:
-        message: Json = {"role": "assistant", "content": None} | self._structured
-        message |= {key: "".join(pieces) for key, pieces in self._pieces.items()}
+        message: Json = {"role": "assistant", "content": None}
+        message |= {name: _joined(pieces) for name, pieces in self._structured.items()}
+        message |= {name: "".join(pieces) for name, pieces in self._pieces.items()}
         if self._tools:
-            message["tool_calls"] = self._tools
+            message["tool_calls"] = [call.whole() for call in self._tools]
         logprobs = {"content": self._tokens} if self._tokens else None
-        choice = {"message": message, "logprobs": logprobs, "finish_reason": self._finish}
+        choice = {"message": message, "logprobs": logprobs, "finish_reason": self._finishes.get(0)}
         return {"choices": [choice], "usage": self.usage}
 
 
@@ -174,7 +203,7 @@ class Chat(Api):
         ]
         if (body.get("stream_options") or {}).get("include_usage"):
             chunks.append(head | {"choices": [], "usage": reply.get("usage")})
-        return b"".join(event(orjson.dumps(chunk)) for chunk in chunks) + _DONE
+        return b"".join(event(wire.dumps(chunk)) for chunk in chunks) + _DONE
 
     def abstention(self, said: str, body: Json, about: Json) -> Json:
         wanted = body.get("response_format")
@@ -191,13 +220,19 @@ class Chat(Api):
         }
 
 
-def _grown(so_far: Any, piece: Any) -> Any:
-    """Return a streamed field with its next piece: texts and lists go on, and objects merge."""
-    if isinstance(so_far, dict) and isinstance(piece, dict):
-        return so_far | {name: _grown(so_far.get(name), inner) for name, inner in piece.items()}
-    if any(isinstance(so_far, kind) and isinstance(piece, kind) for kind in (str, list)):
-        return so_far + piece
-    return so_far if piece is None else piece
+def _joined(pieces: list[Any]) -> Any:
+    """Return a streamed field from its pieces: texts and lists go on, and objects merge."""
+    pieces = [piece for piece in pieces if piece is not None]
+    if not pieces:
+        return None
+    if all(isinstance(piece, dict) for piece in pieces):
+        names = dict.fromkeys(name for piece in pieces for name in piece)
+        return {name: _joined([piece.get(name) for piece in pieces]) for name in names}
+    if all(isinstance(piece, str) for piece in pieces):
+        return "".join(pieces)
+    if all(isinstance(piece, list) for piece in pieces):
+        return [element for piece in pieces for element in piece]
+    return pieces[-1]
 
 
 def _as_asked(reply: Json, body: Json) -> Json:
@@ -208,7 +243,7 @@ def _as_asked(reply: Json, body: Json) -> Json:
         return reply | {"choices": [choice | {"logprobs": None} for choice in reply["choices"]]}
     if (top := body.get("top_logprobs") or 0) >= TOP_LOGPROBS:
         return reply
-    shown = orjson.loads(orjson.dumps(reply))
+    shown = wire.loads(wire.dumps(reply), exact_fractions=False)
     for choice in shown["choices"]:
         for tokens in (choice.get("logprobs") or {}).values():
             for token in tokens if isinstance(tokens, list) else ():

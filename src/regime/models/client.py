@@ -1,17 +1,15 @@
 """One model at one address. Retries are a study's, and fallbacks the gateway's."""
 
-import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
-import orjson
 
-from regime.models import errors
+from regime.models import errors, wire
 from regime.models.api import Api
 from regime.models.conversation import Json
 from regime.models.errors import CallError
@@ -30,6 +28,7 @@ class Endpoint:
         self.url, self._http, self._key = url, http, key
         self._host = urlsplit(url).hostname or ""
         self._proxy = proxy_for(url)  # once: aiohttp's trust_env would take a thread for every call
+        self._wants_bearer = False  # even in a protocol that has a header of its own for the key
 
     async def models(self, api: Api) -> dict[str, str | None]:
         """The owner of each model that the server lists; empty if it will not say."""
@@ -37,7 +36,7 @@ class Endpoint:
             CallError, aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError
         ):
             async with await self.send(api, "GET", "/models") as response:
-                listed = orjson.loads(await response.read())["data"]
+                listed = wire.loads(await response.read())["data"]
                 return {model["id"]: model.get("owned_by") for model in listed}
         return {}
 
@@ -56,11 +55,35 @@ class Endpoint:
         headers: Mapping[str, str] = {},
     ) -> aiohttp.ClientResponse:
         """A response that succeeded, or else CallError."""
+        data = None if body is None else wire.dumps(body)
+        bearer = self._wants_bearer
+        try:
+            return await self._request(method, path, data, self._headers(api, bearer) | {**headers})
+        except CallError as error:
+            if not (error.status == 401 and api.key_header and self._key):
+                raise
+        # vLLM reads only a bearer token, and other servers only the protocol's own header.
+        all_headers = self._headers(api, not bearer) | {**headers}
+        response = await self._request(method, path, data, all_headers)
+        self._wants_bearer = not bearer
+        return response
+
+    def _headers(self, api: Api, bearer: bool) -> dict[str, str]:
+        headers = {"content-type": "application/json", **api.fixed_headers}
+        if self._key and api.key_header and not bearer:
+            headers[api.key_header] = self._key
+        elif self._key:
+            headers["authorization"] = f"Bearer {self._key}"
+        return headers
+
+    async def _request(
+        self, method: str, path: str, data: bytes | None, headers: Mapping[str, str]
+    ) -> aiohttp.ClientResponse:
         response = await self._http.request(
             method,
             self.url + path,
-            data=None if body is None else _encoded(body),
-            headers={"content-type": "application/json", **api.headers(self._key), **headers},
+            data=data,
+            headers=headers,
             proxy=self._proxy,
             allow_redirects=False,
         )
@@ -73,7 +96,7 @@ class Endpoint:
         async with response:
             raw = await response.read()
         try:
-            reply = _decoded(raw)
+            reply = wire.loads_reply(raw, exact_fractions=not api.gives_logprobs)
         except ValueError:
             reply = None
         if isinstance(reply, dict) and reply.get("error"):
@@ -106,18 +129,3 @@ def proxy_for(url: str) -> str | None:
     parts = urlsplit(url)
     direct = _LOOPBACK.fullmatch(parts.hostname or "") or proxy_bypass(parts.netloc)
     return None if direct else getproxies().get(parts.scheme)
-
-
-def _encoded(body: Mapping[str, Any]) -> bytes:
-    try:
-        return orjson.dumps(body)
-    except TypeError:
-        # It refuses keys that are numbers, as in YAML's logit_bias, and half an emoji.
-        return json.dumps(body).encode()
-
-
-def _decoded(raw: bytes) -> Any:
-    try:
-        return orjson.loads(raw)
-    except ValueError:  # it refuses -Infinity, and half of an emoji where a reply was cut off
-        return json.loads(json.dumps(json.loads(raw), ensure_ascii=False).encode(errors="replace"))

@@ -16,7 +16,7 @@ _TEXTS = ("text", "input_text", "output_text")
 _IMAGES = ("image", "input_image", "computer_screenshot", "uri", "blob")
 _ATTACHED = (*_IMAGES, "input_file", "document")
 _CALLS = ("tool_use", "tool_call", "function_call")
-_RESULTS = ("tool_result", "tool_call_response")
+_RESULTS = ("tool_result", "tool_call_response", "tool_search_output")
 
 # Fields that no model reads, and values that say no more than their absence.
 _BOOKKEEPING = ("type", "id", "index", "call_id", "tool_use_id", "cache_control", "logprobs")
@@ -81,6 +81,8 @@ def cache_mark(block: Mapping[str, Any]) -> Json:
 
 def is_call(block: Mapping[str, Any]) -> bool:
     """Of a tool that the caller runs. Responses has a type for each kind, such as `shell_call`."""
+    if block.get("execution") == "server":
+        return False
     return block.get("type") in _CALLS or (
         str(block.get("type")).endswith("_call") and "call_id" in block
     )
@@ -138,6 +140,8 @@ def _extra(whole: bool, block: Mapping[str, Any], *read: str) -> Json:
 
 
 def _is_result(block: Mapping[str, Any]) -> bool:
+    if block.get("execution") == "server":
+        return False
     return block.get("type") in _RESULTS or str(block.get("type")).endswith("_call_output")
 
 
@@ -208,7 +212,7 @@ def _image(block: Mapping[str, Any], whole: bool) -> Any:
 
 
 def _result(block: Mapping[str, Any], whole: bool) -> Json:
-    field = _first_set(block, "content", "output", "response", "result")
+    field = _first_set(block, "content", "output", "response", "result", "tools")
     message = {
         "role": "tool",
         "tool_call_id": _first(block, "tool_use_id", "call_id", "id"),

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
+from regime.models import wire
 
 OF_THE_REQUEST = (400, 413, 415, 422)  # a 401 or a 404 is about our key or our model's name
 # Errors whose status misleads: the status, words in the body, and what it means.
@@ -15,10 +15,25 @@ _MEANT = (
     (400, "Please pass a valid API key", 401),  # Gemini
     (400, "Invalid model name passed in", 404),  # LiteLLM
     (400, "credit balance is too low", 402),  # Anthropic
+    (400, "API usage limits", 402),  # Anthropic, at an account's or a workspace's limit on spending
+    (400, "billing_hard_limit_reached", 402),  # OpenAI
     (429, "insufficient_quota", 402),  # OpenAI
     (403, "logprobs", 400),  # OpenAI's reasoning models
     (403, "moderation", 400),  # OpenRouter
 )
+# An error that comes after the headers has a kind in place of a status. The first match counts.
+_STATUS_OF_KIND = (
+    (re.compile("authentication|invalid_api_key"), 401),
+    (re.compile("billing|insufficient_quota"), 402),
+    (re.compile("permission"), 403),
+    (re.compile("not_found_error|model_not_found"), 404),
+    (re.compile("request_too_large"), 413),
+    (re.compile("rate_?limit|too_many_requests", re.I), 429),
+    (re.compile("overloaded|slow_down"), 529),
+    (re.compile("timeout"), 504),
+    (re.compile("^invalid_|BadRequest|context_length|content_filter|policy|image|residency"), 400),
+)
+_KIND = re.compile(r"[A-Za-z_]{1,60}")  # a plain word, and so no quotation of a key
 _NO_PROVIDER = "can handle the requested parameters"  # OpenRouter, under require_parameters
 # A 404 that is about what a request refers to, and not about our address or our model's name.
 _UNKNOWN_STATE = re.compile(
@@ -38,6 +53,7 @@ class CallError(Exception):
     wait: float = 0  # seconds, if it asks for any
     usage: Mapping[str, Any] | None = None  # a broken reply may still be charged for
     unknown_state: bool = False
+    kind: str = ""  # the server's own word for it, by which a client decides what to do
 
     @property
     def of_the_request(self) -> bool:
@@ -45,31 +61,65 @@ class CallError(Exception):
 
 
 def error(status: int, headers: Mapping[str, str], body: str) -> CallError:
-    said: Any = body
-    with suppress(ValueError):
-        said = orjson.loads(body)
-    said = said[0] if isinstance(said, list) and said else said  # as Gemini wraps it
-    said = said.get("error", said) if isinstance(said, dict) else said
-    said = said if isinstance(said, dict) else {"message": said}
-    message, field = str(said.get("message") or said), str(said.get("param") or "")
+    fields = _fields(body)
     if status == 200:  # as OpenRouter sends an error that came after its headers
-        status = said["code"] if isinstance(said.get("code"), int) else 500
+        status = _implied_status(fields) or 500
+    return _call_error(status, fields, body, _wait(headers, body))
+
+
+def in_stream(document: Mapping[str, Any]) -> CallError:
+    """Read an error that came as an event. `document` is as it would have come with a status."""
+    body = wire.dumps(document).decode()
+    fields = _fields(body)
+    return _call_error(_implied_status(fields) or 200, fields, body, _wait({}, body))
+
+
+def _fields(body: str) -> Mapping[str, Any]:
+    """Return the error's own object, out of whatever its server wraps it in."""
+    wrapped: Any = body
+    with suppress(ValueError):
+        wrapped = wire.loads(body)
+    if isinstance(wrapped, list) and wrapped:  # Gemini
+        wrapped = wrapped[0]
+    if isinstance(wrapped, dict):
+        wrapped = wrapped.get("error", wrapped)
+    return wrapped if isinstance(wrapped, dict) else {"message": wrapped}
+
+
+def _kinds(fields: Mapping[str, Any]) -> list[str]:
+    """Return the server's words for the error, the most exact first."""
+    words = (fields.get("code"), fields.get("type"))
+    return [word for word in words if isinstance(word, str) and _KIND.fullmatch(word)]
+
+
+def _implied_status(fields: Mapping[str, Any]) -> int | None:
+    code = str(fields.get("code"))
+    if re.fullmatch(r"[45]\d\d", code):
+        return int(code)
+    for kind in _kinds(fields):
+        for pattern, status in _STATUS_OF_KIND:
+            if pattern.search(kind):
+                return status
+    return None
+
+
+def _call_error(status: int, fields: Mapping[str, Any], body: str, wait: float) -> CallError:
+    message = str(fields.get("message") or fields)
+    blamed_field = str(fields.get("param") or "")
     if status == 404 and _NO_PROVIDER in body:
-        status, field = 400, "logprobs"
-    status = next(
-        (meant for given, words, meant in _MEANT if given == status and words in body), status
+        status = 400
+        blamed_field = "logprobs"
+    meanings = (meant for sent, words, meant in _MEANT if sent == status and words in body)
+    status = next(meanings, status)
+    return CallError(
+        status,
+        message,
+        body,
+        blamed_field,
+        wait,
+        unknown_state=status == 404 and bool(_UNKNOWN_STATE.search(message)),
+        kind=next(iter(_kinds(fields)), ""),
     )
-    unknown = status == 404 and bool(_UNKNOWN_STATE.search(message))
-    return CallError(status, message, body, field, _wait(headers, body), unknown_state=unknown)
-
-
-def in_stream(said: Mapping[str, Any] | None) -> CallError:
-    """An error that came as an event, and so has a kind in place of a status."""
-    kind, message = (str((said or {}).get(key) or "") for key in ("code", "message"))
-    kind = kind or str((said or {}).get("type"))
-    if kind.startswith(("invalid_", "context_length")):
-        return CallError(400, message)
-    return CallError(429 if kind.startswith("rate_limit") else 200, "the stream is broken")
 
 
 def _wait(headers: Mapping[str, str], body: str) -> float:

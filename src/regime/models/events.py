@@ -1,38 +1,75 @@
 """Server-sent events."""
 
-import re
 from collections.abc import AsyncGenerator
 
 import aiohttp
 
-_LINE_END = re.compile(rb"\r\n|\r|\n")
+COMMENT = b""  # stands among the events' data for a comment, by which a server shows that it lives
 
 
 def event(data: bytes) -> bytes:
-    return b"data: " + data + b"\n\n"
+    return b"data: %b\n\n" % data
 
 
 def named(kind: str, data: bytes) -> bytes:
-    return b"event: " + kind.encode() + b"\n" + event(data)
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), data)
 
 
-async def data_of(stream: aiohttp.StreamReader) -> AsyncGenerator[bytes]:
-    """Each event's data. It may span lines, and some servers leave out the blank one that ends it."""
-    rest, data = b"", b""
-    while True:
-        arrived = await stream.readany()
-        *lines, rest = _LINE_END.split(rest + (arrived or b"\n\n"))
-        for line in lines:
+class EventSplitter:
+    """Finds each event's data in a stream's pieces, and reads every byte once.
+
+    Data may span lines, and some servers leave out the blank line that ends an event.
+    """
+
+    def __init__(self) -> None:
+        self._line: list[bytes] = []  # the pieces of one that has not ended
+        self._data: list[bytes] = []  # the lines of an event that has not ended
+
+    def feed(self, piece: bytes) -> list[bytes]:
+        """Return the data of the events that this piece completes."""
+        events: list[bytes] = []
+        for line in self._whole_lines(piece):
             if line.startswith(b"data:"):
                 more = line[5:].strip()
-                if data.endswith(b"}") and more.startswith((b"{", b"[DONE]")):
-                    yield data
-                    data = b""
-                data += more
-            elif data and not line and data.endswith((b"}", b"]")):
-                yield data
-                data = b""
-        if not arrived:
-            if data:
-                yield data
-            return
+                if self._ends_with(b"}") and more.startswith((b"{", b"[DONE]")):
+                    events.append(self._take())
+                if more:
+                    self._data.append(more)
+            elif line.startswith(b":"):
+                events.append(COMMENT)
+            elif not line and self._ends_with(b"}", b"]"):
+                events.append(self._take())
+        return events
+
+    def close(self) -> list[bytes]:
+        """Return what is left when the stream ends."""
+        events = self.feed(b"\n\n")
+        if self._data:
+            events.append(self._take())
+        return events
+
+    def _whole_lines(self, piece: bytes) -> list[bytes]:
+        end = max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1
+        if not end:
+            self._line.append(piece)
+            return []
+        lines = b"".join((*self._line, piece[:end])).splitlines()
+        self._line = [piece[end:]]
+        return lines
+
+    def _ends_with(self, *marks: bytes) -> bool:
+        return bool(self._data) and self._data[-1].endswith(marks)
+
+    def _take(self) -> bytes:
+        data = b"".join(self._data)
+        self._data = []
+        return data
+
+
+async def data_of(stream: aiohttp.StreamReader) -> AsyncGenerator[list[bytes]]:
+    """The data of a stream's events. Those that arrived together come together."""
+    splitter = EventSplitter()
+    while piece := await stream.readany():
+        if events := splitter.feed(piece):
+            yield events
+    yield splitter.close()

@@ -1,6 +1,5 @@
 """Anthropic's Messages protocol."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -8,11 +7,11 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any, ClassVar, cast
 
-import orjson
-
-from regime.models.api import Api, Assembly, Completion
+from regime.models import wire
+from regime.models.api import Api, Assembly, Completion, Passage
 from regime.models.conversation import (
     EXTRA,
+    REASONING,
     Json,
     as_call,
     as_chat,
@@ -26,14 +25,17 @@ from regime.models.events import named
 _VERSION = "2023-06-01"
 _MOST_TOKENS = 4096  # for a call of ours that has no limit, since one is required
 _DATA = re.compile(r"data:([^;,]+);base64,(.*)", re.S)
+# Any other reason leaves an answer unfinished: `max_tokens`, `server_timeout`, or one that is yet to come.
 _STOPS = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
+    **dict.fromkeys((None, "end_turn", "stop_sequence", "compaction", "stop"), "stop"),
+    **dict.fromkeys(("tool_use", "tool_calls"), "tool_calls"),
     "refusal": "content_filter",
-    "tool_use": "tool_calls",
 }
+# Anthropic says to discard such a reply, and not to run its calls.
+_OFF_SCHEMA = "schema_enforcement_failed"
 _ERRORS = {
     401: "authentication_error",
+    402: "billing_error",
     403: "permission_error",
     404: "not_found_error",
     413: "request_too_large",
@@ -53,11 +55,13 @@ class _Assembly(Assembly):
         self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
         self._citations: dict[int, list[Json]] = defaultdict(list)
 
-    def add(self, data: bytes) -> tuple[bytes, bool]:
-        event = orjson.loads(data)
-        kind, delta, says = event.get("type") or "error", event.get("delta") or {}, False
+    def add(self, data: bytes) -> Passage:
+        event = wire.loads_reply(data)
+        kind = event.get("type") or "error"
+        delta = event.get("delta") or {}
+        says = False
         if kind == "error":
-            raise in_stream(event.get("error"))
+            raise in_stream({"type": "error", "error": event.get("error") or event})
         if kind == "message_start":
             self._message = event["message"]
             self.model, self.usage = self._message.get("model"), _usage(self._message)
@@ -79,8 +83,8 @@ class _Assembly(Assembly):
         self.said |= says
         if kind == "message_stop":
             self.last = named(kind, data)
-            return b"", False
-        return named(kind, data), says
+            return Passage(b"", False)
+        return Passage(named(kind, data), says, kind == "ping")
 
     def reply(self) -> Json:
         blocks = {index: dict(block) for index, block in self._blocks.items()}
@@ -94,7 +98,7 @@ class _Assembly(Assembly):
         return self._message | {"content": list(blocks.values())}
 
     def broken(self, error: Json) -> bytes:
-        return named("error", orjson.dumps(error))
+        return named("error", wire.dumps(error))
 
 
 class Messages(Api):
@@ -111,12 +115,12 @@ class Messages(Api):
         **dict.fromkeys(("logprobs", "top_logprobs", "n", "seed", "parallel_tool_calls"), ""),
         **dict.fromkeys(("stream_options", "store", "verbosity"), ""),
     }
-    callers_tools = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_")
+    callers_tools = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_")
     acting = ("mcp_servers", "thread")  # a thread keeps each turn, and none can be deleted
     gives_logprobs = False
-
-    def headers(self, key: str | None) -> dict[str, str]:
-        return {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
+    fixed_headers: ClassVar = {"anthropic-version": _VERSION}
+    key_header = "x-api-key"
+    ping = named("ping", b'{"type": "ping"}')
 
     def check(self, body: Json) -> None:
         super().check(body)
@@ -142,8 +146,10 @@ class Messages(Api):
         return unread
 
     def acts(self, body: Json) -> bool:
-        """A request that only warms the cache has no answer to read."""
-        return body.get("max_tokens") == 0 or super().acts(body)
+        """A request that only warms the cache, or compacts the conversation, has no answer to read."""
+        if body.get("max_tokens") == 0 or body.get("compaction") is not None:
+            return True
+        return super().acts(body)
 
     def state(self, body: Json) -> list[str]:
         return [
@@ -151,6 +157,13 @@ class Messages(Api):
             *_container(body),
             *(name for own in reversed(body["messages"]) for name in _signatures(own)),
         ]
+
+    def may_leave_state(self, body: Json) -> bool:
+        """Claude reads another model's signed reasoning, or else drops it without an error."""
+        if body.get("thread") or body.get("container"):
+            return False
+        signed = (block for message in body["messages"] for block in _signed_blocks(message))
+        return all(block.get("type") in REASONING for block in signed)
 
     def with_defaults(self, body: Json, defaults: Mapping[str, Any]) -> Json:
         """A model that is told to think refuses a temperature."""
@@ -216,8 +229,12 @@ class Messages(Api):
     def completion(self, reply: Any) -> Completion:
         if not (isinstance(reply, dict) and isinstance(blocks := reply.get("content"), list)):
             raise CallError(200, "its reply is unusable: it has no content")
-        said = "".join(block["text"] for block in blocks if block.get("type") == "text")
-        message: Json = {"role": "assistant", "content": said or None}
+        finish = _STOPS.get(reply.get("stop_reason") or None, "length")
+        if reply.get("stop_reason") == _OFF_SCHEMA:
+            finish = _OFF_SCHEMA
+            blocks = []
+        text = "".join(block["text"] for block in blocks if block.get("type") == "text")
+        message: Json = {"role": "assistant", "content": text or None}
         uses = (block for block in blocks if block.get("type") == "tool_use")
         if calls := [as_call(block, whole=True) for block in uses]:
             message["tool_calls"] = calls
@@ -227,11 +244,13 @@ class Messages(Api):
             message["refusal"] = (reply.get("stop_details") or {}).get(
                 "explanation"
             ) or "It refused."
-        finish = _STOPS.get(reply.get("stop_reason") or "", "stop")
         choice = {"message": message, "finish_reason": finish, "logprobs": None}
         return cast(
             Completion, {"model": reply.get("model"), "choices": [choice], "usage": _usage(reply)}
         )
+
+    def is_summary(self, reply: Json) -> bool:
+        return reply.get("stop_reason") == "compaction"
 
     def made(self, reply: Json, body: Json) -> list[str]:
         threaded = [str(reply.get("id"))] if body.get("thread") else []
@@ -239,7 +258,7 @@ class Messages(Api):
 
     def replay(self, reply: Json, body: Json) -> bytes:
         return b"".join(
-            named(kind, orjson.dumps({"type": kind, **fields})) for kind, fields in _events(reply)
+            named(kind, wire.dumps({"type": kind, **fields})) for kind, fields in _events(reply)
         )
 
     def abstention(self, said: str, body: Json, about: Json) -> Json:
@@ -299,16 +318,23 @@ def _container(own: Json) -> list[str]:
     return [str(name)] if (name := given.get("id") if isinstance(given, dict) else given) else []
 
 
-def _signatures(message: Json) -> Iterator[str]:
-    for block in message["content"] if isinstance(message.get("content"), list) else ():
-        if signed := block.get("data" if block.get("type") == "redacted_thinking" else "signature"):
-            yield str(signed)
+def _signed_blocks(message: Json) -> list[Json]:
+    content = message.get("content")
+    return [block for block in content if _signature(block)] if isinstance(content, list) else []
+
+
+def _signature(block: Json) -> object:
+    return block.get("data" if block.get("type") == "redacted_thinking" else "signature")
+
+
+def _signatures(message: Json) -> list[str]:
+    return [str(_signature(block)) for block in _signed_blocks(message)]
 
 
 def _parsed(text: str) -> Any:
     """A model may be cut off in the middle of its JSON."""
     with suppress(ValueError):
-        return json.loads(text)
+        return wire.loads(text)
     return text
 
 
@@ -378,7 +404,8 @@ def _events(reply: Json) -> Iterator[tuple[str, Json]]:
         deltas = [{"type": f"{field}_delta", field: block[field]} for field in filled]
         if "input" in block:
             blank["input"] = {}
-            deltas.append({"type": "input_json_delta", "partial_json": json.dumps(block["input"])})
+            arguments = wire.dumps(block["input"]).decode()
+            deltas.append({"type": "input_json_delta", "partial_json": arguments})
         if citations := block.get("citations"):
             blank["citations"] = []
             deltas += [{"type": "citations_delta", "citation": own} for own in citations]

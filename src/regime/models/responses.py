@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, cast
 from urllib.parse import quote
 
-import orjson
-
-from regime.models.api import TOP_LOGPROBS, Api, Assembly, Completion
+from regime.models import wire
+from regime.models.api import TOP_LOGPROBS, Api, Assembly, Completion, Passage
 from regime.models.conversation import EXTRA, Json, as_call, as_chat, beside_the_text, is_call
 from regime.models.errors import CallError, in_stream
 from regime.models.events import named
@@ -15,6 +14,7 @@ from regime.runtime import replies
 _LOGPROBS = "message.output_text.logprobs"
 _FEWEST_TOKENS = 16  # OpenAI refuses a lower limit
 _HOLD_LOGPROBS = ("response", "output", "item", "content", "part")
+_PINGS = ("keepalive", "ping", "response.in_progress")
 _ENDS = ("response.completed", "response.incomplete")
 # Of each kind of item or part: the field that a stream fills, and its events' name.
 _STREAMED = {
@@ -35,35 +35,48 @@ class _Assembly(Assembly):
         self._items: list[Json] = []
         self._number = -1
 
-    def add(self, data: bytes) -> tuple[bytes, bool]:
-        event = orjson.loads(data)
-        kind, item = event.get("type") or "error", event.get("item") or {}
+    def add(self, data: bytes) -> Passage:
+        event = wire.loads_reply(data, exact_fractions=False)
+        kind = event.get("type") or "error"
+        item = event.get("item") or {}
         if response := event.get("response"):
-            self._response, self.model = response, response.get("model")
+            self._response = response
+            self.model = response.get("model")
             self.usage = _usage(response) or self.usage
         if kind in ("error", "response.failed"):
-            raise in_stream((response or event).get("error") or event)
+            raise in_stream({"error": (response or event).get("error") or _error_in(event)})
         if kind == "response.output_item.done":
             self._items.append(item)
         shown = _as_asked(event, self._body) if self._text else event  # only a sample asks for more
-        sent = named(kind, data if shown is event else orjson.dumps(shown))
+        sent = named(kind, data if shown is event else wire.dumps(shown))
         if kind in _ENDS:
-            self.last, sent = sent, b""
+            self.last = sent
+            sent = b""
             says = any(map(_says, self.reply()["output"]))
         else:
             says = bool(event.get("delta")) or "_call" in kind or _says(item)
             self._number = event.get("sequence_number", self._number)
         self.said |= says
-        return sent, says
+        return Passage(sent, says, kind in _PINGS)
 
     def reply(self) -> Json:
         """Some servers leave the output out of their last event."""
         return self._response | {"output": self._response.get("output") or self._items}
 
     def broken(self, error: Json) -> bytes:
-        """The reference has the fields at the top, and OpenAI's client raises only if they are nested."""
-        event = error["error"] | error | {"type": "error", "sequence_number": self._number + 1}
-        return named("error", orjson.dumps(event))
+        """The reference has the fields at the top, and OpenAI's client raises only if they are nested.
+
+        Codex reads an error's kind only from `response.failed`, so that follows, as it does at OpenAI.
+        """
+        fields = error["error"]
+        event = fields | error | {"type": "error", "sequence_number": self._number + 1}
+        response = self.reply() | {"status": "failed", "error": fields}
+        failed = {
+            "type": "response.failed",
+            "sequence_number": self._number + 2,
+            "response": _as_asked(response, self._body),
+        }
+        return named("error", wire.dumps(event)) + named("response.failed", wire.dumps(failed))
 
 
 class Responses(Api):
@@ -97,7 +110,9 @@ class Responses(Api):
         system = [{"role": "system", "content": told}] if (told := body.get("instructions")) else []
         if whole:
             return as_chat((*system, *map(self._with_logged_tools, items)), whole=True)
-        return as_chat((*system, *(item for item in items if "tools" not in item)))
+        # An item that only declares tools is no turn, unless it is the result of a search for them.
+        turns = (item for item in items if "tools" not in item or item.get("call_id"))
+        return as_chat((*system, *turns))
 
     def _with_logged_tools(self, item: Json) -> Json:
         """An item may declare more tools."""
@@ -107,11 +122,14 @@ class Responses(Api):
         return item | {"tools": self._logged_tools([t for t in tools if isinstance(t, dict)])}
 
     def acts(self, body: Json) -> bool:
-        """Items may declare more tools. A request that only warms the cache has no answer to read."""
+        """Items may declare more tools. To warm the cache, or to compact, gives no answer to read."""
         items = body["input"] if isinstance(body.get("input"), list) else []
-        declared = (own for own in items if own.get("type") != "mcp_list_tools")
-        warms = bool((body.get("prompt_cache_options") or {}).get("prewarm"))
-        return warms or any(map(super().acts, (body, *declared)))
+        if (body.get("prompt_cache_options") or {}).get("prewarm"):
+            return True
+        if any(item.get("type") == "compaction_trigger" for item in items):
+            return True
+        declaring = (item for item in items if item.get("type") != "mcp_list_tools")
+        return any(map(super().acts, (body, *declaring)))
 
     def state(self, body: Json) -> list[str]:
         items = body["input"] if isinstance(body.get("input"), list) else []
@@ -178,6 +196,10 @@ class Responses(Api):
         choice = {"message": message, "finish_reason": finish, "logprobs": logprobs}
         return cast(Completion, {"model": reply.get("model"), "choices": [choice], "usage": usage})
 
+    def is_summary(self, reply: Json) -> bool:
+        kinds = {item.get("type") for item in reply["output"]}
+        return kinds - {"reasoning"} == {"compaction"}
+
     def made(self, reply: Json, body: Json) -> list[str]:
         stored = body.get("store") is not False
         names = [reply.get("id") if stored else None, _id(body.get("conversation"))]
@@ -195,7 +217,7 @@ class Responses(Api):
 
     def replay(self, reply: Json, body: Json) -> bytes:
         return b"".join(
-            named(kind, orjson.dumps({"type": kind, "sequence_number": number, **fields}))
+            named(kind, wire.dumps({"type": kind, "sequence_number": number, **fields}))
             for number, (kind, fields) in enumerate(_events(reply))
         )
 
@@ -226,12 +248,18 @@ class Responses(Api):
 
     def _callers(self, tool: Any) -> bool:
         if isinstance(tool, dict) and tool.get("type") == "shell":
-            return "container" not in str(tool.get("environment"))
+            environment = tool.get("environment") or {}
+            return isinstance(environment, dict) and environment.get("type", "local") == "local"
         return super()._callers(tool)
 
 
 def _id(given: Any) -> Any:
     return given.get("id") if isinstance(given, dict) else given
+
+
+def _error_in(event: Json) -> Json:
+    """Return the error of an event that has its fields at the top."""
+    return {name: event.get(name) for name in ("code", "message", "param")}
 
 
 def _says(item: Json) -> bool:

@@ -1,0 +1,97 @@
+"""The stream of events to one caller, which gets a ping whenever it has long been silent."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+
+from aiohttp import web
+
+from regime.gateway.answering import EVENTS
+from regime.gateway.failures import Refusal
+from regime.gateway.settings import Limits
+from regime.models.api import Api
+
+
+class Outlet:
+    """It opens with the answer's first words or with the first ping. Errors are events from then on."""
+
+    def __init__(
+        self, request: web.Request, api: Api, limits: Limits, first_headers: Mapping[str, str]
+    ) -> None:
+        """`first_headers` are those that are known before any model has answered."""
+        self.began = time.monotonic()
+        self._request = request
+        self._api = api
+        self._limits = limits
+        self._response = web.StreamResponse(headers={**first_headers, **EVENTS})
+        self._last_written = self.began
+        self._writing = asyncio.Lock()
+        self._timer: asyncio.TimerHandle | None = None
+        self._ping: asyncio.Task[None] | None = None
+        self._deadline = asyncio.timeout(limits.stream)
+
+    @property
+    def is_open(self) -> bool:
+        return self._response.prepared
+
+    @asynccontextmanager
+    async def kept_alive(self) -> AsyncIterator[None]:
+        """Ping the caller during the block. Raises Refusal if no answer begins within `limits.stream`."""
+        self._ping_later(self._limits.ping)
+        try:
+            async with self._deadline:
+                yield
+        except TimeoutError as error:
+            message = f"No answer began within {self._limits.stream:g} s (limits.stream)."
+            raise Refusal(504, "timeout", message) from error
+        finally:
+            self._stop_pinging()
+
+    def answer_begins(self, headers: Mapping[str, str]) -> None:
+        """The headers go out too, unless a ping has gone before. The deadline is now the call's."""
+        self._deadline.reschedule(None)
+        if not self.is_open:
+            self._response.headers.update(headers)
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        """A caller that stops reading must not hold a model's connection for ever."""
+        try:
+            async with asyncio.timeout(self._limits.timeout), self._writing:
+                if not self.is_open:
+                    await self._response.prepare(self._request)
+                if last:
+                    await self._response.write_eof(data)
+                elif data:
+                    await self._response.write(data)
+                    self._last_written = time.monotonic()
+        except TimeoutError:
+            if self._request.transport:
+                self._request.transport.abort()
+            raise ConnectionResetError from None
+
+    async def close(self, data: bytes) -> web.StreamResponse:
+        self._stop_pinging()
+        await self.write(data, last=True)
+        return self._response
+
+    def _ping_later(self, seconds: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._ping_if_silent)
+
+    def _ping_if_silent(self) -> None:
+        due_in = self._last_written + self._limits.ping - time.monotonic()
+        if due_in > 0:
+            self._ping_later(due_in)
+        else:
+            self._ping = asyncio.create_task(self._send_ping())
+
+    async def _send_ping(self) -> None:
+        with suppress(ConnectionError):  # the request's own task is cancelled for that
+            await self.write(self._api.ping)
+            self._ping_later(self._limits.ping)
+
+    def _stop_pinging(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._ping:
+            self._ping.cancel()
