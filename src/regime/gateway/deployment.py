@@ -13,7 +13,7 @@ from regime.models.conversation import Json
 from regime.runtime.cells import to_label
 from regime.runtime.controller import Controller, summary_of
 from regime.runtime.names import ABSTAIN, match_key, sources_of, split
-from regime.runtime.signals import INPUT_SIGNALS, PAIR_SIGNALS, PROBES, signals
+from regime.runtime.signals import INPUT_SIGNALS, PAIR_SIGNALS, PROBES, REPLY_SIGNALS, signals
 
 CALLERS_CHANNELS = ("input", "prior")
 _FROM_LOGPROBS = ("margin", "logprob")
@@ -44,6 +44,7 @@ class Deployment:
         self.reads = [known[key] for key in map(match_key, controller.signals) if key in known]
         self.from_callers = [name for name in others if _given(name)]
         self.needs_logprobs = {o for o, field in map(split, self.reads) if field in _FROM_LOGPROBS}
+        self._wanted = self._wanted_of_each()
         self._mirrored = {
             f"{later}+{earlier}.{field}"
             for earlier, later in combinations(self.models, 2)
@@ -109,6 +110,30 @@ class Deployment:
             for name, value in found.items()
             if name not in self._mirrored and not name.startswith("input.")
         }
+
+    def signals_read(self, replies: Mapping[str, Json]) -> dict[str, Any]:
+        """Return at least those of `signals` that deciding needs. A caller waits for this."""
+        if self._wanted is None:
+            return self.signals(replies)
+        values = {}
+        for name, model, field in self._wanted:
+            if reply := replies.get(model):
+                values[name] = REPLY_SIGNALS[field](reply, reply["choices"][0])
+        return values
+
+    def _wanted_of_each(self) -> list[tuple[str, str, str]] | None:
+        """Return each needed signal with its model and field. None if one is not of a single reply."""
+        wanted = []
+        for name in self.reads:
+            model, field = split(name)
+            if name in INPUT_SIGNALS:
+                continue
+            if model not in self.models or field not in REPLY_SIGNALS:
+                return None
+            wanted.append((name, model, field))
+            if field == "logprob":  # `LiveCheck` tells a mean from a sum by the length
+                wanted.append((f"{model}.tokens", model, "tokens"))
+        return wanted
 
     def keeps_on_baseline(self, inputs: Mapping[str, Any]) -> bool:
         """Whether a request is of a protected segment that may not save."""

@@ -95,10 +95,7 @@ class Interface:
 
     def _admit(self, request: web.Request) -> None:
         if self._key:
-            scheme, _, given = request.headers.get("authorization", "").partition(" ")
-            offered = (given * (scheme.lower() == "bearer"), request.headers.get("x-api-key", ""))
-            sent = (own.strip().encode(errors="surrogateescape") for own in offered)
-            if not any(hmac.compare_digest(own, self._key) for own in sent):
+            if not self._has_key(request, self._key):
                 message = "Send the gateway's key, as Authorization: Bearer KEY, or as x-api-key."
                 raise Refusal(401, "invalid_api_key", message, {"www-authenticate": "Bearer"})
         elif "origin" in request.headers:
@@ -109,6 +106,16 @@ class Interface:
             and self.in_flight > self._limits.requests
         ):
             raise _overloaded(f"{self._limits.requests} requests at once (limits.requests)")
+
+    @staticmethod
+    def _has_key(request: web.Request, key: bytes) -> bool:
+        def is_key(offered: str) -> bool:
+            return hmac.compare_digest(offered.strip().encode(errors="surrogateescape"), key)
+
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and is_key(token):
+            return True
+        return is_key(request.headers.get("x-api-key", ""))
 
     async def _body(self, request: web.Request) -> bytes:
         """Counted in the room as it arrives; the caller takes it off again."""

@@ -83,7 +83,9 @@ class Upstream:
             )
         with self._recorded(asked.api, calls) as call:
             async with asyncio.timeout(self._limits.timeout):
-                answer = await self._endpoint.read(asked.api, await self._post(asked, logprobs))
+                response = await self._post(asked, logprobs)
+                only_ours = logprobs and not body.get("logprobs")
+                answer = await self._endpoint.read(asked.api, response, hide_logprobs=only_ours)
             self._note(call, answer.reply.get("model"), replies.billed(answer.reply))
             return answer
 
@@ -179,11 +181,8 @@ class Upstream:
         self, asked: Asked, logprobs: bool, trying: Dialect | None = None
     ) -> aiohttp.ClientResponse:
         api, body = asked.api, asked.body
-        entry, known = self._entries[api], self._dialects[api]
-        spurned = {
-            k for k in SAMPLING if self._spurned and (api, k, str(body.get(k))) in self._spurned
-        }
-        dialect = trying or (replace(known, refused=known.refused | spurned) if spurned else known)
+        entry = self._entries[api]
+        dialect = trying or self._dialect_for(api, body)
         sent = api.with_logprobs(body) if logprobs and self._entry.gives_logprobs else body
         whole = _for_model(sent, entry, dialect, api)
         try:
@@ -213,13 +212,22 @@ class Upstream:
             )
         return response
 
+    def _dialect_for(self, api: Api, body: Json) -> Dialect:
+        """Return what the model has taught, less the settings whose very values it has refused."""
+        known = self._dialects[api]
+        if not self._spurned:
+            return known
+        spurned = {name for name in SAMPLING if (api, name, str(body.get(name))) in self._spurned}
+        return replace(known, refused=known.refused | spurned)
+
     def _note(self, call: Call, model: object, usage: replies.Reply | None) -> None:
         if isinstance(model, str) and model:
             call["model"] = model
         if usage:
-            read, written = (None if math.isnan(n) else int(n) for n in token_counts(usage))
+            read, written = token_counts(usage)
             cost = self._entry.cost(usage)
-            call["input_tokens"], call["output_tokens"] = read, written
+            call["input_tokens"] = None if math.isnan(read) else int(read)
+            call["output_tokens"] = None if math.isnan(written) else int(written)
             call["cost"] = None if math.isnan(cost) else cost
             call["price"] = list(self._entry.rates.price) if self._entry.rates else None
             if isinstance(details := usage.get("prompt_tokens_details"), dict):
@@ -299,7 +307,7 @@ def _respelt(entry: ModelEntry, api: Api) -> ModelEntry:
 def _for_model(body: Json, entry: ModelEntry, dialect: Dialect, api: Api) -> Json:
     """With the entry's options, of which a token limit only ever lowers a caller's."""
     whole = dialect.spelt(NEUTRAL | body if dialect.vllm else body, entry)
-    if (cap := token_limit(entry.options)) and (wanted := token_limit(body)):
+    if entry.options and (cap := token_limit(entry.options)) and (wanted := token_limit(body)):
         whole = {k: v for k, v in whole.items() if k not in TOKEN_LIMITS or k in entry.options}
         if isinstance(wanted, int) and wanted < cap:
             whole |= {name: wanted for name in TOKEN_LIMITS if name in whole}

@@ -95,10 +95,11 @@ class Api(ABC):
     def check(self, body: Json) -> None:
         """Raises ValueError, in words for the caller. What Regime does not read is the model's to refuse."""
         for key, (kind, words) in _READ.items():
-            if not isinstance(body.get(key), kind | None):
+            if key in body and not isinstance(body[key], kind | None):
                 raise ValueError(f"`{key}` must be {words}.")
-        if not all(isinstance(tool, dict) for tool in body.get("tools") or ()):
-            raise ValueError("`tools` must be a list of objects.")
+        for tool in body.get("tools") or ():
+            if not isinstance(tool, dict):
+                raise ValueError("`tools` must be a list of objects.")
 
     @abstractmethod
     def messages(self, body: Json, *, whole: bool = False) -> list[Json]:
@@ -136,8 +137,9 @@ class Api(ABC):
 
     def acts(self, body: Json) -> bool:
         """Whether it must go to one model, once: a provider would act on it, or it asks for no answer."""
-        if any(body.get(name) is not None for name in self.acting):
-            return True
+        for name in self.acting:
+            if body.get(name) is not None:
+                return True
         return not all(map(self._callers, body.get("tools") or ()))
 
     def state(self, body: Json) -> list[str]:

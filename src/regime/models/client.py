@@ -3,14 +3,15 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
-from regime.models import errors, wire
+from regime.models import errors, logprobs, wire
 from regime.models.api import Api
+from regime.models.apis import CHAT
 from regime.models.conversation import Json
 from regime.models.errors import CallError
 
@@ -92,13 +93,28 @@ class Endpoint:
         async with response:
             raise self._error(response, await response.read())
 
-    async def read(self, api: Api, response: aiohttp.ClientResponse) -> Answer:
-        async with response:
+    async def read(
+        self, api: Api, response: aiohttp.ClientResponse, *, hide_logprobs: bool = False
+    ) -> Answer:
+        """With `hide_logprobs`, any that can be taken out cheaply are only in the answer's `reply`."""
+        try:
             raw = await response.read()
+        finally:
+            response.release()
+        parts = logprobs.separated(raw) if hide_logprobs and api is CHAT else None
+        if parts:
+            answer = self._checked(api, response, parts.reply, parts.raw)
+            choice = answer.reply["choices"][0] | {"logprobs": parts.logprobs}
+            return Answer(answer.reply | {"choices": [choice]}, answer.native, answer.raw)
         try:
             reply = wire.loads_reply(raw, exact_fractions=not api.gives_logprobs)
         except ValueError:
             reply = None
+        return self._checked(api, response, reply, raw)
+
+    def _checked(
+        self, api: Api, response: aiohttp.ClientResponse, reply: Any, raw: bytes
+    ) -> Answer:
         if isinstance(reply, dict) and reply.get("error"):
             raise self._error(response, raw)
         try:

@@ -37,6 +37,8 @@ class Dialect:
 
     def spelt(self, body: Mapping[str, Any], model: ModelEntry) -> dict[str, Any]:
         """The body as the model is sent it, with its entry's options."""
+        if not (self.refused or model.options):
+            return {**body, "model": model.name}
         body = dict(body)
         # The older name goes first, because Ollama would ignore the newer and write without limit.
         renamed = "max_tokens" in self.refused or "max_completion_tokens" in model.options

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ Reply = Mapping[str, Any]
 _IMPOSSIBLE = -9999.0  # how vLLM and OpenAI send minus infinity
 _THINKING_STARTS = ("<think>", "[THINK]")
 _THINKING_ENDS = ("</think>", "[/THINK]", "<|channel|>final<|message|>")
+_THINKING_TAG = re.compile("|".join(map(re.escape, _THINKING_STARTS + _THINKING_ENDS)))
+_MAPPINGS = (dict, Mapping)  # a test for `dict` is far quicker than one for `Mapping`
 _QUOTES = ('""', "''", "()", "\u201c\u201d", "**")  # each an opening and a closing mark
 _REMOVED = "reasoning_removed"  # marks a stored text, all of which is the answer
 _USAGE = ("prompt_tokens", "completion_tokens", "total_tokens", "service_tier")
@@ -22,15 +25,15 @@ def rejection(reply: Reply) -> str | None:
 
 def fault(reply: object) -> str | None:
     """Why a body that came with status 200 is no usable completion, if it is none."""
-    if not isinstance(reply, Mapping):
+    if not isinstance(reply, _MAPPINGS):
         return "it is not a JSON object"
     choices = reply.get("choices")
     choices = choices if isinstance(choices, list) else []
     for part in (reply, *choices):
-        if isinstance(part, Mapping) and (error := part.get("error")):
+        if isinstance(part, _MAPPINGS) and (error := part.get("error")):
             return str(error.get("message", error) if isinstance(error, Mapping) else error)
     for choice in choices:
-        if not isinstance(choice, Mapping) or not isinstance(choice.get("message"), Mapping):
+        if not isinstance(choice, _MAPPINGS) or not isinstance(choice.get("message"), _MAPPINGS):
             return "a choice has no message"
         if choice.get("finish_reason") in ("abort", "error"):
             return f"the server gave up on it ({choice['finish_reason']})"
@@ -71,7 +74,7 @@ def text(choice: Reply) -> str:
     """What the model said after any reasoning; nothing if it was cut off while it reasoned."""
     message = choice["message"]
     written = content(message)
-    if message.get(_REMOVED):
+    if not _THINKING_TAG.search(written) or message.get(_REMOVED):
         return written
     opened = written.lstrip().startswith(_THINKING_STARTS)
     if _reasoned_apart(message) and not opened:
@@ -135,8 +138,13 @@ def alternatives(token: Reply) -> list[tuple[str, float]]:
 
 def top_two(choice: Reply) -> tuple[float, float]:
     """The probabilities of the two likeliest first tokens; NaN if the reply names none."""
-    first = [p for token in tokens(choice)[:1] for _, p in alternatives(token)]
-    return (first[0], [*first, 0.0][1]) if first else (math.nan, math.nan)
+    written = tokens(choice)
+    others = (written[0].get("top_logprobs") or ()) if written else ()
+    logprobs = sorted([other["logprob"] for other in others if _possible(other)], reverse=True)
+    if not logprobs:
+        return math.nan, math.nan
+    second = math.exp(logprobs[1]) if len(logprobs) > 1 else 0.0
+    return math.exp(logprobs[0]), second
 
 
 def margin(choice: Reply) -> float:

@@ -20,7 +20,15 @@ ACTIONS: tuple[str, ...] = get_args(Action)
 PROBES: tuple[str, ...] = (*get_args(Probe), "context")
 
 INPUT_SIGNALS = ("input.text", "input.words", "input.turns")
-REPLY_SIGNALS = ("margin", "logprob", "chars", "tokens", "cut_off", "tool_calls")
+# Each is a function of a whole reply and of its first choice.
+REPLY_SIGNALS: dict[str, Callable[[Reply, Reply], float]] = {
+    "margin": lambda _, first: replies.margin(first),
+    "logprob": lambda _, first: replies.mean_logprob(first),
+    "chars": lambda _, first: float(len(replies.answer(first))),
+    "tokens": lambda reply, _: float(token_counts(reply.get("usage"))[1]),
+    "cut_off": lambda _, first: float(first.get("finish_reason") == "length"),
+    "tool_calls": lambda _, first: float(len(first["message"].get("tool_calls") or ())),
+}
 PAIR_SIGNALS = ("agree", "overlap")
 
 Parser = Callable[[str], str | None]
@@ -92,14 +100,8 @@ def model_signals(
     found: dict[str, float] = {}
     firsts = {name: reply["choices"][0] for name, reply in calls.items()}
     for name, first in firsts.items():
-        found |= {
-            f"{name}.margin": replies.margin(first),
-            f"{name}.logprob": replies.mean_logprob(first),
-            f"{name}.chars": float(len(replies.answer(first))),
-            f"{name}.tokens": float(token_counts(calls[name].get("usage"))[1]),
-            f"{name}.cut_off": float(first.get("finish_reason") == "length"),
-            f"{name}.tool_calls": float(len(first["message"].get("tool_calls") or ())),
-        }
+        for field, measure in REPLY_SIGNALS.items():
+            found[f"{name}.{field}"] = measure(calls[name], first)
     if len(calls) < 2:
         return found
     answers = {name: parsed(first, parser) for name, first in firsts.items()}
