@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 from aiohttp import web
 
@@ -11,6 +11,8 @@ from regime.gateway.answering import EVENTS
 from regime.gateway.failures import Refusal
 from regime.gateway.settings import Limits
 from regime.models.api import Api
+
+_BUFFERED_BYTES = 16_384  # that an empty connection surely takes without a wait
 
 
 class Outlet:
@@ -26,7 +28,6 @@ class Outlet:
         self._limits = limits
         self._response = web.StreamResponse(headers={**first_headers, **EVENTS})
         self._last_written = self.began
-        self._writing = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._ping: asyncio.Task[None] | None = None
         self._deadline = asyncio.timeout(limits.stream)
@@ -56,8 +57,13 @@ class Outlet:
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         """A caller that stops reading must not hold a model's connection for ever."""
+        transport = self._request.transport
+        is_quick = (
+            len(data) < _BUFFERED_BYTES and transport and not transport.get_write_buffer_size()
+        )
         try:
-            async with asyncio.timeout(self._limits.timeout), self._writing:
+            # A timer for each event would cost more than the event.
+            async with nullcontext() if is_quick else asyncio.timeout(self._limits.timeout):
                 if not self.is_open:
                     await self._response.prepare(self._request)
                 if last:
@@ -66,8 +72,8 @@ class Outlet:
                     await self._response.write(data)
                     self._last_written = time.monotonic()
         except TimeoutError:
-            if self._request.transport:
-                self._request.transport.abort()
+            if transport:
+                transport.abort()
             raise ConnectionResetError from None
 
     async def close(self, data: bytes) -> web.StreamResponse:

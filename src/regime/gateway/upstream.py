@@ -115,12 +115,15 @@ class Upstream:
             ending.enter_context(_noting_a_break(call, assembly))
             async with asyncio.timeout(limits.timeout):
                 response = await self._open(asked, logprobs)
+            watchdog = _Watchdog(response.content)
+            ending.callback(watchdog.stop)
             async with response, aclosing(data_of(response.content)) as arrivals:
                 while not assembly.last:
-                    if now() > end:  # a model that never pauses would never meet the timeout
+                    if now() > end:  # a model that never pauses would never meet the watchdog
                         raise TimeoutError
-                    async with asyncio.timeout(min(deadline, end) - now()):
-                        arrival = await anext(arrivals, None)
+                    watchdog.watch_until(min(deadline, end))
+                    arrival = await anext(arrivals, None)
+                    watchdog.look_away()
                     if arrival is None:
                         break
                     has_progress = False
@@ -276,6 +279,40 @@ class Upstream:
             raise
         finally:
             call["seconds"] = round(time.perf_counter() - start, 5)
+
+
+class _Watchdog:
+    """Fails a read with TimeoutError at a deadline that only ever moves later.
+
+    It keeps one timer for a stream, where `asyncio.timeout` would set one for each event.
+    """
+
+    def __init__(self, content: aiohttp.StreamReader) -> None:
+        self._content = content
+        self._deadline: float | None = None  # by the monotonic clock
+        self._timer: asyncio.TimerHandle | None = None
+
+    def watch_until(self, deadline: float) -> None:
+        self._deadline = deadline
+        if not self._timer:
+            seconds = deadline - time.monotonic()
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._check)
+
+    def look_away(self) -> None:
+        self._deadline = None
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _check(self) -> None:
+        self._timer = None
+        if self._deadline is None:
+            return
+        if time.monotonic() < self._deadline:
+            self.watch_until(self._deadline)
+        else:
+            self._content.set_exception(TimeoutError())
 
 
 def _passages(arrival: list[bytes], assembly: Assembly) -> Iterator[Passage]:

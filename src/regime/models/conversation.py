@@ -38,12 +38,15 @@ _TELLTALES = (
 def as_chat(items: Iterable[Mapping[str, Any]], *, whole: bool = False) -> list[Json]:
     """Each item is a message or, as in Responses, a call or its result standing alone."""
     chat: list[Json] = []
+    calls: list[Json] = []  # our own copy of the last message's, which may grow in place
     for item in items:
         if "role" in item:
             chat += _messages(item, whole)
         elif is_call(item) and chat and chat[-1]["role"] == "assistant":
-            calls = [*chat[-1].get("tool_calls", ()), as_call(item, whole=whole)]
-            chat[-1] = chat[-1] | {"tool_calls": calls}
+            if chat[-1].get("tool_calls") is not calls:
+                calls = list(chat[-1].get("tool_calls") or ())
+                chat[-1] = chat[-1] | {"tool_calls": calls}
+            calls.append(as_call(item, whole=whole))
         elif item.get("type") not in REASONING:
             role = "user" if _is_result(item) else "assistant"
             chat += _messages({"role": role, "content": [item]}, whole)

@@ -1,5 +1,6 @@
 """OpenAI's Responses protocol."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, cast
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from regime.runtime import replies
 _LOGPROBS = "message.output_text.logprobs"
 _FEWEST_TOKENS = 16  # OpenAI refuses a lower limit
 _HOLD_LOGPROBS = ("response", "output", "item", "content", "part")
+_HAS_LOGPROBS = re.compile(rb'logprobs":\s*(\[\s*\{|[1-9])')  # a list of them, or a number of them
 _PINGS = ("keepalive", "ping", "response.in_progress")
 _ENDS = ("response.completed", "response.incomplete")
 # Of each kind of item or part: the field that a stream fills, and its events' name.
@@ -47,7 +49,8 @@ class _Assembly(Assembly):
             raise in_stream({"error": (response or event).get("error") or _error_in(event)})
         if kind == "response.output_item.done":
             self._items.append(item)
-        shown = _as_asked(event, self._body) if self._text else event  # only a sample asks for more
+        may_have_ours = self._text and _HAS_LOGPROBS.search(data)  # only a sample asks for more
+        shown = _as_asked(event, self._body) if may_have_ours else event
         sent = named(kind, data if shown is event else wire.dumps(shown))
         if kind in _ENDS:
             self.last = sent
