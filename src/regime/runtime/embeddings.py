@@ -29,7 +29,8 @@ def _load() -> tuple[Any, Any]:
         from tokenizers import Tokenizer
     except ImportError as error:
         raise InputError(
-            f"similarity signals need {error.name}: run pip install -e '.[similarity]' in the checkout"
+            f"similarity signals need {error.name}: run pip install -e '.[similarity]' in the checkout, "
+            "or pip install './slim[similarity]' for the slim install"
         ) from error
     try:
         vocabulary, weights = (
