@@ -27,7 +27,7 @@ _MOST_TOKENS = 4096  # for a call of ours that has no limit, since one is requir
 _DATA = re.compile(r"data:([^;,]+);base64,(.*)", re.S)
 # Any other reason leaves an answer unfinished: `max_tokens`, `server_timeout`, or one that is yet to come.
 _STOPS = {
-    **dict.fromkeys((None, "end_turn", "stop_sequence", "compaction", "stop"), "stop"),
+    **dict.fromkeys(("", "end_turn", "stop_sequence", "compaction", "stop"), "stop"),
     **dict.fromkeys(("tool_use", "tool_calls"), "tool_calls"),
     "refusal": "content_filter",
 }
@@ -229,7 +229,7 @@ class Messages(Api):
     def completion(self, reply: Any) -> Completion:
         if not (isinstance(reply, dict) and isinstance(blocks := reply.get("content"), list)):
             raise CallError(200, "its reply is unusable: it has no content")
-        finish = _STOPS.get(reply.get("stop_reason") or None, "length")
+        finish = _STOPS.get(reply.get("stop_reason") or "", "length")
         if reply.get("stop_reason") == _OFF_SCHEMA:
             finish = _OFF_SCHEMA
             blocks = []
