@@ -7,7 +7,6 @@ from urllib.parse import quote
 from regime.gateway.asking import Asked
 from regime.gateway.records import Call, Request, bill
 from regime.gateway.settings import ROUTED
-from regime.models import wire
 from regime.models.api import Api
 from regime.models.client import Answer
 from regime.models.conversation import Json
@@ -45,7 +44,7 @@ def abstention(record: Request, asked: Asked, said: str) -> Answer:
 
 
 def answer_of(api: Api, reply: Json) -> Answer:
-    return Answer(cast(Json, api.completion(reply)), reply, wire.dumps(reply))
+    return Answer(cast(Json, api.completion(reply)), reply)
 
 
 def _dollars(calls: list[Call]) -> str:

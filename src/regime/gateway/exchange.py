@@ -8,21 +8,30 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from typing import Any, cast
 
-import orjson
 from aiohttp import web
 
 from regime.errors import InputError
 from regime.gateway import asking, references, tasks
-from regime.gateway.answering import EVENTS, abstention, answer_of, receipt
+from regime.gateway.answering import EVENTS, abstention, answer_of, first_headers, receipt
 from regime.gateway.asking import Asked
 from regime.gateway.conversations import Clues, Conversation
 from regime.gateway.drawing import Draw
-from regime.gateway.failures import CONTROLLER, JSON, MISSHAPEN, Failure, Refusal, explained
+from regime.gateway.failures import (
+    CONTROLLER,
+    JSON,
+    MISSHAPEN,
+    Failure,
+    Refusal,
+    broken_off,
+    explained,
+)
+from regime.gateway.outlet import Outlet
 from regime.gateway.records import HUNG_UP, bill
 from regime.gateway.sampling import Sampling, mark_broken, mark_if_blank, with_answer
 from regime.gateway.sessions import History, digest, session_of
 from regime.gateway.settings import ROUTED
 from regime.gateway.state import State
+from regime.models import wire
 from regime.models.apis import CHAT
 from regime.models.client import Answer
 from regime.models.conversation import Json
@@ -74,6 +83,10 @@ class Exchange:
         if asked.api is not CHAT:
             self._record["api"] = asked.api.name
         self._draw: Draw | None = None
+        self._outlet: Outlet | None = None
+        if self._record["stream"]:
+            limits = state.settings.limits
+            self._outlet = Outlet(request, asked.api, limits, first_headers(self._record))
         # Both are set by `_join`, unless the request names a model itself.
         self._conversation: Conversation
         self._history: History
@@ -81,11 +94,7 @@ class Exchange:
     async def run(self) -> web.StreamResponse:
         record = self._record
         try:
-            return await self._route()
-        except (Failure, Refusal) as error:
-            refusal = explained([error]) if isinstance(error, Failure) else error
-            record["action"], record["status"], record["error"] = None, refusal.status, refusal.code
-            return refusal.response(self._api, receipt(record))
+            return await self._answer_or_refuse()
         except (asyncio.CancelledError, ConnectionError):
             record["status"], record["error"] = HUNG_UP, "cancelled"
             raise asyncio.CancelledError from None
@@ -94,6 +103,24 @@ class Exchange:
                 self._finish()
             finally:
                 self._sample()  # in any case, since a draw holds room until its record is written
+
+    async def _answer_or_refuse(self) -> web.StreamResponse:
+        record = self._record
+        outlet = self._outlet
+        try:
+            if not outlet:
+                return await self._route()
+            async with outlet.kept_alive():
+                return await self._route()
+        except (Failure, Refusal) as error:
+            refusal = explained([error]) if isinstance(error, Failure) else error
+        record["action"] = None
+        record["status"] = refusal.status
+        record["error"] = refusal.code
+        if outlet and outlet.is_open:
+            assembly = self._api.assembly(self._body, text=False)
+            return await outlet.close(assembly.broken(refusal.document(self._api)))
+        return refusal.response(self._api, receipt(record))
 
     async def _route(self) -> web.StreamResponse:
         state, record, asked = self._state, self._record, self._asked
@@ -109,7 +136,7 @@ class Exchange:
             asked = self._freed(holder)
             if asked.state:
                 record["route"] = "session"
-                return await self._reply(holder)  # and no other could
+                return await self._reply_as_holder(holder)
         kept = self._conversation.model
         if calling or kept:
             record["route"] = "session"
@@ -122,14 +149,28 @@ class Exchange:
             action = action or await self._choose(kept)
             if action not in self._answers and action in state.upstreams:
                 self._skip_if_resting(action)
-            return await self._reply(action, final=bool(asked.unrepeatable))
+            return await self._reply(action, final=asked.has_one_try)
         except Failure as failure:
-            if asked.unrepeatable and not failure.never_began:
+            if asked.has_one_try and not failure.never_began:
                 raise
             if self._asked.state and not asked.state and failure.reason in _UNKNOWN_ITEM:
                 state.without_references.add(failure.source)
             record["fallback"] = failure.reason
             return await self._fall_back(failure, kept)
+
+    async def _reply_as_holder(self, holder: str) -> web.StreamResponse:
+        """Answer with the model that has the request's state. Only signed reasoning can do without it."""
+        asked = self._asked
+        if not self._api.may_leave_state(self._body):
+            return await self._reply(holder)
+        try:
+            self._skip_if_resting(holder)
+            return await self._reply(holder)
+        except Failure as failure:
+            if asked.has_one_try and not failure.never_began:
+                raise
+            self._record["fallback"] = failure.reason
+            return await self._fall_back(failure, None)
 
     async def _join(self) -> None:
         """Find the request's conversation, and with it whether the request is sampled."""
@@ -290,8 +331,10 @@ class Exchange:
                 raise Failure(CONTROLLER, "no_logprobs")
             self._skip_if_resting(source)
             answer = await self._ask(source, source in deployment.needs_logprobs)
+            if self._api.is_summary(answer.native):  # every model would stop there too
+                return source
             try:
-                self._signals = deployment.signals({s: self._answers[s].reply for s in ran})
+                self._signals = deployment.signals_read({s: self._answers[s].reply for s in ran})
                 flaw = self._flaw(source, answer.reply)
             except MISSHAPEN as error:
                 self._unseen[source] = self._answers.pop(source).native
@@ -372,11 +415,11 @@ class Exchange:
             state.probe(action, self._asked)
         while left:
             left.remove(action := min(left, key=doubt))
-            final = action in self._unusable or bool(self._asked.unrepeatable)
+            final = action in self._unusable or self._asked.has_one_try
             try:
                 return await self._reply(action, final=final)
             except Failure as another:
-                if self._asked.unrepeatable and not another.never_began:
+                if self._asked.has_one_try and not another.never_began:
                     raise
                 state.report(another)
                 failures.append(another)
@@ -398,13 +441,13 @@ class Exchange:
             answer = abstention(record, self._asked, self._settings.abstain)
         elif action in self._answers:
             answer = self._answers[action]
-        elif record["stream"]:
-            return await self._relay(action, final)
+        elif self._outlet:
+            return await self._relay(self._outlet, action, final)
         else:
             answer = await self._ask(action, logprobs=False)
 
         try:
-            if not final and not replies.answer_or_refusal(answer.reply["choices"][0]).strip():
+            if not final and self._is_empty(answer):
                 self._unusable.add(action)
                 raise Failure(action, "empty_reply")
             has_logprobs = any(choice.get("logprobs") for choice in answer.reply["choices"])
@@ -412,23 +455,37 @@ class Exchange:
             if record["stream"]:
                 data, kind = self._api.replay(shown, body), EVENTS
             else:
-                data = answer.raw if shown is answer.native else orjson.dumps(shown)
+                is_as_it_came = answer.raw and shown is answer.native
+                data = answer.raw if is_as_it_came else wire.dumps(shown)
                 kind = {"content-type": JSON}
             self._answered(action, answer)
         except MISSHAPEN as error:
             raise Failure(action, "broken_reply") from error
         await self._publish()
+        if self._outlet and self._outlet.is_open:
+            self._outlet.answer_begins({})
+            return await self._outlet.close(data)
         return web.Response(body=data, headers=receipt(record) | kind)
 
-    async def _relay(self, action: str, final: bool) -> web.StreamResponse:
-        """Nothing is sent before the model's first words, so until then another may take over."""
+    def _is_empty(self, answer: Answer) -> bool:
+        words = replies.answer_or_refusal(answer.reply["choices"][0])
+        is_blank = not words or words.isspace()
+        return is_blank and not self._api.is_summary(answer.native)
+
+    async def _relay(self, outlet: Outlet, action: str, final: bool) -> web.StreamResponse:
+        """Only pings are sent before the model's first words, so until then another may take over."""
         record = self._record
         api = self._api
         # A conversation's next turn is known by this answer's words.
         needs_text = record["route"] != "direct" or self._state.settings.keep_text == "all"
         assembly = api.assembly(self._body, text=needs_text)
         events = self._state.upstreams[action].stream(
-            self._asked, record["calls"], assembly, logprobs=record["sampled"]
+            self._asked,
+            record["calls"],
+            assembly,
+            logprobs=record["sampled"],
+            final=final,
+            began=outlet.began,
         )
 
         def whole() -> Answer:
@@ -453,49 +510,32 @@ class Exchange:
                 self._unusable.add(action)
                 raise Failure(action, "empty_reply")
             record["action"] = action
+            outlet.answer_begins(receipt(record, streaming=True))
             # Its caller learns the reply's id now, and may use it even if the stream breaks off.
             names = api.made(assembly.reply(), self._body)
             self._state.holders.add(map(digest, names), action)
             if names and record["route"] != "direct":
                 self._leave_marks(names)
                 await self._publish()
-            response = web.StreamResponse(headers=receipt(record, streaming=True) | EVENTS)
-            await response.prepare(self._request)
             try:
-                await self._write(response, first)
+                await outlet.write(first)
                 async for event in events:
-                    await self._write(response, event)
+                    await outlet.write(event)
                 answer = whole()
             except Failure as failure:
-                record["status"], record["error"] = 502, failure.reason
-                why = f" {failure.refusal.message}" if failure.refusal else ""
-                error = api.error(502, failure.reason, f"The stream broke off ({failure}).{why}")
-                await response.write_eof(assembly.broken(error))
-                return response
+                record["status"] = 502
+                record["error"] = failure.reason
+                return await outlet.close(assembly.broken(broken_off(failure).document(api)))
         self._answered(action, answer)
         await self._publish()
-        await response.write_eof(assembly.closing())
-        return response
-
-    async def _write(self, response: web.StreamResponse, data: bytes) -> None:
-        """A caller that stops reading must not hold a model's connection for ever."""
-        try:
-            async with asyncio.timeout(self._state.settings.limits.timeout):
-                await response.write(data)
-        except TimeoutError:
-            if self._request.transport:
-                self._request.transport.abort()
-            raise ConnectionResetError from None
+        return await outlet.close(assembly.closing())
 
     def _answered(self, action: str, answer: Answer) -> None:
         record, state = self._record, self._state
         names = self._api.made(answer.native, self._body)
         if record["route"] != "direct":
             self._note_turn(action, answer, names)
-            for choice in answer.reply["choices"]:
-                for call in choice["message"].get("tool_calls") or ():
-                    question = message_signals(self._asked.messages)[TEXT]
-                    names.append(self._tool_name(str(call.get("id")), question))
+            names += self._tool_names(answer)
         if names and action in state.upstreams:
             state.holders.add(map(digest, names), action)
         record["action"], record["status"], record["error"] = action, 200, None
@@ -525,6 +565,15 @@ class Exchange:
         """Its caller may take the next turn to another replica at once."""
         if self._record["route"] != "direct":
             await self._state.conversations.journal.publish()
+
+    def _tool_names(self, answer: Answer) -> list[str]:
+        calls: list[Json] = []
+        for choice in answer.reply["choices"]:
+            calls += choice["message"].get("tool_calls") or ()
+        if not calls:
+            return []
+        question = message_signals(self._asked.messages)[TEXT]
+        return [self._tool_name(str(call.get("id")), question) for call in calls]
 
     def _tool_name(self, call_id: str, question: str) -> str:
         """With the question, since some servers number every reply's calls from nought."""

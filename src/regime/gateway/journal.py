@@ -16,9 +16,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import orjson
-
 from regime import formats
+from regime.models import wire
 
 _ALONE_SECONDS = 0.5  # between two writes of a gateway that has no replica
 _PATIENCE = 2  # seconds, for the disk or for a greeting
@@ -119,7 +118,7 @@ class ConversationJournal:
     def append(self, entry: Any) -> None:
         """Keep an entry as it stands now."""
         if len(self._waiting) < _MOST_WAITING:
-            self._waiting.append(orjson.dumps(entry))
+            self._waiting.append(wire.dumps(entry))
         else:
             self._fail("write", "the disk is too slow")
         if not self._timer:
@@ -173,7 +172,7 @@ class ConversationJournal:
             self._fail("read", error)
 
     def _take_in(self, batch: _Batch) -> None:
-        for entry in orjson.loads(batch.entries):
+        for entry in wire.loads(batch.entries, exact_fractions=False):
             self._take(entry)
         is_recent = time.time() < batch.time + _NEWCOMER_SECONDS
         if batch.entries == _GREETING and is_recent and batch.writer not in self._greeted_by:

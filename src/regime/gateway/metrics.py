@@ -13,6 +13,7 @@ from prometheus_client.core import (
     Metric,
 )
 
+from regime.gateway.cache_costs import charged_in_full
 from regime.gateway.records import Call, Request
 from regime.gateway.settings import ROUTED
 
@@ -28,6 +29,7 @@ _METRICS = {
     "tokens_total": ("Tokens that models reported.", "action", "direction"),
     "cost_dollars_total": ("What the calls cost.", "action", "purpose"),
     "unpriced_calls_total": ("Replies with no token counts or no price.", "action"),
+    "unpriced_cached_tokens_total": ("Cached input that the costs count at full price.", "action"),
     "missing_signals_total": ("Signals that the controller read with no value.", "signal"),
     "samples_total": ("Sampled requests.", "result"),
     "discarded_total": ("Stored answers that no caller got.", "action", "result"),
@@ -88,6 +90,8 @@ class Metrics:
             self.count("cost_dollars_total", action, purpose, by=call["cost"] or 0)
             if call["cost"] is None and not call["error"]:
                 self.count("unpriced_calls_total", action)
+            if "cached" in call and (tokens := charged_in_full(call)):
+                self.count("unpriced_cached_tokens_total", action, by=tokens)
 
     def text(self, present: Mapping[tuple[str, ...], float]) -> bytes:
         """With the `present` values of those that are kept elsewhere."""

@@ -99,7 +99,8 @@ class Sampling:
                 answer = await upstream.ask(self._copy, self._background, logprobs=True)
                 self._in_hand[model] = answer.reply
         except Failure as failure:  # the call's record has the error
-            if failure.never_began or failure.reason.startswith("http_"):
+            was_refused = failure.reason.startswith("http_") and not failure.broke_off
+            if failure.never_began or was_refused:
                 self._estimates.pop(model, None)
 
     async def _stream(self, model: str) -> Json:

@@ -21,7 +21,7 @@ _LOOPBACK = re.compile(r"localhost|::1|127\.[\d.]+")
 class Answer(NamedTuple):
     reply: Json  # as a chat completion, with any logprobs that we asked for
     native: Json  # in its own protocol
-    raw: bytes
+    raw: bytes = b""  # the same, if it came whole
 
 
 class Endpoint:

@@ -33,6 +33,7 @@ PAIR_SIGNALS = ("agree", "overlap")
 
 Parser = Callable[[str], str | None]
 _CONTEXT_CHARACTERS = 200
+_BLOCK_CHARACTERS = 16_384
 
 
 def signals(
@@ -81,7 +82,17 @@ def signals(
 
 
 def question_signals(question: str) -> dict[str, Any]:
-    return {"input.text": question, "input.words": float(len(question.split()))}
+    return {"input.text": question, "input.words": float(_word_count(question))}
+
+
+def _word_count(text: str) -> int:
+    """A block at a time, since a list of all the words of a long text takes ten times its memory."""
+    count = 0
+    for start in range(0, len(text), _BLOCK_CHARACTERS):
+        count += len(text[start : start + _BLOCK_CHARACTERS].split())
+        if start and not (text[start - 1].isspace() or text[start].isspace()):
+            count -= 1  # a word that lies across two blocks
+    return count
 
 
 def message_signals(messages: Sequence[Reply]) -> dict[str, Any]:
