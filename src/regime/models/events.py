@@ -30,7 +30,8 @@ class EventSplitter:
         events: list[bytes] = []
         for line in self._whole_lines(piece):
             if line.startswith(b"data:"):
-                more = line[5:].strip()
+                start = 6 if line.startswith(b"data: ") else 5  # so that `strip` need not copy
+                more = line[start:].strip()
                 if self._ends_with(b"}") and more.startswith((b"{", b"[DONE]")):
                     events.append(self._take())
                 if more:
@@ -53,7 +54,8 @@ class EventSplitter:
         if not end:
             self._line.append(piece)
             return []
-        lines = b"".join((*self._line, piece[:end])).splitlines()
+        lines = piece[:end].splitlines()
+        lines[0] = b"".join((*self._line, lines[0]))
         self._line = [piece[end:]]
         return lines
 
