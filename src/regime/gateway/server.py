@@ -1,10 +1,12 @@
 """Starting the gateway, and stopping it without dropping a request."""
 
 import asyncio
+import ctypes
 import gc
 import ipaddress
 import logging
 import os
+import platform
 import signal
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -25,6 +27,11 @@ from regime.runtime.names import ABSTAIN
 from regime.runtime.price_notes import price_notes
 
 _LAST_WRITES = 1  # seconds, after draining, for replies that are still on their way out
+# For glibc's `mallopt`.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_KEPT_FREE_BYTES = 128_000_000
+_LARGEST_REUSED_BYTES = 32_000_000
 
 _say = logging.getLogger("regime")
 
@@ -52,6 +59,7 @@ def serve(path: Path, host: str, port: int) -> None:
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     _allow_many_connections()
+    _reuse_large_buffers()
     with ExitStack() as handlers, suppress(asyncio.CancelledError, KeyboardInterrupt):
         asyncio.run(until_stopped())
 
@@ -182,6 +190,14 @@ def _notes(deployment: Deployment) -> Iterator[str]:
     extra = set(settings.models) - {*deployment.models, *settings.fallback, settings.grader}
     if extra and settings.sample:
         yield f"Not among the controller's actions, so never sampled: {', '.join(sorted(extra))}."
+
+
+def _reuse_large_buffers() -> None:
+    """glibc would hand each picture's buffers back to the system, and to map them again doubles their cost."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
 
 
 def _allow_many_connections() -> None:
