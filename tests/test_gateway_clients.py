@@ -4,6 +4,8 @@ import asyncio
 import gzip
 import json
 import ssl
+import time
+import tracemalloc
 import zlib
 from decimal import Decimal
 from itertools import pairwise
@@ -17,7 +19,8 @@ from gateway_mock import Rig, cascade, staged, until
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from regime.gateway.compression import zstd
+from regime.gateway.compression import unpacked, zstd
+from regime.gateway.holders import Holders
 from regime.models import errors, logprobs, wire
 from regime.models.apis import APIS
 from regime.models.events import COMMENT, EventSplitter
@@ -150,6 +153,24 @@ def test_long_numbers_reach_the_tool_the_model_and_the_log(rig):
     assert rig.log()[0]["prompt"]["tools"][0]["function"]["parameters"]["maximum"] == SIM_CARD
 
 
+def test_a_number_past_a_floats_range_costs_no_line_of_the_log(rig):
+    rig.start(ALWAYS_SMALL, keep_text="all")
+    body = b'{"model": "regime", "input": "Why?", "metadata": {"most": 1e999}}'
+    assert rig.send("/v1/responses", body).status == 200
+    assert b"1e999" in rig.models.received[0].raw
+    for number in ("1e999", "9" * 400):
+        assert rig.chat(headers={"x-regime-signals": f'{{"input.size": {number}}}'}).status == 400
+    assert [record["status"] for record in rig.log()] == [200, 400, 400]
+
+
+def test_an_alternative_past_a_floats_range_leaves_the_margin():
+    top = [{"token": "A", "logprob": 0}, {"token": "B", "logprob": -99}]
+    tokens = {"content": [top[0] | {"top_logprobs": top}]}
+    choice = {"message": {"content": "A"}, "logprobs": tokens}
+    parts = logprobs.separated(wire.dumps({"choices": [choice]}).replace(b"-99", b"-1e999"))
+    assert signals("m", {"choices": [choice | {"logprobs": parts.logprobs}]})["m.margin"] == 1
+
+
 @pytest.mark.parametrize("words", [["Yes", "."], ["<think>", "Hm", "</think>", "No"]])
 def test_logprobs_that_are_taken_out_give_the_same_signals_and_leave_the_rest(words):
     def token(word, rank):
@@ -192,6 +213,7 @@ def error_event(api, kind):
         ("responses", "rate_limit_exceeded", 429),
         ("responses", "a_kind_to_come", 502),
         ("messages", "overloaded_error", 529),
+        ("messages", "timeout_error", 504),
     ],
 )
 def test_an_error_in_a_stream_keeps_its_kind(rig, monkeypatch, api, kind, status):
@@ -208,6 +230,19 @@ def test_an_error_in_a_stream_keeps_its_kind(rig, monkeypatch, api, kind, status
         assert not expected_status or caught.value.status_code == expected_status
     post(rig, api, stream=True)
     assert rig.state.upstreams["small"].resting == (status != 400)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_provider_that_may_have_acted_is_not_followed_by_another(rig, stream):
+    failed = {"status": "failed", "error": {"code": "rate_limit_exceeded", "message": "Later."}}
+    event = {"type": "response.failed", "response": failed}
+    rig.models.replies["small"] = [event] if stream else (200, failed)
+    rig.start(ALWAYS_SMALL)
+    tools = [{"type": "mcp", "server_label": "mail"}]
+    assert post(rig, "responses", tools=tools, stream=stream).status == 429
+    rig.models.replies["small"] = (429, failed)
+    assert post(rig, "responses", tools=tools, stream=stream).status == 200
+    assert rig.models.asked == ["small", "small", "large"]
 
 
 @pytest.mark.parametrize("whose", ["", "workspace "])
@@ -363,6 +398,33 @@ def test_signed_reasoning_stays_with_its_model_until_that_fails(rig):
     assert post(rig, "messages", messages=later, container="box").status == 529
 
 
+def test_pings_do_not_keep_signed_reasoning_from_its_fallback(rig):
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
+    content = [thought, {"type": "text", "text": "So."}]
+    rig.models.replies["small"] = whole("messages", "") | {"content": content}
+    rig.start(ALWAYS_SMALL, limits={"timeout": 0.5, "stream": 5})
+    post(rig, "messages", model="small")
+    rig.models.replies["small"] = [0.02, PINGS["messages"]] * 10_000
+    later = [*QUESTION, {"role": "assistant", "content": content}, *QUESTION]
+    with claude(rig).messages.stream(model="regime", messages=later, max_tokens=9) as stream:
+        assert stream.get_final_text() == "by large"
+
+
+@pytest.mark.parametrize(("model", "stream"), [("regime", False), ("small", True)])
+def test_a_replica_knows_who_holds_an_answer_though_the_disk_is_slow(
+    rig, monkeypatch, model, stream
+):
+    write = Holders._write
+    monkeypatch.setattr(Holders, "_write", lambda *args: (time.sleep(0.5), write(*args)))
+    rig.start(ALWAYS_SMALL)
+    first_url = rig.url
+    rig.start(ALWAYS_SMALL)
+    post(rig, "responses", model=model, stream=stream, store=True)
+    rig.url = first_url
+    headers = post(rig, "responses", previous_response_id="resp_1").headers
+    assert (headers["x-regime-action"], headers["x-regime-fallback"]) == ("small", None)
+
+
 def test_a_server_that_reads_only_a_bearer_key_gets_one(rig, monkeypatch):
     monkeypatch.setenv("KEY", "secret")
     rig.models.bearer = "secret"
@@ -387,6 +449,20 @@ def test_a_compressed_body_is_read_within_the_limit_or_refused_in_json(rig):
         assert status(pack(body)[:20], encoding) == status(body, encoding) == 400
     assert status(body, "br") == 415
     assert rig.state.room.callers_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("encoding", "pack"),
+    [("zstd", zstd.compress), ("gzip", gzip.compress), ("deflate", zlib.compress)],
+)
+def test_a_body_is_not_unpacked_past_its_limit(encoding, pack):
+    packed = pack(b" " * 5_000_000)
+    tracemalloc.start()
+    try:
+        assert unpacked(packed, encoding, 100) == b" " * 100
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
+    finally:
+        tracemalloc.stop()
 
 
 # Conversations that a provider keeps.

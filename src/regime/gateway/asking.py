@@ -1,5 +1,6 @@
 """What a caller asks for. Only what the gateway itself reads is checked; the rest is the model's."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -102,6 +103,8 @@ def input_signals(
     for name, value in given.items():
         if split(match_key(name))[0] not in CALLERS_CHANNELS or isinstance(value, list | dict):
             raise bad(f"{SIGNALS}: {name} must be named input.<name>, and be a number or text.")
+        if isinstance(value, int | float) and abs(value) > sys.float_info.max:
+            raise bad(f"{SIGNALS}: {name} is too large a number.")
         found[spelt.get(match_key(name), name)] = value
     if deployment.settings.pilot:  # whose callers never agreed to send what it has learned from
         return dict.fromkeys(deployment.from_callers) | found

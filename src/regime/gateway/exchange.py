@@ -165,7 +165,7 @@ class Exchange:
             return await self._reply(holder)
         try:
             self._skip_if_resting(holder)
-            return await self._reply(holder)
+            return await self._reply(holder, final=asked.has_one_try)
         except Failure as failure:
             if asked.has_one_try and not failure.never_began:
                 raise
@@ -517,8 +517,9 @@ class Exchange:
             # Its caller learns the reply's id now, and may use it even if the stream breaks off.
             names = api.made(assembly.reply(), self._body)
             self._state.holders.add(map(digest, names), action)
-            if names and record["route"] != "direct":
-                self._leave_marks(names)
+            if names:
+                if record["route"] != "direct":
+                    self._leave_marks(names)
                 await self._publish()
             try:
                 await outlet.write(first)
@@ -566,8 +567,7 @@ class Exchange:
 
     async def _publish(self) -> None:
         """Its caller may take the next turn to another replica at once."""
-        if self._record["route"] != "direct":
-            await self._state.conversations.journal.publish()
+        await self._state.publish(conversations=self._record["route"] != "direct")
 
     def _tool_names(self, answer: Answer) -> list[str]:
         calls: list[Json] = []

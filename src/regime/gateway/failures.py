@@ -12,6 +12,7 @@ JSON = "application/json"
 # What reading a reply of another shape may raise.
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 CONTROLLER = "the controller"  # as the source of a failure
+_STATUS_OF_REASON = {"timeout": 504, "http_504": 504, "http_429": 429, "http_529": 529}
 _HINTS = {
     "http_401": " That model's server refuses the gateway's key for it.",
     "http_404": " That model's server does not know its name, or does not speak this request's protocol.",
@@ -46,7 +47,7 @@ def explained(failures: Sequence[Failure]) -> "Refusal":
     if not passing:
         return refusals[-1]
     telling = next((failure for failure in passing if failure.reason == "http_429"), passing[-1])
-    status = {"timeout": 504, "http_429": 429, "http_529": 529}.get(telling.reason, 502)
+    status = _STATUS_OF_REASON.get(telling.reason, 502)
     headers = {"retry-after": telling.retry_after} if telling.retry_after else {}
     message = f"No model could answer ({'; '.join(map(str, failures))})."
     message += _HINTS.get(telling.reason, "")

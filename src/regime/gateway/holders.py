@@ -1,7 +1,7 @@
 """Which model holds each stored response, signature and call of a tool.
 
 It is on disk beside the log, so that a restart and the other replicas know it too. A name is kept
-only as a hash. No answer waits for a write.
+only as a hash. An answer waits for its write only if there are replicas.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from regime import formats
+from regime.gateway.errands import Errand
 
 _KEPT_DAYS = 30  # as OpenAI keeps a response
 _WRITE_SECONDS = 0.05  # between two writes
@@ -29,7 +30,9 @@ class Holders:
         self._path = folder / f"holders-{formats.GATEWAY_HOLDERS}.sqlite"
         self._recent: ChainMap[str, str] = ChainMap()
         self._waiting: dict[str, str] = {}
-        self._writing: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._writing = Errand(self._write_waiting, _PATIENCE)
+        self._is_writing = False
         self._swept = 0  # the day
         self.failing = False
 
@@ -40,8 +43,8 @@ class Holders:
             self._recent = ChainMap({}, self._recent.maps[0])
         if len(self._waiting) < _IN_MEMORY:  # or a stalled disk would fill the memory
             self._waiting |= held
-        if self._waiting and not self._writing:
-            self._writing = asyncio.create_task(self._keep())
+        if self._waiting and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_WRITE_SECONDS, self._writing.start)
 
     async def find(self, keys: Sequence[str]) -> str | None:
         """The holder of the first that is known. Another replica may be about to write it, so it looks again."""
@@ -55,26 +58,34 @@ class Holders:
                         return found
         return next(filter(None, map(self._recent.get, keys)), None)
 
-    async def written(self) -> None:
-        if self._writing:
-            await self._writing
+    async def publish(self) -> None:
+        """Wait until the replicas can read what was added, unless the disk has stalled."""
+        if self._waiting or self._is_writing:
+            await self._writing.wait()
 
-    async def _keep(self) -> None:
-        while self._waiting:
-            await asyncio.sleep(_WRITE_SECONDS)
-            batch, self._waiting = self._waiting, {}
-            try:
-                await asyncio.to_thread(self._write, batch)
-                self.failing = False
-            except (OSError, sqlite3.Error) as error:
-                if not self.failing:
-                    _say.error(
-                        "Cannot write %s (%s), so a restart will forget who holds what.",
-                        self._path,
-                        error,
-                    )
-                self.failing = True
-        self._writing = None
+    async def written(self) -> None:
+        """Wait until all is written, however long that takes."""
+        await self._writing.start()
+
+    async def _write_waiting(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if not self._waiting:
+            return
+        batch = self._waiting
+        self._waiting = {}
+        self._is_writing = True
+        try:
+            await asyncio.to_thread(self._write, batch)
+            self.failing = False
+        except (OSError, sqlite3.Error) as error:
+            if not self.failing:
+                message = "Cannot write %s (%s), so a restart will forget who holds what."
+                _say.error(message, self._path, error)
+            self.failing = True
+        finally:
+            self._is_writing = False
 
     def _read(self, keys: Sequence[str]) -> str | None:
         if not self._path.exists():

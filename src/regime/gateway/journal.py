@@ -11,12 +11,13 @@ import math
 import secrets
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from regime import formats
+from regime.gateway.errands import Errand
 from regime.models import wire
 
 _ALONE_SECONDS = 0.5  # between two writes of a gateway that has no replica
@@ -38,36 +39,6 @@ class _Batch(NamedTuple):
     entries: bytes  # a JSON list
 
 
-class _Errand:
-    """Work on the disk that runs one at a time. Those who ask meanwhile share the next run."""
-
-    def __init__(self, work: Callable[[], Awaitable[None]]) -> None:
-        self._work = work
-        self._running = asyncio.Lock()
-        self._next: asyncio.Task[None] | None = None
-        self._overdue: asyncio.Task[None] | None = None
-
-    def start(self) -> asyncio.Task[None]:
-        """Return a run that has not begun yet."""
-        if not self._next:
-            self._next = asyncio.create_task(self._run())
-        return self._next
-
-    async def wait(self) -> None:
-        """Wait for a fresh run, unless the disk has stalled. The run goes on in any case."""
-        run = self.start()
-        if self._overdue and not self._overdue.done():
-            return
-        await asyncio.wait([run], timeout=_PATIENCE)
-        if not run.done():
-            self._overdue = run
-
-    async def _run(self) -> None:
-        async with self._running:
-            self._next = None
-            await self._work()
-
-
 class ConversationJournal:
     def __init__(self, folder: Path, kept_seconds: float, take: Callable[[Any], None]) -> None:
         """`take` is given each entry of the other gateways, in order."""
@@ -78,8 +49,8 @@ class ConversationJournal:
         self._writer = secrets.token_hex(6)
         self._waiting: list[bytes] = []
         self._timer: asyncio.TimerHandle | None = None
-        self._writing = _Errand(self._write_waiting)
-        self._reading = _Errand(self._read_news)
+        self._writing = Errand(self._write_waiting, _PATIENCE)
+        self._reading = Errand(self._read_news, _PATIENCE)
         self._read_until = 0  # the number of a batch
         self._swept = 0.0
         self._greeted_by: set[str] = set()

@@ -70,6 +70,7 @@ async def _create_at(state: State, model: str, body: Json | None) -> bytes:
     created = await state.upstreams[model].pass_on(RESPONSES, "POST", PATH, body)
     with suppress(*MISSHAPEN):  # its caller will find it as unreadable as we do
         state.holders.add([_created_key(wire.loads(created)["id"])], model)
+    await state.publish(conversations=False)
     return created
 
 

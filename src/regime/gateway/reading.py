@@ -128,7 +128,7 @@ class Reader:
 
 def _record_of(line: bytes, path: Path) -> dict[str, Any] | None:
     try:
-        record = wire.loads(line, exact_fractions=False)
+        record = _parsed(line)
         newer = record["format"] > formats.GATEWAY_LOG
         whole = newer or _LINE.validator.isinstance_python(record, strict=True)
     except (ValueError, TypeError, KeyError):
@@ -136,6 +136,13 @@ def _record_of(line: bytes, path: Path) -> dict[str, Any] | None:
     if newer:
         storage.check_format(record, path, formats.GATEWAY_LOG)
     return record if whole and not _at_odds(record) else None
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        return wire.loads(line, exact_fractions=False)
+    except ValueError:  # a prompt may hold a number past a float's range, such as 1e999
+        return wire.loads(line)
 
 
 def _at_odds(record: dict[str, Any]) -> bool:

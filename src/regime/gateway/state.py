@@ -117,6 +117,16 @@ class State:
         found = await self.holders.find(list(map(digest, names)))
         return found if found in self.upstreams else None
 
+    async def publish(self, *, conversations: bool) -> None:
+        """Wait until any replicas can read who holds what, and perhaps the `conversations` too."""
+        journal = self.conversations.journal
+        if not journal.shared:
+            return
+        if conversations:
+            await asyncio.gather(self.holders.publish(), journal.publish())
+        else:
+            await self.holders.publish()
+
     def probe(self, action: str, asked: Asked) -> None:
         """Try a resting model on a request that it would have had, while nobody waits for it."""
         upstream, api, calls = self.upstreams[action], asked.api, list[Call]()

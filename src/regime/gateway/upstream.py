@@ -365,6 +365,8 @@ def _passed_on(error: CallError) -> Refusal:
 
 def _never_began(error: Exception) -> bool:
     if isinstance(error, CallError):
+        if error.was_accepted:
+            return False
         return error.status in (503, 529) or (400 <= error.status < 499 and error.status != 408)
     return isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
 

@@ -54,6 +54,7 @@ class CallError(Exception):
     usage: Mapping[str, Any] | None = None  # a broken reply may still be charged for
     unknown_state: bool = False
     kind: str = ""  # the server's own word for it, by which a client decides what to do
+    was_accepted: bool = False  # it came after status 200, so the model may have begun to act
 
     @property
     def of_the_request(self) -> bool:
@@ -62,16 +63,18 @@ class CallError(Exception):
 
 def error(status: int, headers: Mapping[str, str], body: str) -> CallError:
     fields = _fields(body)
-    if status == 200:  # as OpenRouter sends an error that came after its headers
+    was_accepted = status == 200  # as OpenRouter sends an error that came after its headers
+    if was_accepted:
         status = _implied_status(fields) or 500
-    return _call_error(status, fields, body, _wait(headers, body))
+    return _call_error(status, fields, body, _wait(headers, body), was_accepted=was_accepted)
 
 
 def in_stream(document: Mapping[str, Any]) -> CallError:
     """Read an error that came as an event. `document` is as it would have come with a status."""
     body = wire.dumps(document).decode()
     fields = _fields(body)
-    return _call_error(_implied_status(fields) or 200, fields, body, _wait({}, body))
+    status = _implied_status(fields) or 200
+    return _call_error(status, fields, body, _wait({}, body), was_accepted=True)
 
 
 def _fields(body: str) -> Mapping[str, Any]:
@@ -103,7 +106,9 @@ def _implied_status(fields: Mapping[str, Any]) -> int | None:
     return None
 
 
-def _call_error(status: int, fields: Mapping[str, Any], body: str, wait: float) -> CallError:
+def _call_error(
+    status: int, fields: Mapping[str, Any], body: str, wait: float, *, was_accepted: bool
+) -> CallError:
     message = str(fields.get("message") or fields)
     blamed_field = str(fields.get("param") or "")
     if status == 404 and _NO_PROVIDER in body:
@@ -119,6 +124,7 @@ def _call_error(status: int, fields: Mapping[str, Any], body: str, wait: float) 
         wait,
         unknown_state=status == 404 and bool(_UNKNOWN_STATE.search(message)),
         kind=next(iter(_kinds(fields)), ""),
+        was_accepted=was_accepted,
     )
 
 

@@ -24,7 +24,7 @@ class _LazyToken(msgspec.Struct, gc=False):
 
     def __getitem__(self, field: str) -> Any:
         if field == "top_logprobs":
-            return wire.loads(bytes(self.top_logprobs), exact_fractions=False)
+            return wire.loads_reply(bytes(self.top_logprobs), exact_fractions=False)
         return getattr(self, field)
 
     def get(self, field: str) -> Any:
