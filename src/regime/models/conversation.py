@@ -16,7 +16,7 @@ _TEXTS = ("text", "input_text", "output_text")
 _IMAGES = ("image", "input_image", "computer_screenshot", "uri", "blob")
 _ATTACHED = (*_IMAGES, "input_file", "document")
 _CALLS = ("tool_use", "tool_call", "function_call")
-_RESULTS = ("tool_result", "tool_call_response")
+_RESULTS = ("tool_result", "tool_call_response", "tool_search_output")
 
 # Fields that no model reads, and values that say no more than their absence.
 _BOOKKEEPING = ("type", "id", "index", "call_id", "tool_use_id", "cache_control", "logprobs")
@@ -38,12 +38,15 @@ _TELLTALES = (
 def as_chat(items: Iterable[Mapping[str, Any]], *, whole: bool = False) -> list[Json]:
     """Each item is a message or, as in Responses, a call or its result standing alone."""
     chat: list[Json] = []
+    calls: list[Json] = []  # our own copy of the last message's, which may grow in place
     for item in items:
         if "role" in item:
             chat += _messages(item, whole)
         elif is_call(item) and chat and chat[-1]["role"] == "assistant":
-            calls = [*chat[-1].get("tool_calls", ()), as_call(item, whole=whole)]
-            chat[-1] = chat[-1] | {"tool_calls": calls}
+            if chat[-1].get("tool_calls") is not calls:
+                calls = list(chat[-1].get("tool_calls") or ())
+                chat[-1] = chat[-1] | {"tool_calls": calls}
+            calls.append(as_call(item, whole=whole))
         elif item.get("type") not in REASONING:
             role = "user" if _is_result(item) else "assistant"
             chat += _messages({"role": role, "content": [item]}, whole)
@@ -81,6 +84,8 @@ def cache_mark(block: Mapping[str, Any]) -> Json:
 
 def is_call(block: Mapping[str, Any]) -> bool:
     """Of a tool that the caller runs. Responses has a type for each kind, such as `shell_call`."""
+    if block.get("execution") == "server":
+        return False
     return block.get("type") in _CALLS or (
         str(block.get("type")).endswith("_call") and "call_id" in block
     )
@@ -138,6 +143,8 @@ def _extra(whole: bool, block: Mapping[str, Any], *read: str) -> Json:
 
 
 def _is_result(block: Mapping[str, Any]) -> bool:
+    if block.get("execution") == "server":
+        return False
     return block.get("type") in _RESULTS or str(block.get("type")).endswith("_call_output")
 
 
@@ -208,7 +215,7 @@ def _image(block: Mapping[str, Any], whole: bool) -> Any:
 
 
 def _result(block: Mapping[str, Any], whole: bool) -> Json:
-    field = _first_set(block, "content", "output", "response", "result")
+    field = _first_set(block, "content", "output", "response", "result", "tools")
     message = {
         "role": "tool",
         "tool_call_id": _first(block, "tool_use_id", "call_id", "id"),
