@@ -1,4 +1,4 @@
-"""The samples that one constraint is judged on, each with the grades of its answer and the baseline's."""
+"""Chooses the samples that one constraint is judged on, with the grades of each answer and the baseline's."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _LATELY = 50  # answered samples, which show what share is being graded
 _REFUSALS = tuple(f"http_{status}" for status in OF_THE_REQUEST)
 
 
-class Counted(NamedTuple):
+class CountedSamples(NamedTuple):
     samples: list[Sample]  # in order of time
     grades: list[Graded | None]
     # Of all the requests, those that got no answer where the baseline would have given one; and
@@ -25,11 +25,15 @@ class Counted(NamedTuple):
     left_early: int
 
 
-def counted(traffic: Traffic, grades: Grades, constraint: Constraint, lease: float) -> Counted:
+def counted_samples(
+    traffic: Traffic, grades: Grades, constraint: Constraint, lease: float
+) -> CountedSamples:
+    """Choose the samples that count for a constraint, with the drawn requests that got no answer."""
     baseline = constraint.against
     segment = constraint.segment
     samples = sorted(traffic.samples.values(), key=_when)
-    seconds = [call.seconds for s in samples if (call := s.answers.get(baseline))]
+    baseline_calls = (sample.answers.get(baseline) for sample in samples)
+    seconds = [call.seconds for call in baseline_calls if call]
     usual_seconds = fmean(seconds) if seconds else 0.0
     lost = {
         request.id
@@ -49,7 +53,7 @@ def counted(traffic: Traffic, grades: Grades, constraint: Constraint, lease: flo
         unanswered = [request for request in unanswered if request.is_in(segment)]
     rows = _with_unanswered(rows, unanswered, lost, baseline)
     hung_up = {request.id for request in traffic.unanswered if request.error == CANCELLED}
-    return Counted(
+    return CountedSamples(
         samples=[sample for sample, _ in rows],
         grades=[grade for _, grade in rows],
         lost=len(lost),
@@ -58,7 +62,11 @@ def counted(traffic: Traffic, grades: Grades, constraint: Constraint, lease: flo
 
 
 def _is_lost(request: Sample, baseline: str, usual_seconds: float, *, piloted: bool) -> bool:
-    """Without a pilot, a promise also fails where the baseline was down, but not where it refused."""
+    """Whether a request that got no answer counts against the controller.
+
+    Without a pilot, it does even where the baseline was down, but not where the baseline refused
+    it.
+    """
     if piloted or request.error == CANCELLED:
         return is_probably_lost(request, baseline, usual_seconds)
     return not any(call.model == baseline and call.error in _REFUSALS for call in request.calls)
@@ -67,10 +75,12 @@ def _is_lost(request: Sample, baseline: str, usual_seconds: float, *, piloted: b
 def _beside_the_baseline(
     samples: Sequence[Sample], baseline: str, grades: Grades
 ) -> list[Graded | None]:
-    """An answer that the grader could not grade is a loss. One that nobody has looked at has no grade.
+    """Find the grades of each sample's served answer and the baseline's, on a route without a pilot.
+
+    An answer that the grader could not grade is a loss. One that nobody has looked at has no grade.
 
     Callers see one answer. Their feedback is then whole only where the baseline gave it, and would
-    compare the baseline with itself, so it is set aside unless some of it goes further.
+    compare the baseline with itself. So it is set aside, unless it also covers some other sample.
     """
 
     def graded(sample: Sample, feedback: bool) -> Graded | None:
@@ -82,12 +92,14 @@ def _beside_the_baseline(
         return whole
 
     with_feedback = [graded(sample, feedback=True) for sample in samples]
-    cheaper = [
+    not_by_the_baseline = [
         grade
         for sample, grade in zip(samples, with_feedback, strict=True)
         if sample.action != baseline
     ]
-    if not cheaper or any(grade and grade.source == "feedback" for grade in cheaper):
+    if not not_by_the_baseline or any(
+        grade and grade.source == "feedback" for grade in not_by_the_baseline
+    ):
         return with_feedback
     return [graded(sample, feedback=False) for sample in samples]
 
@@ -98,11 +110,15 @@ def _with_unanswered(
     lost: set[str],
     baseline: str,
 ) -> list[tuple[Sample, Graded | None]]:
-    """They count at the rate at which the latest answered ones are graded, or they would weigh more."""
+    """Merge the drawn requests that got no answer into the rows, in order of time.
+
+    They need no grade, so all of them would count beside only a part of the answered ones. They are
+    therefore thinned to the rate at which the latest answered ones are graded.
+    """
     lately = deque((grade is not None for _, grade in rows[:_LATELY]), maxlen=_LATELY)
     grades = {sample.id: grade for sample, grade in rows}
     merged: list[tuple[Sample, Graded | None]] = []
-    credit = 0.5
+    credit = 0.5  # so that the number which count is rounded to the nearest
     for sample in sorted([*(sample for sample, _ in rows), *unanswered], key=_when):
         if sample.id in grades:
             lately.append(grades[sample.id] is not None)

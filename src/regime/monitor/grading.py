@@ -1,4 +1,4 @@
-"""Having the gateway's grader grade the whole sample, within max_grading_spend."""
+"""Has the gateway's grader grade the whole sample, within max_grading_spend."""
 
 from filelock import FileLock
 
@@ -15,53 +15,64 @@ from regime.runtime.endpoints import ModelEntry
 _BATCH = 200  # requests whose text and pictures are in memory at once
 
 
-def grade_what_is_new(logs: Logs, model: ModelEntry, cap: float, rubric: str) -> list[str]:
-    """The newest first, so that the cap hides no recent fall. Returns warnings.
+def grade_what_is_new(logs: Logs, grader_model: ModelEntry, cap: float, rubric: str) -> list[str]:
+    """Grade the samples that lack grades, and return any warnings.
 
-    `cap` is dollars in any 24 hours, so running more often spends no more.
+    The newest come first, so that the cap hides no recent fall. `cap` is dollars in any 24 hours,
+    so running more often spends no more.
     """
-    if not model.base_url:
-        raise InputError(f"the grader, {model.name}, needs a base_url")
+    if not grader_model.base_url:
+        raise InputError(f"the grader, {grader_model.name}, needs a base_url")
     store = logs.store
     grades = logs.grades
     journal = store.folder / "replies"
-    grader = Grader(model, rubric, grades.against, logs.route, store, journal, Serving())
+    grader = Grader(grader_model, rubric, grades.against, logs.route, store, journal, Serving())
     store.make_folder()
     with FileLock(store.folder / ".lock"):
         logs.read_grades()
-        waiting = [sample for sample in logs.samples[::-1] if _unasked(sample, grades, model)]
+        waiting = [
+            sample for sample in logs.samples[::-1] if _unasked_keys(sample, grades, grader_model)
+        ]
         for start in range(0, len(waiting), _BATCH):
-            items = _items(waiting[start : start + _BATCH], logs, model)
+            items = _items_to_grade(waiting[start : start + _BATCH], logs, grader_model)
             left = cap - logs.spent_today_without_pilots()
             if left > 0:
                 try:
                     grader.grade(items, Budget(left, counts_cached=False))
                 finally:
                     logs.read_grades()
-            if any(_is_unasked(key, grades, model) for key in items):
-                to_go = sum(bool(_unasked(sample, grades, model)) for sample in waiting)
+            if any(_is_unasked(key, grades, grader_model) for key in items):
+                to_go = sum(bool(_unasked_keys(sample, grades, grader_model)) for sample in waiting)
                 return [
                     f"Grading stopped at its cap of {money(cap)} in 24 hours (max_grading_spend), "
                     f"with {to_go:,} sampled requests to go."
                 ]
-    if waiting and model.price is None:
-        return [f"The grader, {model.name}, has no price, so max_grading_spend cannot cap it."]
+    if waiting and grader_model.price is None:
+        return [
+            f"The grader, {grader_model.name}, has no price, so max_grading_spend cannot cap it."
+        ]
     return []
 
 
-def _items(samples: list[Sample], logs: Logs, model: ModelEntry) -> dict[str, Answered]:
+def _items_to_grade(
+    samples: list[Sample], logs: Logs, grader_model: ModelEntry
+) -> dict[str, Answered]:
     items: dict[str, Answered] = {}
     for sample in samples:
-        if record := sample.place and logs.reader.at(sample.place):
-            items |= items_of(record, logs.grades, _unasked(sample, logs.grades, model))
+        record = logs.reader.at(sample.place) if sample.place else None
+        if record:
+            items |= items_of(record, logs.grades, _unasked_keys(sample, logs.grades, grader_model))
     return items
 
 
-def _unasked(sample: Sample, grades: Grades, model: ModelEntry) -> set[str]:
-    """The keys of a sample's answers that this grader should be asked about."""
-    keys = {key for key in grades.keys(sample).values() if _is_unasked(key, grades, model)}
-    return set() if keys and grades.of(sample, sample.answers) else keys
+def _unasked_keys(sample: Sample, grades: Grades, grader_model: ModelEntry) -> set[str]:
+    """Return the keys of a sample's answers that this grader should be asked about."""
+    keys = {key for key in grades.keys(sample).values() if _is_unasked(key, grades, grader_model)}
+    if keys and grades.of(sample, sample.answers):  # people or callers have graded them all
+        return set()
+    return keys
 
 
-def _is_unasked(key: str, grades: Grades, model: ModelEntry) -> bool:
-    return key not in grades.by_grader and grades.unusable.get(key) != model.name
+def _is_unasked(key: str, grades: Grades, grader_model: ModelEntry) -> bool:
+    """Whether an answer has no grade, and this grader has not already failed to give it one."""
+    return key not in grades.by_grader and grades.unusable.get(key) != grader_model.name

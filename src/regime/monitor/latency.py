@@ -12,18 +12,25 @@ from regime.monitor.measures import LATEST
 from regime.runtime.certificate import Check, Range, Status
 from regime.runtime.goal import Constraint
 
-_SINGLY, _BLOCK = 50_000, 10  # later requests are tested in blocks, for memory alone
+# The first so many requests are tested one by one, and later ones in blocks, only to save memory.
+_SINGLY = 50_000
+_BLOCK = 10
 
 
 class Timeliness:
-    """It answers as an `Assessment` does. A request that got no answer is late."""
+    """A limit on latency, with the same properties as an `Assessment`. A request with no answer is late."""
 
-    def __init__(self, traffic: Traffic, constraint: Constraint, delta: float, among: int) -> None:
-        self.constraint, self._delta, self._among = constraint, delta, among
-        times, seconds = np.asarray(traffic.times), np.asarray(traffic.seconds)
-        told = ~np.isnan(seconds)
-        order = np.argsort(times[told], kind="stable")
-        self._times, self._late = times[told][order], (seconds[told] > constraint.seconds)[order]
+    def __init__(self, traffic: Traffic, constraint: Constraint, delta: float, alarms: int) -> None:
+        """`alarms` is the number of tests that share `delta`."""
+        self.constraint = constraint
+        self._delta = delta
+        self._alarms = alarms
+        seconds = np.asarray(traffic.seconds)
+        timed = ~np.isnan(seconds)
+        times = np.asarray(traffic.times)[timed]
+        order = np.argsort(times, kind="stable")
+        self._times = times[order]
+        self._late = (seconds[timed] > constraint.seconds)[order]
         self.reason = None if len(order) else "It has answered no request yet."
 
     @property
@@ -32,15 +39,17 @@ class Timeliness:
 
     @property
     def check(self) -> Check:
-        found = None
+        on_time = None
         if self._trend:
-            late = self._trend.best.band(self._delta)
-            found = Range(**{k: min(1 + own[0], 1) for k, own in late._asdict().items()})
-        return Check(**dict(self.constraint), status=self.status, found=found)
+            # The series is -1 for a late request, so 1 more is the share that was on time.
+            estimate, low, high = (min(1 + end[0], 1) for end in self._trend.best.band(self._delta))
+            on_time = Range(estimate=estimate, low=low, high=high)
+        return Check(**dict(self.constraint), status=self.status, found=on_time)
 
     @property
     def fall(self) -> Fall | None:
-        if not (trend := self._trend) or trend.fall is None:
+        trend = self._trend
+        if not trend or trend.fall is None:
             return None
         since = self._times >= trend.best.time[trend.fall]
         return Fall(
@@ -63,4 +72,4 @@ class Timeliness:
         number = np.arange(len(self._times))
         block = np.minimum(number, _SINGLY + (number - _SINGLY) // _BLOCK)
         series = Series.of(self._times, block, -1.0 * self._late, 1.0)
-        return Trend(series, series, self.constraint.limit - 1, self._delta, self._among)
+        return Trend(series, series, self.constraint.limit - 1, self._delta, self._alarms)

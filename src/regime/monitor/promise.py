@@ -16,15 +16,17 @@ class Promise:
     verdict: dict[str, Any] = field(default_factory=dict)  # empty if it has none
 
     @classmethod
-    def find(cls, wanted: str, paths: list[Path]) -> "Promise":
-        """Among these controller files, that of this id; with its verdict, if any copy has one."""
-        found = cls()
+    def find(cls, controller_id: str, paths: list[Path]) -> "Promise":
+        """Find a controller among these files, preferring a copy that has its verdict."""
+        without_verdict = cls()
         for path in paths:
-            if (controller := readable(path)) and controller.id == wanted:
-                if verdict := summary_of(path, controller, unnamed=True):
-                    return cls(controller, verdict)
-                found = cls(controller)
-        return found
+            controller = readable(path)
+            if not controller or controller.id != controller_id:
+                continue
+            if verdict := summary_of(path, controller, unnamed=True):
+                return cls(controller, verdict)
+            without_verdict = cls(controller)
+        return without_verdict
 
     @property
     def goal(self) -> Goal | None:
@@ -41,7 +43,7 @@ class Promise:
 
     @property
     def other_rivals(self) -> list[str]:
-        """Under weights, a certificate says that it beats these too, and any may become the best."""
+        """The other actions that a certificate under weights says it beats. Any may become the best."""
         beaten = self.verdict["fixed"] if self.verdict.get("certified") else ()
         return [action for action in beaten if action != self.baseline]
 
@@ -51,20 +53,27 @@ class Promise:
 
     @property
     def shares(self) -> dict[str, float] | None:
+        """Each action's share of the table's rows."""
         return self.verdict["controller"]["shares"] if self.verdict else None
 
+    @property
+    def measured_rows(self) -> int:
+        """The number of rows behind the verdict's figures."""
+        return int(self.verdict.get("measured_on", self.verdict["n"]))
+
     def fixed(self, figure: str) -> dict[str, float]:
-        """Each action's mean accuracy, risk or cost in the table."""
-        return {action: own[figure] for action, own in self.verdict.get("fixed", {}).items()}
+        """Return each action's mean accuracy, risk or cost in the table."""
+        return {action: means[figure] for action, means in self.verdict.get("fixed", {}).items()}
 
     def figures(self, baseline: str) -> dict[Figure, Range]:
-        """Those that the verdict gives against this action."""
+        """Return the figures that the verdict states against this action."""
         against = self.verdict.get("against", {})
-        given = against if against.get("baseline") == baseline else {}
+        stated = against if against.get("baseline") == baseline else {}
         if not self.goal and baseline in self.verdict.get("fixed", ()):
-            given = given | {"gain": self.verdict["fixed"][baseline]["gain"]}
-        return {name: Range(**given[name]) for name in get_args(Figure) if given.get(name)}
+            stated = stated | {"gain": self.verdict["fixed"][baseline]["gain"]}
+        return {name: Range(**stated[name]) for name in get_args(Figure) if stated.get(name)}
 
     def always_takes(self, action: str) -> bool:
+        """Whether the controller takes this action on every request, and calls nothing first."""
         stages = self.controller.policy.stages if self.controller else ()
         return len(stages) == 1 and stages[0].answer == action and not stages[0].run

@@ -1,8 +1,8 @@
-"""One controller's part of monitor.json."""
+"""Writes one controller's part of monitor.json, from its assessments and the ledger."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from statistics import fmean
 
 import numpy as np
@@ -11,10 +11,9 @@ import pandas as pd
 from regime.gateway.cache_costs import unpriced_caches
 from regime.live.grades import Graded, Grades
 from regime.live.period import moment
-from regime.live.sample import Sample
 from regime.live.traffic import Logs, Traffic
-from regime.monitor import drift
-from regime.monitor.assessment import Assessment, Watching
+from regime.monitor import caveats, drift
+from regime.monitor.assessment import AnyAssessment, Assessment
 from regime.monitor.document import (
     Failures,
     History,
@@ -24,42 +23,62 @@ from regime.monitor.document import (
     Span,
     Volunteered,
 )
+from regime.monitor.measures import MeasuredFigure
+from regime.monitor.promise import Promise
 from regime.runtime.certificate import Certificate
 from regime.runtime.endpoints import ModelEntry
+from regime.runtime.goal import Figure
 from regime.runtime.pairwise import as_scores
 from regime.runtime.rates import unpriced_cache
 
-_MOST_SPANS = 60
-_MINUTE, _HOUR, _DAY = 60, 3600, 86400
-_SPANS = (1, 5, 15, _MINUTE, 5 * _MINUTE, 15 * _MINUTE, _HOUR, 6 * _HOUR, _DAY, 7 * _DAY, 28 * _DAY)
+_MOST_SPANS = 60  # bars in the chart of traffic
+_MINUTE = 60
+_HOUR = 60 * _MINUTE
+_DAY = 24 * _HOUR
+# The lengths that a span may have, in seconds. They are round, so that the chart's times are.
+_SPAN_LENGTHS = (
+    1,
+    5,
+    15,
+    _MINUTE,
+    5 * _MINUTE,
+    15 * _MINUTE,
+    _HOUR,
+    6 * _HOUR,
+    _DAY,
+    7 * _DAY,
+    28 * _DAY,
+)
 _NOT_BY_A_GRADER = ("unanswered", "equal answers", "missing")
+# Unpriced calls for each answer, above which no saving is stated. A stream may now and then come
+# without its token counts, but a model without a price is unpriced every time.
+_MOST_UNPRICED = 0.01
+# Of the graded samples, on which an action must be graded for its accuracy to be stated. One that
+# is graded only where it answered the caller was graded on its easy requests.
+_LEAST_GRADED = 0.9
 
 
 def section(
     controller: str,
-    traffic: Traffic,
-    assessed: Assessment,
-    deciding: Watching,
+    overall: Assessment,
+    deciding: AnyAssessment,
     certificate: Certificate | None,
     logs: Logs,
     models: Mapping[str, ModelEntry],
+    *,
     serving: bool,
 ) -> Section:
-    """The figures are those of `assessed`, and the status that of the constraint that stands worst."""
-    grades = logs.grades
+    """Write up a controller. The figures are those of `overall`, and the status is `deciding`'s."""
+    traffic = overall.traffic
+    promise = overall.promise
     account = logs.ledger.account(controller)
-    promise, measured, delta = assessed.promise, assessed.measured, assessed.delta
-    compared, seen = drift.comparisons(traffic, promise), drift.models_seen(traffic)
-    actions = promise.controller.actions if promise.controller else ()
-    decided = traffic.decided.total()
-    shares = {a: traffic.decided[a] / decided for a in (*actions, *traffic.decided) if decided}
-    ranges = {name: own.range(delta) for name, own in measured.items()}
-    drawn = {"accuracy_change", assessed.watched and assessed.watched.measure}
-    unpriced = unpriced_caches(account.usage, assessed.baseline, models)
+    compared = drift.comparisons(traffic, promise)
+    models_seen = drift.models_seen(traffic)
+    unpriced = unpriced_caches(account.usage, overall.baseline, models)
+    figures = dict(overall.measured)
     if unpriced:
-        ranges.pop("bill_share", None)
-        drawn.discard("bill_share")
-    seconds, spans = _spans(traffic)
+        figures.pop("bill_share", None)
+    ranges = {name: figure.range(overall.delta) for name, figure in figures.items()}
     return Section(
         controller=controller,
         serving=serving,
@@ -67,43 +86,46 @@ def section(
         certificate=certificate,
         reason=deciding.reason,
         graded_needed=deciding.graded_needed,
-        watched=assessed.watched,
-        baseline=assessed.baseline,
+        watched=overall.watched,
+        baseline=overall.baseline,
         certified=promise.verdict.get("certified"),
         first=moment(min(traffic.times)) if traffic.times else None,
         last=moment(max(traffic.times)) if traffic.times else None,
         requests=len(traffic.times),
         later_turns=traffic.later_turns,
-        shares=shares,
+        shares=_shares(traffic, promise),
         promised_shares=promise.shares,
         spend=account.spend,
-        money=_money(controller, traffic, logs, assessed.baseline, models),
-        graded=sum(map(bool, assessed.grades)),
-        sampled=_sampled(assessed),
+        money=_money(controller, traffic, logs, overall.baseline, models),
+        graded=sum(map(bool, overall.grades)),
+        sampled=_sampled(overall),
         accuracy_change=ranges.get("accuracy_change"),
         bill_share=ranges.get("bill_share"),
         gain=ranges.get("gain"),
-        promised=promise.figures(assessed.baseline),
+        promised=promise.figures(overall.baseline),
         table_accuracy=promise.fixed("accuracy"),
         fall=deciding.fall,
-        volunteered=_volunteered(traffic, grades),
-        drift=list(drift.drift(traffic, compared, seen)),
+        volunteered=_volunteered(traffic, logs.grades),
+        drift=list(drift.drift(traffic, compared, models_seen)),
         compared=compared,
-        models=seen,
+        models=models_seen,
         failures=_failures(traffic),
         warnings=[
-            *_left_out(assessed, grades),
-            *assessed.warnings(),
-            *_gaps(traffic, account.unpriced),
+            *caveats.warnings(overall, logs.grades, account.unpriced),
             *map(unpriced_cache, unpriced),
         ],
-        notes=[*assessed.notes, *_unknowns(assessed)],
-        history=History(
-            seconds=seconds,
-            traffic=spans,
-            looks={name: own.looks(delta) for name, own in measured.items() if name in drawn},
-        ),
+        notes=list(caveats.notes(overall)),
+        history=_history(overall, figures),
     )
+
+
+def _shares(traffic: Traffic, promise: Promise) -> dict[str, float]:
+    """Give each action's share of the requests that the controller decided, even if that is 0."""
+    decided = traffic.decided.total()
+    if not decided:
+        return {}
+    actions = promise.controller.actions if promise.controller else ()
+    return {action: traffic.decided[action] / decided for action in (*actions, *traffic.decided)}
 
 
 def _money(
@@ -114,8 +136,7 @@ def _money(
     if unpriced_caches(account.usage, baseline, models):
         bill = None
     grading = logs.spent_on(traffic.samples.values())
-    # A stream may now and then come without its token counts, but a model without a price always does.
-    priced = account.unpriced.total() <= 0.01 * account.answers.total()
+    priced = account.unpriced.total() <= _MOST_UNPRICED * account.answers.total()
     saved = bill - account.spend if bill is not None and priced else None
     return Money(
         sampling=account.sampling,
@@ -128,40 +149,53 @@ def _money(
     )
 
 
-def _sampled(assessed: Assessment) -> Sampled:
-    accuracy, samples = assessed.measured.get("accuracy_change"), assessed.rows.samples
-    graded = [(s, own) for s, own in zip(samples, assessed.grades, strict=True) if own]
-    if assessed.better_offsets:
+def _sampled(overall: Assessment) -> Sampled:
+    samples = overall.rows.samples
+    pairs = zip(samples, overall.grades, strict=True)
+    graded = [(sample, grade) for sample, grade in pairs if grade]
+    if overall.better_offsets:
         graded = [(sample, _as_in_a_table(grade)) for sample, grade in graded]
-    by_action = defaultdict(list)
-    for own in (own for _, own in graded if own.source not in _NOT_BY_A_GRADER):
-        for action, correct in own.correct.items():
-            by_action[action].append(correct)
+    grades = [grade for _, grade in graded]
     served = [grade.correct[sample.action] for sample, grade in graded]
-    assumed = any(grade.source == "equal answers" for _, grade in graded)  # to be right
+    # Equal answers are only assumed to be right, which would flatter the accuracy.
+    any_assumed = any(grade.source == "equal answers" for grade in grades)
+    change = overall.measured.get("accuracy_change")
     return Sampled(
         requests=len(samples),
-        sessions=len(accuracy.series) if accuracy else 0,
-        sources=Counter(own.source for _, own in graded),
+        sessions=len(change.series) if change else 0,
+        sources=Counter(grade.source for grade in grades),
         last_graded=moment(graded[-1][0].time) if graded else None,
-        selective=any(own.selective for own in assessed.measured.values()),
-        # An action that is graded only where it answered the caller was graded on its easy requests.
-        accuracy={a: fmean(own) for a, own in by_action.items() if len(own) >= 0.9 * len(graded)},
-        served_accuracy=fmean(served) if served and not assumed else None,
+        selective=any(figure.selective for figure in overall.measured.values()),
+        accuracy=_accuracy_by_action(grades),
+        served_accuracy=fmean(served) if served and not any_assumed else None,
     )
 
 
+def _accuracy_by_action(grades: list[Graded]) -> dict[str, float]:
+    by_action = defaultdict(list)
+    for grade in grades:
+        if grade.source not in _NOT_BY_A_GRADER:
+            for action, correct in grade.correct.items():
+                by_action[action].append(correct)
+    enough = _LEAST_GRADED * len(grades)
+    return {action: fmean(scores) for action, scores in by_action.items() if len(scores) >= enough}
+
+
 def _as_in_a_table(grade: Graded) -> Graded:
-    """With scores from 0 to 1, which can stand beside the training table's."""
+    """Turn pairwise grades into scores from 0 to 1, which can stand beside the training table's."""
     (scores,) = as_scores(np.array([list(grade.correct.values())]), better_offsets=True)
     return grade._replace(correct=dict(zip(grade.correct, scores.tolist(), strict=True)))
 
 
 def _volunteered(traffic: Traffic, grades: Grades) -> Volunteered | None:
-    about = grades.feedback.requests.intersection(traffic.unsampled)
-    given = (grades.feedback.on(own, a, a) for own in about if (a := traffic.unsampled[own]))
-    said = [own for own in given if own is not None]
-    return Volunteered(requests=len(said), accuracy=fmean(said)) if said else None
+    """Sum up the feedback on requests that were not sampled. Callers chose those, so it tests nothing."""
+    scores = []
+    for request in grades.feedback.requests.intersection(traffic.unsampled):
+        action = traffic.unsampled[request]
+        score = grades.feedback.on(request, action, action) if action else None
+        if score is not None:
+            scores.append(score)
+    return Volunteered(requests=len(scores), accuracy=fmean(scores)) if scores else None
 
 
 def _failures(traffic: Traffic) -> Failures:
@@ -176,79 +210,35 @@ def _failures(traffic: Traffic) -> Failures:
     )
 
 
-def _left_out(assessed: Assessment, grades: Grades) -> Iterator[str]:
-    """Each sampled request is counted once, so that the counts add up."""
-    samples, baseline = assessed.rows.samples, assessed.baseline
-    waiting, unseen = "with no grade", "with feedback on the caller's answer alone"
-
-    def why(sample: Sample) -> str:
-        if not sample.has(baseline):
-            return f"with no answer from {baseline}"
-        return (
-            waiting
-            if grades.feedback.on(sample.id, sample.action, sample.action) is None
-            else unseen
-        )
-
-    if missing := sum(bool(grade and grade.source == "missing") for grade in assessed.grades):
-        yield (
-            f"On {missing:,} sampled requests, the grader's reply held no grade, or none ever came. "
-            f"They count against the controller: its answer as wrong, or {baseline}'s as right."
-        )
-    left = Counter(why(s) for s, own in zip(samples, assessed.grades, strict=True) if not own)
-    graded = len(samples) - left.total()
-    if left and (graded or left.keys() - {waiting, unseen}):  # or else `ungraded` says it all
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in left.most_common())
-        yield (
-            f"Of {len(samples):,} sampled requests, {graded:,} are graded, and the others are in no "
-            f"estimate of accuracy: {causes}."
-        )
-
-
-def _gaps(traffic: Traffic, unpriced: Counter[str]) -> Iterator[str]:
-    unanswered = (own.id for own in traffic.unanswered)
-    if missing := len(traffic.drawn.difference(traffic.logged, unanswered)):
-        yield f"{missing:,} more requests were drawn, whose sample is still running or was lost."
-    for action, count in unpriced.items():
-        yield f"{count:,} calls to {action} have no price or no token counts, and are in no bill."
-
-
-def _unknowns(assessed: Assessment) -> Iterator[str]:
-    promise = assessed.promise
-    if assessed.rows.samples and not any(assessed.grades) and assessed.reason != assessed.ungraded:
-        yield assessed.ungraded
-    drifts = "so only models' names and failures are checked for drift."
-    certificate = promise.controller and promise.controller.certificate
-    if (assessed.traffic.piloted or certificate) and not promise.verdict:
-        yield f"A pilot's controller has no table to compare with, {drifts}"
-    elif not promise.verdict:
-        lacking = "the promised shares and the training table's signals are not known"
-        yield f"Without its verdict.json, {lacking}, {drifts}"
-    elif "reference" not in promise.verdict:
-        yield f"Its verdict.json is of the first release, which kept no signals, {drifts}"
-    if promise.verdict and not promise.verdict["certified"]:
-        yield "It was not certified when it was selected."
-    elif promise.controller and not (certificate or assessed.traffic.piloted):
-        yield "An earlier release selected it, by a test that passed too often. Select again."
+def _history(overall: Assessment, figures: Mapping[Figure, MeasuredFigure]) -> History:
+    """Gather what the charts show: the traffic, the change in accuracy and the watched figure."""
+    charted = {"accuracy_change"}
+    if overall.watched:
+        charted.add(overall.watched.measure)
+    looks = {
+        name: figure.looks(overall.delta) for name, figure in figures.items() if name in charted
+    }
+    seconds, spans = _spans(overall.traffic)
+    return History(seconds=seconds, traffic=spans, looks=looks)
 
 
 def _spans(traffic: Traffic) -> tuple[int, list[Span]]:
-    """The requests in equal spans of time, quiet ones included."""
-    if not len(times := np.array(traffic.times)):
+    """Cut the traffic into equal spans of time, quiet ones included. Returns their length too."""
+    times = np.array(traffic.times)
+    if not len(times):
         return 1, []
-    least = np.ptp(times) / _MOST_SPANS
-    seconds = next((own for own in _SPANS if own > least), math.ceil(least))
-    first = times.min() // seconds
-    at = (times // seconds - first).astype(int)
-    requests, spend = np.bincount(at), np.bincount(at, np.array(traffic.costs))
+    shortest = np.ptp(times) / _MOST_SPANS
+    seconds = next((length for length in _SPAN_LENGTHS if length > shortest), math.ceil(shortest))
+    first_span = times.min() // seconds
+    span_of = (times // seconds - first_span).astype(int)
+    spend = np.bincount(span_of, np.array(traffic.costs))
     codes, actions = pd.factorize(np.array(traffic.actions, "O"))
-    taken = {name: np.bincount(at, codes == code) for code, name in enumerate(actions)}
-    return seconds, [
-        Span(
-            start=moment((first + i) * seconds),
-            requests=count,
-            spend=spend[i],
-            shares={name: own[i] / count for name, own in taken.items() if count},
-        )
-        for i, count in enumerate(requests)
-    ]
+    answered = {action: np.bincount(span_of, codes == code) for code, action in enumerate(actions)}
+    spans = []
+    for span, requests in enumerate(np.bincount(span_of)):
+        shares = {
+            action: counts[span] / requests for action, counts in answered.items() if requests
+        }
+        start = moment((first_span + span) * seconds)
+        spans.append(Span(start=start, requests=requests, spend=spend[span], shares=shares))
+    return seconds, spans

@@ -1,7 +1,7 @@
-"""Gateways' files and logs, to monitor.json."""
+"""Watches one route: opens its gateways' files and logs, has the sample graded, and makes monitor.json."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,23 +13,25 @@ from regime.live.grades import Grades
 from regime.live.period import ALWAYS, Period
 from regime.live.traffic import Logs, Traffic, readable
 from regime.llm.prompts import RUBRIC
-from regime.monitor.assessment import Assessment, Watching, certificate, weakest
+from regime.monitor.assessment import AnyAssessment, Assessment, certificate, most_pressing, weakest
 from regime.monitor.document import LogFigures, MonitorFile, Section
 from regime.monitor.grading import grade_what_is_new
 from regime.monitor.latency import Timeliness
 from regime.monitor.promise import Promise
 from regime.monitor.section import section
-from regime.runtime.certificate import worst
+from regime.monitor.terms import WatchedTerms, watched_terms
 from regime.runtime.endpoints import ModelEntry
-from regime.runtime.goal import Goal
-from regime.runtime.names import ABSTAIN, match_key
+from regime.runtime.goal import Constraint, Goal
 from regime.selection.request import Request
 
-_DAYS = 365
+# A window that slides starts a new test on each run, so a year of daily runs share delta.
+_SLIDING_RUNS = 365
 
 
 @dataclass
 class Watch:
+    """One route's log within a period, with that route's settings in each gateway's file."""
+
     gateways: list[Settings]
     period: Period
     logs: Logs
@@ -42,123 +44,122 @@ class Watch:
         period: Period = ALWAYS,
         route: str | None = None,
     ) -> "Watch":
-        """One route, in the logs that these gateways' files name and those in any further `folders`."""
+        """Read one route from the logs that these gateways' files name, and from any further `folders`."""
         routes = routes_of(files)
         if route not in routes and (route or len(routes) > 1):
             raise InputError(f"give --route, with one of {', '.join(routes)}")
         gateways = routes[route or next(iter(routes))]
-        named = [own.log for own in gateways if not folders or own.log.is_dir()]
-        reader = Reader(*dict.fromkeys((*named, *folders)))
-        against = next((own.against for own in gateways if own.against), None)
+        # With further folders, a file's own log may be on another machine.
+        own_logs = [gateway.log for gateway in gateways if not folders or gateway.log.is_dir()]
+        reader = Reader(*dict.fromkeys((*own_logs, *folders)))
+        against = next((gateway.against for gateway in gateways if gateway.against), None)
         first = gateways[0]
         logs = Logs(reader, period, first.name, against, _better_offsets(gateways), first.models)
         return cls(gateways, period, logs)
 
     def grade(self, rubric: str = RUBRIC, *, piloted: bool = False) -> list[str]:
-        """With the first grader that a file names. A pilot buys its own grades, unless `piloted`. Returns warnings."""
-        for own in self.gateways:
-            if own.grader and (piloted or not own.pilot):
-                model, cap = own.models[own.grader], own.max_grading_spend
-                if model.price is None and "max_grading_spend" in own.model_fields_set:
-                    raise InputError(
-                        f"max_grading_spend needs the price of {own.grader}; [0, 0] is free"
-                    )
-                return grade_what_is_new(self.logs, model, cap, rubric)
+        """Have the first grader that a file names grade what is new, and return any warnings.
+
+        A pilot buys its own grades, so its route is left alone unless `piloted` is set.
+        """
+        for gateway in self.gateways:
+            if not gateway.grader or (gateway.pilot and not piloted):
+                continue
+            grader = gateway.models[gateway.grader]
+            if grader.price is None and "max_grading_spend" in gateway.model_fields_set:
+                raise InputError(
+                    f"max_grading_spend needs the price of {gateway.grader}; [0, 0] is free"
+                )
+            return grade_what_is_new(self.logs, grader, gateway.max_grading_spend, rubric)
         return []
 
     def report(self, asked: Request | None = None, warnings: Sequence[str] = ()) -> MonitorFile:
-        """A goal in `asked` is watched in place of each controller's own."""
-        asked, traffic = asked or Request.parse(), dict(self.logs.traffic)
-        files = [own.controller for own in self.gateways if own.controller and not own.pilot]
-        named = {controller.id: path for path in files if (controller := readable(path))}
-        if not (traffic or named):
-            raise InputError(
-                f"{self.logs.reader.folders[0]}: holds no request"
-                + (
-                    f", and {files[0]} is no controller"
-                    if files
-                    else f" to {self.gateways[0].name}"
-                )
-            )
-        traffic = traffic or {next(iter(named)): Traffic()}
+        """Assess every controller in the log. A goal in `asked` is watched in place of each one's own."""
+        asked = asked or Request.parse()
+        deployed = self._deployed_controllers()
+        traffic = self.logs.traffic
+        if not traffic:
+            if not deployed:
+                raise self._nothing_to_watch()
+            traffic = {next(iter(deployed)): Traffic()}
         newest = next(iter(traffic))
         sections = [
-            self._section(name, own, asked, serving=name == newest or name in named)
-            for name, own in traffic.items()
+            self._section(name, served, asked, serving=name == newest or name in deployed)
+            for name, served in traffic.items()
         ]
-        lead = next((own for own in sections if own.serving and own.status == "fails"), sections[0])
+        failing = (part for part in sections if part.serving and part.status == "fails")
+        lead = next(failing, sections[0])
         idle = [
             f"{path} holds the controller {name}, which has served no request yet."
-            for name, path in named.items()
+            for name, path in deployed.items()
             if name not in traffic
         ]
         return MonitorFile(
             **dict(lead),
             route=self.gateways[0].name,
             delta=asked.delta,
-            others=[own for own in sections if own is not lead],
-            log=self._figures(sections, [*warnings, *idle]),
+            others=[part for part in sections if part is not lead],
+            log=self._log_figures(sections, [*warnings, *idle]),
         )
 
     @property
     def models(self) -> dict[str, ModelEntry]:
-        return {key: entry for own in self.gateways[::-1] for key, entry in own.models.items()}
+        """The models of all the files. Where two have the same key, the first file's stands."""
+        models: dict[str, ModelEntry] = {}
+        for gateway in reversed(self.gateways):
+            models |= gateway.models
+        return models
 
     @property
     def goal(self) -> Goal | None:
-        """That of the controller which served last."""
-        if pilot := self.gateways[0].pilot:  # its baseline's own is to lose nothing
+        """The pilot's goal; or without a pilot, that of the controller which served last."""
+        if pilot := self.gateways[0].pilot:
             return Goal.of(*pilot.limit, pilot.baseline)
         return next((self.promise(name).goal for name in self.logs.traffic), None)
 
     def promise(self, controller: str) -> Promise:
-        kept = self.logs.reader.controller_folder(controller)
-        paths = [kept / "controller.json"] if kept else []
-        return Promise.find(
-            controller, paths + [own.controller for own in self.gateways if own.controller]
-        )
+        """Find what the controller of this id promised, in the log's copy of it or in a gateway's."""
+        folder = self.logs.reader.controller_folder(controller)
+        paths = [folder / "controller.json"] if folder else []
+        paths += [gateway.controller for gateway in self.gateways if gateway.controller]
+        return Promise.find(controller, paths)
 
-    def _section(self, name: str, traffic: Traffic, asked: Request, serving: bool) -> Section:
+    @property
+    def _controller_files(self) -> list[Path]:
+        """The files that gateways serve. Under a pilot, the file is only where it began."""
+        unpiloted = (gateway for gateway in self.gateways if not gateway.pilot)
+        return [gateway.controller for gateway in unpiloted if gateway.controller]
+
+    def _deployed_controllers(self) -> dict[str, Path]:
+        """Map the id of each readable controller among those files to its path."""
+        deployed = {}
+        for path in self._controller_files:
+            if controller := readable(path):
+                deployed[controller.id] = path
+        return deployed
+
+    def _nothing_to_watch(self) -> InputError:
+        problem = f"{self.logs.reader.folders[0]}: holds no request"
+        if files := self._controller_files:
+            return InputError(f"{problem}, and {files[0]} is no controller")
+        return InputError(f"{problem} to {self.gateways[0].name}")
+
+    def _section(self, name: str, traffic: Traffic, asked: Request, *, serving: bool) -> Section:
+        """Assess the controller of this id on its own traffic."""
         promise = self.promise(name)
         models = self.models
-        actions = list(promise.controller.actions if promise.controller else models)
-        # A gateway needs no model for an action that the controller never takes.
-        at_hand = {ABSTAIN, *models}.union(*(sample.answers for sample in traffic.samples.values()))
-        beaten = [action for action in (promise.baseline, *promise.other_rivals) if action]
-        baseline = max(
-            (action for action in actions[::-1] if action in models),
-            key=lambda action: sum((models[action].price or ())[:2]),
-            default=actions[-1],
-        )
-        if promise.baseline and (promise.goal or promise.baseline in at_hand):
-            baseline = promise.baseline
-        if asked.baseline:
-            wanted = [
-                action for action in actions if match_key(action) == match_key(asked.baseline)
-            ]
-            if serving and not wanted:
-                raise InputError(
-                    f"baseline {asked.baseline!r}: the actions are {', '.join(actions)}"
-                )
-            baseline = wanted[0] if wanted else baseline
-        goal, more = promise.goal, promise.goal.beyond_the_average if promise.goal else ()
         pilot = self.gateways[0].pilot
-        if pilot and traffic.piloted and pilot.budget is None and promise.always_takes(baseline):
-            goal = Goal.of(*pilot.limit, pilot.baseline)  # the baseline's own is to lose nothing
-        if goal and baseline != goal.baseline:
-            goal = Goal.of(goal.kind, goal.limit, baseline)
-        if asked.limit:
-            goal = Goal.of(*asked.limit, baseline)
-        beaten = [] if goal or asked.baseline else beaten
-        rivals = [baseline, *(own for own in beaten if own in at_hand and own != baseline)]
-        constraints = [own for own in (goal or Goal.beating(rivals)).constraints if own not in more]
-        # A window that slides starts a new test on each run, so a year of daily ones share delta.
-        alarms = (len(constraints) + len(more)) * (_DAYS if self.period.slides else 1)
+        terms = watched_terms(promise, traffic, asked, models, pilot, serving=serving)
+        alarms = len(terms.on_average) + len(terms.beyond_the_average)
+        if self.period.slides:
+            alarms *= _SLIDING_RUNS
         grades = self._grades_for(promise)
         lease = self.gateways[0].lease_seconds if pilot else math.inf
-        priced = not unpriced_caches(self.logs.ledger.account(name).usage, baseline, models)
-        assessments = [
-            Assessment(
+        usage = self.logs.ledger.account(name).usage
+        knows_prices = not unpriced_caches(usage, terms.baseline, models)
+
+        def assess(constraint: Constraint) -> Assessment:
+            return Assessment(
                 traffic,
                 grades,
                 promise,
@@ -166,44 +167,49 @@ class Watch:
                 asked.delta,
                 alarms,
                 lease,
-                knows_prices=priced,
+                knows_prices=knows_prices,
             )
-            for constraint in constraints
-        ]
-        deciding = weakest(assessments)
-        if absent := [action for action in beaten if action not in at_hand]:
-            deciding.notes.append(
-                f"Its gain over {', '.join(absent)} is not watched, for want of an entry in `models`."
-            )
-        if any(own.grader and own.models[own.grader].price is None for own in self.gateways):
-            deciding.notes.append("The grader has no price, so its cost is in no figure.")
-        others: list[Watching] = [
-            Timeliness(traffic, own, asked.delta, alarms)
-            if own.seconds
-            else Assessment(traffic, grades, promise, own, asked.delta, alarms, lease)
-            for own in more
-        ]
-        status = worst(own.status for own in (deciding, *others))
-        alike = [own for own in (deciding, *others) if own.status == status]
-        weak = next((own for own in alike if own.fall), alike[0])
-        found = certificate([*assessments, *others], deciding, weak)
-        return section(name, traffic, deciding, weak, found, self.logs, models, serving)
+
+        on_average = [assess(constraint) for constraint in terms.on_average]
+        overall = weakest(on_average)
+        overall.notes.extend(self._notes_on_the_files(terms))
+        beyond: list[AnyAssessment] = []
+        for constraint in terms.beyond_the_average:
+            if constraint.seconds:
+                beyond.append(Timeliness(traffic, constraint, asked.delta, alarms))
+            else:
+                beyond.append(assess(constraint))
+        deciding = most_pressing([overall, *beyond])
+        certified = certificate([*on_average, *beyond], overall, deciding)
+        return section(name, overall, deciding, certified, self.logs, models, serving=serving)
+
+    def _notes_on_the_files(self, terms: WatchedTerms) -> Iterator[str]:
+        """Say what the figures lack because the gateways' files do."""
+        if terms.absent_rivals:
+            rivals = ", ".join(terms.absent_rivals)
+            yield f"Its gain over {rivals} is not watched, for want of an entry in `models`."
+        graders = (gateway.models[gateway.grader] for gateway in self.gateways if gateway.grader)
+        if any(grader.price is None for grader in graders):
+            yield "The grader has no price, so its cost is in no figure."
 
     def _grades_for(self, promise: Promise) -> Grades:
-        """A controller that promised to count losses alone is held to that, whatever the file says."""
+        """Return the grades as this controller's promise counts them.
+
+        One that promised to count losses alone is held to that, whatever the gateway's file says.
+        """
         grades = self.logs.grades
         allowed = bool(grades.against) and _better_offsets(self.gateways) is not False
         return replace(grades, better_offsets=allowed and not promise.counts_losses_alone)
 
-    def _figures(self, sections: list[Section], warnings: list[str]) -> LogFigures:
+    def _log_figures(self, sections: list[Section], warnings: list[str]) -> LogFigures:
         logs = self.logs
         unmatched = logs.grades.feedback.requests - logs.elsewhere
-        for own in logs.traffic.values():
-            unmatched = unmatched.difference(own.unsampled, own.drawn)
+        for traffic in logs.traffic.values():
+            unmatched = unmatched.difference(traffic.unsampled, traffic.drawn)
         return LogFigures(
             files=len(logs.reader.files),
-            requests=sum(own.requests for own in sections),
-            spend=math.fsum(own.spend for own in sections),
+            requests=sum(part.requests for part in sections),
+            spend=math.fsum(part.spend for part in sections),
             direct_requests=logs.direct,
             direct_spend=logs.direct_spend,
             grading_spend=logs.grading_spend(self.period),
@@ -215,15 +221,15 @@ class Watch:
 
 
 def _better_offsets(gateways: Sequence[Settings]) -> bool | None:
-    """As the first file that says so has it."""
+    """Return `better_offsets` from the first file that sets it."""
     settings = (gateway.better_offsets for gateway in gateways)
     return next((setting for setting in settings if setting is not None), None)
 
 
 def routes_of(files: Sequence[Path]) -> dict[str, list[Settings]]:
-    """Each route's settings, in every file that has it."""
-    found: dict[str, list[Settings]] = {}
+    """Collect each route's settings from every file that has that route."""
+    routes: dict[str, list[Settings]] = {}
     for file in files:
-        for name, own in Settings.load(file).each_route().items():
-            found.setdefault(name, []).append(own)
-    return found
+        for name, settings in Settings.load(file).each_route().items():
+            routes.setdefault(name, []).append(settings)
+    return routes
