@@ -10,6 +10,7 @@ import pytest
 
 from regime.gateway.settings import Pilot
 from regime.live.status import Event, PilotFile, RouteStatus
+from regime.pilot.reporting import public_rules
 from regime.report import pilot
 from regime.report.charts import pilot as charts
 from regime.report.pilot_outlook import outlook
@@ -123,7 +124,7 @@ def status(**changes):
         "max_drop": 0.03,
         "graded_against": None,
         "controller": CASCADE.id,
-        "rules": pilot.public_rules(CASCADE),
+        "rules": public_rules(CASCADE),
         "shares": {"small": 0.52, "large": 0.48},
         "bill_share": 0.56,
         "accuracy_change": change(-0.011, 0.009),
@@ -441,7 +442,7 @@ def test_a_controller_is_described_in_sentences(stages, expected):
 )
 def test_the_public_files_hold_nothing_that_a_caller_sent(stages, tmp_path):
     controller = controller_of(*stages)
-    rules = pilot.public_rules(controller)
+    rules = public_rules(controller)
     assert rules == [rule.replace(SECRET, "<level 1>") for rule in controller.rules]
     assert rules != controller.rules
     route = status(controller=controller.id, rules=rules)

@@ -1,4 +1,4 @@
-"""`regime pilot`."""
+"""`regime pilot`: runs each route's pilot, and writes and prints its status."""
 
 from __future__ import annotations
 
@@ -44,8 +44,9 @@ def pilot(
     last_told: dict[str, Event | None] = {}  # by route
     warned: set[str] = set()
     with suppress(KeyboardInterrupt):
-        fleet = Fleet(gateway, route or [], read_rubric(rubric))
-        for report in [fleet.once()] if once else fleet.for_ever():
+        fleet = Fleet(gateway, route or [], read_rubric(rubric), page.goal_of_route)
+        reports = [fleet.once()] if once else fleet.for_ever()
+        for report in reports:
             problems = list(report.problems)
             try:
                 page.save(report.document, report.controllers, out)
@@ -55,8 +56,9 @@ def pilot(
                 _tell(report.document, last_told)
                 if once and len(problems) == len(report.problems):
                     typer.echo(f"Wrote pilot.json, pilot.html in {out}")
-                for line in () if once else sorted(set(problems) - warned):
-                    typer.echo(printable(f"warning: {line}"), err=True)
+                if not once:  # a single look raises them instead
+                    for problem in sorted(set(problems) - warned):
+                        typer.echo(printable(f"warning: {problem}"), err=True)
             warned = set(problems)
             if once and problems:
                 raise InputError(*problems)
@@ -71,7 +73,13 @@ def _tell(document: PilotFile, last_told: dict[str, Event | None]) -> None:
         if name not in last_told:
             page.show(name, status)
         else:
-            told = last_told[name]
-            for event in events[events.index(told) + 1 :] if told and told in events else events:
+            for event in _events_after(last_told[name], events):
                 page.show_event(name, event)
         last_told[name] = events[-1] if events else None
+
+
+def _events_after(last: Event | None, events: list[Event]) -> list[Event]:
+    """Return the events that follow `last`; or all of them, if it is no longer among them."""
+    if last is None or last not in events:
+        return events
+    return events[events.index(last) + 1 :]

@@ -126,7 +126,7 @@ class RouteStatus(Stored):
     pinned: str | None = None  # the model, or the controller's id
 
     baseline: str
-    goal: str
+    goal: str = ""  # in words, which `report` supplies
     max_drop: float | None = None
     budget: float | None = None
     graded_against: str | None

@@ -1,1 +1,13 @@
-"""Live traffic earns a certified saving: learn a ladder, test it, serve it and watch it. Start at `life.py`."""
+"""The pilot: learns a cheaper controller from a gateway's log, tests it, serves it and watches it.
+
+Start at `look.py`, which is one pass over a route, and `life.py`, which is what the pilot decides.
+Their words:
+
+- A *ladder* is a list of controllers, learned together and then frozen. Each is a *rung*, and is
+  bolder than the one before. A *trial* tests them on new samples.
+- To *take* a sample is to count it, once it has its grades. A *receipt* says what it was used for,
+  so that it can be counted again if they change.
+- An *era* ends whenever the samples drawn so far can tell the pilot nothing more.
+- A sample is *void* if the gateway could not run it. It then counts as the worst case.
+- An alarm *hears* each sample or request, and *rings* once they show a limit to be broken.
+"""

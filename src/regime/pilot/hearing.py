@@ -1,8 +1,8 @@
 """What people's labels do to a pilot's life: they certify a share, or overturn its grader."""
 
-from regime.pilot import promotion
+from regime.pilot import promotion, rollout
 from regime.pilot.labelled import LabelledSamples, grader_fingerprint
-from regime.pilot.life import Life
+from regime.pilot.life_state import LifeState
 from regime.pilot.pairing import SERVED, Subject
 from regime.pilot.trial import LadderTrial
 from regime.pilot.watch import breach
@@ -10,7 +10,7 @@ from regime.selection.dilution import floors_to_test
 
 
 class LabelHearing:
-    def __init__(self, life: Life) -> None:
+    def __init__(self, life: LifeState) -> None:
         self._life = life
         self._route = life.route
         self._memory = life.memory
@@ -34,23 +34,28 @@ class LabelHearing:
     def hear(self, subject: Subject, labelled: LabelledSamples) -> None:
         """Take in what people's labels show of one of the `subjects`, whatever the grader says."""
         memory = self._memory
+        controller = self._life.controller
         delta = self._route.asked.delta
         if subject not in self.subjects:  # the labels of another have just changed things
             return
         if subject == self.subjects[0]:
-            serving = self._life.controller.id if self._life.controller else ""
-            served = serving if subject.ladder == SERVED else None
-            memory.labels = labelled.standing(memory.labels, served, delta)
+            served_by = None
+            if subject.ladder == SERVED:
+                served_by = controller.id if controller else ""
+            memory.labels = labelled.standing(memory.labels, served_by, delta)
         if self._life.trial and subject.ladder != SERVED:
             self._hear_of_the_candidate(self._life.trial, labelled)
-        elif self._life.controller and self._life.controller.goal:
-            floors = floors_to_test(self._life.controller.goal, self._life.controller.policy)
+        elif controller and controller.goal:
+            floors = floors_to_test(controller.goal, controller.policy)
             if broken := labelled.broken(floors, 1, delta):
                 self._life.go_back("alarm", f"People's labels show {breach(broken)}.")
                 self.distrust_the_grader()
 
     def distrust_the_grader(self) -> None:
-        """Labels have rung an alarm. The same grader would only certify the same mistake again."""
+        """Let only labels certify from now on, since they have rung an alarm that the grader did not.
+
+        The same grader would only certify the same mistake again.
+        """
         route = self._route
         labels = self._memory.labels
         if route.grader and route.asked.budget is None and not labels.must_certify(route):
@@ -61,6 +66,7 @@ class LabelHearing:
             )
 
     def _hear_of_the_candidate(self, trial: LadderTrial, labelled: LabelledSamples) -> None:
+        """Work out the share that labels certify for the candidate, and withdraw whatever serves beyond it."""
         ladder = trial.ladder
         labels = self._memory.labels
         floors = floors_to_test(ladder.goal, ladder.candidate)
@@ -74,7 +80,8 @@ class LabelHearing:
         )
         if current is not None and ladder.percents[current] > labels.percent:
             news = f"People's labels now certify only {labels.percent}% of the requests."
-            self._life.step_back(trial, promotion.next_rung(self._memory, trial), news, "change")
+            safer = promotion.next_rung(self._memory, trial)
+            rollout.step_back(self._life, trial, safer, news, "change")
         serving = self._memory.serving
         if current is None or not serving:
             return

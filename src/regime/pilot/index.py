@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from regime import formats
 from regime.gateway.reading import Place
 from regime.live.grades import Grades
+from regime.live.outcomes import Comparison
 from regime.live.sample import Record
 from regime.live.store import Batch
 from regime.pilot.pairing import PairedSample, SamplePair, Subject
@@ -61,10 +62,16 @@ class Taken(BaseModel):
     change: float | None = None  # None unless the pilot's controller served it
     levels: dict[str, str] = {}  # of the protected signals
 
+    def with_grades(self, comparison: Comparison, grades: Grades) -> "Taken":
+        """Return a copy whose `correct`, and `change` if it has one, are from these grades."""
+        correct = comparison.correct(self.wanted, grades).correct
+        change = None if self.change is None else comparison.change(grades)
+        return self.model_copy(update={"correct": correct, "change": change})
+
 
 class Index:
     def __init__(self, path: Path) -> None:
-        """Raises sqlite3.Error if the file is damaged."""
+        """Open or create the file. Raises sqlite3.Error if it is damaged."""
         path.touch(0o600)  # it holds callers' signals
         self._db = sqlite3.connect(path)
         try:
@@ -79,13 +86,14 @@ class Index:
         self._db.close()
 
     def undo_after(self, save: int) -> None:
+        """Undo what was written after this save, which is the last that state.json knows of."""
         self._db.execute("DELETE FROM taken WHERE save > ? AND before IS NULL", (save,))
         self._db.execute("UPDATE taken SET now = before, save = 0 WHERE save > ?", (save,))
         self._db.execute("DELETE FROM paired WHERE save > ?", (save,))
         self.saves = save
 
     def commit(self) -> int:
-        """Returns the number of this save."""
+        """Drop stale feedback, write everything to disk, and return the number of this save."""
         self.saves += 1
         self._db.execute(
             "UPDATE feedback SET unmatched_since = NULL "
@@ -102,7 +110,7 @@ class Index:
         self._db.execute("INSERT OR IGNORE INTO drawn VALUES (?)", (request,))
 
     def add_feedback(self, record: Record) -> None:
-        """The latest word stands, in whichever order replicas' files are read."""
+        """Store a record of feedback. The latest stands, in whichever order replicas' files are read."""
         self._db.execute(
             "INSERT INTO feedback VALUES (?, ?, ?, ?, ?) ON CONFLICT (id, action) "
             "DO UPDATE SET time = excluded.time, correct = excluded.correct WHERE excluded.time >= time",
@@ -114,7 +122,7 @@ class Index:
         self.add_grades(batch.grades.items())
 
     def add_grades(self, grades: Iterable[tuple[str, float | None]]) -> None:
-        """By key. An answer keeps the first grade that a grader gave it."""
+        """Store grades by their answers' keys. An answer keeps the first grade that a grader gave it."""
         self._db.executemany(
             "INSERT INTO grades VALUES (?, ?, ?) ON CONFLICT (id, key) "
             "DO UPDATE SET correct = excluded.correct WHERE correct IS NULL",
@@ -129,17 +137,17 @@ class Index:
 
     def fill(self, grades: Grades, requests: Collection[str]) -> None:
         """Add these requests' feedback, and their grades from the grader."""
-        for request, action, when, correct in self._about(
-            requests, "id, action, time, correct FROM feedback"
-        ):
+        feedback = self._select(requests, "id, action, time, correct FROM feedback")
+        for request, action, when, correct in feedback:
             grades.feedback.add(request, action or None, when, correct)
-        for key, correct in self._about(requests, "key, correct FROM grades"):
+        for key, correct in self._select(requests, "key, correct FROM grades"):
             if correct is None:
                 grades.unusable[key] = ""
             else:
                 grades.by_grader[key] = correct
 
     def put(self, samples: Iterable[Taken]) -> None:
+        """Store how these samples were counted. The entry of the save before is kept, for `undo_after`."""
         self._db.executemany(
             "INSERT INTO taken VALUES (?, ?, ?, NULL) ON CONFLICT (id) DO UPDATE SET "
             "before = iif(save = excluded.save, before, now), save = excluded.save, now = excluded.now",
@@ -147,14 +155,22 @@ class Index:
         )
 
     def taken(self, requests: Collection[str]) -> dict[str, Taken]:
-        rows = self._about(requests, "id, now FROM taken")
+        """Look up how these requests were counted, for those that have been."""
+        rows = self._select(requests, "id, now FROM taken")
         return {request: Taken.model_validate_json(stored) for request, stored in rows}
 
     def put_paired(self, subject: Subject, samples: Iterable[PairedSample]) -> None:
         rows = (
             (
-                *(sample.id, *subject, sample.time, sample.session, sample.controller),
-                *(json.dumps(sample.levels), json.dumps(sample.pairing), sample.by_grader),
+                sample.id,
+                subject.era,
+                subject.ladder,
+                sample.time,
+                sample.session,
+                sample.controller,
+                json.dumps(sample.levels),
+                json.dumps(sample.pairing),
+                sample.by_grader,
                 self.saves + 1,
             )
             for sample in samples
@@ -167,13 +183,13 @@ class Index:
         return _paired(self._db, subject)
 
     def callers_changes(self) -> pd.DataFrame:
-        """Every sample that a pilot's controller served, the oldest first."""
+        """Return every sample that a pilot's controller served, the oldest first."""
         columns = ("time", "session", "controller", "change", "levels")
         fields = ", ".join(f"json_extract(now, '$.{name}') AS {name}" for name in columns)
         query = f"SELECT id, {fields} FROM taken WHERE change IS NOT NULL ORDER BY time, id"
         return pd.read_sql_query(query, self._db)
 
-    def _about(self, requests: Collection[str], selection: str) -> Iterator[tuple]:
+    def _select(self, requests: Collection[str], selection: str) -> Iterator[tuple]:
         query = f"SELECT {selection} WHERE id IN (SELECT value FROM json_each(?))"
         return self._db.execute(query, (json.dumps(list(requests)),))
 
@@ -184,15 +200,14 @@ class Index:
 
 
 def read_paired(path: Path, subject: Subject) -> list[PairedSample]:
-    """From another process than the pilot's, which may be writing."""
-    with closing(
-        sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", _BUSY, uri=True)
-    ) as database:
+    """Read a subject's pairs from another process than the pilot's, which may be writing."""
+    read_only = f"{path.resolve().as_uri()}?mode=ro"
+    with closing(sqlite3.connect(read_only, _BUSY, uri=True)) as database:
         return _paired(database, subject)
 
 
 def _paired(database: sqlite3.Connection, subject: Subject) -> list[PairedSample]:
-    """The oldest first."""
+    """Read a subject's pairs, the oldest first."""
     rows = database.execute(
         "SELECT id, time, session, controller, levels, pairing, by_grader FROM paired "
         "WHERE era = ? AND ladder = ? ORDER BY time, id",
@@ -213,5 +228,5 @@ def _paired(database: sqlite3.Connection, subject: Subject) -> list[PairedSample
 
 
 def request_of(key: str) -> str:
-    """The id in an answer's key."""
+    """Return the request's id that an answer's key begins with."""
     return key.partition("-")[0]

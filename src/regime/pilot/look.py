@@ -22,16 +22,22 @@ from regime.live.status import RouteStatus
 from regime.llm.spending import money
 from regime.pilot import lease, reporting
 from regime.pilot.books import Lately, Totals
+from regime.pilot.buying import Buyer
+from regime.pilot.correcting import Corrector
 from regime.pilot.folder import Folder, is_damage, set_aside
 from regime.pilot.funds import Funds
+from regime.pilot.gradebook import Gradebook
 from regime.pilot.intake import Intake
+from regime.pilot.label_desk import LabelDesk
 from regime.pilot.lease import Lease, Troubles
-from regime.pilot.life import SamplingPlan
+from regime.pilot.life import Life, SamplingPlan
+from regime.pilot.sample_queue import SampleQueue
+from regime.pilot.sample_reader import SampleReader
 from regime.pilot.taking import BACKLOG, Taker
 from regime.runtime.controller import Controller
 
-_SWAMPED = 0.2  # of a lease, by which grading is behind
-_FAILING = 10  # callers' requests in a row
+_SWAMPED = 0.2  # of a lease. Once grading is so far behind, no samples are drawn to learn from
+_FAILING = 10  # callers' requests in a row, after which the status blames the models
 
 
 class LookResult(NamedTuple):
@@ -41,10 +47,10 @@ class LookResult(NamedTuple):
 
 
 def look(route: Settings, rubric: str, purse: Purse, seconds: float = math.inf) -> LookResult:
-    """With `seconds`, it is one look of many.
+    """Do one look at a route whose promise is for each answer. A damaged memory is set aside.
 
-    It then buys no more grades after so long, so that its orders and its page stay fresh, and
-    leaves a grader that has just failed to a later look.
+    With `seconds`, it is one look of many. It then buys no more grades after so long, so that its
+    orders and its page stay fresh, and it leaves a grader that has just failed to a later look.
     """
     deadline = time.monotonic() + seconds
     try:
@@ -62,30 +68,53 @@ def _open_and_look(
 ) -> LookResult:
     folder = Folder.open(route)
     with closing(folder.index):
-        return Look(folder, rubric, purse).run(deadline, news)
+        return AnswersLook(folder, rubric, purse).run(deadline, news)
 
 
-class Look:
+class AnswersLook:
+    """One look at a route whose promise is for each answer. `run` lists its steps."""
+
     def __init__(self, folder: Folder, rubric: str, purse: Purse) -> None:
         self._folder = folder
         self._route = folder.route
         self._saved = folder.saved
         self._purse = purse
         self._reader = Reader(self._route.log)
-        self._taker = Taker(folder, self._reader, purse, rubric)
-        self._life = self._taker.life
+        samples = SampleReader(folder, self._reader)
+        life = Life(
+            self._route,
+            self._saved.memory,
+            samples.recall,
+            folder.ladder,
+            folder.controller,
+            self._saved.books.conversations,
+        )
+        self._life = life
+        self._gradebook = Gradebook(folder)
+        self._buyer = None
+        if self._route.grader:
+            self._buyer = Buyer(
+                folder, rubric, life.conditions.against, self._gradebook.store, purse
+            )
+        self._queue = SampleQueue(folder, life, samples, purse)
+        self._desk = LabelDesk(folder, life, self._gradebook)
+        self._corrector = Corrector(folder, life, samples, self._gradebook, self._desk)
+        self._taker = Taker(
+            folder, life, self._queue, samples, self._gradebook, self._desk, self._buyer
+        )
         self._baseline = baseline_controller(self._route)
         self._problems: list[str] = []
         self._pin, self._pinned = self._read_pin()
 
     def run(self, deadline: float, news: str | None) -> LookResult:
+        """Read, grade, decide and write the orders. `news` tells of a memory that was set aside."""
         life = self._life
         self._notice(news)
         self._read()
         life.knows_prices = not self._saved.books.unpriced_caches(self._route)
         self._save()
         unfinished = self._take(deadline)
-        self._taker.hear_labels()
+        self._desk.hear_labels()
 
         funds = Funds.of(self._route, self._saved, self._purse)
         troubles = self._troubles(funds)
@@ -95,11 +124,11 @@ class Look:
         if caught_up:
             life.decide()
         plan = life.plan()
-        self._taker.follow_the_era()
+        self._queue.follow_the_era()
         # A gateway that refuses an edit goes on sampling what serves, so that stops only the learning.
         refusals = heartbeats.refusals(self._route)
         # Nor may samples to learn from swamp the grader, and so hold up those that watch.
-        swamped = self._taker.buyer and self._saved.waiting and renewed.behind > _SWAMPED
+        swamped = self._buyer and self._saved.waiting and renewed.behind > _SWAMPED
         orders = self._orders(plan, renewed, funds, may_learn=not (refusals or swamped))
         served = self._served(renewed)
         self._saved.accuracy = reporting.accuracy_of(self._folder, served, life.conditions)
@@ -115,15 +144,18 @@ class Look:
             funds=funds,
             waiting_for=self._obstacle(orders, funds, troubles, refusals) or plan.waiting,
         )
-        problems = [*self._problems, *sorted(self._taker.warnings)]
-        problems += map(str, self._reader.unreadable)
-        if self._taker.buyer and self._taker.buyer.failure:
-            problems.append(str(troubles.grading))
         status = reporting.status(self._folder, now, self._baseline)
-        return LookResult(status, problems, unfinished)
+        return LookResult(status, self._all_problems(troubles), unfinished)
+
+    def _all_problems(self, troubles: Troubles) -> list[str]:
+        problems = [*self._problems, *sorted(self._gradebook.warnings)]
+        problems += map(str, self._reader.unreadable)
+        if self._buyer and self._buyer.failure:
+            problems.append(str(troubles.grading))
+        return problems
 
     def _read_pin(self) -> tuple[str | None, Controller | None]:
-        """Its target, and what gateways serve. Under one that is damaged, that is the baseline."""
+        """Return a pin's target and the controller that it serves. A damaged pin serves the baseline."""
         try:
             pin = read_pin(self._route)
             return (pin.target, pinned_controller(self._route, pin)) if pin else (None, None)
@@ -146,25 +178,26 @@ class Look:
             else:
                 name = route.controller.name
                 life.say("start", f"{name} is not certified for this goal, so it is not served.")
-        self._taker.follow_the_era()
+        self._queue.follow_the_era()
 
     def _read(self) -> None:
+        """Read what is new in the log, watch its requests, and correct the samples whose grades have changed."""
         saved = self._saved
         books = saved.books
         life = self._life
         route = self._route
-        shown = [known.id for known in (life.controller, self._pinned, self._baseline) if known]
+        may_serve = (life.controller, self._pinned, self._baseline)
+        shown = [controller.id for controller in may_serve if controller]
         earlier = copy.deepcopy(books.ledger.accounts)
         intake = Intake(self._folder, self._reader, shown)
         intake.read()
-        self._taker.follow_the_era()
+        self._queue.follow_the_era()
         saved.starts_afresh = False
         saved.memory.requests = books.totals(route).requests
         saved.memory.daily = books.daily
         # Both at today's estimate of the baseline's bill, so that revising it shows in no stretch.
-        new = books.totals_of(books.ledger.accounts, route).plus(
-            books.totals_of(earlier, route), -1
-        )
+        totals_now = books.totals_of(books.ledger.accounts, route)
+        new = totals_now.plus(books.totals_of(earlier, route), times=-1)
         books.extend_charts(new, route, life.controller.id if life.controller else None)
 
         limits = [seconds for _, seconds in route.asked.deadlines]
@@ -176,12 +209,12 @@ class Look:
             books.lately[name].add(requests, served.answers, limits)
             if life.controller and name == life.controller.id:
                 life.watch(requests)
-        self._taker.correct(intake.commented)
+        self._corrector.correct(intake.commented)
 
     def _take(self, deadline: float) -> bool:
-        """Returns whether it ran out of time."""
-        if self._taker.buyer:
-            self._taker.buyer.may_rest = deadline < math.inf
+        """Take as many samples as can be, saving after each batch. Returns whether it ran out of time."""
+        if self._buyer:
+            self._buyer.may_rest = deadline < math.inf
         while self._saved.waiting and self._taker.take_some():
             self._save()
             if self._saved.waiting and time.monotonic() > deadline:
@@ -193,7 +226,7 @@ class Look:
             f"a file of the log cannot be read ({error})" for error in self._reader.unreadable
         )
         reading = [*unreadable, *heartbeats.trouble(self._route)]
-        buyer = self._taker.buyer
+        buyer = self._buyer
         grading = None
         if buyer and buyer.failure:
             grading = f"the grader fails ({buyer.failure})"
@@ -203,6 +236,7 @@ class Look:
         return Troubles(reading, grading)
 
     def _oversee(self, renewed: Lease) -> None:
+        """Record lapses and outages as events, and tell the pilot of its lease and of any pin."""
         saved = self._saved
         life = self._life
         was_lapsed = saved.memory.stage == "lapsed"
@@ -222,11 +256,13 @@ class Look:
         saved.watched_until = renewed.watched_until
         life.oversee(lapsed=renewed.lapsed, pinned=self._pin)
         if renewed.lapsed and not self._route.grader and len(saved.waiting) >= BACKLOG:
-            self._taker.make_room()
+            # With no grader, only new samples can show that grades have come back.
+            self._queue.keep_newest(BACKLOG // 2)
 
     def _orders(
         self, plan: SamplingPlan, renewed: Lease, funds: Funds, *, may_learn: bool
     ) -> Orders:
+        """Turn the plan into orders, within what money and the backlog of samples allow."""
         memory = self._saved.memory
         controller = self._life.controller
         ungraded = len(self._saved.waiting)
@@ -249,17 +285,17 @@ class Look:
         )
 
     def _served(self, renewed: Lease) -> Controller:
-        """What callers get now."""
+        """Return the controller that callers get now."""
         ordered = None if renewed.lapsed else self._life.controller
         return self._pinned or ordered or self._baseline
 
     def _obstacle(
         self, orders: Orders, funds: Funds, troubles: Troubles, refusals: list[str]
     ) -> str | None:
-        """What stands in the way of the samples that it wants, in words that follow "waiting for"."""
+        """Say what stands in the way of the samples that it wants, in words that follow "waiting for"."""
         books = self._saved.books
         ungraded = len(self._saved.waiting)
-        buyer = self._taker.buyer
+        buyer = self._buyer
         if self._pin:
             return "`regime unpin`. Meanwhile nothing is sampled"
         if buyer and buyer.failure:
@@ -267,10 +303,10 @@ class Look:
         if causes := [*refusals, *troubles.reading]:
             return f"an operator, since {causes[0]}"
         if books.failures_in_a_row >= _FAILING:
-            count = books.failures_in_a_row
-            return (
-                f"the models to answer: the last {count:,} requests failed ({books.last_failure})"
+            failures = (
+                f"the last {books.failures_in_a_row:,} requests failed ({books.last_failure})"
             )
+            return f"the models to answer: {failures}"
         if ungraded and not buyer:
             return (
                 f"grades for {ungraded:,} samples: name a `grader`, post them to /v1/feedback, "
@@ -287,6 +323,7 @@ class Look:
         return None
 
     def _save(self) -> None:
+        """Add the latest cost of grades to the charts, and write the memory to disk."""
         saved = self._saved
         books = saved.books
         life = self._life

@@ -1,4 +1,4 @@
-"""A route's part of pilot.json, from what its pilot has saved."""
+"""Makes a route's part of pilot.json, from what its pilot has saved."""
 
 import json
 import time
@@ -20,12 +20,11 @@ from regime.pilot.lease import Lease
 from regime.pilot.pairing import SERVED
 from regime.pilot.saved import Accuracy
 from regime.pilot.watch import Serving
-from regime.report.pilot import goal, public_rules
-from regime.report.units import Quality
 from regime.runtime.certificate import Range
 from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller
 from regime.runtime.pairwise import BetterAndWorse
+from regime.runtime.wording import spell_out, without_levels
 
 _BILLED = 300  # requests, from which a bill is what callers paid, and not what the test foresaw
 _GRADED = 100  # samples, from which its accuracy is likewise what callers got
@@ -46,11 +45,16 @@ class Now(NamedTuple):
     waiting_for: str
 
 
+class _StatedChange(NamedTuple):
+    change: Range | None
+    source: Literal["callers", "test", "labels"]
+
+
 def accuracy_of(folder: Folder, served: Controller, conditions: Conditions) -> Accuracy:
-    """As it was saved, unless that is outdated."""
-    known = folder.saved.accuracy
-    if known.controller == served.id and not known.outdated:
-        return known
+    """Work out the accuracy that callers have got, unless the saved figures are still good."""
+    stored = folder.saved.accuracy
+    if stored.controller == served.id and not stored.outdated:
+        return stored
     delta = folder.route.asked.delta
     changes = folder.index.callers_changes()
     latest = changes[changes["controller"] == served.id]
@@ -69,7 +73,13 @@ def accuracy_of(folder: Folder, served: Controller, conditions: Conditions) -> A
     )
 
 
+def public_rules(controller: Controller) -> list[str]:
+    """Give `controller.rules` with the levels of categories numbered, since callers sent those."""
+    return spell_out(without_levels(controller.policy))
+
+
 def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
+    """Make a route's status. Its `goal` is left for `Fleet` to spell."""
     route = folder.route
     asked = route.asked
     saved = folder.saved
@@ -82,25 +92,12 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
     tested = serving if serving and serving.controller == served else None
 
     accuracy = saved.accuracy
-    change = accuracy.change
-    labels = saved.memory.labels
-    accuracy_from: Literal["callers", "test", "labels"] = "callers"
-    bill_share = lately.paid / lately.baseline if lately.baseline else 1.0
     if served == baseline.id:
-        change = _NO_CHANGE
+        change, accuracy_from = _StatedChange(_NO_CHANGE, "callers")
         bill_share = 1.0
-    elif tested:
-        if tested.percent:
-            accuracy_from = "labels"
-            change = tested.accuracy_change
-        elif change and labels.grader_error and not _tests_a_candidate(folder):
-            accuracy_from = "labels"
-            change = _corrected(change, labels.grader_error, labels.unlabelled_share)
-        elif _test_tells_more(tested, accuracy):
-            accuracy_from = "test"
-            change = tested.accuracy_change
-        if lately.billed < _BILLED:
-            bill_share = tested.bill_share
+    else:
+        change, accuracy_from = _stated_change(folder, tested)
+        bill_share = _bill_share(lately, tested)
 
     unpriced = sum(account.unpriced.total() for account in books.ledger.accounts.values())
     counts = saved.counts + Counter({"calls have no token counts, and are in no bill": unpriced})
@@ -117,7 +114,6 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
         lease_until=orders.lease_until,
         pinned=now.pin,
         baseline=asked.baseline,
-        goal=goal(asked, Quality(now.conditions.against, now.conditions.better_offsets)),
         max_drop=limit if kind == "max_drop" else None,
         budget=limit if kind == "budget" else None,
         graded_against=now.conditions.against,
@@ -164,6 +160,29 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
     )
 
 
+def _stated_change(folder: Folder, tested: Serving | None) -> _StatedChange:
+    """Choose the best estimate of what callers get. `tested` is None unless the pilot chose what serves."""
+    accuracy = folder.saved.accuracy
+    labels = folder.saved.memory.labels
+    if not tested:
+        return _StatedChange(accuracy.change, "callers")
+    if tested.percent:
+        return _StatedChange(tested.accuracy_change, "labels")
+    if accuracy.change and labels.grader_error and not _tests_a_candidate(folder):
+        corrected = _corrected(accuracy.change, labels.grader_error, labels.unlabelled_share)
+        return _StatedChange(corrected, "labels")
+    if _test_tells_more(tested, accuracy):
+        return _StatedChange(tested.accuracy_change, "test")
+    return _StatedChange(accuracy.change, "callers")
+
+
+def _bill_share(lately: Lately, tested: Serving | None) -> float:
+    """Give what callers have paid; or until they are enough, what the test foresaw."""
+    if tested and lately.billed < _BILLED:
+        return tested.bill_share
+    return lately.paid / lately.baseline if lately.baseline else 1.0
+
+
 def _corrected(by_grader: Range, error: Range, unlabelled_share: float) -> Range:
     """Add the grader's mean error on the labelled pairs to each pair that has no label."""
     ends = {end: value + unlabelled_share * getattr(error, end) for end, value in by_grader}
@@ -171,7 +190,7 @@ def _corrected(by_grader: Range, error: Range, unlabelled_share: float) -> Range
 
 
 def _by_grader(folder: Folder, tested: Serving | None) -> float | None:
-    """What serves, by the grader's grades alone: no label has replaced any of them."""
+    """Give the change in accuracy of what serves by the grader's grades alone, with no label in their place."""
     memory = folder.saved.memory
     if not tested or memory.labels.by_grader is None:
         return None
@@ -182,7 +201,7 @@ def _by_grader(folder: Folder, tested: Serving | None) -> float | None:
 
 
 def _tests_a_candidate(folder: Folder) -> bool:
-    """Then the figures that it keeps of the labels are of that, and not of what callers got."""
+    """Whether a candidate is under test. The labels' figures are then of that, not of what callers got."""
     return any(subject.ladder != SERVED for subject in folder.saved.subjects)
 
 
@@ -203,10 +222,14 @@ def _label_counts(folder: Folder) -> LabelCounts | None:
 
 
 def _test_tells_more(serving: Serving, accuracy: Accuracy) -> bool:
-    """Than the samples of what callers got: until those are many, or contradict it."""
+    """Whether the test tells more than callers' samples do.
+
+    It does until those are many, or contradict it.
+    """
     if not serving.tested_on:
         return False
-    if not (callers := accuracy.change):
+    callers = accuracy.change
+    if not callers:
         return True
     on_this_traffic = bool(serving.ladder)
     agrees = callers.low <= serving.accuracy_change.estimate <= callers.high
@@ -214,7 +237,7 @@ def _test_tells_more(serving: Serving, accuracy: Accuracy) -> bool:
 
 
 def _sample_rate(now: Now) -> float:
-    """As the gateways draw, which is less than was ordered when money is short."""
+    """Give the rate at which the gateways draw, which is less than was ordered when money is short."""
     if now.pin or now.funds.left < now.funds.a_sample:
         return 0
     return now.orders.rate if now.orders.quota and now.funds.can_learn else now.orders.after
@@ -235,7 +258,7 @@ def _better_and_worse(changes: pd.DataFrame) -> BetterAndWorse:
 
 
 def _change(changes: pd.DataFrame, delta: float, losses_alone: bool) -> Range | None:
-    """As the monitor works it out."""
+    """Estimate the mean change in accuracy, with its interval, as the monitor does."""
     if changes.empty:
         return None
     series = _by_session(changes, changes["change"])
@@ -246,12 +269,16 @@ def _change(changes: pd.DataFrame, delta: float, losses_alone: bool) -> Range | 
 
 
 def _accuracies(changes: pd.DataFrame, delta: float, losses_alone: bool) -> Iterator[AccuracySpan]:
-    """Spans of equally many samples. The last is short, so that a fall does not drown in a good past."""
+    """Cut the samples into equal spans for the chart.
+
+    The last is short, so that a fall does not drown in a good past.
+    """
     if changes.empty:
         return
-    last = max(len(changes) - _SHORTEST_SPAN, 0) if len(changes) >= 2 * _SHORTEST_SPAN else 0
-    earlier = min(last // _SHORTEST_SPAN, _SPANS - 1)
-    edges = [*np.linspace(0, last, earlier + 1).round().astype(int).tolist(), len(changes)]
+    last_start = len(changes) - _SHORTEST_SPAN if len(changes) >= 2 * _SHORTEST_SPAN else 0
+    earlier_spans = min(last_start // _SHORTEST_SPAN, _SPANS - 1)
+    starts = np.linspace(0, last_start, earlier_spans + 1).round().astype(int)
+    edges = [*starts.tolist(), len(changes)]
     for start, end in pairwise(edges):
         span = changes.iloc[start:end]
         change = _change(span, delta, losses_alone)
@@ -263,12 +290,14 @@ def _accuracies(changes: pd.DataFrame, delta: float, losses_alone: bool) -> Iter
 def _segments(
     changes: pd.DataFrame, served: Controller, delta: float, losses_alone: bool
 ) -> Iterator[ServedSegment]:
-    """Those for which the controller has a floor."""
+    """Give the change in accuracy on each segment for which the controller has a floor."""
     levels = [json.loads(stored) for stored in changes["levels"]]
-    for constraint in served.goal.constraints if served.goal else ():
-        if not (segment := constraint.segment):
+    constraints = served.goal.constraints if served.goal else ()
+    for constraint in constraints:
+        segment = constraint.segment
+        if not segment:
             continue
-        inside = [known.get(segment.column) == segment.level for known in levels]
+        inside = [by_column.get(segment.column) == segment.level for by_column in levels]
         within = changes[np.array(inside, bool)]
         yield ServedSegment(
             column=segment.column,

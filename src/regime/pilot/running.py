@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from regime import formats, storage
 from regime.errors import InputError
 from regime.gateway.orders import baseline_controller, folder_of, kept_path
 from regime.gateway.purse import Purse
-from regime.gateway.settings import Settings
+from regime.gateway.settings import Pilot, Settings
 from regime.gateway.tasks import has_tasks
 from regime.live.status import PilotFile, RouteStatus
 from regime.live.traffic import readable
@@ -24,8 +24,11 @@ from regime.pilot.tasks.look import look_at_tasks
 from regime.runtime.controller import Controller
 
 _PAUSE = 2  # seconds between a route's looks
-_LONGEST_LOOK = 10  # seconds of grading
+_LONGEST_LOOK = 10  # seconds of grading, so that the orders and the page stay fresh
 _LOOKS_A_LEASE = 4  # at least, so that a short lease does not lapse between two of them
+
+# Puts a route's goal into words. `report` has the words, and lies above the pilot.
+GoalSpeller = Callable[[Pilot, RouteStatus], str]
 
 
 class Report(NamedTuple):
@@ -37,18 +40,19 @@ class Report(NamedTuple):
 class RoutePilot:
     """One route's looks, under a lock that keeps a second pilot out."""
 
-    def __init__(self, route: Settings, rubric: str) -> None:
+    def __init__(self, route: Settings, rubric: str, spell_goal: GoalSpeller | None) -> None:
         self.route = route  # replaced whenever the file is read again
         self.status = _stored_status(route)
         self.problems: list[str] = []
         self.retired = False
         self._rubric = rubric
+        self._spell_goal = spell_goal
         self._purse = Purse(route)
         self._lock = FileLock(folder_of(route) / ".lock", timeout=0, thread_local=False)
         self._hold_the_lock()
 
     def run(self, looked: threading.Event, *, once: bool) -> None:
-        """In a thread of its own. It sets `looked` after each look."""
+        """Look once, or until retired, setting `looked` after each look. Call it in a thread of its own."""
         try:
             if once:
                 self._look(math.inf)
@@ -62,28 +66,36 @@ class RoutePilot:
             self._lock.release()
 
     def _look(self, seconds: float) -> bool:
-        """Returns whether there is more to do at once."""
+        """Look once, and store the status. Returns whether there is more to do at once."""
         route = self.route
         try:
             self._hold_the_lock()
-            looker = look_at_tasks if has_tasks(route) else look
-            seen = looker(route, self._rubric, self._purse, seconds)
-            self.status = seen.status
-            if seen.status.unpriced_caches:  # its charts would show a saving at a wrong price
-                self.status = seen.status.model_copy(update={"history": [], "bills": []})
-            self.problems = seen.problems
+            look_at = look_at_tasks if has_tasks(route) else look
+            result = look_at(route, self._rubric, self._purse, seconds)
+            self.status = self._for_readers(route, result.status)
+            self.problems = result.problems
             storage.write_json(_status_path(route), self.status.model_dump(mode="json"))
         except Exception as error:  # whatever it is, the next look may get through
             self._fail(error)
             return False
-        return seen.unfinished
+        return result.unfinished
+
+    def _for_readers(self, route: Settings, status: RouteStatus) -> RouteStatus:
+        """Add the goal in words, and leave out any charts that would show a saving at a wrong price."""
+        if self._spell_goal:
+            status = status.model_copy(update={"goal": self._spell_goal(route.asked, status)})
+        if status.unpriced_caches:
+            status = status.model_copy(update={"history": [], "bills": []})
+        return status
 
     def _fail(self, error: Exception) -> None:
-        """Nothing has renewed the lease, so the status says that. An unforeseen error may quote a prompt."""
+        """Record that a look has failed. Nothing has renewed the lease, so the status says that too."""
         foreseen = isinstance(error, InputError | OSError)
         self.problems = [str(error) if foreseen else f"a look failed: {error!r}"]
-        if not (status := self.status):
+        status = self.status
+        if not status:
             return
+        # An unforeseen error may quote a prompt, and anyone may read the status.
         cause = " ".join(str(error).split()) if foreseen else type(error).__name__
         changes = {
             "time": time.time(),
@@ -97,7 +109,10 @@ class RoutePilot:
         self.status = status.model_copy(update=changes)
 
     def _hold_the_lock(self) -> None:
-        """The system lets go of it when the process ends. Its file goes if someone deletes the memory."""
+        """Take the route's lock, or take it again if someone has deleted its file with the memory.
+
+        The system lets go of it when the process ends.
+        """
         if self._lock.is_locked and Path(self._lock.lock_file).exists():
             return
         self._lock.release(force=True)
@@ -113,25 +128,34 @@ class RoutePilot:
 class Fleet:
     """The pilots of one gateway's file, which may change while they run."""
 
-    def __init__(self, path: Path, names: list[str], rubric: str) -> None:
-        """With no `names`, it takes every route that has a pilot."""
+    def __init__(
+        self, path: Path, names: list[str], rubric: str, spell_goal: GoalSpeller | None = None
+    ) -> None:
+        """Look after the routes of these `names`; with none, every route that has a pilot.
+
+        Without `spell_goal`, each status has the goal's figures but not its words.
+        """
         self._path = path
         self._names = names
         self._rubric = rubric
+        self._spell_goal = spell_goal
         self._settings = Settings.load(path)
         self._file_problem: str | None = None
         routes = _piloted(self._settings, names)
-        self._pilots = {name: RoutePilot(route, rubric) for name, route in routes.items()}
+        self._pilots = {
+            name: RoutePilot(route, rubric, spell_goal) for name, route in routes.items()
+        }
         self._looked = threading.Event()
 
     def once(self) -> Report:
-        """Do all that the log allows."""
-        for thread in [self._start(pilot, once=True) for pilot in self._pilots.values()]:
+        """Do all that the log allows, and report on it."""
+        threads = [self._start(pilot, once=True) for pilot in self._pilots.values()]
+        for thread in threads:
             thread.join()
         return self._report()
 
     def for_ever(self) -> Iterator[Report]:
-        """A report after each look."""
+        """Look at each route again and again, and yield a report after each look."""
         for pilot in self._pilots.values():
             self._start(pilot, once=False)
         try:
@@ -151,7 +175,10 @@ class Fleet:
         return thread
 
     def _reread(self) -> None:
-        """If the file cannot be used, the routes go on as they were, as they do in a gateway."""
+        """Read the gateway's file again, and start or retire pilots to match it.
+
+        If the file cannot be used, the routes go on as they were, as they do in a gateway.
+        """
         try:
             settings = Settings.load(self._path).model_copy(update={"log": self._settings.log})
             piloted = {name for name, route in settings.each_route().items() if route.pilot}
@@ -161,7 +188,7 @@ class Fleet:
             still_named = [name for name in self._names if name in piloted]
             for name, route in _piloted(settings, still_named or self._names).items():
                 if name not in self._pilots:
-                    self._pilots[name] = RoutePilot(route, self._rubric)
+                    self._pilots[name] = RoutePilot(route, self._rubric, self._spell_goal)
                     self._start(self._pilots[name], once=False)
                 self._pilots[name].route = route
         except (InputError, OSError) as error:
@@ -172,7 +199,7 @@ class Fleet:
             self._file_problem = None
 
     def _report(self) -> Report:
-        """With the routes that other processes look after."""
+        """Gather every piloted route's status, including those that other processes look after."""
         statuses = {}
         controllers = {}
         problems = [self._file_problem] if self._file_problem else []
@@ -189,6 +216,7 @@ class Fleet:
 
 
 def _piloted(settings: Settings, names: list[str]) -> dict[str, Settings]:
+    """Return the named routes, or all that have a pilot, having checked that a pilot can run them."""
     routes = {name: route for name, route in settings.each_route().items() if route.pilot}
     if not routes:
         raise InputError(
@@ -204,7 +232,7 @@ def _piloted(settings: Settings, names: list[str]) -> dict[str, Settings]:
 
 
 def _stored_status(route: Settings) -> RouteStatus | None:
-    """None before its first look by this release."""
+    """Read the status of a route's last look. None before its first look by this release."""
     with suppress(InputError, ValidationError):
         return RouteStatus.model_validate(storage.read_json(_status_path(route), formats.PILOT))
     return None

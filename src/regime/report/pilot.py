@@ -16,7 +16,6 @@ from regime.report.pilot_outlook import outlook, outlooks
 from regime.report.terminal import STYLES, say
 from regime.report.units import Quality, timestamp
 from regime.runtime.controller import Controller
-from regime.runtime.wording import spell_out, without_levels
 
 
 def goal(pilot_settings: Pilot, quality: Quality, per: Per = "answer") -> str:
@@ -44,9 +43,9 @@ def goal(pilot_settings: Pilot, quality: Quality, per: Per = "answer") -> str:
     return ", and ".join(claims)
 
 
-def public_rules(controller: Controller) -> list[str]:
-    """Give `controller.rules` with the levels of categories numbered, since callers sent those."""
-    return spell_out(without_levels(controller.policy))
+def goal_of_route(pilot_settings: Pilot, status: RouteStatus) -> str:
+    """Spell a route's goal, in the words that suit how its answers are graded."""
+    return goal(pilot_settings, Quality.stated_by(status), status.per)
 
 
 def save(document: PilotFile, controllers: Mapping[str, Controller], folder: Path) -> None:
