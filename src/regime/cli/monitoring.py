@@ -1,4 +1,4 @@
-"""`regime monitor`, `regime label`, `regime explain` and `regime import gateway`."""
+"""The commands that read a gateway's log: `regime monitor`, `label`, `explain` and `import gateway`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
@@ -16,7 +16,10 @@ from regime.cli.audit import Annotator, Browser, Port
 from regime.errors import InputError, printable
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from regime.audit.scale import Scale
+    from regime.gateway.settings import Settings
     from regime.monitor.watch import Watch
     from regime.runtime.goal import Goal
 
@@ -66,51 +69,61 @@ def monitor(
     ] = None,
 ) -> None:
     """Say whether a deployed controller keeps its promise; exit 1 if it does not."""
-    from regime.gateway.tasks import has_tasks
     from regime.monitor.watch import routes_of
     from regime.report import monitor as report
     from regime.selection.request import Request
 
     asked = Request.parse(delta=delta, max_drop=max_drop, budget=budget, baseline=baseline)
-    told, found, broken = read_rubric(rubric), {}, None
-    arguments = [*map(str, gateways), *(f"--log={folder}" for folder in log or ())]
-    arguments += [f"--rubric={rubric}"] if rubric else []
+    rubric_text = read_rubric(rubric)
     with _never_exit_1():
         routes = routes_of(gateways)
-    for name in [route] if route else routes:
+    names = [route] if route else list(routes)
+    documents = {}
+    grading_error = None
+    for name in names:
         with _never_exit_1():
             watch = _open(gateways, log, since, until, name)
-        if watch.gateways[0].pilot and has_tasks(watch.gateways[0]):
-            # The monitor compares single answers, and would misstate both the loss and the saving.
-            left_out = (
-                f"The route {name} promises whole tasks. Its pilot watches it: see pilot.json."
-            )
-            if route or len(routes) == 1:
-                raise InputError(left_out)
-            typer.echo(printable(f"{left_out}\n"))
-            continue
-        if not (watch.logs.traffic or route or len(routes) == 1) and watch.gateways[0].pilot:
-            typer.echo(printable(f"The route {name} has served no request yet.\n"))
+        if reason := _why_left_out(name, watch, is_the_only_route=len(names) == 1):
+            typer.echo(printable(f"{reason}\n"))
             continue
         try:
             with _never_exit_1():
-                warnings = watch.grade(told) if grade else []
+                warnings = watch.grade(rubric_text) if grade else []
         except (InputError, OSError) as error:  # the grades so far may already raise the alarm
-            warnings, broken = [f"Grading broke off: {' '.join(str(error).split())}"], error
+            warnings = [f"Grading broke off: {' '.join(str(error).split())}"]
+            grading_error = error
         with _never_exit_1():
-            found[name] = watch.report(asked, warnings)
-    if not found:
+            documents[name] = watch.report(asked, warnings)
+    if not documents:
         raise InputError("no route has served a request yet that the monitor can judge")
+
+    arguments = _log_arguments(gateways, log)
+    if rubric:
+        arguments.append(f"--rubric={rubric}")
     with _never_exit_1():
-        report.deliver(found, out, arguments, named=len(routes) > 1)
-    typer.echo(
-        f"\nWrote monitor.json, monitor.html in {out}"
-        + ", and each route's in routes/" * (len(found) > 1)
-    )
-    if any(own.status == "fails" for own in found.values()):
+        report.deliver(documents, out, arguments, named=len(routes) > 1)
+    written = f"Wrote monitor.json, monitor.html in {out}"
+    if len(documents) > 1:
+        written += ", and each route's in routes/"
+    typer.echo(f"\n{written}")
+    if any(document.status == "fails" for document in documents.values()):
         raise typer.Exit(1)
-    if broken:
-        raise broken
+    if grading_error:
+        raise grading_error
+
+
+def _why_left_out(name: str, watch: Watch, *, is_the_only_route: bool) -> str | None:
+    """Say why the monitor passes over a route, if it does. It is an error to pass over the only one."""
+    settings = watch.gateways[0]
+    if _promises_tasks(settings):
+        # The monitor compares single answers, and would misstate both the loss and the saving.
+        reason = f"The route {name} promises whole tasks. Its pilot watches it: see pilot.json."
+        if is_the_only_route:
+            raise InputError(reason)
+        return reason
+    if settings.pilot and not (watch.logs.traffic or is_the_only_route):
+        return f"The route {name} has served no request yet."
+    return None
 
 
 @app.command()
@@ -138,11 +151,7 @@ def label(
     from regime.audit import labels
     from regime.audit.page import create_app, serve
     from regime.audit.scale import AS_GOOD, TASK_DONE
-    from regime.gateway.tasks import has_tasks
-    from regime.live.labelling import items_to_label, items_to_reopen
-    from regime.pilot.saved import awaited_by
-    from regime.pilot.tasks.outcomes import idle_seconds
-    from regime.pilot.tasks.transcripts import task_rubric, tasks_to_label
+    from regime.pilot.tasks.transcripts import task_rubric
     from regime.report.tables import agreement
 
     if new and reopen:
@@ -150,39 +159,26 @@ def label(
     name = labels.check_annotator(annotator or getpass.getuser())
     watch = _open(gateways, log, since, until, route)
     scale, guidance = _question(bool(watch.logs.grades.against), rubric)
-    first = watch.gateways[0]
+    settings = watch.gateways[0]
     store = watch.logs.store
-    source = [*map(str, gateways), *(f"--log={folder}" for folder in log or ())]
+    arguments = _log_arguments(gateways, log)
     if route:
-        source.append(f"--route={route}")
-    reopening = shlex.join(["regime", "label", *source, f"--annotator={name}", "--reopen"])
-    of_tasks = bool(first.pilot) and has_tasks(first)
+        arguments.append(f"--route={route}")
+    reopening = shlex.join(["regime", "label", *arguments, f"--annotator={name}", "--reopen"])
+    of_tasks = _promises_tasks(settings)
     if of_tasks:
         scale = TASK_DONE
         guidance = task_rubric(read_rubric(rubric))
-        items = tasks_to_label(first, name, size, reopen=reopen)
-        nothing = (
-            f"No finished task is left to {'reopen' if reopen else 'label'}. A task is finished once "
-            f"it has feedback, or has had no request for {idle_seconds(first) / 60:.3g} minutes."
-        )
+        items, if_empty = _tasks_on_offer(settings, name, size, reopen=reopen)
     elif reopen:
-        items, out_of_reach = items_to_reopen(watch.logs, name, size)
-        if out_of_reach:
-            typer.echo(
-                f"Left out: {out_of_reach} of your labels. Their requests are of another route or "
-                "period or have left the log, or `against` has changed.",
-                err=True,
-            )
-        nothing = f"There is no label by {name} to reopen."
+        items, if_empty = _labels_to_reopen(watch, name, size)
     else:
-        awaited = awaited_by(first) if first.pilot else None
-        items = items_to_label(watch.logs, name, size, new=new, awaited=awaited)
-        nothing = f"Every sampled answer has been labelled or skipped. To change one: {reopening}"
+        items, if_empty = _answers_on_offer(watch, name, size, reopening, new=new)
     if items.empty:
-        typer.echo(printable(nothing))
+        typer.echo(printable(if_empty))
     else:
         next_command = shlex.join(["regime", "monitor", *map(str, gateways)])
-        if first.pilot:
+        if settings.pilot:
             next_command = ""
             typer.echo(
                 "The pilot uses your labels at its next look. It has more to label as traffic comes.",
@@ -206,6 +202,53 @@ def label(
         serve(page, port, lambda at: typer.echo(f"{opening} {at} (Ctrl+C stops)"), browser=browser)
     for line in agreement(labels.agreement(labels.current(store.folders, AS_GOOD))):
         typer.echo(line)
+
+
+class _Offer(NamedTuple):
+    """What the labelling page will show."""
+
+    items: pd.DataFrame
+    if_empty: str  # what to say instead, if there are none
+
+
+def _tasks_on_offer(
+    settings: Settings, annotator: str, size: int | None, *, reopen: bool
+) -> _Offer:
+    from regime.pilot.tasks.outcomes import idle_seconds
+    from regime.pilot.tasks.transcripts import tasks_to_label
+
+    return _Offer(
+        tasks_to_label(settings, annotator, size, reopen=reopen),
+        f"No finished task is left to {'reopen' if reopen else 'label'}. A task is finished once "
+        f"it has feedback, or has had no request for {idle_seconds(settings) / 60:.3g} minutes.",
+    )
+
+
+def _labels_to_reopen(watch: Watch, annotator: str, size: int | None) -> _Offer:
+    from regime.live.labelling import items_to_reopen
+
+    items, out_of_reach = items_to_reopen(watch.logs, annotator, size)
+    if out_of_reach:
+        typer.echo(
+            f"Left out: {out_of_reach} of your labels. Their requests are of another route or "
+            "period or have left the log, or `against` has changed.",
+            err=True,
+        )
+    return _Offer(items, f"There is no label by {annotator} to reopen.")
+
+
+def _answers_on_offer(
+    watch: Watch, annotator: str, size: int | None, reopen_command: str, *, new: bool
+) -> _Offer:
+    from regime.live.labelling import items_to_label
+    from regime.pilot.saved import awaited_by
+
+    settings = watch.gateways[0]
+    awaited = awaited_by(settings) if settings.pilot else None
+    return _Offer(
+        items_to_label(watch.logs, annotator, size, new=new, awaited=awaited),
+        f"Every sampled answer has been labelled or skipped. To change one: {reopen_command}",
+    )
 
 
 def _question(pairwise: bool, rubric: Path | None) -> tuple[Scale, str]:
@@ -256,37 +299,40 @@ def gateway(
     out: Annotated[Path, typer.Option(help="The table to write: .parquet or .csv.")] = _TABLE,
 ) -> None:
     """From the graded sample in a gateway's log."""
-    from regime.gateway.tasks import has_tasks
     from regime.importers.assembly import WARNING, save
     from regime.live.table import conditions, sample_table
 
-    told = read_rubric(rubric)
+    rubric_text = read_rubric(rubric)
     watch = _open(gateways, log, since, until, route)
-    if watch.gateways[0].pilot and has_tasks(watch.gateways[0]) and not until:
+    if _promises_tasks(watch.gateways[0]) and not until:
         raise InputError(
             "this route promises whole tasks, and each task ran on one model, so the log cannot "
             "compare answers. For samples from before that promise, give --until"
         )
-    for line in watch.grade(told, piloted=True) if grade else ():
-        typer.secho(printable(WARNING + line), fg="yellow")
-    table, said = sample_table(
+    if grade:
+        for warning in watch.grade(rubric_text, piloted=True):
+            typer.secho(printable(WARNING + warning), fg="yellow")
+    table, remarks = sample_table(
         watch.logs, models=watch.models, without=without or (), partial=partial
     )
-    made = conditions(watch.logs, watch.gateways[0], without or ())
-    save(table, out, {"conditions": made.model_dump(mode="json")})
-    if out.suffix.lower() == ".csv" and made.request:
-        said.append(
+    served_under = conditions(watch.logs, watch.gateways[0], without or ())
+    save(table, out, {"conditions": served_under.model_dump(mode="json")})
+    if out.suffix.lower() == ".csv" and served_under.request:
+        remarks.append(
             f"{WARNING}a CSV file cannot record the temperature that was served; use .parquet."
         )
-    for line in said:
+    for line in remarks:
         typer.secho(printable(line), fg="yellow" if line.startswith(WARNING) else None)
-    then = shlex.join(["regime", "select", str(out), *_goal_flags(watch.goal, list(table))])
-    typer.echo(printable(f"Wrote {out}. Next: {then}"))
+    next_command = shlex.join(["regime", "select", str(out), *_goal_flags(watch.goal, list(table))])
+    typer.echo(printable(f"Wrote {out}. Next: {next_command}"))
 
 
 @contextmanager
 def _never_exit_1() -> Iterator[None]:
-    """Python would exit with 1, which here means that the goal fails."""
+    """Turn an unforeseen error into an InputError.
+
+    Python would exit with 1, which here means that the goal fails.
+    """
     try:
         yield
     except (InputError, OSError):
@@ -298,22 +344,32 @@ def _never_exit_1() -> Iterator[None]:
 
 
 def _goal_flags(goal: Goal | None, columns: list[str]) -> list[str]:
-    """The deployed controller's goal again; without one, an example."""
+    """Spell the deployed controller's goal as flags of `regime select`; or without one, an example."""
     if not any(name.endswith(".cost") for name in columns):
         return []
     if not goal:
         return ["--max-drop", "1%"]
-    against = ["--baseline", goal.baseline] if f"{goal.baseline}.correct" in columns else []
-    more = []
-    for own in goal.beyond_the_average:
-        if own.segment:
-            more += [
-                "--protect",
-                f"{own.segment.column}={own.segment.level}:{100 * abs(own.limit):g}%",
-            ]
+    flags = [f"--{goal.kind.replace('_', '-')}", f"{100 * goal.limit:g}%"]
+    if f"{goal.baseline}.correct" in columns:
+        flags += ["--baseline", goal.baseline]
+    for constraint in goal.beyond_the_average:
+        percent = 100 * abs(constraint.limit)
+        if segment := constraint.segment:
+            flags += ["--protect", f"{segment.column}={segment.level}:{percent:g}%"]
         else:
-            more += ["--max-latency", f"p{100 * own.limit:g}={own.seconds:g}s"]
-    return [f"--{goal.kind.replace('_', '-')}", f"{100 * goal.limit:g}%", *against, *more]
+            flags += ["--max-latency", f"p{percent:g}={constraint.seconds:g}s"]
+    return flags
+
+
+def _log_arguments(gateways: list[Path], folders: list[Path] | None) -> list[str]:
+    """Spell the arguments with which another command reads the same logs."""
+    return [*map(str, gateways), *(f"--log={folder}" for folder in folders or ())]
+
+
+def _promises_tasks(settings: Settings) -> bool:
+    from regime.gateway.tasks import has_tasks
+
+    return bool(settings.pilot) and has_tasks(settings)
 
 
 def _open(
@@ -330,6 +386,7 @@ def _open(
 
 
 def read_rubric(path: Path | None) -> str:
+    """Read a rubric's file, or without one return the default rubric."""
     from regime.llm.prompts import RUBRIC
 
     try:

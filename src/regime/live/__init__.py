@@ -1,1 +1,5 @@
-"""What a gateway's log says: its requests, samples, grades and money. The monitor and the pilot both stand on it."""
+"""Reads what a gateway's log says: its samples, their grades and outcomes, and the ledger.
+
+The monitor and the pilot both build on this. A *mark* is a short digest of an answer, so equal
+answers have the same one. An answer's *key* is its request's id and its mark.
+"""

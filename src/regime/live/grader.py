@@ -1,4 +1,4 @@
-"""Buying grades for sampled answers. Each reply is on disk as it comes, so a kill has none bought twice."""
+"""Buys grades for sampled answers. Each reply is written to disk as it comes, so none is bought twice."""
 
 import json
 import shutil
@@ -29,11 +29,12 @@ Items = Mapping[str, Answered]  # by each answer's key
 
 # Any grader that works can grade this, and an error about it quotes no caller.
 _PROBE = Answered("What is 2 + 2?", "Four.", today="4")
-_USUAL_REPLY = 200  # tokens
-_A_PICTURE = 1500  # tokens
-_MARGIN = 1.5  # on an estimate, for text that takes more tokens than English does
-_MOST_UNUSED = 1000  # replies
-_LONGEST_CAUSE = 300  # characters
+# For estimating what a grade will cost.
+_TOKENS_A_REPLY = 200
+_TOKENS_A_PICTURE = 1500
+_MARGIN = 1.5  # for text that takes more tokens than English does
+_MOST_UNUSED = 1000  # replies that the journal keeps, so that it cannot grow for ever
+_LONGEST_CAUSE = 300  # characters, since a cause is shown in the pilot's status
 
 
 class GraderDownError(InputError):
@@ -47,15 +48,16 @@ class Journal(Cache):
         super().__init__(folder)
         self._unbilled = folder / "replies.jsonl"  # of the batch in hand
         self._billed = folder / "unused.jsonl"  # from before a kill, for answers of a later batch
-        self._name = folder / "batch"
+        self._batch_name_file = folder / "batch"
         self._rejections: dict[str, str] = {}
         self._looked_up: set[str] = set()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self._name.exists():
-            storage.write_text(self._name, batch_name(pilot_of))
-        self.batch = Path(self._name.read_text()).name
+        if not self._batch_name_file.exists():
+            storage.write_text(self._batch_name_file, batch_name(pilot_of))
+        self.batch = Path(self._batch_name_file.read_text()).name
 
     def unbilled(self) -> dict[str, str]:
+        """Return the replies of the batch in hand, whose cost is in no stored batch yet."""
         return _read_lines(self._unbilled)
 
     def get_json(self, keys: Collection[str]) -> dict[str, str]:
@@ -70,18 +72,19 @@ class Journal(Cache):
         return text
 
     def put_rejected(self, rejections: Mapping[str, Mapping[str, Any]]) -> None:
-        """They cost nothing, so a later run may ask again."""
+        """Keep rejections in memory alone. They cost nothing, so a later run may ask again."""
         self._rejections |= {key: json.dumps(reply) for key, reply in rejections.items()}
 
     def end_batch(self) -> None:
-        """Once it is stored, with its bill. Replies that nothing has asked for yet are kept."""
-        unused = [pair for pair in self._replies().items() if pair[0] not in self._looked_up]
+        """Clear the journal once its batch is stored. Replies that nothing has asked for yet are kept."""
+        replies = self._replies().items()
+        unused = [(key, reply) for key, reply in replies if key not in self._looked_up]
         if not unused:
             shutil.rmtree(self._folder, ignore_errors=True)
             return
         storage.write_text(self._billed, "\n".join(map(json.dumps, unused[-_MOST_UNUSED:])))
         self._unbilled.unlink(missing_ok=True)
-        self._name.unlink()
+        self._batch_name_file.unlink()
 
     def _replies(self) -> dict[str, str]:
         return _read_lines(self._billed) | self.unbilled()
@@ -118,14 +121,18 @@ class Grader:
         return Judge(COMPARER if self.against else GRADER, self.model, self.rubric, prompts=prompts)
 
     def estimate(self, item: Answered) -> float:
-        """Dollars that one grade is unlikely to pass."""
+        """Estimate the dollars that one grade is unlikely to cost more than."""
         try:
             requests = self._judge.requests(item)
         except (InputError, *MISSHAPEN):
             return 0.0  # it will not be sent
         pictures = len(images(item.question)) if not isinstance(item.question, str) else 0
-        read = sum(request.size / BYTES_A_TOKEN + pictures * _A_PICTURE for request in requests)
-        usage = {"prompt_tokens": read, "completion_tokens": _USUAL_REPLY * len(requests)}
+        picture_tokens = pictures * _TOKENS_A_PICTURE
+        input_tokens = sum(request.size / BYTES_A_TOKEN + picture_tokens for request in requests)
+        usage = {
+            "prompt_tokens": input_tokens,
+            "completion_tokens": _TOKENS_A_REPLY * len(requests),
+        }
         return _MARGIN * self.model.cost(usage) if self.model.price else 0.0
 
     def grade(
@@ -170,13 +177,14 @@ class Grader:
         return journal
 
     def _cost_of(self, journal: Journal) -> float:
+        """Add up the cost of the replies that a killed run bought, and did not store."""
         if not self.model.price:
             return 0.0
         usages = (json.loads(reply).get("usage") for reply in journal.unbilled().values())
         return sum(map(self.model.cost, usages), 0.0)
 
     def _readable(self, items: Items, judgements: dict[str, Judgement]) -> Items:
-        """Without those of which no request can be made, which get their judgements here."""
+        """Return the items of which a request can be made, and add a judgement for each of the others."""
         for key, item in items.items():
             try:
                 self._judge.requests(item)
@@ -214,6 +222,7 @@ class Grader:
             judgements |= {key: answered[key] for key in gradeless}
 
     def _journalled(self, items: Items, journal: Journal) -> dict[str, Judgement]:
+        """Return the judgements that the journal already has for these items."""
         judgements = self._judge.cached(list(items.values()), journal, self.serving)
         return {
             key: judgement
@@ -222,7 +231,11 @@ class Grader:
         }
 
     def _answers_a_probe(self, journal: Journal, budget: Budget) -> bool:
-        """False if the budget does not reach so far. Raises if the grader fails on the probe too."""
+        """Check that the grader works, by asking it something trivial.
+
+        Returns False if the budget does not pay for that, and raises GraderDownError if the grader
+        fails.
+        """
         # The journal would answer a probe that it has seen before.
         probe = _PROBE._replace(question=f"{_PROBE.question} ({time.monotonic_ns()})")
         try:
@@ -235,7 +248,7 @@ class Grader:
 
 
 def items_of(record: Record, grades: Grades, keys: Collection[str]) -> dict[str, Answered]:
-    """A sample's answers of these keys, as the grader is shown them."""
+    """Return a sample's answers of these keys, as the grader is shown them."""
     if "prompt" not in record:
         return {}
     messages = record["prompt"]["messages"]

@@ -1,8 +1,9 @@
-"""Which grade an answer has, from people's labels, callers' feedback and the grader's batches."""
+"""Finds the grade that an answer has, from people's labels, callers' feedback and the grader's batches."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Literal, NamedTuple
 
 from regime.live.sample import Record, Sample
@@ -15,6 +16,8 @@ Source = Literal["people", "feedback", "grader", "equal answers", "unanswered", 
 
 
 class Graded(NamedTuple):
+    """The grades of one sample's answers, all from one source."""
+
     source: Source
     correct: dict[str, float]  # by action. Up to 2 where a better answer offsets a worse one
 
@@ -26,30 +29,37 @@ class ToGrade(NamedTuple):
 
 
 class LatestFeedback:
-    """The latest word on each answer, by the time at which a gateway heard it."""
+    """The latest feedback on each answer, by the time at which a gateway heard it."""
 
     def __init__(self) -> None:
         # By action (None for the one that answered) and request: the time, and the grade.
-        self._words: dict[str | None, dict[str, tuple[float, float]]] = defaultdict(dict)
+        self._latest: dict[str | None, dict[str, tuple[float, float]]] = defaultdict(dict)
 
     @property
     def requests(self) -> set[str]:
-        return set().union(*self._words.values())
+        return set().union(*self._latest.values())
 
     def add(self, request: str, action: str | None, time: float, correct: float) -> None:
-        earlier = self._words[action].get(request)
+        earlier = self._latest[action].get(request)
         if earlier is None or time >= earlier[0]:
-            self._words[action][request] = (time, correct)
+            self._latest[action][request] = (time, correct)
 
     def on(self, request: str, action: str, served: str | None) -> float | None:
+        """Return the latest feedback on an action's answer, where `served` is the action that answered."""
         names = (action, None) if action == served else (action,)
-        words = [self._words[name][request] for name in names if request in self._words[name]]
-        return max(words)[1] if words else None
+        entries = [self._latest[name][request] for name in names if request in self._latest[name]]
+        if not entries:
+            return None
+        _, correct = max(entries)
+        return correct
 
 
 @dataclass
 class Grades:
-    """An answer's key is its request's id and its mark, so equal answers share a grade."""
+    """All the grades so far, by each answer's key.
+
+    A key is the request's id and the answer's mark, so equal answers share a grade.
+    """
 
     against: str | None = None  # then a grade says whether an answer is as good as this model's
     labelled: Mapping[str, float] = field(default_factory=dict)
@@ -61,7 +71,7 @@ class Grades:
     graders: set[str] = field(default_factory=set)  # the models that have given grades
 
     def add(self, batch: Batch) -> None:
-        """An answer keeps the first grade that a grader gave it."""
+        """Take in a batch. An answer keeps the first grade that a grader gave it."""
         for key, correct in batch.grades.items():
             if correct is None:
                 self.unusable[key] = batch.grader
@@ -70,7 +80,7 @@ class Grades:
                 self.graders.add(batch.grader)
 
     def origin(self, graded: Iterable[Graded | None]) -> tuple[GradedBy, str | None]:
-        """The least trusted source of these grades, and the names of any models among them."""
+        """Return the least trusted source of these grades, and the names of any graders among them."""
         sources = {grade.source for grade in graded if grade}
         if "grader" in sources and self.graders:
             return "grader", " and ".join(sorted(self.graders))
@@ -81,44 +91,46 @@ class Grades:
     def of(
         self, sample: Sample, actions: Collection[str], *, feedback: bool = True
     ) -> Graded | None:
-        """From the first source that has graded all of these actions' answers.
+        """Return a sample's grades from the first source that has graded all these actions' answers.
 
-        Sources are never mixed within a request: a complaint about the answer that was served,
-        set against a grader's view of the others, would count against the controller alone.
+        Sources are never mixed within a request: a complaint about the answer that was served, set
+        against a grader's view of the others, would count against the controller alone.
         """
         abstains = ABSTAIN in actions and ABSTAIN not in sample.answers
-        silent = {ABSTAIN: 0.0} if abstains else {}
-        needed = [action for action in actions if action not in silent]
+        # Abstaining needs no grade: it is never right.
+        abstention = {ABSTAIN: 0.0} if abstains else {}
+        needed = [action for action in actions if action not in abstention]
         for graded in self.sources(sample):
             if graded.source == "feedback" and not feedback:
                 continue
             if graded.correct and all(action in graded.correct for action in needed):
-                return Graded(graded.source, graded.correct | silent)
+                return Graded(graded.source, graded.correct | abstention)
         if sample.ordered and _all_equal(sample, needed):  # a pilot buys no grade for those
-            return Graded("equal answers", dict.fromkeys(needed, 1.0) | silent)
+            return Graded("equal answers", dict.fromkeys(needed, 1.0) | abstention)
         return None
 
     def sources(self, sample: Sample) -> Iterator[Graded]:
-        """What each source has said of a sample's answers, the most trusted first."""
+        """Give each source's grades of a sample's answers, the most trusted source first."""
         marks = sample.marks
         keys = self._possible_keys(sample)
         reference = marks.get(self.against or "")
         # An empty answer is wrong, and the reference is as good as itself.
-        plain = {
+        self_evident = {
             model: float(bool(mark)) for model, mark in marks.items() if mark in ("", reference)
         }
 
-        def looked_up(known: Mapping[str, float]) -> dict[str, float]:
-            """The plain ones count only once the others have been looked at."""
+        def looked_up(by_key: Mapping[str, float]) -> dict[str, float]:
             correct = {}
             for model, possible in keys.items():
-                if stored := [known[key] for key in possible if key in known]:
+                if stored := [by_key[key] for key in possible if key in by_key]:
                     correct[model] = min(stored[0], self.highest)
-            return correct and correct | plain
+            # The self-evident grades count only once this source has looked at the others.
+            return correct | self_evident if correct else {}
 
         yield Graded("people", looked_up(self.labelled))
-        yield Graded("feedback", self._heard(sample))
-        yield Graded("grader", plain if reference and not keys else looked_up(self.by_grader))
+        yield Graded("feedback", self._from_feedback(sample))
+        nothing_to_ask = reference and not keys
+        yield Graded("grader", self_evident if nothing_to_ask else looked_up(self.by_grader))
 
     def stumped(self, sample: Sample, actions: Collection[str]) -> bool:
         """Whether the grader was asked about one of these actions' answers, and gave no grade."""
@@ -126,7 +138,7 @@ class Grades:
         return any(key in self.unusable and key not in self.by_grader for key in keys)
 
     def keys(self, sample: Sample) -> dict[str, str]:
-        """By action, for each answer that needs a grade. One that is in use already is kept."""
+        """Map each action whose answer needs a grade to that answer's key. A key that is in use is kept."""
         keys = {}
         for model, possible in self._possible_keys(sample).items():
             stores = (self.labelled, self.by_grader, self.unusable)
@@ -135,7 +147,7 @@ class Grades:
         return keys
 
     def paid_keys(self, sample: Sample) -> set[str]:
-        """Every key under which a grade of this sample may have been bought."""
+        """Return every key under which a grade of this sample may have been bought."""
         possible = self._possible_keys(sample, even_if_equal=True)
         return {key for keys in possible.values() for key in keys}
 
@@ -162,7 +174,7 @@ class Grades:
         return fair
 
     def to_grade(self, record: Record) -> list[ToGrade]:
-        """A sample's answers that need a grade, in an order that does not tell whose they are."""
+        """List a sample's answers that need a grade, in an order that does not tell whose they are."""
         texts = {call["action"]: call["answer"] for call in record["calls"] if "answer" in call}
         reference = texts.get(self.against or "", "")
         by_key = {key: texts[model] for model, key in self.keys(Sample.of(record)).items()}
@@ -170,45 +182,54 @@ class Grades:
 
     @property
     def highest(self) -> float:
+        """The best grade that counts."""
         return BETTER_GRADE if self.against and self.better_offsets else SAME_GRADE
 
     def _possible_keys(
         self, sample: Sample, *, even_if_equal: bool = False
     ) -> dict[str, list[str]]:
-        """By action, the keys that its grade may be stored under. The last is that of a new grade.
+        """List, by action, the keys that its grade may be stored under. The last is that of a new grade.
 
         Earlier releases keyed a grade by the answer as it was written.
         """
         marks = {model: mark for model, mark in sample.marks.items() if mark}
         endings = [""]
         if self.against:
-            if not (reference := marks.get(self.against)):
+            reference = marks.get(self.against)
+            if not reference:
                 return {}
             endings = [f"-vs-{mark}" for mark in (*sample.spellings(self.against), reference)]
             if not even_if_equal:
                 marks = {model: mark for model, mark in marks.items() if mark != reference}
-        return {
-            model: [
+        keys = {}
+        for model, mark in marks.items():
+            spellings = (*sample.spellings(model), mark)
+            keys[model] = [
                 f"{sample.id}-{spelling}{ending}"
-                for spelling in (*sample.spellings(model), mark)
-                for ending in endings
+                for spelling, ending in product(spellings, endings)
             ]
-            for model, mark in marks.items()
-        }
+        return keys
 
-    def _heard(self, sample: Sample) -> dict[str, float]:
-        heard = {}
+    def _from_feedback(self, sample: Sample) -> dict[str, float]:
+        """Turn callers' feedback into grades, by model. Under `against`, each is set against that model's."""
+        scores = {}
         for model in sample.answers:
-            if (correct := self.feedback.on(sample.id, model, sample.action)) is not None:
-                heard[model] = correct
+            score = self.feedback.on(sample.id, model, sample.action)
+            if score is not None:
+                scores[model] = score
+        # Feedback on one answer holds for any that equals it.
         marks = sample.marks
-        by_mark = {marks[model]: correct for model, correct in heard.items() if model in marks}
-        heard = {model: by_mark[mark] for model, mark in marks.items() if mark in by_mark} | heard
+        by_mark = {marks[model]: score for model, score in scores.items() if model in marks}
+        shared = {model: by_mark[mark] for model, mark in marks.items() if mark in by_mark}
+        scores = shared | scores
         if not self.against:
-            return heard
-        if (bar := heard.get(self.against)) is None:
+            return scores
+        reference = scores.get(self.against)
+        if reference is None:
             return {}
-        signs = {model: (correct > bar) - (correct < bar) for model, correct in heard.items()}
+        signs = {
+            model: (score > reference) - (score < reference) for model, score in scores.items()
+        }
         return {model: min(SAME_GRADE + sign, self.highest) for model, sign in signs.items()}
 
 

@@ -22,7 +22,7 @@ from regime.live.store import GradeStore
 from regime.live.traffic import Logs
 from regime.llm.conversations import transcript
 
-_SIZE = 100
+_ROUND_SIZE = 100  # requests, unless another size is asked for
 Awaited = Mapping[str, set[str] | None]  # by request: the keys of the answers, or None for all
 
 
@@ -37,6 +37,56 @@ class Reopened(NamedTuple):
     out_of_reach: int  # labels of answers that are not among these logs' samples
 
 
+class _LabellingProgress:
+    """How far one annotator, and their colleagues, have come through the rounds."""
+
+    def __init__(self, logs: Logs, annotator: str, keys: Mapping[str, set[str]]) -> None:
+        """`keys` has, by request, the keys of the answers to label."""
+        self._keys = keys
+        self._person = labels.person(annotator)
+        self._by_anyone = set(logs.labels["key"])
+        self._by_annotator = set(labels.by_annotator(logs.labels, annotator)["key"])
+        self._rounds = stored_rounds(logs.store)
+        in_a_round = {request for round_ in self._rounds for request in round_.requests}
+        # The requests that may join a round.
+        self.free = [
+            request for request in keys if request not in in_a_round and self.waits(request)
+        ]
+
+    def waits(self, request: str) -> bool:
+        """Whether a request has an answer that the annotator has yet to label."""
+        return request in self._keys and not self._keys[request] <= self._by_annotator
+
+    def round_to_resume(self, *, new: bool) -> Round | None:
+        """Choose the round to go on with, if any. With `new`, only one that the annotator opened."""
+        unfinished = [round_ for round_ in self._rounds if any(map(self.waits, round_.requests))]
+        opened = [
+            round_ for round_ in unfinished if labels.person(round_.opened_by) == self._person
+        ]
+        if new:
+            if unfinished and not opened and not self.free:
+                raise InputError(
+                    "every sampled request is in a colleague's round already; without --new, you label the same ones"
+                )
+            return opened[-1] if opened else None
+        begun = [round_ for round_ in unfinished if self._has_any(round_, self._by_annotator)]
+        candidates = begun or opened or self._colleagues_rounds(unfinished)
+        return candidates[-1] if candidates else None
+
+    def _colleagues_rounds(self, unfinished: list[Round]) -> list[Round]:
+        """List the rounds to join, the best last: one with labels is better than one only opened."""
+        with_labels = [round_ for round_ in self._rounds if self._has_any(round_, self._by_anyone)]
+        latest = [
+            round_ for round_ in (*self._rounds[-1:], *with_labels[-1:]) if round_ in unfinished
+        ]
+        if latest or self.free:
+            return latest
+        return unfinished
+
+    def _has_any(self, round_: Round, labelled: set[str]) -> bool:
+        return any(self._keys.get(request, set()) & labelled for request in round_.requests)
+
+
 def items_to_label(
     logs: Logs,
     annotator: str,
@@ -45,58 +95,34 @@ def items_to_label(
     new: bool = False,
     awaited: Awaited | None = None,
 ) -> pd.DataFrame:
-    """The annotator's unfinished round; or else a colleague's latest, unless `new`; or else a new one.
+    """Return the answers that an annotator should label next.
 
-    If a pilot has `awaited` any, the round is of those, in that order.
+    They are of the annotator's unfinished round; or else of a colleague's latest, unless `new`; or
+    else of a new one. If a pilot has `awaited` any requests, the round is of those, in that order.
     """
     keys = _keys_by_request(logs, awaited or {})
-    labelled = set(logs.labels["key"])
-    done = set(labels.by_annotator(logs.labels, annotator)["key"])
-    rounds = stored_rounds(logs.store)
-    taken = {request for round_ in rounds for request in round_.requests}
-
-    def waits(request: str) -> bool:
-        return request in keys and not keys[request] <= done
-
-    def begun(round_: Round, finished: set[str]) -> bool:
-        return any(keys.get(request, set()) & finished for request in round_.requests)
-
-    free = [request for request in keys if request not in taken and waits(request)]
-    unfinished = [round_ for round_ in rounds if any(map(waits, round_.requests))]
-    person = labels.person(annotator)
-    resumed = [round_ for round_ in unfinished if labels.person(round_.opened_by) == person]
-    if not new:
-        # A colleague's latest labels come before a round that they have only opened.
-        with_labels = [round_ for round_ in rounds if begun(round_, labelled)]
-        shared = [round_ for round_ in (*rounds[-1:], *with_labels[-1:]) if round_ in unfinished]
-        if not (shared or free):
-            shared = unfinished
-        resumed = [round_ for round_ in unfinished if begun(round_, done)] or resumed or shared
-    elif unfinished and not resumed and not free:
-        raise InputError(
-            "every sampled request is in a colleague's round already; without --new, you label the same ones"
-        )
-    fresh = Round(logs.store.folder / f"round-{time.time_ns()}.json", annotator, [])
-    path, opened_by, stored = resumed[-1] if resumed else fresh
-    requests = [request for request in stored if request in keys]
-    size = size or len(requests) or _SIZE
-    if added := free[: max(size - len(requests), 0)]:
-        about = {"format": formats.LABELLING_ROUND, "opened_by": opened_by}
-        logs.store.make_folder()
-        storage.write_json(path, about | {"requests": stored + added})
-    items = _items_of(logs, _first_waiting(requests + added, size, waits))
+    progress = _LabellingProgress(logs, annotator, keys)
+    chosen = progress.round_to_resume(new=new)
+    if not chosen:
+        chosen = Round(logs.store.folder / f"round-{time.time_ns()}.json", annotator, [])
+    requests = [request for request in chosen.requests if request in keys]
+    size = size or len(requests) or _ROUND_SIZE
+    added = progress.free[: max(size - len(requests), 0)]
+    if added:
+        _store_round(logs.store, chosen._replace(requests=chosen.requests + added))
+    items = _items_of(logs, _first_waiting(requests + added, size, progress.waits))
     return pd.DataFrame(item for item in items if item["key"] in keys[item["id"]])
 
 
 def items_to_reopen(logs: Logs, annotator: str, size: int | None = None) -> Reopened:
-    """The answers that the annotator has labelled or skipped, in any round, the latest first.
+    """Return the answers that the annotator has labelled or skipped, in any round, the latest first.
 
     `size` limits their requests. No round is opened or changed.
     """
     labelled = labels.keys_labelled(logs.labels, annotator)
-    request_of = {
-        key: sample.id for sample in logs.samples for key in logs.grades.keys(sample).values()
-    }
+    request_of = {}
+    for sample in logs.samples:
+        request_of |= dict.fromkeys(logs.grades.keys(sample).values(), sample.id)
     reachable = [key for key in labelled if key in request_of]
     requests = list(dict.fromkeys(request_of[key] for key in reachable))[:size]
     wanted = set(reachable)
@@ -111,7 +137,7 @@ def _items_of(logs: Logs, requests: list[str]) -> list[Record]:
 
 
 def _keys_by_request(logs: Logs, awaited: Awaited) -> dict[str, set[str]]:
-    """The keys of each request's answers, in the order in which requests join a round."""
+    """Collect the keys of each request's answers, in the order in which requests join a round."""
     samples = logs.samples[::-1]
     if not any(any(sample.marks.values()) for sample in samples):
         raise InputError(
@@ -127,7 +153,7 @@ def _keys_by_request(logs: Logs, awaited: Awaited) -> dict[str, set[str]]:
 
 
 def stored_rounds(store: GradeStore) -> list[Round]:
-    """The oldest first."""
+    """Read every round, the oldest first."""
     paths = (path for folder in store.folders for path in folder.glob("round-*.json"))
     rounds = []
     for path in sorted(paths, key=lambda path: path.name):
@@ -136,28 +162,41 @@ def stored_rounds(store: GradeStore) -> list[Round]:
     return rounds
 
 
+def _store_round(store: GradeStore, round_: Round) -> None:
+    store.make_folder()
+    document = {
+        "format": formats.LABELLING_ROUND,
+        "opened_by": round_.opened_by,
+        "requests": round_.requests,
+    }
+    storage.write_json(round_.path, document)
+
+
 def _first_waiting(requests: list[str], size: int, waits: Callable[[str], bool]) -> list[str]:
-    """A round that is larger than was asked for comes in parts."""
+    """Cut a round into parts of `size` requests, and return the first that is unfinished."""
     parts = (requests[start : start + size] for start in range(0, len(requests), size))
     return next((part for part in parts if any(map(waits, part))), [])
 
 
 def _items(record: Record, grades: Grades) -> list[Record]:
+    """Make an item for the page from each of a sample's answers that needs a grade."""
     answered = [call for call in record["calls"] if "answer" in call]
-    whole: dict[str, list[Record]] = {}
+    replies_by_mark: dict[str, list[Record]] = {}
     for call in answered:
-        whole.setdefault(mark(call["answer"]), []).append(choice_of(call))
+        replies_by_mark.setdefault(mark(call["answer"]), []).append(choice_of(call))
     references = [choice_of(call) for call in answered if call["action"] == grades.against]
     request = record["prompt"]
-    asked = {"id": record["id"], "question": transcript(request["messages"]), "request": request}
+    question = transcript(request["messages"])
     return [
-        asked
-        | {
-            "key": name,
+        {
+            "id": record["id"],
+            "question": question,
+            "request": request,
+            "key": key,
             "answer": answer,
-            "reference": today,
+            "reference": reference,
             "reference_replies": references,
-            "replies": whole.get(mark(answer), []),
+            "replies": replies_by_mark.get(mark(answer), []),
         }
-        for name, answer, today in grades.to_grade(record)
+        for key, answer, reference in grades.to_grade(record)
     ]

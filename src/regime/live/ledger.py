@@ -14,7 +14,7 @@ from regime.gateway.cache_costs import READ, kept_warm
 from regime.live.sample import Record
 from regime.runtime.endpoints import ModelEntry
 
-_ENOUGH = 30  # samples of one kind, to correct a bill by them alone
+_ENOUGH_SAMPLES = 30  # samples of one kind, to correct a bill by them alone
 
 
 @dataclass
@@ -52,7 +52,11 @@ class Usage:
         )
 
     def mean_cost_at(self, entry: ModelEntry | None, cached_like: "Usage | None" = None) -> float:
-        """What the mean call would cost at a model's price. NaN without a price, or without calls."""
+        """Price the mean call as if a model had made it. NaN without a price, or without calls.
+
+        With `cached_like`, the call finds the same share of its input in the cache as those calls
+        did.
+        """
         if not (entry and self.calls):
             return math.nan
         pattern = cached_like or self
@@ -96,7 +100,7 @@ class Account:
     @property
     def basis(self) -> Literal["sample", "tokens"]:
         """What the baseline's bill for these requests chiefly rests on."""
-        return "sample" if self.samples >= min(_ENOUGH, self.answers.total()) else "tokens"
+        return "sample" if self.samples >= min(_ENOUGH_SAMPLES, self.answers.total()) else "tokens"
 
     def add_request(self, record: Record) -> None:
         self.requests += 1
@@ -113,11 +117,14 @@ class Account:
                 self.usage[action] = Usage()
             self.usage[action].add(call)
             if record.get("moved"):
-                self.moved.setdefault(action, Usage()).add(call, 1, record.get("history_tokens", 0))
+                moved = self.moved.setdefault(action, Usage())
+                moved.add(call, history_tokens=record.get("history_tokens", 0))
 
 
 @dataclass
 class Ledger:
+    """What each controller has spent, and what the samples show of one model's cost beside another's."""
+
     accounts: dict[str, Account] = field(default_factory=dict)  # by the controller's id
     # By the model that answered the caller, and then by the other.
     pairings: dict[str, dict[str, Pairing]] = field(default_factory=dict)
@@ -133,27 +140,32 @@ class Ledger:
 
     def add_request(self, record: Record) -> None:
         self.account(record["controller"]).add_request(record)
-        if record["error"] or record.get("moved") or not (call := answering_call(record)):
+        if record["error"] or record.get("moved"):
+            return
+        call = answering_call(record)
+        if not call:
             return
         by_model = self.kept_turns if "turn" in record else self.openings
         if call["action"] not in by_model:
             by_model[call["action"]] = Usage()
-        by_model[call["action"]].add(call, 1, record.get("history_tokens", 0))
+        by_model[call["action"]].add(call, history_tokens=record.get("history_tokens", 0))
 
     def add_sample(self, record: Record) -> None:
+        """Book a sample's cost, and pair the call that answered the caller with each of the others."""
         account = self.account(record["controller"])
         account.sampling += record["background_cost"]
-        account.samples += not record["skipped"]
-        whole = [call for call in record["calls"] if not call["error"]]
+        if not record["skipped"]:
+            account.samples += 1
+        answered_calls = [call for call in record["calls"] if not call["error"]]
         account.unpriced.update(
-            call["action"] for call in whole if call["background"] and call["cost"] is None
+            call["action"] for call in answered_calls if call["background"] and call["cost"] is None
         )
         served = answering_call(record)
         if not (served and record["sample_rate"]):
             return
         weight = 1 / record["sample_rate"]
         pairings = self.pairings.setdefault(served["action"], {})
-        for call in whole:
+        for call in answered_calls:
             if call is served or call["cost"] is None or call["input_tokens"] is None:
                 continue
             pairing = pairings.setdefault(call["action"], Pairing())
@@ -163,7 +175,7 @@ class Ledger:
                     pairing.later_served.add(served, weight)
                     pairing.later_other.add(call, weight)
                 kept = self.kept_turns.setdefault(call["action"], Usage())
-                kept.add(call, 1, record.get("history_tokens", 0))
+                kept.add(call, history_tokens=record.get("history_tokens", 0))
             else:
                 pairing.served.add(served, weight)
                 pairing.other.add(call, weight)
@@ -171,20 +183,23 @@ class Ledger:
     def baseline_bill(
         self, account: Account, baseline: str, entry: ModelEntry | None
     ) -> float | None:
-        """What always calling `baseline` would have cost, for the requests that were answered."""
-        each = {
-            action: self._mean_cost_instead(account, action, baseline, entry)
-            for action in account.answers
-        }
-        known = {action: cost for action, cost in each.items() if not math.isnan(cost)}
-        if not known:
+        """Estimate what always calling `baseline` would have cost, for the requests that were answered."""
+        mean_costs = {}
+        for action in account.answers:
+            cost = self._mean_cost_instead(account, action, baseline, entry)
+            if not math.isnan(cost):
+                mean_costs[action] = cost
+        if not mean_costs:
             return None
-        bill = sum(cost * account.answers[action] for action, cost in known.items())
+        bill = sum(cost * account.answers[action] for action, cost in mean_costs.items())
         # The others, such as abstentions, have no tokens, and are taken to be of the usual size.
-        return bill * account.answers.total() / sum(account.answers[action] for action in known)
+        costed = sum(account.answers[action] for action in mean_costs)
+        return bill * account.answers.total() / costed
 
     def correction(self, action: str, baseline: str, entry: ModelEntry | None) -> float:
-        """What the baseline really costs, for each dollar that an action's tokens would cost at its price."""
+        """Estimate what the baseline really costs, for each dollar that an action's tokens would cost at its
+        price.
+        """
         pairing = self._pairing(action, baseline)
         served = pairing.served + pairing.later_served
         by_tokens = served.mean_cost_at(entry) * served.calls
@@ -199,25 +214,25 @@ class Ledger:
         return (on_openings + pairing.later_other.dollars) / by_tokens
 
     def warmth(self, baseline: str, entry: ModelEntry) -> float:
-        """What the baseline's openings in the background would cost with its callers' cache, as a share."""
+        """Estimate what the baseline's sampled openings would have cost with its callers' cache, as a share."""
         sampled = (others.get(baseline, Pairing()).other for others in self.pairings.values())
         return self._warmth(sum(sampled, Usage()), baseline, entry)
 
     def unmoved_cost(self, call: Record, history_tokens: float, entry: ModelEntry) -> float:
-        """A call's tokens at this price, had its conversation not changed model."""
+        """Price a call's tokens at `entry`, as if its conversation had not changed model."""
         usage = Usage()
-        usage.add(call, 1, history_tokens)
+        usage.add(call, history_tokens=history_tokens)
         return self._unmoved(usage, usage, call["action"]).mean_cost_at(entry)
 
     def _warmth(self, sampled: Usage, baseline: str, entry: ModelEntry | None) -> float:
         callers = self.openings.get(baseline, Usage())
         cold = sampled.mean_cost_at(entry)
-        if callers.calls < _ENOUGH or not cold > 0:
+        if callers.calls < _ENOUGH_SAMPLES or not cold > 0:
             return 1.0
         return min(sampled.mean_cost_at(entry, cached_like=callers) / cold, 1)
 
     def _unmoved(self, usage: Usage, moved: Usage, model: str) -> Usage:
-        """A model's usage, had its `moved` calls found as much in its cache as other later turns do."""
+        """Return a model's usage, had its `moved` calls found as much in its cache as other later turns do."""
         kept = self.kept_turns.get(model, Usage())
         if not kept.history_tokens:
             return usage
@@ -229,7 +244,7 @@ class Ledger:
         return replace(usage, cached=cached)
 
     def usual_call(self, model: str) -> Usage:
-        """All that is known of a model's calls, for callers and for samples."""
+        """Add up all that is known of a model's calls, for callers and for samples."""
         answered = (account.usage.get(model, Usage()) for account in self.accounts.values())
         pairings = (others.get(model, Pairing()) for others in self.pairings.values())
         sampled = (pairing.other + pairing.later_other for pairing in pairings)
@@ -238,7 +253,10 @@ class Ledger:
     def _mean_cost_instead(
         self, account: Account, action: str, baseline: str, entry: ModelEntry | None
     ) -> float:
-        """Of the baseline, on the requests that an action answered."""
+        """Estimate the baseline's mean cost on the requests that an action answered.
+
+        NaN if nothing shows it.
+        """
         usage = account.usage.get(action, Usage())
         unmoved = self._unmoved(usage, account.moved.get(action, Usage()), action)
         by_tokens = unmoved.mean_cost_at(entry)
@@ -253,9 +271,13 @@ class Ledger:
         return sampled.dollars / sampled.calls if sampled.calls else math.nan
 
     def _pairing(self, action: str, baseline: str) -> Pairing:
-        """Until an action has served enough samples, those on which it ran beside the baseline count too."""
+        """Return the samples on which an action answered the caller and the baseline ran too.
+
+        Until there are enough, those on which the baseline answered and the action ran count as
+        well.
+        """
         served = self.pairings.get(action, {}).get(baseline, Pairing())
-        if served.samples >= _ENOUGH:
+        if served.samples >= _ENOUGH_SAMPLES:
             return served
         beside = self.pairings.get(baseline, {}).get(action, Pairing())
         return Pairing(
@@ -268,7 +290,7 @@ class Ledger:
 
 
 def answering_call(record: Record) -> Record | None:
-    """The call whose answer the caller got, if it reported its tokens."""
+    """Find the call whose answer the caller got, if it reported its tokens."""
     for call in record["calls"]:
         if call["action"] == record["action"] and not call["error"] and not call.get("background"):
             return call if call["input_tokens"] is not None else None

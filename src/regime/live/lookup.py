@@ -1,4 +1,4 @@
-"""One request, found in the log by its id."""
+"""Finds all that the log holds of one request, by its id."""
 
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ def look_up(reader: Reader, request_id: str) -> Logged:
         )
     sample = next((record for record in records if record["kind"] == "sample"), None)
     feedback = [record for record in records if record["kind"] == "feedback"]
-    kept = reader.controller_folder(request["controller"])
-    controller = readable(kept / "controller.json") if kept else None
-    return Logged(request, sample, sorted(feedback, key=lambda word: word["time"]), controller)
+    folder = reader.controller_folder(request["controller"])
+    controller = readable(folder / "controller.json") if folder else None
+    feedback.sort(key=lambda record: record["time"])
+    return Logged(request, sample, feedback, controller)

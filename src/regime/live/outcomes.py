@@ -1,4 +1,7 @@
-"""What became of each request, beside what the baseline would have done. Nothing that is missing flatters."""
+"""Works out what became of each request, beside what the baseline would have done.
+
+Whatever is missing, an answer or a grade, counts against the controller and never for it.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -20,12 +23,16 @@ _MOST_OF_THE_LATER = 0.8
 _FEWEST_LATER = 3
 # People stop long answers, on which the baseline would have been slow too. So a caller who left a
 # stream counts as lost only after this many times the baseline's mean.
-_READ_ON = 3
+_STREAM_PATIENCE = 3
 _FEWEST_IN_AN_OUTAGE = 10  # ungraded samples in a row
 
 
 def seconds_to_answer(request: Record) -> float:
-    """Infinite without a whole answer, even if the caller left early. NaN if it asked for none."""
+    """Return how long a caller waited for a whole answer.
+
+    It is infinite if none came, even if the caller left early; and NaN if the request was not
+    valid.
+    """
     if request["error"] == BAD_REQUEST:
         return math.nan
     return math.inf if request["error"] else float(request["seconds"])
@@ -45,8 +52,8 @@ def is_lost(unanswered: Sample, baseline: str, baseline_seconds: float) -> bool:
 
 
 def is_probably_lost(unanswered: Sample, baseline: str, mean_seconds: float) -> bool:
-    """As `is_lost`, where only the baseline's mean time is known."""
-    patience = _READ_ON if unanswered.had_words else 1
+    """Guess what `is_lost` would say, where only the baseline's mean time is known."""
+    patience = _STREAM_PATIENCE if unanswered.had_words else 1
     return is_lost(unanswered, baseline, patience * mean_seconds)
 
 
@@ -77,6 +84,7 @@ class Comparison:
 
     @property
     def outside_the_promise(self) -> bool:
+        """Whether the request could be tried on no other model, so that no promise covers it."""
         return self.sample.skipped in UNREPEATABLE
 
     @property
@@ -93,11 +101,12 @@ class Comparison:
         return bool(call and call.broke_off)
 
     def hands_over(self, model: str) -> bool:
+        """Whether a model ran and gave no words, so that a gateway would have asked the baseline instead."""
         ran = self.sample.call_to(model) is not None
         return ran and not self.answered(model) and not self.broke_off(model)
 
     def effort(self, model: str, entries: Mapping[str, ModelEntry]) -> Effort:
-        """Of asking a model first, at today's prices. NaN if it did not run."""
+        """Give the cost and time of asking a model first, at today's prices. NaN if it did not run."""
         call = self.sample.call_to(model)
         fallback = self.sample.call_to(self.baseline)
         if not (call and fallback):
@@ -111,7 +120,7 @@ class Comparison:
         return Effort(fallback_dollars if math.isnan(dollars) else dollars, call.seconds)
 
     def to_grade(self, models: Collection[str]) -> list[str]:
-        """Of these models, those whose answers differ from the baseline's; and then the baseline."""
+        """List the models whose answers differ from the baseline's, and then the baseline; or none."""
         differing = [
             model
             for model in models
@@ -120,6 +129,7 @@ class Comparison:
         return [*differing, self.baseline] if differing else []
 
     def progress(self, models: Collection[str], grades: Grades) -> Progress:
+        """Say how far the grading of these models' answers has come."""
         needed = self.to_grade(models) if self.comparable else []
         if not needed:
             return Progress.NEEDS_NONE
@@ -132,7 +142,7 @@ class Comparison:
         return Progress.WAITING
 
     def correct(self, models: Collection[str], grades: Grades) -> Graded:
-        """The grades of every model that ran, where known, from the source that best covers these.
+        """Give the grade of every model that ran, where known, from the source that best covers `models`.
 
         The baseline counts as right unless it is graded. Only changes matter, so that is exact
         where all answers are equal, and otherwise counts against the others.
@@ -140,8 +150,8 @@ class Comparison:
         needed = self.to_grade(models)
         graded = grades.of(self.sample, needed) if needed else Graded("equal answers", {})
         if graded is None:
-            known = (source.correct for source in grades.sources(self.sample))
-            fullest = max(known, key=lambda correct: len(correct.keys() & set(needed)))
+            by_source = (source.correct for source in grades.sources(self.sample))
+            fullest = max(by_source, key=lambda correct: len(correct.keys() & set(needed)))
             graded = Graded("missing", fullest)
         of_baseline = graded.correct.get(self.baseline, 1.0)
         correct = {}
@@ -155,7 +165,10 @@ class Comparison:
         return Graded(graded.source, correct)
 
     def served(self, grades: Grades) -> Graded:
-        """The grades of what the caller got and of the baseline's answer, once no more will come."""
+        """Give the grades of the caller's answer and the baseline's.
+
+        Call it once no more grades will come.
+        """
         sample = self.sample
         if sample.action == self.baseline:
             return Graded("equal answers", {self.baseline: 1.0})
@@ -170,16 +183,17 @@ class Comparison:
         return Graded(source, pair)
 
     def change(self, grades: Grades) -> float:
-        """What the caller got, less what the baseline would have given."""
+        """Give the grade of what the caller got, less that of the baseline's answer."""
         correct = self.served(grades).correct
         return correct[self.sample.action] - correct[self.baseline]
 
 
 def settle(progress: Sequence[Progress], times: Sequence[float], lease: float) -> list[bool]:
-    """Of a queue of samples, the oldest first: for each that need wait no more, whether it counts.
+    """Say, for each sample at the head of a queue that need wait no more, whether it counts.
 
-    The list ends before the first sample whose grade may yet come. Equal answers need no grade, so
-    going beyond it would favour the samples on which nothing was lost.
+    The queue has the oldest first. The result ends before the first sample whose grade may yet
+    come. Equal answers need no grade, so going beyond it would favour the samples on which nothing
+    was lost.
     """
     set_aside = _outages(progress, times, lease)
     end = len(progress)
@@ -189,7 +203,8 @@ def settle(progress: Sequence[Progress], times: Sequence[float], lease: float) -
         if position in set_aside:
             continue
         enough = min(_ENOUGH_LATER, max(_MOST_OF_THE_LATER * later_asked, _FEWEST_LATER))
-        if progress[position] is Progress.WAITING and later_graded < enough:
+        may_yet_come = later_graded < enough
+        if progress[position] is Progress.WAITING and may_yet_come:
             end = position
         later_asked += progress[position] is not Progress.NEEDS_NONE
         later_graded += progress[position] is Progress.GRADED
@@ -197,7 +212,7 @@ def settle(progress: Sequence[Progress], times: Sequence[float], lease: float) -
 
 
 def _outages(progress: Sequence[Progress], times: Sequence[float], lease: float) -> set[int]:
-    """The samples of each stretch in which no grades came for a whole lease, once they come again.
+    """Find the samples of each stretch in which no grades came for a whole lease, once they come again.
 
     Callers had the baseline by its end. It is chosen by time and not by outcome, so it can be left
     out whole.
@@ -218,7 +233,7 @@ def _outages(progress: Sequence[Progress], times: Sequence[float], lease: float)
 def served_grades(
     samples: Sequence[Sample], baseline: str, grades: Grades, lease: float
 ) -> list[Graded | None]:
-    """For a pilot's samples, the oldest first, as the pilot counts them. None where it does not."""
+    """Grade a pilot's samples, the oldest first, as the pilot counts them. None where it does not."""
     comparisons = [Comparison(sample, baseline) for sample in samples]
     progress = [
         comparison.progress([comparison.sample.action], grades) for comparison in comparisons

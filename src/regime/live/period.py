@@ -40,6 +40,7 @@ def dated(when: datetime) -> str:
 
 
 def _seconds(option: str, written: object, default: float) -> float:
+    """Parse an option's date, time or age, as seconds since 1970."""
     if written is None:
         return default
     text = str(written).strip()

@@ -21,10 +21,12 @@ UNANSWERED = ""  # in place of the action, where the caller got no whole answer
 UNREPEATABLE = ("state", "side_effects")
 
 _CALLERS_SIGNALS = ("input.", "prior.")
-_ROUNDING = 0.001
+_ROUNDING = 0.001  # the share by which a logged cost may be off
 
 
 class ModelCall(NamedTuple):
+    """One call to one model, for the caller or for the sample."""
+
     model: str  # its key in the gateway's file
     background: bool = False  # made for the sample, and not for the caller
     error: str | None = None
@@ -57,7 +59,7 @@ class ModelCall(NamedTuple):
         )
 
     def cost_today(self, entry: ModelEntry | None) -> float:
-        """Dollars, at the price that the model has now."""
+        """Price the call in dollars, at the price that the model has now."""
         read = self.input_tokens
         written = self.output_tokens
         if not (entry and entry.price) or read is None or written is None:
@@ -74,11 +76,12 @@ class ModelCall(NamedTuple):
         return self.cost if allowed else most
 
     def rewarming(self, still_cached: float) -> float:
-        """The share by which it would have cost more, had the cache held only so many tokens."""
+        """Give the share by which the call would have cost more, had the cache held only so many tokens."""
         lost = self.cached_tokens - still_cached
         if lost <= 0 or not self.price or not self.input_tokens:
             return 0.0
         fresh, output, *of_the_cache = self.price
+        # Without a price of its own, reading or writing the cache costs what fresh input does.
         read, write = (*of_the_cache, fresh, fresh)[:2]
         uncached = self.input_tokens - self.cached_tokens
         warm = self.cached_tokens * read + uncached * write + (self.output_tokens or 0) * output
@@ -111,7 +114,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, record: Record, place: Place | None = None) -> "Sample":
-        """From a `sample` record, or from the `request` record of one that went unanswered."""
+        """Read a `sample` record, or the `request` record of one that went unanswered."""
         calls = tuple(map(ModelCall.of, record["calls"]))
         for_the_caller = sum(call.seconds for call in calls if not call.background)
         signals = record["signals"]
@@ -151,7 +154,7 @@ class Sample(NamedTuple):
 
     @property
     def cost(self) -> float:
-        """Of the caller's path. NaN if a call that was answered has no price."""
+        """The dollars of the caller's path. NaN if a call that was answered has no price."""
         return sum(call.cost for call in self.path if not (call.error and math.isnan(call.cost)))
 
     @property
@@ -165,20 +168,24 @@ class Sample(NamedTuple):
         return {call.model: call.mark for call in self.calls if call.mark is not None}
 
     def unsampled(self, costs: Sequence[float], dearer_by: Mapping[str, float]) -> list[float]:
-        """The costs of its path, had no background call warmed the cache of the model that it moved to."""
+        """Raise the `costs` of the caller's path to what they would have been without sampling.
+
+        A background call warms the cache of a model that the conversation may later move to.
+        `dearer_by` is as `rewarming` gives it.
+        """
         cold = {self.action: dearer_by.get(self.action, 0)} if self.moved else {}
         calls = zip(self.path, costs, strict=True)
         return [cost * (1 + cold.get(call.model, 0)) for call, cost in calls]
 
     def spellings(self, model: str) -> list[str]:
-        """The marks of a model's answer as it wrote it, and then as any other wrote the same."""
+        """List the marks of a model's answer as it wrote it, and then as any other model wrote the same."""
         wanted = self.marks[model]
         equal = [call for call in self.calls if call.mark == wanted]
         equal.sort(key=lambda call: call.model != model)
         return list(dict.fromkeys(call.written_mark or wanted for call in equal))
 
     def call_to(self, model: str) -> ModelCall | None:
-        """The latest, since one that the caller cancelled is made again in the background."""
+        """Find the latest call to a model. One that the caller cancelled is made again in the background."""
         return next((call for call in reversed(self.calls) if call.model == model), None)
 
     def has(self, action: str) -> bool:
@@ -186,7 +193,7 @@ class Sample(NamedTuple):
         return action == ABSTAIN or action in self.answers
 
     def agree(self, one: str, other: str) -> bool:
-        """By the gateway's scorer, which may look at only a part of each answer."""
+        """Whether two models' answers agree by the gateway's scorer, which may look at only a part of each."""
         return f"{one}+{other}" in self.agreements or f"{other}+{one}" in self.agreements
 
     def equal(self, one: str, other: str) -> bool:
@@ -203,9 +210,10 @@ class Sample(NamedTuple):
 
 
 def rewarming(samples: Sequence[Sample]) -> list[dict[str, float]]:
-    """By model, the share by which each call would cost more if that model had missed the turns before.
+    """Give, for each sample and model, the share by which the call would cost more with a cold cache.
 
-    Its cache would then hold only what it held at the opening, such as a system prompt.
+    A model that had missed the turns before would hold only what it held at the opening, such as a
+    system prompt.
     """
     openings = {sample.id: sample.answers for sample in samples if not sample.turn}
     shares = []
@@ -218,13 +226,13 @@ def rewarming(samples: Sequence[Sample]) -> list[dict[str, float]]:
 
 
 def mark(answer: str) -> str:
-    """A short digest of a text. An empty one has none."""
+    """Make a short digest of an answer. That of an empty answer is empty."""
     text = answer.strip().encode(errors="replace")
     return hashlib.blake2b(text, digest_size=4).hexdigest() if text else ""
 
 
 def callers_signals(signals: Record) -> dict[str, Any]:
-    """Without the request's text. Callers spell their signals' names as they like."""
+    """Pick the caller's own signals, but not the request's text, under one spelling of each name."""
     return {
         match_key(name): value
         for name, value in signals.items()
@@ -233,7 +241,7 @@ def callers_signals(signals: Record) -> dict[str, Any]:
 
 
 def signal_columns(record: Record, models: Sequence[str]) -> dict[str, Any]:
-    """A sample's signals as a table of these models names them, its text included."""
+    """Name a sample's signals as a table of these models does, its text included."""
     columns = {}
     for name, value in record["signals"].items():
         if split(match_key(name))[0] in CHANNELS:

@@ -32,31 +32,38 @@ class Batch(NamedTuple):
 
     @property
     def paid_by_a_pilot(self) -> bool:
-        """Then it counts against that pilot's max_spend, and not against max_grading_spend."""
-        return len(self.name.removesuffix(".json").rpartition("-")[2]) == len(digest(""))
+        """Whether it counts against a pilot's max_spend, and not against max_grading_spend."""
+        # A route's digest is longer than the random part that ends any other name.
+        _, _, last_part = self.name.removesuffix(".json").rpartition("-")
+        return len(last_part) == len(digest(""))
 
 
 class GradeStore:
     def __init__(self, logs: Sequence[Path]) -> None:
-        """Of all these logs, and those below them. New grades go with the first."""
+        """Open the grades of all these logs, and of those below them. New grades go with the first."""
         self.folder = logs[0] / FOLDER
         below = {path.resolve() for log in logs for path in log.rglob(FOLDER) if path.is_dir()}
         self.folders = sorted(below | {self.folder.resolve()})
         self.damaged: list[InputError] = []  # for each batch that the latest pass could not read
 
     def make_folder(self) -> None:
-        """For its owner alone: labels hold answers, and a grader's reasons may quote a prompt."""
+        """Create the folder, for its owner alone: labels hold answers, and a grader's reasons may quote a
+        prompt.
+        """
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def labels(self) -> pd.DataFrame:
-        """Each annotator's latest word on each answer. AS_GOOD has the labels of both kinds of grade."""
+        """Read each annotator's latest label of each answer.
+
+        AS_GOOD has the labels of both kinds of grade.
+        """
         return labels.current(self.folders, AS_GOOD)
 
     def label_files(self) -> list[Path]:
         return sorted(path for folder in self.folders for path in folder.glob("labels/*.jsonl"))
 
     def batches(self, but: Collection[str] = ()) -> Iterator[Batch]:
-        """All but those of these names, the oldest first."""
+        """Read all the batches `but` those of these names, the oldest first. Bad ones go to `damaged`."""
         self.damaged = []
         paths = (path for folder in self.folders for path in folder.glob("grades-*.json"))
         unread = [path for path in paths if path.name not in but]
@@ -74,7 +81,7 @@ class GradeStore:
         grades: Mapping[str, tuple[float | None, str]],
         route: str | None = None,
     ) -> None:
-        """One batch: by key, each grade and its reason."""
+        """Store one batch. `grades` has, by key, each grade and its reason."""
         document = {
             "format": formats.GATEWAY_GRADES,
             "time": time.time(),
@@ -88,14 +95,14 @@ class GradeStore:
 
 
 def batch_name(pilot_of: str | None = None) -> str:
-    """For a new batch. One that a route's pilot pays for ends in that route's digest."""
+    """Name a new batch. One that a route's pilot pays for ends in that route's digest."""
     stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
     payer = f"-{digest(pilot_of)}" if pilot_of else ""
     return f"grades-{stamp}-{secrets.token_hex(4)}{payer}.json"
 
 
 def mean_labels(current: pd.DataFrame) -> dict[str, float]:
-    """By an answer's key, the mean of its labels. A skip is none."""
+    """Average the labels of each answer, by its key. A skip is no label."""
     return current.groupby("key")[CORRECT.name].mean().dropna().to_dict()
 
 

@@ -1,4 +1,4 @@
-"""The graded sample as an outcome table, on which a new controller can be selected."""
+"""Turns the graded sample into an outcome table, on which a new controller can be selected."""
 
 import math
 import re
@@ -48,11 +48,11 @@ def sample_table(
     without: Collection[str] = (),
     partial: bool = False,
 ) -> tuple[pd.DataFrame, list[str]]:
-    """A row for each sampled request whose answers are all graded, and lines that say what was left out.
+    """Make a table of the samples whose answers are all graded, and lines that say what was left out.
 
     A sample holds every action's outcome, whichever controller served it, so all controllers'
-    samples are used. `partial` accepts a sample that was graded selectively. Calls
-    that were logged at other prices than those of `models` are priced again.
+    samples are used. `partial` accepts a sample that was graded selectively. Calls that were logged
+    at other prices than those of `models` are priced again.
     """
     samples = logs.samples
     if not samples:
@@ -62,16 +62,7 @@ def sample_table(
         )
     actions = _actions(logs, without)
     baseline = _baseline(logs, actions)
-    rows = [
-        GradedSample(sample, _graded(sample, actions, baseline, logs.grades))
-        for sample in samples
-        if not sample.ordered or set(actions) <= set(sample.ordered)
-    ]
-    if not any(row.sample.ordered for row in rows):
-        fair = logs.grades.without_head_start(samples, [row.graded for row in rows])
-        rows = list(map(GradedSample, samples, fair))
-    elif not partial:
-        rows = _unbroken(rows)
+    rows = _fair_rows(samples, actions, baseline, logs.grades, partial=partial)
     kept = {row.sample.id: row for row in rows if row.graded}
     if not kept:
         raise InputError(
@@ -96,23 +87,48 @@ def sample_table(
             shares = list(shares_in_words(frame, against))
             warnings += lost_credit(frame)
         frame = with_scores(frame, better_offsets=better_offsets)
+    table, remarks = _assembled(frame, actions)
+    counts = _counts(rows, actions, unpriced, set_aside=len(samples) - len(rows))
+    return table, [*counts, *shares, *remarks, *(WARNING + line for line in warnings)]
+
+
+def _fair_rows(
+    samples: list[Sample],
+    actions: list[str],
+    baseline: str | None,
+    grades: Grades,
+    *,
+    partial: bool,
+) -> list[GradedSample]:
+    """Grade the samples that ran every action, leaving out grades that would bias the table."""
+    rows = [
+        GradedSample(sample, _graded(sample, actions, baseline, grades))
+        for sample in samples
+        if not sample.ordered or set(actions) <= set(sample.ordered)
+    ]
+    if any(row.sample.ordered for row in rows):  # by a pilot
+        return rows if partial else _unbroken(rows)
+    fair = grades.without_head_start(samples, [row.graded for row in rows])
+    return list(map(GradedSample, samples, fair))
+
+
+def _assembled(frame: pd.DataFrame, actions: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """Make the table as any other import does, and add the signals. Returns the remarks that apply, too."""
     outcomes = [
         Log(action, _outcomes(frame, action), dollars=True, source="the log") for action in actions
     ]
     table, remarks = assemble(outcomes, {}, {})
     signals = frame.filter([name for name in frame if name not in table]).dropna(axis=1, how="all")
     table = clean(table.join(_words_as_levels(signals), on="id"))
-
-    counts = _counts(rows, actions, unpriced, set_aside=len(samples) - len(rows))
-    recounts = tuple(f"{action}: " for action in actions)
+    recounts = tuple(f"{action}: " for action in actions)  # `_counts` says those better
     remarks = [_OTHERS_FLAGS.sub("", line) for line in remarks if not line.startswith(recounts)]
-    return table, [*counts, *shares, *remarks, *(WARNING + line for line in warnings)]
+    return table, remarks
 
 
 def conditions(
     logs: Logs, gateway: Settings | None = None, without: Collection[str] = ()
 ) -> Conditions:
-    """Those of the newest samples, which the next controller must be served under too."""
+    """Describe the conditions of the newest samples, which the next controller must be served under too."""
     against = logs.grades.against
     actions = _actions(logs, without)
     better_offsets = _better_offsets(logs, actions)
@@ -129,20 +145,10 @@ def conditions(
         return served.model_copy(update={"models": unpriced, "cut_short": {}, **grading})
     ordered = [sample for sample in logs.samples if sample.ordered][:_SAMPLES_MEASURED]
     measured = ordered or list(newest.samples.values())[-_SAMPLES_MEASURED:]
-    calls = pd.DataFrame(call for sample in measured for call in sample.calls)
-    tokens = calls[["input_tokens", "output_tokens"]].astype(float).groupby(calls["model"]).mean()
-    models = {
-        action: Measured(
-            **entry.model_dump(include={"name", "revision", "options", "price"}),
-            tokens=None if tokens.loc[action].hasnans else tokens.loc[action].round(3).tolist(),
-        )
-        for action, entry in gateway.models.items()
-        if action in tokens.index
-    }
     scorer, choices = comparing(served, gateway)
     return Conditions(
         by_regime=True,
-        models=models,
+        models=_measured_models(gateway, measured),
         request=served.request,
         scorer=scorer,
         choices=choices,
@@ -154,13 +160,30 @@ def conditions(
     )
 
 
+def _measured_models(gateway: Settings, samples: list[Sample]) -> dict[str, Measured]:
+    """Describe each of the gateway's models that these samples called, with its mean tokens."""
+    calls = pd.DataFrame(call for sample in samples for call in sample.calls)
+    tokens = calls[["input_tokens", "output_tokens"]].astype(float).groupby(calls["model"]).mean()
+    return {
+        action: Measured(
+            **entry.model_dump(include={"name", "revision", "options", "price"}),
+            tokens=None if tokens.loc[action].hasnans else tokens.loc[action].round(3).tolist(),
+        )
+        for action, entry in gateway.models.items()
+        if action in tokens.index
+    }
+
+
 def _better_offsets(logs: Logs, actions: list[str]) -> bool:
-    """A table shows a better answer by lowering the reference's score, so it needs that column."""
+    """Whether the table can count better answers.
+
+    It lowers the reference's score, so it needs that column.
+    """
     return logs.grades.better_offsets and logs.grades.against in actions
 
 
 def _newest_sampled(logs: Logs) -> tuple[Traffic, Controller | None]:
-    """The traffic of the newest controller that has samples, and that controller if it was kept."""
+    """Return the traffic of the newest controller that has samples, and that controller if it was kept."""
     name = next(name for name, traffic in logs.traffic.items() if traffic.samples)
     return logs.traffic[name], logs.controller(name)
 
@@ -172,7 +195,7 @@ def _baseline(logs: Logs, actions: list[str]) -> str | None:
 
 
 def _actions(logs: Logs, without: Collection[str]) -> list[str]:
-    """Those of the newest controller that has samples, the cheapest first.
+    """List the actions of the newest controller that has samples, the cheapest first.
 
     A fallback that is not among its actions is never sampled, so it has no column.
     """
@@ -199,7 +222,11 @@ def _actions(logs: Logs, without: Collection[str]) -> list[str]:
 def _graded(
     sample: Sample, actions: list[str], baseline: str | None, grades: Grades
 ) -> Graded | None:
-    """Where the baseline answered, a model that failed or could not be graded keeps its row, as in a pilot."""
+    """Give a sample's grade for every action, or None if it cannot be a row.
+
+    Where the baseline answered, a model that failed or could not be graded keeps its row, as in a
+    pilot.
+    """
     if whole := grades.of(sample, actions):
         return whole
     if not (baseline and all(map(sample.call_to, actions))):
@@ -208,7 +235,8 @@ def _graded(
     if not comparison.comparable:
         return None
     answered = [action for action in actions if sample.has(action)]
-    if not (graded := grades.of(sample, answered)):
+    graded = grades.of(sample, answered)
+    if not graded:
         if comparison.progress(actions, grades) is not Progress.UNGRADABLE:
             return None
         graded = comparison.correct(actions, grades)
@@ -221,7 +249,11 @@ def _graded(
 
 
 def _unbroken(rows: list[GradedSample]) -> list[GradedSample]:
-    """A pilot that tests grades only what it needs. Long stretches with every grade are fair samples."""
+    """Keep the long stretches in which every sample has all its grades.
+
+    While a pilot tests, it grades only the answers that it needs, so other graded rows are no fair
+    sample.
+    """
     runs = [list(run) for graded, run in groupby(rows, lambda row: bool(row.graded)) if graded]
     kept = [row for run in runs if len(run) >= _STRETCH for row in run]
     nearly_all_graded = sum(map(len, runs)) > (1 - _FEW_MISSING) * len(rows)
@@ -229,6 +261,7 @@ def _unbroken(rows: list[GradedSample]) -> list[GradedSample]:
 
 
 def _check_selection(rows: list[GradedSample], actions: list[str], partial: bool) -> list[str]:
+    """Refuse a sample that was graded selectively, unless `partial`. Returns any warnings."""
     samples = [row.sample for row in rows]
     known = np.array([row.graded is not None for row in rows])
     kinds = [
@@ -238,11 +271,11 @@ def _check_selection(rows: list[GradedSample], actions: list[str], partial: bool
     served = [
         graded.correct.get(sample.action, 0.0) if graded else math.nan for sample, graded in rows
     ]
-    offered = np.array([bool(graded and graded.source == "feedback") for _, graded in rows])
+    by_feedback = np.array([bool(graded and graded.source == "feedback") for _, graded in rows])
     sessions = pd.factorize(np.array([sample.session or sample.id for sample in samples], "O"))[0]
     share = known[selective.span(known)].mean()
     depends = selective.depends(known, pd.factorize(pd.Series(kinds, dtype="O"))[0], sessions)
-    if depends or selective.one_sided(np.array(served), offered):
+    if depends or selective.one_sided(np.array(served), by_feedback):
         bias = (
             f"the sample is graded selectively: {share:.0%} of it has grades for all of "
             f"{', '.join(actions)}, and which part depends on the answers. A verdict on it would not "
@@ -264,6 +297,7 @@ def _caveats(
     baseline: str | None,
     models: Mapping[str, ModelEntry],
 ) -> Iterator[str]:
+    """Warn of rows whose grades or costs were assumed, and not observed."""
     samples = [row.sample for row in kept]
     sources = Counter(row.graded.source for row in kept if row.graded)
     if sources["equal answers"]:
@@ -296,6 +330,7 @@ def _caveats(
 def _counts(
     rows: list[GradedSample], actions: list[str], unpriced: int, set_aside: int
 ) -> Iterator[str]:
+    """Say when the rows were sampled, who graded them, and how many were left out."""
     times = [row.sample.time for row in rows if row.graded]
     sources = Counter(row.graded.source for row in rows if row.graded)
     left_out = [row.sample for row in rows if not row.graded]
@@ -319,6 +354,7 @@ def _cells(
     baseline: str | None,
     models: Mapping[str, ModelEntry],
 ) -> dict[str, Any]:
+    """Make one row of the table."""
     sample, graded = row
     assert graded
     cells: dict[str, Any] = {"id": sample.id, "group": sample.session or sample.id}
@@ -340,14 +376,17 @@ def _cells(
 
 
 def _words_as_levels(signals: pd.DataFrame) -> pd.DataFrame:
-    """A log cannot be corrected, so a caller's word among numbers makes its signal a category."""
+    """Make a category of each caller's signal that has a word among its numbers.
+
+    A log cannot be corrected.
+    """
     callers = [name for name in signals if split(name)[0] in CHANNELS and name != TEXT]
     worded = [name for name in callers if len(to_numbers(signals[name])[1])]
     return signals.astype(dict.fromkeys(worded, "category"))
 
 
 def _priced(frame: pd.DataFrame, actions: list[str]) -> tuple[pd.DataFrame, int]:
-    """Without the rows where a model that has a price gave no token counts, and how many they are."""
+    """Drop the rows where a model that has a price gave no token counts. Returns how many those are, too."""
     costs = frame[[f"{action}.cost" for action in actions]]
     priced = costs.dropna(axis="columns", how="all")
     if 0 < len(priced.columns) < len(actions):

@@ -56,8 +56,9 @@ class Traffic:
     errors: Counter[str] = field(default_factory=Counter)
     fallbacks: Counter[str] = field(default_factory=Counter)
     failed_calls: Counter[tuple[str, str]] = field(default_factory=Counter)
-    models: dict[tuple[str, str], list[float]] = field(default_factory=dict)  # first, last, calls
-    recent: list[Seen] = field(default_factory=list)
+    # By action and the name that its provider answered under: the first time, the last, and the calls.
+    models: dict[tuple[str, str], list[float]] = field(default_factory=dict)
+    recent: list[Seen] = field(default_factory=list)  # a heap, with the oldest on top
     unsampled: dict[str, str | None] = field(default_factory=dict)  # each id's action
     drawn: set[str] = field(default_factory=set)
     logged: set[str] = field(default_factory=set)  # those of them that have a `sample` record
@@ -125,8 +126,9 @@ class Traffic:
             if call["error"]:
                 self.failed_calls[call["action"], call["error"]] += 1
             elif call["model"]:
-                span = self.models.setdefault((call["action"], call["model"]), [when, when, 0])
-                span[:] = min(span[0], when), max(span[1], when), span[2] + 1
+                seen = self.models.setdefault((call["action"], call["model"]), [when, when, 0])
+                first, last, count = seen
+                seen[:] = [min(first, when), max(last, when), count + 1]
 
 
 class Logs:
@@ -141,7 +143,7 @@ class Logs:
         better_offsets: bool | None = None,
         models: Mapping[str, ModelEntry] | None = None,
     ) -> None:
-        """By default, grades are of the kind that the newest controller's table had."""
+        """Read the whole log. By default, grades are of the kind that the newest controller's table had."""
         self.reader = reader
         self.route = route
         self._models = models or {}
@@ -156,11 +158,14 @@ class Logs:
 
         self.store = GradeStore(reader.folders)
         self.labels = self.store.labels()
-        against = against or next(
-            (kept.file.conditions.against for kept in self.controllers()), None
-        )
+        if not against:
+            against = next(
+                (controller.file.conditions.against for controller in self.controllers()), None
+            )
         if better_offsets is None:
-            newest = next(filter(None, (kept.certificate for kept in self.controllers())), None)
+            newest = next(
+                filter(None, (controller.certificate for controller in self.controllers())), None
+            )
             better_offsets = not (newest and newest.counts_losses_alone)
         labelled = mean_labels(self.labels)
         self.grades = Grades(
@@ -171,12 +176,12 @@ class Logs:
 
     @property
     def samples(self) -> list[Sample]:
-        """Of all the controllers, the oldest first."""
+        """The samples of all the controllers, the oldest first."""
         every = (sample for served in self.traffic.values() for sample in served.samples.values())
         return sorted(every, key=lambda sample: (sample.time, sample.id))
 
     def controllers(self) -> Iterator[Controller]:
-        """Those that served and were kept, the newest first."""
+        """Load the controllers that served and whose files are in the log, the newest first."""
         return filter(None, map(self.controller, self.traffic))
 
     def controller(self, name: str) -> Controller | None:
@@ -184,7 +189,7 @@ class Logs:
         return readable(folder / "controller.json") if folder else None
 
     def records(self, ids: Collection[str]) -> Iterator[Record]:
-        """These samples' whole records, text and all, one at a time."""
+        """Read these samples' whole records, text and all, one at a time."""
         wanted = set(ids)
         places = (sample.place for sample in self.samples if sample.id in wanted)
         return filter(None, (self.reader.at(place) for place in places if place))
@@ -199,14 +204,16 @@ class Logs:
 
     def grading_spend(self, period: Period) -> float:
         batches = self.batches.values()
-        return math.fsum(b.spent for b in batches if period.since <= b.time < period.until)
+        return math.fsum(
+            batch.spent for batch in batches if period.since <= batch.time < period.until
+        )
 
     def spent_today_without_pilots(self) -> float:
         recent = (batch for batch in self.batches.values() if batch.time >= time.time() - _DAY)
         return math.fsum(batch.spent for batch in recent if not batch.paid_by_a_pilot)
 
     def spent_on(self, samples: Iterable[Sample]) -> float:
-        """On grading them, whenever that was. A batch's bill is shared evenly among its answers."""
+        """Add up what grading these samples has cost. A batch's bill is shared evenly among its answers."""
         keys = {key for sample in samples for key in self.grades.paid_keys(sample)}
         spent = 0.0
         owed = 0.0  # by runs that broke off before their first grade
@@ -220,7 +227,7 @@ class Logs:
         return spent
 
     def gaps(self) -> Iterator[str]:
-        """What is in no figure."""
+        """Warn of requests and records that are in no figure."""
         skipped = sum((served.skipped for served in self.traffic.values()), Counter[str]())
         if count := sum(skipped[cause] for cause in UNREPEATABLE):
             yield (
@@ -233,7 +240,7 @@ class Logs:
             yield f"{self.damaged:,} lines of the log are damaged, and were skipped."
 
     def _read(self, period: Period) -> dict[str, Traffic]:
-        """By controller, the one that served last coming first."""
+        """Read each controller's traffic, the one that served last coming first."""
         traffic: dict[str, Traffic] = defaultdict(Traffic)
         for place, record in self.reader.everything():
             kind = record["kind"]
@@ -257,7 +264,7 @@ class Logs:
         return {name: traffic[name] for name in newest_first}
 
     def _add(self, traffic: Traffic, record: Record, place: Place) -> None:
-        """Once, however often its line was copied."""
+        """Add a request or a sample once, however often its line was copied."""
         record = with_cache_priced(record, self._models)
         if record["kind"] == "request" and not traffic.has_request(record["id"]):
             traffic.add_request(record)
@@ -272,7 +279,10 @@ def route_of(record: Record) -> str:
 
 
 def readable(path: Path) -> Controller | None:
-    """A gateway serves on when its file is replaced by a bad one, and so do the log's readers."""
+    """Load a controller, or return None if its file is bad.
+
+    A gateway serves on when its file is replaced by a bad one, and so do the log's readers.
+    """
     try:
         return Controller.load(path)
     except InputError:
@@ -281,5 +291,5 @@ def readable(path: Path) -> Controller | None:
 
 @cache
 def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
-    """One copy of each, for a million requests."""
+    """Return one shared copy of equal tuples, which saves memory over a million requests."""
     return names

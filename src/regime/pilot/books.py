@@ -19,7 +19,7 @@ from regime.pilot.rows import Requests
 _HOUR = 3600
 _DAY = 86400
 _RECENT_DAYS = 30  # by which the traffic is judged
-_HISTORY_POINTS = 200
+_HISTORY_POINTS = 200  # of the saving's chart
 _SPANS = 50  # of the bill's chart, at least, once there are requests enough
 _SHORTEST_SPAN = 200  # requests
 _LATELY = 20_000  # requests, after which earlier ones count half, so that a late change shows
@@ -62,6 +62,7 @@ class Lately(BaseModel):
     on_time: Counter[float] = Counter()  # by a limit's seconds
 
     def add(self, requests: Requests, answers: Counter[str], limits: list[float]) -> None:
+        """Add some requests. `limits` are the seconds of each limit on latency."""
         while self.billed > _LATELY:
             self.paid /= 2
             self.baseline /= 2
@@ -95,6 +96,7 @@ class Lately(BaseModel):
         )
 
     def _quantile(self, share: float) -> float | None:
+        """Give the seconds within which this share of the requests were answered. None if too few were."""
         within = 0
         for bucket in sorted(self.buckets):
             within += self.buckets[bucket]
@@ -131,7 +133,7 @@ class Books(BaseModel):
             self.failures_in_a_row = 0
 
     def add_times(self, times: Floats) -> None:
-        """Of the requests that have been added."""
+        """Note the times of the requests that have been added."""
         if not len(times):
             return
         self.days.update((times // _DAY).astype(int).tolist())
@@ -139,14 +141,14 @@ class Books(BaseModel):
         self.last_request = float(times.max())
 
     def corrections(self, route: Settings) -> dict[str, float]:
-        """By model, as `Ledger.correction` has them."""
+        """Give `Ledger.correction` for each model but the baseline."""
         baseline = route.asked.baseline
         others = (model for model in route.models if model != baseline)
         entry = route.models[baseline]
         return {model: self.ledger.correction(model, baseline, entry) for model in others}
 
     def unpriced_caches(self, route: Settings) -> list[str]:
-        """The models whose cached input is charged in full, so that no saving is known."""
+        """List the models whose cached input is charged in full, so that no saving is known."""
         answers: dict[str, Usage] = defaultdict(Usage)
         for account in self.ledger.accounts.values():
             for action, usage in account.usage.items():
@@ -158,7 +160,7 @@ class Books(BaseModel):
         return self.opening.plus(in_ledger).plus(Totals(grading=self.grading))
 
     def totals_of(self, accounts: dict[str, Account], route: Settings) -> Totals:
-        """Without grades."""
+        """Add up these accounts. The cost of grades is not in them."""
         baseline = route.asked.baseline
         bills = (
             self.ledger.baseline_bill(account, baseline, route.models[baseline]) or 0
@@ -172,7 +174,7 @@ class Books(BaseModel):
         )
 
     def usual_cost(self, route: Settings) -> float:
-        """Of one call to the baseline. 0 until there has been one."""
+        """Give the mean cost of a call to the baseline. 0 until there has been one."""
         usage = self.ledger.usual_call(route.asked.baseline)
         return usage.dollars / usage.calls if usage.calls else 0.0
 
@@ -190,24 +192,23 @@ class Books(BaseModel):
         """Add what has been spent since the last time. Points are spread evenly over the requests."""
         totals = self.totals(route)
         history = self.history
-        if (
-            len(history) > 1
-            and totals.requests - history[-2][0] <= totals.requests / _HISTORY_POINTS
-        ):
-            history.pop()
+        spacing = totals.requests / _HISTORY_POINTS
+        if len(history) > 1 and totals.requests - history[-2][0] <= spacing:
+            history.pop()  # the new point takes the place of one that is too near its neighbour
         history.append((totals.requests, totals.net_saved))
         if len(history) > 2 * _HISTORY_POINTS:
-            self.history = history[::-2][::-1]
+            self.history = history[::-2][::-1]  # every other point, the newest included
 
         full = max(totals.requests / (2 * _SPANS), _SHORTEST_SPAN)
         self._extend(Stretch(end=self.last_request, totals=new, controller=controller), full)
-        if len(self.stretches) > 4 * _SPANS:
+        if len(self.stretches) > 4 * _SPANS:  # merge neighbours, up to today's length
             stretches = self.stretches
             self.stretches = []
             for stretch in stretches:
                 self._extend(stretch, full)
 
     def bills(self) -> list[BillSpan]:
+        """Give the points of the bill's chart."""
         spans = []
         requests = self.opening.requests
         for stretch in self.stretches:
@@ -220,7 +221,7 @@ class Books(BaseModel):
         return spans
 
     def _extend(self, stretch: Stretch, full: float) -> None:
-        """The last stretch grows until it has `full` requests, or another controller serves."""
+        """Add a stretch to the last one, unless that has `full` requests or another controller serves."""
         last = self.stretches[-1] if self.stretches else None
         ended = last and (last.totals.requests >= full or last.controller != stretch.controller)
         if last is None or (ended and stretch.totals.requests):

@@ -1,4 +1,4 @@
-"""The pilot's calls to its grader, within max_spend."""
+"""Buys grades for a pilot from its grader, within max_spend."""
 
 import math
 import secrets
@@ -22,7 +22,7 @@ from regime.llm.spending import Budget
 from regime.pilot.saved import GraderFailure
 
 _AT_ONCE = 8  # calls, which is also the most that a kill can cut off
-_RETRIES = 2
+_RETRIES = 2  # few, since the next look tries again
 _LONGEST_REST = 30  # seconds, before a grader that has failed is asked again
 _TRIES_A_LEASE = 10  # at least
 # A batch's prompts and pictures are in memory together.
@@ -48,7 +48,7 @@ class _Payer(Protocol):
 
 
 class _CarefulBudget(Budget):
-    """It counts a call that timed out, or reported no tokens, at an estimate."""
+    """A budget that counts a call which timed out, or reported no tokens, at an estimate."""
 
     def __init__(self, limit: float, estimate: float) -> None:
         super().__init__(limit, counts_cached=False)
@@ -64,6 +64,8 @@ class _CarefulBudget(Budget):
 
 
 class Buyer:
+    """Buys grades during one look, and stops for good once the grader fails or the money runs out."""
+
     def __init__(
         self, folder: _Payer, rubric: str, against: str | None, store: GradeStore, purse: Purse
     ) -> None:
@@ -92,12 +94,18 @@ class Buyer:
         return bool(self.failure or self.out_of_money)
 
     def buy(self, answers: Iterable[tuple[str, Answered]]) -> bool:
-        """Grade one batch from the head of these, by their keys. Returns whether there were any."""
-        if self.stopped or not (items := dict(_one_batch(answers))):
+        """Grade one batch from the head of these answers and their keys.
+
+        Returns whether the grader was asked.
+        """
+        if self.stopped:
             return False
-        last = self._saved.grader_failure
-        if last and self.may_rest and self._is_resting(last):
-            self.failure = last.cause
+        items = dict(_one_batch(answers))
+        if not items:
+            return False
+        last_failure = self._saved.grader_failure
+        if last_failure and self.may_rest and self._is_resting(last_failure):
+            self.failure = last_failure.cause
             return False
         estimates = {key: self._grader.estimate(item) for key, item in items.items()}
         too_dear = set(self._too_dear(estimates))
@@ -117,10 +125,10 @@ class Buyer:
             return False
         budget = _CarefulBudget(room, booked / max(len(affordable), 1))
         try:
-            self._grader.grade(affordable, budget, passed_over=too_dear, doubted=bool(last))
+            self._grader.grade(affordable, budget, passed_over=too_dear, doubted=bool(last_failure))
         except InputError as error:
             self.failure = str(error)
-            in_a_row = last.in_a_row + 1 if last else 1
+            in_a_row = last_failure.in_a_row + 1 if last_failure else 1
             self._saved.grader_failure = GraderFailure(self.failure, in_a_row, time.time())
         else:
             self._saved.grader_failure = None
@@ -129,17 +137,25 @@ class Buyer:
         return True
 
     def _is_resting(self, failure: GraderFailure) -> bool:
+        """Whether it is too soon to ask again.
+
+        The rest, in seconds, is the square of the failures in a row.
+        """
         rest = min(failure.in_a_row**2, self._longest_rest)
         return 0 <= time.time() - failure.time < rest
 
     def _too_dear(self, estimates: dict[str, float]) -> Iterator[str]:
-        """Or one long prompt at the head of the queue would hold up all that come after it."""
+        """Give the keys of the answers that cost too much to grade.
+
+        Otherwise one long prompt at the head of the queue would hold up all that come after it.
+        """
         usual = min(filter(None, estimates.values()), default=0)
         limit = max(_TOO_DEAR * self._max_spend, _TIMES_THE_USUAL * usual)
         return (key for key, estimate in estimates.items() if estimate > limit)
 
 
 def _one_batch(answers: Iterable[tuple[str, Answered]]) -> Iterator[tuple[str, Answered]]:
+    """Take as many answers as may be in memory together."""
     size = 0
     for key, item in islice(answers, _MOST_ANSWERS):
         yield key, item

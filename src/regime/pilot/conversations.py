@@ -14,8 +14,8 @@ from regime.runtime.scope import MOST_TURNS, Scope
 _WORTH_A_TURN = 0.01
 _FEWEST_AT_A_TURN = 3  # requests
 _IN_TIME = 0.99  # of the later turns. A scope lasts twice as long as these need
-_SHORTEST = 4  # seconds
-_LONGEST = 1800  # seconds, since the alarm hears a conversation only once its scope has ended
+_SHORTEST_SCOPE = 4  # seconds
+_LONGEST_SCOPE = 1800  # seconds, since the alarm hears a conversation only once its scope has ended
 _LATELY = 100_000  # requests, after which earlier ones count half
 _OUTGROWN = 0.15  # of the requests, that a new scope would add
 _LOGGED_WITHIN = 1  # second
@@ -28,13 +28,14 @@ class HeldSample(NamedTuple):
 
 
 class OpenConversation(BaseModel):
-    """One that was drawn."""
+    """A conversation that was drawn for the sample, and may not have ended."""
 
     began: float
     arrived: dict[str, HeldSample] = {}  # by the request's id
     awaited: set[str] = set()  # requests whose samples have not come
 
     def is_full(self, scope: Scope) -> bool:
+        """Whether a sample has come for every turn that the scope covers."""
         return {sample.turn for sample in self.arrived.values()} >= set(range(scope.turns))
 
     @property
@@ -48,6 +49,7 @@ class ConversationBook(BaseModel):
     open: dict[str, OpenConversation] = {}  # by the id of the opening
 
     def count(self, request: Record) -> None:
+        """Count a request by its turn, and by the time since its conversation opened."""
         turn = min(request.get("turn", 0), MOST_TURNS)
         self.reached[turn] += 1
         if 0 < turn < MOST_TURNS:
@@ -58,7 +60,7 @@ class ConversationBook(BaseModel):
 
     @property
     def scope(self) -> Scope:
-        """The one that suits the traffic so far."""
+        """The scope that suits the traffic so far: how many turns to test, and within how many seconds."""
         enough = max(_WORTH_A_TURN * self.reached.total(), _FEWEST_AT_A_TURN)
         last = max((turn for turn in range(MOST_TURNS) if self.reached[turn] >= enough), default=0)
         if not last:
@@ -66,9 +68,12 @@ class ConversationBook(BaseModel):
         power = 0
         while self._later_turns_within(2**power) < _IN_TIME:
             power += 1
-        return Scope(turns=last + 1, seconds=min(max(2 * 2**power, _SHORTEST), _LONGEST))
+        return Scope(
+            turns=last + 1, seconds=min(max(2 * 2**power, _SHORTEST_SCOPE), _LONGEST_SCOPE)
+        )
 
     def has_outgrown(self, scope: Scope) -> bool:
+        """Whether today's scope would cover many more of the requests than this one does."""
         return self._share_covered(self.scope) - self._share_covered(scope) > _OUTGROWN
 
     @property
@@ -77,9 +82,11 @@ class ConversationBook(BaseModel):
         return {request for waiting in self.open.values() for request in waiting.arrived}
 
     def expect(self, record: Record) -> None:
+        """Note a request that was drawn, whose sample has yet to come."""
         self._conversation_of(record).awaited.add(record["id"])
 
     def hold(self, record: Record, place: Place) -> None:
+        """Keep a sample until its conversation has ended."""
         sample = HeldSample(record.get("turn", 0), record["time"], place)
         self._conversation_of(record).arrived[record["id"]] = sample
 
@@ -112,6 +119,7 @@ class ConversationBook(BaseModel):
         return self.open[opening]
 
     def _later_turns_within(self, seconds: float) -> float:
+        """Give the share of later turns that came within so many seconds of their opening."""
         late = sum(count for power, count in self.ages.items() if 2**power > seconds)
         return 1 - late / max(self.ages.total(), 1)
 

@@ -22,11 +22,13 @@ _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError
 
 
 class DamagedError(Exception):
-    """Its argument is the name of the file."""
+    """A file of the pilot's memory cannot be used. The argument is its name."""
 
 
 @dataclass
 class Folder:
+    """All that a route's pilot keeps on disk, opened for one look."""
+
     route: Settings
     saved: Saved
     index: Index
@@ -35,7 +37,10 @@ class Folder:
 
     @classmethod
     def open(cls, route: Settings) -> "Folder":
-        """Raises DamagedError, or an error that `is_damage`, if the memory must be set aside."""
+        """Open a route's memory, or begin one.
+
+        Raises an error that `is_damage` if the memory must be set aside.
+        """
         folder_of(route).mkdir(parents=True, exist_ok=True)
         try:
             document = _read(state_path(route))
@@ -51,7 +56,7 @@ class Folder:
             raise
 
     def save(self, ladder: Ladder | None, controller: Controller | None) -> None:
-        """state.json goes last, so that it never names what is not there."""
+        """Write everything to disk. state.json goes last, so that it never names what is not there."""
         if ladder and ladder is not self.ladder:  # over any that a killed pilot left
             document = ladder.model_dump(mode="json")
             path = _ladder_path(self.route, ladder.number)
@@ -64,18 +69,18 @@ class Folder:
 
     @classmethod
     def _new(cls, route: Settings) -> "Folder":
-        """Ladders that are still on disk have spent their part of delta."""
+        """Begin a memory. Ladders that are still on disk have spent their part of delta."""
         _index_path(route).unlink(missing_ok=True)
         folder = folder_of(route)
         numbers = (path.stem.removeprefix("ladder-") for path in folder.glob("ladder-*.json"))
         saved = Saved(starts_afresh=any(folder.glob("state.json.damaged*")))
-        saved.memory.history = Ladders.after(
-            max(map(int, filter(str.isdecimal, numbers)), default=0)
-        )
+        last_ladder = max(map(int, filter(str.isdecimal, numbers)), default=0)
+        saved.memory.history = Ladders.after(last_ladder)
         return cls(route, saved, Index(_index_path(route)))
 
     @classmethod
     def _from(cls, document: dict, route: Settings, opened: Index) -> "Folder":
+        """Load the memory in `document`, with the ladder and the controller that it names."""
         try:
             if document["format"] == 1:
                 saved = format_1.upgraded(document, route, opened)
@@ -110,7 +115,10 @@ def is_damage(error: Exception) -> bool:
 
 
 def set_aside(route: Settings) -> Path:
-    """Withdraw the orders, so that callers get the baseline at once. Returns where state.json went."""
+    """Rename a damaged memory, and withdraw its orders so that callers get the baseline at once.
+
+    Returns where state.json went.
+    """
     suffix = f".damaged-{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}"
     state = state_path(route)
     aside = state.with_name(state.name + suffix)
@@ -123,7 +131,7 @@ def set_aside(route: Settings) -> Path:
 
 
 def _read(path: Path) -> dict:
-    """A file of a newer format is not damaged, and is left for the release that wrote it."""
+    """Read a JSON file of the memory. One of a newer format is not damaged, and is left for its release."""
     try:
         document: dict = json.loads(path.read_bytes())
         newer = document["format"] > formats.PILOT
@@ -135,7 +143,7 @@ def _read(path: Path) -> dict:
 
 
 def _make_private(route: Settings) -> None:
-    """Format 1 let anyone read ladders and controllers, which may hold words of prompts."""
+    """Hide the ladders and controllers that format 1 let anyone read. They may hold words of prompts."""
     kept = kept_path(route, "*").relative_to(route.log)
     for path in (*folder_of(route).glob("ladder-*.json"), *route.log.glob(str(kept))):
         path.chmod(0o600)

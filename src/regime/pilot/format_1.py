@@ -1,4 +1,4 @@
-"""Opening the state.json of format 1, which also held what the index now holds."""
+"""Upgrades a state.json of format 1, which also held what the index now holds."""
 
 import math
 from collections import Counter
@@ -28,7 +28,7 @@ _FIRST_RUNG = 0.8
 
 
 def upgraded(document: Document, route: Settings, index: Index) -> Saved:
-    """Fills an empty index too."""
+    """Convert a state.json of format 1, and fill the empty `index` from it."""
     memory = memory_of(document["memory"])
     for request in (*document["waiting"], *document["expected"], *document["gathered"]):
         index.add_drawn(request)
@@ -67,7 +67,7 @@ def upgraded(document: Document, route: Settings, index: Index) -> Saved:
 
 
 def _books(books: Document) -> Books:
-    """Format 1 kept dollars and no tokens, so its totals stand as they were."""
+    """Convert the books. Format 1 kept dollars and no tokens, so its totals stand as they were."""
     correction = books["sample_true"] / books["sample_guessed"] if books["sample_guessed"] else 1
 
     def baseline_bill(served: Document) -> float:
@@ -100,7 +100,7 @@ def _books(books: Document) -> Books:
 
 
 def memory_of(old: Document) -> Memory:
-    """Its test goes on where it was."""
+    """Convert the memory. A ladder's test goes on where it was."""
     ladders = old["ladders"]
     tally = old["tally"] and _tally(old["tally"], share=1 / (ladders * (ladders + 1)))
     fields = {
@@ -168,7 +168,7 @@ def _tally(old: Document, share: float) -> Tally:
 
 
 def _pooled_wealth(slack: Floats, squares: Floats) -> Floats:
-    """What format 1's bettors held together. Today's bettors each go on from that."""
+    """Give the wealth that format 1's bettors held together. Today's bettors each go on from that."""
     won = np.outer(slack, _STAKES) + np.outer(squares, np.log1p(-_STAKES) + _STAKES)
     return np.logaddexp.reduce(won, axis=1) - math.log(len(_STAKES))
 
@@ -179,7 +179,7 @@ def _estimate(totals: list[float], heaviest: float) -> WeightedSums:
 
 
 def _unweighted(estimate: WeightedSums) -> WeightedSums:
-    """Format 1 kept only weighted sums, so they are scaled to a mean weight of 1."""
+    """Stand in for the unweighted sums, which format 1 lacks, by scaling its weights to a mean of 1."""
     scale = estimate.rows / (estimate.weight or 1)
     return WeightedSums(
         rows=estimate.rows,

@@ -19,6 +19,8 @@ _LEAST_OF_CAREFUL = 0.25  # answers that are equal today may differ tomorrow
 
 @dataclass(frozen=True)
 class Funds:
+    """What a pilot can afford at this look."""
+
     max_spend: float
     spent: float  # in the last 24 hours
     left: float  # beyond that and what is held for grades
@@ -49,6 +51,7 @@ class Funds:
         )
 
     def kept_for_watching(self, *, urgent: bool = False) -> float:
+        """Give the dollars that samples to learn from may not touch."""
         if not self.keeps_a_part:
             return 0
         return self.max_spend * (_WHEN_URGENT if urgent else FOR_WATCHING)
@@ -71,7 +74,7 @@ class Funds:
         return None
 
     def affordable(self, rate: float) -> float:
-        """The rate of watching, lowered so that the money lasts for the next 24 hours."""
+        """Lower a rate of watching, so that the money lasts for the next 24 hours."""
         if not (self.daily_requests and self.a_sample):
             return rate
         dollars = _SPARE * max(self.left, self.kept_for_watching())

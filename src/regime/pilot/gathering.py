@@ -9,7 +9,7 @@ from regime.gateway.settings import Settings
 from regime.pilot.memory import Gathering, SampleCosts, Stuck
 from regime.pilot.rows import Samples
 
-SIFT_EVERY = 50  # samples, between two looks for models to drop
+SIFT_EVERY = 50  # samples, between two checks for models to drop
 HOUR = 3600
 DAY = 24 * HOUR
 _FEW_USABLE = 0.1  # of the samples, below which gathering stops for a while
@@ -17,13 +17,13 @@ _BAD_START = 200  # samples that may be unusable before that is asked
 
 
 def contenders(gathering: Gathering, route: Settings) -> list[str]:
-    """The baseline, and the models that the next ladder may use."""
+    """List the baseline, and the models that the next ladder may use."""
     tried = set(gathering.newcomers or route.candidates) - set(gathering.outclassed)
     return [name for name in route.candidates if name in tried or name == route.asked.baseline]
 
 
 def room(gathering: Gathering) -> int:
-    """The samples until the next look for models to drop, or until there are enough."""
+    """Count the samples until the next check for models to drop, or until there are enough."""
     count = len(gathering.ids)
     return max(min(gathering.wanted - count, SIFT_EVERY - count % SIFT_EVERY), 1)
 

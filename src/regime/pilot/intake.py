@@ -22,9 +22,12 @@ from regime.pilot.saved import Queued
 from regime.runtime.cells import to_label
 from regime.runtime.scope import Scope
 
-_GRACE = (
-    60  # seconds beyond a gateway's limits, after which a sample that was drawn will never come
-)
+# Seconds beyond a gateway's limits, after which a sample that was drawn will never come.
+_GRACE = 60
+# These are stored, as keys of `Saved.counts`, so their words must stay.
+_LOST_RECORDS = "records were lost by a gateway"
+_DAMAGED_LINES = "lines of the log are damaged"
+_CUT_SHORT = "requests were cut short before their cost was arrived, and are in no bill"
 
 
 @dataclass
@@ -44,7 +47,7 @@ class Served:
         return Counter(filter(None, self.actions))
 
     def requests(self, corrections: Mapping[str, float]) -> Requests:
-        """In order of time."""
+        """Put the requests in order of time, with the baseline's cost on each corrected by the ledger."""
         factors = [corrections.get(action or "", 1) for action in self.actions]
         corrected = np.multiply(self.by_tokens, factors)
         order = np.argsort(self.times, kind="stable")
@@ -61,7 +64,7 @@ class Intake:
     """One pass over what is new."""
 
     def __init__(self, folder: Folder, reader: Reader, controllers: Collection[str]) -> None:
-        """The requests of these `controllers` are kept, one by one."""
+        """Prepare to read. The requests of these `controllers` are kept one by one, in `served`."""
         self.served = {controller: Served() for controller in controllers}
         self.commented: set[str] = set()  # samples with new feedback, and any other such request
         self._route = folder.route
@@ -85,14 +88,14 @@ class Intake:
                 self._index.add_feedback(record)
                 self.commented.add(record["id"])
             elif kind == "lost":
-                saved.counts["records were lost by a gateway"] += record["records"]
+                saved.counts[_LOST_RECORDS] += record["records"]
             elif record["route"] == "direct" or route_of(record) != route:
                 continue
             elif kind == "sample":
                 self._add_sample(record, place)
             elif record.get("piloted"):
                 self._add_request(record, place)
-        saved.counts["lines of the log are damaged"] += self._reader.damaged
+        saved.counts[_DAMAGED_LINES] += self._reader.damaged
         saved.books.add_times(np.asarray(self._times))
         self._queue()
 
@@ -108,9 +111,7 @@ class Intake:
         self._saved.books.add_request(record)
         self._times.append(record["time"])
         if record["error"] and any(map(_is_cut_short, record["calls"])):
-            self._saved.counts[
-                "requests were cut short before their cost was known, and are in no bill"
-            ] += 1
+            self._saved.counts[_CUT_SHORT] += 1
         if record["sampled"]:
             self._index.add_drawn(record["id"])
             self._saved.expected[record["id"]] = Queued(record["time"], place)
@@ -131,7 +132,9 @@ class Intake:
                 served.levels[column].append(to_label(inputs.get(column)))
 
     def _by_tokens(self, record: Record) -> float:
-        if not (call := answering_call(record)):
+        """Price a request's answer as if the baseline had used the same tokens."""
+        call = answering_call(record)
+        if not call:
             return 0.0
         if record.get("moved"):
             ledger = self._saved.books.ledger
@@ -152,10 +155,10 @@ class Intake:
         limits = self._route.limits
         now = time.time()
         overdue = now - 2 * (limits.timeout + limits.stream) - _GRACE
-        known = self._conversations.held | saved.waiting.keys()
-        known |= self._index.taken(saved.expected).keys()
+        arrived = self._conversations.held | saved.waiting.keys()
+        arrived |= self._index.taken(saved.expected).keys()
         for request, drawn in list(saved.expected.items()):
-            if request in known:
+            if request in arrived:
                 del saved.expected[request]
             elif drawn.time <= overdue:
                 del saved.expected[request]
@@ -170,7 +173,7 @@ class Intake:
         saved.waiting |= {request: Queued(held.time, held.place) for request, held in ended.items()}
 
     def _scope(self) -> Scope:
-        """How much of a conversation to wait for: all that the ladder tests, or that the next may."""
+        """Say how much of a conversation to wait for: all that the ladder tests, or that the next may."""
         ladder = self._folder.ladder
         if not ladder:
             return self._conversations.scope
@@ -180,5 +183,5 @@ class Intake:
 
 
 def _is_cut_short(call: Record) -> bool:
-    """A provider may charge for such a call, and reports no tokens."""
+    """Whether a call ended before it reported its tokens. A provider may charge for it all the same."""
     return call["cost"] is None and (call["error"] in (CANCELLED, "timeout") or "broke_off" in call)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 from typing import NamedTuple
 
@@ -31,8 +32,10 @@ _FROM_THE_FIRST = 0.5
 _FEWEST_TO_FORECAST = 30  # samples; with fewer labelled, the grader's figures stand in
 _NEXT_STEP = 1.25  # times the share that is certified, which is worth asking labels for
 _LEAST_STEP = 5  # percent of the requests
+# A forecast may be used up without a pass. It then asks for one part in so many of it again.
+_LEAST_PART = 10
 _FEWEST_WANTED = 10  # labels
-_IN_SIGHT = 20_000  # labels
+_IN_SIGHT = 20_000  # labels, beyond which it asks for none
 
 
 class LabelStanding(BaseModel):
@@ -71,6 +74,8 @@ class _Counted(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelledSamples:
+    """A subject's samples, with people's labels of their pairs."""
+
     samples: Sequence[PairedSample]  # the oldest first
     labels: pd.DataFrame  # each annotator's latest word on each answer
     rounds: Sequence[Sequence[str]]  # of `regime label`: the requests of each, as they are shown
@@ -78,48 +83,46 @@ class LabelledSamples:
 
     @cached_property
     def counted(self) -> list[_Counted]:
-        """In the order of the rounds, which no label or correction can change.
+        """The samples that count, in the order of the rounds, which no label or correction can change.
 
         A round counts up to its last conversation whose pairs are all labelled, so a pair that was
-        passed over counts as missing. The very first conversation with a pair always counts.
-        So models that nearly always agree need hardly any label.
+        passed over counts as missing. The very first conversation with a pair always counts. So
+        models that nearly always agree need hardly any label.
         """
         truth = mean_labels(self.labels)
         first, *later = self._runs()
-        run_of = {
-            sample.id: at for at, run in enumerate(later) for sample in run if sample.pairing.keys
-        }
+        run_of = {}
+        for at, run in enumerate(later):
+            run_of |= {sample.id: at for sample in run if sample.pairing.keys}
         waiting = dict(enumerate(later))
         runs = [first]
         for requests in self.rounds:
             places = (run_of.get(request, -1) for request in requests)
             offered = [waiting.pop(at) for at in places if at in waiting]
-            while offered and not all(s.pairing.keys <= self._settled for s in offered[-1]):
+            while offered and not all(map(self._is_settled, offered[-1])):
                 offered.pop()
             runs += offered
-        return [
-            _Counted(
-                sample,
-                sample.pairing.change(truth, self.highest),
-                sample.pairing.change(truth, self.highest, hopeful=True),
-            )
-            for run in runs
-            for sample in run
-        ]
+        counted = []
+        for sample in chain(*runs):
+            least = sample.pairing.change(truth, self.highest)
+            most = sample.pairing.change(truth, self.highest, hopeful=True)
+            counted.append(_Counted(sample, least, most))
+        return counted
 
     def standing(
         self, before: LabelStanding, controller: str | None, delta: float
     ) -> LabelStanding:
-        """Its figures, with nothing certified yet.
+        """Work out the labels' figures, with nothing certified yet.
 
         `controller` is the id of the one whose answers these are; None if they are a candidate's.
         """
-        settled = self._settled
-        pairs = [row for row in self.counted if set() < row.sample.pairing.keys <= settled]
+        pairs = [
+            row for row in self.counted if row.sample.pairing.keys and self._is_settled(row.sample)
+        ]
         errors = [row.least - row.sample.by_grader for row in pairs if row.least == row.most]
         known_errors = np.array([error for error in errors if not math.isnan(error)]).clip(-1, 1)
         current = [sample for sample in self.samples if controller in (None, sample.controller)]
-        unlabelled = sum(not sample.pairing.keys <= settled for sample in current)
+        unlabelled = sum(not self._is_settled(sample) for sample in current)
         graded = [sample.by_grader for sample in current if not math.isnan(sample.by_grader)]
         change = None
         if self.counted:
@@ -136,7 +139,9 @@ class LabelledSamples:
         )
 
     def broken(self, floors: Sequence[Constraint], share: float, delta: float) -> Constraint | None:
-        """The first limit that is shown to be broken, where this `share` of the requests is at stake."""
+        """Find the first floor that the labels show to be broken, where this `share` of the requests is at
+        stake.
+        """
         for floor in floors:
             inside = [row for row in self.counted if _covers(floor, row.sample)]
             if not inside or share <= -floor.limit:
@@ -150,7 +155,7 @@ class LabelledSamples:
     def certified(
         self, floors: Sequence[Constraint], percents: Sequence[int], level: float, most_turns: int
     ) -> int:
-        """The last of these percents before the first that the labels do not show to keep the floors.
+        """Find the largest percent up to which the labels show that every mix keeps the floors. 0 if none.
 
         As in the test on grades, a conversation is one bet, and has `most_turns` at most.
         """
@@ -178,7 +183,7 @@ class LabelledSamples:
         level: float,
         most_turns: int,
     ) -> tuple[int, int]:
-        """The next percent that is worth labels, and about how many it needs; 0 if none would do."""
+        """Give the next percent that is worth labels, and about how many it needs; 0 if no number would do."""
         worthwhile = min(max(_NEXT_STEP * certified, certified + _LEAST_STEP), 100)
         target = next((percent for percent in percents if percent >= worthwhile), 0)
         samples, changes = self._foreseen()
@@ -193,13 +198,13 @@ class LabelledSamples:
                 each_stake = level / len(climbing.STAKES)
                 rows = max(rows, float(betting.rows_to_pass(slack.mean(), slack.std(), each_stake)))
         labels_a_row = np.mean([len(sample.pairing.keys) for sample in samples])
-        labels = max(rows - len(self.counted), rows / 10) * labels_a_row
+        labels = max(rows - len(self.counted), rows / _LEAST_PART) * labels_a_row
         if labels >= _IN_SIGHT:
             return target, 0
         return target, betting.roughly(max(labels, _FEWEST_WANTED)) or 0
 
     def _foreseen(self) -> tuple[list[PairedSample], Floats]:
-        """Samples like those that people will label next, and their changes."""
+        """Return samples like those that people will label next, and their changes."""
         graded = [sample for sample in self.samples if not math.isnan(sample.by_grader)]
         if graded and len(self.counted) < _FEWEST_TO_FORECAST:
             return graded, np.array([sample.by_grader for sample in graded])
@@ -210,8 +215,14 @@ class LabelledSamples:
         """The keys of the answers that have been labelled or skipped."""
         return set(self.labels["key"])
 
+    def _is_settled(self, sample: PairedSample) -> bool:
+        return sample.pairing.keys <= self._settled
+
     def _runs(self) -> Iterator[list[PairedSample]]:
-        """Each ends with a whole conversation that has pairs, and holds no other. The last has none."""
+        """Cut the samples into runs, each of which ends with its only conversation that has pairs.
+
+        The last run holds what is left, and has no pairs.
+        """
         conversations: dict[str, list[PairedSample]] = {}
         for sample in self.samples:
             conversations.setdefault(sample.session or sample.id, []).append(sample)
@@ -239,6 +250,7 @@ def _covers(floor: Constraint, sample: PairedSample) -> bool:
 
 
 def _slack(changes: Floats, inside: Bools, limit: float) -> Floats:
+    """Give each change's lead over the limit, scaled so that the worst is −1; and 0 outside the segment."""
     return np.asarray((changes - limit) / (1 + limit) * inside)
 
 
@@ -254,6 +266,7 @@ def _shows(
 
 
 def _unrelated(values: Floats) -> Series:
+    """Make a series in which each value is a session of its own."""
     places = np.arange(len(values))
     return Series.of(places.astype(float), places, values, 1.0)
 

@@ -71,7 +71,7 @@ class Ladder(Stored):
 
     @property
     def candidate(self) -> Policy:
-        """Of a ladder that has `percents`."""
+        """The policy that each rung mixes with the baseline, on a ladder that has `percents`."""
         _, undrawn = self.branches[0][-1]
         return undrawn
 

@@ -1,4 +1,4 @@
-"""From the learning samples to a frozen ladder. As in `select`, a bad guess costs money, never validity."""
+"""Learns a frozen ladder from gathered samples. As in `select`, a bad guess costs money, never validity."""
 
 from dataclasses import replace
 from itertools import permutations
@@ -28,8 +28,8 @@ from regime.selection.protection import Test
 from regime.table.outcomes import Outcomes, load_outcomes
 
 _MOST_RUNGS = 60  # so that two rungs' bills are a point or two apart
-_CLEARLY = 2  # standard errors
-_MOSTLY = 0.5  # of its calls, that a model fails if it is not worth trying
+_CLEAR_LEAD = 2  # standard errors
+_MOST_FAILURES = 0.5  # of its calls, beyond which a model is not worth trying
 _CHEAP = 0.5  # of the baseline's price, below which a model may be worth a step of a cascade
 # Of the requests, that a candidate may be given. Labels buy small shares first, so those steps are fine.
 _PERCENTS = (*range(2, 20), *range(20, 60, 2), *range(60, 101, 5))
@@ -44,12 +44,13 @@ class _AsServed(NamedTuple):
 
 
 def outclassed(samples: Samples, asked: Pilot) -> list[str]:
-    """The models that are not worth more samples.
+    """List the models that are not worth more samples.
 
-    Under a limit on latency a dear model may be the fast one, so only those that mostly fail are.
+    Under a limit on latency a dear model may be the fast one, so only those that mostly fail are
+    listed.
     """
     baseline = samples.models.index(asked.baseline)
-    dropped = samples.failed.mean(axis=0) > _MOSTLY
+    dropped = samples.failed.mean(axis=0) > _MOST_FAILURES
     if not asked.deadlines:
         dropped |= _beaten_at_its_price(samples)
         dropped |= _too_dear(samples, asked)
@@ -60,7 +61,7 @@ def outclassed(samples: Samples, asked: Pilot) -> list[str]:
 
 
 def _beaten_at_its_price(samples: Samples) -> Bools:
-    """The models that are clearly worse than a cheaper one, or than a mix of two that costs the same."""
+    """Mark the models that are clearly worse than a cheaper one, or than a mix of two that costs the same."""
     cost = samples.cost.mean(axis=0)
     correct = samples.correct.T
     beaten = np.zeros(len(cost), bool)
@@ -71,14 +72,15 @@ def _beaten_at_its_price(samples: Samples) -> Bools:
         share = ((cost[model] - cost[cheaper]) / (cost[dearer] - cost[cheaper]))[:, None]
         mixes = (1 - share) * correct[cheaper] + share * correct[dearer]
         lead = (np.vstack([correct[cheaper], mixes]) - correct[model]).T
-        beaten[model] |= (lead.mean(axis=0) > _CLEARLY * _standard_error(lead)).any()
+        beaten[model] |= (lead.mean(axis=0) > _CLEAR_LEAD * _standard_error(lead)).any()
     return beaten
 
 
 def _too_dear(samples: Samples, asked: Pilot) -> Bools:
-    """The models that cost more than there is to gain, and are not clearly better than the baseline.
+    """Mark the models that cost more than there is to gain, and are not clearly better than the baseline.
 
-    Under `max_drop`, one that costs more than a plain mix that will probably pass has little to add.
+    Under `max_drop`, one that costs more than a plain mix that will probably pass has little to
+    add.
     """
     baseline = samples.models.index(asked.baseline)
     most = 1.0
@@ -86,12 +88,12 @@ def _too_dear(samples: Samples, asked: Pilot) -> Bools:
         most = max(best_mixed_bill(samples, asked, optimism=-1), _CHEAP)
     cost = samples.cost.mean(axis=0)
     lead = samples.correct - samples.correct[:, [baseline]]
-    better = lead.mean(axis=0) > _CLEARLY * _standard_error(lead)
+    better = lead.mean(axis=0) > _CLEAR_LEAD * _standard_error(lead)
     return np.asarray((cost > most * cost[baseline]) & ~better)
 
 
-def best_mixed_bill(samples: Samples, asked: Pilot, optimism: float = _CLEARLY) -> float:
-    """The least bill that a mix of the baseline and one other model reaches within `max_drop`.
+def best_mixed_bill(samples: Samples, asked: Pilot, optimism: float = _CLEAR_LEAD) -> float:
+    """Estimate the least bill that a mix of the baseline and one other model reaches within `max_drop`.
 
     Each model is taken to be `optimism` standard errors better than it has been.
     """
@@ -105,7 +107,7 @@ def best_mixed_bill(samples: Samples, asked: Pilot, optimism: float = _CLEARLY) 
 
 
 def unsent(samples: Samples, asked: Pilot) -> list[str]:
-    """The protected signals that no caller sends, as when one is misspelt."""
+    """List the protected signals that no caller sends, as when one is misspelt."""
     return [floor.column for floor in asked.floors if (samples.labels(floor.column) == "").all()]
 
 
@@ -118,9 +120,10 @@ def learn(
     plain: bool = False,
     for_labels: bool = False,
 ) -> Ladder:
-    """A `plain` ladder has only single models and random mixes of two, so it needs few samples.
+    """Learn the ladder of this `number` in the pilot's life.
 
-    One `for_labels` mixes a single candidate with the baseline, so that each label tests every rung.
+    A `plain` ladder has only single models and random mixes of two, so it needs few samples. One
+    `for_labels` mixes a single candidate with the baseline, so that each label tests every rung.
     """
     in_scope = samples.take(scope.covers(samples.turn, samples.age))
     if not len(in_scope):
@@ -136,6 +139,7 @@ def learn(
 
 
 def _as_served(rival: Ladder, samples: Samples) -> list[_AsServed]:
+    """Replay each rung on the samples, as a gateway would serve their conversations."""
     replay = Replay(samples, rival.actions, rival.habit, rival.signals)
     baseline = Results.always(rival.goal.baseline, replay.rows.outcomes)
     figures = []
@@ -163,7 +167,7 @@ def _without_false_savings(rival: Ladder, samples: Samples) -> Ladder:
 
 
 def _merit(rival: Ladder, samples: Samples) -> float:
-    """How well its best rung does as served, of those that keep the limit. Higher is better."""
+    """Score a ladder by its best rung as served, of those that keep the limit. Higher is better."""
     limit = rival.goal.limit
     rungs = _as_served(rival, samples)
     if rival.goal.minimise == "bill":
@@ -176,6 +180,7 @@ def _merit(rival: Ladder, samples: Samples) -> float:
 def _search(
     samples: Samples, asked: Pilot, number: int, scope: Scope, *, plain: bool, for_labels: bool
 ) -> Ladder:
+    """Run the search of `select` on the samples, each turn alone, and freeze its ladder."""
     outcomes = _outcomes(samples, asked, plain=plain)
     beyond_the_average = promises.constraints(
         asked.floors, asked.deadlines, outcomes, asked.baseline
@@ -218,6 +223,7 @@ def _search(
 
 
 def _thinned(learned: LearningRows, picks: list[Pick]) -> list[tuple[Pick, Policy]]:
+    """Keep evenly spaced picks, no more than a ladder may have."""
     evenly = np.linspace(0, len(picks) - 1, min(len(picks), _MOST_RUNGS)).round().astype(int)
     return [(picks[at], learned.policy(picks[at])) for at in evenly]
 
@@ -225,7 +231,7 @@ def _thinned(learned: LearningRows, picks: list[Pick]) -> list[tuple[Pick, Polic
 def _mixes(
     table: SplitTable, learned: LearningRows, picks: list[Pick], goal: Goal
 ) -> dict[int, tuple[Pick, Policy]]:
-    """By percent, the best candidate's mixes with the baseline, from the first that is fast enough."""
+    """Mix the best candidate with the baseline at each percent, from the first that is fast enough."""
     candidate = best_candidate(table, learned, picks, goal, table.outcomes.actions)
     least = Rehearsal.of(candidate.policy, table.rows, goal.baseline).least_percent(goal)
     return {
@@ -236,7 +242,7 @@ def _mixes(
 
 
 def _outcomes(samples: Samples, asked: Pilot, *, plain: bool) -> Outcomes:
-    """The samples as a table, with only the signals that a rung may read."""
+    """Turn the samples into an outcome table, with only the signals that a rung may read."""
     protected = [floor.column for floor in asked.floors]
     readable = list(samples.signals)
     if plain:
@@ -249,6 +255,9 @@ def _outcomes(samples: Samples, asked: Pilot, *, plain: bool) -> Outcomes:
 
 
 def _standard_error(values: Floats) -> Floats:
-    """Of each column's mean. It allows for one odd row more, since none so far proves little."""
+    """Give the standard error of each column's mean.
+
+    It allows for one odd row more, since none so far proves little.
+    """
     rows = len(values)
     return np.sqrt((values.var(axis=0) + 1 / rows) / rows)

@@ -40,13 +40,14 @@ class Lease(NamedTuple):
 
 
 def renew(route: Settings, saved: Saved, funds: Funds, troubles: Troubles) -> Lease:
-    """A lease runs from the last moment up to which everything has been watched."""
+    """Work out the lease, which runs from the last moment up to which everything has been watched."""
     now = time.time()
     waiting = (queued.time for queued in saved.waiting.values())
     oldest_waiting = min([now, saved.unseen_since or now, *waiting])
     blind = next(_why_blind(route, saved, funds, troubles), None)
     if not needs_lease(route):  # the bill is in every line of the log, and needs no grade
-        return Lease((blind and saved.watched_until) or now, None, blind)
+        watched_until = (saved.watched_until or now) if blind else now
+        return Lease(watched_until, until=None, not_watching=blind)
 
     watched_until = oldest_waiting
     if blind:
@@ -60,7 +61,7 @@ def renew(route: Settings, saved: Saved, funds: Funds, troubles: Troubles) -> Le
 
 
 def _why_blind(route: Settings, saved: Saved, funds: Funds, troubles: Troubles) -> Iterator[str]:
-    """Why new samples will not come, or show nothing."""
+    """Give each reason why new samples will not come, or will show nothing."""
     yield from troubles.reading
     if not (saved.memory.serving and needs_lease(route)):
         return

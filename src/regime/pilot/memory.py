@@ -33,6 +33,8 @@ class SampleCosts(BaseModel):
 
 
 class Stuck(NamedTuple):
+    """Why gathering has stopped, and until when."""
+
     until: float
     reason: str
 
@@ -59,7 +61,7 @@ class Ladders(BaseModel):
 
     @classmethod
     def after(cls, count: int) -> "Ladders":
-        """For a memory that starts afresh, when so many ladders have had their shares of delta."""
+        """Begin a history in which so many ladders have already had their shares of delta."""
         unspent = 1.0
         for number in range(1, count + 1):
             unspent -= ladder_share(number, unspent)
@@ -103,7 +105,7 @@ class Memory(BaseModel):
     events: list[Event] = []  # the latest
 
     def turn(self, turn: stages.Turn) -> None:
-        """The only way in which the stage changes."""
+        """Move to the stage that this turn of events leads to. Nothing else changes the stage."""
         self.stage = stages.after(self.stage, turn)
 
     @property
@@ -112,10 +114,12 @@ class Memory(BaseModel):
 
     @property
     def wanted(self) -> int:
+        """The samples that it wants to learn from. 0 unless it is gathering."""
         return self.gathering.wanted
 
     @property
     def gathered(self) -> list[str]:
+        """The ids of the samples that it has kept to learn from."""
         return self.gathering.ids
 
     @property

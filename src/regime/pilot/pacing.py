@@ -16,7 +16,7 @@ _SUSPICION_SAMPLES = 100  # that are asked for at once, to settle whether things
 
 _PAYBACK_DAYS = 365  # within which sampling must repay itself
 _LOOK_AHEAD = 100_000  # requests that a saving is expected to last, or as many as there have been
-_FIRST_LOOK = 300  # samples of a test, before its pace goes by what they show
+_TRIAL_WARM_UP = 300  # samples of a test, before its pace goes by what they show
 # A new model gets the benefit of the doubt: someone thought well of it, and its samples are thin.
 _NEWCOMER_OPTIMISM = 2.0  # standard errors
 _WINDOW_OPTIMISM = 1.0  # standard errors, since a rung that is left out can show nothing more
@@ -32,6 +32,8 @@ _AFFORDABLE = 0.03  # of the bill since it last learned
 
 
 class Pace(NamedTuple):
+    """How fast to sample now, and why."""
+
     rate: float
     quota: int  # the samples wanted at that rate
     waiting: str  # for what, in words
@@ -53,7 +55,11 @@ class Prospect(NamedTuple):
 
 
 def watching_rate(memory: Memory) -> float:
-    """A fall is likeliest while the controller is new, and so is its traffic."""
+    """Give the share of requests to sample only to watch.
+
+    It falls with time, since a fall in accuracy is likeliest while the controller and its traffic
+    are new.
+    """
     if not memory.serving:
         return 0.0
     age = max(memory.requests - memory.history.learned_at, 1)
@@ -61,6 +67,7 @@ def watching_rate(memory: Memory) -> float:
 
 
 def pace(memory: Memory, trial: LadderTrial | None, route: Settings) -> Pace:
+    """Choose the pace. An alarm that is close to ringing comes first, then learning, labels and testing."""
     settling = "more samples, since the latest look worse than the goal allows"
     if memory.serving and memory.serving.suspected:
         return Pace.fast(_SUSPICION_SAMPLES, settling)._replace(urgent=True)
@@ -81,22 +88,22 @@ def pace(memory: Memory, trial: LadderTrial | None, route: Settings) -> Pace:
 
 
 def target(memory: Memory, trial: LadderTrial) -> int | None:
-    """The boldest rung that may ever be worth its samples. Bolder ones are not paid for."""
+    """Choose the boldest rung that may ever be worth its samples. Bolder ones are not paid for."""
     if memory.gathering.newcomers and memory.wanted and not memory.pause.announced:
         return None  # these samples are kept thin, and their ladder will replace this one
     open_rungs = trial.open
     if not open_rungs:
         return None
-    if trial.tally.samples < _FIRST_LOOK or trial.ladder.goal.minimise != "bill":
+    if trial.tally.samples < _TRIAL_WARM_UP or trial.ladder.goal.minimise != "bill":
         return open_rungs[-1]
     horizon = _WINDOW_AHEAD * _look_ahead(memory)
     optimism = _NEWCOMER_OPTIMISM if newcomer_waits(memory, trial) else _WINDOW_OPTIMISM
-    prospects = _prospects(memory, trial, horizon, optimism, anyway=0)
+    prospects = _prospects(memory, trial, horizon, optimism, free_rate=0)
     return prospects[-1].rung if prospects else None
 
 
 def affordable_rows(memory: Memory) -> int:
-    """The samples to learn again from, if the traffic can pay for them; or else 0."""
+    """Give the number of samples to learn again from, if the traffic can pay for them; or else 0."""
     rows = min(max(_MORE_ROWS * len(memory.gathered), LEARNING_ROWS), _MOST_ROWS)
     each = max(memory.gathering.costs.each, 1) + max(memory.history.costs.each, 1)
     bill = (memory.requests - memory.history.learned_at) * memory.bill_share
@@ -115,6 +122,7 @@ def newcomer_waits(memory: Memory, trial: LadderTrial | None) -> bool:
 
 
 def _held_back(trial: LadderTrial) -> bool:
+    """Whether the furthest rung that has passed is not served, because its latest samples look bad."""
     furthest = trial.climb.furthest
     return furthest is not None and trial.climb.rungs[furthest].suspected
 
@@ -141,7 +149,11 @@ def _learning_pace(memory: Memory, route: Settings) -> Pace:
 
 
 def _why_not_to_learn(memory: Memory, route: Settings, rows_left: int) -> str:
-    """It is stuck, or would lose money even if the cheapest model were good enough for everything."""
+    """Say why learning should pause, or return an empty string.
+
+    It pauses if it is stuck, or would lose money even if the cheapest model were good enough for
+    everything.
+    """
     if memory.gathering.stuck:
         return memory.gathering.stuck.reason
     costs = memory.gathering.costs
@@ -154,19 +166,22 @@ def _why_not_to_learn(memory: Memory, route: Settings, rows_left: int) -> str:
         if memory.gathering.newcomers:
             return ""  # its few samples are let in, so that the pilot can move on
         return "no model is enough cheaper to pay for watching it"
-    outlay = (rows_left + _FIRST_LOOK) * costs.each
+    outlay = (rows_left + _TRIAL_WARM_UP) * costs.each
     if memory.daily is not None and saving * memory.daily * _PAYBACK_DAYS < outlay:
         return f"at {memory.daily:,.1f} requests a day, the traffic is too thin to repay the sampling within a year"
     return ""
 
 
 def _testing_pace(memory: Memory, trial: LadderTrial) -> Pace | None:
-    """Fast, if a rung's saving would repay its samples. Under a budget, only the first to serve saves."""
+    """Sample fast if a rung's saving would repay its samples.
+
+    Under a budget, only the first to serve saves.
+    """
     if not trial.open:
         return None
     seen = trial.tally.samples
-    if seen < _FIRST_LOOK:
-        waiting = f"about {_FIRST_LOOK - seen:,} more samples to test the ladder on"
+    if seen < _TRIAL_WARM_UP:
+        waiting = f"about {_TRIAL_WARM_UP - seen:,} more samples to test the ladder on"
         return Pace.fast(FIRST_TEST - seen, waiting)
     optimism = _NEWCOMER_OPTIMISM if newcomer_waits(memory, trial) else 0.0
     prospects = _prospects(memory, trial, _look_ahead(memory), optimism, watching_rate(memory))
@@ -174,12 +189,12 @@ def _testing_pace(memory: Memory, trial: LadderTrial) -> Pace | None:
         return None
     _, samples, bill_share = prospects[0]
     waiting = f"about {samples:,.0f} more samples"
-    pace = Pace.fast(min(max(samples, _FIRST_LOOK), FIRST_TEST), waiting)
+    pace = Pace.fast(min(max(samples, _TRIAL_WARM_UP), FIRST_TEST), waiting)
     return pace._replace(bill_share=bill_share)
 
 
 def _labelling_pace(memory: Memory, testing: Pace | None) -> Pace | None:
-    """While more labels would buy a larger share, it keeps pairs ready for people to label."""
+    """Keep pairs ready for people to label, while more labels would certify a larger share."""
     labels = memory.labels
     if not labels.wanted:
         return None
@@ -195,16 +210,17 @@ def _labelling_pace(memory: Memory, testing: Pace | None) -> Pace | None:
 
 
 def _look_ahead(memory: Memory) -> float:
+    """Give the number of requests for which a saving is expected to last."""
     within_payback = _PAYBACK_DAYS * (memory.daily or math.inf)
     return min(max(_LOOK_AHEAD, memory.requests), within_payback)
 
 
 def _prospects(
-    memory: Memory, trial: LadderTrial, horizon: float, optimism: float, anyway: float
+    memory: Memory, trial: LadderTrial, horizon: float, optimism: float, free_rate: float
 ) -> list[Prospect]:
-    """The rungs that would repay their samples within `horizon` requests, in order.
+    """List the rungs that would repay their samples within `horizon` requests, in order.
 
-    `anyway` is the rate at which samples would come without being paid for.
+    `free_rate` is the rate at which samples would come without being paid for.
     """
     climb = trial.climb
     bill_now = memory.bill_share
@@ -216,8 +232,8 @@ def _prospects(
     for at in trial.open:
         bill_share = climb.rungs[at].estimate.bill_share
         requests_gained = horizon
-        if anyway:
-            requests_gained = min(horizon, needed[at] / anyway)
+        if free_rate:
+            requests_gained = min(horizon, needed[at] / free_rate)
         if (bill_now - bill_share) * requests_gained > needed[at] * memory.history.costs.each:
             prospects.append(Prospect(at, float(needed[at]), bill_share))
     return prospects

@@ -15,14 +15,14 @@ _REFERENCE = ""  # in place of a key: the answer that all are compared with, whi
 class SamplePair(NamedTuple):
     """One sample's change against the baseline, as far as it is known without labels."""
 
-    ours: list[
-        str
-    ]  # the key of our answer, if it differs. An earlier release stored several; the worst counts
+    # The key of our answer, if it differs. An earlier release stored several; the worst counts.
+    ours: list[str]
     theirs: str  # the key of the baseline's answer
     at_most: float  # 0 if one of the answers is the baseline's, and −1 if one is missing
 
     @classmethod
     def of(cls, comparison: Comparison, action: str, grades: Grades) -> "SamplePair":
+        """Pair an action's answer with the baseline's."""
         sample = comparison.sample
         baseline = comparison.baseline
         keys = grades.keys(sample)
@@ -41,17 +41,21 @@ class SamplePair(NamedTuple):
 
     @classmethod
     def fixed(cls, change: float) -> "SamplePair":
+        """Make a pair whose change is known, so that it needs no label."""
         return cls([], _REFERENCE, change)
 
     @property
     def keys(self) -> set[str]:
-        """Of the answers to label."""
+        """The keys of the answers to label."""
         return {*self.ours, self.theirs} - {_REFERENCE}
 
     def change(
         self, grades: Mapping[str, float], highest: float, *, hopeful: bool = False
     ) -> float:
-        """An answer that has no grade counts against ours, or with `hopeful` for it."""
+        """Give our grade less the baseline's.
+
+        A missing grade counts against ours, or with `hopeful` for it.
+        """
 
         def grade(key: str, missing: float) -> float:
             return SAME_GRADE if key == _REFERENCE else min(grades.get(key, missing), highest)
@@ -63,7 +67,7 @@ class SamplePair(NamedTuple):
         return max(min(ours - theirs, self.at_most), -1)
 
     def by_grader(self, grades: Grades) -> float:
-        """NaN unless the grader has graded all its answers."""
+        """Give the change by the grader's grades. NaN unless it has graded all the pair's answers."""
         graded = self.keys <= grades.by_grader.keys()
         return self.change(grades.by_grader, grades.highest) if graded else math.nan
 

@@ -12,21 +12,22 @@ _WORTH_A_CHANGE = 0.005  # of the baseline's bill
 
 
 def serving_rung(memory: Memory, trial: LadderTrial) -> int | None:
-    """The rung that serves, if it is one of this ladder's."""
+    """Return the rung that serves, if it is one of this ladder's."""
     if memory.serving and memory.serving.ladder == trial.ladder.number:
         return memory.serving.rung
     return None
 
 
 def allowed_rungs(memory: Memory, trial: LadderTrial) -> int:
-    """How many rungs may serve once they have passed: all, unless people's labels must certify them."""
-    if not (percents := trial.ladder.percents):
+    """Count the rungs that may serve once they have passed: all, unless people's labels must certify them."""
+    percents = trial.ladder.percents
+    if not percents:
         return len(trial.climb.rungs)
     return sum(percent <= memory.labels.percent for percent in percents)
 
 
 def next_rung(memory: Memory, trial: LadderTrial) -> int | None:
-    """The furthest rung that has passed, and that the labels allow."""
+    """Find the furthest rung that has passed, and that the labels allow."""
     allowed = allowed_rungs(memory, trial)
     furthest = trial.climb.furthest
     if furthest is None or furthest < allowed:
@@ -35,7 +36,7 @@ def next_rung(memory: Memory, trial: LadderTrial) -> int | None:
 
 
 def tested_change(memory: Memory, trial: LadderTrial, at: int) -> Range:
-    """A rung's change in accuracy, by the grades that certify it."""
+    """Give a rung's change in accuracy, by the grades that certify it."""
     percents = trial.ladder.percents
     if not (percents and memory.labels.change):
         return trial.climb.rungs[at].unweighted.accuracy_change(trial.delta)
@@ -44,19 +45,30 @@ def tested_change(memory: Memory, trial: LadderTrial, at: int) -> Range:
 
 def is_better(memory: Memory, trial: LadderTrial, at: int) -> bool:
     """Whether a rung that has passed would serve the goal better than what serves now."""
+    if trial.ladder.goal.minimise == "bill":
+        return _is_cheaper(memory, trial, at)
+    return _is_more_accurate(memory, trial, at)
+
+
+def _is_cheaper(memory: Memory, trial: LadderTrial, at: int) -> bool:
+    bill_share = trial.climb.rungs[at].estimate.bill_share
+    if not memory.serving:  # it must also save what watching it will cost
+        return bill_share < 1 - LEAST_WATCHING * memory.history.costs.each
+    # Where possible, both bills are from the same samples.
+    bill_now = memory.serving.bill_share
+    current = serving_rung(memory, trial)
+    if current is not None:
+        bill_now = trial.climb.rungs[current].estimate.bill_share
+    elif trial.tally.callers.rows:
+        bill_now = trial.tally.callers.bill_share
+    return bill_share < bill_now - _WORTH_A_CHANGE
+
+
+def _is_more_accurate(memory: Memory, trial: LadderTrial, at: int) -> bool:
     candidate = trial.climb.rungs[at].estimate
     serving = memory.serving
     current = serving_rung(memory, trial)
     callers = trial.tally.callers
-    if trial.ladder.goal.minimise == "bill":
-        if not serving:  # it must also save what watching it will cost
-            return candidate.bill_share < 1 - LEAST_WATCHING * memory.history.costs.each
-        bill_now = serving.bill_share
-        if current is not None:
-            bill_now = trial.climb.rungs[current].estimate.bill_share
-        elif callers.rows:
-            bill_now = callers.bill_share
-        return candidate.bill_share < bill_now - _WORTH_A_CHANGE
     if not serving:
         return True
     if current is not None:
@@ -70,7 +82,7 @@ def is_better(memory: Memory, trial: LadderTrial, at: int) -> bool:
 
 
 def safer_rungs(trial: LadderTrial, at: int) -> list[int]:
-    """The rungs before this one that have passed, and that no sample has told against since."""
+    """List the rungs before this one that have passed, and that no sample has told against since."""
     return [
         earlier
         for earlier, rung in enumerate(trial.climb.rungs[:at])
@@ -79,7 +91,7 @@ def safer_rungs(trial: LadderTrial, at: int) -> list[int]:
 
 
 def cheaper_rung(trial: LadderTrial, at: int, real_bill: float) -> int | None:
-    """The rung to step back to, when rung `at` has come to `real_bill` and broken the budget."""
+    """Choose the rung to step back to, when rung `at` has come to `real_bill` and broken the budget."""
     bills = [rung.estimate.bill_share for rung in trial.climb.rungs]
     cheaper = [earlier for earlier in safer_rungs(trial, at) if bills[earlier] < bills[at]]
     # What the samples missed of this rung's bill, they have probably missed of the others'.
@@ -89,6 +101,7 @@ def cheaper_rung(trial: LadderTrial, at: int, real_bill: float) -> int | None:
 
 
 def certified(trial: LadderTrial, at: int, conditions: Conditions, memory: Memory) -> Controller:
+    """Make the controller for a rung that has passed, with its certificate."""
     ladder = trial.ladder
     if ladder.percents:  # its grader may have changed since, and be trusted again
         conditions = conditions.model_copy(update={"graded_by": "labels", "grader": None})

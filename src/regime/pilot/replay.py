@@ -26,7 +26,9 @@ class _Walk(NamedTuple):
 
 
 class Replay:
-    """An answer without a grade counts as wrong, and the baseline's without one as right.
+    """Replays policies on one batch of samples.
+
+    An answer without a grade counts as wrong, and the baseline's without one as right.
 
     A *branch* is a policy with no random draw. A conversation follows one branch throughout. Each
     is worked out once, however many mixes share it.
@@ -46,6 +48,7 @@ class Replay:
         self._habit = habit
         self._baseline = list(actions).index(habit.baseline)
         correct = self.rows.outcomes.correct
+        # Where the baseline has no grade, it alone is right.
         correct[np.isnan(correct[:, self._baseline])] = np.array(actions) == habit.baseline
         np.nan_to_num(correct, copy=False)
         self._failed = samples.by_action(samples.failed, actions) == 1
@@ -54,12 +57,12 @@ class Replay:
         self._walks: dict[Policy, _Walk] = {}
 
     def answers(self, branch: Policy) -> Bools:
-        """(n, the samples' models): the answer that this branch gives."""
+        """Mark the answer that this branch gives on each sample, as (samples, their models)."""
         chosen = np.array(self._actions)[self._walk(branch).action]
         return np.asarray(chosen[:, None] == np.array(self.samples.models))
 
     def results(self, branches: Sequence[tuple[float, Policy]]) -> Results:
-        """The average over a mix's branches, by their shares."""
+        """Average the results of a mix's branches, by their shares."""
         shares = np.array([share for share, _ in branches])
         walks = [self._walk(branch) for _, branch in branches]
         correct = shares @ np.array([walk.correct for walk in walks])
@@ -93,7 +96,10 @@ class Replay:
         return self._walks[branch]
 
     def _bound_to(self, chosen: Ints, guarded: Bools) -> Ints:
-        """The model that each turn must go to. It follows `Exchange._bound_to`."""
+        """Give the model that each turn must go to, or _FREE.
+
+        This mirrors the gateway's `Exchange._bound_to`.
+        """
         samples = self.samples
         baseline = self._baseline
         bound_to = np.where(guarded, baseline, _FREE)

@@ -69,7 +69,7 @@ class Samples:
         return type(self)(models=self.models, signals=self.signals.iloc[rows], **arrays)
 
     def only(self, models: Sequence[str]) -> Self:
-        """These models' columns, to learn from. `served` still counts among all the models."""
+        """Keep only these models' columns, to learn from. `served` still counts among all the models."""
         columns = self.columns(models)
         matrices = {name: getattr(self, name)[:, columns] for name in _BY_MODEL}
         kept = [name for name in self.signals if set(sources_of(name, self.models)) <= set(models)]
@@ -79,7 +79,7 @@ class Samples:
         return [self.models.index(name) for name in models]
 
     def cover(self, models: Collection[str]) -> Bools:
-        """The rows for which all of these models were ordered."""
+        """Mark the rows for which all of these models were ordered."""
         if not set(models) <= set(self.models):
             return np.zeros(len(self), bool)
         return np.asarray(self.run[:, self.columns(models)].all(axis=1))
@@ -96,7 +96,10 @@ class Samples:
         return np.isin(groups, groups[self.turn == 0])
 
     def later_turns(self) -> list[tuple[Ints, Ints]]:
-        """The rows that come second in their conversations, then third, and so on; each with the rows before them."""
+        """List the rows that come second in their conversations, then third, and so on.
+
+        Each set of rows comes with the rows just before them.
+        """
         if not self.turn.any():
             return []
         by_conversation = pd.Series(np.arange(len(self))).groupby(self.groups)
@@ -106,18 +109,19 @@ class Samples:
         return [(rows, before[rows]) for rows in steps]
 
     def by_action(self, values: Floats | Bools, actions: Sequence[str]) -> Floats:
-        """A matrix with these columns. A model that the samples do not have did not run."""
+        """Rearrange a matrix to have these columns. A model that the samples do not have gets NaN."""
         columns = dict(zip(self.models, values.T, strict=True))
         absent = np.full(len(self), np.nan)
         return np.column_stack([columns.get(name, absent) for name in actions])
 
     def labels(self, column: str) -> pd.Series:
+        """Give each row's level of a signal, which is empty where that is missing."""
         return to_labels(self.signals.get(column, pd.Series("", self.signals.index)))
 
     def rows(
         self, models: Sequence[str], kinds: Mapping[str, Kind], protected: Collection[str]
     ) -> Rows:
-        """These models and signals, for the certifier. What cannot be read is missing, as it is live."""
+        """Give these models and signals to the certifier. What cannot be read is missing, as it is live."""
         empty = pd.DataFrame(index=range(len(self)))
         segments = empty
         if protected:
@@ -149,7 +153,7 @@ class Samples:
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def table(self, protected: Collection[str]) -> pd.DataFrame:
-        """An outcome table to learn from.
+        """Make an outcome table to learn from.
 
         A log cannot be corrected, so a word among numbers makes a signal a category.
         """
@@ -159,11 +163,8 @@ class Samples:
         for name in (*worded, *protected):
             columns[name] = pd.Categorical(self.labels(name))
         scores = as_scores(self.correct, better_offsets=True)  # which alters no grade up to 1
-        for figure, matrix in {
-            "correct": scores,
-            "cost": self.cost,
-            "seconds": self.seconds,
-        }.items():
+        figures = {"correct": scores, "cost": self.cost, "seconds": self.seconds}
+        for figure, matrix in figures.items():
             for model, values in zip(self.models, matrix.T, strict=True):
                 columns[f"{model}.{figure}"] = values
         columns["id"] = self.ids

@@ -1,4 +1,4 @@
-"""From the log's samples to the rows that a pilot reasons about."""
+"""Turns the log's samples into the rows that a pilot reasons about."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,7 @@ class SampleRow:
     def of(
         cls, record: Record, place: Place, route: Settings, fingerprints: Mapping[str, str]
     ) -> "SampleRow":
-        """`fingerprints` are those of today's candidates."""
+        """Read a sample's record. `fingerprints` are those of today's candidates."""
         sample = Sample.of(record, place)
         if record["kind"] == "request":
             sample = sample._replace(skipped=_NEVER_CAME, ordered=fingerprints)
@@ -77,15 +77,19 @@ class SampleRow:
 def as_samples(
     drawn: Sequence[SampleRow], route: Settings, usual_cost: float, warmth: float
 ) -> Samples:
-    """With no grades yet. `usual_cost` is that of a call to the baseline; `warmth` is the ledger's."""
+    """Make a table of the rows, with no grades yet.
+
+    `usual_cost` is that of a call to the baseline, and `warmth` is as `Ledger.warmth` gives it.
+    """
     models = route.candidates
     samples = [row.sample for row in drawn]
     shape = (len(drawn), len(models))
     efforts = np.array([_efforts(row, route, usual_cost) for row in drawn]).reshape(*shape, 2)
-    run = [[model in row.run for model in models] for row in drawn]
-    failed = [
-        [not row.flaw and row.comparison.hands_over(model) for model in models] for row in drawn
-    ]
+    run = []
+    failed = []
+    for row in drawn:
+        run.append([model in row.run for model in models])
+        failed.append([not row.flaw and row.comparison.hands_over(model) for model in models])
     baseline = route.asked.baseline
     cost = efforts[..., 0]
     opened_cold = [_opened_in_background(sample, baseline) for sample in samples]
@@ -119,7 +123,7 @@ def as_samples(
 def with_grades(
     samples: Samples, correct: Sequence[Mapping[str, float]], changes: Sequence[float | None]
 ) -> Samples:
-    """For each row, its grades by model; and its caller's change, if the pilot's controller served it."""
+    """Add each row's grades by model; and its caller's change, if the pilot's controller served it."""
     matrix = [[grades.get(model, np.nan) for model in samples.models] for grades in correct]
     change = np.array(changes, float)
     return replace(
@@ -131,6 +135,7 @@ def with_grades(
 
 
 def _efforts(row: SampleRow, route: Settings, usual_cost: float) -> list[Effort]:
+    """Give each candidate's cost and time on a sample. A call of unknown cost counts as `usual_cost`."""
     if row.flaw:
         return [Effort(usual_cost, 0)] * len(route.candidates)
     efforts = []
@@ -151,5 +156,6 @@ def _opened_in_background(sample: Sample, model: str) -> bool:
 
 
 def _paid(sample: Sample, dearer_by: Mapping[str, float], route: Settings) -> float:
+    """Give what the caller's path would have cost at today's prices, without sampling."""
     costs = [call.cost_today(route.models.get(call.model)) for call in sample.path]
     return float(np.nansum(sample.unsampled(costs, dearer_by)))

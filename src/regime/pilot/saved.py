@@ -88,13 +88,13 @@ def state_path(route: Settings) -> Path:
 
 
 def awaited_by(route: Settings) -> dict[str, set[str] | None]:
-    """The samples that a route's pilot would like labelled, in order, each with its answers' keys.
+    """List the samples that a route's pilot would like labelled, in order, each with its answers' keys.
 
-    First come those whose grades it is waiting for, of which it wants every answer. Then come
-    its pairs, the newest first.
+    First come those whose grades it is waiting for, of which it wants every answer. Then come its
+    pairs, the newest first.
     """
     awaited: dict[str, set[str] | None] = {}
-    # It has not run yet, or will set these files aside.
+    # After an error, the pilot has either not run yet or will set these files aside.
     with suppress(InputError, KeyError, sqlite3.Error):
         stored = storage.read_json(state_path(route), formats.PILOT)
         awaited |= dict.fromkeys(stored["waiting"])

@@ -28,7 +28,7 @@ class Tally(BaseModel):
 
     @classmethod
     def empty(cls, ladder: Ladder, share: float) -> Self:
-        """`share` is this ladder's part of the life's delta."""
+        """Begin a ladder's tally. `share` is its part of the life's delta."""
         rungs = len(ladder.rungs)
         climb = Climb.empty(rungs, len(ladder.goal.constraints), share)
         return cls(climb=climb, testing=list(range(rungs)))
@@ -43,7 +43,7 @@ class Receipt(BaseModel):
 
 class LadderTrial:
     def __init__(self, ladder: Ladder, tally: Tally, delta: float) -> None:
-        """`delta` is that of the whole life."""
+        """Go on with a ladder's test. `delta` is that of the whole life."""
         self.delta = delta
         self.ladder = ladder
         self.tally = tally
@@ -78,11 +78,13 @@ class LadderTrial:
         def is_free(branch: Policy) -> bool:
             return branch in paid_for or branch.reachable == {self.ladder.goal.baseline}
 
-        testing.update(at for at in self.open if all(is_free(b) for _, b in branches[at]))
+        for at in self.open:
+            if all(is_free(branch) for _, branch in branches[at]):
+                testing.add(at)
         self.tally.testing = sorted(testing)
 
     def wanted(self, samples: Samples) -> Bools:
-        """(n, models): the answers that the rungs under test would give."""
+        """Mark the answers that the rungs under test would give, as (samples, models)."""
         replay = self._replay(samples)
         testable = self._testable(samples)
         rows_by_branch: dict[Policy, Bools] = {}
@@ -101,13 +103,16 @@ class LadderTrial:
         return self.delta * sum(rung.share for rung in self.climb.rungs)
 
     def candidates_answers(self, samples: Samples) -> Bools:
-        """(n, models): what the candidate of a ladder for labels would answer, where that tests it."""
+        """Mark the answers that the candidate of a ladder for labels would give, where a sample tests it."""
         candidate = self.ladder.candidate
         tests = samples.cover(candidate.reachable) & self._in_scope(samples) & samples.opened_here
         return self._replay(samples).answers(candidate) & tests[:, None]
 
     def add(self, samples: Samples) -> Receipt:
-        """Each conversation must come whole, as far as the ladder's scope goes."""
+        """Test the rungs on these samples.
+
+        Each conversation must come whole, as far as the ladder's scope goes.
+        """
         tally = self.tally
         tested = []
         for at, rows in self._rung_rows(samples, tally.testing):
@@ -119,6 +124,7 @@ class LadderTrial:
         return Receipt(ladder=self.ladder.number, rungs=tested)
 
     def correct(self, before: Samples, after: Samples, receipt: Receipt) -> None:
+        """Replace samples that were added with this receipt, and revoke any pass that no longer holds."""
         old_rows = dict(self._rung_rows(before, receipt.rungs))
         for at, new_rows in self._rung_rows(after, [*old_rows]):
             self.climb.rungs[at].replace(old_rows[at], new_rows)
@@ -132,14 +138,16 @@ class LadderTrial:
         return Replay(samples, ladder.actions, ladder.habit, ladder.signals, goal.protected)
 
     def _rung_rows(self, samples: Samples, rungs: Sequence[int]) -> Iterator[tuple[int, RungRows]]:
-        """What each of these rungs did, if any of the samples was ordered to run its models."""
+        """Replay each of these rungs, if any of the samples was ordered to run its models."""
         ladder = self.ladder
         constraints = ladder.goal.constraints
         replay = self._replay(samples)
         outcomes = replay.rows.outcomes
         worst = WorstCase(ladder.caps, largest_group=1, risk=0)
         cap = ladder.caps[ladder.goal.baseline]
-        insides = [outcomes.inside(c.segment) if c.segment else None for c in constraints]
+        insides = [
+            outcomes.inside(limit.segment) if limit.segment else None for limit in constraints
+        ]
         groups = samples.groups
         testable = self._testable(samples)
         part = self._in_scope(samples) / ladder.scope.turns
@@ -164,7 +172,7 @@ class LadderTrial:
             yield at, RungRows(np.array(slack), heard, delivered, weight, groups, part, void)
 
     def _slack(self, evidence: Evidence, limit: Constraint) -> Floats:
-        """Each turn's, scaled so that the worst that it could be is −1."""
+        """Give each turn's lead over a limit, scaled so that the worst that it could be is −1."""
         draws = evidence.by_row(limit)
         policy = evidence.policy
         changes_model = any(len(branch.reachable) > 1 for _, branch in policy.branches)
@@ -175,6 +183,7 @@ class LadderTrial:
         return draws.slack(floor(limit))
 
     def _count_callers(self, samples: Samples, sign: int) -> None:
+        """Add what callers got on these samples to the tally; or with a `sign` of −1, take it out."""
         baseline_cost = samples.cost[:, samples.models.index(self.ladder.goal.baseline)]
         change = np.nan_to_num(samples.change, nan=-1)
         delivered = Delivered(
@@ -187,5 +196,5 @@ class LadderTrial:
         return np.asarray(self.ladder.scope.covers(samples.turn, samples.age))
 
     def _testable(self, samples: Samples) -> Bools:
-        """Leave out the turns of a conversation that opened before the test, since they cannot be replayed."""
+        """Mark every turn but those of a conversation that opened before the test, which cannot be replayed."""
         return samples.opened_here | samples.void | ~self._in_scope(samples)

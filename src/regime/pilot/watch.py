@@ -31,7 +31,10 @@ class Heard(NamedTuple):
 
 
 class Alarms(BaseModel):
-    """Each matrix has a row for each of the goal's constraints, and a last for `Serving.floor`."""
+    """The state of the alarms on samples, on all requests and on the bill.
+
+    Each matrix has a row for each of the goal's constraints, and a last for `Serving.floor`.
+    """
 
     samples: Matrix
     requests: Matrix
@@ -69,7 +72,10 @@ class Serving(BaseModel):
 
 
 class ServingWatch:
-    """Each method that hears something returns the constraint whose alarm has rung, if any has."""
+    """Feeds the alarms of the controller that serves.
+
+    Each method that hears something returns the constraint whose alarm has rung, if any has.
+    """
 
     def __init__(self, serving: Serving, controller: Controller) -> None:
         assert controller.goal
@@ -83,7 +89,9 @@ class ServingWatch:
         self.constraints = [*self.goal.constraints, self.floor]
 
     def wanted(self, samples: Samples) -> Bools:
-        """(n, models): the answers that callers got, or that the controller would have given them."""
+        """Mark the answers that callers got, or that the controller would have given them, as (samples,
+        models).
+        """
         wanted = np.zeros(samples.run.shape, bool)
         answered = np.flatnonzero(samples.watched & (samples.served >= 0))
         wanted[answered, samples.served[answered]] = True
@@ -110,12 +118,14 @@ class ServingWatch:
         state.heard = [by_sample.get(heard.sample, heard) for heard in state.heard]
         new_wealth, highest = alarms.advance(quiet, self._shortfalls(state.heard))
         state.samples = (state.samples + new_wealth - old_wealth).clip(min=0)
-        return self._ringing(
-            np.maximum(highest, state.samples.max(axis=1)), alarms.SAMPLES_THRESHOLD
-        )
+        highest = np.maximum(highest, state.samples.max(axis=1))
+        return self._ringing(highest, alarms.SAMPLES_THRESHOLD)
 
     def hear_requests(self, requests: Requests) -> Constraint | None:
-        """Without grades, only a request that got no whole answer is known to be a loss."""
+        """Hear every request that was served.
+
+        Without grades, only one that got no whole answer is a known loss.
+        """
         serving = self.serving
         state = serving.alarms
         change = -requests.lost.astype(float)
@@ -138,7 +148,8 @@ class ServingWatch:
         if state.bill.share is not None:
             serving.bill_share = state.bill.share
         # Under a limit on latency, a dearer model may be the price of being on time.
-        bill_matters = self.goal.kind == "budget" or not any(c.seconds for c in self.constraints)
+        limits_latency = any(limit.seconds for limit in self.constraints)
+        bill_matters = self.goal.kind == "budget" or not limits_latency
         if bill_matters and state.bill.breaks(bill_limit):
             return bill_limit
         return self._ringing(highest, alarms.REQUESTS_THRESHOLD)
@@ -160,7 +171,7 @@ class ServingWatch:
         self.serving.alarms.requests[-1] = 0
 
     def _changes(self, samples: Samples) -> Floats:
-        """The controller's change in accuracy on each sample; 0 where its models did not all run."""
+        """Give the controller's change in accuracy on each sample; 0 where its models did not all run."""
         replay = self._replay(samples)
         baseline = replay.rows.outcomes.correct[:, self.policy.actions.index(self.goal.baseline)]
         change = replay.results(self.policy.branches).correct - baseline
@@ -176,10 +187,13 @@ class ServingWatch:
         return Replay(samples, self.policy.actions, habit, self.policy.signals)
 
     def _shadowed(self, samples: Samples) -> Bools:
-        """The samples that ran the controller's models while callers got something else."""
+        """Mark the samples that ran the controller's models while callers got something else."""
         return ~samples.watched & ~samples.void & samples.cover(self.policy.reachable)
 
     def _as_heard(self, samples: Samples) -> list[Heard]:
+        """Reduce each sample that speaks for the controller to its change, and the constraints that it counts
+        for.
+        """
         change = np.nan_to_num(samples.change, nan=-1)
         shadowed = self._shadowed(samples)
         if shadowed.any():
@@ -200,7 +214,10 @@ class ServingWatch:
         return heard
 
     def _shortfalls(self, heard: list[Heard]) -> Floats:
-        """(constraints, conversations), and 0 for a bill or a latency, which all requests are asked about."""
+        """Give how far each conversation falls short of each constraint, as (constraints, conversations).
+
+        It is 0 for a bill or a latency, since those are watched on all the requests.
+        """
         inside = np.zeros((len(self.constraints), len(heard)), bool)
         for row, sample in enumerate(heard):
             inside[sample.constraints, row] = True
@@ -214,13 +231,13 @@ class ServingWatch:
         return alarms.by_conversation(shortfalls, pd.factorize(conversations)[0], most_turns)
 
     def _ringing(self, highest: Floats, threshold: float) -> Constraint | None:
-        """The first constraint that has rung, so that a promise comes before the floor."""
+        """Find the first constraint whose alarm has rung, so that a promise comes before the floor."""
         ringing = np.flatnonzero(highest >= threshold)
         return self.constraints[ringing[0]] if len(ringing) else None
 
 
 def breach(broken: Constraint) -> str:
-    """A broken constraint, in words. A segment's level is a caller's word, so it is left out."""
+    """Put a broken constraint into words. A segment's level is a caller's word, so it is left out."""
     if broken.seconds:
         return f"under {100 * broken.limit:g}% of requests answered within {broken.seconds:g} s"
     loss = f"a loss of over {100 * abs(broken.limit):g} points"

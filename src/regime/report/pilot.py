@@ -1,4 +1,4 @@
-"""A pilot's status, as pilot.json, as pilot.html and in the terminal.
+"""Writes a pilot's status as pilot.json and pilot.html, and prints it in the terminal.
 
 Anyone may read all three, so none holds a word of a prompt.
 """
@@ -71,6 +71,7 @@ def save(document: PilotFile, controllers: Mapping[str, Controller], folder: Pat
 
 
 def show(name: str, status: RouteStatus) -> None:
+    """Print a route's status."""
     present = outlook(status, status.time)
     banner = present.banner
     first_line = [f"{name}, as of {timestamp(status.time)}: {banner.label}", *banner.sentences]
@@ -87,6 +88,7 @@ def show(name: str, status: RouteStatus) -> None:
 
 
 def show_event(name: str, event: Event) -> None:
+    """Print one event, on one line."""
     style = pilot_details.EVENT_STYLES[event.kind]
     prefix = f"{timestamp(event.time)} {name}:"
     if style.tone == "bad":  # in words too, since a log has no colour

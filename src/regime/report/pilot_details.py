@@ -58,7 +58,10 @@ def about_controller(status: RouteStatus, controller: Controller) -> Iterator[st
 
 
 def is_worth_describing(status: RouteStatus, controller: Controller) -> bool:
-    """The headline says all that there is to say of the baseline, and tasks have their own table."""
+    """Whether the page has a part on this controller.
+
+    The headline says all that there is to say of the baseline, and tasks have their own table.
+    """
     if status.per == "task":
         return False
     return controller.id == status.resumes or not serves_baseline(status)
@@ -74,6 +77,7 @@ def segments(status: RouteStatus) -> Table:
 
 
 def _room_left(segment: ServedSegment) -> float:
+    """Give how much more a segment may lose. It is negative beyond the limit."""
     if segment.change is None:
         return float("inf")
     return segment.change.estimate + segment.max_drop
@@ -90,6 +94,7 @@ def _segment_row(segment: ServedSegment) -> list[str]:
 
 
 def waits(latency: ServedLatency) -> Table:
+    """Make the table of how long callers waited."""
     percentiles = (latency.p50, latency.p95, latency.p99)
     cells = ["no answer" if wait is None else units.seconds(wait) for wait in percentiles]
     return [["p50", "p95", "p99"], cells]
@@ -124,4 +129,5 @@ def work(status: RouteStatus) -> Iterator[str]:
 
 
 def problems(status: RouteStatus) -> list[str]:
+    """Give a sentence for each of the pilot's counters. Each key is the words that follow its count."""
     return [f"{count:,} {what}." for what, count in status.counts.items()]

@@ -23,7 +23,7 @@ _SILENT_SHARE = 0.5
 _LEAST_SILENT_SECONDS = 30  # the page itself is up to ten seconds old
 _ALARM_NEWS_SECONDS = 86_400  # so that an alarm in the night is still on top in the morning
 _NOTABLE_SHARE = 0.005  # of the requests; less would be printed as 0%
-_NAMED_SEGMENTS = 3
+_NAMED_SEGMENTS = 3  # more are only counted, so that the banner stays short
 _URGENCY: tuple[Tone, ...] = ("bad", "caution", "plain", "good")
 
 
@@ -52,12 +52,17 @@ class Outlook:
 
 def outlooks(status: RouteStatus) -> list[Outlook]:
     """Give the outlook when the status was written, and then each that follows if no other is."""
-    turns = {status.time + _QUIET_SECONDS, _silent_from(status), status.lease_until or status.time}
-    later = sorted(turn for turn in turns if turn > status.time)
+    changes = {
+        status.time + _QUIET_SECONDS,
+        _silent_from(status),
+        status.lease_until or status.time,
+    }
+    later = sorted(time for time in changes if time > status.time)
     return [outlook(status, now) for now in (status.time, *later)]
 
 
 def outlook(status: RouteStatus, now: float) -> Outlook:
+    """Give what is true of a route at `now`, if its pilot has written nothing since this status."""
     status = _aged(status, now)
     banner = _banner(status)
     standing = _standing(status)
@@ -98,6 +103,7 @@ def _aged(status: RouteStatus, now: float) -> RouteStatus:
 
 
 def _banner(status: RouteStatus) -> Banner:
+    """Choose the banner. The cases are in order of urgency."""
     alarm = _recent_alarm(status)
     news = _doubts(status)
     if alarm:
@@ -119,6 +125,7 @@ def _banner(status: RouteStatus) -> Banner:
 
 
 def _quiet(banner: Banner) -> Banner:
+    """Weaken a banner, for a pilot that has not reported for a while."""
     return Banner(
         _without_green(banner.tone),
         banner.label.replace("Watching", "Was watching at its last report", 1),
@@ -234,22 +241,32 @@ def _headline(status: RouteStatus) -> str:
 
 
 def _standing(status: RouteStatus) -> Assurance:
+    """Say how far what callers get can be relied on."""
+    if serves_baseline(status):
+        return _standing_of_the_baseline(status)
+    if status.stage == "pinned":
+        sentence = "An operator chose it, so the pilot's promise does not cover it."
+        return Assurance("Not certified", sentence, "caution")
+    return _standing_of_what_passed(status)
+
+
+def _standing_of_the_baseline(status: RouteStatus) -> Assurance:
     if status.stage == "lapsed":
         returning = "The controller that passed serves again"
         if status.per == "task":
             returning = "The shares come back"
         sentence = f"{returning} when watching resumes, with nothing to relearn."
         return Assurance("The baseline", sentence, "caution")
-    if status.per == "task" and status.stage in ("learning", "rolled_back"):
-        return Assurance("The baseline", "No other model gets a task for now.", "plain")
-    if serves_baseline(status) and status.stage != "pinned":
-        sentence = f"Nothing else is served until it is shown that {status.goal}."
-        return Assurance("The baseline", sentence, "plain")
-    if serves_baseline(status):
-        return Assurance("The baseline", "Nothing else is served until the pin is lifted.", "plain")
     if status.stage == "pinned":
-        sentence = "An operator chose it, so the pilot's promise does not cover it."
-        return Assurance("Not certified", sentence, "caution")
+        sentence = "Nothing else is served until the pin is lifted."
+    elif status.per == "task" and status.stage in ("learning", "rolled_back"):
+        sentence = "No other model gets a task for now."
+    else:
+        sentence = f"Nothing else is served until it is shown that {status.goal}."
+    return Assurance("The baseline", sentence, "plain")
+
+
+def _standing_of_what_passed(status: RouteStatus) -> Assurance:
     passed = f"It passed the test that {status.goal}."
     if status.per == "task":
         passed = pilot_tasks.assurance(status)
@@ -278,6 +295,7 @@ def _standing(status: RouteStatus) -> Assurance:
 
 
 def _figures(status: RouteStatus) -> list[Card]:
+    """Make the cards: the net saving; and unless the baseline serves, the bill and the quality."""
     net = Card("Net, so far", "No requests yet")
     if status.requests:
         net = Card(
@@ -306,6 +324,7 @@ def _figures(status: RouteStatus) -> list[Card]:
 
 
 def _quality(status: RouteStatus) -> Card:
+    """Make the card for the change in quality, which says what its estimate rests on."""
     if status.per == "task":
         return pilot_tasks.success_card(status)
     if not status.accuracy_change:
