@@ -120,7 +120,7 @@ def items_to_reopen(logs: Logs, annotator: str, size: int | None = None) -> Reop
     `size` limits their requests. No round is opened or changed.
     """
     labelled = labels.keys_labelled(logs.labels, annotator)
-    request_of = {}
+    request_of: dict[str, str] = {}
     for sample in logs.samples:
         request_of |= dict.fromkeys(logs.grades.keys(sample).values(), sample.id)
     reachable = [key for key in labelled if key in request_of]

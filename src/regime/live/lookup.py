@@ -25,7 +25,7 @@ def look_up(reader: Reader, request_id: str) -> Logged:
             "if that is right, its log has been deleted, or is in another folder (--log)"
         )
     sample = next((record for record in records if record["kind"] == "sample"), None)
-    feedback = [record for record in records if record["kind"] == "feedback"]
+    feedback: list[Record] = [record for record in records if record["kind"] == "feedback"]
     folder = reader.controller_folder(request["controller"])
     controller = readable(folder / "controller.json") if folder else None
     feedback.sort(key=lambda record: record["time"])

@@ -16,7 +16,7 @@ from regime.monitor.counted import counted_samples
 from regime.monitor.document import Fall, Watched
 from regime.monitor.latency import Timeliness
 from regime.monitor.measures import MeasuredFigure, Rows
-from regime.monitor.measuring import Measurements
+from regime.monitor.measuring import SampleFigures
 from regime.monitor.promise import Promise
 from regime.runtime.certificate import Certificate, Check, Status, worst
 from regime.runtime.goal import Constraint
@@ -60,10 +60,10 @@ class Assessment:
         self.graded_against = grades.against
         self.better_offsets = grades.better_offsets
 
-        measurements = Measurements(self.rows, self.grades, promise, constraint)
-        self.measured = measurements.figures
-        self.notes = measurements.notes
-        self._dollars = measurements.dollars
+        figures = SampleFigures(self.rows, self.grades, promise, constraint)
+        self.measured = figures.by_name
+        self.notes = figures.notes
+        self._dollars = figures.dollars
 
     @cached_property
     def watched(self) -> Watched | None:

@@ -92,14 +92,12 @@ def _beside_the_baseline(
         return whole
 
     with_feedback = [graded(sample, feedback=True) for sample in samples]
-    not_by_the_baseline = [
+    of_others = [
         grade
         for sample, grade in zip(samples, with_feedback, strict=True)
         if sample.action != baseline
     ]
-    if not not_by_the_baseline or any(
-        grade and grade.source == "feedback" for grade in not_by_the_baseline
-    ):
+    if not of_others or any(grade and grade.source == "feedback" for grade in of_others):
         return with_feedback
     return [graded(sample, feedback=False) for sample in samples]
 

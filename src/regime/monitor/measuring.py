@@ -14,7 +14,7 @@ from regime.monitor.promise import Promise
 from regime.runtime.goal import Constraint, Figure
 
 
-class Measurements:
+class SampleFigures:
     """The change in accuracy, the share of the bill and the gain, as far as the sample shows them."""
 
     def __init__(
@@ -37,7 +37,7 @@ class Measurements:
             "bill_share": self._bill_share(),
             "gain": self._gain(accuracy),
         }
-        self.figures = {
+        self.by_name = {
             name: figure for name, figure in figures.items() if figure and figure.known.any()
         }
 

@@ -91,7 +91,7 @@ class LabelledSamples:
         """
         truth = mean_labels(self.labels)
         first, *later = self._runs()
-        run_of = {}
+        run_of: dict[str, int] = {}
         for at, run in enumerate(later):
             run_of |= {sample.id: at for sample in run if sample.pairing.keys}
         waiting = dict(enumerate(later))
