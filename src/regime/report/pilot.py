@@ -1,4 +1,4 @@
-"""A pilot's status, as pilot.json, as pilot.html and in the terminal.
+"""Writes a pilot's status as pilot.json and pilot.html, and prints it in the terminal.
 
 Anyone may read all three, so none holds a word of a prompt.
 """
@@ -16,7 +16,6 @@ from regime.report.pilot_outlook import outlook, outlooks
 from regime.report.terminal import STYLES, say
 from regime.report.units import Quality, timestamp
 from regime.runtime.controller import Controller
-from regime.runtime.wording import spell_out, without_levels
 
 
 def goal(pilot_settings: Pilot, quality: Quality, per: Per = "answer") -> str:
@@ -44,9 +43,9 @@ def goal(pilot_settings: Pilot, quality: Quality, per: Per = "answer") -> str:
     return ", and ".join(claims)
 
 
-def public_rules(controller: Controller) -> list[str]:
-    """Give `controller.rules` with the levels of categories numbered, since callers sent those."""
-    return spell_out(without_levels(controller.policy))
+def goal_of_route(pilot_settings: Pilot, status: RouteStatus) -> str:
+    """Spell a route's goal, in the words that suit how its answers are graded."""
+    return goal(pilot_settings, Quality.stated_by(status), status.per)
 
 
 def save(document: PilotFile, controllers: Mapping[str, Controller], folder: Path) -> None:
@@ -72,6 +71,7 @@ def save(document: PilotFile, controllers: Mapping[str, Controller], folder: Pat
 
 
 def show(name: str, status: RouteStatus) -> None:
+    """Print a route's status."""
     present = outlook(status, status.time)
     banner = present.banner
     first_line = [f"{name}, as of {timestamp(status.time)}: {banner.label}", *banner.sentences]
@@ -88,6 +88,7 @@ def show(name: str, status: RouteStatus) -> None:
 
 
 def show_event(name: str, event: Event) -> None:
+    """Print one event, on one line."""
     style = pilot_details.EVENT_STYLES[event.kind]
     prefix = f"{timestamp(event.time)} {name}:"
     if style.tone == "bad":  # in words too, since a log has no colour
