@@ -47,7 +47,7 @@ class TaskRig(Rig):
     def look(self):
         """Have the pilot read all that has happened, and wait until the gateway follows it."""
         self.state.log._flush()
-        self.report = Fleet(self.path, [], RUBRIC).once()
+        self.report = Fleet(self.path, [], RUBRIC, page.goal_of_route).once()
         assert not self.report.problems
         self.state.routes["regime"].refresh()
         self.state.routes["regime"].steering.steer(Circumstances())

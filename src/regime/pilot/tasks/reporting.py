@@ -17,8 +17,6 @@ from regime.pilot.tasks import outcomes
 from regime.pilot.tasks.deciding import SegmentPlan
 from regime.pilot.tasks.memory import TaskBooks, TaskMemory
 from regime.pilot.tasks.store import TaskStore
-from regime.report.pilot import goal
-from regime.report.units import Quality
 from regime.runtime.certificate import Range
 
 Plans = Mapping[str, SegmentPlan]  # by segment
@@ -77,7 +75,6 @@ def status(
         lease_until=lease.until,
         pinned=memory.pinned,
         baseline=asked.baseline,
-        goal=goal(asked, Quality(None, False), per="task"),
         max_drop=limit if kind == "max_drop" else None,
         budget=limit if kind == "budget" else None,
         graded_against=None,
