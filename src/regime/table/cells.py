@@ -1,4 +1,4 @@
-"""Whole columns of cells, read by the rules that deciding uses."""
+"""Reads whole columns as numbers or as labels, by the rules that a controller applies to one cell."""
 
 from contextlib import suppress
 
@@ -15,7 +15,7 @@ _THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 
 
 def to_numbers(column: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """The column as floats, and the cells that could not be read (NaN among the floats)."""
+    """Return the column as floats, and the cells that could not be read (NaN among the floats)."""
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float), column.iloc[:0]
     text = column.astype("string")
@@ -23,7 +23,8 @@ def to_numbers(column: pd.Series) -> tuple[pd.Series, pd.Series]:
         text.iloc[:100].astype("double[pyarrow]")  # a long column of words is slow to fail
         return text.astype("double[pyarrow]").astype(float), column.iloc[:0]
     codes, cells = pd.factorize(text, use_na_sentinel=False)
-    values, unread = np.full(len(cells), np.nan), np.zeros(len(cells), dtype=bool)
+    values = np.full(len(cells), np.nan)
+    unread = np.zeros(len(cells), dtype=bool)
     for position, cell in enumerate(cells):
         try:
             values[position] = to_number(cell)
@@ -33,7 +34,7 @@ def to_numbers(column: pd.Series) -> tuple[pd.Series, pd.Series]:
 
 
 def to_labels(column: pd.Series) -> pd.Series:
-    """`to_label` of every cell."""
+    """Return `to_label` of every cell."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return _spelt(column.cat.codes.to_numpy(), column.cat.categories, column)
     text = column.astype("string")
@@ -43,13 +44,14 @@ def to_labels(column: pd.Series) -> pd.Series:
         return _spelt(codes, cells, column)
     # Prose is only stripped, which needs no look at each cell.
     labels = text.str.strip().fillna("")
-    if (short := labels.str.len().to_numpy(int) <= LONGEST_RESPELT).any():
+    short = labels.str.len().to_numpy(int) <= LONGEST_RESPELT
+    if short.any():
         labels[short] = to_labels(labels[short]).array
     return labels.astype(str)
 
 
 def _spelt(codes: np.ndarray, cells: pd.Index, like: pd.Series) -> pd.Series:
-    """A code of -1 is a missing cell."""
+    """Return the label of the cell that each code points to. A code of -1 is a missing cell."""
     labels = pd.Index([*map(to_label, cells.tolist()), ""], dtype=str)
     return pd.Series(labels.take(codes), index=like.index, name=like.name)
 
@@ -57,13 +59,7 @@ def _spelt(codes: np.ndarray, cells: pd.Index, like: pd.Series) -> pd.Series:
 def with_decimal_points(frame: pd.DataFrame, positions: list[int], delimiter: str) -> pd.DataFrame:
     """Rewrite decimal commas in those columns, or say where 1,234 or 1.234 could mean two things."""
     numeric = {position: frame.iloc[:, position].str.strip() for position in positions}
-    commas = {
-        position: column
-        for position, column in numeric.items()
-        if column.str.contains(",", regex=False).any()
-        and (marked := column.str.fullmatch(_COMMA_NUMBER, na=False)).any()
-        and marked[column.str.contains(",", regex=False, na=False)].all()
-    }
+    commas = {position: cells for position, cells in numeric.items() if _has_decimal_commas(cells)}
     if not commas:
         return frame
     cells = pd.concat(commas.values()).dropna()
@@ -71,7 +67,9 @@ def with_decimal_points(frame: pd.DataFrame, positions: list[int], delimiter: st
     points = pd.concat(numeric.values()).dropna()
     points = points[points.str.fullmatch(_POINT_NUMBER)]
     if len(points) or (delimiter != ";" and with_comma.str.fullmatch(_THOUSANDS).all()):
-        other = f", and row {points.index[0]} has {points.iloc[0]!r}" if len(points) else ""
+        other = ""
+        if len(points):
+            other = f", and row {points.index[0]} has {points.iloc[0]!r}"
         raise InputError(
             f"row {with_comma.index[0]} has {with_comma.iloc[0]!r}{other}: a decimal mark or a "
             "thousands separator? Save the numbers with one decimal mark and no separators."
@@ -80,3 +78,11 @@ def with_decimal_points(frame: pd.DataFrame, positions: list[int], delimiter: st
     for position, column in commas.items():
         frame.isetitem(position, column.str.replace(".", "").str.replace(",", "."))
     return frame
+
+
+def _has_decimal_commas(column: pd.Series) -> bool:
+    """Whether some cells hold a comma, and each of them reads as a number with a decimal comma."""
+    has_comma = column.str.contains(",", regex=False, na=False)
+    if not has_comma.any():
+        return False
+    return bool(column[has_comma].str.fullmatch(_COMMA_NUMBER, na=False).all())

@@ -1,4 +1,4 @@
-"""What a column's name says about it."""
+"""Works out from a column's name what it holds: an outcome, a signal, or nothing of use."""
 
 import re
 from collections import Counter
@@ -68,25 +68,32 @@ class Columns:
         )
         priced = {owner for owner, field in parts.values() if field == "cost"}
         models = tuple(name for name in parts if _names_a_model(name, actions, priced))
-        roles: dict[str, list[str]] = {"signal": [], "prior": [], "oracle": [], "ignored": []}
+        signals = []
+        priors = []
+        oracles = []
+        ignored = []
         for name, (owner, field) in parts.items():
             if not owner or not field or name in models:
-                roles["ignored"].append(name)
-            elif owner in ("prior", "oracle"):
-                roles[owner].append(name)
+                ignored.append(name)
+            elif owner == "prior":
+                priors.append(name)
+            elif owner == "oracle":
+                oracles.append(name)
             elif owner == "input" or field not in OUTCOME_FIELDS:
-                roles["signal"].append(name)
-        sources = dict.fromkeys(s for name in roles["signal"] for s in sources_of(name, actions))
+                signals.append(name)
+        sources = dict.fromkeys(source for name in signals for source in sources_of(name, actions))
         probes = tuple(source for source in sources if source not in actions)
-        roles["ignored"] += [
+        # Only an action has outcomes. A probe has a cost and times.
+        ignored += [
             name
             for name, (owner, field) in parts.items()
             if field in OUTCOME_FIELDS
             and owner not in (*actions, *CHANNELS, "")
             and not (field in ("cost", *TIMES) and owner in probes)
         ]
-        signals, priors, oracles, ignored = map(tuple, roles.values())
-        return cls(actions, probes, signals, priors, oracles, ignored, models)
+        return cls(
+            actions, probes, tuple(signals), tuple(priors), tuple(oracles), tuple(ignored), models
+        )
 
 
 def splits_a_number(name: str) -> bool:
@@ -96,7 +103,10 @@ def splits_a_number(name: str) -> bool:
 
 
 def _names_a_model(name: str, actions: Collection[str], priced: Collection[str]) -> bool:
-    """`acme-3.5-mid` is no signal of `acme-3`, unless the table declares such a source."""
+    """Whether a column's name is a model's with a version, and not a signal's.
+
+    `acme-3.5-mid` is no signal of `acme-3`, unless the table declares such a source.
+    """
     if not splits_a_number(name):
         return False
     owner = split(name)[0]
@@ -104,11 +114,13 @@ def _names_a_model(name: str, actions: Collection[str], priced: Collection[str])
         name.lower().startswith(action.lower()) and len(action) > len(owner) for action in actions
     ):
         return True
-    return any(own not in actions and own not in priced for own in sources_of(name, actions))
+    return any(
+        source not in actions and source not in priced for source in sources_of(name, actions)
+    )
 
 
 def parent_of(probe: str, priced: Collection[str]) -> str | None:
-    """The source under whose name a probe stands: `large` for `large.eval`, not for `large2`."""
+    """Return the source under whose name a probe stands: `large` for `large.eval`, not for `large2`."""
     parents = [
         source
         for source in priced

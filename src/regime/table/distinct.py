@@ -7,9 +7,16 @@ import pandas as pd
 
 from regime.arrays import Ints
 
+_FEWEST_CONTINUOUS = 10  # different values; fewer are a rating or a category
+_ONE_STEP = 2.5  # a gap under this many times the smallest is a step of a scale, or skips one
+
 
 class Distinct:
-    """`values` leaves out missing cells. Numbers rise; labels come in no set order."""
+    """A column's different values, and how often each comes.
+
+    `values` leaves out missing cells. Numbers rise; labels come in no set order. `cells` has each
+    row's number, or the position of its label.
+    """
 
     values: np.ndarray
     counts: Ints  # the rows that hold each value
@@ -32,15 +39,17 @@ class Distinct:
 
     @property
     def known(self) -> int:
+        """The number of different values."""
         return len(self.values)
 
     @cached_property
     def repeats(self) -> int:
-        """The rows whose value an earlier row has too."""
+        """The number of rows whose value an earlier row has too."""
         return int(self.counts.sum()) - self.known
 
     @cached_property
     def whole(self) -> bool:
+        """Whether all values are whole numbers."""
         return self.numeric and bool((self.values == np.floor(self.values)).all())
 
     @cached_property
@@ -49,11 +58,13 @@ class Distinct:
         if not self.numeric or self.known < 2:
             return False
         gaps = np.diff(self.values)
-        return bool((gaps / 2.5 < gaps.min()).mean() > 0.5)
+        return bool((gaps / _ONE_STEP < gaps.min()).mean() > 0.5)
 
     @property
     def continuous(self) -> bool:
-        return self.numeric and self.known >= 10 and not self.whole and not self.on_a_grid
+        """Whether it measures something so finely that different rows seldom share a value."""
+        has_many_numbers = self.numeric and self.known >= _FEWEST_CONTINUOUS
+        return has_many_numbers and not self.whole and not self.on_a_grid
 
     @cached_property
     def codes(self) -> Ints:
@@ -65,4 +76,5 @@ class Distinct:
 
     @property
     def constant(self) -> bool:
+        """Whether all rows have one value, or none has any."""
         return self.known == 0 or self.counts[0] == len(self.cells)

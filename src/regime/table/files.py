@@ -45,11 +45,17 @@ def format_of(name: str | Path) -> str:
 @contextmanager
 def opened(name: str | Path, content: bytes | None = None) -> Iterator[IO[bytes]]:
     """Yield a file's unpacked bytes, which can be read twice. `content` is a download's."""
-    with naming(name), Path(name).open("rb") if content is None else io.BytesIO(content) as stored:
+    with naming(name), _packed_bytes(name, content) as stored:
         file: Any = stored if stored.seekable() else io.BytesIO(stored.read())
         if str(name).lower().endswith(".gz"):
             file = gzip.GzipFile(fileobj=file, mode="rb")
         yield file
+
+
+def _packed_bytes(name: str | Path, content: bytes | None) -> IO[bytes]:
+    if content is None:
+        return Path(name).open("rb")
+    return io.BytesIO(content)
 
 
 @contextmanager

@@ -148,7 +148,7 @@ def read_object(path: Path) -> Record | None:
 
 
 def _large_list(head: str, keys: Collection[str]) -> str | None:
-    """The key of the list that a large document opens with. An API's page is never too large."""
+    """Return the key of the list that a large document opens with. An API's page is never too large."""
     if not keys or len(head) < _HEAD or '"has_more"' in head:
         return None
     opening = re.match(rf'\{{[^\[{{]*"({"|".join(keys)})"\s*:\s*\[', head)
@@ -156,6 +156,7 @@ def _large_list(head: str, keys: Collection[str]) -> str | None:
 
 
 def _is_in_lines(head: str, ending: str, list_key: str | None) -> bool:
+    """Whether a text with this head is JSON Lines, and not one or more documents."""
     lines = list(
         islice((line for line in io.StringIO(head, newline=None) if line.strip()), _LINES_TRIED)
     )
@@ -174,6 +175,7 @@ def _is_object(line: str) -> bool:
 
 
 def _lines(text: io.TextIOWrapper) -> Numbered:
+    """Yield each line's record, or its damage, with the line's number."""
     text.reconfigure(newline=None)  # line ends of one kind are found much faster
     longest = limits.LONGEST_LINE
     next_part = partial(text.readline, longest)

@@ -17,11 +17,13 @@ _CHUNK = 2**20  # bytes
 
 
 def check_size(**sizes: int) -> None:
-    if problems := [
+    """Refuse a table if any of these sizes, named as in LIMITS, is over its limit."""
+    problems = [
         f"the table has {size:,} {what}, and the limit is {LIMITS[what]:,}"
         for what, size in sizes.items()
         if size > LIMITS[what]
-    ]:
+    ]
+    if problems:
         raise InputError(*problems)
 
 

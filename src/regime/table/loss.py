@@ -16,6 +16,8 @@ from regime.table.outcomes import Outcomes
 
 @dataclass(frozen=True)
 class Losses:
+    """Each action's loss on each row under some weights, as the pipeline stores it."""
+
     weights: Weights
     matrix: Floats  # (n, actions)
 

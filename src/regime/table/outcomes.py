@@ -1,4 +1,4 @@
-"""The outcome table as arrays: all that the statistics ever read."""
+"""Loads an outcome table as the arrays that all the statistics read, with notes on how it was read."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,12 @@ from regime.table.leaks import find_leaks, from_a_reply
 from regime.table.reading import read_table, take_notes
 from regime.table.schema import clean
 from regime.table.shuffling import Hashes, Purpose, content_hashes, shuffled_groups
+
+_SPELLINGS_COMPARED = 1000  # of each category, for speed
+_FEW_LEVELS = 10  # a category with no more than this is never too fine to learn from
+# What a call may lose, as a share of what a wrong answer loses, before the weights look mistaken.
+_IRRELEVANT_COST = 0.001
+_DOMINANT_COST = 1.0
 
 
 @dataclass(frozen=True)
@@ -67,10 +74,11 @@ class Outcomes:
 
     @property
     def cost(self) -> Floats:
-        """(n, actions)"""
+        """What each action costs on each row: (n, actions)."""
         return self.source_cost[:, : len(self.actions)]
 
     def take(self, rows: Ints) -> Outcomes:
+        """Return the table of these rows alone."""
         return replace(
             self,
             ids=self.ids[rows],
@@ -87,7 +95,7 @@ class Outcomes:
         )
 
     def shuffled(self, purpose: Purpose) -> Ints:
-        """Each row's group, numbered from 0 in an order that no sorting of the table can bias."""
+        """Return each row's group, numbered from 0 in an order that no sorting of the table can bias."""
         content = np.ones(len(self), np.uint64) if self.content is None else self.content
         grades = np.hstack((self.correct, self.risk))
         return shuffled_groups(self.groups, content, grades, purpose)
@@ -97,38 +105,45 @@ class Outcomes:
         return self.shuffled("bets")
 
     def require_times(self, sources: Collection[str]) -> None:
-        known = () if self.seconds is None else np.isfinite(self.seconds).sum(axis=0)
-        timed = [own for own, has in zip(self.sources, known, strict=False) if has]
-        if lacking := [f"{own}.seconds" for own in sorted(sources) if own not in (*timed, ABSTAIN)]:
-            has = (
-                f"It has times for {', '.join(timed)} alone" if timed else "It has no times at all"
-            )
-            raise InputError(
-                f"max-latency needs each call's time, and the table lacks {', '.join(lacking)}. {has}"
-            )
+        """Refuse a table that has no time at all for one of these sources."""
+        timed = []
+        if self.seconds is not None:
+            has_times = np.isfinite(self.seconds).any(axis=0)
+            timed = list(compress(self.sources, has_times))
+        untimed = [source for source in sorted(sources) if source not in (*timed, ABSTAIN)]
+        if not untimed:
+            return
+        lacking = ", ".join(f"{source}.seconds" for source in untimed)
+        has = f"It has times for {', '.join(timed)} alone" if timed else "It has no times at all"
+        raise InputError(
+            f"max-latency needs each call's time, and the table lacks {lacking}. {has}"
+        )
 
     def column(self, name: str) -> pd.Series:
+        """Return the signal or prior of that name."""
         for frame in (self.signals, self.priors):
             if name in frame:
                 return frame[name]
         raise InputError(f"column {name}: missing, and the goal protects its segments")
 
     def labels(self, column: str) -> pd.Series:
+        """Return a signal or a prior as labels, even if it holds numbers."""
         values = self.column(column)
         return to_labels(values) if values.dtype == float else values
 
     def inside(self, segment: Segment) -> Bools:
+        """Say for each row whether it is in the segment."""
         if segment not in self._inside:
             self._inside[segment] = (self.labels(segment.column) == segment.level).to_numpy(bool)
         return self._inside[segment]
 
     @cached_property
     def _inside(self) -> dict[Segment, Bools]:
-        """Every rung of a ladder asks again."""
+        """The cache of `inside`, since every rung of a ladder asks again."""
         return {}
 
     def as_categories(self, columns: Collection[str]) -> Outcomes:
-        """With these read as labels, even if they are numbers."""
+        """Return the table with these columns read as labels, even if they are numbers."""
         signals, priors = (
             frame.assign(**{name: self.labels(name) for name in columns if name in frame})
             for frame in (self.signals, self.priors)
@@ -143,21 +158,21 @@ class Outcomes:
         return ranked[ids.str.len().to_numpy(int)[ranked].argsort(kind="stable")]
 
     def by_id(self) -> Outcomes:
-        """So that shuffling a table changes nothing."""
+        """Return the table in the order of its ids, so that shuffling its rows changes nothing."""
         ordered = self.take(self.id_order)
         return replace(ordered, groups=pd.factorize(ordered.groups)[0])
 
     def without_leaks(self, trust: Collection[str] = ()) -> Outcomes:
-        """Less the signals that look like leaks, unless trusted or computed from a reply."""
+        """Drop the signals that look like leaks, unless they are trusted or computed from a reply."""
         names = {match_key(name): name for name in (*self.signals, *self.priors)}
         if unknown := [name for name in trust if match_key(name) not in names]:
-            likely = f"those that look like leaks are {', '.join(self.leaks)}"
-            raise InputError(
-                f"trust {unknown[0]}: the table has no such signal; "
-                + (likely if self.leaks else "none looks like a leak")
-            )
+            hint = "none looks like a leak"
+            if self.leaks:
+                hint = f"those that look like leaks are {', '.join(self.leaks)}"
+            raise InputError(f"trust {unknown[0]}: the table has no such signal; {hint}")
         trusted = {names[match_key(name)] for name in trust}
-        left_out, fates = [], {}
+        left_out = []
+        fates = {}  # what to add to each leak's note
         for name, note in self.leaks.items():
             if name in trusted:
                 fates[note] = " It is used, because you trust it."
@@ -177,59 +192,44 @@ class Outcomes:
 def load_outcomes(
     table: pd.DataFrame | Path | str, *, abstain: bool = True, compare_answers: bool | None = False
 ) -> Outcomes:
-    """Validate a frame or a file. `abstain` adds that action unless the table has it.
+    """Validate a frame or a file, and return its outcomes.
 
-    `compare_answers` adds the signal `a+b.agree` for each pair of actions with answers. None does
-    so too, but does not insist that there are any.
+    `abstain` adds that action unless the table has it. `compare_answers` adds the signal `a+b.agree`
+    for each pair of actions with answers. None does so too, but does not insist that there are any.
     """
     frame = table if isinstance(table, pd.DataFrame) else read_table(Path(table))
     about_file = take_notes(frame)
-    frame = clean(frame)
-    if compare_answers and len(answering(frame, Columns.parse(frame.columns))) < 2:
-        raise InputError(
-            "--compare-answers needs an <action>.answer column for two actions or more"
-        )
-    given_columns = len(frame.columns)
-    frame, about_answers = (frame, []) if compare_answers is False else _compared(frame)
-    conditions = comparison(frame) if len(frame.columns) > given_columns else Conditions()
+    frame, conditions, about_answers = _compared(clean(frame), compare_answers)
     columns = Columns.parse(frame.columns)
-    if declared := [name for name, dtype in frame.dtypes.items() if dtype == "category"]:
-        frame = frame.astype(dict.fromkeys(declared, str))
-    added = (ABSTAIN,) if abstain and ABSTAIN not in columns.actions else ()
-    actions = columns.actions + added
+    declared_categories = [name for name, dtype in frame.dtypes.items() if dtype == "category"]
+    if declared_categories:
+        frame = frame.astype(dict.fromkeys(declared_categories, str))
+
+    actions = _actions(columns, abstain)
     probes = tuple(probe for probe in columns.probes if probe not in actions)
-    if len(actions) < 2:
-        raise InputError(f"{actions[0]} is the only action, so there is nothing to choose between")
-
-    def matrix(owners: tuple[str, ...], part: str) -> Floats:
-        zeros = np.zeros(len(frame))
-        names = (f"{owner}.{part}" for owner in owners)
-        return np.array([frame[name].to_numpy() if name in frame else zeros for name in names]).T
-
+    sources = actions + probes
     parents = _parents(frame, columns)
-    source_cost = matrix(tuple(parents.get(source, source) for source in actions + probes), "cost")
-    correct = matrix(actions, "correct")
-    ids = (
-        frame["id"].to_numpy(object) if "id" in frame else np.arange(1, len(frame) + 1).astype(str)
-    )
+    source_cost = _matrix(frame, [parents.get(source, source) for source in sources], "cost")
+    correct = _matrix(frame, actions, "correct")
+    ids = _ids(frame)
 
     signals = {name: Distinct(frame[name]) for name in columns.signals + columns.priors}
     content = content_hashes(frame, signals)
-    clocks = find_clocks(signals, declared)
-    signals = {name: own for name, own in signals.items() if name not in clocks.left_out}
+    clocks = find_clocks(signals, declared_categories)
+    signals = {name: signal for name, signal in signals.items() if name not in clocks.left_out}
     costs = {
         f"{source}.cost": Distinct(cost)
-        for source, cost in zip(actions + probes, source_cost.T, strict=True)
+        for source, cost in zip(sources, source_cost.T, strict=True)
         if cost.min() < cost.max()
     }
-    given = pd.factorize(frame["group"])[0] if "group" in frame else None
-    grouping = group_copies(signals | costs, correct, given, ids)
+    user_groups = pd.factorize(frame["group"])[0] if "group" in frame else None
+    grouping = group_copies(signals | costs, correct, user_groups, ids)
     leaks = dict(find_leaks(signals, actions, correct))
-    seconds, first_token = (_times(frame, actions + probes, kind) for kind in TIMES)
+    seconds, first_token = (_times(frame, sources, kind) for kind in TIMES)
     notes = (
         *about_file,
         *_notes(frame, columns, parents),
-        *_untimed(seconds, actions + probes),
+        *_untimed(seconds, sources),
         *about_answers,
         *clocks.notes,
         *signal_warnings(signals),
@@ -244,7 +244,7 @@ def load_outcomes(
         probes=probes,
         direct=_direct_action(actions, source_cost.mean(axis=0)),
         correct=correct,
-        risk=matrix(actions, "risk"),
+        risk=_matrix(frame, actions, "risk"),
         source_cost=source_cost,
         signals=frame[[name for name in columns.signals if name in signals]],
         priors=frame[[name for name in columns.priors if name in signals]],
@@ -259,23 +259,52 @@ def load_outcomes(
     )
 
 
+def _actions(columns: Columns, abstain: bool) -> tuple[str, ...]:
+    """Return the table's actions, with abstaining if that is asked for. There must be two."""
+    actions = columns.actions
+    if abstain and ABSTAIN not in actions:
+        actions += (ABSTAIN,)
+    if len(actions) < 2:
+        raise InputError(f"{actions[0]} is the only action, so there is nothing to choose between")
+    return actions
+
+
+def _ids(frame: pd.DataFrame) -> np.ndarray:
+    """Return the rows' ids, or else their numbers from 1, as text."""
+    if "id" in frame:
+        return frame["id"].to_numpy(object)
+    return np.arange(1, len(frame) + 1).astype(str)
+
+
+def _matrix(frame: pd.DataFrame, owners: Iterable[str], part: str) -> Floats:
+    """Return the columns `<owner>.<part>` as (n, owners). One that is absent is all zeros."""
+    zeros = np.zeros(len(frame))
+    names = (f"{owner}.{part}" for owner in owners)
+    return np.array([frame[name].to_numpy() if name in frame else zeros for name in names]).T
+
+
 def _times(frame: pd.DataFrame, sources: tuple[str, ...], kind: str) -> Floats | None:
-    """Abstaining takes none. Failed calls often have a word or a negative number, which is no time."""
+    """Return each call's seconds as (n, sources), or None if the table has no such column."""
     names = [f"{source}.{kind}" for source in sources]
     if not any(name in frame for name in names):
         return None
-    found = np.full((len(frame), len(names)), np.nan)
-    for at, name in enumerate(names):
+    seconds = np.full((len(frame), len(names)), np.nan)
+    for position, name in enumerate(names):
         if name in frame:
-            found[:, at] = to_numbers(frame[name])[0]
-        elif sources[at] == ABSTAIN:
-            found[:, at] = 0
-    return np.where(np.isfinite(found) & (found >= 0), found, np.nan)
+            seconds[:, position] = to_numbers(frame[name])[0]
+        elif sources[position] == ABSTAIN:
+            seconds[:, position] = 0
+    # Failed calls often have a word or a negative number, which is no time.
+    return np.where(np.isfinite(seconds) & (seconds >= 0), seconds, np.nan)
 
 
 def _untimed(seconds: Floats | None, sources: tuple[str, ...]) -> Iterator[str]:
-    counts = () if seconds is None else np.isnan(seconds).sum(axis=0)
-    if lacking := [f"{own} ({n:,})" for own, n in zip(sources, counts, strict=False) if n]:
+    """Yield a note on the calls that have no time, in a table that has times."""
+    if seconds is None:
+        return
+    counts = zip(sources, np.isnan(seconds).sum(axis=0), strict=True)
+    lacking = [f"{source} ({count:,})" for source, count in counts if count]
+    if lacking:
         yield (
             f"Some calls have no number of seconds: {', '.join(lacking)}. They are in no percentile, "
             "and under a limit on latency they count as late."
@@ -283,25 +312,43 @@ def _untimed(seconds: Floats | None, sources: tuple[str, ...]) -> Iterator[str]:
 
 
 def recorded(table: pd.DataFrame | Path | str) -> Conditions | None:
-    """What a study left in the footer of its table."""
+    """Return the conditions that a study left in the footer of its table, if any."""
     if isinstance(table, pd.DataFrame) or Path(table).suffix != ".parquet":
         return None
     with suppress(InputError):  # another program wrote it
-        if made := storage.read_meta(Path(table), formats.OUTCOMES).get("conditions"):
-            return Conditions.model_validate(made)
+        if conditions := storage.read_meta(Path(table), formats.OUTCOMES).get("conditions"):
+            return Conditions.model_validate(conditions)
     return None
 
 
-def _compared(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+def _compared(
+    frame: pd.DataFrame, compare_answers: bool | None
+) -> tuple[pd.DataFrame, Conditions, list[str]]:
+    """Add the agreements, as `load_outcomes` describes.
+
+    Returns the frame, how its answers were compared, and notes for the user.
+    """
+    if compare_answers is False:
+        return frame, Conditions(), []
+    if compare_answers and len(answering(frame, Columns.parse(frame.columns))) < 2:
+        raise InputError(
+            "--compare-answers needs an <action>.answer column for two actions or more"
+        )
     added, shortfall = agreements(frame)
+    frame = pd.concat([frame, added], axis="columns")
     notes = [shortfall] if shortfall else []
-    if names := list(added.columns):
-        which = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more like it"
-        notes.insert(0, f"Added {which}: 1 where both models gave the same answer, else 0.")
-    return pd.concat([frame, added], axis="columns"), notes
+    names = list(added.columns)
+    if not names:
+        return frame, Conditions(), notes
+    which = names[0]
+    if len(names) > 1:
+        which += f" and {len(names) - 1:,} more like it"
+    notes.insert(0, f"Added {which}: 1 where both models gave the same answer, else 0.")
+    return frame, comparison(frame), notes
 
 
 def _direct_action(actions: tuple[str, ...], mean_cost: Floats) -> int:
+    """Return the position of the action named direct, or else of the cheapest that answers."""
     if DIRECT in actions:
         return actions.index(DIRECT)
     answering = [index for index, action in enumerate(actions) if action != ABSTAIN]
@@ -309,15 +356,17 @@ def _direct_action(actions: tuple[str, ...], mean_cost: Floats) -> int:
 
 
 def _parents(frame: pd.DataFrame, columns: Columns) -> dict[str, str]:
-    """The probes that have no cost of their own and take that of the source in their name."""
+    """Map each probe that has no cost of its own to the source in its name, whose cost it takes."""
     priced = [source for source in columns.actions + columns.probes if f"{source}.cost" in frame]
-    found = {probe: parent_of(probe, priced) for probe in columns.probes if probe not in priced}
-    return {probe: parent for probe, parent in found.items() if parent}
+    parents = {probe: parent_of(probe, priced) for probe in columns.probes if probe not in priced}
+    return {probe: parent for probe, parent in parents.items() if parent}
 
 
 def _notes(frame: pd.DataFrame, columns: Columns, parents: dict[str, str]) -> Iterator[str]:
-    sources = [s for s in columns.actions + columns.probes if s != ABSTAIN and s not in parents]
-    if free := [source for source in sources if f"{source}.cost" not in frame]:
+    """Yield notes on the columns that may have been read otherwise than the user meant."""
+    unpriced = [name for name in columns.actions + columns.probes if f"{name}.cost" not in frame]
+    free = [source for source in unpriced if source != ABSTAIN and source not in parents]
+    if free:
         yield f"No cost column, so taken to be free: {', '.join(free)}."
     for probe, parent in parents.items():
         name = next(name for name in columns.signals if probe in sources_of(name, columns.actions))
@@ -343,25 +392,27 @@ def _notes(frame: pd.DataFrame, columns: Columns, parents: dict[str, str]) -> It
         yield f"Ignored columns: {', '.join(ignored)}."
 
 
-_SPELLINGS_COMPARED = 1000  # of each category
-_IRRELEVANT, _DOMINANT = 0.001, 1.0  # as shares of what a wrong answer loses
-
-
 def signal_warnings(signals: Mapping[str, Distinct]) -> Iterator[str]:
-    if blank := [name for name, own in signals.items() if own.constant]:
+    """Yield warnings about signals that are constant, too fine, or spelt in two ways."""
+    if blank := [name for name, signal in signals.items() if signal.constant]:
         yield f"Constant or always missing, so of no use as signals: {', '.join(blank)}."
-    if fine := [
+    categories = {
+        name: signal for name, signal in signals.items() if not signal.numeric and name != TEXT
+    }
+    too_fine = [
         name
-        for name, own in signals.items()
-        if not own.numeric and name != TEXT and own.known > max(len(own.cells) / 2, 10)
-    ]:
+        for name, signal in categories.items()
+        if signal.known > max(len(signal.cells) / 2, _FEW_LEVELS)
+    ]
+    if too_fine:
         yield (
-            f"Read as categories, but with too many different values to learn from: {', '.join(fine)}. "
+            f"Read as categories, but with too many different values to learn from: {', '.join(too_fine)}. "
             f"Numbers should have no units, and prose belongs in {TEXT}."
         )
-    for name, signal in signals.items():
-        is_category = not signal.numeric and name != TEXT and name not in fine
-        if is_category and (spellings := _spelt_two_ways(signal.values[:_SPELLINGS_COMPARED])):
+    for name, signal in categories.items():
+        if name in too_fine:
+            continue
+        if spellings := _spelt_two_ways(signal.values[:_SPELLINGS_COMPARED]):
             yield (
                 f"{name} has both {spellings[0]!a} and {spellings[1]!a}, which are read as two "
                 "categories. If they are one, spell it one way."
@@ -369,7 +420,7 @@ def signal_warnings(signals: Mapping[str, Distinct]) -> Iterator[str]:
 
 
 def _spelt_two_ways(labels: Iterable[str]) -> tuple[str, str] | None:
-    """Two labels that differ only in letter case, in how accents are stored, or in a full stop."""
+    """Find two labels that differ only in letter case, in how accents are stored, or in a full stop."""
     first_spellings: dict[str, str] = {}
     for label in labels:
         key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
@@ -379,22 +430,21 @@ def _spelt_two_ways(labels: Iterable[str]) -> tuple[str, str] | None:
 
 
 def cost_warnings(outcomes: Outcomes, weights: Weights) -> list[str]:
+    """Return a warning if the weights make cost count for nothing, or for everything."""
     answering = np.array([action != ABSTAIN for action in outcomes.actions])
-    costs, stake = (
-        outcomes.cost.mean(axis=0)[answering],
-        weights.correct + weights.risk * outcomes.risk.any(),
-    )
-    if not costs.any() or not weights.cost or not stake:
+    costs = outcomes.cost.mean(axis=0)[answering]
+    loss_if_wrong = weights.correct + weights.risk * outcomes.risk.any()
+    if not costs.any() or not weights.cost or not loss_if_wrong:
         return []
     advice = (
         "Ask with --max-drop or --budget instead, scale costs so that the cheapest action averages "
         "1, or change the cost weight."
     )
-    if weights.cost * costs.max() < _IRRELEVANT * stake:
+    if weights.cost * costs.max() < _IRRELEVANT_COST * loss_if_wrong:
         return [
             "Cost is all but irrelevant: no call loses a thousandth of what a wrong answer does. "
             + advice
         ]
-    if weights.cost * costs[costs > 0].min() > _DOMINANT * stake:
+    if weights.cost * costs[costs > 0].min() > _DOMINANT_COST * loss_if_wrong:
         return [f"Cost is all that matters: a call loses more than a wrong answer does. {advice}"]
     return []

@@ -1,4 +1,4 @@
-"""A user's file as a frame, however it was saved. Libraries decode it and find its dialect."""
+"""Reads a user's file as a frame, however it was saved. Libraries decode it and find its dialect."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -29,18 +29,18 @@ _EXAMPLE_LETTERS = 15  # on each side of one that is not ASCII
 def read_table(
     path: Path, numeric: Numeric | None = None, damaged: list[Damaged] | None = None
 ) -> pd.DataFrame:
-    """Cells of a text file stay text. The index is the row number that messages should quote.
+    """Read a file as a frame, indexed by the row numbers that messages should quote.
 
-    `numeric` says which columns the caller may read as numbers; by default, an outcome table's.
-    The others stay as typed, and nothing in them is a reason to refuse the file.
-    Damaged lines of JSON are added to `damaged`. Without that list they are refused.
+    Cells of a text file stay text. `numeric` says which columns the caller may read as numbers; by
+    default, an outcome table's. The others stay as typed, and nothing in them is a reason to refuse
+    the file. Damaged lines of JSON are added to `damaged`. Without that list they are refused.
     """
     with opened(path) as file:
         return table_in(file, format_of(path), numeric, damaged)
 
 
 def parse_table(content: bytes, name: str, numeric: Numeric | None = None) -> pd.DataFrame:
-    """`name` gives the format, by its ending."""
+    """Read a download as `read_table` reads a file. The ending of `name` gives the format."""
     with opened(name, content) as file:
         return table_in(file, format_of(name), numeric)
 
@@ -52,6 +52,7 @@ def table_in(
     damaged: list[Damaged] | None = None,
     encodings: Sequence[str] = TABLES,
 ) -> pd.DataFrame:
+    """Read an open file as a frame, in the format that `ending` names."""
     if ending == ".parquet":
         frame = _parquet(file)
     elif ending == ".xlsx":

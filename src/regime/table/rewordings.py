@@ -1,4 +1,4 @@
-"""Texts that ask one question in other words. A model of words would learn their answers by heart."""
+"""Finds texts that ask one question in other words. A model of words would learn their answers by heart."""
 
 from itertools import chain
 
@@ -17,10 +17,14 @@ _SIMILAR = (0.4, 0.6, 0.8)
 _MOST_WORDINGS = 32  # more texts than this that resemble each other are a topic or a template
 _SAMPLED_TEXTS = 50_000
 _ROUNDS = 12  # of looking for similar texts; each finds a close pair about half of the time
+_STANDARD_ERRORS = 3  # by which similar texts must fare alike, for that to be no chance
+# It matters if they are strongly correlated, or if the table would look this much surer than it is.
+_STRONG_CORRELATION = 0.5
+_HIDDEN_VARIANCE = 0.2
 
 
 def rewordings(text: Distinct, groups: Ints, outcomes: Floats) -> Ints:
-    """A number for each row, shared by the wordings of one question; -1 where there are no others.
+    """Return a number for each row, shared by the wordings of one question; -1 if it has one only.
 
     Questions made from one template look alike too. So similar texts count as one question only
     if, over the whole table, they also fare alike.
@@ -31,51 +35,67 @@ def rewordings(text: Distinct, groups: Ints, outcomes: Floats) -> Ints:
     telling = np.flatnonzero(inputs == 1)
     # Reading a million texts is slow, so a sample first says whether there is anything to find.
     for one_in in sorted({1 + len(telling) // _SAMPLED_TEXTS, 1}, reverse=True):
-        read = telling[pd.util.hash_array(text.values[telling], categorize=False) % one_in == 0]
-        read = read[np.argsort(text.values[read])]  # so that the rows' order plays no part
-        family = np.full(text.known + 1, -1)
-        family[read] = _families(text.values[read])
-        if not _fare_alike(family := family[text.codes], groups, outcomes):
+        sampled = telling[pd.util.hash_array(text.values[telling], categorize=False) % one_in == 0]
+        sampled = sampled[np.argsort(text.values[sampled])]  # so that the rows' order plays no part
+        family_of_text = np.full(text.known + 1, -1)  # the last entry is for a missing text
+        family_of_text[sampled] = _families(text.values[sampled])
+        family = family_of_text[text.codes]
+        if not _fare_alike(family, groups, outcomes):
             return np.full(len(family), -1)
     return family
 
 
 def _families(texts: np.ndarray) -> Ints:
-    """Sets of a few similar texts, found by weighted MinHash."""
+    """Return a number for each text, shared by a few similar ones; -1 for the others."""
+    family = np.full(len(texts), -1)
+    pairs = _close_pairs(texts)
+    if pairs is None:
+        return family
+    one, other, similarity = pairs
+    for level in _SIMILAR:
+        kept = similarity >= level
+        graph = sparse.coo_array((similarity[kept], (one[kept], other[kept])), (len(texts),) * 2)
+        component = connected_components(graph, directed=False)[1]
+        members = np.bincount(component)[component]
+        few = (family < 0) & (members > 1) & (members <= _MOST_WORDINGS)
+        family[few] = family.max() + 1 + component[few]
+    return family
+
+
+def _close_pairs(texts: np.ndarray) -> tuple[Ints, Ints, Floats] | None:
+    """Find pairs of texts that may be similar, by weighted MinHash.
+
+    Returns each pair's two positions and its similarity, or None if no telling word is shared.
+    """
+    # `text` and `word` have an entry for each word of each text.
     bags = [tuple(words(text)) for text in texts]
     word, vocabulary = pd.factorize(np.fromiter(chain.from_iterable(bags), object), sort=True)
     text = np.repeat(np.arange(len(texts)), [len(bag) for bag in bags])
     counts = np.bincount(word)
     weight = np.log(len(texts) / counts) ** 2
-    size = np.bincount(text, weight[word], len(texts))
+    text_weight = np.bincount(text, weight[word], len(texts))
     shareable = (counts[word] > 1) & (weight[word] > 0)
     if not shareable.any():
-        return np.full(len(texts), -1)
-    text, word = text[shareable], word[shareable]
-    has = sparse.csr_array((np.ones(len(text)), (text, word)), (len(texts), len(vocabulary)))
+        return None
+    text = text[shareable]
+    word = word[shareable]
+    has_word = sparse.csr_array((np.ones(len(text)), (text, word)), (len(texts), len(vocabulary)))
     present, starts = np.unique(text, return_index=True)
 
-    random, links = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    links = []
     for _ in range(_ROUNDS):
         # Each text draws two of its words, rare ones more readily. Similar texts draw the same.
         luck = random.exponential(size=(2, len(weight)))[:, word] / weight[word]
         first, second = np.minimum.reduceat(luck, starts, axis=1)
         order = np.lexsort((second, first))
         beside = np.flatnonzero(np.diff(first[order]) == 0)
-        one, other = present[order[beside]], present[order[beside + 1]]
-        common = (has[one] * has[other]) @ weight
-        links.append((one, other, 2 * common / (size[one] + size[other])))
-    one, other, shared = map(np.concatenate, zip(*links, strict=True))
-
-    family = np.full(len(texts), -1)
-    for level in _SIMILAR:
-        kept = shared >= level
-        graph = sparse.coo_array((shared[kept], (one[kept], other[kept])), (len(texts),) * 2)
-        found = connected_components(graph, directed=False)[1]
-        members = np.bincount(found)[found]
-        few = (family < 0) & (members > 1) & (members <= _MOST_WORDINGS)
-        family[few] = family.max() + 1 + found[few]
-    return family
+        one = present[order[beside]]
+        other = present[order[beside + 1]]
+        common = (has_word[one] * has_word[other]) @ weight
+        links.append((one, other, 2 * common / (text_weight[one] + text_weight[other])))
+    one, other, similarity = map(np.concatenate, zip(*links, strict=True))
+    return one, other, similarity
 
 
 def _fare_alike(family: Ints, groups: Ints, outcomes: Floats) -> bool:
@@ -86,8 +106,8 @@ def _fare_alike(family: Ints, groups: Ints, outcomes: Floats) -> bool:
     related = by_group.drop(index=-1, level=0, errors="ignore").groupby(level=0)
     alone = variance.groupby(level=0).sum().drop(index=-1, errors="ignore")
     together = (related.sum() ** 2).sum(axis=1) - alone  # each family's covariances
-    if together.sum() <= 3 * np.linalg.norm(together):
+    if together.sum() <= _STANDARD_ERRORS * np.linalg.norm(together):
         return False
     correlation = together.sum() / (alone * (related.size() - 1)).sum()
-    # The second is how much surer the table would look than it is.
-    return bool(correlation >= 0.5 or together.sum() / variance.sum() >= 0.2)
+    hidden_variance = together.sum() / variance.sum()
+    return bool(correlation >= _STRONG_CORRELATION or hidden_variance >= _HIDDEN_VARIANCE)

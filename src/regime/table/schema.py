@@ -1,4 +1,4 @@
-"""The outcome table's contract. Every problem is reported at once, with its column and row."""
+"""Checks an outcome table and types its cells. Every problem is reported at once, with its column and row."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from regime.table.limits import check_size
 if TYPE_CHECKING:
     from pandera.pandas import DataFrameSchema
 
-_ROWS_NAMED = 10
+_ROWS_NAMED = 10  # for each problem of a column; the rest are only counted
+_Failures = dict[tuple[str, str], pd.Series]  # the cells at fault, by column and reason
 _REASONS = {"not_nullable": "is missing", "field_uniqueness": "is used by another row too"}
 
 
@@ -37,7 +38,7 @@ _UNIT = _Range(
 
 
 def outcome_schema(frame: pd.DataFrame) -> DataFrameSchema:
-    """The schema that a cleaned table with these columns must meet."""
+    """Return the schema that a cleaned table with these columns must meet."""
     import pandera.pandas as pa  # a sound table needs none, and starts sooner without
 
     rules = {"id": pa.Column(unique=True), "group": pa.Column()}
@@ -47,14 +48,17 @@ def outcome_schema(frame: pd.DataFrame) -> DataFrameSchema:
 
 
 def _ranges(frame: pd.DataFrame, columns: Columns) -> dict[str, _Range]:
-    ranges = {f"{a}.{field}": _SHARE for a in columns.actions for field in ("correct", "risk")}
+    """Return what each of the frame's columns of outcomes may hold."""
+    ranges = {
+        f"{action}.{field}": _SHARE for action in columns.actions for field in ("correct", "risk")
+    }
     ranges |= {f"{source}.cost": _COST for source in columns.actions + columns.probes}
     ranges[COST_UNIT] = _UNIT
     return {name: allowed for name, allowed in ranges.items() if name in frame}
 
 
 def clean(frame: pd.DataFrame) -> pd.DataFrame:
-    """The table with canonical names and typed cells, or an InputError with all that is wrong.
+    """Return the table with canonical names and typed cells, or raise all that is wrong with it.
 
     Outcomes and numeric signals become floats; other signals become text, empty where missing.
     A pandas `category` stays one, so that cleaning again cannot turn its levels into numbers.
@@ -64,38 +68,8 @@ def clean(frame: pd.DataFrame) -> pd.DataFrame:
     check_size(rows=len(frame), columns=len(frame.columns), actions=len(columns.actions))
     problems = list(_shape_problems(frame, columns))
     rows = frame.index
-    frame = frame.reset_index(drop=True)
-    read = {str(name): column for name, column in frame.items()}
-    failures: dict[tuple[str, str], pd.Series] = {}
-
-    sound = True
-    for name in {"id", "group"}.intersection(read):
-        read[name] = read[name].astype("string").replace("", pd.NA)
-        sound &= not read[name].hasnans and (name == "group" or read[name].is_unique)
-    for name, allowed in _ranges(frame, columns).items():
-        if read[name].dtype != float:
-            read[name], unread = to_numbers(read[name])
-            if len(unread):
-                failures[name, "is not a number or yes/no"] = unread
-                # Named once, as unreadable, and not again as missing.
-                read[name].loc[unread.index] = 1.0
-        sound &= bool(allowed.holds(read[name].to_numpy()).all())
-    for name in columns.signals + columns.priors + columns.oracles:
-        read[name], stray = _signal(name, read[name])
-        if stray is not None:
-            failures[name, "is text in a column of numbers"] = stray
-    typed = pd.DataFrame(read)
-
-    if not sound:  # pandera takes longer than all the rest, so it is only asked for the details
-        failures |= _schema_failures(typed)
-    for (name, reason), cells in failures.items():
-        for position, cell in cells.iloc[:_ROWS_NAMED].items():
-            ident = typed["id"].iloc[position] if "id" in typed and name != "id" else None
-            where = f"row {rows[position]}" + ("" if pd.isna(ident) else f" (id {ident!r})")
-            shown = "the value" if pd.isna(cell) else repr(cell)
-            problems.append(f"column {name}, {where}: {shown} {reason}")
-        if len(cells) > _ROWS_NAMED:
-            problems.append(f"column {name}: in {len(cells) - _ROWS_NAMED} more rows it {reason}")
+    typed, failures = _typed(frame.reset_index(drop=True), columns)
+    problems += _cell_problems(failures, typed, rows)
     if COST_UNIT in typed and all(name != COST_UNIT for name, _ in failures):
         problems += _unit_problems(typed[COST_UNIT].to_numpy(), rows)
     if problems:
@@ -103,7 +77,48 @@ def clean(frame: pd.DataFrame) -> pd.DataFrame:
     return typed
 
 
-def _schema_failures(typed: pd.DataFrame) -> dict[tuple[str, str], pd.Series]:
+def _typed(frame: pd.DataFrame, columns: Columns) -> tuple[pd.DataFrame, _Failures]:
+    """Return the frame with each column read as its type, and the cells that are not allowed."""
+    by_name = {str(name): column for name, column in frame.items()}
+    failures: _Failures = {}
+
+    sound = True
+    for name in {"id", "group"}.intersection(by_name):
+        by_name[name] = by_name[name].astype("string").replace("", pd.NA)
+        sound &= not by_name[name].hasnans and (name == "group" or by_name[name].is_unique)
+    for name, allowed in _ranges(frame, columns).items():
+        if by_name[name].dtype != float:
+            by_name[name], unread = to_numbers(by_name[name])
+            if len(unread):
+                failures[name, "is not a number or yes/no"] = unread
+                # Named once, as unreadable, and not again as missing.
+                by_name[name].loc[unread.index] = 1.0
+        sound &= bool(allowed.holds(by_name[name].to_numpy()).all())
+    for name in columns.signals + columns.priors + columns.oracles:
+        by_name[name], stray = _signal(name, by_name[name])
+        if stray is not None:
+            failures[name, "is text in a column of numbers"] = stray
+    typed = pd.DataFrame(by_name)
+
+    if not sound:  # pandera takes longer than all the rest, so it is only asked for the details
+        failures |= _schema_failures(typed)
+    return typed, failures
+
+
+def _cell_problems(failures: _Failures, typed: pd.DataFrame, rows: pd.Index) -> Iterator[str]:
+    """Put failures in words. `rows` has the numbers by which the user knows the rows."""
+    for (name, reason), cells in failures.items():
+        for position, cell in cells.iloc[:_ROWS_NAMED].items():
+            where = f"row {rows[position]}"
+            if "id" in typed and name != "id" and pd.notna(typed["id"].iloc[position]):
+                where += f" (id {typed['id'].iloc[position]!r})"
+            shown = "the value" if pd.isna(cell) else repr(cell)
+            yield f"column {name}, {where}: {shown} {reason}"
+        if len(cells) > _ROWS_NAMED:
+            yield f"column {name}: in {len(cells) - _ROWS_NAMED} more rows it {reason}"
+
+
+def _schema_failures(typed: pd.DataFrame) -> _Failures:
     from pandera.errors import SchemaErrors
 
     failures = {}
@@ -117,7 +132,7 @@ def _schema_failures(typed: pd.DataFrame) -> dict[tuple[str, str], pd.Series]:
 
 
 def _signal(name: str, column: pd.Series) -> tuple[pd.Series, pd.Series | None]:
-    """A signal as numbers or as labels, and the stray text in one that is mostly numbers."""
+    """Return a signal as numbers or as labels, and the stray text in one that is mostly numbers."""
     if name == TEXT or column.dtype.kind == "M":
         return to_labels(column), None
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -134,7 +149,8 @@ def _signal(name: str, column: pd.Series) -> tuple[pd.Series, pd.Series | None]:
 
 
 def _unit_problems(units: Floats, rows: pd.Index) -> Iterator[str]:
-    if len(other := np.flatnonzero(~np.isclose(units, units[:1], rtol=1e-9, atol=0))):
+    other = np.flatnonzero(~np.isclose(units, units[:1], rtol=1e-9, atol=0))
+    if len(other):
         yield (
             f"column {COST_UNIT}, row {rows[other[0]]}: {units[other[0]]} differs from row {rows[0]}'s "
             f"{units[0]}. It is the dollars that a cost of 1 stands for, so all rows must share it"
@@ -143,8 +159,8 @@ def _unit_problems(units: Floats, rows: pd.Index) -> Iterator[str]:
 
 def _shape_problems(frame: pd.DataFrame, columns: Columns) -> Iterator[str]:
     if not columns.actions:
-        found = ", ".join(map(repr, frame.columns[:8])) or "none"
-        yield f"no action: name a column <action>.correct, such as direct.correct (found {found})"
+        headers = ", ".join(map(repr, frame.columns[:8])) or "none"
+        yield f"no action: name a column <action>.correct, such as direct.correct (found {headers})"
     for name in columns.ignored:
         owner, field = split(name)
         if owner and field == "risk":

@@ -1,4 +1,4 @@
-"""Grids of cells, from delimited text or a workbook: where the table is, and its header."""
+"""Reads delimited text or a workbook as a grid of cells, and finds the table and its header in it."""
 
 import csv
 import io
@@ -19,7 +19,8 @@ from regime.table.limits import check_bytes, check_rows, check_size
 Numeric = Callable[[str], bool]  # of a header, as `match_key` spells it
 
 _TOP_ROWS = 30  # the header is among these
-_SNIFFED = 200_000  # characters
+_SNIFFED = 200_000  # characters, from which the dialect is guessed
+_FORMULAS_NAMED = 10  # of those that failed; the rest are only counted
 _KEPT_AS_TYPED = ("id", "group", "key", TEXT)
 _QUOTED_CELL = re.compile(r'(?<![^,;\t|\r\n])"(?:[^"]++|"")*+(?:"|\Z)')
 # What a failed formula leaves. #N/A is not among them: it is how a sheet says "missing".
@@ -33,6 +34,7 @@ class _CsvDialect(NamedTuple):
 
 
 def read_delimited(text: str, numeric: Numeric | None) -> pd.DataFrame:
+    """Return the table in a CSV or TSV text, with its cells as text."""
     if not text or text.isspace():
         raise InputError("is empty")
     dialect = _dialect(text)
@@ -76,8 +78,8 @@ def _dialect(text: str) -> _CsvDialect:
 
 
 def read_workbook(content: bytes, numeric: Numeric | None) -> pd.DataFrame:
+    """Return the table in an .xlsx file, with its cells as text."""
     from openpyxl import load_workbook
-    from openpyxl.utils import get_column_letter
 
     with ZipFile(io.BytesIO(content)) as archive:
         check_bytes(sum(member.file_size for member in archive.infolist()))
@@ -85,22 +87,30 @@ def read_workbook(content: bytes, numeric: Numeric | None) -> pd.DataFrame:
     sheets = {sheet.title: _grid(sheet) for sheet in book.worksheets}
     title = _sheet_with_table({title: cells for title, cells in sheets.items() if cells.size})
     cells = sheets[title]
+    _refuse_failed_formulas(title, cells, numeric)
+    table = _under_header(cells)
+    return with_decimal_points(table, _numeric_positions(table.columns, numeric), ";")
+
+
+def _refuse_failed_formulas(title: str, cells: pd.DataFrame, numeric: Numeric | None) -> None:
+    from openpyxl.utils import get_column_letter
+
     header = _header_row(cells)
-    if failed := [
+    failed = [
         f"sheet {title!r}, cell {get_column_letter(position + 1)}{row + 1}: its formula gave "
         f"{cell}; mend or empty the cell"
         for position in _numeric_positions(cells.iloc[header], numeric)
         for row, cell in cells[position].iloc[header:].items()
         if cell in _FORMULA_ERRORS
-    ]:
-        more = [f"{len(failed) - 10:,} more formulas failed"] if len(failed) > 10 else []
-        raise InputError(*failed[:10], *more)
-    table = _under_header(cells)
-    return with_decimal_points(table, _numeric_positions(table.columns, numeric), ";")
+    ]
+    if len(failed) > _FORMULAS_NAMED:
+        failed[_FORMULAS_NAMED:] = [f"{len(failed) - _FORMULAS_NAMED:,} more formulas failed"]
+    if failed:
+        raise InputError(*failed)
 
 
 def _grid(sheet: Any) -> pd.DataFrame:
-    """A sheet's cells as text, without the empty ones that only formatting keeps."""
+    """Return a sheet's cells as text, without the empty ones that only formatting keeps."""
     sheet.reset_dimensions()  # some writers state them wrongly
     rows = []
     for values in sheet.values:
@@ -114,15 +124,18 @@ def _grid(sheet: Any) -> pd.DataFrame:
 
 
 def _typed(value: object) -> str:
+    """Return a workbook's cell as its user would have typed it."""
     if value is None or value == "#N/A":
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _sheet_with_table(filled: dict[str, pd.DataFrame]) -> str:
-    """The one sheet that could be the table, among notes and covers. Never a guess."""
+    """Return the title of the one sheet that could be the table. With several, refuse to guess."""
     grids = [title for title, cells in filled.items() if ((cells != "").sum(axis=1) > 1).sum() > 1]
-    declaring = [t for t in grids if _declares_action(filled[t].iloc[_header_row(filled[t])])]
+    declaring = [
+        title for title in grids if _declares_action(filled[title].iloc[_header_row(filled[title])])
+    ]
     titles = declaring or grids or list(filled)
     if not titles:
         raise InputError("is empty")
@@ -134,6 +147,7 @@ def _sheet_with_table(filled: dict[str, pd.DataFrame]) -> str:
 
 
 def _numeric_positions(headers: Iterable[str], numeric: Numeric | None) -> list[int]:
+    """Return the positions of the columns that may be read as numbers."""
     keys = [match_key(header) for header in headers]
     if numeric:
         return [position for position, key in enumerate(keys) if numeric(key)]
@@ -153,20 +167,28 @@ def _declares_action(row: Iterable[str]) -> bool:
 
 
 def _header_row(cells: pd.DataFrame) -> int:
-    """The first row that fills more than half as many cells as the fullest: a title does not."""
+    """Return the position of the first row that declares an action.
+
+    Failing that, it is the first that fills more than half as many cells as the fullest row, which a
+    title does not.
+    """
     rows: Sequence[Sequence[str]] = cells.head(_TOP_ROWS).to_numpy().tolist()
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    declares = (i for i, row in enumerate(rows) if _declares_action(row))
-    return next(declares, next((i for i, n in enumerate(filled) if 2 * n > max(filled)), 0))
+    for position, row in enumerate(rows):
+        if _declares_action(row):
+            return position
+    return next((position for position, count in enumerate(filled) if 2 * count > max(filled)), 0)
 
 
 def _under_header(cells: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows under the header, numbered as in a spreadsheet, less blank rows and unnamed columns."""
     header = _header_row(cells)
     names = cells.iloc[header].str.strip()
     body = cells.iloc[header + 1 :].set_axis(range(header + 2, len(cells) + 1))
     blank = body.apply(lambda column: column.str.strip() == "")
     unnamed = (names == "").to_numpy()
-    spilled = ~blank.loc[:, unnamed & (unnamed[::-1].cumprod()[::-1] > 0)].all(axis=1)
+    past_last_name = unnamed[::-1].cumprod()[::-1] > 0
+    spilled = ~blank.loc[:, past_last_name].all(axis=1)
     if spilled.any():
         raise InputError(f"row {spilled.idxmax()} has more cells than the header has names")
     body = body.mask(blank).loc[~blank.all(axis=1), ~unnamed]

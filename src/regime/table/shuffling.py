@@ -24,14 +24,14 @@ from regime.table.distinct import Distinct
 Hashes = NDArray[np.uint64]
 Purpose = Literal["split", "bets"]
 
-_FEW_ALIKE = 0.05  # of the rows
-_FEW_RUNS = 3
-_NAMES_READ = 2000
+_FEW_ALIKE = 0.05  # of the rows; if no more are alike, the others keep their hashes
+_FEW_RUNS = 3  # of equal rows; a table with no more is too poor a seed (see `_turns`)
+_NAMES_READ = 2000  # of the ids, for speed
 _SERIAL = 0.1  # of the steps from one name to the next are the same step, if the names count rows
 
 
 def content_hashes(frame: pd.DataFrame, signals: Mapping[str, Distinct]) -> Hashes:
-    """A hash for each row, of as little as tells it apart. It reads no grade, risk or row number.
+    """Hash each row by as little as tells it apart, and never by a grade, a risk or a row number.
 
     So where texts tell the rows apart, a new model or a new price changes no hash.
     """
@@ -48,7 +48,7 @@ def content_hashes(frame: pd.DataFrame, signals: Mapping[str, Distinct]) -> Hash
 
 
 def shuffled_groups(groups: Ints, content: Hashes, grades: Floats, purpose: Purpose) -> Ints:
-    """Each row's group, numbered from 0 in shuffled order. Each purpose has its own order."""
+    """Return each row's group, numbered from 0 in shuffled order. Each purpose has its own order."""
     group, distinct = pd.factorize(groups)
     hashes = np.zeros(len(distinct), np.uint64)
     np.add.at(hashes, group, content)
@@ -64,7 +64,7 @@ def shuffled_groups(groups: Ints, content: Hashes, grades: Floats, purpose: Purp
 
 
 def _turns(graded: Hashes) -> Floats:
-    """An order for the groups, from hashes of all that they hold. It is random, and seeded by those.
+    """Return a random order for the groups, seeded by hashes of all that they hold.
 
     A table such as 20 wrong rows and then 630 right ones is too poor a seed: so few are likely that
     one lucky shuffle could use up delta. Each of its runs is spread evenly, which leaves no luck.
@@ -97,7 +97,10 @@ def _told_apart(hashes: Hashes, columns: pd.DataFrame) -> Hashes:
 
 
 def _salted(hashes: Hashes) -> Hashes:
-    """A row may recur in the next table from the same traffic. It must not always be learned from."""
+    """Mix a digest of the whole table into each hash.
+
+    A row may recur in the next table from the same traffic, and must not always be learned from.
+    """
     return _mixed(hashes, _digest(np.sort(hashes).tobytes()))
 
 
@@ -119,6 +122,7 @@ def _cell_hashes(column: pd.Series) -> Hashes:
 
 
 def _alike(hashes: Hashes) -> Bools:
+    """Say for each row whether another has the same hash."""
     return pd.Series(hashes).duplicated(keep=False).to_numpy()
 
 
