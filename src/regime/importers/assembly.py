@@ -1,4 +1,4 @@
-"""One record for each input and action, joined into the outcome table."""
+"""Joins the logs of several actions into one outcome table, and saves it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import pandas as pd
 
 from regime import formats, storage
 from regime.errors import InputError
-from regime.importers.costs import Price, work_out_costs
+from regime.importers.costs import Price, ScaledCosts, work_out_costs
 from regime.importers.coverage import check_coverage
 from regime.importers.log import CACHE_TOKENS, TOKENS, Log
 from regime.importers.runs import one_of
@@ -35,10 +35,12 @@ def assemble(
     without: Collection[str] = (),
     partial: bool = False,
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The table of inputs that every action has a score for, and what was matched and dropped.
+    """Return the table of the inputs that every action has a score for, and lines for the user.
+
+    The lines say what was matched and dropped. Warnings come last, each after WARNING.
 
     `dollars` says whether costs are dollars, `without` names actions to leave out, and `partial`
-    accepts a table whose inputs are unlike those dropped. Warnings come last, after WARNING.
+    accepts a table whose inputs are unlike those dropped.
     """
     _check_names(logs, {*costs, *prices, *without})
     logs = [log for log in logs if log.name not in without]
@@ -49,36 +51,47 @@ def assemble(
     shared = scores.dropna().index
     matched = [replace(log, records=log.records.loc[shared]) for log in logs]
     bill = work_out_costs(matched, costs, prices, dollars)
+    table = _side_by_side(matched, shared, bill)
+    agree, shortfall = agreements(table)
 
-    about = pd.concat(log.records.filter(regex=r"^(group$|input\.)") for log in matched)
-    parts = [about.groupby(level=0).first().reindex(shared)]
-    for log in matched:
-        own = log.records.assign(cost=bill.scaled.get(log.name))
-        own = own.drop(columns=[*about, "fingerprint", *TOKENS, *CACHE_TOKENS], errors="ignore")
-        parts.append(own.dropna(axis="columns", how="all").add_prefix(f"{log.name}."))
+    warnings += filter(None, (*bill.warnings, shortfall))
+    lines = _match_notes(logs, scores, shared) + bill.notes
+    lines += [WARNING + warning for warning in warnings]
+    return pd.concat([table, agree], axis="columns"), lines
+
+
+def _side_by_side(logs: Sequence[Log], ids: pd.Index, bill: ScaledCosts) -> pd.DataFrame:
+    """Return a clean table with what describes each input, and then each action's columns."""
+    about = pd.concat(log.records.filter(regex=r"^(group$|input\.)") for log in logs)
+    not_of_the_action = [*about, "fingerprint", *TOKENS, *CACHE_TOKENS]
+    parts = [about.groupby(level=0).first().reindex(ids)]
+    for log in logs:
+        records = log.records.assign(cost=bill.scaled.get(log.name))
+        records = records.drop(columns=not_of_the_action, errors="ignore")
+        parts.append(records.dropna(axis="columns", how="all").add_prefix(f"{log.name}."))
     table = pd.concat(parts, axis="columns").rename_axis("id").reset_index()
     if bill.unit:
         table[COST_UNIT] = bill.unit
-    table = clean(table.set_axis(range(1, len(table) + 1)))
-    agree, shortfall = agreements(table)
+    return clean(table.set_axis(range(1, len(table) + 1)))
 
-    said = [f"Matched {len(shared):,} inputs across {', '.join(scores)}."]
+
+def _match_notes(logs: Sequence[Log], scores: pd.DataFrame, shared: pd.Index) -> list[str]:
+    """Say how each log was read, how many of its inputs were dropped, and what it scores."""
+    notes = [f"Matched {len(shared):,} inputs across {', '.join(scores)}."]
     for log in logs:
         scored = scores[log.name].count()
-        said += [f"{log.name}: {line}" for line in log.said]
-        said.append(
+        notes += [f"{log.name}: {line}" for line in log.said]
+        notes.append(
             f"{log.name}: {len(log.records):,} inputs; dropped {len(log.records) - scored:,} with "
             f"no score and {scored - len(shared):,} that another action lacks."
         )
     means = scores.loc[shared].mean()
-    said.append(f"Mean scores: {', '.join(f'{name} {mean:.3f}' for name, mean in means.items())}.")
-    warnings += filter(None, (*bill.warnings, shortfall))
-    said += [*bill.said, *(WARNING + line for line in warnings)]
-    return pd.concat([table, agree], axis="columns"), said
+    notes.append(f"Mean scores: {', '.join(f'{name} {mean:.3f}' for name, mean in means.items())}.")
+    return notes
 
 
 def save(table: pd.DataFrame, path: Path, about: Mapping[str, object] | None = None) -> None:
-    """`about` goes in a parquet file's footer."""
+    """Write a table as parquet or CSV, by the path's ending. `about` goes in a parquet file's footer."""
     if path.suffix.lower() == ".parquet":
         storage.write_parquet(path, table, outcome_schema(table), about, version=formats.OUTCOMES)
     elif path.suffix.lower() == ".csv":
@@ -95,6 +108,7 @@ def save(table: pd.DataFrame, path: Path, about: Mapping[str, object] | None = N
 
 
 def _check_names(logs: Sequence[Log], mentioned: set[str]) -> None:
+    """Refuse actions' names that clash, that are reserved, or that a flag mentions and no log has."""
     names = [log.name for log in logs]
     keys = [name.lower() for name in names]
     if alike := [str(log) for log in logs if keys.count(log.name.lower()) > 1]:
@@ -112,11 +126,11 @@ def _check_names(logs: Sequence[Log], mentioned: set[str]) -> None:
 
 
 def _scores(logs: Sequence[Log]) -> pd.DataFrame:
-    """Inputs by actions, NaN where an action has no score."""
+    """Return the scores as inputs by actions, NaN where there is none. Refuse logs that rank nothing."""
     if len(logs) < 2:
-        found = f"{logs[0]} is the only action" if logs else "there is no action"
+        problem = f"{logs[0]} is the only action" if logs else "there is no action"
         raise InputError(
-            f"{found}. One action's log cannot rank actions: add another's, on the same inputs."
+            f"{problem}. One action's log cannot rank actions: add another's, on the same inputs."
         )
     scored = {log.name: log.records["correct"].dropna().astype(float) for log in logs}
     if empty := [log for log in logs if scored[log.name].empty]:
@@ -136,14 +150,16 @@ def _scores(logs: Sequence[Log]) -> pd.DataFrame:
 
 
 def _check_same_inputs(logs: Sequence[Log]) -> None:
+    """Refuse logs in which one id stands for different inputs."""
     marked = [log for log in logs if "fingerprint" in log.records]
     if not marked:
         return
-    prints = pd.concat([log.records["fingerprint"] for log in marked], axis="columns")
+    fingerprints = pd.concat([log.records["fingerprint"] for log in marked], axis="columns")
     for position, log in enumerate(marked):
         for earlier, other in enumerate(marked[:position]):
-            pair = prints.iloc[:, [earlier, position]].dropna()
-            if (differ := pair.iloc[:, 0] != pair.iloc[:, 1]).any():
+            pair = fingerprints.iloc[:, [earlier, position]].dropna()
+            differ = pair.iloc[:, 0] != pair.iloc[:, 1]
+            if differ.any():
                 raise InputError(
                     f"{differ.sum():,} ids, such as {differ.idxmax()!r}, are different inputs in "
                     f"{other} and {log}; give logs of the same task and data"

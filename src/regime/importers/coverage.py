@@ -1,4 +1,4 @@
-"""Inputs that some action has no score for: how many are lost, and whether chance explains which."""
+"""Checks the inputs that some action has no score for: how many are lost, and whether by chance."""
 
 import math
 from collections.abc import Mapping
@@ -7,14 +7,16 @@ import pandas as pd
 
 from regime.errors import InputError
 
-_MANY = 0.1  # of all inputs
+_MANY = 0.1  # of all inputs; losing more deserves a warning, even with no sign of bias
 # Dropped rows are a biased pick if there are enough to tell, chance would give so large a gap once
 # in a thousand times, and losing them moves an accuracy by a point.
-_ENOUGH, _STANDARD_ERRORS, _SHIFT = 10, 3.3, 0.01
+_ENOUGH = 10
+_STANDARD_ERRORS = 3.3
+_SHIFT = 0.01
 
 
 def check_coverage(scores: pd.DataFrame, described: Mapping[str, str], partial: bool) -> list[str]:
-    """Warnings about the rows of `scores` (inputs by actions) that have a gap.
+    """Return warnings about the rows of `scores` (inputs by actions) that have a gap.
 
     Refuses if the others are unlike them, unless `partial`.
     """
@@ -29,11 +31,11 @@ def check_coverage(scores: pd.DataFrame, described: Mapping[str, str], partial: 
     )
     if not kept.any():
         raise InputError(f"no input has a score under all of {', '.join(scores)}", loss)
-    for name, own in scores.items():
-        if _unlike(own[kept], own[~kept].dropna()):
+    for name, score in scores.items():
+        if _unlike(score[kept], score[~kept].dropna()):
             bias = (
-                f"the missing rows are not missing by chance: {name} scores {own[kept].mean():.2f} "
-                f"on the inputs that are kept and {own[~kept].mean():.2f} on those dropped. A "
+                f"the missing rows are not missing by chance: {name} scores {score[kept].mean():.2f} "
+                f"on the inputs that are kept and {score[~kept].mean():.2f} on those dropped. A "
                 "cascade's own log looks like this, and a verdict on it would not hold for all inputs."
             )
             if not partial:
@@ -48,6 +50,7 @@ def check_coverage(scores: pd.DataFrame, described: Mapping[str, str], partial: 
 
 
 def _leaving_out(scores: pd.DataFrame, name: str) -> str:
+    """Return a clause that suggests leaving an action out, if two others would remain."""
     others = scores.drop(columns=name)
     if len(others.columns) < 2:
         return ""
@@ -55,9 +58,11 @@ def _leaving_out(scores: pd.DataFrame, name: str) -> str:
 
 
 def _unlike(kept: pd.Series, dropped: pd.Series) -> bool:
+    """Whether an action scores so differently on the dropped rows that they are a biased pick."""
     if len(dropped) < _ENOUGH:
         return False
     both = pd.concat([kept, dropped])
     error = both.std() * math.sqrt(1 / len(kept) + 1 / len(dropped))
-    gap, shift = abs(kept.mean() - dropped.mean()), abs(kept.mean() - both.mean())
+    gap = abs(kept.mean() - dropped.mean())
+    shift = abs(kept.mean() - both.mean())
     return bool(gap > _STANDARD_ERRORS * error and shift >= _SHIFT)

@@ -1,4 +1,4 @@
-"""A file's columns, and the fields nested in them, found by name or dotted path."""
+"""Finds a file's columns, and the fields nested in them, by name or by dotted path."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,10 +21,15 @@ from regime.table.sheets import Numeric
 Scale = tuple[float, float]  # the worst score and the best
 
 _DOLLARS = re.compile(r"usd|dollar|\$")
+_DEEPEST_PATH = 8  # steps; the parents of a field that was read count as read, down to here
 
 
 class Fields:
-    """Letter case does not matter, and a number in a path picks from a list: `choices.0.text`."""
+    """A user's table, whose columns are asked for by name.
+
+    Letter case does not matter, and a number in a path picks from a list: `choices.0.text`. Each
+    reader takes the `flag` that named the column, for its messages.
+    """
 
     def __init__(self, path: Path, numeric: Iterable[str] = ()) -> None:
         keys = set(map(match_key, numeric))
@@ -41,9 +46,11 @@ class Fields:
         return self._find(match_key(name)) is not None
 
     def first(self, *names: str) -> str | None:
+        """Return the first of these names that the file has, if any."""
         return next((name for name in names if name in self), None)
 
     def column(self, name: str, flag: str) -> pd.Series:
+        """Return a column as it is, and note that it was used."""
         column = self._find(match_key(name))
         if column is None:
             raise InputError(f"{self.path}: has no column {name}, for {flag}; {self.listing()}")
@@ -57,7 +64,7 @@ class Fields:
         return pd.Series(map(as_text, column), column.index, dtype="string")
 
     def labels(self, names: Sequence[str], flag: str) -> pd.Series:
-        """The columns' cells, joined by slashes. None may be empty."""
+        """Return the columns' cells, joined by slashes. None may be empty."""
         parts = [_label(self.text(name, flag)) for name in names]
         for name, part in zip(names, parts, strict=True):
             self._refuse(part[part == ""], f"{name} is empty", "fill it in, or remove the row")
@@ -73,8 +80,9 @@ class Fields:
         return values
 
     def scores(self, name: str, flag: str, scale: Scale) -> pd.Series:
-        """From 0 to 1; NaN where there is none."""
-        values, (worst, best) = self.numbers(name, flag), scale
+        """Return a column of scores, scaled to run from 0 to 1; NaN where there is none."""
+        values = self.numbers(name, flag)
+        worst, best = scale
         scores = (values - worst) / (best - worst)
         self._refuse(
             values[scores.notna() & ~scores.between(0, 1)],
@@ -86,7 +94,7 @@ class Fields:
         return scores
 
     def names(self) -> list[str]:
-        """Every column, with nested ones by their paths in the first row that has them."""
+        """List every column, with nested ones by their paths in the first row that has them."""
         return [
             path
             for name, column in self.table.items()
@@ -94,13 +102,18 @@ class Fields:
         ]
 
     def ignored(self) -> list[str]:
-        used = {".".join(name.split(".")[:n]) for name in self.used for n in range(1, 9)}
+        """List the columns that nothing has read."""
+        used: set[str] = set()
+        for name in self.used:
+            steps = name.split(".")
+            used.update(".".join(steps[:depth]) for depth in range(1, _DEEPEST_PATH + 1))
         return [name for name in self.names() if match_key(name) not in used]
 
     def listing(self) -> str:
         return f"it has {listed(self.names())}"
 
     def _find(self, key: str) -> pd.Series | None:
+        """Return the column at a path, if any. A header may have dots, so the longest is tried first."""
         steps = key.split(".")
         for cut in range(len(steps), 0, -1):
             header = ".".join(steps[:cut])
@@ -116,29 +129,34 @@ class Fields:
                 return nested
         return None
 
-    def _refuse(self, cells: pd.Series, problem: str, way_on: str) -> None:
+    def _refuse(self, cells: pd.Series, problem: str, remedy: str) -> None:
+        """Raise an error that names the rows of these cells, if there are any.
+
+        `{cell}` in `problem` stands for the first of them.
+        """
         if cells.empty:
             return
-        rows = "row" + "s" * (len(cells) > 1) + " " + listed(cells.index.astype(str).tolist(), 5)
+        noun = "rows" if len(cells) > 1 else "row"
+        rows = f"{noun} {listed(cells.index.astype(str).tolist(), most=5)}"
         problem = problem.replace("{cell}", repr(cells.tolist()[0])[:60])
-        raise InputError(f"{self.path}, {rows}: {problem}; {way_on}")
+        raise InputError(f"{self.path}, {rows}: {problem}; {remedy}")
 
 
 def _table(path: Path, numeric: Numeric, damaged: list[Damaged]) -> pd.DataFrame:
-    """Also from one object that holds each model's results by input, as SWE-bench's leaderboard has."""
+    """Read a table, or one object of each model's results by input, as SWE-bench's leaderboard has."""
     with suppress(AttributeError):  # then it is a table like any other
         if by_model := read_object(path):
             rows = [
-                {"model": model, "id": ident} | dict(result.items())
+                {"model": model, "id": input_id} | dict(result.items())
                 for model, results in by_model.items()
-                for ident, result in results.items()
+                for input_id, result in results.items()
             ]
             return pd.DataFrame(rows, range(1, len(rows) + 1), dtype=object)
     return read_table(path, numeric, damaged)
 
 
 def _label(cells: pd.Series) -> pd.Series:
-    """An accent is one spelling, whether it is stored with its letter or after it, as macOS does."""
+    """Strip the cells, and spell each accent one way: macOS stores it after its letter."""
     labels = cells.str.strip().fillna("")
     if labels.str.contains(r"[^\x00-\x7f]").any():
         return labels.str.normalize("NFC")
@@ -146,6 +164,7 @@ def _label(cells: pd.Series) -> pd.Series:
 
 
 def listed(names: Sequence[str], most: int = 40) -> str:
+    """Join the first names with commas, and count the rest."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
@@ -155,17 +174,18 @@ def says_dollars(column: str) -> bool:
 
 
 def signal_name(column: str) -> str:
-    """With no dots, for what comes before a signal's last dot says who must be paid for it."""
+    """Return a column's name with no dots, since what precedes a signal's last dot is its source."""
     return match_key(column).removeprefix("input.").replace(".", "_")
 
 
 def _at(value: Any, steps: Sequence[str]) -> Any:
+    """Return what lies at a path inside a JSON value, or None."""
     if not steps:
         return value
     if isinstance(value, list | np.ndarray) and steps[0].isdecimal():
         return _at(value[int(steps[0])], steps[1:]) if int(steps[0]) < len(value) else None
     if isinstance(value, dict):
-        by_key = {match_key(key): own for key, own in value.items()}
+        by_key = {match_key(key): member for key, member in value.items()}
         for cut in range(len(steps), 0, -1):  # a key may itself have dots
             if (key := ".".join(steps[:cut])) in by_key:
                 return _at(by_key[key], steps[cut:])
@@ -173,8 +193,9 @@ def _at(value: Any, steps: Sequence[str]) -> Any:
 
 
 def _paths(name: str, value: Any) -> Iterator[str]:
+    """Yield the dotted path of each innermost field of a value."""
     if isinstance(value, dict) and value:
-        for key, own in value.items():
-            yield from _paths(f"{name}.{key}", own)
+        for key, member in value.items():
+            yield from _paths(f"{name}.{key}", member)
     else:
         yield name

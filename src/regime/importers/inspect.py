@@ -1,10 +1,11 @@
-"""Inspect's logs: .json, and .eval, which is a zip of JSON files."""
+"""Reads Inspect's logs: .json, and .eval, which is a zip of JSON files."""
 
 import json
 import math
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,38 +32,73 @@ else:  # Inspect compresses with Zstandard
 _DAMAGED = (zipfile.BadZipFile, ZstdError, zlib.error, EOFError)
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partly, incorrect, no answer
 _LISTINGS = ("logs.json", "listing.json", "eval-set.json")  # kept among the logs of a folder
+# The flags that `spending` raises, and what the user is told after their counts.
+_FLAGS = {
+    "others": "runs also called other models, whose tokens --price bills as this one's",
+    "unsure": "runs have no events, so their tokens may include grading or miss a call",
+}
 
 
 def read(path: Path, name: str | None, scorer: str | None) -> Log:
-    """One file."""
+    """Read one file as a log."""
     return join([_run(path, name, scorer)])[0]
 
 
 def read_all(sources: Iterable[tuple[Path, str | None]], scorer: str | None) -> list[Log]:
-    """Files, folders or wildcards, each with its model's name or None."""
-    return join(
-        [
-            _run(file, name, scorer)
-            for path, name in sources
-            for file in find_files(path, ["*.eval", "*.json"])
-            if file == path or file.name not in _LISTINGS
-        ]
-    )
+    """Read files, folders or wildcards, each with its model's name or None, as a log a model."""
+    runs = []
+    for path, name in sources:
+        for file in find_files(path, ["*.eval", "*.json"]):
+            if file == path or file.name not in _LISTINGS:
+                runs.append(_run(file, name, scorer))
+    return join(runs)
 
 
 def _run(path: Path, name: str | None, scorer: str | None) -> Run:
-    try:
+    with _explaining_errors(path):
         header, samples = _load(path)
         about = header.get("eval") or {}
         tries = [_try(sample, about.get("model")) for sample in samples]
-        name, status = name or str(about["model"]), header["status"]
-        scorers = {key for own in tries for key in own["scores"]}
+        name = name or str(about["model"])
+        status = header["status"]
+        scorers = {key for record in tries for key in record["scores"]}
         if not scorers:
-            way_on = "inspect score" if tries and status == "success" else "inspect eval-retry"
-            raise InputError(f"{path}: holds no scored samples; run `{way_on}` on it")
+            command = "inspect score" if tries and status == "success" else "inspect eval-retry"
+            raise InputError(f"{path}: holds no scored samples; run `{command}` on it")
         scorer = one_of(scorers, scorer, "--scorer", path)
-        frame = pd.DataFrame([_scored(own, scorer, path) for own in tries])
+        frame = pd.DataFrame([_scored(record, scorer, path) for record in tries])
         stated, reducer = _stated(header, scorer)
+
+    counts = {words: int(frame.pop(flag).sum()) for flag, words in _FLAGS.items()}
+    records, averaged = average_repeats(frame, "epochs")
+    warnings = []
+    if status != "success":
+        warnings.append(
+            f"the run's status is {status}, so it may be incomplete; `inspect eval-retry` finishes it."
+        )
+    why = ""
+    if reducer != "mean":
+        why = f"It reduces epochs by {reducer}; a deployed model has one try, so they are averaged."
+    return Run(
+        name=name,
+        task=str(about.get("task", path.stem)),
+        path=path,
+        records=records,
+        how=f"scorer {scorer}",
+        stated=stated,
+        why=why,
+        notes=[line.removesuffix(".") for line in averaged],
+        counts=counts,
+        warnings=warnings,
+        dollars=True,
+    )
+
+
+@contextmanager
+def _explaining_errors(path: Path) -> Iterator[None]:
+    """Turn what goes wrong in reading a log into an `InputError` that says what to do."""
+    try:
+        yield
     except InputError:
         raise
     except MemoryError as error:
@@ -74,32 +110,9 @@ def _run(path: Path, name: str | None, scorer: str | None) -> Run:
             f"{path}: is not an Inspect log ({error!r}); `regime import long` reads other tables"
         ) from error
 
-    counts = {
-        "runs also called other models, whose tokens --price bills as this one's": "others",
-        "runs have no events, so their tokens may include grading or miss a call": "unsure",
-    }
-    counted = {what: int(frame.pop(column).sum()) for what, column in counts.items()}
-    records, averaged = average_repeats(frame, "epochs")
-    unfinished = (
-        f"the run's status is {status}, so it may be incomplete; `inspect eval-retry` finishes it."
-    )
-    reduced = f"It reduces epochs by {reducer}; a deployed model has one try, so they are averaged."
-    return Run(
-        name=name,
-        task=str(about.get("task", path.stem)),
-        path=path,
-        records=records,
-        how=f"scorer {scorer}",
-        stated=stated,
-        why=reduced if reducer != "mean" else "",
-        notes=[line.removesuffix(".") for line in averaged],
-        counts=counted,
-        warnings=[unfinished] * (status != "success"),
-        dollars=True,
-    )
-
 
 def _load(path: Path) -> tuple[dict[str, Any], Iterable[dict[str, Any]]]:
+    """Return a log's header and its samples."""
     if path.suffix.lower() != ".eval":
         log = dict(read_document(path))
         return log, log.get("samples") or []
@@ -112,7 +125,7 @@ def _load(path: Path) -> tuple[dict[str, Any], Iterable[dict[str, Any]]]:
 
 
 def _archived(path: Path) -> Iterator[dict[str, Any]]:
-    """One at a time, since transcripts are large."""
+    """Yield an archive's samples one at a time, since transcripts are large."""
     with zipfile.ZipFile(path) as archive:
         for member in sorted({name for name in archive.namelist() if name.startswith("samples/")}):
             if not member.endswith("/"):
@@ -120,18 +133,26 @@ def _archived(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _try(sample: dict[str, Any], model: str | None) -> dict[str, Any]:
-    """All that is kept of a sample. A score that is a dictionary counts as one for each key."""
+    """Return the record of one try at an input: all that is kept of a sample.
+
+    A score that is a dictionary counts as one score for each key.
+    """
     scores = {}
     for scorer, score in (sample.get("scores") or {}).items():
         value = score.get("value")
-        parts = {f".{k}": v for k, v in value.items()} if isinstance(value, dict) else {"": value}
-        for key, part in parts.items():
-            scores[scorer + key] = None if sample.get("error") else part, score.get("answer")
+        parts = {scorer: value}
+        if isinstance(value, dict):
+            parts = {f"{scorer}.{key}": part for key, part in value.items()}
+        for name, part in parts.items():
+            grade = None if sample.get("error") else part
+            scores[name] = (grade, score.get("answer"))
     choices = (sample.get("output") or {}).get("choices") or []
     reply = message_text(choices[0]["message"]["content"]) if choices else ""
     asked = sample["input"]
     if not isinstance(asked, str):
-        asked = "\n".join(message_text(m["content"]) for m in asked if m["role"] == "user")
+        asked = "\n".join(
+            message_text(message["content"]) for message in asked if message["role"] == "user"
+        )
     return {
         "id": str(sample["id"]),
         "scores": scores,
@@ -144,6 +165,7 @@ def _try(sample: dict[str, Any], model: str | None) -> dict[str, Any]:
 
 
 def _scored(record: dict[str, Any], scorer: str, path: Path) -> dict[str, Any]:
+    """Return a try's record with the chosen scorer's grade as `correct`, and the answer that it read."""
     value, answer = record.pop("scores").get(scorer, (None, None))
     try:
         correct = _GRADES[value] if str(value) in _GRADES else to_number(value)
@@ -158,43 +180,54 @@ def _scored(record: dict[str, Any], scorer: str, path: Path) -> dict[str, Any]:
 
 
 def _stated(header: dict[str, Any], scorer: str) -> tuple[float | None, str]:
-    """The log's own mean of that score, and how it reduced epochs. Of several, the mean's."""
+    """Return the log's own mean of that score, and how it reduced epochs: by the mean, if it has that."""
     reducers = (header.get("eval") or {}).get("config", {}).get("epochs_reducer") or ["mean"]
-    found = {}
+    by_reducer = {}
     for score in (header.get("results") or {}).get("scores") or ():
         if scorer in (score["name"], f"{score.get('scorer')}.{score['name']}"):
             metrics = score.get("metrics") or {}
             metric = metrics.get("accuracy") or metrics.get("mean")
             if metric and isinstance(metric["value"], int | float):
-                found[score.get("reducer") or reducers[0]] = metric["value"]
-    reducer = "mean" if "mean" in found else next(iter(found), "mean")
-    return found.get(reducer), reducer
+                by_reducer[score.get("reducer") or reducers[0]] = metric["value"]
+    reducer = "mean"
+    if by_reducer and "mean" not in by_reducer:
+        reducer = next(iter(by_reducer))
+    return by_reducer.get(reducer), reducer
 
 
 def spending(sample: dict[str, Any], model: str | None) -> dict[str, float]:
-    """Tokens, dollars and seconds, NaN where unknown; with flags for `others` called and for `unsure`."""
+    """Return a sample's tokens, dollars and seconds, NaN where unknown, and the flags in `_FLAGS`."""
     calls = list(_solver_calls(sample.get("events") or ()))
-    usages = [usage for call in calls if (usage := (call.get("output") or {}).get("usage"))]
-    unsure = False
-    if not calls:
+    if calls:
+        outputs = [call.get("output") or {} for call in calls]
+        usages = [output["usage"] for output in outputs if output.get("usage")]
+        unsure = False
+    else:
         usages, unsure = _without_events(sample, model)
     counts = [_counts(usage) for usage in usages]
     totals = {
-        name: sum(own[name] for own in counts) if counts else math.nan
+        name: sum(count[name] for count in counts) if counts else math.nan
         for name in (*TOKENS, *CACHE_TOKENS, "cost")
     }
     others = len({call.get("model") for call in calls}) > 1
-    # A call's working time leaves out waits for a connection and retries. One from its cache took none.
-    times = [
-        math.nan if call.get("cache") == "read" else call.get("working_time") or math.nan
-        for call in calls
-    ]
-    return {**totals, "seconds": sum(times) or math.nan, "others": others, "unsure": unsure}
+    seconds = sum(map(_seconds, calls)) or math.nan
+    return {**totals, "seconds": seconds, "others": others, "unsure": unsure}
+
+
+def _seconds(call: dict[str, Any]) -> float:
+    """Return a call's working time, which leaves out waits for a connection and retries."""
+    if call.get("cache") == "read":  # no model was timed
+        return math.nan
+    return call.get("working_time") or math.nan
 
 
 def _solver_calls(events: Any) -> Iterator[dict[str, Any]]:
-    """Scoring is marked by a span, which may hold others; or in older logs by a step."""
-    scoring_spans, in_scoring_step = set(), False
+    """Yield the model calls that are no part of scoring.
+
+    Scoring is marked by a span, which may hold others; or in older logs by a step.
+    """
+    scoring_spans = set()
+    in_scoring_step = False
     for event in events:
         kind = event.get("event")
         if kind == "span_begin" and (
@@ -208,19 +241,26 @@ def _solver_calls(events: Any) -> Iterator[dict[str, Any]]:
 
 
 def _without_events(sample: dict[str, Any], model: str | None) -> tuple[list[dict[str, Any]], bool]:
-    """The model's total, or its last call if it may have graded itself; and whether that is a guess."""
-    spent = sample.get("model_usage") or {}
+    """Return the usage of a sample that lists no calls, and whether that is a guess.
+
+    It is the model's total, or its last call if it may have graded itself.
+    """
+    by_model = sample.get("model_usage") or {}
     last = (sample.get("output") or {}).get("usage")
-    total = next(iter(spent.values())) if len(spent) == 1 else spent.get(model)
-    graded = any(name.startswith("model_graded") for name in sample.get("scores") or ())
-    usage = last if not total or (last and graded and len(spent) == 1) else total
-    tokens = [[own.get(name) for name in TOKENS] for own in (total, last) if own]
-    return [usage] if usage else [], len(tokens) == 2 and tokens[0] != tokens[1]
+    has_one_model = len(by_model) == 1
+    total = next(iter(by_model.values())) if has_one_model else by_model.get(model)
+    is_model_graded = any(name.startswith("model_graded") for name in sample.get("scores") or ())
+    if total and last:
+        usage = last if is_model_graded and has_one_model else total
+        return [usage], list(map(total.get, TOKENS)) != list(map(last.get, TOKENS))
+    usage = total or last
+    return [usage] if usage else [], False
 
 
 def _counts(usage: dict[str, Any]) -> dict[str, float]:
     read, written = (usage.get(name, math.nan) for name in TOKENS)
     cached = [usage.get(f"input_tokens_cache_{kind}") or 0 for kind in ("read", "write")]
-    reasoning, cost = usage.get("reasoning_tokens") or 0, usage.get("total_cost")
+    reasoning = usage.get("reasoning_tokens") or 0
+    cost = usage.get("total_cost")
     counts = counted_once(read, written, cached, reasoning, usage.get("total_tokens"))
     return counts | {"cost": math.nan if cost is None else cost}

@@ -35,7 +35,10 @@ class Log:
 def counted_once(
     read: float, written: float, cached: Sequence[float], reasoning: float, total: float | None
 ) -> dict[str, float]:
-    """Providers differ on whether cached and reasoning tokens are counted apart; the total tells."""
+    """Return a call's token counts, with cached tokens among its input and reasoning among its output.
+
+    Providers differ on whether they count those apart; the total tells.
+    """
     if total not in (read + written, read + written + reasoning) or read < sum(cached):
         read += sum(cached)
     if total == read + written + reasoning or written < reasoning:
@@ -44,7 +47,7 @@ def counted_once(
 
 
 def as_text(value: Any) -> str | None:
-    """Any JSON value as text that a table can hold. A reply cut short may end in half a character."""
+    """Return any JSON value as text that a table can hold. A reply cut short may end in half a character."""
     if value is None or value is pd.NA or (isinstance(value, float) and value != value):
         return None
     if hasattr(value, "tolist"):  # parquet's lists
@@ -55,14 +58,14 @@ def as_text(value: Any) -> str | None:
 
 
 def message_text(content: Any) -> str:
-    """The words of a chat message, which is text or a list of parts."""
+    """Return the words of a chat message, which is text or a list of parts."""
     if isinstance(content, list):
         return "".join(part.get("text", "") for part in content)
     return content or ""
 
 
 def last_question(prompt: str) -> str:
-    """The user's last message, if the prompt is a conversation written as JSON; else the prompt."""
+    """Return the user's last message if the prompt is a conversation in JSON, and else the prompt."""
     if not prompt.startswith("["):
         return prompt
     try:

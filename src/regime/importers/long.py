@@ -1,8 +1,8 @@
-"""Long tables: one row for each input and model, in one file or in a file a model."""
+"""Reads long tables: one row for each input and model, in one file or in a file a model."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -32,7 +32,8 @@ _ROLES = {
     "input_tokens": ("--tokens", "input_tokens"),
     "output_tokens": ("--tokens", "output_tokens"),
 }
-_NUMBERS = ("correct", "risk", "cost", "seconds", *TOKENS)
+_NUMBERS = ("correct", "risk", "cost", "seconds", *TOKENS)  # the roles that hold numbers
+_MILLISECONDS = re.compile(r"(^|[\W_])ms$|Ms$|[Mm]illis")  # in a column's name
 REPLIES = ("prediction", "generated_answer", "response", "completion", "output")
 REPLY = "reply.text"  # one of those, until it is known whose `answer` is; no signal has this name
 
@@ -57,73 +58,95 @@ class Layout:
 def read(
     path: Path, columns: Mapping[str, str | None], signals: Sequence[str]
 ) -> tuple[list[Log], list[str]]:
-    """One file's logs, and the columns left out. `columns` names those of id, model and correct."""
+    """Return one file's logs, and the columns left out. `columns` names those of id, model and correct."""
     return read_all([(path, None)], Layout(columns, signals))
 
 
 def read_all(
     sources: Iterable[tuple[Path, str | None]], layout: Layout
 ) -> tuple[list[Log], list[str]]:
-    """Files, folders or wildcards, each with its model's name or None."""
-    found = [(file, name) for path, name in sources for file in find_files(path, TABLES)]
-    numeric = [c for role in _NUMBERS for c in _candidates(role, layout)]
-    frames, dollars = [], True
+    """Read files, folders or wildcards, each with its model's name or None.
+
+    Returns a log for each model, and the columns that were left out.
+    """
+    named_files = [(file, name) for path, name in sources for file in find_files(path, TABLES)]
+    numeric = [column for role in _NUMBERS for column in _columns_for(role, layout)]
+    frames = []
+    in_dollars = True
     files: dict[str, Fields] = {}
     scored_by: dict[str, Path] = {}  # each column of scores, and the first file that used it
-    for path, name in found:
-        fields = files[str(path)] = Fields(path, [*numeric, *layout.signals, *layout.inputs])
-        chosen = _choose(fields, layout, named=bool(name) or len(found) > 1)
+    for path, name in named_files:
+        fields = Fields(path, [*numeric, *layout.signals, *layout.inputs])
+        files[str(path)] = fields
+        chosen = _choose(fields, layout, named=bool(name) or len(named_files) > 1)
         _refuse_failures_only(fields, chosen, layout.scale)
         scored_by.setdefault(chosen["correct"], path)
         frames.append(_rows(fields, chosen, layout, name))
-        dollars &= "cost" not in chosen or says_dollars(chosen["cost"])
-    rows = pd.concat(frames, keys=[str(path) for path, _ in found])
+        in_dollars &= "cost" not in chosen or says_dollars(chosen["cost"])
+
+    rows = pd.concat(frames, keys=[str(path) for path, _ in named_files])
+    where = listed(list(files), most=1)
     if len(rows) and not (rows["correct"] > 0).any():
-        raise InputError(f"{listed(list(files), 1)}: {_ONLY_FAILURES}")
+        raise InputError(f"{where}: {_ONLY_FAILURES}")
     if not layout.average_repeats:
         _refuse_repeats(rows, files)
-    rows, gold = settle_answers(rows, chosen=bool(layout.columns.get("answer")))
+    rows, about_gold = settle_answers(rows, chosen=bool(layout.columns.get("answer")))
 
-    logs = []
-    for name, own in rows.groupby("model", sort=False):
-        records, said = average_repeats(own.drop(columns="model"))
-        source = listed(own.index.unique(0).tolist(), 1)
-        logs.append(Log(str(name), records, said, dollars=dollars, source=source))
-    warnings = [f"{listed(list(files), 1)}: {line}" for line in (*gold, *_different_texts(rows))]
+    warnings = [f"{where}: {line}" for line in (*about_gold, *_different_texts(rows))]
     warnings += [line for fields in files.values() for line in fields.warnings]
     if len(scored_by) > 1:
         which = " and ".join(f"{column} in {path}" for column, path in scored_by.items())
         warnings.append(f"the scores are {which}. If they are not one measure, give --correct.")
-    logs = [replace(log, warnings=warnings) for log in logs]
-    return logs, list(dict.fromkeys(name for own in files.values() for name in own.ignored()))
+    logs = _logs_by_model(rows, warnings, in_dollars)
+    ignored = (name for fields in files.values() for name in fields.ignored())
+    return logs, list(dict.fromkeys(ignored))
 
 
-def _candidates(role: str, layout: Layout) -> Sequence[str]:
-    given = layout.columns.get(role)
-    return [given] if given else _ROLES[role][1:]
+def _logs_by_model(rows: pd.DataFrame, warnings: list[str], in_dollars: bool) -> list[Log]:
+    """Split rows, which are indexed by file and row number, into a log for each model."""
+    logs = []
+    for name, tries in rows.groupby("model", sort=False):
+        records, notes = average_repeats(tries.drop(columns="model"))
+        source = listed(tries.index.unique(0).tolist(), most=1)
+        logs.append(Log(str(name), records, notes, warnings, in_dollars, source))
+    return logs
+
+
+def _columns_for(role: str, layout: Layout) -> Sequence[str]:
+    """Return the column that the user named for a role, or else those that usually fill it."""
+    named = layout.columns.get(role)
+    return [named] if named else _ROLES[role][1:]
 
 
 def _choose(fields: Fields, layout: Layout, named: bool) -> dict[str, str]:
-    """The column for each role. A flag wins over a column that has the role's own name."""
+    """Choose the column for each role. A flag wins over a column that has the role's own name.
+
+    A file whose model is `named` needs no column for that.
+    """
     chosen = {role: column for role, column in layout.columns.items() if column}
     taken = {match_key(column) for role, column in chosen.items() if role != "id"}
     for role, (_, *usual) in _ROLES.items():
-        if role not in chosen and (column := fields.first(*(c for c in usual if c not in taken))):
+        if role in chosen:
+            continue
+        if column := fields.first(*(name for name in usual if name not in taken)):
             chosen[role] = column
     needed = ("id", "correct") if named else ("id", "model", "correct")
-    if missing := [_ROLES[role][0] for role in needed if role not in chosen]:
-        futile = "correct" not in chosen and _one_action_an_input(fields, chosen)
-        by_file = " (or give a file a model, as in small=FILE)" * ("--model" in missing)
-        raise InputError(
-            *[f"{fields.path}: {ONE_ACTION}"] * futile,
-            f"{fields.path}: name a column for {', '.join(missing)}{by_file}; {fields.listing()}",
-            *advice(fields.path, "long", with_flags=True),
-        )
-    return chosen
+    missing = [_ROLES[role][0] for role in needed if role not in chosen]
+    if not missing:
+        return chosen
+
+    problems = []
+    if "correct" not in chosen and _one_action_an_input(fields, chosen):
+        problems.append(f"{fields.path}: {ONE_ACTION}")
+    flags = ", ".join(missing)
+    if "--model" in missing:
+        flags += " (or give a file a model, as in small=FILE)"
+    problems.append(f"{fields.path}: name a column for {flags}; {fields.listing()}")
+    raise InputError(*problems, *advice(fields.path, "long", with_flags=True))
 
 
 def _refuse_failures_only(fields: Fields, chosen: Mapping[str, str], scale: Scale) -> None:
-    """BFCL's files open with a summary, which has no score, and list only what went wrong."""
+    """Refuse a file that opens with a summary and then lists only what went wrong, as BFCL's do."""
     scores = fields.scores(chosen["correct"], "--correct", scale)
     if scores.count() and scores.iloc[:1].hasnans and "accuracy" in fields and not scores.any():
         raise InputError(f"{fields.path}: {_ONLY_FAILURES}")
@@ -131,27 +154,32 @@ def _refuse_failures_only(fields: Fields, chosen: Mapping[str, str], scale: Scal
 
 def _one_action_an_input(fields: Fields, chosen: Mapping[str, str]) -> bool:
     """Whether the file is a production log: several models, and no id that two of them share."""
-    if "model" not in chosen or (models := fields.text(chosen["model"], "--model")).nunique() < 2:
+    if "model" not in chosen:
+        return False
+    models = fields.text(chosen["model"], "--model")
+    if models.nunique() < 2:
         return False
     if "id" in chosen:
         return bool(_ids(fields, chosen["id"]).is_unique)
     columns = [fields.text(name, "--id") for name in fields.names()]
-    shared = (
+    could_be_a_shared_id = (
         column.notna().all()
         and not column.is_unique
         and not pd.DataFrame({"id": column, "model": models}).duplicated().any()
         for column in columns
     )
-    return any(column.is_unique for column in columns) and not any(shared)
+    return any(column.is_unique for column in columns) and not any(could_be_a_shared_id)
 
 
-def _ids(fields: Fields, given: str) -> pd.Series:
-    return fields.labels([given] if given in fields else given.split(","), "--id")
+def _ids(fields: Fields, names: str) -> pd.Series:
+    """Return each row's id. `names` is one column, or several with commas."""
+    return fields.labels([names] if names in fields else names.split(","), "--id")
 
 
 def _rows(
     fields: Fields, chosen: Mapping[str, str], layout: Layout, name: str | None
 ) -> pd.DataFrame:
+    """Return a file's rows, with a column for each role and each signal."""
     rows = {"id": _ids(fields, chosen["id"]), "model": _models(fields, chosen.get("model"), name)}
     rows["correct"] = fields.scores(chosen["correct"], "--correct", layout.scale)
     # A cost that is no number matters only if it is used: --cost may stand in for it.
@@ -162,7 +190,7 @@ def _rows(
     for role, column in chosen.items():
         if role not in rows:
             rows[role] = readers.get(role, fields.text)(column, _ROLES[role][0])
-    if re.search(r"(^|[\W_])ms$|Ms$|[Mm]illis", chosen.get("seconds", "")):
+    if _MILLISECONDS.search(chosen.get("seconds", "")):
         rows["seconds"] = rows["seconds"] / 1000
     if not layout.columns.get("answer") and (reply := fields.first(*REPLIES)):
         rows[REPLY] = fields.text(reply, "--answer")
@@ -172,14 +200,17 @@ def _rows(
     for column in layout.inputs:
         rows.setdefault(f"input.{signal_name(column)}", fields.column(column, "--input"))
     for column in layout.signals:
-        values, own = fields.column(column, "--signal"), signal_name(column)
+        values = fields.column(column, "--signal")
+        signal = signal_name(column)
+        if signal in TOKENS:  # under these names they are for prices, and do not reach the table
+            signal = f"n_{signal}"
         if match_key(column) not in declared:
-            # Token counts under their own names are for prices, and do not reach the table.
-            rows.setdefault(f"n_{own}" if own in TOKENS else own, values)
+            rows.setdefault(signal, values)
     return pd.DataFrame(rows)
 
 
 def _models(fields: Fields, column: str | None, name: str | None) -> pd.Series | str:
+    """Return each row's model, or the one model of the whole file."""
     if not column:
         return name or fields.path.stem
     if not name:
@@ -194,26 +225,41 @@ def _models(fields: Fields, column: str | None, name: str | None) -> pd.Series |
 
 
 def _refuse_repeats(rows: pd.DataFrame, files: Mapping[str, Fields]) -> None:
+    """Refuse two rows of one id and model, and say how the user might tell them apart."""
     repeated = rows.duplicated(["id", "model"])
     if not repeated.any():
         return
-    (path, row), keys = repeated.idxmax(), rows[["id", "model"]]
-    fields, own = files[path], keys.loc[path]
-    spare = fields.ignored() if own.duplicated().any() else []
-    parting = [c for c in spare if not own.assign(c=fields.text(c, "--id")).duplicated().any()]
-    such = f" ({listed(parting, 5)} would do)" if parting else ""
-    ident, model = keys[repeated].iloc[0]
-    apart = "If these files are different models, name them, as in small=FILE. "
+    path, row = repeated.idxmax()
+    keys = rows[["id", "model"]]
+    input_id, model = keys[repeated].iloc[0]
+    about_files = ""
+    example = ""
+    if not keys.loc[path].duplicated().any():
+        about_files = "If these files are different models, name them, as in small=FILE. "
+    elif parting := _parting_columns(files[path], keys.loc[path]):
+        example = f" ({listed(parting, most=5)} would do)"
     raise InputError(
-        f"{path}, row {row}: repeats id {ident!r} of {model} ({repeated.sum():,} rows do so). "
-        f"{'' if own.duplicated().any() else apart}If "
-        f"they are different inputs, add a column to the id, as in --id A,B{such}. If they are "
-        "tries at one input, add --average-repeats"
+        f"{path}, row {row}: repeats id {input_id!r} of {model} ({repeated.sum():,} rows do so). "
+        f"{about_files}If they are different inputs, add a column to the id, as in --id A,B"
+        f"{example}. If they are tries at one input, add --average-repeats"
     )
 
 
+def _parting_columns(fields: Fields, keys: pd.DataFrame) -> list[str]:
+    """Return the unused columns, each of which would make these keys unique."""
+    return [
+        column
+        for column in fields.ignored()
+        if not keys.assign(extra=fields.text(column, "--id")).duplicated().any()
+    ]
+
+
 def _different_texts(rows: pd.DataFrame) -> list[str]:
-    if TEXT not in rows or not (differ := rows.groupby("id")[TEXT].nunique() > 1).any():
+    """Return a warning if one id comes with different texts."""
+    if TEXT not in rows:
+        return []
+    differ = rows.groupby("id")[TEXT].nunique() > 1
+    if not differ.any():
         return []
     return [
         f"{differ.sum():,} ids, such as {differ.idxmax()!r}, have more than one text, and the first "
@@ -222,24 +268,27 @@ def _different_texts(rows: pd.DataFrame) -> list[str]:
 
 
 def settle_answers(rows: pd.DataFrame, chosen: bool) -> tuple[pd.DataFrame, list[str]]:
-    """Rows of id, model and correct, with `answer` the models' own or absent; and any warning.
+    """Make `answer` hold the models' own answers, or drop it. Returns the rows, and any warning.
 
-    `chosen` says that the user named the column, which is then kept whatever it holds.
+    `rows` have id, model and correct. `chosen` says that the user named the column, which is then
+    kept whatever it holds.
     """
     offered = [name for name in ("answer", REPLY) if name in rows]
-    own = [name for name in offered if not _seems_gold(rows, name, offered)]
+    not_gold = [name for name in offered if not _seems_gold(rows, name, offered)]
     if chosen:
-        return rows, [] if own else [f"{_GOLD} Check --answer."]
+        return rows, [] if not_gold else [f"{_GOLD} Check --answer."]
     settled = rows.drop(columns=offered)
-    if not own:
-        return settled, [f"{_GOLD} They are left out; --answer names the models' own."] * bool(
-            offered
-        )
-    replaced = [f"{_GOLD} The models' replies are kept instead."] * (own[0] != offered[0])
-    return settled.assign(answer=rows[own[0]]), replaced
+    warnings = []
+    if not_gold:
+        settled = settled.assign(answer=rows[not_gold[0]])
+        if not_gold[0] != offered[0]:
+            warnings.append(f"{_GOLD} The models' replies are kept instead.")
+    elif offered:
+        warnings.append(f"{_GOLD} They are left out; --answer names the models' own.")
+    return settled, warnings
 
 
 def _seems_gold(rows: pd.DataFrame, name: str, offered: list[str]) -> bool:
-    """One answer an input, though the models were scored otherwise, or replied otherwise."""
+    """Whether a column has one answer an input, though the models' scores or replies differ."""
     differs = rows.dropna(subset=name).groupby("id")[["correct", *offered]].nunique().max() > 1
     return bool(not differs[name] and differs.any())

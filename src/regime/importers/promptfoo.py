@@ -1,10 +1,11 @@
-"""promptfoo's results: every provider on every test, with the cost of each call."""
+"""Reads promptfoo's results: every provider on every test, with the cost of each call."""
 
 import json
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,12 @@ _HIDDEN = (
     "has its reasoning in its outputs, so its answers and their length are left out; set "
     "`showThinking: false` in its config to get them"
 )
+_LONGEST_LABEL = 60  # characters of a prompt, to show which one an action has
 Result = dict[str, Any]
 
 
 def read_all(sources: Iterable[tuple[Path, str | None]], metric: str = "pass") -> list[Log]:
-    """Files, folders or wildcards. One that holds a single provider may come with a name for it."""
+    """Read files, folders or wildcards. One that holds a single provider may come with a name for it."""
     runs = []
     for path, name in sources:
         for file in find_files(path, ["*.json", "*.jsonl"]):
@@ -48,52 +50,69 @@ def read_all(sources: Iterable[tuple[Path, str | None]], metric: str = "pass") -
 
 
 def _runs(path: Path, name: str | None, metric: str) -> list[Run]:
+    """Read a run for each pair of provider and prompt in a file. Each pair is an action."""
     damaged: list[Damaged] = []
     results, summaries = _load(path, damaged)
     if not results:
         raise InputError(f"{path}: holds no results; run `promptfoo eval` again")
-    named = {key for result in results for key in result.get("namedScores") or ()}
-    metric = one_of({"pass", "score", *named}, metric, "--metric", path)
-    # promptfoo numbers each pair of provider and prompt. Each is an action.
-    columns = defaultdict(list)
-    for result in sorted(results, key=lambda own: (own["promptIdx"], own["testIdx"])):
-        columns[result["promptIdx"]].append(result)
-    names = _names([own[0] for own in columns.values()])
-    if name and len(names) > 1:
+    named_scores = {key for result in results for key in result.get("namedScores") or ()}
+    metric = one_of({"pass", "score", *named_scores}, metric, "--metric", path)
+    by_pair = defaultdict(list)
+    for result in sorted(results, key=itemgetter("promptIdx", "testIdx")):
+        by_pair[result["promptIdx"]].append(result)
+    actions = _names([pair_results[0] for pair_results in by_pair.values()])
+    if name and len(actions) > 1:
         raise InputError(
-            f"{path}: holds {', '.join(names)}, so they cannot all be {name}; leave out {name}="
+            f"{path}: holds {', '.join(actions)}, so they cannot all be {name}; leave out {name}="
         )
     ids = _ids(results)
     runs = []
-    for (index, own), action in zip(columns.items(), names, strict=True):
-        tries = pd.DataFrame([_record(r, ids[r["testIdx"]], metric, path) for r in own])
-        if not tries["cost"].any():  # it writes 0 where it knows no price
-            tries["cost"] = None
-        outputs = (str((result.get("response") or {}).get("output")) for result in own)
-        if thinks := any(map(_THINKING.match, outputs)):  # and nothing marks where that ends
-            tries = tries.drop(columns=["answer", "chars"])
-        records, averaged = average_repeats(tries)
-        label = " ".join(str(own[0]["prompt"].get("label")).split())[:60]
+    for (index, pair_results), action in zip(by_pair.items(), actions, strict=True):
+        records, notes = _records(pair_results, ids, metric, path)
+        label = " ".join(str(pair_results[0]["prompt"].get("label")).split())[:_LONGEST_LABEL]
+        how = f"metric {metric}"
+        if "#" in action:
+            how += f", prompt {label!r}"
         runs.append(
             Run(
                 name=name or action,
                 task="these tests",
                 path=path,
                 records=records,
-                how=f"metric {metric}" + f", prompt {label!r}" * ("#" in action),
+                how=how,
                 stated=_pass_rate(summaries, index) if metric == "pass" else None,
-                notes=[line.removesuffix(".") for line in averaged] + [_HIDDEN] * thinks,
-                counts={"calls failed, and have no score": sum(map(_failed, own))},
+                notes=notes,
+                counts={"calls failed, and have no score": sum(map(_failed, pair_results))},
                 warnings=skipped_lines(damaged),
                 dollars=True,
-                cost_gap=_REPLAYED * any(map(_replayed, own)),
+                cost_gap=_REPLAYED if any(map(_replayed, pair_results)) else "",
             )
         )
     return runs
 
 
+def _records(
+    results: list[Result], ids: dict[int, str], metric: str, path: Path
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return one action's records by id, and notes on how they were read."""
+    tries = pd.DataFrame(
+        [_record(result, ids[result["testIdx"]], metric, path) for result in results]
+    )
+    if not tries["cost"].any():  # it writes 0 where it knows no price
+        tries["cost"] = None
+    outputs = (str((result.get("response") or {}).get("output")) for result in results)
+    shows_thinking = any(map(_THINKING.match, outputs))
+    if shows_thinking:  # and nothing marks where that ends
+        tries = tries.drop(columns=["answer", "chars"])
+    records, averaged = average_repeats(tries)
+    notes = [line.removesuffix(".") for line in averaged]
+    if shows_thinking:
+        notes.append(_HIDDEN)
+    return records, notes
+
+
 def _load(path: Path, damaged: list[Damaged]) -> tuple[list[Result], list[dict[str, Any]]]:
-    """The results, and the summary of each pair of provider and prompt if the file has them."""
+    """Return the results, and the summary of each pair of provider and prompt if the file has them."""
     if format_of(path) == ".jsonl":
         return list(read_records(path, damaged).values()), []
     evaluation = read_document(path)["results"]
@@ -101,9 +120,10 @@ def _load(path: Path, damaged: list[Damaged]) -> tuple[list[Result], list[dict[s
 
 
 def _names(firsts: list[Result]) -> list[str]:
-    """A provider's label or id; numbered, if it ran on several prompts."""
-    providers = [own["provider"].get("label") or own["provider"]["id"] for own in firsts]
-    total, seen = Counter(providers), Counter[str]()
+    """Name each action by its provider's label or id, with a number if that ran on several prompts."""
+    providers = [result["provider"].get("label") or result["provider"]["id"] for result in firsts]
+    total = Counter(providers)
+    seen: Counter[str] = Counter()
     names = []
     for provider in providers:
         seen[provider] += 1
@@ -112,13 +132,14 @@ def _names(firsts: list[Result]) -> list[str]:
 
 
 def _ids(results: list[Result]) -> dict[int, str]:
-    """--repeat numbers each repeat as a new test. Tests that are alike get the first one's number."""
+    """Map each test's number to an id. --repeat numbers repeats anew, so they get the first one's."""
     tests = {result["testIdx"]: result for result in results}
     first: dict[str, int] = {}
     return {index: str(first.setdefault(_test(tests[index]), index)) for index in sorted(tests)}
 
 
 def _test(result: Result) -> str:
+    """Return a text that is equal for the repeats of one test."""
     case = result.get("testCase") or {}
     return json.dumps(
         [_variables(result), *map(case.get, ("assert", "options", "description"))], sort_keys=True
@@ -126,11 +147,11 @@ def _test(result: Result) -> str:
 
 
 def _variables(result: Result) -> dict[str, Any]:
-    """As the test declared them: a run adds its own."""
+    """Return a test's variables as it declared them: a run adds its own."""
     return dict((result.get("testCase") or {}).get("vars") or result.get("vars") or {})
 
 
-def _record(result: Result, ident: str, metric: str, path: Path) -> dict[str, Any]:
+def _record(result: Result, input_id: str, metric: str, path: Path) -> dict[str, Any]:
     scores = {
         **(result.get("namedScores") or {}),
         "pass": result["success"],
@@ -148,21 +169,26 @@ def _record(result: Result, ident: str, metric: str, path: Path) -> dict[str, An
     cached = [details.get(f"cache{kind}InputTokens") or 0 for kind in ("Read", "Creation")]
     read, written = (usage.get(name, math.nan) for name in ("prompt", "completion"))
     return {
-        "id": ident,
+        "id": input_id,
         "correct": float("nan" if score is None else score),
         "answer": reply,
         "chars": None if reply is None else len(reply),
         "input.text": as_text(last_question(result["prompt"]["raw"])),
         "fingerprint": json.dumps(_variables(result), sort_keys=True),
         "cost": None if _replayed(result) else result.get("cost"),
-        "seconds": math.nan
-        if response.get("cached")
-        else (result.get("latencyMs") or math.nan) / 1000,
+        "seconds": _seconds(result),
         **counted_once(read, written, cached, details.get("reasoning") or 0, usage.get("total")),
     }
 
 
+def _seconds(result: Result) -> float:
+    if (result.get("response") or {}).get("cached"):  # no model was timed
+        return math.nan
+    return (result.get("latencyMs") or math.nan) / 1000
+
+
 def _replayed(result: Result) -> bool:
+    """Whether promptfoo took the reply from its cache, and so logged no cost."""
     return bool((result.get("response") or {}).get("cached") and not result.get("cost"))
 
 
@@ -171,6 +197,10 @@ def _failed(result: Result) -> bool:
 
 
 def _pass_rate(summaries: list[dict[str, Any]], index: int) -> float | None:
-    counts = summaries[index].get("metrics") or {} if index < len(summaries) else {}
-    passed, failed = counts.get("testPassCount", 0), counts.get("testFailCount", 0)
+    """Return the share of an action's tests that passed, by promptfoo's own count."""
+    if index >= len(summaries):
+        return None
+    counts = summaries[index].get("metrics") or {}
+    passed = counts.get("testPassCount", 0)
+    failed = counts.get("testFailCount", 0)
     return passed / (passed + failed) if passed + failed else None

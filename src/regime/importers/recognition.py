@@ -1,4 +1,4 @@
-"""Which tool wrote a file, for telling a user who chose the wrong command the right one."""
+"""Recognises which tool wrote a file, to tell a user who chose the wrong command the right one."""
 
 import shlex
 from pathlib import Path
@@ -8,12 +8,16 @@ from regime.errors import InputError
 from regime.table.json_files import read_object
 from regime.table.reading import read_table
 
+_FILES_TRIED = 3  # of a folder, since each is read whole
+
 
 class Kind(NamedTuple):
+    """A tool's kind of file, and how to import it."""
+
     what: str
     command: str
     flags: str = ""
-    file: str = "{}"
+    file: str = "{}"  # the command's argument; {} stands for the path
 
 
 _INSPECT = Kind("an Inspect log", "inspect")
@@ -51,29 +55,36 @@ _KINDS = {
 
 
 def advice(path: Path, tried: str, with_flags: bool = False) -> list[str]:
-    """A line on how to read the file, if it needs another command; or, `with_flags`, other flags."""
+    """Return a line on how to read a file, if it needs another command than the one `tried`.
+
+    `with_flags` also advises on a file that needs only other flags.
+    """
+    quoted = shlex.quote(str(path))
     if path.is_dir():
-        files = sorted(file for file in path.rglob("*.*") if file.is_file())[:3]
-        kinds = [_kind(_keys(file)) for file in files]
-        commands = {kind and kind.command for kind in kinds}
-        kind = kinds[-1] if len(commands) == 1 and tried not in commands else None
+        kind = _kind_of_folder(path, tried)
     else:
         keys = _keys(path)
         if any(key.endswith(".correct") for key in keys) and "model" not in keys:
-            return [
-                f"{path}: is an outcome table already. Run: regime select {shlex.quote(str(path))}"
-            ]
+            return [f"{path}: is an outcome table already. Run: regime select {quoted}"]
         kind = _kind(keys)
     if kind is None:
         return []
-    if kind.command == tried and not (kind.flags if with_flags else "{}" not in kind.file):
+    needs_other_arguments = bool(kind.flags) if with_flags else "{}" not in kind.file
+    if kind.command == tried and not needs_other_arguments:
         return []
-    command = (
-        f"regime import {kind.command} {kind.file.format(shlex.quote(str(path)))} {kind.flags}"
-    )
-    return [
-        f"{path}: {'holds' if path.is_dir() else 'is'} {kind.what}. Read it with: {command.strip()}"
-    ]
+    command = f"regime import {kind.command} {kind.file.format(quoted)} {kind.flags}".strip()
+    verb = "holds" if path.is_dir() else "is"
+    return [f"{path}: {verb} {kind.what}. Read it with: {command}"]
+
+
+def _kind_of_folder(folder: Path, tried: str) -> Kind | None:
+    """Return the kind of a folder's first files, if all need one command that was not tried."""
+    files = sorted(file for file in folder.rglob("*.*") if file.is_file())[:_FILES_TRIED]
+    kinds = [_kind(_keys(file)) for file in files]
+    commands = {kind and kind.command for kind in kinds}
+    if len(commands) == 1 and tried not in commands:
+        return kinds[-1]
+    return None
 
 
 def _kind(keys: set[str]) -> Kind | None:
@@ -81,6 +92,7 @@ def _kind(keys: set[str]) -> Kind | None:
 
 
 def _keys(path: Path) -> set[str]:
+    """Return a file's top keys or its columns, in lower case; none if it cannot be read."""
     if path.suffix == ".eval":
         return {"eval", "status"} if path.is_file() else set()
     try:

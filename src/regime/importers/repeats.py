@@ -1,4 +1,4 @@
-"""Several tries at one input, as what one call can be expected to do."""
+"""Averages several tries at one input, into what one call can be expected to do."""
 
 import pandas as pd
 
@@ -8,7 +8,7 @@ _AVERAGED = ["correct", "risk", "cost", *TOKENS, *CACHE_TOKENS]
 
 
 def average_repeats(tries: pd.DataFrame, word: str = "repeats") -> tuple[pd.DataFrame, list[str]]:
-    """Records by `id`, and a line that says what was averaged.
+    """Return one record for each `id`, and a line that says what was averaged.
 
     The answer and signals are those of the first scored try: a mean of them would be steadier
     than anything that a controller sees of one live call.

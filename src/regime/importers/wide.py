@@ -1,4 +1,4 @@
-"""Wide tables: one row an input and a column of scores a model, as RouteLLM and RouterBench publish."""
+"""Reads wide tables: a row an input and a column of scores a model, as RouteLLM and RouterBench publish."""
 
 import ast
 from collections.abc import Mapping, Sequence
@@ -27,14 +27,13 @@ def read(
     inputs: Sequence[str] = (),
     scale: Scale = (0, 1),
 ) -> tuple[list[Log], list[str]]:
-    """The logs, and the columns left out.
+    """Return a log for each model, and the columns left out.
 
     Each model is a column, or NAME=COLUMN. `columns` may name those of id, group and input.text.
     """
     typed = [column for model in models for column in (model, model.partition("=")[2])]
-    fields = Fields(
-        path, [*inputs, *(column + end for column in typed for end in ("", *_COSTS, *_SECONDS))]
-    )
+    numeric = [column + end for column in typed for end in ("", *_COSTS, *_SECONDS)]
+    fields = Fields(path, [*inputs, *numeric])
     if not models:
         raise InputError(
             f"{path}: give --model for each column of scores; {_score_like(fields)}",
@@ -43,9 +42,9 @@ def read(
     about = _about(fields, columns, inputs)
     logs = []
     for model in models:
-        name, column = (
-            (model, model) if model in fields or "=" not in model else model.split("=", 1)
-        )
+        name = column = model
+        if "=" in model and model not in fields:
+            name, column = model.split("=", 1)
         records = about.assign(correct=fields.scores(column, "--model", scale))
         if cost := fields.first(*(column + end for end in _COSTS)):
             records["cost"] = fields.numbers(cost, "--cost")
@@ -54,18 +53,22 @@ def read(
         if answer := fields.first(*(column + end for end in _ANSWERS)):
             records["answer"] = _unwrapped(fields.text(answer, "--model"))
         dollars = cost is not None and (cost.endswith(_ROUTERBENCH) or says_dollars(cost))
-        said = [f"read from {', '.join(filter(None, (column, cost, seconds, answer)))}."]
-        logs.append(Log(name, records.set_index("id"), said, fields.warnings, dollars, str(path)))
+        notes = [f"read from {', '.join(filter(None, (column, cost, seconds, answer)))}."]
+        logs.append(Log(name, records.set_index("id"), notes, fields.warnings, dollars, str(path)))
     return logs, fields.ignored()
 
 
 def _about(
     fields: Fields, columns: Mapping[str, str | None], inputs: Sequence[str]
 ) -> pd.DataFrame:
+    """Return the columns that describe each input: its id, group, text and signals."""
     about = pd.DataFrame({"id": fields.table.index.astype(str)}, fields.table.index)
-    if ident := columns.get("id") or fields.first("id", "sample_id"):
-        about["id"] = fields.labels([ident] if ident in fields else ident.split(","), "--id")
-    if (repeated := about["id"].duplicated()).any():
+    if id_names := columns.get("id") or fields.first("id", "sample_id"):
+        about["id"] = fields.labels(
+            [id_names] if id_names in fields else id_names.split(","), "--id"
+        )
+    repeated = about["id"].duplicated()
+    if repeated.any():
         raise InputError(
             f"{fields.path}, row {repeated.idxmax()}: repeats id {about['id'][repeated].iloc[0]!r}; "
             "name columns that tell the rows apart, as in --id A,B"
@@ -81,22 +84,23 @@ def _about(
 
 
 def _unwrapped(texts: pd.Series) -> pd.Series:
-    """RouterBench writes each text as a Python list of turns. A live one has no such brackets."""
+    """Join the turns of texts that RouterBench wrote as Python lists. A live text has no brackets."""
+    present = texts.dropna()
+    if not all(text.startswith(("['", '["')) for text in present):
+        return texts
     try:
-        turns = [
-            ast.literal_eval(t) if t.startswith(("['", '["')) else None for t in texts.dropna()
-        ]
-        joined = [as_text("\n".join(own)) for own in turns]  # type: ignore[arg-type]
+        joined = [as_text("\n".join(ast.literal_eval(text))) for text in present]
     except (ValueError, SyntaxError, TypeError):
         return texts
-    return pd.Series(joined, texts.dropna().index, "string").reindex(texts.index)
+    return pd.Series(joined, present.index, "string").reindex(texts.index)
 
 
 def _score_like(fields: Fields) -> str:
+    """Say which columns could hold scores, or else list them all."""
     names = []
     for name, column in fields.table.items():
         values, unread = to_numbers(column)
-        scores = unread.empty and values.notna().any() and values.dropna().between(0, 1).all()
-        if scores and not match_key(name).endswith(_COSTS + _SECONDS):
+        is_score = unread.empty and values.notna().any() and values.dropna().between(0, 1).all()
+        if is_score and not match_key(name).endswith(_COSTS + _SECONDS):
             names.append(str(name))
     return f"these hold values from 0 to 1: {listed(names)}" if names else fields.listing()
