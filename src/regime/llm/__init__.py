@@ -1,1 +1,1 @@
-"""Client, cache and server; actions, probes, judge and features."""
+"""Asks models a study's questions, caches their replies, and turns those into an outcome table."""

@@ -1,4 +1,4 @@
-"""Sending one model its missing requests: one as a trial, then many at once."""
+"""Sends one model its missing requests: one as a trial, then many at once."""
 
 import asyncio
 import re
@@ -21,13 +21,18 @@ from regime.runtime import replies
 from regime.runtime.replies import Reply
 
 _TRIALS = 3  # inputs to try, since one that fails may be at fault itself
+# A refusal with one of these words may be about that input alone.
 _OF_ONE_INPUT = re.compile("context|length|too l|image|content|policy|moderation|prompt", re.I)
+# The fields that may be dropped or respelt for a server that refuses them.
 _SPARE = (*SAMPLING, "n", "logprobs", "response_format", "thinking", "cache_control")
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
-class Batch:
-    """`keep` gets each reply as it comes, or {"rejected": reason}."""
+class RequestBatch:
+    """The requests that one model has yet to answer.
+
+    `keep` gets each reply as it comes, or {"rejected": reason}.
+    """
 
     def __init__(
         self,
@@ -39,11 +44,13 @@ class Batch:
         self.todo = deque(requests)
         self.dialect = Dialect()
         self._model = self.todo[0].model
-        self._serving, self._budget, self._keep = serving, budget, keep
+        self._serving = serving
+        self._budget = budget
+        self._keep = keep
         self._servers: list[Connection] = []
 
     def connect(self, urls: list[str]) -> aiohttp.ClientSession:
-        """The batch can be sent for as long as the session that this returns is open."""
+        """Connect to the model's servers. The batch can be sent while the returned session is open."""
         self._model.api_key()  # a missing one must not leave a session open
         http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -53,8 +60,12 @@ class Batch:
         return http
 
     async def identify(self) -> None:
-        """Hosts and proxies answer to names that they do not list; a vLLM server does not."""
-        name, hosted = self._model.name, bool(self._model.base_url)
+        """Check that the servers have the model, and find out whether they are vLLM's.
+
+        Hosts and proxies answer to names that they do not list; a vLLM server does not.
+        """
+        name = self._model.name
+        hosted = bool(self._model.base_url)
         owners = set()
         for server in self._servers:
             served = await server.endpoint.models(server.api)
@@ -67,9 +78,10 @@ class Batch:
         self.dialect = Dialect(vllm=vllm and self._model.api == "chat")  # its own fields are chat's
 
     async def trial(self, *, proven: bool, expects_answers: bool) -> tuple[Request, Reply] | None:
-        """One request of middling size, and its reply. Stops with the cause if none can work.
+        """Send one request of middling size, and return it with its reply.
 
-        For a `proven` model, which has answered others, those left may all be at fault themselves.
+        If it fails, a few others are tried, and the batch stops with the cause if none can work. A
+        `proven` model has answered before, so the requests that are left may be at fault themselves.
         """
         cause = None
         ordered = sorted(self.todo, key=lambda request: request.size)
@@ -77,13 +89,15 @@ class Batch:
         for place in dict.fromkeys((middle, middle // 2, 0, len(ordered) - 1, 1)):
             if len(ordered) - len(self.todo) == _TRIALS or not self.todo:
                 break
-            self.todo.remove(request := ordered[place])
+            request = ordered[place]
+            self.todo.remove(request)
             self.todo.appendleft(request)
             reply = None
             while reply is None:
                 reply = await self._next(self._reachable()[0], learning=True)
             if reason := replies.rejection(reply):
-                cause = cause if proven else f"it was refused: {reason}"
+                if not proven:
+                    cause = f"it was refused: {reason}"
                 if cause and not _OF_ONE_INPUT.search(reason):
                     raise self._stopped(cause)
             elif expects_answers and _cut_off_unanswered(reply["choices"][0]):
@@ -98,20 +112,21 @@ class Batch:
         return None
 
     async def send(self) -> None:
-        """Each replica takes work as it has room, and covers for one that fails."""
+        """Send all that are left. Each replica takes work as it has room, and covers for one that fails."""
 
         async def work(server: Connection) -> None:
             while self.todo and not server.fault and self._budget.allows(self.todo[0]):
                 await self._next(server)
 
         while self.todo:
-            slots, servers = range(self._serving.concurrency), self._reachable()
+            slots = range(self._serving.concurrency)
+            servers = self._reachable()
             await asyncio.gather(*(work(server) for _ in slots for server in servers))
         for line in self._faults():
             tqdm.write(f"warning: {line} The other replicas did its work.", file=sys.stderr)
 
     def _reachable(self) -> list[Connection]:
-        """The servers that the next request may go to. Raises if it may not go at all."""
+        """Return the servers that the next request may go to. Raises if it may not go at all."""
         left = f"{len(self.todo):,} requests are left for {self._model.name}"
         if not self._budget.allows(self.todo[0]):
             raise SpendingLimitError(
@@ -123,7 +138,8 @@ class Batch:
         raise InputError(*self._faults(), f"{left}; a rerun asks only for those")
 
     def _faults(self) -> list[str]:
-        return [f"the server at {s.url} failed: {s.fault}" for s in self._servers if s.fault]
+        failed = (server for server in self._servers if server.fault)
+        return [f"the server at {server.url} failed: {server.fault}" for server in failed]
 
     def _stopped(self, cause: str) -> InputError:
         return InputError(f"{self._model.name} is asked no more, after a trial request: {cause}")
@@ -144,11 +160,16 @@ class Batch:
         return reply
 
     async def _complete(self, server: Connection, request: Request, learning: bool) -> Reply:
-        """Only a trial changes how the others are sent: a later refusal may be of its input alone."""
-        dialect, bill = self.dialect, partial(self._budget.charge, request)
+        """Get a request's whole reply, respelling the request for as long as that mends a refusal.
+
+        The new spelling is kept only while `learning`, in a trial: a later refusal may be of its input alone.
+        """
+        dialect = self.dialect
+        bill = partial(self._budget.charge, request)
         while True:
+            body = request.sent(dialect)
             try:
-                reply = await server.complete(body := request.sent(dialect), bill)
+                reply = await server.complete(body, bill)
                 break
             except RefusedError as refusal:
                 mended = dialect.mended(body, self._model, f"{refusal.field} {refusal}", _SPARE)
@@ -170,12 +191,14 @@ def _cut_off_unanswered(choice: Reply) -> bool:
 
 
 def _joined(reply: Reply, more: Reply) -> Reply:
+    """Return one reply with the choices, tokens and seconds of both."""
     usages: list[Mapping[str, Any]] = [replies.billed(part) or {} for part in (reply, more)]
     counted = [name for name in _COUNTS if all(usage.get(name) is not None for usage in usages)]
     usage: dict[str, Any] = {name: sum(usage[name] for usage in usages) for name in counted}
     details = [part.get("prompt_tokens_details") or {} for part in usages]
     usage["prompt_tokens_details"] = {
-        name: sum(d.get(name) or 0 for d in details) for name in replies.CACHED
+        name: sum(detail.get(name) or 0 for detail in details) for name in replies.CACHED
     }
-    choices, seconds = [*reply["choices"], *more["choices"]], reply["seconds"] + more["seconds"]
+    choices = [*reply["choices"], *more["choices"]]
+    seconds = reply["seconds"] + more["seconds"]
     return {**reply, "choices": choices, "usage": usage, "seconds": seconds}

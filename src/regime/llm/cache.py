@@ -1,4 +1,4 @@
-"""Every reply, kept as parquet under its request's key. Any number of processes may share it."""
+"""Keeps every reply as parquet, under its request's key. Any number of processes may share a cache."""
 
 import json
 import time
@@ -30,11 +30,11 @@ class Cache:
         self._flushed = time.monotonic()
 
     def get(self, keys: Collection[str]) -> dict[str, Any]:
-        """The replies that it has. The first one stored under a key is the one that counts."""
+        """Return the replies that it has. The first one stored under a key is the one that counts."""
         return {key: json.loads(reply) for key, reply in self.get_json(keys).items()}
 
     def get_json(self, keys: Collection[str]) -> dict[str, str]:
-        """As text, in which they take a fraction of the memory."""
+        """Return what `get` does, but as text, which takes a fraction of the memory."""
         if not keys:
             return {}
         with self._locked():
@@ -45,12 +45,12 @@ class Cache:
         return shards_in(self._folder)
 
     def put(self, key: str, reply: Mapping[str, Any]) -> str:
-        """Returns the reply as it will be stored."""
+        """Add a reply, which the next flush writes. Returns it as it will be stored."""
         self._waiting[key] = json.dumps(reply)
         return self._waiting[key]
 
     def put_rejected(self, rejections: Mapping[str, Mapping[str, Any]]) -> None:
-        """In a file of their own, which a user deletes to have them asked again."""
+        """Store rejections in a file of their own, which a user deletes to have them asked again."""
         if rejections:
             replies = {key: json.dumps(reply) for key, reply in rejections.items()}
             self._write(replies, REJECTED)

@@ -1,4 +1,4 @@
-"""Asking a model many things at once, and only what the cache does not know."""
+"""Asks a model many things at once, and only what the cache does not know."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from regime.llm import spending
-from regime.llm.batch import Batch
+from regime.llm.batch import RequestBatch
 from regime.llm.cache import Cache, is_rejection
 from regime.llm.requests import Request, digest
 from regime.llm.server import addresses, endpoints
@@ -21,6 +21,8 @@ from regime.llm.spending import Budget, money
 from regime.models.dialect import Dialect
 from regime.runtime import replies
 from regime.runtime.replies import Reply
+
+_CHECK_SECONDS = 0.5  # between looks at whether the cache is due to be written
 
 
 class Trial(NamedTuple):
@@ -50,18 +52,23 @@ class Client:
         quiet: bool = False,
     ) -> None:
         self.budget = budget or Budget()
-        self._cache, self._serving, self._logs = cache, serving, logs
+        self._cache = cache
+        self._serving = serving
+        self._logs = logs
         self._expects_answers = expects_answers
         self._quiet = quiet
         self._running = ExitStack()
         self._served: tuple[Model, list[str]] | None = None
         self._rejected: dict[str, Reply] = {}
-        self._counted: set[str] = set()
+        self._counted: set[str] = set()  # the keys of the replies that the budget has paid for
         self._dialects: dict[tuple[str, str], Dialect] = {}  # of the batches that had their trial
 
     @contextmanager
     def session(self) -> Iterator["Client"]:
-        """Rejections are cached only if the block ends well: too many mean a server to mend."""
+        """Open a block in which to ask. At its end, any server is stopped and the cache is written.
+
+        Rejections are cached only if the block ends well: too many mean a server to mend.
+        """
         try:
             with self._running:
                 yield self
@@ -71,11 +78,11 @@ class Client:
             self._cache.close()
 
     def ask(self, requests: Sequence[Request], description: str) -> list[Reply]:
-        """A reply for each request, all to one model. Equal requests are sent once."""
+        """Return a reply for each request, all to one model. Equal requests are sent once."""
         return [json.loads(reply) for reply in self.ask_json(requests, description)]
 
     def ask_json(self, requests: Sequence[Request], description: str) -> list[str]:
-        """As text, in which the replies take a fraction of the memory."""
+        """Return what `ask` does, but as text, which takes a fraction of the memory."""
         known = self._known(requests)
         self._run(requests, known, description, whole=True)
         return [known[self._key(request)] for request in requests]
@@ -91,10 +98,11 @@ class Client:
         return self._run(requests, known, description, whole=False)
 
     def can_try(self, model: Model) -> bool:
+        """Whether the model has a server that is running already."""
         return bool(addresses(model, self._serving))
 
     def cached(self, requests: Sequence[Request]) -> list[str | None]:
-        """The replies that it has already, as `ask_json` gives them."""
+        """Return the replies that it has already, as `ask_json` gives them; None for the others."""
         known = self._known(requests)
         return [known.get(self._key(request)) for request in requests]
 
@@ -109,6 +117,7 @@ class Client:
         return key
 
     def _known(self, requests: Sequence[Request]) -> dict[str, str]:
+        """Return the cached replies and this session's rejections by key, and charge the budget."""
         by_key = {self._key(request): request for request in requests}
         known = self._cache.get_json(by_key)
         if self.budget.counts_cached:
@@ -116,21 +125,27 @@ class Client:
                 if by_key[key].model.price:
                     self.budget.charge(by_key[key], spending.usage(json.loads(known[key])))
                     self._counted.add(key)
-        return known | {key: json.dumps(r) for key, r in self._rejected.items() if key in by_key}
+        rejected = {
+            key: json.dumps(reply) for key, reply in self._rejected.items() if key in by_key
+        }
+        return known | rejected
 
     def _run(
         self, requests: Sequence[Request], known: dict[str, str], description: str, *, whole: bool
     ) -> Trial | None:
         """Add the missing replies to `known`: all of them, or only a trial's."""
-        missing = {key: r for r in requests if (key := self._key(r)) not in known}
+        by_key = {self._key(request): request for request in requests}
+        missing = [request for key, request in by_key.items() if key not in known]
         if not missing:
             return None
-        model, bar = requests[0].model, tqdm(disable=True)
+        model = requests[0].model
+        bar = tqdm(disable=True)  # a trial shows none
 
         def keep(request: Request, reply: Reply) -> None:
             key = self._key(request)
             if replies.rejection(reply):
-                self._rejected[key], known[key] = reply, json.dumps(reply)
+                self._rejected[key] = reply
+                known[key] = json.dumps(reply)
                 bar.update()
                 return
             every_position = "structured_outputs" in request.sampling
@@ -142,12 +157,13 @@ class Client:
 
         async def run() -> Trial | None:
             nonlocal bar
-            tried, name = None, (model.model_dump_json(), description)
+            tried = None
+            batch_name = (model.model_dump_json(), description)
             async with batch.connect(urls):
-                if name not in self._dialects:
+                if batch_name not in self._dialects:
                     proven = any(not is_rejection(reply) for reply in known.values())
                     tried = await self._try(batch, description, proven)
-                batch.dialect = self._dialects.setdefault(name, batch.dialect)
+                batch.dialect = self._dialects.setdefault(batch_name, batch.dialect)
                 if whole and batch.todo:
                     total = len(known) + len(batch.todo)
                     with tqdm(
@@ -160,24 +176,27 @@ class Client:
                         await self._saving(asyncio.create_task(batch.send()))
             return tried
 
-        batch = Batch(missing.values(), self._serving, self.budget, keep)
+        batch = RequestBatch(missing, self._serving, self.budget, keep)
         urls = self._reach(model)
         try:
             return asyncio.run(run())
         finally:
             self._cache.flush()
 
-    async def _try(self, batch: Batch, description: str, proven: bool) -> Trial | None:
+    async def _try(self, batch: RequestBatch, description: str, proven: bool) -> Trial | None:
+        """Run a batch's trial, and tell the user what it showed and what the rest may cost."""
         await batch.identify()
         tried = await batch.trial(proven=proven, expects_answers=self._expects_answers)
         self._cache.flush()  # if it cannot be stored, nor could the rest
         if tried is None:
             return None
         request, reply = tried
-        name, served, likely = request.model.name, str(reply.get("model") or ""), 0.0
-        notes = [f"{name} answers" + (f" as {served}" if served not in ("", name) else "")]
+        name = request.model.name
+        served = str(reply.get("model") or name)
+        notes = [f"{name} answers" if served == name else f"{name} answers as {served}"]
         if changes := batch.dialect.changes():
             notes.append(f"it wants {', '.join(changes)}")
+        likely = 0.0
         if request.model.price and batch.todo:
             likely, most = spending.estimate(request, reply, batch.todo)
             ceiling = f", or {money(most)} if all run to their limit" if most < math.inf else ""
@@ -190,13 +209,14 @@ class Client:
     async def _saving(self, sending: asyncio.Task[None]) -> None:
         """Store replies while others are awaited. If they cannot be stored, the sending stops."""
         try:
-            while not (await asyncio.wait([sending], timeout=0.5))[0]:
+            while not (await asyncio.wait([sending], timeout=_CHECK_SECONDS))[0]:
                 self._cache.flush(only_if_due=True)
             sending.result()
         finally:
             sending.cancel()
 
     def _reach(self, model: Model) -> list[str]:
+        """Return the model's addresses. A server that was started for another model is stopped first."""
         if self._served is None or self._served[0] != model:
             self._running.close()
             urls = self._running.enter_context(endpoints(model, self._serving, self._logs))

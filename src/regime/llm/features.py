@@ -1,9 +1,10 @@
-"""From generations to the signals and costs of the outcome table."""
+"""Turns a study's generations into the signals, costs and times of its outcome table."""
 
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ FEATURES = pa.DataFrameSchema(
         ),
     }
 )
-_PAPERS = {"direct": 1.0, "retrieve": 2.0, "defer": 2.3}
+_PAPERS_COSTS = {"direct": 1.0, "retrieve": 2.0, "defer": 2.3}
 
 
 def features(
@@ -51,60 +52,76 @@ def features(
     flagged: Sequence[str],
     cache: Cache,
 ) -> pd.DataFrame:
-    """One row for each question that was not dropped, in the paper's order: by id, as text."""
-    stored: dict[str, dict[str, str]] = {}
+    """Return a row for each question that was not dropped, in the paper's order: by id, as text."""
+    stored: dict[str, dict[str, str]] = {}  # each reply, by question and source
     for generated in kept(generations).itertuples():
         stored.setdefault(generated.id, {})[generated.source] = generated.reply
 
-    chats = any(q.messages for q in questions)
-    general = bool(plan.candidates or chats or without_logprobs(generations, plan))
+    has_chats = any(question.messages for question in questions)
+    # A study that is unlike the paper's gets the signals that any model's reply has.
+    is_general = bool(plan.candidates or has_chats or without_logprobs(generations, plan))
     scorer = agreement_scorer(generations, plan)
+    answered = [question for question in questions if question.id in stored]
     rows: list[dict[str, Any]] = []
-    pairs = []
-    for q in sorted((q for q in questions if q.id in stored), key=lambda q: q.id):
-        calls = {source: json.loads(reply) for source, reply in stored[q.id].items()}
-        parser = partial(parse, scorer=scorer, choices=q.choices)
-        known = {"id": q.id, "group": q.group, "input.category": q.category}
-        signals = question_signals(q.question)
-        if chats:
-            signals = message_signals(q.conversation or [{"role": "user", "content": q.question}])
-        probed = {name: call for name, call in calls.items() if name not in plan.answering}
-        if not plan.candidates or probed:
+    pairs_by_row = []  # the texts whose similarity is a signal
+    for question in sorted(answered, key=lambda question: question.id):
+        calls = {source: json.loads(reply) for source, reply in stored[question.id].items()}
+        parser = partial(parse, scorer=scorer, choices=question.choices)
+        about = {"id": question.id, "group": question.group, "input.category": question.category}
+        signals = _input_signals(question, has_chats)
+        is_probed = any(name not in plan.answering for name in calls)
+        if not plan.candidates or is_probed:
             signals |= call_signals(calls, parser, flagged)
-        if general:
+        if is_general:
             signals |= model_signals({name: calls[name] for name in plan.answering}, parser)
-        rows.append(known | signals | costs(calls, plan) | seconds(calls, plan))
-        asked = signals["input.text"]
-        pairs.append(text_pairs(calls, parser, asked, q.context) if plan.similarity else {})
-    vectors = embed_all(
-        {text for row in pairs for pair in row.values() for text in pair if text}, cache
-    )
-    table = pd.DataFrame(
-        row | cosines(own, vectors.__getitem__) for row, own in zip(rows, pairs, strict=True)
-    )
+        rows.append(about | signals | costs(calls, plan) | seconds(calls, plan))
+        pairs = {}
+        if plan.similarity:
+            pairs = text_pairs(calls, parser, signals["input.text"], question.context)
+        pairs_by_row.append(pairs)
 
-    idle = [name for name in ("group", "input.category") if not table[name].any()]
-    idle += [name for name in table.filter(regex=r"\.seconds$") if not table[name].any()]
-    if general:  # leave out what no server gave, and what never happened
-        rare = table.filter(regex=r"\.(cut_off|tool_calls)$|^input\.turns$")
-        idle += [*rare.columns[rare.nunique() <= 1], *table.columns[table.isna().all()]]
-    table = table.drop(columns=idle + logged.lacking_signals(generations, plan), errors="ignore")
+    texts = {text for pairs in pairs_by_row for text in chain(*pairs.values()) if text}
+    vectors = embed_all(texts, cache)
+    table = pd.DataFrame(
+        row | cosines(pairs, vectors.__getitem__)
+        for row, pairs in zip(rows, pairs_by_row, strict=True)
+    )
+    idle = _idle_columns(table, is_general) + logged.lacking_signals(generations, plan)
+    table = table.drop(columns=idle, errors="ignore")
     if "group" in table:  # a question with no group is a group of its own
         table["group"] = table["group"].mask(table["group"] == "", "id:" + table["id"])
     return table
 
 
+def _input_signals(question: Question, as_chat: bool) -> dict[str, Any]:
+    """Return the signals known before any call. Among chats, a lone question is read as one too."""
+    if as_chat:
+        alone = [{"role": "user", "content": question.question}]
+        return message_signals(question.conversation or alone)
+    return question_signals(question.question)
+
+
+def _idle_columns(table: pd.DataFrame, is_general: bool) -> list[str]:
+    """Return the columns of what no question had, no server gave, or never happened."""
+    idle = [name for name in ("group", "input.category") if not table[name].any()]
+    idle += [name for name in table.filter(regex=r"\.seconds$") if not table[name].any()]
+    if is_general:
+        rare = table.filter(regex=r"\.(cut_off|tool_calls)$|^input\.turns$")
+        idle += [*rare.columns[rare.nunique() <= 1], *table.columns[table.isna().all()]]
+    return idle
+
+
 def without_logprobs(generations: pd.DataFrame, plan: Plan) -> list[str]:
-    """The actions for which no reply has any."""
+    """Return the actions for which no reply has log-probabilities."""
     return [
         str(action)
-        for action, own in answers(generations, plan).groupby("source", sort=False)
-        if not any(replies.tokens(json.loads(reply)["choices"][0]) for reply in own["reply"])
+        for action, rows in answers(generations, plan).groupby("source", sort=False)
+        if not any(replies.tokens(json.loads(reply)["choices"][0]) for reply in rows["reply"])
     ]
 
 
 def embed_all(texts: Iterable[str], store: Cache) -> dict[str, Floats]:
-    """Each text's embedding. The model is fetched only if the cache lacks one."""
+    """Return each text's embedding. The model is fetched only if the cache lacks one."""
     by_key = {digest([MODEL, text]): text for text in texts}
     known = store.get(by_key)
     try:
@@ -118,41 +135,47 @@ def embed_all(texts: Iterable[str], store: Cache) -> dict[str, Floats]:
 
 
 def costs(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
+    """Return the cost of each source on one question: in dollars, in tokens, or as the study states."""
     if plan.in_dollars or (plan.candidates and not plan.costs):
-        found = {
+        cost = {
             name: plan.model_of(name).cost(usage(reply)) if plan.in_dollars else _tokens(reply)
             for name, reply in calls.items()
         }
-        if "context" in found:
-            found["retrieve"] += found["context"]
-        found.setdefault("blind", 0.0)  # a question with no image needs no such call
+        if "context" in cost:
+            cost["retrieve"] += cost["context"]
+        cost.setdefault("blind", 0.0)  # a question with no image needs no such call
     else:
-        found = _stated(calls, plan)
+        cost = _stated(calls, plan)
     sources = plan.answering + plan.probes
-    if unknown := [source for source in sources if math.isnan(found[source])]:
+    if unknown := [source for source in sources if math.isnan(cost[source])]:
         raise InputError(
             f"replies of {', '.join(unknown)} have no token counts; state the study's `costs`"
         )
-    return {f"{source}.cost": float(found[source]) for source in sources}
+    return {f"{source}.cost": float(cost[source]) for source in sources}
 
 
 def seconds(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
-    """NaN for a reply that an earlier release cached, or that a log holds without its time."""
-    found = {"blind": 0.0} | {
-        name: float(own.get("seconds", math.nan)) for name, own in calls.items()
-    }
-    if "context" in found:
-        found["retrieve"] += found["context"]
-    return {f"{source}.seconds": found[source] for source in plan.answering + plan.probes}
+    """Return the time of each source on one question.
+
+    It is NaN for a reply that an earlier release cached, or that a log holds without its time.
+    """
+    times = {name: float(reply.get("seconds", math.nan)) for name, reply in calls.items()}
+    times.setdefault("blind", 0.0)  # a question with no image needs no such call
+    if "context" in times:
+        times["retrieve"] += times["context"]
+    return {f"{source}.seconds": times[source] for source in plan.answering + plan.probes}
 
 
 def _stated(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
-    """A probe costs one call of its model; the samples cost their tokens, measured against its."""
-    stated, first = _PAPERS | plan.costs, plan.checked_by("samples")
+    """Return the costs that the study states, or else the paper's, with those of the probes.
+
+    A probe costs one call of its model. The samples cost their tokens, measured against that call's.
+    """
+    stated = _PAPERS_COSTS | plan.costs
     probes = {probe: stated[plan.checked_by(probe)] for probe in plan.probes}
     if "samples" in calls:
         probes["samples"] *= _tokens(calls["samples"])
-        probes["samples"] /= _tokens(calls[first])
+        probes["samples"] /= _tokens(calls[plan.checked_by("samples")])
     return probes | stated
 
 

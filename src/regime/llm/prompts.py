@@ -1,4 +1,4 @@
-"""Prompts are Jinja templates in the project's prompts/ folder."""
+"""Renders prompts from the Jinja templates in the project's prompts/ folder."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -17,9 +17,10 @@ _ADDED_RUBRIC = (
 
 
 class Prompts:
-    """Looks in each folder in turn, so that a study's own template hides the shared one.
+    """Finds and fills templates.
 
-    Last come those of the package, which a project need not have.
+    It looks in each folder in turn, so that a study's own template hides the shared one. Last come
+    those of the package, which a project need not have.
     """
 
     def __init__(self, folders: Sequence[Path] = ()) -> None:

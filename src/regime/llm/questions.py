@@ -26,10 +26,10 @@ _SCHEMA = pa.DataFrameSchema(
 
 @dataclass(frozen=True)
 class Question:
-    """Text that a question does not have is empty. `image` is relative to the raw folder.
+    """One input of a study. Text that it does not have is empty.
 
-    A conversation keeps its `messages` and `tools` as JSON. Its `question` is then its transcript
-    and its `image` the last one in it, for judges and annotators.
+    `image` is relative to the raw folder. A conversation keeps its `messages` and `tools` as JSON.
+    Its `question` is then its transcript and its `image` the last one in it, for judges and annotators.
     """
 
     id: str
@@ -52,7 +52,7 @@ class Question:
 
 
 def save_questions(raw: Path, questions: list[Question], notes: Sequence[str] = ()) -> None:
-    """`notes` say how the source was read."""
+    """Write a study's questions to its raw folder, with `notes` on how the source was read."""
     about = {"notes": list(notes)}
     storage.write_parquet(raw / _FILE, pd.DataFrame(questions), _SCHEMA, about, formats.RAW)
 

@@ -21,14 +21,15 @@ _GREEDY = {"temperature": 0, **NEUTRAL, "logprobs": True, "top_logprobs": 20}
 
 
 def digest(content: object) -> str:
+    """Hash a JSON value. The cache's keys are made by this, so it must never change."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Request:
-    """Holds its image's path and not its bytes, so memory does not grow with the images.
+    """One call to a model: a `prompt` with its `system` text and `image`, or else `messages`.
 
-    It is a `prompt` with its `system` text and `image`, or else `messages`, sent as they are.
+    It holds its image's path and not its bytes, so memory does not grow with the images.
     """
 
     model: Model
@@ -41,7 +42,7 @@ class Request:
 
     @cached_property
     def key(self) -> str:
-        """Of what is asked, not of how one server wants it spelt."""
+        """The cache's key: a hash of what is asked, not of how one server wants it spelt."""
         image = hashlib.sha256(self.image.read_bytes()).hexdigest() if self.image else None
         asked = self.messages or self.prompt
         return digest([identity(self.model), self.system, asked, image, _GREEDY | self.sampling])
@@ -55,7 +56,8 @@ class Request:
     def size(self) -> int:
         """The bytes of its text, of which a token holds one or more."""
         texts = [self.system, self.prompt, *map(replies.content, self.messages)]
-        texts += [json.dumps(self.sampling["tools"])] if "tools" in self.sampling else []
+        if "tools" in self.sampling:
+            texts.append(json.dumps(self.sampling["tools"]))
         return len("".join(texts).encode(errors="replace"))
 
     @property
@@ -65,7 +67,7 @@ class Request:
         return (token_limit(body) or math.inf) * body.get("n", 1)
 
     def sent(self, dialect: Dialect) -> dict[str, Any]:
-        """Its body, as a server of this dialect is sent it."""
+        """Return its body, as a server of this dialect is sent it."""
         body = self.body()
         if not dialect.vllm:
             body = {
@@ -77,11 +79,12 @@ class Request:
                 body["messages"][-1]["content"] = self.prompt
         body = dialect.spelt(body, self.model)
         if not body.get("logprobs"):
-            body = {k: v for k, v in body.items() if k not in ("logprobs", "top_logprobs")}
+            unused = ("logprobs", "top_logprobs")
+            body = {name: value for name, value in body.items() if name not in unused}
         return body
 
     def body(self) -> dict[str, Any]:
-        """As vLLM takes it, before the model's own options."""
+        """Return its body as vLLM takes it, before the model's own options."""
         content: list[dict[str, Any]] = [{"type": "text", "text": self.prompt}]
         if self.image:
             kind = mimetypes.guess_type(self.image)[0] or "image/png"

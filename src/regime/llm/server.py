@@ -1,4 +1,4 @@
-"""Starting `vllm serve` for one model, and always stopping it."""
+"""Starts `vllm serve` for one model, and always stops it."""
 
 import json
 import os
@@ -18,11 +18,11 @@ from regime.llm import limits
 from regime.llm.settings import Model, Serving
 
 _LOOPBACK = "127.0.0.1"
-_GRACE_SECONDS = 20
+_GRACE_SECONDS = 20  # for a server to end by itself, before it is killed
 
 
 def addresses(model: Model, serving: Serving) -> list[str]:
-    """Those of servers that run already; none if the model must be started."""
+    """Return the addresses of a model's running servers; none if it must be started."""
     if model.base_url:
         return [model.base_url]
     replicas = serving.endpoints.get(model.name, ())
@@ -31,9 +31,9 @@ def addresses(model: Model, serving: Serving) -> list[str]:
 
 @contextmanager
 def endpoints(model: Model, serving: Serving, logs: Path) -> Iterator[list[str]]:
-    """The model's given addresses, or that of a server which lives as long as the block."""
-    if given := addresses(model, serving):
-        yield given
+    """Yield the model's addresses, or that of a server which lives as long as the block."""
+    if running := addresses(model, serving):
+        yield running
         return
 
     with socket.create_server((_LOOPBACK, 0)) as free:
@@ -42,7 +42,7 @@ def endpoints(model: Model, serving: Serving, logs: Path) -> Iterator[list[str]]
     logs.mkdir(parents=True, exist_ok=True)
     print(f"Starting {model.name}; its log is {log}", file=sys.stderr)
     # By default a SIGTERM would end this process without running the `finally` below.
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    earlier_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with log.open("wb") as output:
             server = _start(command(model, serving, port), model, output.fileno())
@@ -52,7 +52,7 @@ def endpoints(model: Model, serving: Serving, logs: Path) -> Iterator[list[str]]
         finally:
             _stop(server)
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, earlier_handler)
 
 
 def command(model: Model, serving: Serving, port: int) -> list[str]:
@@ -92,7 +92,7 @@ def _start(words: list[str], model: Model, output: int) -> subprocess.Popen[byte
 
 
 def _await_port(server: subprocess.Popen[bytes], port: int, seconds: float, log: Path) -> None:
-    """vLLM starts to listen only once its model is loaded."""
+    """Wait until the server listens, which vLLM does only once its model is loaded."""
     deadline = time.monotonic() + seconds
     while server.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection((_LOOPBACK, port), timeout=1):
@@ -104,7 +104,7 @@ def _await_port(server: subprocess.Popen[bytes], port: int, seconds: float, log:
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:
-    """The engine's processes too: they are what holds the GPU."""
+    """Stop the server and its engine's processes, which are what holds the GPU."""
     family: list[psutil.Process] = []
     with suppress(psutil.NoSuchProcess):
         parent = psutil.Process(server.pid)

@@ -1,4 +1,4 @@
-"""What a study asks of which models, and how they are reached."""
+"""The settings of a study that asks language models: what it asks of which, and how they are reached."""
 
 import re
 from collections.abc import Mapping
@@ -28,6 +28,7 @@ Risk = Literal["judge", "rule", "none"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 LONG_REPLY = 1024  # tokens
+# The options of `vllm serve` that change replies, by how they start.
 _SHAPING = (
     "--chat-template",
     "--default-chat-template-kwargs",
@@ -45,7 +46,7 @@ class _Settings(BaseModel):
 
 
 class Models(_Settings):
-    """The paper's roles."""
+    """The model in each of the paper's roles."""
 
     direct: Model = Model(name="Qwen/Qwen2.5-VL-3B-Instruct")
     defer: Model = Model(name="Qwen/Qwen2.5-VL-7B-Instruct")
@@ -53,6 +54,8 @@ class Models(_Settings):
 
 
 class Graded(_Settings):
+    """A `scorer` that is a model: it reads each answer and grades it."""
+
     grader: Model
     against: str | None = None  # the candidate whose answer the others' must be as good as
     better_offsets: bool = True  # under `against`; or else losses alone count
@@ -91,7 +94,7 @@ class Plan(_Settings):
     probes: tuple[Probe, ...] = ()
     scorer: Annotated[
         Annotated[Scorer, Tag("rule")] | Annotated[Graded, Tag("model")],
-        Discriminator(lambda given: "model" if isinstance(given, Mapping | Graded) else "rule"),
+        Discriminator(lambda value: "model" if isinstance(value, Mapping | Graded) else "rule"),
     ] = "choice"
     risk: Risk = "rule"
     similarity: bool = False  # add the sentence-embedding signals
@@ -107,16 +110,18 @@ class Plan(_Settings):
         if not self.candidates:
             return self.actions
         first, *others = self.candidates
-        asked = "actions" in self.model_fields_set and "retrieve" in self.actions
-        return (first, *["retrieve"] * (asked and "retrieve" not in self.candidates), *others)
+        asks_to_retrieve = "actions" in self.model_fields_set and "retrieve" in self.actions
+        if asks_to_retrieve and "retrieve" not in self.candidates:
+            return (first, "retrieve", *others)
+        return (first, *others)
 
     @property
     def retrieves(self) -> bool:
-        """A candidate may bear that name too, and is then a model like any other."""
+        """Whether the first model also answers with retrieval. A candidate of that name is just a model."""
         return "retrieve" in self.answering and "retrieve" not in self.candidates
 
     def checked_by(self, probe: str) -> str:
-        """The model whose answer a probe verifies: the first, or the last."""
+        """Return the model that a probe is about: the last for verify_defer, and otherwise the first."""
         return list(self.answerers)[-1 if probe == "verify_defer" else 0]
 
     @property
@@ -129,7 +134,7 @@ class Plan(_Settings):
 
     @property
     def _answers_at_length(self) -> bool:
-        """A grader can read a long answer, a number may need working out, and JSON takes room."""
+        """Whether answers may be long: for a grader to read, to work out a number, or to hold JSON."""
         return bool(self.grader) or self.scorer in ("number", "json")
 
     @property
@@ -139,7 +144,10 @@ class Plan(_Settings):
 
     @property
     def _roomy(self) -> bool:
-        """Unless the study sets a limit, or has the paper's prompts, which ask for a few words."""
+        """Whether answers get LONG_REPLY tokens.
+
+        They do unless the study sets a limit, or has the paper's prompts, which ask for a few words.
+        """
         long = bool(self.candidates) or self._answers_at_length
         return long and "answer" not in self.tokens.model_fields_set
 
@@ -175,11 +183,16 @@ class Plan(_Settings):
     @property
     def used(self) -> dict[str, Model]:
         """Every model that the study calls, by its name or role."""
-        used = self.answerers | ({"judge": self.models.judge} if self.risk == "judge" else {})
-        return used | ({"grader": self.grader} if self.grader else {})
+        used = dict(self.answerers)
+        if self.risk == "judge":
+            used["judge"] = self.models.judge
+        if self.grader:
+            used["grader"] = self.grader
+        return used
 
     @property
     def answerers(self) -> dict[str, Model]:
+        """The models that answer, by their actions' names."""
         roles = [role for role in ("direct", "defer") if role in self.actions]
         return self.candidates or {role: getattr(self.models, role) for role in roles}
 
@@ -189,14 +202,17 @@ class Plan(_Settings):
         return not self.costs and all(model.price for model in self.answerers.values())
 
     def model_of(self, source: str) -> Model:
+        """Return the model that an action or a probe calls."""
         return self.answerers.get(source) or self.answerers[self.checked_by(source)]
 
     @model_validator(mode="before")
     @classmethod
-    def _look_up_names(cls, given: Any, info: ValidationInfo) -> Any:
-        if not isinstance(given, Mapping):
-            return given
-        block, known = dict(given), dict(info.context or {})
+    def _look_up_names(cls, written: Any, info: ValidationInfo) -> Any:
+        """Replace each name of a model by its entry in `models:`."""
+        if not isinstance(written, Mapping):
+            return written
+        block = dict(written)
+        known = dict(info.context or {})
 
         def entry(name: Any) -> Any:
             if isinstance(name, str) and name in known:
@@ -239,9 +255,9 @@ class Plan(_Settings):
 
     @field_validator("scorer", mode="before")
     @classmethod
-    def _a_rule_or_a_grader(cls, given: Any) -> Any:
-        if isinstance(given, Mapping | Graded) or given in get_args(Scorer):
-            return given
+    def _a_rule_or_a_grader(cls, scorer: Any) -> Any:
+        if isinstance(scorer, Mapping | Graded) or scorer in get_args(Scorer):
+            return scorer
         raise ValueError(
             f"must be one of {', '.join(get_args(Scorer))}, or {{grader: MODEL}} with the name of "
             "an entry of `models:`"
@@ -249,16 +265,16 @@ class Plan(_Settings):
 
     @field_validator("candidates")
     @classmethod
-    def _names_fit_a_table(cls, given: dict[str, Model]) -> dict[str, Model]:
+    def _names_fit_a_table(cls, candidates: dict[str, Model]) -> dict[str, Model]:
         taken = (*CHANNELS, *PROBES, ABSTAIN, "judge", "grader")
-        for name in given:
+        for name in candidates:
             if name.lower().partition(".")[0] in taken:
                 raise ValueError(f"{name!r} means something else in a study; use another name")
             if not re.fullmatch(r"\w[\w.:/@-]*", name):
                 raise ValueError(f"{name!r}: a name may hold letters, digits and . : / @ _ -")
-        if len({name.lower() for name in given}) < len(given):
+        if len({name.lower() for name in candidates}) < len(candidates):
             raise ValueError("two names differ only in letter case")
-        return given
+        return candidates
 
     @model_validator(mode="after")
     def _actions_fit(self) -> Self:
@@ -278,7 +294,8 @@ class Plan(_Settings):
 
     @model_validator(mode="after")
     def _costs_are_known(self) -> Self:
-        sources = (*(self.answering if self.candidates else get_args(Action)), *get_args(Probe))
+        actions = self.answering if self.candidates else get_args(Action)
+        sources = (*actions, *get_args(Probe))
         if unknown := [name for name in self.costs if name not in sources]:
             raise ValueError(f"costs: {', '.join(unknown)} is not one of {', '.join(sources)}")
         stated = self.answering if self.costs and self.candidates else ()
@@ -296,11 +313,11 @@ class Plan(_Settings):
 
     @model_validator(mode="after")
     def _models_can_be_told_apart(self) -> Self:
-        """An address is no part of the cache's keys, so these would be given each other's replies."""
-        for (one, a), (other, b) in combinations(self.answerers.items(), 2):
-            if a.base_url != b.base_url and identity(a) == identity(b):
+        """Refuse two models that differ only in address: the cache would mix their replies up."""
+        for (name, model), (other_name, other) in combinations(self.answerers.items(), 2):
+            if model.base_url != other.base_url and identity(model) == identity(other):
                 raise ValueError(
-                    f"{one} and {other} are both {a.name}, at two addresses; give one a `revision` "
+                    f"{name} and {other_name} are both {model.name}, at two addresses; give one a `revision` "
                     "of your choice, so that their replies are kept apart"
                 )
         return self
@@ -331,9 +348,14 @@ def _over_usual(entry: Any, role: str, usual: Mapping[str, Model]) -> Any:
 
 
 def identity(model: Model) -> list[Any]:
-    """All of an entry that decides what the model replies: not its address, key or price."""
-    unusual = filter(None, [model.options, model.api != "chat" and model.api])
-    return [model.name, model.revision, model.image_options, *unusual]
+    """Return all of an entry that decides what the model replies: not its address, key or price."""
+    parts: list[Any] = [model.name, model.revision, model.image_options]
+    # These count only where they are set, so that replies cached without them keep their keys.
+    if model.options:
+        parts.append(model.options)
+    if model.api != "chat":
+        parts.append(model.api)
+    return parts
 
 
 class Serving(_Settings):
@@ -350,18 +372,19 @@ class Serving(_Settings):
     start_timeout: Annotated[float, Field(gt=0)] = 1800  # seconds, with the download of weights
 
     def shaping(self, model: Model) -> list[str]:
-        """The model's `arguments` that change its replies, and so are in the cache's keys."""
-        found, wanted = [], False
+        """Return the model's `arguments` that change its replies, and so are in the cache's keys."""
+        words = []
+        is_shaping = False  # of the last option, and so of the values after it
         for word in self.arguments.get(model.name, ()):
             if word.startswith("-"):
-                wanted = word.replace("_", "-").startswith(_SHAPING)
-            if wanted:
-                found.append(word)
-        return found
+                is_shaping = word.replace("_", "-").startswith(_SHAPING)
+            if is_shaping:
+                words.append(word)
+        return words
 
     @field_validator("endpoints", mode="before")
     @classmethod
-    def _one_or_several(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return {name: [urls] if isinstance(urls, str) else urls for name, urls in given.items()}
+    def _one_or_several(cls, endpoints: Any) -> Any:
+        if not isinstance(endpoints, dict):
+            return endpoints
+        return {name: [urls] if isinstance(urls, str) else urls for name, urls in endpoints.items()}

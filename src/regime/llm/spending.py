@@ -1,4 +1,4 @@
-"""What replies cost, and the limit on it."""
+"""Counts what replies cost, and holds that to a limit."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ _UNLIMITED = 2**17  # tokens: the most that hosted models write when they are gi
 
 
 class SpendingLimitError(InputError):
-    """All that was paid for is in the cache."""
+    """The budget allows no more requests. All that was paid for is in the cache."""
 
 
 class Budget:
@@ -29,23 +29,28 @@ class Budget:
     def __init__(
         self, limit: float | None = None, spent: float = 0.0, *, counts_cached: bool = True
     ) -> None:
-        self.limit, self.spent, self.counts_cached = limit, spent, counts_cached
-        self._held: list[float] = []
+        self.limit = limit
+        self.spent = spent
+        self.counts_cached = counts_cached
+        self._held: list[float] = []  # the most that each request in flight may cost
         self._dearest: dict[str, float] = {}  # by model
 
     def __str__(self) -> str:
-        return money(self.spent) + ("" if self.limit is None else f" of {money(self.limit)}")
+        if self.limit is None:
+            return money(self.spent)
+        return f"{money(self.spent)} of {money(self.limit)}"
 
     def charge(self, request: Request, usage: Mapping[str, Any] | None) -> None:
-        if (cost := request.model.cost(usage)) > 0:
+        cost = request.model.cost(usage)
+        if cost > 0:  # an unknown one is NaN
             self.spent += cost
             self._dearest[request.model.name] = max(self._dearest.get(request.model.name, 0), cost)
 
     def allows(self, request: Request) -> bool:
-        """Requests go out together only if all may run to their longest.
+        """Whether a request may be sent now.
 
-        Nearer the limit they go singly, while one as dear as the dearest so far would fit. So it
-        is passed by a part of one reply at most.
+        Requests go out together only if all may run to their longest. Nearer the limit they go singly,
+        while one as dear as the dearest so far would fit. So it is passed by a part of one reply at most.
         """
         if self.limit is None or not any(request.model.price or ()):
             return True
@@ -55,7 +60,9 @@ class Budget:
 
     @contextmanager
     def holding(self, request: Request) -> Iterator[None]:
-        self._held.append(most := 0 if self.limit is None else self._ceiling(request))
+        """Set aside the most that a request may cost, while it is in flight."""
+        most = 0 if self.limit is None else self._ceiling(request)
+        self._held.append(most)
         try:
             yield
         finally:
@@ -71,7 +78,7 @@ class Budget:
 
 
 def estimate(tried: Request, reply: Reply, rest: Sequence[Request]) -> tuple[float, float]:
-    """The dollars that `rest` would cost if like the one tried, and if all ran to their longest."""
+    """Return the dollars that `rest` would cost if like the one tried, and if all ran to their longest."""
     read, written = token_counts(reply["usage"])
     likely = 0.0
     most = 0.0
@@ -97,15 +104,24 @@ def _cost(request: Request, input_tokens: float, output_tokens: float) -> float:
 
 
 def usage(reply: Reply) -> Mapping[str, Any]:
-    """The first release kept only the total; vLLM's logprobs list every token that it wrote."""
-    given = reply.get("usage") or {}
-    if "prompt_tokens" in given or "total_tokens" not in given:
-        return given
+    """Return a reply's token counts, completed if it has only their total.
+
+    The first release kept only that; vLLM's logprobs list every token that it wrote.
+    """
+    counts = reply.get("usage") or {}
+    if "prompt_tokens" in counts or "total_tokens" not in counts:
+        return counts
     written = sum(len(replies.tokens(choice)) for choice in reply["choices"])
-    return {**given, "prompt_tokens": given["total_tokens"] - written, "completion_tokens": written}
+    return {
+        **counts,
+        "prompt_tokens": counts["total_tokens"] - written,
+        "completion_tokens": written,
+    }
 
 
 def money(dollars: float) -> str:
-    """To the cent, or to two digits where that would show less."""
-    digits = 2 if not 0 < dollars < 0.1 else 1 - math.floor(math.log10(dollars))
+    """Write dollars to the cent, or to two digits where that would show less."""
+    digits = 2
+    if 0 < dollars < 0.1:
+        digits = 1 - math.floor(math.log10(dollars))
     return f"${dollars:,.{digits}f}"
