@@ -15,10 +15,13 @@ Result = TypeVar("Result")
 
 # Chinese and Japanese put no spaces between words, so there each character is one.
 _WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
+_ASCII_WORD = r"(?a)\w+"  # the same on ASCII text, and twice as fast
 
 
 def words(text: str) -> set[str]:
-    return set(re.findall(r"(?a)\w+" if text.isascii() else _WORD, text.lower()))  # twice as fast
+    """Return a text's different words, in lower case."""
+    pattern = _ASCII_WORD if text.isascii() else _WORD
+    return set(re.findall(pattern, text.lower()))
 
 
 class Batch:
@@ -42,7 +45,10 @@ class Batch:
         return list(map(words, self.columns[TEXT]))
 
     def once(self, part: object, make: Callable[[], Result]) -> Result:
-        """What a part of a controller makes of these rows. Many controllers share their parts."""
+        """Return what a part of a controller makes of these rows, calling `make` only the first time.
+
+        Many controllers share their parts.
+        """
         if id(part) not in self._made:
             self._made[id(part)] = part, make()  # holding the part keeps its id its own
         made: Result = self._made[id(part)][1]

@@ -1,4 +1,4 @@
-"""What a cell means, however it was typed. Training and deciding share these rules."""
+"""Reads one cell as a number, a label or an answer, however it was typed. Training and deciding share this."""
 
 import math
 import re
@@ -21,7 +21,7 @@ _DECIMAL = re.compile(r"([-+]?)(?=\.?\d)(\d*)(?:\.(\d*))?")
 
 
 def to_number(cell: object) -> float:
-    """NaN for a missing cell. Raises ValueError for one that is neither a number nor yes/no."""
+    """Read a cell as a number: NaN if it is missing. Raises ValueError if it is no number or yes/no."""
     text = str(cell).strip().lower().replace("−", "-")
     if text in _MISSING:
         return math.nan
@@ -31,7 +31,7 @@ def to_number(cell: object) -> float:
 
 
 def to_label(cell: object) -> str:
-    """A category's name, the same whatever type or file carried it; empty for a missing cell.
+    """Read a cell as a category's name, whatever type or file carried it; empty if it is missing.
 
     1.0 is "1", "TRUE" is "True", and midnight is its date. "007" and "3.10" stay as they are.
     """
@@ -46,12 +46,13 @@ def to_label(cell: object) -> str:
 
 
 def _respelt(text: str) -> str:
+    """Spell a time or a number in one way. Any other text stays as it is."""
     if _MOMENT.match(text):
         with suppress(ValueError, OverflowError):
             moment = datetime.fromisoformat(text)
-            return str(moment.astimezone(UTC) if moment.tzinfo else moment).removesuffix(
-                " 00:00:00"
-            )
+            if moment.tzinfo:
+                moment = moment.astimezone(UTC)
+            return str(moment).removesuffix(" 00:00:00")
     elif whole := _WHOLE.fullmatch(text):
         return "0" if whole[1] == "-0" else whole[1]
     elif _FLOAT.fullmatch(text):
@@ -73,7 +74,7 @@ def same_answer(a: object, b: object) -> bool:
 
 
 def answer_key(answer: object) -> str:
-    """What `same_answer` compares."""
+    """Return an answer without its case, extra spaces or trailing zeros, as `same_answer` compares it."""
     text = " ".join(to_label(answer).casefold().replace("−", "-").split())
     if not (number := _DECIMAL.fullmatch(text)):
         return text

@@ -14,7 +14,7 @@ GradedBy = Literal["table", "grader", "feedback", "labels"]
 
 
 class Range(Stored):
-    """Each end holds with confidence 1 − delta."""
+    """An estimate, between two ends that each hold with confidence 1 − delta."""
 
     estimate: float
     low: float
@@ -22,12 +22,14 @@ class Range(Stored):
 
 
 class Check(Constraint):
+    """A constraint, with what its test found."""
+
     status: Status
     found: Range | None  # None if no row could test it
 
 
 class Certificate(Stored):
-    """It certifies only if its status is `holds`."""
+    """The result of testing a controller against a goal. It certifies only if its status is `holds`."""
 
     status: Status
     delta: float
@@ -56,13 +58,14 @@ class Certificate(Stored):
         return bool(self.graded_against) and not self.better_offsets
 
     def untested(self) -> "Certificate":
-        """The same goal, for a controller that has seen the rows."""
-        checks = (c.model_copy(update={"status": "unknown", "found": None}) for c in self.checks)
+        """Return a certificate of the same goal with no result, for a controller that has seen the rows."""
+        no_result = {"status": "unknown", "found": None}
+        checks = (check.model_copy(update=no_result) for check in self.checks)
         grading = {"graded_against", "better_offsets", "graded_by", "grader"}
         kept = self.model_dump(include={"delta", "caps", *grading})
         return Certificate(status="unknown", checks=tuple(checks), rows=0, **kept)
 
 
 def worst(statuses: Iterable[Status]) -> Status:
-    """A goal holds if every constraint does, and fails if any does."""
+    """Return a goal's status from its constraints': it holds if all do, and fails if any does."""
     return min(statuses, key=("fails", "unknown", "holds").index)

@@ -24,6 +24,8 @@ class Measured(Stored):
 
 
 class Conditions(Stored):
+    """The models, requests and grading by which a table was made."""
+
     by_regime: bool = False  # a study or a gateway, so its signals are a gateway's
     models: dict[str, Measured] = Field(default_factory=dict)
     request: dict[str, Any] = Field(default_factory=dict)  # fields that every request had
@@ -40,6 +42,7 @@ class Conditions(Stored):
 
 
 def cut_short(action: str, count: int) -> str:
+    """Word the warning that a token limit spoilt some of an action's answers."""
     return (
         f"The study's token limit cut off {count:,} of {action}'s answers. That makes it look worse "
         "than it is, so nothing can be certified against it. Raise `tokens.answer`, or leave it out. "

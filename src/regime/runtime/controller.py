@@ -27,23 +27,26 @@ FEWEST_TO_SPLIT = 100  # rows, for a random mix to give each action its share in
 
 
 class Step(NamedTuple):
-    """Exactly one of the two is set."""
+    """What to do next for one input. Exactly one of the two fields is set."""
 
     run: str | None  # the source to run next
     answer: str | None  # the action to take: call it, unless it has run
 
 
 class Controller:
-    """Ask `step` what to run next, until it names the action that answers."""
+    """Chooses an action for each input. Ask `step` what to run next, until it names the action."""
 
     def __init__(self, stored: AnyFormat) -> None:
         self._stored = stored
-        self.file = document = stored.upgraded()
-        self.policy = Policy(document.stages, document.actions, document.weights)
-        self._kinds = [dict(sorted(stage.reads)) for stage in self.policy.stages]
-        predictors = (s.answer for s in document.stages if not isinstance(s.answer, str))
-        self._spell = Spelling(level for own in predictors for level in levels_of(own))
-        self._turns, self._rows_decided = itertools.count(), 0
+        self.file = stored.upgraded()
+        stages = self.file.stages
+        self.policy = Policy(stages, self.file.actions, self.file.weights)
+        self._kinds = [dict(sorted(stage.reads)) for stage in stages]  # each stage's signals
+        predictors = (stage.answer for stage in stages if not isinstance(stage.answer, str))
+        self._spell = Spelling(level for predictor in predictors for level in levels_of(predictor))
+        # Without a text to hash, a random mix takes turns: one count for `step`, one for `decide`.
+        self._turns = itertools.count()
+        self._rows_decided = 0
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -55,7 +58,7 @@ class Controller:
 
     @property
     def weights(self) -> Weights:
-        """Under a goal, those at which the search found it. A goal puts no weight on risk."""
+        """Its weights. Under a goal, they are those at which the search found it, with none on risk."""
         return self.file.weights._replace(risk=0.0) if self.goal else self.file.weights
 
     @property
@@ -101,35 +104,40 @@ class Controller:
     def step(
         self, signals: Mapping[str, Any], ran: Collection[str] = (), *, ticket: int | None = None
     ) -> Step:
-        """What to do next for one input. Reads only the input's signals and those of `ran`.
+        """Say what to do next for one input. Reads only the input's signals and those of `ran`.
 
         Start each input with nothing run: that is when a random mix draws. A `ticket` takes the place
         of the input's text or turn in that draw, so inputs that share one are drawn alike.
         """
-        begun = any(source in ran for source in self.sources)
-        turn = None if begun else next(self._turns) if ticket is None else ticket
-        for at, stage in enumerate(self.policy.stages):
+        if any(source in ran for source in self.sources):
+            turn = None  # the input is past its draw
+        elif ticket is None:
+            turn = next(self._turns)
+        else:
+            turn = ticket
+        for position, stage in enumerate(self.policy.stages):
             for source in stage.run:
                 if source not in ran:
                     return Step(source, None)
-            drawn = type(stage.stop_if) is Lottery and (
+            draws_by_turn = type(stage.stop_if) is Lottery and (
                 ticket is not None or not _has_text(signals)
             )
-            row = {} if drawn else read_row(signals, self._kinds[at], self._spell)
-            action = self.policy.answer(at, row, turn)
+            row = {} if draws_by_turn else read_row(signals, self._kinds[position], self._spell)
+            action = self.policy.answer(position, row, turn)
             if action is not None:
                 break
         return Step(None, action)
 
     def decide_one(self, signals: Mapping[str, Any]) -> str:
-        """The action for one input whose sources have all run. Pass None for a missing value."""
+        """Return the action for one input whose sources have all run. Pass None for a missing value."""
         step = self.step(signals)
-        action = step.answer if step.run is None else self.step(signals, self.sources).answer
-        assert action is not None
-        return action
+        if step.run is not None:
+            step = self.step(signals, self.sources)
+        assert step.answer is not None
+        return step.answer
 
     def decide(self, frame: Any, *, turn: int | None = None) -> np.ndarray:
-        """One action's name for each row of a DataFrame. A random mix starts at `turn`, if given."""
+        """Return an action's name for each row of a DataFrame. A random mix starts at `turn`, if given."""
         if turn is None:
             turn = 0
             if len(frame) < FEWEST_TO_SPLIT:  # so it goes on taking turns
@@ -139,11 +147,16 @@ class Controller:
         return np.array(self.actions, dtype=object)[routes.action]
 
     def read(self, frame: Any) -> Batch:
-        policy = self.policy if _has_text(frame.columns) else self.policy.branches[-1][1]
+        """Return the signals that it needs from a DataFrame, typed as in training."""
+        policy = self.policy
+        if not _has_text(
+            frame.columns
+        ):  # a random mix then takes turns, and its draw reads nothing
+            _, policy = policy.branches[-1]
         return read_frame(frame, policy.signals, self._spell)
 
     def to_dict(self) -> dict[str, Any]:
-        """controller.json"""
+        """Return the contents of controller.json."""
         return self._stored.model_dump(mode="json")
 
     def to_json(self) -> str:
@@ -170,21 +183,21 @@ class Controller:
 
 
 def _has_text(names: Collection[Any]) -> bool:
-    """A random mix needs none: without one, it takes turns."""
+    """Whether the input's text is among these signals' names, however it is spelt."""
     return TEXT in names or TEXT in map(match_key, names)
 
 
 def summary_of(
     path: Path | None, controller: Controller, *, unnamed: bool = False
 ) -> dict[str, Any]:
-    """The keys of `Summary`. A controller of format 1 or 2 has them in its verdict, or not at all."""
+    """Return the keys of `Summary`. A controller of format 1 or 2 has them in its verdict, or not at all."""
     if table := controller.file.table:
         return table.model_dump(mode="json")
     return verdict_beside(path, controller, unnamed=unnamed) if path else {}
 
 
 def verdict_beside(path: Path, controller: Controller, *, unnamed: bool = False) -> dict[str, Any]:
-    """The verdict.json in the folder of the controller's file. Empty if none, or another's.
+    """Read the verdict.json in the folder of the controller's file. Empty if none, or another's.
 
     The first release named no id. `unnamed` accepts such a verdict if it describes this controller.
     """
@@ -204,4 +217,6 @@ def _describes(verdict: dict[str, Any], controller: Controller) -> bool:
         (chosen.get("signals"), list(controller.signals)),
         (chosen.get("rules"), controller.rules),
     )
-    return not controller.goal and all(said == found for said, found in described)
+    return not controller.goal and all(
+        in_verdict == in_controller for in_verdict, in_controller in described
+    )

@@ -1,4 +1,7 @@
-"""How a signal becomes features that a model can use."""
+"""Turns signals into the features that a predictor uses.
+
+`encode` is for many rows. `encode_one` and `times` give the same for one, without numpy's overhead.
+"""
 
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -88,6 +91,7 @@ class CategoryEncoding(Stored):
         return features
 
     def times(self, label: str, coefficients: Floats) -> Floats | float:
+        """Return one label's features times their coefficients."""
         return coefficients[self._position[label]] if label in self._position else 0.0
 
     @cached_property
@@ -113,18 +117,20 @@ class TextEncoding(Stored):
         return len(self.words)
 
     def encode(self, texts: list[set[str]]) -> Sparse:
-        found = [self._known(text) for text in texts]
-        columns = np.array([column for row in found for column in row], dtype=int)
-        rows = np.repeat(np.arange(len(found)), [len(row) for row in found])
+        columns_by_row = [self._known(text) for text in texts]
+        columns = np.array([column for row in columns_by_row for column in row], dtype=int)
+        rows = np.repeat(np.arange(len(columns_by_row)), [len(row) for row in columns_by_row])
         values = self.rarity[columns]
         return Sparse(rows, columns, values / np.sqrt(np.bincount(rows, values**2))[rows])
 
     def times(self, text: str, coefficients: Floats) -> Floats | float:
+        """Return one text's features times their coefficients."""
         columns = np.array(self._known(words(text)), dtype=int)
         values = self.rarity[columns]
         return values @ coefficients[columns] / (values @ values) ** 0.5 if len(values) else 0.0
 
     def _known(self, text: set[str]) -> list[int]:
+        """Return the positions of a text's words that are in the vocabulary, in rising order."""
         position = self._position
         return sorted([position[word] for word in text if word in position])
 
@@ -138,14 +144,17 @@ Tabular = Annotated[NumberEncoding | CategoryEncoding, Field(discriminator="kind
 
 
 def encoded(batch: Batch, name: str, encoding: Encoding) -> Floats | Sparse:
+    """Return one signal's features. They are worked out once for each batch."""
     if isinstance(encoding, TextEncoding):
         return batch.once(encoding, lambda: encoding.encode(batch.words))
     return batch.once(encoding, lambda: encoding.encode(batch.columns[name]))
 
 
 def dense(batch: Batch, encodings: Mapping[str, Encoding]) -> Floats:
-    """The signals' features side by side: (rows, features)."""
-    features, start = np.zeros((batch.rows, sum(e.width for e in encodings.values()))), 0
+    """Return the signals' features side by side: (rows, features)."""
+    width = sum(encoding.width for encoding in encodings.values())
+    features = np.zeros((batch.rows, width))
+    start = 0
     for name, encoding in encodings.items():
         block = encoded(batch, name, encoding)
         if isinstance(block, Sparse):
@@ -157,4 +166,9 @@ def dense(batch: Batch, encodings: Mapping[str, Encoding]) -> Floats:
 
 
 def dense_one(row: Row, encodings: Mapping[str, Tabular]) -> list[float]:
-    return [x for name, encoding in encodings.items() for x in encoding.encode_one(row[name])]
+    """Return what `dense` does, for one row."""
+    return [
+        feature
+        for name, encoding in encodings.items()
+        for feature in encoding.encode_one(row[name])
+    ]

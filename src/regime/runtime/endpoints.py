@@ -38,26 +38,26 @@ class ModelEntry(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_alone(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
+    def _name_alone(cls, entry: Any) -> Any:
+        return {"name": entry} if isinstance(entry, str) else entry
 
     @field_validator("base_url")
     @classmethod
-    def _address(cls, given: str | None) -> str | None:
-        return None if given is None else base_url(given)
+    def _address(cls, address: str | None) -> str | None:
+        return None if address is None else base_url(address)
 
     @field_validator("api_key_env")
     @classmethod
-    def _variable(cls, given: str | None) -> str | None:
-        if given is not None and not given.isidentifier():
+    def _variable(cls, variable: str | None) -> str | None:
+        if variable is not None and not variable.isidentifier():
             raise ValueError("must be the name of an environment variable, not the key itself")
-        return given
+        return variable
 
     @field_validator("price", mode="before")
     @classmethod
-    def _in_and_out(cls, given: Any) -> Any:
-        if given is None or (isinstance(given, list | tuple) and len(given) in (2, 3, 4)):
-            return given
+    def _in_and_out(cls, price: Any) -> Any:
+        if price is None or (isinstance(price, list | tuple) and len(price) in (2, 3, 4)):
+            return price
         raise ValueError(
             "must be [input, output] in dollars a million tokens, such as [2.5, 10]; "
             "a third number is for cached input, and a fourth for input that is written to the cache"
@@ -65,10 +65,10 @@ class ModelEntry(BaseModel):
 
     @field_validator("options")
     @classmethod
-    def _not_ours(cls, given: dict[str, Any]) -> dict[str, Any]:
-        if taken := [name for name in _OURS if name in given]:
+    def _not_ours(cls, options: dict[str, Any]) -> dict[str, Any]:
+        if taken := [name for name in _OURS if name in options]:
             raise ValueError(f"cannot set {', '.join(taken)}")
-        return given
+        return options
 
     def model_post_init(self, _context: object) -> None:
         """Read the price list now, so that no request waits for it."""
@@ -117,7 +117,7 @@ class ModelEntry(BaseModel):
         return self.api != "messages" and bool(self.options.get("logprobs", True))
 
     def api_key(self) -> str | None:
-        """None for a model that needs none."""
+        """Read the model's key from the environment. None for a model that needs none."""
         if self.api_key_env is None:
             return None
         if key := os.environ.get(self.api_key_env, "").strip():
@@ -127,12 +127,16 @@ class ModelEntry(BaseModel):
         raise InputError(f"{self.name} needs a key, and the variable {variable} is not set")
 
     def with_options(self, body: Mapping[str, Any]) -> dict[str, Any]:
-        """A request's body as this model is sent it."""
+        """Return a request's body as this model is sent it. An option of None removes its field."""
         merged = {**body, "model": self.name, **self.options}
-        return {k: v for k, v in merged.items() if v is not None or k not in self.options}
+        return {
+            name: value
+            for name, value in merged.items()
+            if value is not None or name not in self.options
+        }
 
     def cost(self, usage: Mapping[str, Any] | None) -> float:
-        """Dollars for a reply's `usage`. NaN, never 0, without a price or the token counts."""
+        """Return the dollars for a reply's `usage`: NaN, never 0, without a price or the token counts."""
         read, written = token_counts(usage)
         rates = self.rates
         if rates is None or usage is None or math.isnan(read + written):
@@ -162,7 +166,7 @@ def priced_alike(models: dict[str, ModelEntry]) -> dict[str, ModelEntry]:
 
 
 def token_counts(usage: Mapping[str, Any] | None) -> tuple[float, float]:
-    """The tokens read, and those written with the reasoning among them. NaN if not reported."""
+    """Return the tokens read, and those written with the reasoning among them. NaN if not reported."""
     read = count_in(usage, "prompt_tokens")
     written = count_in(usage, "completion_tokens")
     # OpenAI counts reasoning in completion_tokens. Some servers count it only in the total.
@@ -171,7 +175,7 @@ def token_counts(usage: Mapping[str, Any] | None) -> tuple[float, float]:
 
 
 def base_url(address: str) -> str:
-    """What comes before /chat/completions. An address with no path gets the usual /v1."""
+    """Check an address, and return what comes before /chat/completions. One with no path gets /v1."""
     parts = urlsplit(address.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("must start with http:// or https://, as https://api.openai.com/v1 does")

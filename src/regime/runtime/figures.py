@@ -9,7 +9,7 @@ from regime.runtime.stored import Stored
 
 
 class Against(Stored):
-    """Against always taking `baseline`."""
+    """How a controller compares with always taking `baseline`."""
 
     baseline: str
     accuracy_change: Range
@@ -20,11 +20,15 @@ class Against(Stored):
 
 
 class GoalFigures(Against):
+    """That comparison, with the kind and size of the goal's limit."""
+
     kind: str
     limit: float
 
 
 class Path(Stored):
+    """One way through a controller, and the share of the rows that took it."""
+
     ran: tuple[str, ...]  # the sources read, in order
     action: str
     share: float
@@ -41,10 +45,14 @@ class Point(Stored):
 
 
 class Routed(Point):
+    """A controller's means, with the paths that the rows took."""
+
     paths: list[Path]
 
 
 class Fixed(Point):
+    """The means of always taking one action."""
+
     gain: Range  # the controller's, over this action
 
 
@@ -62,10 +70,12 @@ class Spread(Stored):
     shares: tuple[float, ...] = ()
 
     def count(self, values: np.ndarray) -> np.ndarray:
-        """How many of these labels, or numbers, fall under each of `shares`."""
+        """Count how many of these labels, or numbers, fall under each of `shares`."""
         if self.kind == "category":
-            place = {level: at for at, level in enumerate(self.levels)} | {"": len(self.levels) + 1}
-            bins = np.array([place.get(label, len(self.levels)) for label in values], dtype=int)
+            other = len(self.levels)
+            bin_of = {level: position for position, level in enumerate(self.levels)}
+            bin_of[""] = other + 1
+            bins = np.array([bin_of.get(label, other) for label in values], dtype=int)
         else:
             known = np.searchsorted(self.edges, values)
             bins = np.where(np.isnan(values), len(self.edges) + 1, known)

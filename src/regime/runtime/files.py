@@ -1,4 +1,7 @@
-"""controller.json. Format 4 is written. Format 3 lacks only some keys, and formats 1 and 2 are upgraded."""
+"""The formats of controller.json.
+
+Format 4 is written. Format 3 lacks only some keys, and formats 1 and 2 are upgraded on loading.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self
@@ -19,6 +22,8 @@ from regime.runtime.stored import Stored
 
 
 class _Head(Stored):
+    """The keys that every format has."""
+
     format: int
     family: str
     actions: tuple[str, ...] = Field(min_length=2)
@@ -28,6 +33,8 @@ class _Head(Stored):
 
 
 class ControllerFile(_Head):
+    """A controller as it is stored today."""
+
     format: int = formats.CONTROLLER
     goal: Goal | None = None
     cost_unit: float | None = Field(default=None, gt=0)
@@ -54,7 +61,7 @@ class ControllerFile(_Head):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        """Parts that do not fit together fail on loading rather than in production."""
+        """Refuse parts that do not fit together, so that they fail on loading and not in production."""
         if self.goal and self.goal.baseline not in self.actions:
             raise ValueError("the goal's baseline is no action")
         if min(self.weights) < 0 or not any(self.weights):
@@ -66,20 +73,24 @@ class ControllerFile(_Head):
         ran = Policy(self.stages, self.actions, self.weights).ran
         if ran[-1] != self.needs:
             raise ValueError("`needs` is not what the stages run")
-        guarded = isinstance(self.stages[0].stop_if, Guard)
-        for at, stage in enumerate(self.stages):
+        self._check_stages(ran)
+        return self
+
+    def _check_stages(self, ran: list[tuple[str, ...]]) -> None:
+        """`ran` has the sources that have run by each stage."""
+        place_of_draw = 1 if isinstance(self.stages[0].stop_if, Guard) else 0
+        for position, stage in enumerate(self.stages):
             if not stage.reads <= self.signals.items():
                 raise ValueError("it reads a signal that `signals` does not list as that kind")
             read = {source for name, _ in stage.reads for source in sources_of(name, self.actions)}
-            if len(ran) > 1 and read - set(ran[at]):
+            if len(ran) > 1 and read - set(ran[position]):
                 raise ValueError("a stage reads a source that has not run")
-            if isinstance(stage.stop_if, Guard) and (at or stage.run):
+            if isinstance(stage.stop_if, Guard) and (position or stage.run):
                 raise ValueError("a guard must come first")
-            if isinstance(stage.stop_if, Lottery) and (at > guarded or stage.run):
+            if isinstance(stage.stop_if, Lottery) and (position > place_of_draw or stage.run):
                 raise ValueError("a random draw must come before any call")
             if not self._answers_fit(stage):
                 raise ValueError("its answers do not match its actions")
-        return self
 
     def _answers_fit(self, stage: Stage) -> bool:
         if isinstance(stage.answer, str):
@@ -102,10 +113,13 @@ class _OneLimit(Stored):
 
 
 class _Terms(Stored):
+    """The goal and the unit of cost, as formats 1 and 2 hold them."""
+
     goal: _OneLimit | None = None
     cost_unit: float | None = None
 
     def around(self, head: _Head, family: str, stages: tuple[Stage, ...]) -> ControllerFile:
+        """Return today's file, with these terms and an earlier file's other parts."""
         kept = {key: getattr(head, key) for key in ("actions", "weights", "needs", "signals")}
         goal = Goal.of(**dict(self.goal)) if self.goal else None
         return ControllerFile(
@@ -136,5 +150,6 @@ AnyFormat = ControllerFile | _Format1 | _Format2
 
 
 def parse(stored: Mapping[str, Any]) -> AnyFormat:
+    """Validate a controller.json by the model of its own format."""
     earlier: dict[int, type[AnyFormat]] = {1: _Format1, 2: _Format2}
     return earlier.get(stored["format"], ControllerFile).model_validate(stored)

@@ -54,7 +54,7 @@ class Goal(Stored):
 
     @classmethod
     def of(cls, kind: str, limit: float, baseline: str) -> "Goal":
-        """What `--max-drop` or `--budget` asks for."""
+        """Return the goal that `--max-drop` or `--budget` asks for."""
         if kind == "budget":
             bill = Constraint(figure="bill_share", against=baseline, limit=limit)
             return cls(minimise="errors", constraints=(bill,))
@@ -63,7 +63,7 @@ class Goal(Stored):
 
     @classmethod
     def beating(cls, actions: Iterable[str]) -> "Goal":
-        """What weights ask for: less loss than each of these actions has."""
+        """Return the goal that weights ask for: less loss than each of these actions has."""
         gains = (Constraint(figure="gain", against=action, limit=0) for action in actions)
         return cls(minimise="loss", constraints=tuple(gains))
 
@@ -72,17 +72,22 @@ class Goal(Stored):
 
     @property
     def on_average(self) -> "Goal":
-        """Without its floors and its limits on latency."""
+        """The goal without its floors and its limits on latency."""
         return Goal(minimise=self.minimise, constraints=self.constraints[:1])
 
     @property
     def beyond_the_average(self) -> tuple[Constraint, ...]:
-        return tuple(own for own in self.constraints if own.segment or own.seconds)
+        """Its floors and its limits on latency."""
+        return tuple(
+            constraint
+            for constraint in self.constraints
+            if constraint.segment or constraint.seconds
+        )
 
     @property
     def protected(self) -> set[str]:
         """The columns of the segments that have a floor."""
-        return {own.segment.column for own in self.constraints if own.segment}
+        return {constraint.segment.column for constraint in self.constraints if constraint.segment}
 
     # The first constraint, as it was asked for.
 

@@ -1,4 +1,4 @@
-"""From what a caller passes, a dict or a data frame, to the signals that a controller reads."""
+"""Reads a controller's signals from what a caller passes: a dict, or a data frame."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +15,7 @@ _SHOWN = 10  # unreadable cells of a column
 
 
 class Spelling:
-    """Live values, spelt as a controller's levels are. Format 1 may have 1.0 where a value is 1."""
+    """Spells live values as a controller's levels are spelt. Format 1 may have 1.0 where a value is 1."""
 
     def __init__(self, levels: Iterable[tuple[str, str]]) -> None:
         self._exact = set(levels)
@@ -28,11 +28,12 @@ class Spelling:
         return label if (name, label) in self._exact else self._respelt.get((name, label), label)
 
 
-def read_row(given: Mapping[str, Any], kinds: Mapping[str, Kind], spell: Spelling) -> Row:
+def read_row(signals: Mapping[str, Any], kinds: Mapping[str, Kind], spell: Spelling) -> Row:
+    """Return one input's signals of these kinds, typed as in training."""
     try:
-        cells = [given[name] for name in kinds]  # spelt exactly, as they nearly always are
+        cells = [signals[name] for name in kinds]  # spelt exactly, as they nearly always are
     except KeyError:
-        cells = _look_up(given, kinds, given.__getitem__, same_answer)
+        cells = _look_up(signals, kinds, signals.__getitem__, same_answer)
     row: dict[str, Any] = {}
     for (name, kind), cell in zip(kinds.items(), cells, strict=True):
         if kind != "number":
@@ -47,31 +48,38 @@ def read_row(given: Mapping[str, Any], kinds: Mapping[str, Kind], spell: Spellin
 
 
 def read_frame(frame: Any, kinds: Mapping[str, Kind], spell: Spelling) -> Batch:
-    """`frame` is a pandas DataFrame, which is used without importing pandas."""
+    """Return a pandas DataFrame's signals of these kinds, without importing pandas."""
 
     def compare(one: Any, other: Any) -> Any:
         return one.astype(object).combine(other.astype(object), same_answer)
 
-    columns, problems = {}, []
-    found = _look_up(frame.columns, kinds, frame.__getitem__, compare)
-    for (name, kind), column in zip(kinds.items(), found, strict=True):
-        if kind != "number":
-            columns[name] = np.array([spell(name, cell) for cell in column.array], dtype=object)
-            continue
-        if column.dtype.kind in "fiub":
-            numbers = column.to_numpy(float, na_value=np.nan)
-        else:
-            numbers, unread = np.full(len(column), np.nan), []
-            for position, (row, cell) in enumerate(column.items()):
-                try:
-                    numbers[position] = to_number(cell)
-                except ValueError:
-                    unread.append(f"column {name}, row {row}: {cell!r} is not a number")
+    typed = {}
+    problems = []
+    columns = _look_up(frame.columns, kinds, frame.__getitem__, compare)
+    for (name, kind), column in zip(kinds.items(), columns, strict=True):
+        if kind == "number":
+            typed[name], unread = _numbers(name, column)
             problems += unread[:_SHOWN]
-        columns[name] = np.where(np.isfinite(numbers), numbers, np.nan)
+        else:
+            typed[name] = np.array([spell(name, cell) for cell in column.array], dtype=object)
     if problems:
         raise InputError(*problems)
-    return Batch(columns, len(frame))
+    return Batch(typed, len(frame))
+
+
+def _numbers(name: str, column: Any) -> tuple[np.ndarray, list[str]]:
+    """Return a column as floats, NaN where not finite, and a problem for each unreadable cell."""
+    problems = []
+    if column.dtype.kind in "fiub":
+        numbers = column.to_numpy(float, na_value=np.nan)
+    else:
+        numbers = np.full(len(column), np.nan)
+        for position, (row, cell) in enumerate(column.items()):
+            try:
+                numbers[position] = to_number(cell)
+            except ValueError:
+                problems.append(f"column {name}, row {row}: {cell!r} is not a number")
+    return np.where(np.isfinite(numbers), numbers, np.nan), problems
 
 
 def _look_up(
@@ -80,30 +88,34 @@ def _look_up(
     get: Callable[[Any], Any],
     compare: Callable[[Any, Any], Any],
 ) -> list[Any]:
-    """Each signal, under any spelling. An agreement may be named in either order, or left to us."""
-    given: dict[str, list[Any]] = {}
+    """Return the value of each named signal, under any spelling of its header.
+
+    An agreement may be named in either order. If it is absent, `compare` works it out from the answers.
+    """
+    by_key: dict[str, list[Any]] = {}
     for header in headers:
-        given.setdefault(match_key(header), []).append(header)
-    found, problems = [], []
+        by_key.setdefault(match_key(header), []).append(header)
+    values = []
+    problems = []
     for name in names:
         key = match_key(name)
         pairs = _pairs(key.removesuffix(".agree")) if key.endswith(".agree") else []
         spellings = [key, *(f"{other}+{one}.agree" for one, other in pairs)]
-        own = next((given[spelling] for spelling in spellings if spelling in given), [])
-        answers = [[given.get(f"{source}.answer", []) for source in pair] for pair in pairs]
-        if len(own) == 1:
-            found.append(get(own[0]))
-        elif own:
+        matching = next((by_key[spelling] for spelling in spellings if spelling in by_key), [])
+        answers = [[by_key.get(f"{source}.answer", []) for source in pair] for pair in pairs]
+        if len(matching) == 1:
+            values.append(get(matching[0]))
+        elif matching:
             problems.append(f"column {name}: appears more than once")
         elif both := next((pair for pair in answers if all(pair)), None):
-            found.append(compare(get(both[0][0]), get(both[1][0])))
+            values.append(compare(get(both[0][0]), get(both[1][0])))
         else:
             problems.append(f"column {name}: missing, and the controller reads it")
     if problems:
         raise InputError(*problems)
-    return found
+    return values
 
 
 def _pairs(owner: str) -> list[tuple[str, str]]:
-    """Every way to read it as two names, since a name may have a plus of its own."""
+    """List every way to read `a+b` as two names, since a name may have a plus of its own."""
     return [(owner[:at], owner[at + 1 :]) for at, letter in enumerate(owner) if letter == "+"]

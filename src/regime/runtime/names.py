@@ -10,7 +10,7 @@ CHANNELS = ("input", "prior", "oracle")
 
 
 def split(column: str) -> tuple[str, str]:
-    """A column's owner and field. The split is at the last dot, so `gpt-4.1.correct` works."""
+    """Split a column's name into its owner and field, at the last dot so that `gpt-4.1.correct` works."""
     channel, dot, field = column.partition(".")
     if dot and channel in CHANNELS:
         return channel, field
@@ -19,13 +19,13 @@ def split(column: str) -> tuple[str, str]:
 
 
 def match_key(header: object) -> str:
-    """Headers match whatever their letter case and the spaces around their parts."""
+    """Return a header in lower case and without spaces around its parts, as headers are compared."""
     owner, dot, field = str(header).lower().rpartition(".")
     return owner.strip() + dot + field.strip()
 
 
 def sources_of(signal: str, actions: Iterable[str] = ()) -> tuple[str, ...]:
-    """The sources that must have run before a signal can be read."""
+    """Return the sources that must have run before a signal can be read."""
     owner = split(signal)[0]
     if owner in CHANNELS:
         return ()
@@ -33,10 +33,14 @@ def sources_of(signal: str, actions: Iterable[str] = ()) -> tuple[str, ...]:
 
 
 def split_sources(owner: str, known: Collection[str]) -> tuple[str, ...]:
-    """The sources in `a+b`. A known one may have a plus in its own name, as Command R+ has."""
-    parts, found = owner.split("+"), []
+    """Return the sources in `a+b`. A known one may have a plus in its own name, as Command R+ has."""
+    parts = owner.split("+")
+    sources = []
     while parts:
-        length = next((n for n in range(len(parts), 1, -1) if "+".join(parts[:n]) in known), 1)
-        found.append("+".join(parts[:length]))
+        # The longest known name that the parts start with, or else the first part alone.
+        length = next(
+            (count for count in range(len(parts), 1, -1) if "+".join(parts[:count]) in known), 1
+        )
+        sources.append("+".join(parts[:length]))
         parts = parts[length:]
-    return tuple(found)
+    return tuple(sources)

@@ -21,7 +21,7 @@ class BetterAndWorse(Stored):
 
     @classmethod
     def of(cls, changes: np.ndarray) -> Self:
-        """`changes` has each request's grade less the reference's."""
+        """Work the shares out from `changes`: each request's grade less the reference's."""
         gains = np.maximum(changes, 0)
         losses = gains - changes
         return cls(better=float(gains.mean()), worse=float(losses.mean()))
@@ -41,5 +41,5 @@ def as_scores(grades: np.ndarray, *, better_offsets: bool) -> np.ndarray:
 
 
 def as_grades(scores: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """The grades that a table's scores stand for, given the reference's scores on the same rows."""
+    """Return the grades that a table's scores stand for, given the reference's scores on the same rows."""
     return np.asarray(scores - reference + SAME_GRADE)

@@ -31,6 +31,7 @@ class Forecast(Stored):
         return set()
 
     def saving(self, losses: Floats, least: Any) -> Any:
+        """Return what going on is expected to save, for one row's losses or for many rows'."""
         return self.offset + losses @ self.slopes + self.on_least * least
 
 
@@ -45,10 +46,11 @@ class Lottery(Stored):
         return {(self.key, "text")} if self.key else set()
 
     def draws(self, ticket: Any) -> Any:
-        """Of one ticket, or of an array."""
+        """Whether a ticket, or each of an array, is among the share that stops."""
         return (0.5 + ticket * _GOLDEN) % 1 < self.share
 
     def tickets(self, batch: Batch, turn: int) -> Ints:
+        """Return each row's ticket: a hash of its text, or else its turn, counted from `turn`."""
         if self.key is None or self.key not in batch.columns:
             return np.arange(turn, turn + batch.rows)
         turns = range(turn, turn + batch.rows)
@@ -65,15 +67,18 @@ class Guard(Stored):
         return {(column, "category") for column in self.free}
 
     def keeps(self, segment: Segment) -> bool:
+        """Whether all of a segment's inputs stop here."""
         return segment.level not in self.free.get(segment.column, (segment.level,))
 
     def holds(self, batch: Batch) -> Bools:
+        """Say for each row whether it stops here."""
+
         def outside(column: str) -> Bools:
             levels = set(self.free[column])
             return np.array([level not in levels for level in batch.columns[column]], bool)
 
-        found = batch.once(self, lambda: np.any(list(map(outside, self.free)), axis=0))
-        return np.asarray(found)
+        stops = batch.once(self, lambda: np.any(list(map(outside, self.free)), axis=0))
+        return np.asarray(stops)
 
     def holds_for(self, row: Row) -> bool:
         return any(row[column] not in levels for column, levels in self.free.items())
@@ -88,6 +93,8 @@ def _ticket(text: str, turn: int | None) -> int | None:
 
 
 class Stage(Stored):
+    """Runs some sources. Then, if `stop_if` holds, it gives its answer; if not, the next stage follows."""
+
     run: tuple[str, ...] = ()
     stop_if: Condition | Forecast | Lottery | Guard | None = None  # the last always stops
     # An action, or a predictor whose action of least expected loss is taken.
@@ -101,13 +108,20 @@ class Stage(Stored):
 
 
 class Routes(NamedTuple):
+    """Where a policy sent each row."""
+
     action: Ints  # (rows,)
     stage: Ints  # (rows,) where each row stopped
 
 
 class Policy:
+    """Follows stages to an action: `route` for many rows, and `answer` for one."""
+
     def __init__(self, stages: Sequence[Stage], actions: Sequence[str], weights: Weights) -> None:
-        self.stages, self.actions, self.weights = tuple(stages), tuple(actions), weights
+        self.stages = tuple(stages)
+        self.actions = tuple(actions)
+        self.weights = weights
+        # For each stage, the sources that have run by its end.
         self.ran = [
             tuple(source for stage in stages[: last + 1] for source in stage.run)
             for last in range(len(stages))
@@ -116,8 +130,12 @@ class Policy:
     @property
     def steps(self) -> int:
         """The decisions that it may take. A guard or a draw is none, nor is handing over to one action."""
-        stages = self.unguarded.branches[-1][1].stages
-        return max(sum(bool(s.stop_if) or not isinstance(s.answer, str) for s in stages), 1)
+        _, past_the_draw = self.unguarded.branches[-1]
+        decisions = sum(
+            bool(stage.stop_if) or not isinstance(stage.answer, str)
+            for stage in past_the_draw.stages
+        )
+        return max(decisions, 1)
 
     @property
     def signals(self) -> dict[str, Kind]:
@@ -125,7 +143,7 @@ class Policy:
 
     @property
     def guard(self) -> Guard | None:
-        """It comes first, and then any random draw."""
+        """Its guard, if it has one. That comes first, and then any random draw."""
         first = self.stages[0].stop_if
         return first if isinstance(first, Guard) else None
 
@@ -135,7 +153,7 @@ class Policy:
 
     @property
     def lottery(self) -> Lottery | None:
-        draw = self.stages[bool(self.guard)].stop_if
+        draw = self.stages[1 if self.guard else 0].stop_if
         return draw if isinstance(draw, Lottery) else None
 
     @cached_property
@@ -143,8 +161,10 @@ class Policy:
         """The policies that a random mix draws between, each with its share. Or else itself."""
         if not self.lottery:
             return [(1.0, self)]
-        guard, (draw, *rest) = self.stages[: bool(self.guard)], self.unguarded.stages
-        drawn, others = [*guard, Stage(answer=draw.answer)], [*guard, *rest]
+        guard = self.stages[:1] if self.guard else ()
+        draw, *rest = self.unguarded.stages
+        drawn = [*guard, Stage(answer=draw.answer)]
+        others = [*guard, *rest]
         return [
             (self.lottery.share, Policy(drawn, self.actions, self.weights)),
             (1 - self.lottery.share, Policy(others, self.actions, self.weights)),
@@ -156,7 +176,7 @@ class Policy:
         return set().union(*self._paths)
 
     def dearest(self, cost: Mapping[str, float]) -> float:
-        """The most that one input can cost, on average over a random draw."""
+        """Return the most that one input can cost, on average over a random draw."""
         return sum(
             share * max(sum(cost[source] for source in sorted(path)) for path in branch._paths)
             for share, branch in self.branches
@@ -168,8 +188,11 @@ class Policy:
         return [{*ran, action} for at, ran in enumerate(self.ran) for action in self._answers(at)]
 
     def _answers(self, at: int) -> Sequence[str]:
-        answer, among = self.stages[at].answer, self.stages[at].among
-        return [answer] if isinstance(answer, str) else among or self._picks(at, answer)
+        """Return the actions that stage `at` may take."""
+        stage = self.stages[at]
+        if isinstance(stage.answer, str):
+            return [stage.answer]
+        return stage.among or self._picks(at, stage.answer)
 
     def _picks(self, at: int, predictor: Predictor) -> Sequence[str]:
         if isinstance(predictor, Rules):
@@ -180,23 +203,27 @@ class Policy:
         return self.actions
 
     def paid(self, sources: Sequence[str]) -> Bools:
-        """(stages, sources): what has run by the time that a row stops at each stage."""
+        """Say what has run by the time that a row stops at each stage: (stages, sources)."""
         return np.array([[source in ran for source in sources] for ran in self.ran])
 
     def losses(self, at: int, batch: Batch) -> Floats:
-        """(rows, A): what a stage's predictor expects each action to lose from there on."""
+        """Return what the predictor of stage `at` expects each action to lose from there on: (rows, A)."""
         predictor = self.stages[at].answer
         assert not isinstance(predictor, str)
         return batch.once(predictor, lambda: predictor.predict(batch)) @ self._coefficients[at]
 
     def route(self, batch: Batch, turn: int = 0) -> Routes:
+        """Decide all rows at once. `turn` is the first row's, for a random draw.
+
+        The stages are taken from the last, so that the first at which a row stops has the last word.
+        """
         action, stopped = np.zeros((2, batch.rows), dtype=int)
         for at, stage in reversed(list(enumerate(self.stages))):
             if isinstance(stage.answer, str):
-                own = np.array(self.actions.index(stage.answer))
+                stage_action = np.array(self.actions.index(stage.answer))
             else:
                 losses = self.losses(at, batch)
-                own = cheapest(losses + self._barred[at], self.weights)
+                stage_action = cheapest(losses + self._barred[at], self.weights)
             match stage.stop_if:
                 case None:
                     stops = np.array(True)
@@ -206,16 +233,19 @@ class Policy:
                     stops = forecast.saving(losses, losses.min(axis=1)) <= 0
                 case Lottery() as lottery:
                     stops = lottery.draws(lottery.tickets(batch, turn))
-            action, stopped = np.where(stops, own, action), np.where(stops, at, stopped)
+            action = np.where(stops, stage_action, action)
+            stopped = np.where(stops, at, stopped)
         return Routes(action, stopped)
 
     def answer(self, at: int, row: Row, turn: int | None) -> str | None:
-        """One stage's action for one input, or None to go on.
+        """Return the action of stage `at` for one input, or None to go on.
 
         `turn` counts the inputs so far. It is None once an input is under way, and so past its draw.
         """
         stage = self.stages[at]
-        stop, action = stage.stop_if, stage.answer
+        stop = stage.stop_if
+        action = stage.answer
+        # Every request comes through here, so it uses exact types and lists, which are quicker.
         if type(stop) is Condition and not stop.holds_for(row[stop.signal]):
             return None
         if type(stop) is Guard and not stop.holds_for(row):
@@ -234,12 +264,17 @@ class Policy:
         return next(name for name, loss in zip(self.actions, listed, strict=True) if loss <= limit)
 
     def action_for(self, at: int, outcomes: Floats) -> str:
+        """Return the action of least loss at stage `at`, given these predicted outcomes."""
         return self.actions[cheapest(outcomes @ self._coefficients[at], self.weights)]
 
     @cached_property
     def _barred(self) -> list[Floats]:
-        allowed = (stage.among or self.actions for stage in self.stages)
-        return [np.array([0 if a in among else np.inf for a in self.actions]) for among in allowed]
+        """For each stage, what is added to the actions' losses: infinity for one it may not pick."""
+        penalties = []
+        for stage in self.stages:
+            allowed = stage.among or self.actions
+            penalties.append(np.array([0 if name in allowed else np.inf for name in self.actions]))
+        return penalties
 
     @cached_property
     def _coefficients(self) -> list[Floats]:

@@ -91,11 +91,11 @@ class Logistic(Stored):
         numbers, slopes, labels = self._blocks
         log_odds = self.intercept + dense(batch, numbers) @ slopes
         for name, encoding, coefficients in labels:
-            found = encoded(batch, name, encoding)
-            assert isinstance(found, Sparse)
-            for target, own in enumerate(coefficients.T):
-                terms = found.values * own[found.columns]
-                log_odds[:, target] += np.bincount(found.rows, terms, batch.rows)
+            features = encoded(batch, name, encoding)
+            assert isinstance(features, Sparse)
+            for target, of_target in enumerate(coefficients.T):
+                terms = features.values * of_target[features.columns]
+                log_odds[:, target] += np.bincount(features.rows, terms, batch.rows)
         return self.readout(expit(log_odds))
 
     def predict_one(self, row: Row) -> Floats:
@@ -112,15 +112,21 @@ class Logistic(Stored):
         dict[str, NumberEncoding], Floats, list[tuple[str, CategoryEncoding | TextEncoding, Floats]]
     ]:
         """The numbers and their coefficients, then each other signal with its own."""
-        numbers = {name: e for name, e in self.codes.items() if isinstance(e, NumberEncoding)}
-        labels = {name: e for name, e in self.codes.items() if not isinstance(e, NumberEncoding)}
-        widths = [sum(e.width for e in numbers.values()), *(e.width for e in labels.values())]
+        numbers = {}
+        labels = {}
+        for name, encoding in self.codes.items():
+            if isinstance(encoding, NumberEncoding):
+                numbers[name] = encoding
+            else:
+                labels[name] = encoding
+        widths = [sum(encoding.width for encoding in numbers.values())]
+        widths += [encoding.width for encoding in labels.values()]
         slopes, *others = np.split(self.coefficients, np.cumsum(widths)[:-1])
         return numbers, slopes, list(zip(labels, labels.values(), others, strict=True))
 
 
 class Forest(Stored):
-    """The nodes of all trees, end to end. A leaf is its own child."""
+    """A forest of regression trees, with the nodes of all trees end to end. A leaf is its own child."""
 
     kind: Literal["forest"] = "forest"
     codes: dict[str, Tabular]
@@ -133,8 +139,9 @@ class Forest(Stored):
 
     @model_validator(mode="after")
     def _nodes_agree(self) -> Self:
-        nodes, width = len(self.value), sum(encoding.width for encoding in self.codes.values())
-        own = np.arange(nodes)[:, None]
+        nodes = len(self.value)
+        width = sum(encoding.width for encoding in self.codes.values())
+        parent = np.arange(nodes)[:, None]
         if not (
             self.children.shape == (nodes, 2)
             and self.feature.shape == self.threshold.shape == (nodes,)
@@ -142,7 +149,7 @@ class Forest(Stored):
             and len(self.roots)
             and ((self.roots >= 0) & (self.roots < nodes)).all()
             and ((self.feature >= 0) & (self.feature < width)).all()
-            and ((self.children >= own) & (self.children < nodes)).all()  # so every walk ends
+            and ((self.children >= parent) & (self.children < nodes)).all()  # so every walk ends
         ):
             raise ValueError("the nodes do not make trees")
         return self
@@ -157,10 +164,13 @@ class Forest(Stored):
 
     def predict(self, batch: Batch) -> Floats:
         parts = np.array_split(dense(batch, self.codes), 1 + batch.rows // _ROWS_AT_ONCE)
-        return self.readout(np.vstack([self.value[self.leaves(p)].mean(axis=0) for p in parts]))
+        means = [self.value[self.leaves(part)].mean(axis=0) for part in parts]
+        return self.readout(np.vstack(means))
 
     def predict_one(self, row: Row) -> Floats:
-        features, nodes, leaves = dense_one(row, self.codes), self._as_lists, []
+        features = dense_one(row, self.codes)
+        nodes = self._as_lists
+        leaves = []
         for node in self.roots.tolist():
             while True:
                 feature, threshold, (low, high) = nodes[node]
@@ -172,7 +182,7 @@ class Forest(Stored):
         return self.readout(self.value.take(leaves, axis=0).sum(axis=0) / len(leaves))
 
     def leaves(self, features: Floats) -> np.ndarray:
-        """(trees, rows)"""
+        """Return the leaf that each row reaches in each tree: (trees, rows)."""
         rows = np.arange(len(features))
         node = np.repeat(self.roots[:, None], len(rows), axis=1)
         while True:

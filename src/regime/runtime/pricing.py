@@ -13,22 +13,25 @@ _ROUNDING = 1e-9
 
 
 class Weights(NamedTuple):
+    """What a wrong answer, a unit of risk and a unit of cost each lose."""
+
     correct: float = 1.0
     risk: float = 1.0
     cost: float = 0.05
 
     @classmethod
-    def parse(cls, given: str | Iterable[float]) -> "Weights":
-        """From three numbers, or from text such as `1,1,0.05`."""
+    def parse(cls, written: str | Iterable[float]) -> "Weights":
+        """Read weights from three numbers, or from text such as `1,1,0.05`."""
         try:
-            correct, risk, cost = map(float, given.split(",") if isinstance(given, str) else given)
+            numbers = written.split(",") if isinstance(written, str) else written
+            correct, risk, cost = map(float, numbers)
         except (TypeError, ValueError) as error:
             raise InputError(
-                f"weights {given!r}: give three numbers (correct, risk, cost), such as 1,1,0.05"
+                f"weights {written!r}: give three numbers (correct, risk, cost), such as 1,1,0.05"
             ) from error
         weights = cls(correct, risk, cost)
         if not all(0 <= weight < math.inf for weight in weights) or not any(weights):
-            raise InputError(f"weights {given!r}: each must be 0 or more, and one above 0")
+            raise InputError(f"weights {written!r}: each must be 0 or more, and one above 0")
         return weights
 
     def loss(self, correct: Floats, risk: Floats, cost: Floats) -> Floats:
@@ -36,12 +39,12 @@ class Weights(NamedTuple):
 
 
 def unpaid(cost: Floats, ran: Bools) -> Floats:
-    """What each source still costs: nothing, if it has run. Sources are on the last axis."""
+    """Return what each source still costs: nothing, if it has run. Sources are on the last axis."""
     return cost * ~ran
 
 
 def spent(cost: Floats, ran: Bools, action: Ints) -> Floats:
-    """Each row's bill for the sources that `ran` and for its action.
+    """Return each row's bill for the sources that `ran` and for its action.
 
     `cost` is (rows, sources) with the actions first; `ran` is the same, or (sources,) for all rows.
     """
@@ -49,21 +52,21 @@ def spent(cost: Floats, ran: Bools, action: Ints) -> Floats:
 
 
 def loss_coefficients(weights: Weights, ran: Bools) -> Floats:
-    """The (3A, A) matrix that turns outcomes into each action's loss from here on.
+    """Return the (3A, A) matrix that turns outcomes into each action's loss from here on.
 
     `ran` says which of the A actions have run. The constant `weights.correct` is left out.
     """
-    each = np.eye(len(ran))
+    identity = np.eye(len(ran))
     return np.vstack(
-        (-weights.correct * each, weights.risk * each, weights.cost * unpaid(each, ran))
+        (-weights.correct * identity, weights.risk * identity, weights.cost * unpaid(identity, ran))
     )
 
 
 def tie(weights: Weights) -> float:
-    """Losses this close are equal but for rounding, and then the first action wins."""
+    """Return how close two losses are when they are equal but for rounding. The first action then wins."""
     return _ROUNDING * max(weights.correct, weights.risk)
 
 
 def cheapest(losses: Floats, weights: Weights) -> np.ndarray:
-    """The action of least loss, along the last axis."""
+    """Return the action of least loss, along the last axis."""
     return (losses <= losses.min(axis=-1, keepdims=True) + tie(weights)).argmax(axis=-1)

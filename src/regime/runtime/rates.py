@@ -21,11 +21,14 @@ _MILLION = 1e6
 _MAPPINGS = (dict, Mapping)
 _NUMBERS = (int, float)
 
-_say = logging.getLogger("regime")
+_logger = logging.getLogger("regime")
 
 
 class LongContext(BaseModel):
-    """Past so many input tokens, the whole call's prices are multiplied. These are OpenAI's and Google's."""
+    """What a whole call's prices are multiplied by, past so many input tokens.
+
+    The defaults are OpenAI's and Google's.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -82,6 +85,7 @@ class Rates:
         return tokens
 
     def _reading_with_cache(self, input_tokens: float, details: object) -> float:
+        """Return the input's cost, in millionths of a dollar, with a cache's reads and writes at their rates."""
         hits = min(count_in(details, "cached_tokens", 0), input_tokens)
         writes = min(count_in(details, "cache_write_tokens", 0), input_tokens - hits)
         reading = (input_tokens - hits - writes) * self.input
@@ -115,10 +119,11 @@ def unpriced_cache(model: str) -> str:
 
 
 def count_in(counts: object, name: str, absent: float = math.nan) -> float:
+    """Return one count of a reply's usage, or `absent` if that is missing or no count."""
     count = counts.get(name) if isinstance(counts, _MAPPINGS) else None
     return count if isinstance(count, _NUMBERS) and count >= 0 else absent
 
 
 @lru_cache(maxsize=256)  # bounded, since a caller may name any tier
 def _warn_once(warning: str) -> None:
-    _say.warning("%s", warning)
+    _logger.warning("%s", warning)

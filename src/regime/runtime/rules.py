@@ -34,7 +34,7 @@ class Condition(Stored):
         return np.asarray(self.holds_for(batch.columns[self.signal]))
 
     def holds_for(self, values: Any) -> Any:
-        """Of one value, or of an array."""
+        """Apply the test to one value, or to an array."""
         if self.test == "is missing":
             return values != values
         if self.test == "is":
@@ -58,11 +58,11 @@ def matches(region: Region, batch: Batch) -> Bools:
 
 
 def first_match(regions: Sequence[Region], batch: Batch) -> np.ndarray:
-    """The first region that each row falls in; `len(regions)` for a row in none."""
-    found = np.full(batch.rows, len(regions))
+    """Return the first region that each row falls in; `len(regions)` for a row in none."""
+    first = np.full(batch.rows, len(regions))
     for position in reversed(range(len(regions))):
-        found[matches(regions[position], batch)] = position
-    return found
+        first[matches(regions[position], batch)] = position
+    return first
 
 
 class Rule(Stored):
@@ -71,7 +71,7 @@ class Rule(Stored):
 
 
 class Rules(Stored):
-    """The first rule that matches speaks; `otherwise` speaks for the other rows."""
+    """Predicts the outcomes of the first rule that matches. `otherwise` predicts for the other rows."""
 
     kind: Literal["rules"] = "rules"
     rules: tuple[Rule, ...]
@@ -85,7 +85,9 @@ class Rules(Stored):
 
     @property
     def reads(self) -> Reads:
-        return self.otherwise.reads.union(*(c.reads for rule in self.rules for c in rule.when))
+        return self.otherwise.reads.union(
+            *(condition.reads for rule in self.rules for condition in rule.when)
+        )
 
     @property
     def width(self) -> int:
@@ -111,7 +113,7 @@ Predictor = Annotated[Constant | Rules | Logistic | Forest, Field(discriminator=
 
 
 def levels_of(predictor: Predictor) -> Iterator[tuple[str, str]]:
-    """Each category that it reads, with each level that it knows."""
+    """Yield each category that a predictor reads, with each level that it knows."""
     if isinstance(predictor, Rules):
         tests = (condition for rule in predictor.rules for condition in rule.when)
         yield from ((test.signal, test.value) for test in tests if isinstance(test.value, str))

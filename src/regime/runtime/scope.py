@@ -17,7 +17,7 @@ class Scope(Stored):
     seconds: float = Field(default=0, ge=0)  # after its opening
 
     def covers(self, turn: Any, age: Any) -> Any:
-        """Of one request, or of arrays. An opening is turn 0."""
+        """Whether a request, or each of arrays of them, is in scope. An opening is turn 0."""
         return (turn < self.turns) & (age <= self.seconds)
 
     def joined(self, other: "Scope") -> "Scope":
@@ -33,7 +33,10 @@ class Habit(NamedTuple):
 
     @classmethod
     def of(cls, goal: Goal, scope: Scope | None) -> Self:
-        """The baseline loses no accuracy, but it may break a budget or a limit on latency."""
+        """Return the habit that suits a goal.
+
+        The baseline loses no accuracy, but it may break a budget or a limit on latency.
+        """
         limits_loss = goal.kind == "max_drop"
         limits_time = any(constraint.seconds for constraint in goal.constraints)
         return cls(

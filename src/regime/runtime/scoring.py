@@ -1,10 +1,9 @@
-"""From a model's words to an answer, and from an answer to right or wrong."""
+"""Reads the answer in a model's words, and scores it against references."""
 
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from itertools import pairwise, zip_longest
-from operator import add
 from typing import Literal
 
 from regime.runtime import structured
@@ -12,7 +11,7 @@ from regime.runtime.cells import answer_key
 
 Scorer = Literal["choice", "exact", "caseless", "normalised", "number", "json"]
 
-_NEARLY_ALL = 0.9  # of some answers
+_NEARLY_ALL = 0.9  # of the answers must be JSON; the rest may be refusals, or cut off
 
 _ARTICLES = frozenset(("a", "an", "the"))
 _OTHER_WORDS_FOR = {"uncertain": ("unknown", "cannot", "insufficient")}
@@ -36,19 +35,21 @@ def words(text: str) -> list[str]:
 
 
 def normalise(text: str) -> str:
-    """Lower case, with no punctuation and no articles. Marks, symbols and decimal points stay."""
+    """Return a text in lower case, without punctuation or articles. Marks, symbols and decimal points stay."""
     terms = list(_placed(text).values())
     if not any(map(_is_word, terms)):
         return _PUNCTUATION.sub("", text)
     # An article comes before a word, so the A of "vitamin A" or of "A+" is none.
     pairs = zip_longest(terms, terms[1:], fillvalue="")
     kept = [term for term, after in pairs if not (term in _ARTICLES and _is_word(after))]
-    gaps = (" " * (_is_word(one) and _is_word(other)) for one, other in pairwise(["", *kept]))
-    return "".join(map(add, gaps, kept))
+    return "".join(
+        f" {term}" if _is_word(before) and _is_word(term) else term
+        for before, term in pairwise(["", *kept])
+    )
 
 
 def canonical(answer: str) -> str:
-    """One spelling of an answer: two are equal exactly when this is.
+    """Return an answer in one spelling: two are equal exactly when this is.
 
     JSON and tools' arguments are equal whatever their keys' order, spacing, escapes or code fence.
     Any other text is only stripped.
@@ -64,7 +65,7 @@ def mostly_json(answers: Collection[str]) -> bool:
 
 
 def parse(text: str, scorer: Scorer, choices: Sequence[str] = ()) -> str | None:
-    """The answer that a reply gives, or None if it gives none. Never a default.
+    """Return the answer that a reply gives, or None if it gives none. Never a default.
 
     Two answers agree where this is equal: in a table, a study and a gateway alike.
     """
@@ -78,7 +79,9 @@ def parse(text: str, scorer: Scorer, choices: Sequence[str] = ()) -> str | None:
         return document.text if document else None
     if scorer == "caseless":
         return answer_key(text) or None
-    return (text.strip() if scorer == "exact" else normalise(text)) or None
+    if scorer == "exact":
+        return text.strip() or None
+    return normalise(text) or None
 
 
 def is_correct(answer: str | None, golds: Sequence[str], scorer: Scorer) -> bool:
@@ -87,7 +90,7 @@ def is_correct(answer: str | None, golds: Sequence[str], scorer: Scorer) -> bool
 
 
 def score(text: str, golds: Sequence[str], scorer: Scorer, choices: Sequence[str] = ()) -> float:
-    """From 0 to 1, by the reference that suits a reply best. Only `json` gives part of a point."""
+    """Score a reply from 0 to 1, by the reference that suits it best. Only `json` gives part of a point."""
     if scorer == "json":
         return max((_share_of_fields(text, gold) for gold in golds), default=0.0)
     if scorer in ("caseless", "normalised") and is_correct(parse(text, "json"), golds, "json"):
@@ -96,7 +99,7 @@ def score(text: str, golds: Sequence[str], scorer: Scorer, choices: Sequence[str
 
 
 def _share_of_fields(text: str, gold: str) -> float:
-    """Of the fields that either has, those that are equal. So an invented field costs as a missing one does."""
+    """Return the share of equal fields, among those that either has. An invented one costs as a missing one does."""
     answer = structured.read(text)
     reference = structured.read(gold)
     if not (answer and reference):
@@ -107,41 +110,44 @@ def _share_of_fields(text: str, gold: str) -> float:
 
 
 def _spelt(term: str) -> str:
-    """One spelling for each number."""
+    """Spell a number in one way: with a plain minus, a leading zero and no commas."""
     if term.isalnum():
         return term
     return re.sub(r"^(-?)\.", r"\g<1>0.", term.replace("−", "-").replace("–", "-").replace(",", ""))
 
 
 def _first_choice(text: str, choices: Sequence[str]) -> str | None:
-    """The option named first, as whole terms; of two that start together, the longer."""
+    """Return the option that is named first, as whole terms; of two that start together, the longer."""
     if text in choices:  # options may differ in punctuation alone
         return text
-    said = _placed(text)
-    letters = _placed(_PROSE.sub(lambda prose: " " * len(prose[0]), text))
-    found = []
+    all_terms = _placed(text)
+    # An option of one letter is looked for with the prose blanked out.
+    outside_prose = _placed(_PROSE.sub(lambda prose: " " * len(prose[0]), text))
+    mentions = []
     for choice in choices:
         for name in (choice, *_OTHER_WORDS_FOR.get(choice.lower(), ())):
             wanted = list(_placed(name).values())
-            among = letters if len(name) == 1 else said
+            among = outside_prose if len(name) == 1 else all_terms
             terms = list(among.values())
-            found += [
+            mentions += [
                 (start, -len(wanted), choice)
-                for i, start in enumerate(among)
-                if wanted and terms[i : i + len(wanted)] == wanted
+                for position, start in enumerate(among)
+                if wanted and terms[position : position + len(wanted)] == wanted
             ]
-    return min(found)[2] if found else None
+    return min(mentions)[2] if mentions else None
 
 
 def _placed(text: str) -> dict[int, str]:
-    """The text's words, numbers and symbols, by where each starts."""
+    """Return the text's words, numbers and symbols, by where each starts."""
     text = unicodedata.normalize("NFC", text)
     # To Python's patterns, a vowel sign or a tone mark is no part of a word.
-    plain = text if text.isascii() else "".join("x" if _is_mark(c) else c for c in text)
-    found = [(term.start(), text[term.start() : term.end()]) for term in _TERM.finditer(plain)]
-    kept = {start: term for at, (start, term) in enumerate(found) if _counts(found, at, text)}
+    plain = text
+    if not text.isascii():
+        plain = "".join("x" if _is_mark(character) else character for character in text)
+    terms = [(term.start(), text[term.start() : term.end()]) for term in _TERM.finditer(plain)]
+    kept = {start: term for at, (start, term) in enumerate(terms) if _counts(terms, at, text)}
     if not all(map(_is_word, kept.values())) or _INTERVAL.fullmatch(text):  # then brackets count
-        kept |= {start: term for start, term in found if term in _BRACKETS}
+        kept |= {start: term for start, term in terms if term in _BRACKETS}
     return {start: _spelt(kept[start].lower()) for start in sorted(kept)}
 
 
@@ -150,14 +156,18 @@ def _counts(terms: Sequence[tuple[int, str]], at: int, text: str) -> bool:
     start, term = terms[at]
     if _is_word(term):
         return True
-    beside = [own for _, own in (*terms[max(at - 1, 0) : at], *terms[at + 1 : at + 2])]
-    before, after = text[start - 1 : start], text[start + len(term) :][:1]
-    between = bool(before.strip()) == bool(after.strip())
+    beside = [neighbour for _, neighbour in (*terms[max(at - 1, 0) : at], *terms[at + 1 : at + 2])]
+    before = text[start - 1 : start]
+    after = text[start + len(term) :][:1]
+    evenly_spaced = bool(before.strip()) == bool(after.strip())
     if term in _JOINING:
-        return not (between and any(len(own) > 1 and own[0].isalpha() for own in beside))
+        return not (
+            evenly_spaced
+            and any(len(neighbour) > 1 and neighbour[0].isalpha() for neighbour in beside)
+        )
     if term in ("*", "**"):  # or else it is Markdown's emphasis
-        operands = (_is_word(own) or own in _BRACKETS for own in beside)
-        return between and len(beside) == 2 and all(operands)
+        operands = (_is_word(neighbour) or neighbour in _BRACKETS for neighbour in beside)
+        return evenly_spaced and len(beside) == 2 and all(operands)
     return term in "%‰" or (unicodedata.category(term)[0] == "S" and term != "`")
 
 

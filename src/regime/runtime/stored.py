@@ -12,13 +12,13 @@ class Stored(BaseModel):
 
 
 def unless_empty(default: Any = None) -> Any:
-    """A field that is written only if it holds something, so that a file without it keeps its id."""
+    """Declare a field that is written only if it holds something, so that a file without it keeps its id."""
     return Field(default=default, exclude_if=lambda value: not value)
 
 
 def _array_of(dtype: type, dimensions: int) -> Callable[[Any], np.ndarray]:
-    def convert(given: Any) -> np.ndarray:
-        array = np.asarray(given)
+    def convert(numbers: Any) -> np.ndarray:
+        array = np.asarray(numbers)
         if (
             array.ndim != dimensions
             or array.dtype.kind not in "iuf"
@@ -38,9 +38,9 @@ IntMatrix = Annotated[np.ndarray, PlainValidator(_array_of(int, 2)), _AS_LISTS]
 
 
 def compact(values: np.ndarray, digits: int = 6) -> np.ndarray:
-    """Rounded when fitted, not when saved, so that the file is short and still decides the same.
+    """Round fitted values, so that the file is short. Rounding on saving would change its decisions.
 
-    To significant digits, because a cost of 1e-7 dollars matters as much as one of 1.
+    It rounds to significant digits, because a cost of 1e-7 dollars matters as much as one of 1.
     """
     size = np.floor(np.log10(np.maximum(np.abs(values), 1e-200)))
     scale = 10.0 ** np.maximum(digits - 1 - size, 0)

@@ -19,19 +19,19 @@ class Structured(NamedTuple):
     value: Value
 
     def fields(self) -> dict[FieldPath, str]:
-        """Each innermost value's text, by the keys and positions that lead to it."""
+        """Return each innermost value's text, by the keys and positions that lead to it."""
         return dict(_fields(self.value, ()))
 
 
 def unfenced(text: str) -> str:
-    """Without a code fence that encloses all of it."""
+    """Strip a text, and remove a code fence that encloses all of it."""
     text = text.strip()
     fenced = _FENCED.fullmatch(text)
     return fenced[1].strip() if fenced else text
 
 
 def read(answer: str) -> Structured | None:
-    """None unless the whole answer is one object, one array, or calls of tools.
+    """Read an answer that is wholly one object, one array, or calls of tools. None for any other.
 
     A bare number or string is not read, since "3.10" may be a version.
     """
@@ -59,7 +59,7 @@ def _read_calls(text: str) -> Structured:
 
 
 def _load(text: str) -> Value:
-    """Numbers are kept exact, so that two long ones never round to the same."""
+    """Parse JSON with exact numbers, so that two long ones never round to the same."""
     return json.loads(
         text,
         parse_int=Decimal,
@@ -93,7 +93,7 @@ def _spell(value: Value) -> str:
 
 
 def _spell_number(number: Decimal) -> str:
-    """`Decimal.normalize` would round to 28 digits."""
+    """Write a number without trailing zeros. `Decimal.normalize` would round to 28 digits."""
     if not number:
         return "0"
     sign, digits, exponent = number.as_tuple()

@@ -1,39 +1,54 @@
-"""A controller as rules that a person can read."""
+"""Puts a controller in words, as rules that a person can follow."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from regime.arrays import Floats
-from regime.runtime.policy import Forecast, Guard, Policy, Stage
+from regime.runtime.policy import Forecast, Guard, Lottery, Policy, Stage
 from regime.runtime.predictors import Constant
 from regime.runtime.rules import Condition, Predictor, Region, Rule, Rules
 
-_Line = tuple[Region, str]
+_Line = tuple[Region, str]  # some rows, and their action
 
 
 def spell_out(policy: Policy) -> list[str]:
-    """To be followed from the top, until a line names the action."""
+    """Return a policy as lines, to be followed from the top until one names the action."""
     first = policy.stages[0]
     if policy.guard:
-        rest = policy.unguarded
-        held = [
-            f"unless {column} is {' or '.join(own or 'missing' for own in levels)}: {first.answer}"
-            for column, levels in policy.guard.free.items()
-        ]
-        return held + (spell_out(rest) if len(rest.stages) > 1 else [*_stages(rest)])
+        return _guarded(policy, policy.guard)
     if policy.lottery:
-        rest = policy.branches[-1][1]
-        draw = f"for {100 * policy.lottery.share:g}% of inputs, at random: {first.answer}"
-        simple = len(rest.stages) == 1 and not isinstance(rest.stages[0].answer, str)
-        lines = spell_out(rest) if simple else []
-        run = [f"run {' and '.join(rest.ran[0])}"] * bool(lines and rest.ran[0])
-        return [draw, *run, *(lines or _stages(rest))]
+        return _mixed(policy, policy.lottery)
     if first.stop_if:
         lines = list(_stages(policy))
         return lines[1:] if first.run and policy.steps == 1 else lines  # `needs` says what runs
     if isinstance(first.answer, str):
         return [f"always: {first.answer}"]
     return _predictor(first.answer, partial(policy.action_for, 0))
+
+
+def _guarded(policy: Policy, guard: Guard) -> list[str]:
+    """Spell out a policy that begins with a guard."""
+    lines = []
+    for column, levels in guard.free.items():
+        free = " or ".join(level or "missing" for level in levels)
+        lines.append(f"unless {column} is {free}: {policy.stages[0].answer}")
+    rest = policy.unguarded
+    if len(rest.stages) > 1:
+        return lines + spell_out(rest)
+    return [*lines, *_stages(rest)]
+
+
+def _mixed(policy: Policy, lottery: Lottery) -> list[str]:
+    """Spell out a policy that begins with a random draw."""
+    draw = f"for {100 * lottery.share:g}% of inputs, at random: {policy.stages[0].answer}"
+    _, rest = policy.branches[-1]
+    is_one_predictor = len(rest.stages) == 1 and not isinstance(rest.stages[0].answer, str)
+    rules = spell_out(rest) if is_one_predictor else []
+    if not rules:
+        return [draw, *_stages(rest)]
+    if rest.ran[0]:
+        return [draw, f"run {' and '.join(rest.ran[0])}", *rules]
+    return [draw, *rules]
 
 
 def without_levels(policy: Policy) -> Policy:
@@ -73,8 +88,9 @@ def without_levels(policy: Policy) -> Policy:
 
 
 def single_cut(policy: Policy) -> tuple[Condition, str, str] | None:
-    """If one threshold decides everything: it, the action where it holds, and the action elsewhere."""
-    first, last = policy.stages[0], policy.stages[-1]
+    """If one threshold decides everything, return it, the action where it holds, and the other."""
+    first = policy.stages[0]
+    last = policy.stages[-1]
     if isinstance(first.stop_if, Condition) and policy.steps == 1:
         return first.stop_if, str(first.answer), str(last.answer)
     if first.stop_if or isinstance(first.answer, str):
@@ -104,7 +120,7 @@ def _stages(policy: Policy) -> Iterator[str]:
 
 
 def _predictor(predictor: Predictor, action_for: Callable[[Floats], str]) -> list[str]:
-    """One line a rule, the first match winning. Empty for a predictor that has no such form."""
+    """Return a line for each rule, the first match winning. Empty for a predictor with no such form."""
     lines = _lines(predictor, action_for)
     if len(lines) < 2:
         return [f"always: {action}" for _, action in lines]
@@ -112,7 +128,7 @@ def _predictor(predictor: Predictor, action_for: Callable[[Floats], str]) -> lis
 
 
 def _lines(predictor: Predictor, action_for: Callable[[Floats], str]) -> list[_Line]:
-    """The rules that matter, and last the line for all other rows."""
+    """Return the rules that matter, and last the line for all other rows."""
     lines: list[_Line] = []
     while isinstance(predictor, Rules):
         lines += [(rule.when, action_for(rule.outcomes)) for rule in predictor.rules]
@@ -145,6 +161,7 @@ def _redundant(line: _Line, later: Sequence[_Line]) -> bool:
 
 
 def _disjoint(one: Region, other: Region) -> bool:
+    """Whether two regions ask for different levels of one category, so that no row is in both."""
     return any(
         a.signal == b.signal and a.test == b.test == "is" and a.value != b.value
         for a in one
