@@ -20,7 +20,10 @@ _FITTING_LIBRARIES = ("numpy", "scipy", "scikit-learn")
 
 
 def memory_in(folder: Path) -> Memory:
-    """Other code gets another folder: joblib sees a function's own source, and not what it calls."""
+    """Return a store of fits in `folder`, for this version of the fitting code.
+
+    Other code gets another subfolder: joblib sees a function's own source, and not what it calls.
+    """
     from joblib import Memory
 
     code = hashlib.sha256(" ".join(map(version, _FITTING_LIBRARIES)).encode())
@@ -32,6 +35,7 @@ def memory_in(folder: Path) -> Memory:
 
 @contextmanager
 def remembering(memory: Memory | None) -> Iterator[None]:
+    """Have `remembered` use this memory, or none, inside the block."""
     token = _IN_USE.set(memory)
     try:
         yield
@@ -40,12 +44,12 @@ def remembering(memory: Memory | None) -> Iterator[None]:
 
 
 def in_use() -> Memory | None:
-    """For handing to a worker process."""
+    """Return the memory in use, for handing to a worker process."""
     return _IN_USE.get()
 
 
 def remembered(fit: Callable[..., Result], *arguments: Any) -> Result:
-    """`fit(*arguments)`, from the memory in use if that has it."""
+    """Return `fit(*arguments)`, from the memory in use if that has it."""
     memory = in_use()
     if memory is None:
         return fit(*arguments)

@@ -4,7 +4,7 @@ import re
 
 
 def inert(text: str) -> str:
-    """Text that a spreadsheet will show, and not run as a formula."""
+    """Return a text so that a spreadsheet will show it, and not run it as a formula."""
     is_formula = re.match(r" *[\t\r]|\s*[-=+@]", text)
     # A CSV writer may leave a lone carriage return unquoted, and what follows it then starts a row.
     text = re.sub(r"\r(?!\n)", "\n", text)

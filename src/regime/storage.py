@@ -53,7 +53,7 @@ def write_together(folder: Path, texts: Mapping[str, str | None], *, private: bo
 
 
 def json_text(document: Mapping[str, Any], *, indent: int | None = 2) -> str:
-    """NaN is refused: a figure that does not apply is null."""
+    """Return a document as JSON. NaN is refused: a figure that does not apply is null."""
     return json.dumps(document, indent=indent, ensure_ascii=False, allow_nan=False) + "\n"
 
 
@@ -76,6 +76,7 @@ def read_json(path: Path, newest: int = 1) -> dict[str, Any]:
 
 
 def check_format(document: object, path: Path | str, newest: int = 1) -> None:
+    """Refuse a document that has no format version, or one above `newest`."""
     version = document.get("format") if isinstance(document, Mapping) else None
     if type(version) is not int or version < 1:
         raise InputError(f"{path}: has no format version, so Regime did not write it")
@@ -103,7 +104,7 @@ def write_parquet(
 
 
 def read_meta(path: Path, newest: int = 1) -> dict[str, Any]:
-    """The footer that `write_parquet` left."""
+    """Read the footer that `write_parquet` left."""
     import pyarrow.parquet as pq
 
     try:

@@ -41,6 +41,7 @@ app.add_typer(audit.app, name="audit")
 
 
 def main() -> None:
+    """Run the command. Bad input ends in a line for each problem and status 2, not in a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every console has a Π
     atexit.register(gc.freeze)  # or exiting walks every object that the libraries made

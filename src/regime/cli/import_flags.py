@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from regime.importers.log import Log
 
 
-COSTS, COLUMNS = "Costs", "Columns, by name or dotted path"
+# The panels of the help.
+COSTS = "Costs"
+COLUMNS = "Columns, by name or dotted path"
 Files = Annotated[
     list[str],
     typer.Argument(metavar="[NAME=]FILE...", help="Each model's file, folder or wildcard."),
@@ -55,6 +57,7 @@ Scale = Annotated[
 
 
 def column(meaning: str, *flags: str, metavar: str = "COLUMN") -> object:
+    """Declare an option that names a column."""
     return typer.Option(*flags, metavar=metavar, help=meaning, rich_help_panel=COLUMNS)
 
 
@@ -77,10 +80,11 @@ class Writing:
     partial: bool = False
 
     def write(self, logs: Sequence[Log]) -> None:
+        """Assemble the logs, write the table, and tell the user what was done and what comes next."""
         from regime.importers.assembly import WARNING, assemble, save
 
         costs = _numbers(self.cost, "--cost", "NAME=COST", most=1)
-        table, said = assemble(
+        table, lines = assemble(
             logs,
             {name: number for name, (number,) in costs.items()},
             _numbers(self.price, "--price", "NAME=IN,OUT", most=4),
@@ -89,7 +93,7 @@ class Writing:
             partial=self.partial,
         )
         save(table, self.out)
-        for line in said:
+        for line in lines:
             typer.secho(printable(line), fg="yellow" if line.startswith(WARNING) else None)
         goal = " --max-drop 1%" if any(f"{log.name}.cost" in table for log in logs) else ""
         command = f"regime select {shlex.quote(str(self.out))}{goal}"
@@ -100,8 +104,10 @@ class Writing:
 def reading(
     files: list[str], command: str, deliberate: bool = False
 ) -> Iterator[list[tuple[Path, str | None]]]:
-    """Yield each path with its name. If reading fails on another tool's file, say that instead;
-    or as well, if flags show that the choice of command was `deliberate`.
+    """Yield each path with its model's name, for a block that reads them.
+
+    If that fails on another tool's file, the error says which command reads it. The first error is
+    kept too if the flags show that the choice of command was `deliberate`.
     """
     from regime.importers.recognition import advice
 
@@ -115,11 +121,13 @@ def reading(
 
 
 def keep_safe(files: list[Path], out: Path) -> None:
+    """Refuse to write over a file that is being read."""
     if out.resolve() in map(Path.resolve, files):
         raise InputError(f"{out}: is among the files being read; choose another --out")
 
 
 def _named(argument: str) -> tuple[Path, str | None]:
+    """Split NAME=FILE into the path and the name. A file whose own name has a = is taken whole."""
     name, _, path = argument.partition("=")
     if not path or Path(argument).exists():
         return Path(argument), None
@@ -134,7 +142,7 @@ def say_ignored(columns: list[str], flags: str) -> None:
 
 
 def _floats(text: str) -> list[float]:
-    """Empty unless every part is a finite number."""
+    """Read numbers with commas between them. Empty unless every part is a finite number."""
     try:
         numbers = [float(number) for number in text.split(",")]
     except ValueError:
@@ -143,6 +151,7 @@ def _floats(text: str) -> list[float]:
 
 
 def read_scale(text: str) -> tuple[float, float]:
+    """Read --scale as the worst score and the best."""
     numbers = _floats(text)
     ends = [0.0, *numbers] if len(numbers) == 1 else numbers
     if len(ends) != 2 or ends[0] == ends[1]:
@@ -151,10 +160,13 @@ def read_scale(text: str) -> tuple[float, float]:
 
 
 def _numbers(options: list[str] | None, flag: str, form: str, most: int) -> dict[str, list[float]]:
-    found = {}
+    """Read options such as NAME=1,2 by name. Each needs as many numbers as `form` shows, up to `most`."""
+    fewest = form.count(",") + 1
+    by_name = {}
     for option in options or ():
         name, _, text = option.rpartition("=")
-        numbers = found[name] = _floats(text)
-        if not name or not form.count(",") < len(numbers) <= most or min(numbers) < 0:
+        numbers = _floats(text)
+        if not name or not fewest <= len(numbers) <= most or min(numbers) < 0:
             raise InputError(f"{flag} {option}: write {form}, with numbers of 0 or more")
-    return found
+        by_name[name] = numbers
+    return by_name

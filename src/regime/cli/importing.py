@@ -1,4 +1,4 @@
-"""`regime import`."""
+"""The `regime import` commands, which turn evaluation logs into an outcome table."""
 
 from __future__ import annotations
 
@@ -128,12 +128,21 @@ def long(
     from regime.importers.long import TABLES, Layout, read_all
     from regime.importers.runs import find_files
 
-    read, _, written = (tokens or "").partition(",")
-    if tokens and not (read and written):
+    input_tokens, _, output_tokens = (tokens or "").partition(",")
+    if tokens and not (input_tokens and output_tokens):
         raise InputError(f"--tokens {tokens}: name two columns, as in input_tokens,output_tokens")
-    columns = {"id": ",".join(id or ()), "model": model, "correct": correct, "answer": answer}
-    columns |= {"input.text": text, "group": group, "cost": cost_column, "seconds": seconds}
-    columns |= {"input_tokens": read, "output_tokens": written}
+    columns = {
+        "id": ",".join(id or ()),
+        "model": model,
+        "correct": correct,
+        "answer": answer,
+        "input.text": text,
+        "group": group,
+        "cost": cost_column,
+        "seconds": seconds,
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+    }
     layout = Layout(columns, signal or (), inputs or (), read_scale(scale), average_repeats)
     with reading(files, "long", deliberate=bool(correct)) as sources:
         keep_safe([file for path, _ in sources for file in find_files(path, TABLES)], out)

@@ -45,6 +45,7 @@ def report(
 
 
 def _show_decisions(root: Path) -> None:
+    """Print each study's decision, with its remarks, audits and warnings."""
     from regime import formats, storage
     from regime.pipeline.project import Project
     from regime.report import breakdown
@@ -188,14 +189,15 @@ def init(
         raise InputError("give --table or --questions, not both")
     if not questions and (models or column or limit):
         raise InputError("--models, --column and --limit go with --questions")
-    more = {"protect": protect or None, "max_latency": max_latency or None}
+    further_limits = {"protect": protect or None, "max_latency": max_latency or None}
     asked = Request.parse(
         max_drop=max_drop, budget=budget, protect=protect, max_latency=max_latency
     )
-    goal = dict(filter(None, [asked.limit])) | more
+    overall = dict([asked.limit]) if asked.limit else {}
+    goal = overall | further_limits
     propose = partial(Proposal.of, models=models, columns=columns_of(column or ()), limit=limit)
-    said, committed = create(folder, name, questions or table, propose, goal)
-    typer.echo(printable("\n".join([*said, ""])), nl=bool(said))
+    notes, committed = create(folder, name, questions or table, propose, goal)
+    typer.echo(printable("\n".join([*notes, ""])), nl=bool(notes))
     typer.echo(
         f"Made a project in {folder}. There, run `dvc repro`, and open reports/{name}/report.html."
     )

@@ -1,4 +1,4 @@
-"""`regime reproduce`."""
+"""`regime reproduce`, which checks this machine and then runs the paper's studies."""
 
 from __future__ import annotations
 
@@ -61,6 +61,7 @@ def _is_example(params: Params, study: str) -> bool:
 
 
 def _estimates(survey: Survey) -> Iterator[str]:
+    """Yield lines on the requests, downloads, disk and memory that the studies will take."""
     from regime.pipeline.preflight.gpu import GB
 
     for workload in survey.workloads:

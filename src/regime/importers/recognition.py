@@ -11,7 +11,7 @@ from regime.table.reading import read_table
 _FILES_TRIED = 3  # of a folder, since each is read whole
 
 
-class Kind(NamedTuple):
+class _FileKind(NamedTuple):
     """A tool's kind of file, and how to import it."""
 
     what: str
@@ -20,35 +20,35 @@ class Kind(NamedTuple):
     file: str = "{}"  # the command's argument; {} stands for the path
 
 
-_INSPECT = Kind("an Inspect log", "inspect")
-_PROMPTFOO = Kind("promptfoo's output", "promptfoo")
+_INSPECT = _FileKind("an Inspect log", "inspect")
+_PROMPTFOO = _FileKind("promptfoo's output", "promptfoo")
 # By the keys or columns that give each away, in lower case.
 _KINDS = {
     ("eval", "status"): _INSPECT,
     ("evalid", "results"): _PROMPTFOO,
     ("testidx", "promptidx", "provider"): _PROMPTFOO,
-    ("doc_id", "filtered_resps"): Kind("a log of lm-evaluation-harness", "lm-eval"),
-    ("results", "configs", "n-shot"): Kind(
+    ("doc_id", "filtered_resps"): _FileKind("a log of lm-evaluation-harness", "lm-eval"),
+    ("results", "configs", "n-shot"): _FileKind(
         "lm-evaluation-harness's summary; the samples that --log_samples writes lie beside it",
         "lm-eval",
         file="NAME=FOLDER",
     ),
-    ("doc", "model_response", "metric"): Kind(
+    ("doc", "model_response", "metric"): _FileKind(
         "lighteval's details",
         "long",
         "--id doc.task_name,doc.id --correct metric.METRIC --text doc.query",
         "NAME={}",
     ),
-    ("index", "prediction", "hit"): Kind(
+    ("index", "prediction", "hit"): _FileKind(
         "VLMEvalKit's results", "long", "--id index --correct hit", "NAME={}"
     ),
-    ("global_index", "evaluation_result"): Kind(
+    ("global_index", "evaluation_result"): _FileKind(
         "RouterArena's results",
         "long",
         "--id global_index --model llm_selected --correct evaluation_result.score "
         "--cost-column evaluation_result.inference_cost --dollars",
     ),
-    ("sample_id", "oracle_model_to_route_to"): Kind(
+    ("sample_id", "oracle_model_to_route_to"): _FileKind(
         "RouterBench's table", "wide", "--model COLUMN"
     ),
 }
@@ -77,7 +77,7 @@ def advice(path: Path, tried: str, with_flags: bool = False) -> list[str]:
     return [f"{path}: {verb} {kind.what}. Read it with: {command}"]
 
 
-def _kind_of_folder(folder: Path, tried: str) -> Kind | None:
+def _kind_of_folder(folder: Path, tried: str) -> _FileKind | None:
     """Return the kind of a folder's first files, if all need one command that was not tried."""
     files = sorted(file for file in folder.rglob("*.*") if file.is_file())[:_FILES_TRIED]
     kinds = [_kind(_keys(file)) for file in files]
@@ -87,7 +87,7 @@ def _kind_of_folder(folder: Path, tried: str) -> Kind | None:
     return None
 
 
-def _kind(keys: set[str]) -> Kind | None:
+def _kind(keys: set[str]) -> _FileKind | None:
     return next((kind for signs, kind in _KINDS.items() if keys.issuperset(signs)), None)
 
 

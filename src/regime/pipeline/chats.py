@@ -18,13 +18,15 @@ from regime.studies.questions import QuestionStudy
 
 
 class Chat(NamedTuple):
+    """One input's request, and what each action replied."""
+
     request: dict[str, Any]
     replies: dict[str, Reply]  # each action's choice
     context: str = ""  # the question's own, where only `retrieve` was given it
 
 
 def chats_of(project: Project, study: str, ids: Collection[str]) -> dict[str, Chat]:
-    """By id. A table has none, and nor has a request whose log file has been deleted."""
+    """Return these inputs' chats, by id. A table has none, nor has a request whose log was deleted."""
     settings = project.params.study(study)
     if isinstance(settings, QuestionStudy):
         return _of_questions(project, study, settings, ids)
@@ -46,12 +48,12 @@ def _of_questions(
 ) -> dict[str, Chat]:
     raw = project.raw(study)
     prompts = prompts_of(project, study)
-    chats = {
-        q.id: Chat(shared_request(q, plan, prompts, raw), {}, q.context * plan.retrieves)
-        for q in load_questions(raw)
-        if q.id in ids
-    }
-    given = answers(project.read(study, "generations"), plan)
-    for row in given[given["id"].isin(chats)].itertuples():
+    chats = {}
+    for question in load_questions(raw):
+        if question.id in ids:
+            context = question.context if plan.retrieves else ""
+            chats[question.id] = Chat(shared_request(question, plan, prompts, raw), {}, context)
+    answered = answers(project.read(study, "generations"), plan)
+    for row in answered[answered["id"].isin(chats)].itertuples():
         chats[row.id].replies[row.source] = json.loads(row.reply)["choices"][0]
     return chats

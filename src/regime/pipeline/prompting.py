@@ -21,7 +21,10 @@ class TriedRubric(NamedTuple):
 
     @classmethod
     def of(cls, file_or_text: str, folder: Path, where: str) -> "TriedRubric":
-        """`where` names the parameter or the option. A file's path is relative to `folder`."""
+        """Read a rubric from a file, relative to `folder`, or take it as typed.
+
+        `where` names the parameter or the option, for messages.
+        """
         words = file_or_text.split()
         if not names_a_file(file_or_text):
             opening = " ".join(words[:_WORDS_IN_A_NAME])
@@ -37,7 +40,7 @@ class TriedRubric(NamedTuple):
 
 
 def names_a_file(rubric: str) -> bool:
-    """A lone word is taken for a file, so that a mistyped path is never sent as a rubric."""
+    """Whether a rubric is a file's name. A lone word is, so that a mistyped path is never sent."""
     return len(rubric.split()) <= 1 or rubric.endswith((".md", ".txt"))
 
 

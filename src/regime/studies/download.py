@@ -1,4 +1,4 @@
-"""Getting a study's files from an address or a local path."""
+"""Gets a study's files from an address or a local path."""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def is_address(source: str) -> bool:
 
 
 def read_bytes(source: str | None) -> bytes:
-    """From a local path, https://, hf://, or whatever else fsspec knows. `*` may match one file."""
+    """Read a local path, https://, hf://, or whatever else fsspec knows. `*` may match one file."""
     if source is None:
         raise InputError("this study needs a `source` in params.yaml: an address or a local path")
     if not is_address(source):
@@ -55,18 +55,19 @@ def remote_file(address: str) -> tuple[fsspec.AbstractFileSystem, str]:
 
 @contextmanager
 def local(source: str | None) -> Iterator[Path]:
-    """The source as a path, for as long as the block lasts."""
+    """Yield a source's path. An address is downloaded to a file that lasts as long as the block."""
     if source and not is_address(source):
         yield Path(source)
         return
     with TemporaryDirectory() as folder:
-        content, path = read_bytes(source), Path(folder, Path(urlsplit(str(source)).path).name)
+        content = read_bytes(source)
+        path = Path(folder, Path(urlsplit(str(source)).path).name)
         path.write_bytes(content)
         yield path
 
 
 def _options(source: str) -> dict[str, Any]:
-    """aiohttp's defaults would ignore proxy variables, and give a whole file five minutes."""
+    """Return fsspec's options. aiohttp's would ignore proxy variables, and give a file five minutes."""
     if not source.startswith(("http://", "https://")):
         return {}
     from aiohttp import ClientTimeout
@@ -76,14 +77,15 @@ def _options(source: str) -> dict[str, Any]:
 
 
 def read_benchmark(source: str | None, columns: tuple[str, ...]) -> list[dict[str, Any]]:
-    """The rows of a table, or of a JSON list. Few checksums are published, so columns are checked."""
+    """Return the rows of a table or a JSON list. Few checksums are published, so columns are checked."""
     content = read_bytes(source)
     if str(source).endswith(".json"):
         try:
             rows = json.loads(content)
         except ValueError as error:
             raise InputError(f"{source}: is not JSON ({error})") from error
-        rows = rows.get("data", []) if isinstance(rows, dict) else rows
+        if isinstance(rows, dict):
+            rows = rows.get("data", [])
     else:
         rows = parse_table(content, str(source)).to_dict("records")
     if missing := [name for name in columns if not rows or name not in rows[0]]:
