@@ -183,11 +183,13 @@ def _at(value: Any, steps: Sequence[str]) -> Any:
     if not steps:
         return value
     if isinstance(value, list | np.ndarray) and steps[0].isdecimal():
-        return _at(value[int(steps[0])], steps[1:]) if int(steps[0]) < len(value) else None
+        position = int(steps[0])
+        return _at(value[position], steps[1:]) if position < len(value) else None
     if isinstance(value, dict):
         by_key = {match_key(key): member for key, member in value.items()}
         for cut in range(len(steps), 0, -1):  # a key may itself have dots
-            if (key := ".".join(steps[:cut])) in by_key:
+            key = ".".join(steps[:cut])
+            if key in by_key:
                 return _at(by_key[key], steps[cut:])
     return None
 

@@ -55,6 +55,7 @@ def read_all(sources: Iterable[tuple[Path, str | None]], scorer: str | None) -> 
 
 
 def _run(path: Path, name: str | None, scorer: str | None) -> Run:
+    """Read one log file as a run."""
     with _explaining_errors(path):
         header, samples = _load(path)
         about = header.get("eval") or {}

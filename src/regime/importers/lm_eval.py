@@ -170,6 +170,7 @@ def _metric(sample: Sample, requested: str | None, path: Path) -> str:
 
 
 def _records(samples: _Samples, metric: str, delimiter: str, path: Path) -> pd.DataFrame:
+    """Return the samples' records by id, each with its whole prompt too."""
     records = {}
     for line, sample in samples.items():
         score = math.nan if sample.get(metric) is None else sample[metric]

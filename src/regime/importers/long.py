@@ -192,7 +192,8 @@ def _rows(
             rows[role] = readers.get(role, fields.text)(column, _ROLES[role][0])
     if _MILLISECONDS.search(chosen.get("seconds", "")):
         rows["seconds"] = rows["seconds"] / 1000
-    if not layout.columns.get("answer") and (reply := fields.first(*REPLIES)):
+    reply = None if layout.columns.get("answer") else fields.first(*REPLIES)
+    if reply:
         rows[REPLY] = fields.text(reply, "--answer")
     declared = [column for column in fields.table if column.startswith("input.")]
     for column in declared:

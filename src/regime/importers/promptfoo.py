@@ -152,6 +152,7 @@ def _variables(result: Result) -> dict[str, Any]:
 
 
 def _record(result: Result, input_id: str, metric: str, path: Path) -> dict[str, Any]:
+    """Return the record of one call."""
     scores = {
         **(result.get("namedScores") or {}),
         "pass": result["success"],

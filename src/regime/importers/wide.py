@@ -78,7 +78,8 @@ def _about(
     if text := columns.get(TEXT) or fields.first(TEXT, "question", "text", "prompt"):
         about[TEXT] = _unwrapped(fields.text(text, "--text"))
     for column in (*(name for name in fields.table if name.startswith("input.")), *inputs):
-        if (name := f"input.{signal_name(column)}") not in about:
+        name = f"input.{signal_name(column)}"
+        if name not in about:
             about[name] = fields.column(column, "--input")
     return about
 
@@ -103,4 +104,6 @@ def _score_like(fields: Fields) -> str:
         is_score = unread.empty and values.notna().any() and values.dropna().between(0, 1).all()
         if is_score and not match_key(name).endswith(_COSTS + _SECONDS):
             names.append(str(name))
-    return f"these hold values from 0 to 1: {listed(names)}" if names else fields.listing()
+    if not names:
+        return fields.listing()
+    return f"these hold values from 0 to 1: {listed(names)}"

@@ -67,7 +67,8 @@ class Connection:
         """Return a usable completion. `bill` gets the usage of every attempt that may be charged for."""
         failures = 0
         while True:
-            if (pause := self._resume_at - time.monotonic()) > 0:
+            pause = self._resume_at - time.monotonic()
+            if pause > 0:
                 await asyncio.sleep(pause)
             answered = self._answered
             try:

@@ -136,14 +136,11 @@ def embed_all(texts: Iterable[str], store: Cache) -> dict[str, Floats]:
 
 def costs(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
     """Return the cost of each source on one question: in dollars, in tokens, or as the study states."""
-    if plan.in_dollars or (plan.candidates and not plan.costs):
-        cost = {
-            name: plan.model_of(name).cost(usage(reply)) if plan.in_dollars else _tokens(reply)
-            for name, reply in calls.items()
-        }
-        if "context" in cost:
-            cost["retrieve"] += cost["context"]
-        cost.setdefault("blind", 0.0)  # a question with no image needs no such call
+    if plan.in_dollars:
+        dollars = {name: plan.model_of(name).cost(usage(reply)) for name, reply in calls.items()}
+        cost = _by_source(dollars)
+    elif plan.candidates and not plan.costs:
+        cost = _by_source({name: _tokens(reply) for name, reply in calls.items()})
     else:
         cost = _stated(calls, plan)
     sources = plan.answering + plan.probes
@@ -159,11 +156,17 @@ def seconds(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
 
     It is NaN for a reply that an earlier release cached, or that a log holds without its time.
     """
-    times = {name: float(reply.get("seconds", math.nan)) for name, reply in calls.items()}
-    times.setdefault("blind", 0.0)  # a question with no image needs no such call
-    if "context" in times:
-        times["retrieve"] += times["context"]
+    by_call = {name: float(reply.get("seconds", math.nan)) for name, reply in calls.items()}
+    times = _by_source(by_call)
     return {f"{source}.seconds": times[source] for source in plan.answering + plan.probes}
+
+
+def _by_source(by_call: dict[str, float]) -> dict[str, float]:
+    """Turn what each call took into what each source took. Retrieval may be two calls."""
+    taken = {"blind": 0.0} | by_call  # a question with no image needs no such call
+    if "context" in taken:
+        taken["retrieve"] += taken["context"]
+    return taken
 
 
 def _stated(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:

@@ -227,7 +227,8 @@ class Plan(_Settings):
                 raise ValueError("candidates must name some models, each of them once")
         elif isinstance(names, Mapping):
             known |= names
-        if isinstance(roles := block.get("models"), Mapping):
+        roles = block.get("models")
+        if isinstance(roles, Mapping):
             block["models"] = {
                 role: known.get(name, name) if isinstance(name, str) else name
                 for role, name in roles.items()
@@ -242,10 +243,12 @@ class Plan(_Settings):
     @classmethod
     def _over_defaults(cls, block: dict[str, Any]) -> dict[str, Any]:
         """Fill in what `models` and `tokens` leave out, from this kind of study's defaults."""
-        if isinstance(tokens := block.get("tokens"), Mapping):
+        tokens = block.get("tokens")
+        if isinstance(tokens, Mapping):
             usual_tokens = cls.model_fields["tokens"].default
             block["tokens"] = {**usual_tokens.model_dump(exclude_unset=True), **tokens}
-        if isinstance(roles := block.get("models"), Mapping):
+        roles = block.get("models")
+        if isinstance(roles, Mapping):
             usual: dict[str, Model] = dict(cls.model_fields["models"].default)
             changed = {role: _over_usual(entry, role, usual) for role, entry in roles.items()}
             if block.get("candidates"):  # they take the place of the other roles
@@ -294,6 +297,7 @@ class Plan(_Settings):
 
     @model_validator(mode="after")
     def _costs_are_known(self) -> Self:
+        """Refuse costs or prices that cover only some of the models."""
         actions = self.answering if self.candidates else get_args(Action)
         sources = (*actions, *get_args(Probe))
         if unknown := [name for name in self.costs if name not in sources]:

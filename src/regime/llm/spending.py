@@ -54,7 +54,8 @@ class Budget:
         """
         if self.limit is None or not any(request.model.price or ()):
             return True
-        need = self._ceiling(request) if self._held else self._dearest.get(request.model.name, 0)
+        dearest_so_far = self._dearest.get(request.model.name, 0)
+        need = self._ceiling(request) if self._held else dearest_so_far
         room = self.limit - self.spent - sum(self._held)
         return room > 0 and need <= room + _ROUNDING
 

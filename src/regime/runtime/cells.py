@@ -37,8 +37,10 @@ def to_label(cell: object) -> str:
     """
     if isinstance(cell, str):
         text = cell.strip()
-    elif (text := str(cell).strip()) in _PRINTED_MISSING:
-        return ""
+    else:
+        text = str(cell).strip()
+        if text in _PRINTED_MISSING:
+            return ""
     # Going by the text alone gives a value and its stored or printed form one spelling.
     if len(text) <= LONGEST_RESPELT and text[:1] in "-0123456789":
         return _respelt(text)
@@ -60,8 +62,10 @@ def _respelt(text: str) -> str:
         if "+" in text and number.is_integer():
             return str(int(number))
         # A 32-bit 0.1 reads 0.10000000149011612 once it has been widened.
-        if repr(number) == text and float(narrow := np.float32(number)) == number:
-            return repr(float(str(narrow))).removesuffix(".0")
+        if repr(number) == text:
+            narrow = np.float32(number)
+            if float(narrow) == number:
+                return repr(float(str(narrow))).removesuffix(".0")
     return text
 
 
@@ -76,7 +80,8 @@ def same_answer(a: object, b: object) -> bool:
 def answer_key(answer: object) -> str:
     """Return an answer without its case, extra spaces or trailing zeros, as `same_answer` compares it."""
     text = " ".join(to_label(answer).casefold().replace("−", "-").split())
-    if not (number := _DECIMAL.fullmatch(text)):
+    number = _DECIMAL.fullmatch(text)
+    if not number:
         return text
     sign, whole, fraction = number.groups("")
     digits = f"{whole or 0}.{fraction}".rstrip("0").rstrip(".")

@@ -127,7 +127,9 @@ class TextEncoding(Stored):
         """Return one text's features times their coefficients."""
         columns = np.array(self._known(words(text)), dtype=int)
         values = self.rarity[columns]
-        return values @ coefficients[columns] / (values @ values) ** 0.5 if len(values) else 0.0
+        if not len(values):
+            return 0.0
+        return values @ coefficients[columns] / (values @ values) ** 0.5
 
     def _known(self, text: set[str]) -> list[int]:
         """Return the positions of a text's words that are in the vocabulary, in rising order."""

@@ -16,7 +16,10 @@ class Against(Stored):
     bill_share: Range | None  # None if the baseline is free
 
     def toward(self, goal: Goal | None) -> "GoalFigures | None":
-        return GoalFigures(**dict(self), kind=goal.kind, limit=goal.limit) if goal else None
+        """Return these figures with the goal's limit beside them, if there is a goal."""
+        if not goal:
+            return None
+        return GoalFigures(**dict(self), kind=goal.kind, limit=goal.limit)
 
 
 class GoalFigures(Against):

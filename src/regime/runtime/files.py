@@ -77,7 +77,7 @@ class ControllerFile(_Head):
         return self
 
     def _check_stages(self, ran: list[tuple[str, ...]]) -> None:
-        """`ran` has the sources that have run by each stage."""
+        """Refuse stages that are out of order, or that read what has not run by then (`ran`)."""
         place_of_draw = 1 if isinstance(self.stages[0].stop_if, Guard) else 0
         for position, stage in enumerate(self.stages):
             if not stage.reads <= self.signals.items():

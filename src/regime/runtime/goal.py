@@ -45,7 +45,9 @@ class Constraint(Stored):
     def allows(self, value: float) -> bool:
         if self.figure == "gain":
             return value > self.limit
-        return value <= self.limit if self.figure == "bill_share" else value >= self.limit
+        if self.figure == "bill_share":
+            return value <= self.limit
+        return value >= self.limit
 
 
 class Goal(Stored):

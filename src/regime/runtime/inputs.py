@@ -25,7 +25,9 @@ class Spelling:
         if type(cell) is str and (name, cell) in self._exact:
             return cell
         label = to_label(cell)
-        return label if (name, label) in self._exact else self._respelt.get((name, label), label)
+        if (name, label) in self._exact:
+            return label
+        return self._respelt.get((name, label), label)
 
 
 def read_row(signals: Mapping[str, Any], kinds: Mapping[str, Kind], spell: Spelling) -> Row:

@@ -107,6 +107,7 @@ def deadlines(latency: Latency | None) -> tuple[Deadline, ...]:
 
 
 def _deadline(quantile: str, limit: float | str) -> Deadline:
+    """Read a percentile such as p95, and its limit: seconds, or a text with a unit."""
     percent = re.fullmatch(r"p(\d\d?(?:\.\d+)?)", quantile.lower())
     if not (percent and float(percent[1])):
         raise InputError(

@@ -43,7 +43,7 @@ def look_up(name: str, base_url: str) -> Listing | None:
 
 @cache
 def _bundled_snapshot() -> DataSnapshot:
-    """Not the library's shared snapshot, which other code in the process may have it download."""
+    """Return our own snapshot of the list. Other code may have the library's shared one download."""
     from genai_prices.data import providers
     from genai_prices.data_snapshot import DataSnapshot
 
@@ -51,6 +51,7 @@ def _bundled_snapshot() -> DataSnapshot:
 
 
 def _listing(provider: Provider, model: ModelInfo, *, is_at_provider: bool) -> Listing | None:
+    """Return a model's rates today, or None if the list has none for it."""
     now = datetime.now(UTC)
     prices = model.get_prices(now)
     input_rate = _rate(prices.input_mtok)
@@ -110,7 +111,7 @@ def _tiers(model: ModelInfo, now: datetime, input_rate: float) -> dict[str, floa
 
 
 def _depends_on_tokens_alone(model: ModelInfo, prices: ModelPrice) -> bool:
-    """Not on the hour, on a fee for each request, or on how much of the output is reasoning."""
+    """Whether a price is free of the hour, of a fee a request, and of how much output is reasoning."""
     from genai_prices.types import TimeOfDateConstraint
 
     periods = model.prices if isinstance(model.prices, list) else []

@@ -102,6 +102,7 @@ def single_cut(policy: Policy) -> tuple[Condition, str, str] | None:
 
 
 def _stages(policy: Policy) -> Iterator[str]:
+    """Yield for each stage what it runs, and when it gives which answer."""
     for stage in policy.stages:
         if stage.run:
             yield f"run {' and '.join(stage.run)}"

@@ -60,6 +60,7 @@ class Columns:
 
     @classmethod
     def parse(cls, names: Iterable[str]) -> "Columns":
+        """Sort canonical names into their parts."""
         parts = {name: split(name) for name in names if name not in ("id", "group", COST_UNIT)}
         actions = tuple(
             owner

@@ -65,7 +65,10 @@ def head_of(text: io.TextIOWrapper) -> str:
     """Return the text's start, from its first letter on, and rewind it."""
     head = ""
     with suppress(EOFError):  # a packed file that is cut short is reported where it ends
-        while len(head) < _HEAD and (part := text.read(max(len(head), _FIRST_READ))):
+        while len(head) < _HEAD:
+            part = text.read(max(len(head), _FIRST_READ))
+            if not part:
+                break
             head = (head + part).lstrip(_PADDING)
     text.seek(0)
     return head[:_HEAD]

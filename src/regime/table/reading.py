@@ -99,6 +99,7 @@ def _code_page_note(text: str, encoding: str) -> str:
 
 
 def _parquet(file: IO[bytes]) -> pd.DataFrame:
+    """Read a parquet file, once its footer shows that it is within the limits."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -117,6 +118,7 @@ def _parquet(file: IO[bytes]) -> pd.DataFrame:
 
 
 def _json_table(file: IO[bytes], ending: str, damaged: list[Damaged] | None) -> pd.DataFrame:
+    """Read a list of objects, or JSON Lines, as a row for each."""
     check_json_size(file)
     # Where damage is refused, it cannot pass for a code page.
     encoding = None

@@ -61,6 +61,7 @@ def check_delimited_rows(lines: IO[str]) -> None:
 
 
 def _dialect(text: str) -> _CsvDialect:
+    """Guess a delimited text's dialect from its top rows."""
     import clevercsv
 
     # Quoted cells are blanked out, so a line is a row and prose cannot pass for a dialect.
