@@ -108,8 +108,8 @@ class Outcomes:
         """Refuse a table that has no time at all for one of these sources."""
         timed = []
         if self.seconds is not None:
-            has_times = np.isfinite(self.seconds).any(axis=0)
-            timed = list(compress(self.sources, has_times))
+            timed_calls = np.isfinite(self.seconds).sum(axis=0)
+            timed = list(compress(self.sources, timed_calls))
         untimed = [source for source in sorted(sources) if source not in (*timed, ABSTAIN)]
         if not untimed:
             return
