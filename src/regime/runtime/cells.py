@@ -1,4 +1,4 @@
-"""What a cell means, however it was typed. Training and deciding share these rules."""
+"""Reads one cell as a number, a label or an answer, however it was typed. Training and deciding share this."""
 
 import math
 import re
@@ -21,7 +21,7 @@ _DECIMAL = re.compile(r"([-+]?)(?=\.?\d)(\d*)(?:\.(\d*))?")
 
 
 def to_number(cell: object) -> float:
-    """NaN for a missing cell. Raises ValueError for one that is neither a number nor yes/no."""
+    """Read a cell as a number: NaN if it is missing. Raises ValueError if it is no number or yes/no."""
     text = str(cell).strip().lower().replace("−", "-")
     if text in _MISSING:
         return math.nan
@@ -31,14 +31,16 @@ def to_number(cell: object) -> float:
 
 
 def to_label(cell: object) -> str:
-    """A category's name, the same whatever type or file carried it; empty for a missing cell.
+    """Read a cell as a category's name, whatever type or file carried it; empty if it is missing.
 
     1.0 is "1", "TRUE" is "True", and midnight is its date. "007" and "3.10" stay as they are.
     """
     if isinstance(cell, str):
         text = cell.strip()
-    elif (text := str(cell).strip()) in _PRINTED_MISSING:
-        return ""
+    else:
+        text = str(cell).strip()
+        if text in _PRINTED_MISSING:
+            return ""
     # Going by the text alone gives a value and its stored or printed form one spelling.
     if len(text) <= LONGEST_RESPELT and text[:1] in "-0123456789":
         return _respelt(text)
@@ -46,12 +48,13 @@ def to_label(cell: object) -> str:
 
 
 def _respelt(text: str) -> str:
+    """Spell a time or a number in one way. Any other text stays as it is."""
     if _MOMENT.match(text):
         with suppress(ValueError, OverflowError):
             moment = datetime.fromisoformat(text)
-            return str(moment.astimezone(UTC) if moment.tzinfo else moment).removesuffix(
-                " 00:00:00"
-            )
+            if moment.tzinfo:
+                moment = moment.astimezone(UTC)
+            return str(moment).removesuffix(" 00:00:00")
     elif whole := _WHOLE.fullmatch(text):
         return "0" if whole[1] == "-0" else whole[1]
     elif _FLOAT.fullmatch(text):
@@ -59,8 +62,10 @@ def _respelt(text: str) -> str:
         if "+" in text and number.is_integer():
             return str(int(number))
         # A 32-bit 0.1 reads 0.10000000149011612 once it has been widened.
-        if repr(number) == text and float(narrow := np.float32(number)) == number:
-            return repr(float(str(narrow))).removesuffix(".0")
+        if repr(number) == text:
+            narrow = np.float32(number)
+            if float(narrow) == number:
+                return repr(float(str(narrow))).removesuffix(".0")
     return text
 
 
@@ -73,9 +78,10 @@ def same_answer(a: object, b: object) -> bool:
 
 
 def answer_key(answer: object) -> str:
-    """What `same_answer` compares."""
+    """Return an answer without its case, extra spaces or trailing zeros, as `same_answer` compares it."""
     text = " ".join(to_label(answer).casefold().replace("−", "-").split())
-    if not (number := _DECIMAL.fullmatch(text)):
+    number = _DECIMAL.fullmatch(text)
+    if not number:
         return text
     sign, whole, fraction = number.groups("")
     digits = f"{whole or 0}.{fraction}".rstrip("0").rstrip(".")
