@@ -142,3 +142,13 @@ def test_a_body_in_any_dialect_is_read_from_any_container(tmp_path, dialect, cal
 def test_attributes_in_any_convention_are_read_from_any_container(tmp_path, convention, call):
     for container in write.SPAN_CONTAINERS.values():
         assert_read_back(tmp_path / "log.jsonl", [container(convention(call))], call)
+
+
+@pytest.mark.parametrize("events", [write.azure_events, write.strands_events])
+@quickly
+@given(call=exchanges())
+@example(call=LONG)
+def test_messages_are_read_from_a_spans_events(tmp_path, events, call):
+    outer = write.span_with_events(call, events(call), "outer")
+    inner = write.span_with_events(call, events(call), "inner", parentSpanId="outer")
+    assert_read_back(tmp_path / "log.jsonl", [write.otlp(outer, inner)], call)

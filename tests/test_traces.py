@@ -7,11 +7,14 @@ import trace_writers as write
 from trace_writers import MODEL, generation, otlp, span
 
 from regime import InputError
+from regime.llm import logged
 from regime.models.apis import APIS
+from regime.pipeline.params import checked
 from regime.pipeline.planning import Proposal
 from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
 from regime.sources.reading import read
+from regime.studies.questions import OwnQuestions
 
 SCHEMA = {"type": "object", "properties": {"shelf": {"type": "integer"}}}
 TOOL = {"type": "function", "function": {"name": "count_books", "parameters": SCHEMA}}
@@ -138,6 +141,11 @@ def test_an_answer_is_taken_out_of_its_wrapping(only, output, expected):
         'data: {"choices": []}\n\ndata: [DONE]',
         {"role": "assistant", "content": [{"type": "hologram", "of": "a shelf"}]},
         {"role": "assistant", "content": ""},
+        '{"created": 1, "choices": [{"message": {"content": "Fu',
+        '{"content": "Full.", "role": "assistant", "tool_ca',
+        "<generator object Agent.run.<locals>.stream at 0x7f00>",
+        "<truncated due to size exceeding limit>",
+        "[REDACTED]",
         {"choices": [{"message": {"content": "Let me see."}, "finish_reason": "tool_calls"}]},
         [CALLING, RESULT, {"role": "assistant", "content": "Full."}],
     ],
@@ -213,6 +221,12 @@ def test_tools_are_found_wherever_a_framework_left_them(only, more):
     ("sent", "more", "expected"),
     [
         (USER, {}, [USER]),
+        ("Call [REDACTED].", {}, [{"role": "user", "content": "Call [REDACTED]."}]),
+        (
+            [USER | {"content": '[{"text": "How full?"}]'}],
+            attributes(**{"llm.request.type": "chat"}),
+            [{"role": "user", "content": [{"type": "text", "text": "How full?"}]}],
+        ),
         (
             {"contents": USER["content"], "config": {"system_instruction": "Be brief."}},
             {},
@@ -276,6 +290,7 @@ def test_placeholders_are_not_sent_and_real_settings_are(only):
     }
 
 
+ATTACHMENT = {"type": "image_url", "image_url": {"url": {"type": "braintrust_attachment"}}}
 GAP = {f"gen_ai.prompt.{n}.{key}": value for n in (0, 5) for key, value in USER.items()}
 
 
@@ -297,6 +312,10 @@ GAP = {f"gen_ai.prompt.{n}.{key}": value for n in (0, 5) for key, value in USER.
         ({"modelParameters": {"temperature": 70}}, "temperature is 70"),
         ({"modelParameters": {"response_format": "<class 'Shelf'>"}}, "response_format is"),
         ({"output": CALLING}, "tools were not logged"),
+        ({"input": "<truncated due to size exceeding limit>"}, "withholds"),
+        ({"input": [SYSTEM, USER | {"content": "[REDACTED]"}]}, "withholds"),
+        ({"input": [USER | {"content": [ATTACHMENT]}]}, "withholds"),
+        (attributes(**{"ai.response.object": '{"full": true}'}), "schema of their answer"),
     ],
 )
 def test_a_faulty_request_is_left_out_and_shown(saved, odd, cause):
@@ -501,3 +520,113 @@ def test_a_later_system_turn_keeps_its_place_in_messages(only):
         later,
         [{"type": "text", "text": "Be brief."}],
     )
+
+
+@pytest.fixture
+def todays_answers(saved, tmp_path):
+    def standing(records, small="s", columns=None):
+        """Return the ids whose answers stand for large's, in a study that was written by hand."""
+        models = {
+            key: ModelEntry.model_validate({"name": name, "base_url": "http://127.0.0.1:9"})
+            for key, name in (("small", small), ("large", MODEL))
+        }
+        keys = {"candidates": list(models), "answered_by": "large", "scorer": "normalised"}
+        study = checked(OwnQuestions, keys, "studies", "mine", context=models)
+        questions = study.questions(read(saved(*records), columns), "log.jsonl", tmp_path)
+        return list(logged.standing(questions, study))
+
+    return standing
+
+
+def by_models(*names):
+    return [record | {"model": name} for record, name in zip(sound(len(names)), names, strict=True)]
+
+
+def test_the_answers_of_a_model_that_is_not_listed_never_stand(todays_answers):
+    with pytest.raises(InputError, match=r"answers are by tiny, and large is big-1.*key"):
+        todays_answers(by_models("tiny", "tiny"))
+
+
+def test_a_snapshots_answers_stand_unless_it_is_another_candidate(todays_answers):
+    records = by_models("big-1-0125", "us.maker.big-1-20260101-v1:0", "big-1@001", "big-1-mini")
+    assert todays_answers(records) == ["g0", "g1", "g2"]
+    assert todays_answers(records, small="big-1-0125") == ["g1", "g2"]
+
+
+def test_a_reference_is_not_taken_for_the_answer_of_a_call_that_failed(todays_answers):
+    answered, failed = (record | {"gold": "Full."} for record in sound(2))
+    records = [answered, failed | {"level": "error"}]
+    assert todays_answers(records, columns={"answer": "gold"}) == ["g0"]
+
+
+def test_init_says_when_it_cannot_tell_whose_the_answers_are(proposed):
+    assert "names no model" in " ".join(proposed(episode(0)).account())
+    assert proposed(episode(0) | {"model_name": "tiny"}).answered_by is None
+
+
+def test_one_of_several_answers_does_not_stand_at_the_price_of_all(saved):
+    both = [{"role": "assistant", "content": text} for text in ("Full.", "Empty.")]
+    reading = read(saved(generation("a", [USER], both, modelParameters={"n": 2})))
+    assert reading.entries[0].reply is None and "one of several" in reading.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("counts", "tokens_read"),
+    [
+        ({"input": 400, "output": 8, "unit": "CHARACTERS"}, None),
+        ({"prompt_tokens": 100, "completion_tokens": 2, "cache_read_input_tokens": 80}, 100),
+    ],
+)
+def test_todays_model_is_not_billed_for_more_than_it_read(only, counts, tokens_read):
+    usage = only(generation("a", [USER], "Full.", usage=counts)).reply["usage"]
+    assert usage.get("prompt_tokens") == tokens_read
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "seconds"),
+    [
+        (1767261600 * 10**6, 1767261602 * 10**6, 2),
+        (str(1767261600 * 10**9), str(1767261602 * 10**9), 2),
+        ("2026-01-01 10:00:00 UTC", "2026-01-01T10:00:02", 2),
+        ("01/02/2026 10:00", "01/02/2026 10:01", None),
+        ("2026-01-01T10:00:02Z", "2026-01-01T10:00:00Z", None),
+    ],
+)
+def test_a_calls_duration_is_read_or_its_loss_is_counted(saved, start, end, seconds):
+    reading = read(saved(generation("a", [USER], "Full.", startTime=start, endTime=end)))
+    assert reading.entries[0].seconds == seconds
+    assert ("1 have no duration" in " ".join(reading.notes)) == (seconds is None)
+
+
+def test_a_spans_kind_is_read_in_any_letter_case(only):
+    traced = write.as_values({"messages": [USER]}, "Full.") | {"openinference.span.kind": "llm"}
+    assert only(otlp(span("a", traced))).messages == [USER]
+    capitals = write.braintrust("a", [USER], "Full.", span_attributes={"type": "LLM"})
+    assert only(capitals).messages == [USER]
+
+
+def test_embeddings_are_no_chats_in_langfuses_bulk_export(only):
+    embedding = generation("b", "A text.", None, model=None, provided_model_name="Text-Embedding-3")
+    assert only(*sound(1), embedding | {"usage": {"input": 3}}).id == "g0"
+
+
+def test_tools_that_were_called_and_not_logged_are_counted(saved):
+    reading = read(saved(generation("a", [USER, CALLING, RESULT], "Full.")))
+    assert "1 called tools in earlier turns, but have none logged" in reading.notes[1]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        episode(0, "history") | {"trajectory": [{"action": "ls", "observation": "a"}]},
+        episode(0, "messages") | {"trajectory_format": "mini-swe-agent-1"},
+    ],
+)
+def test_a_folder_of_swe_agents_episodes_becomes_their_turns(tmp_path, record):
+    (tmp_path / "task.traj").write_text(json.dumps(record, indent=2))
+    assert list(map(answer, read(tmp_path).entries)) == [CALLED, "It holds 40."]
+
+
+def test_an_episode_without_an_answer_is_counted(saved):
+    reading = read(saved(episode(0), {"task_id": 1, "traj": [SYSTEM, USER]}))
+    assert "1 were left out, because the agent answered no turn" in " ".join(reading.notes)

@@ -199,6 +199,38 @@ def gemini(call):
     )
 
 
+def converse(call):
+    turns, answer = in_parts(
+        call,
+        lambda text: {"text": text},
+        lambda use: {"toolUse": {"toolUseId": use.id, "name": use.name, "input": use.arguments}},
+        lambda use: {
+            "toolResult": {"toolUseId": use.id, "content": [{"json": json.loads(use.result)}]}
+        },
+        "user",
+    )
+    specs = [
+        {"toolSpec": {"name": name, "inputSchema": {"json": schema}}}
+        for name, schema in call.tools.items()
+    ]
+    cache_point = {"cachePoint": {"type": "default"}}
+    request = {
+        "system": [{"text": call.system}, cache_point] if call.system else [],
+        "messages": [{"role": role, "content": parts} for role, parts in turns],
+        "toolConfig": {"tools": [*specs, cache_point]},
+        "inferenceConfig": {"temperature": call.temperature, "maxTokens": call.limit},
+    }
+    usage = {
+        "inputTokens": READ - CACHED,
+        "cacheReadInputTokens": CACHED,
+        "outputTokens": WRITTEN,
+        "totalTokens": READ + WRITTEN,
+    }
+    content = [{"reasoningContent": {"reasoningText": {"text": "Hm."}}}, *answer]
+    message = {"role": "assistant", "content": content}
+    return Written(request, {"output": {"message": message}, "usage": usage})
+
+
 def langchain(call):
     def message(kind, **fields):
         return {
@@ -316,7 +348,7 @@ def openinference(call):
     return Written(chat(call).request | {"messages": sent}, reply)
 
 
-DIALECTS = (chat, responses, anthropic, gemini, langchain, vercel, genai, openinference)
+DIALECTS = (chat, responses, anthropic, gemini, converse, langchain, vercel, genai, openinference)
 
 
 def openinference_attributes(call):
@@ -407,6 +439,30 @@ CONVENTIONS = (
 )
 
 
+def azure_events(call):
+    """Return the name and the attributes of each event."""
+    bodies = [(f"gen_ai.{message['role']}.message", message) for message in chat_messages(call)]
+    bodies.append(("gen_ai.choice", {"index": 0, "message": chat_message(call.answer)}))
+    return [(name, {"gen_ai.event.content": json.dumps(body)}) for name, body in bodies]
+
+
+def strands_events(call):
+    request, reply = converse(call)
+    opening = [{"role": "system", "content": request["system"]}] if call.system else []
+    events = []
+    for message in (*opening, *request["messages"]):
+        role = "tool" if "toolResult" in message["content"][0] else message["role"]
+        events.append((f"gen_ai.{role}.message", {"content": json.dumps(message["content"])}))
+    answer = json.dumps(reply["output"]["message"]["content"])
+    return [*events, ("gen_ai.choice", {"finish_reason": "end_turn", "message": answer})]
+
+
+def span_with_events(call, events, name="a", **more):
+    attributes = {k: v for k, v in genai_attributes(call).items() if not k.endswith(".messages")}
+    listed = [{"name": event, "attributes": otlp_pairs(fields)} for event, fields in events]
+    return span(name, attributes, events=listed, **more)
+
+
 def generation(name, sent, output, **more):
     """One of Langfuse's observations."""
     times = {"startTime": "2026-03-01T09:00:00Z", "endTime": "2026-03-01T09:00:02Z"}
@@ -422,9 +478,12 @@ def otlp_value(value):
     return {"doubleValue" if isinstance(value, float) else "stringValue": value}
 
 
+def otlp_pairs(attributes):
+    return [{"key": key, "value": otlp_value(value)} for key, value in attributes.items()]
+
+
 def span(name, attributes, **more):
-    pairs = [{"key": key, "value": otlp_value(value)} for key, value in attributes.items()]
-    return {"traceId": f"t-{name}", "spanId": name, "attributes": pairs} | more
+    return {"traceId": f"t-{name}", "spanId": name, "attributes": otlp_pairs(attributes)} | more
 
 
 def otlp(*spans):

@@ -2,46 +2,53 @@
 
 import json
 import math
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
 from regime.errors import InputError
 from regime.llm.questions import Question
 from regime.llm.requests import BYTES_A_TOKEN
-from regime.llm.settings import Model, Plan
+from regime.llm.settings import Plan
+from regime.models.names import ModelName
 from regime.runtime import replies
+from regime.runtime.endpoints import ModelEntry
 
-_SNAPSHOT = re.compile(r"-(\d{4}-?\d\d-?\d\d|\d{4}|latest)$")
+ALIAS_ADVICE = "If that is your name for a listed model, make it that model's key."
 
 
-def is_named(logged: str, key: str, model: Model) -> bool:
-    """A log may put a provider before a model's name, and a date after it."""
+def authors(logged_name: str, models: Mapping[str, ModelEntry]) -> list[str]:
+    """Return the keys of the models that a log may mean by this name.
 
-    def bare(name: str) -> str:
-        return name.lower().rpartition("/")[2]
-
-    return not {bare(logged), _SNAPSHOT.sub("", bare(logged))}.isdisjoint(
-        map(bare, (key, model.name))
-    )
+    A snapshot counts as its family's model, unless it is listed itself.
+    """
+    logged = ModelName.of(logged_name)
+    names = {key: {ModelName.of(key), ModelName.of(model.name)} for key, model in models.items()}
+    if exact := [key for key in models if logged in names[key]]:
+        return exact
+    return [key for key in models if any(name.covers(logged) for name in names[key])]
 
 
 def standing(questions: Sequence[Question], plan: Plan) -> dict[str, str]:
-    """By id, the replies that stand. Where the file has several models', only that one's do."""
+    """By id, the replies that stand: those by that model, or all if the file names no model."""
     if not (action := plan.answered_by):
         return {}
-    named = {q.id: json.loads(q.reply)["model"] or "" for q in questions if q.reply}
-    models = set(named.values()) - {""}
-    own = {name for name in models if is_named(name, action, plan.model_of(action))}
-    others = [key for key, m in plan.answerers.items() if any(is_named(n, key, m) for n in models)]
-    if not own and (len(models) > 1 or others):
+    answered = [question for question in questions if question.reply]
+    name_by_id = {question.id: json.loads(question.reply)["model"] for question in answered}
+    names = set(filter(None, name_by_id.values()))
+    models = {**plan.answerers, action: plan.model_of(action)}
+    its_names = {name for name in names if action in authors(name, models)}
+    if names and not its_names:
         raise InputError(
-            f"answered_by: the file's answers are by {', '.join(sorted(models))}, and {action} is "
-            f"{plan.model_of(action).name}. Name the candidate that gave them"
+            f"answered_by: the file's answers are by {', '.join(sorted(names))}, and {action} is "
+            f"{plan.model_of(action).name}. Name the candidate that gave them. {ALIAS_ADVICE}"
         )
-    return {q.id: q.reply for q in questions if q.reply and (not own or named[q.id] in own)}
+    return {
+        question.id: question.reply
+        for question in answered
+        if not names or name_by_id[question.id] in its_names
+    }
 
 
 def with_counts(reply: str, size: int, read_by_others: Sequence[float]) -> str:

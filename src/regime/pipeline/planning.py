@@ -43,7 +43,6 @@ _STARTING = {
     },
     "grader": "large",
 }
-_ALIAS = "If that is your name for a listed model, make it that model's key."
 _SHORT = 5  # words, up to which a rule can compare an answer with its reference
 _NEARLY_ALL = 0.95
 _USUAL_ANSWER, _USUAL_GRADE = 300, 50  # tokens
@@ -96,12 +95,12 @@ class Proposal:
             return str(named)
         for name in names if named else [commonest]:
             for key in keys:
-                if logged.is_named(name, key, self.models[key]):
+                if key in logged.authors(name, self.models):
                     return str(key)
         if not named and not any(entry.answers for entry in entries):
             raise InputError(
                 f"{self.source}: most of its answers are by {commonest or 'no named model'}, which the "
-                f"models' file does not list. {_ALIAS} Or name today's model with `baseline: KEY`"
+                f"models' file does not list. {logged.ALIAS_ADVICE} Or name today's model with `baseline: KEY`"
             )
         return None
 
@@ -221,6 +220,8 @@ class Proposal:
             f"{name} ({count:,})" for name, count in self._logged_models.most_common() if name
         ]:
             yield f"Its answers are by {', '.join(names)}."
+        if action and not names:
+            yield f"The file names no model, so its answers are taken to be {action}'s."
         if action:
             own = [json.loads(reply) for reply in self._standing.values()]
             rest = f"; it will be asked the other {len(questions) - len(own):,}" * (
@@ -232,7 +233,8 @@ class Proposal:
             if cut := sum(reply["choices"][0]["finish_reason"] == "length" for reply in own):
                 yield f"{cut:,} were cut off when they were logged, and stand as they are."
         elif self.found.shape.logged and self.given:
-            yield f"None is the baseline's, so every candidate is asked. {_ALIAS * bool(names)}"
+            advice = f" {logged.ALIAS_ADVICE}" if names else ""
+            yield f"None is the baseline's, so every candidate is asked.{advice}"
 
     def _scoring(self) -> str:
         scorer = self.study["scorer"]

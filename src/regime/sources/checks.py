@@ -1,6 +1,7 @@
 """What a rebuilt request and its answer must satisfy before a study may use them."""
 
 import json
+import re
 
 from regime.models.apis import CHAT
 from regime.models.conversation import Json
@@ -10,7 +11,13 @@ from regime.sources.chats.parts import SENDABLE
 from regime.sources.shape import Entry, EntryNote, FaultyError, UnusableError, excerpt
 
 # What loggers write in place of a prompt, or of a part of one.
-_WITHHELD = ("redacted-by-litellm", "litellm_truncated", "@@@langfuseMedia:", "__REDACTED__")
+_WITHHELD = (
+    *("redacted-by-litellm", "litellm_truncated", "__REDACTED__", "[Scrubbed due to '"),
+    *("@@@langfuseMedia:", "<truncated due to size exceeding limit>", "<fully masked due to"),
+    '"braintrust_attachment"',
+)
+# These count only in place of a whole text. Within one, the application may have sent them.
+_MASK = re.compile(r"\s*[<\[*]+(redacted|masked|hidden|elided|filtered)[>\]*]+\s*", re.IGNORECASE)
 _RANGES = {
     "temperature": (0, 2),
     "top_p": (0, 1),
@@ -31,6 +38,9 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "logit_bias": (dict,),
     "thinking": (dict,),
 }
+_TOOLS_MISSING = EntryNote(
+    "called tools in earlier turns, but have none logged, so candidates are offered none"
+)
 
 
 def check_order(messages: list[Json]) -> None:
@@ -87,9 +97,13 @@ def check_turns(entry: Entry) -> None:
 def check_logged(entry: Entry) -> None:
     """Refuse a logged call that cannot be made again. An answer that cannot stand is taken away."""
     check_turns(entry)
-    if _is_withheld(json.dumps(entry.messages, default=str)):
+    prompt_texts = [replies.content(turn) for turn in entry.messages if turn["role"] != "tool"]
+    if any(map(_is_withheld, (json.dumps(entry.messages, default=str), *prompt_texts))):
         raise UnusableError("the log withholds some of their prompt")
     _check_settings(entry.request)
+    has_called = any(message.get("tool_calls") for message in entry.messages)
+    if has_called and not entry.request.get("tools"):
+        entry.notes.append(_TOOLS_MISSING)
     if not entry.reply:
         return
     choice = entry.reply["choices"][0]
@@ -103,7 +117,7 @@ def check_logged(entry: Entry) -> None:
 def set_answer_aside(entry: Entry, reason: str, detail: str = "") -> None:
     """The request is still sent, to today's model too."""
     entry.reply = None
-    entry.note = EntryNote(f"have an answer that is not used, because {reason}", detail)
+    entry.notes.append(EntryNote(f"have an answer that is not used, because {reason}", detail))
 
 
 def _check_settings(settings: Json) -> None:
@@ -128,4 +142,4 @@ def _answer_problem(choice: Json) -> str | None:
 
 
 def _is_withheld(text: str) -> bool:
-    return any(mark in text for mark in _WITHHELD)
+    return any(mark in text for mark in _WITHHELD) or bool(_MASK.fullmatch(text))

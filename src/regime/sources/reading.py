@@ -227,7 +227,7 @@ def _read_entries(reading: Reading, drawn: list[DrawnRequest], columns: Mapping[
             reading.entries.append(entry)
             if entry.remark:
                 reading.count(entry.remark)
-            if note := entry.note:
+            for note in entry.notes:
                 reading.count(note.description, _example(request, note.detail))
             unused |= dict.fromkeys(row.unused())
     # A log cannot be mended by hand, so its odd records are left out.

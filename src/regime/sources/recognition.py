@@ -61,7 +61,9 @@ def _trajectories_field(rows: list[Row], columns: Mapping[Any, str]) -> str | No
     field = columns.get("messages") or columns.get("question")
     if field in trajectories.FIELDS and any(trajectories.holds_turns(row, field) for row in rows):
         return field
-    return None
+    if field or "request" in columns:
+        return None
+    return trajectories.agents_field(rows[0])
 
 
 def _advice(rows: list[Row], names: list[str]) -> str:

@@ -23,7 +23,7 @@ __all__ = ["Damaged", "Record", "records"]
 
 IsExport = Callable[[Record], bool]
 
-_ENDINGS = (*JSON_ENDINGS, ".csv", ".tsv", ".parquet", ".xlsx", ".gz")
+_ENDINGS = (*JSON_ENDINGS, ".csv", ".tsv", ".parquet", ".xlsx", ".gz", ".traj")
 # Where a document keeps its records, if it is too large to be read whole.
 _NESTED = {"resourceSpans": "resourceSpans.item.scopeSpans.item.spans.item", "data": "data.item"}
 _PARQUET_BATCH = 1000  # rows

@@ -57,7 +57,7 @@ class Entry:
     context: str = ""
     category: str = ""
     remark: str = ""  # that follows a count of records, such as "are labelled as bad examples"
-    note: EntryNote | None = None
+    notes: list[EntryNote] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from regime.runtime.scoring import parse
 from regime.sources import reading
 from regime.sources.datasets import Role
 from regime.sources.reading import Reading
-from regime.sources.shape import Entry
+from regime.sources.shape import Entry, Shape
 from regime.studies.base import Study
 from regime.studies.download import is_address, local, read_bytes
 
@@ -189,12 +189,15 @@ class OwnQuestions(QuestionStudy):
             fields=json.dumps(fields) if fields else "",
             logged=found.shape.logged,
         )
-        return self._with_todays_answer(question, entry) if self.answered_by else question
+        if not self.answered_by:
+            return question
+        return self._with_todays_answer(question, entry, found.shape)
 
-    def _with_todays_answer(self, question: Question, entry: Entry) -> Question:
+    def _with_todays_answer(self, question: Question, entry: Entry, shape: Shape) -> Question:
         """In a file without replies, that is the reference."""
         reply, answers = entry.reply, question.answers
-        if not reply and answers and "reply" not in self.columns:
+        has_replies = shape.logged or "reply" in self.columns
+        if answers and not (reply or has_replies):
             reply = {"choices": [{"message": {"content": answers[0]}, "finish_reason": "stop"}]}
         if not reply:
             return question

@@ -29,6 +29,7 @@ _STOPS = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),
     **dict.fromkeys(("tool_call", "tool_calls", "tool_use", "function_call"), "tool_calls"),
     **dict.fromkeys(("content_filter", "safety", "refusal", "recitation"), "content_filter"),
+    **dict.fromkeys(("content_filtered", "guardrail_intervened"), "content_filter"),  # Bedrock
     "2": "length",  # Vertex numbers its reasons
 }
 _FAILED = ("error", "abort")

@@ -1,9 +1,10 @@
 """The definitions of tools, in any dialect."""
 
+from itertools import filterfalse
 from typing import Any
 
 from regime.models.conversation import Json, as_tool
-from regime.sources.chats import gemini, numbered
+from regime.sources.chats import bedrock, gemini, numbered
 from regime.sources.row import Row, decoded
 
 _SCHEMAS = ("parameters", "input_schema", "parameters_json_schema")
@@ -14,7 +15,8 @@ def tools(logged: Any) -> list[Json]:
     """Return them as chat completions have them. Raises ValueError for anything else."""
     if logged is None:
         return []
-    return [tool for definition in _listed(logged) for tool in _tools(decoded(definition))]
+    definitions = filterfalse(bedrock.is_cache_point, map(decoded, _listed(logged)))
+    return [tool for definition in definitions for tool in _tools(definition)]
 
 
 def is_definition(value: Any) -> bool:
@@ -49,6 +51,8 @@ def _tools(definition: Any) -> list[Json]:
     row = Row(definition)
     if wrapped := row.json("tool.json_schema"):  # by OpenInference
         return _tools(wrapped)
+    if tool_spec := row.json("tool_spec"):
+        return _tools(bedrock.definition(tool_spec))
     if declared := gemini.declarations(definition):
         return tools(declared)
     if not row.get("name", "type"):

@@ -64,11 +64,11 @@ def from_openllmetry(turn: Json) -> Json:
         message["tool_calls"] = in_order(turn["tool_calls"])
         if turn.get("content") in _NO_CONTENT:
             message["content"] = None
+    if listed := parts.in_text(turn.get("content"), turn.get("role")):
+        return message | {"content": listed}
     content = decoded(turn.get("content"))
     if not (isinstance(content, list) and content):
         return message
-    if all(map(parts.is_known, content)):
-        return message | {"content": content}
     if all(isinstance(call, dict) and call.keys() >= {"id", "function"} for call in content):
         return message | {"role": "assistant", "content": None, "tool_calls": content}
     return message

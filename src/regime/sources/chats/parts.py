@@ -3,7 +3,7 @@
 from typing import Any
 
 from regime.models.conversation import REASONING, Json, as_call, cache_mark, is_call
-from regime.sources.chats import gemini, vercel
+from regime.sources.chats import bedrock, gemini, vercel
 from regime.sources.row import decoded
 
 # What a request may hold once it is rebuilt.
@@ -28,6 +28,8 @@ def block(part: Any) -> Any:
         return vercel.block(part)
     if part.get("type") == "text" and "text" in part:
         return {"type": "text", "text": part["text"], **cache_mark(part)}
+    if bedrock.is_part(part):
+        return bedrock.block(part)
     if gemini.is_part(part):
         return gemini.block(part)
     return part
@@ -45,7 +47,17 @@ def is_known(part: Any) -> bool:
         return False
     kind = str(part.get("type"))
     is_typed = kind in SENDABLE or kind in _CONVERTED or is_call(part) or is_reasoning(part)
-    return (is_typed and len(part) > 1) or vercel.is_part(part)
+    return (is_typed and len(part) > 1) or vercel.is_part(part) or bedrock.is_part(part)
+
+
+def in_text(content: Any, role: Any) -> list[Json] | None:
+    """Return the parts of a message, if a tracer wrote them as JSON in its text."""
+    listed = decoded(content)
+    if not (isinstance(listed, list) and listed):
+        return None
+    # What a tool gives back is data, unless each item says that it is a part.
+    are_parts = (is_known(part) or (role != "tool" and bedrock.is_text(part)) for part in listed)
+    return listed if all(are_parts) else None
 
 
 def call(logged: Any) -> Json:

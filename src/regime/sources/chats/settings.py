@@ -6,7 +6,7 @@ from typing import Any
 
 from regime.models.apis import MESSAGES, RESPONSES
 from regime.models.conversation import Json
-from regime.sources.chats import gemini
+from regime.sources.chats import bedrock, gemini
 from regime.sources.chats.definitions import tools
 from regime.sources.otlp import plain_value
 from regime.sources.row import Row, decoded, joined
@@ -24,14 +24,15 @@ _PASSED_ON = (
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _NUMBERS = (*_LIMITS, "seed", "temperature", "top_p", "presence_penalty", "frequency_penalty")
 _OTHER_NAMES = {
-    "tools": ("functions",),
+    "tools": ("functions", "tool_config.tools"),
     "tool_choice": ("function_call",),
     "reasoning_effort": ("reasoning.effort", "output_config.effort"),
     "verbosity": ("text.verbosity",),
     "stop": ("stop_sequences",),
     "max_tokens": ("max_output_tokens",),
+    "n": ("candidate_count", "choice.count"),
 }
-_GROUPS = ("config", "generation_config")  # in which Gemini keeps settings
+_GROUPS = ("config", "generation_config", "inference_config")  # of Gemini and Bedrock
 # What tracers write for a setting that was never set.
 UNSET_WORDS = ("null", "None", "undefined", "NOT_GIVEN")
 _UNSET_NUMBER = -1
@@ -89,6 +90,11 @@ def request(row: Row, *places: str, otherwise: Json | None = None) -> Json:
     return {name: value for name, value in settings.items() if value is not None}
 
 
+def answers_asked_for(row: Row, *places: str) -> int:
+    """How many alternative answers the request at these paths asked for."""
+    return int(_number("n", _Places(row, places).get("n")) or 1)
+
+
 def _number(name: str, logged: Any) -> float | None:
     if logged is None:
         return None
@@ -125,6 +131,8 @@ def _tool_choice(logged: _Places) -> Any:
     if calling_config := logged.get("tool_config.function_calling_config"):
         return gemini.tool_choice(calling_config)
     choice = logged.get("tool_choice")
+    if converse_choice := logged.get("tool_config.tool_choice"):
+        choice = bedrock.tool_choice(converse_choice)
     if not isinstance(choice, dict) or "function" in choice:
         return "required" if choice == "any" else choice
     if name := choice.get("name") or choice.get("toolName"):

@@ -5,7 +5,7 @@ from typing import Any
 
 from regime.models.conversation import Json, as_chat
 from regime.runtime import replies
-from regime.sources.chats import langchain, numbered, parts
+from regime.sources.chats import bedrock, langchain, numbered, parts
 from regime.sources.chats.pairing import ROLES, paired
 from regime.sources.row import decoded
 
@@ -159,4 +159,5 @@ def _content(content: Any) -> Any:
         content = [content]
     if not isinstance(content, list) or not all(isinstance(part, dict | str) for part in content):
         raise ValueError("each message needs text or a list of parts as its `content`")
-    return [block for block in map(parts.block, content) if not parts.is_reasoning(block)] or None
+    blocks = [parts.block(part) for part in content if not bedrock.is_cache_point(part)]
+    return [block for block in blocks if not parts.is_reasoning(block)] or None

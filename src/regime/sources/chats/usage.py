@@ -34,7 +34,7 @@ _WRITES = (
 )
 # These may be counted apart from them, as Anthropic and Langfuse do.
 _HITS_APART = ("cache_read_input_tokens", "input_cached_tokens", "input_cache_read")
-_WRITES_APART = ("cache_creation_input_tokens", "input_cache_creation")
+_WRITES_APART = ("cache_creation_input_tokens", "input_cache_creation", "cache_write_input_tokens")
 _SHORT_WRITES = (
     *_in_details("ephemeral_5m_input_tokens"),
     *("prompt_cache_creation_5m_tokens", "input_cache_creation_5m"),
@@ -81,8 +81,11 @@ def _from_any_names(counts: Row) -> Json:
     writes = count(_WRITES) or count(_WRITES_APART) or count(_SHORT_WRITES) + hour_writes
 
     may_be_apart = counts.get(*_HITS_APART, *_WRITES_APART) is not None
-    total_says_apart = not total or total >= read + hits + writes + written
-    if hits + writes > read or (may_be_apart and total_says_apart):
+    # Without a total, only its name says whether the count of tokens read includes them.
+    seems_apart = not counts.has("prompt_tokens")
+    if total:
+        seems_apart = total >= read + hits + writes + written
+    if hits + writes > read or (may_be_apart and seems_apart):
         read += hits + writes
     details = replies.cache_counts(counts.json("prompt_tokens_details", "input_tokens_details"))
     details = details if isinstance(details, dict) else {}

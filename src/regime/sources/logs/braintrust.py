@@ -3,7 +3,7 @@
 from typing import Any
 
 from regime.models.conversation import Json
-from regime.sources.logs.call import LoggedCall, conversation_id, seconds_between
+from regime.sources.logs.call import LoggedCall, conversation_id
 from regime.sources.logs.rebuilding import rebuilt
 from regime.sources.row import Row, decoded
 from regime.sources.shape import Entry, Nesting, Shape
@@ -32,12 +32,14 @@ def _span(row: Row) -> Entry:
         id=row.text("id", "span_id"),
         group=conversation_id(row, "metadata"),
         trace=row.text("root_span_id"),
-        seconds=seconds_between(row.get("metrics.start"), row.get("metrics.end")),
+        start=row.get("metrics.start"),
+        end=row.get("metrics.end"),
     )
     entry = rebuilt(call)
     roles = [message["role"] for message in entry.messages]
     # Its wrapper of Anthropic's client puts the system prompt after the turns.
-    if row.text("metadata.provider") == "anthropic" and roles[-1:] == ["system"] != roles[:1]:
+    system_is_last = roles[-1:] == ["system"] and roles[0] != "system"
+    if system_is_last and row.text("metadata.provider").lower() == "anthropic":
         entry.messages.insert(0, entry.messages.pop())
     return entry
 
@@ -45,7 +47,8 @@ def _span(row: Row) -> Entry:
 def _is_call(row: Row) -> bool:
     """A scorer's calls are not the application's."""
     about = row.json("span_attributes") or {}
-    return about.get("type") == "llm" and about.get("purpose") != "scorer"
+    is_scorers = str(about.get("purpose")).lower() == "scorer"
+    return str(about.get("type")).lower() == "llm" and not is_scorers
 
 
 def _parent(span: Json) -> Any:

@@ -1,13 +1,14 @@
 """What a container says about one call of a model."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from regime.sources.row import Row
 
-_LATEST_SECOND = 1e11  # since 1970; a larger time is in milliseconds
+_LATEST_SECOND = 1e11  # since 1970; a larger time is in thousandths, millionths or billionths
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,28 @@ class LoggedCall:
     id: str = ""
     group: str = ""
     trace: str = ""
-    seconds: float | None = None
+    start: Any = None
+    end: Any = None
 
 
 def seconds_between(start: Any, end: Any) -> float | None:
-    """Each is a number of seconds or milliseconds, or a time as ISO 8601 writes it."""
-    with suppress(TypeError, ValueError):
-        units_a_second = 1000 if float(start) > _LATEST_SECOND else 1
-        return round((float(end) - float(start)) / units_a_second, 4)
-    with suppress(TypeError, ValueError):
-        duration = datetime.fromisoformat(str(end)) - datetime.fromisoformat(str(start))
-        return round(duration.total_seconds(), 4)
-    return None
+    """Each counts from 1970, or is as ISO 8601 writes it. Raises ValueError for anything else."""
+    if start is None or end is None:
+        return None
+    seconds = _seconds_since_1970(end) - _seconds_since_1970(start)
+    if not 0 <= seconds < math.inf:
+        raise ValueError("the end is not after the start")
+    return round(seconds, 4)
+
+
+def _seconds_since_1970(time: Any) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
+        count = float(time)
+        while _LATEST_SECOND < count < math.inf:
+            count /= 1000
+        return count
+    moment = datetime.fromisoformat(str(time).strip().removesuffix(" UTC"))
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def conversation_id(row: Row, metadata: str) -> str:

@@ -1,12 +1,16 @@
 """Langfuse's observations: exported, from its API, or within a trace that was downloaded."""
 
+import re
+from typing import Any
+
 from regime.models.conversation import Json
-from regime.sources.logs.call import LoggedCall, seconds_between
+from regime.sources.logs.call import LoggedCall
 from regime.sources.logs.rebuilding import rebuilt
 from regime.sources.row import Row
 from regime.sources.shape import Entry, Nesting, Shape
 
 _MODEL = ("provided_model_name", "model")
+_NO_CHAT_MODEL = re.compile(r"embed|rerank|moderation|whisper|dall-e|\btts\b", re.IGNORECASE)
 
 
 def observations(document: Json) -> list[Json]:
@@ -29,11 +33,23 @@ def _is_observation(row: Row) -> bool:
 
 def _is_chat(row: Row) -> bool:
     """Its older SDKs log embeddings as generations too."""
-    return row.text("type").upper() == "GENERATION" and "embed" not in str(row.record.get("model"))
+    if row.text("type").upper() != "GENERATION":
+        return False
+    return not _NO_CHAT_MODEL.search(row.text("model", "provided_model_name"))
+
+
+def _has_failed(row: Row) -> bool:
+    return row.text("level").upper() == "ERROR"
+
+
+def _token_counts(row: Row) -> Any:
+    if row.text("usage.unit", "unit").upper() not in ("", "TOKENS"):  # such as characters
+        return None
+    flat_counts = {"input": row.get("input_usage"), "output": row.get("output_usage")}
+    return row.json("usage_details", "usage") or (flat_counts["input"] and flat_counts)
 
 
 def _generation(row: Row) -> Entry:
-    flat_counts = {"input": row.get("input_usage"), "output": row.get("output_usage")}
     call = LoggedCall(
         row,
         request=("input",),
@@ -41,13 +57,14 @@ def _generation(row: Row) -> Entry:
         reply=("output",),
         metadata="metadata",
         attributes="metadata.attributes",
-        usage=row.json("usage_details", "usage") or (flat_counts["input"] and flat_counts),
+        usage=_token_counts(row),
         model=row.text(*_MODEL),
-        failed=row.get("level") == "ERROR",
+        failed=_has_failed(row),
         id=row.text("id"),
         group=row.text("session_id"),
         trace=row.text("trace_id"),
-        seconds=seconds_between(row.get("start_time"), row.get("end_time")),
+        start=row.get("start_time"),
+        end=row.get("end_time"),
     )
     return rebuilt(call)
 
@@ -58,7 +75,7 @@ def _parent(observation: Json) -> object:
 
 
 def _is_bare(row: Row) -> bool:
-    if row.get(*_MODEL) or row.get("level") == "ERROR":
+    if row.get(*_MODEL) or _has_failed(row):
         return False
     return not row.number("usage_details.input", "usage.input", "input_usage")
 

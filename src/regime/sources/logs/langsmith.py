@@ -1,7 +1,7 @@
 """LangSmith's runs."""
 
 from regime.models.conversation import Json
-from regime.sources.logs.call import LoggedCall, conversation_id, seconds_between
+from regime.sources.logs.call import LoggedCall, conversation_id
 from regime.sources.logs.rebuilding import rebuilt
 from regime.sources.row import Row
 from regime.sources.shape import Entry, Nesting, Shape
@@ -39,7 +39,8 @@ def _run(row: Row) -> Entry:
         id=row.text("id"),
         group=conversation_id(row, "extra.metadata"),  # a run's own `session_id` is its project's
         trace=row.text("trace_id"),
-        seconds=seconds_between(row.get("start_time"), row.get("end_time")),
+        start=row.get("start_time"),
+        end=row.get("end_time"),
     )
     return rebuilt(call)
 

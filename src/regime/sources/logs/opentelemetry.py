@@ -3,19 +3,20 @@
 from typing import Any
 
 from regime.models.conversation import Json
+from regime.sources.chats import events
 from regime.sources.logs.attributes import REQUESTS
-from regime.sources.logs.call import LoggedCall, seconds_between
+from regime.sources.logs.call import LoggedCall
 from regime.sources.logs.rebuilding import rebuilt
 from regime.sources.otlp import plain_fields, plain_value
 from regime.sources.row import Row, decoded
 from regime.sources.shape import Entry, Nesting, Shape
 
 # By the attribute in which a convention says what a span is, the values for a call of a model.
-# The first that a span has decides, since an agent's span repeats the messages of its calls.
+# They are in lower case. The first that a span has decides, since an agent's span repeats the messages of its calls.
 _CALLS = {
-    "openinference.span.kind": ("LLM",),
+    "openinference.span.kind": ("llm",),
     "ai.operationId": tuple(
-        f"ai.{operation}"
+        f"ai.{operation}".lower()
         for kind in ("Text", "Object")
         for operation in (f"generate{kind}.doGenerate", f"stream{kind}.doStream")
     ),
@@ -36,7 +37,6 @@ _ON_EVENTS = (
     "gen_ai.completion",
 )
 _ERRORS = ("2", "STATUS_CODE_ERROR", "ERROR")
-_NANOSECONDS = 1e9
 
 
 def spans(document: Json) -> list[Json]:
@@ -62,7 +62,7 @@ def _is_call(span: Row) -> bool:
         return False
     for name, values in _CALLS.items():
         if name in attributes:
-            return plain_value(attributes[name]) in values
+            return str(plain_value(attributes[name])).lower() in values
     return any(plain_value(attributes.get(name, "{}")) != "{}" for name in _UNNAMED_CALLS)
 
 
@@ -72,44 +72,51 @@ def _telling_attributes(span: Row) -> Json:
     if isinstance(pairs, list):
         return {pair["key"]: pair.get("value") for pair in pairs if pair["key"] in _TELLING}
     attributes = {name: span.get(f"attributes.{name}") for name in _TELLING}
-    if span.get("span_kind") == "LLM":  # where Phoenix keeps it
+    if span.text("span_kind").upper() == "LLM":  # where Phoenix keeps it
         attributes["openinference.span.kind"] = "LLM"
     return {name: value for name, value in attributes.items() if value is not None}
 
 
 def _with_plain_attributes(records: list[Json]) -> Json:
     (span,) = records
-    pairs = decoded(span.get("attributes"))
-    if not isinstance(pairs, list):
-        return span
-    on_events = [
-        pair
-        for event in decoded(span.get("events")) or ()
-        for pair in event.get("attributes") or ()
-        if pair["key"].startswith(_ON_EVENTS)
-    ]
-    return span | {"attributes": plain_fields([*on_events, *pairs])}
+    span_events = [(event.get("name"), _attributes(event)) for event in _events(span)]
+    on_events = {
+        key: value
+        for _, attributes in span_events
+        for key, value in attributes.items()
+        if key.startswith(_ON_EVENTS)
+    }
+    if turns := events.turns(span_events):
+        on_events.setdefault(_MESSAGES, turns)
+    if choices := events.choices(span_events):
+        on_events.setdefault("gen_ai.output.messages", choices)
+    return span | {"attributes": on_events | _attributes(span)}
+
+
+def _events(span: Json) -> list[Json]:
+    listed = decoded(span.get("events"))
+    return listed if isinstance(listed, list) else []
+
+
+def _attributes(holder: Json) -> Json:
+    """Of a span or an event. OTLP lists them as pairs."""
+    attributes = decoded(holder.get("attributes")) or {}
+    return plain_fields(attributes) if isinstance(attributes, list) else attributes
 
 
 def _span(row: Row) -> Entry:
+    row.get("events")  # which were read as attributes
     status = row.text("status.code", "status.status_code", "status_code")
     call = LoggedCall(
         row,
         attributes="attributes",
-        failed=bool(row.get("attributes.error.type")) or status in _ERRORS,
+        failed=bool(row.get("attributes.error.type")) or status.upper() in _ERRORS,
         id=row.text("spanId", "context.span_id"),
         trace=row.text("traceId", "context.trace_id"),
-        seconds=_seconds(row),
+        start=row.get("startTimeUnixNano", "start_time"),
+        end=row.get("endTimeUnixNano", "end_time"),
     )
     return rebuilt(call)
-
-
-def _seconds(span: Row) -> float | None:
-    start = span.number("startTimeUnixNano")
-    end = span.number("endTimeUnixNano")
-    if start and end:
-        return round((end - start) / _NANOSECONDS, 4)
-    return seconds_between(span.get("start_time"), span.get("end_time"))
 
 
 def _id(span: Json) -> Any:
@@ -120,7 +127,9 @@ def _parent(span: Json) -> Any:
     parent = span.get("parentSpanId") or span.get("parent_span_id") or span.get("parent_id")
     pairs = span.get("attributes")
     if parent and isinstance(pairs, list):
-        return parent if any(pair["key"].startswith(REQUESTS) for pair in pairs) else None
+        in_attributes = any(pair["key"].startswith(REQUESTS) for pair in pairs)
+        in_events = any(events.is_turn(event.get("name")) for event in _events(span))
+        return parent if in_attributes or in_events else None
     return parent
 
 

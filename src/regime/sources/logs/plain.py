@@ -1,6 +1,6 @@
 """Logs that keep a request's body and its reply's: an application's own, and LiteLLM's."""
 
-from regime.sources.logs.call import LoggedCall, seconds_between
+from regime.sources.logs.call import LoggedCall
 from regime.sources.logs.rebuilding import rebuilt
 from regime.sources.row import Row, joined
 from regime.sources.shape import Entry, Shape
@@ -14,7 +14,7 @@ def exchange(row: Row, request: str = "request", response: str = "response") -> 
         row,
         request=(request,),
         reply=(response,),
-        model=row.text(joined(request, "model")),
+        model=row.text(joined(request, "model"), joined(request, "model_id")),
         id=row.text("custom_id", "id"),
     )
     return rebuilt(call)
@@ -23,7 +23,8 @@ def exchange(row: Row, request: str = "request", response: str = "response") -> 
 def _is_exchange(row: Row) -> bool:
     """Gemini's model is named in the address, and not in the body."""
     has_turns = row.has("request.messages") or row.has("request.input")
-    return (has_turns and row.has("request.model")) or row.has("request.contents")
+    has_model = row.has("request.model") or row.has("request.model_id")
+    return (has_turns and has_model) or row.has("request.contents")
 
 
 def _litellm(row: Row) -> Entry:
@@ -35,17 +36,18 @@ def _litellm(row: Row) -> Entry:
         usage={name: row.get(name) for name in ("prompt_tokens", "completion_tokens")},
         model=row.text("model"),
         model_answered=True,  # after any fallback, while a reply may carry the caller's alias
-        failed=row.get("status") == "failure",
+        failed=row.text("status").lower() == "failure",
         id=row.text("id", "request_id"),
         group=row.text("session_id"),
         trace=row.text("trace_id"),
-        seconds=None if was_cached else seconds_between(row.get("startTime"), row.get("endTime")),
+        start=None if was_cached else row.get("startTime"),
+        end=row.get("endTime"),
     )
     return rebuilt(call)
 
 
 def _is_litellm_chat(row: Row) -> bool:
-    kind = row.text("call_type")
+    kind = row.text("call_type").lower()
     return kind.endswith(_CHAT_CALLS) and "text" not in kind
 
 

@@ -91,7 +91,7 @@ def _is_in_parts(system: Any) -> bool:
     """A system prompt may also be a text that happens to be JSON."""
     if isinstance(system, dict):
         return "parts" in system
-    return isinstance(system, list) and all(map(parts.is_known, system))
+    return bool(parts.in_text(system, "system"))
 
 
 def _in_body(row: Row, body: str) -> LoggedPrompt | None:

@@ -1,29 +1,24 @@
 """From where a container keeps a call's pieces to the request and its answer."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from regime.models.conversation import Json
+from regime.models.names import ModelName
 from regime.runtime import replies
 from regime.sources import chats, checks
 from regime.sources.chats import answers, numbered, parts
-from regime.sources.chats.settings import response_format
+from regime.sources.chats.settings import answers_asked_for, response_format
 from regime.sources.chats.turns import without_bookkeeping
 from regime.sources.logs import attributes, prompts, texts
 from regime.sources.logs.attributes import SpanAttributes
-from regime.sources.logs.call import LoggedCall
+from regime.sources.logs.call import LoggedCall, seconds_between
 from regime.sources.logs.prompts import LoggedPrompt
-from regime.sources.shape import MALFORMED, Entry, EntryNote, FaultyError, excerpt
+from regime.sources.shape import MALFORMED, Entry, EntryNote, FaultyError, UnusableError, excerpt
 
-# A model's name, between a provider's prefix and a snapshot's suffix.
-_MODEL = re.compile(
-    r"(?:.*/)?(?:[a-z]+\.(?=[a-z]))*(?P<family>.*?)"
-    r"(?:[-@](?P<snapshot>\d{4}-?\d\d-?\d\d|\d{3,4})|-latest)?(?:-v\d+:\d+)?",
-    re.DOTALL,
-)
+_UNTIMED = "have no duration, because their times are not in order, in ISO 8601 or since 1970"
 
 
 def rebuilt(call: LoggedCall) -> Entry:
@@ -33,7 +28,12 @@ def rebuilt(call: LoggedCall) -> Entry:
     entry.id = call.id
     entry.group = call.group or span.text("gen_ai.conversation.id", "session.id")
     entry.trace = call.trace
-    entry.seconds = call.seconds
+    _check_format_logged(span, entry)
+    try:
+        entry.seconds = seconds_between(call.start, call.end)
+    except ValueError:
+        detail = f"it runs from {excerpt(call.start)} to {excerpt(call.end)}"
+        entry.notes.append(EntryNote(_UNTIMED, detail))
     try:
         entry.reply = None if call.failed else _reply(call, span, entry)
     except FaultyError as error:
@@ -45,7 +45,7 @@ def rebuilt(call: LoggedCall) -> Entry:
     entry.model = _author(asked, str(answering))
     if entry.reply and asked and entry.model != asked:
         detail = f"it names {excerpt(asked)}, and its reply {excerpt(entry.model)}"
-        entry.note = EntryNote("name another model than their reply does", detail)
+        entry.notes.append(EntryNote("name another model than their reply does", detail))
         if call.model_answered:
             entry.model = asked
     _drop_repeated_answer(entry)
@@ -104,6 +104,14 @@ def _with_settings(
     return Entry(messages, chats.request(row, *bodies, *others, otherwise=elsewhere))
 
 
+def _check_format_logged(span: SpanAttributes, entry: Entry) -> None:
+    """Vercel's SDK keeps the schema of `generateObject` on the span around the call."""
+    if not span.paths("ai.response.object") or "tools" in entry.request:
+        return
+    if not texts.asks_for_json(entry.messages, entry.request):
+        raise UnusableError("the schema of their answer was not logged with the call")
+
+
 def _echoes(call: LoggedCall, span: SpanAttributes) -> Iterator[str]:
     """A reply of Responses repeats its request's instructions, tools and settings."""
     for place in (*call.reply, *span.paths("output.value")):
@@ -128,6 +136,9 @@ def _in_metadata(call: LoggedCall) -> Json:
 
 
 def _reply(call: LoggedCall, span: SpanAttributes, entry: Entry) -> Json | None:
+    places = (*call.request, *call.settings, *span.paths(*attributes.SETTINGS))
+    if (count := answers_asked_for(call.row, *places)) > 1:
+        raise FaultyError("it is one of several, which were billed together", f"n is {count}")
     logged = _logged_reply(call, span, entry)
     calls = span.json("ai.response.toolCalls")  # Vercel's stand apart from the text
     if logged is None and calls:
@@ -178,11 +189,9 @@ def _author(asked: str, answering: str) -> str:
     """Return the model that answered. If it is a snapshot of the one asked, that name is kept."""
     if not (asked and answering):
         return asked or answering
-    request = _MODEL.fullmatch(asked.lower())
-    reply = _MODEL.fullmatch(answering.lower())
-    assert request and reply  # the pattern fits any text
-    snapshots = {request["snapshot"], reply["snapshot"]} - {None}
-    return asked if request["family"] == reply["family"] and len(snapshots) < 2 else answering
+    request = ModelName.of(asked)
+    reply = ModelName.of(answering)
+    return asked if request.covers(reply) or reply.covers(request) else answering
 
 
 def _drop_repeated_answer(entry: Entry) -> None:

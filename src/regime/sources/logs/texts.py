@@ -10,10 +10,13 @@ from regime.sources.row import Row, decoded
 _DUMP = re.compile(
     r"""(
         [\[{\s]+["'](role|messages|contents|choices|candidates|lc)["']\s*:  # JSON that was cut off
+      | [\[{\s]+".*?"(choices|candidates|generations|messages|contents)"\s*:\s*\[[\[\s]*\{
+      | [\[{\s]+".*?"role"\s*:\s*"(system|user|assistant)"
       | \{\s*"id"\s*:\s*"(chatcmpl|resp|msg)[-_]
       | \[?\w*(Completion|Message|Response|Result)\(\w+=  # Python's repr
       | content=['"].*\ additional_kwargs=
-      | <[\w.]+\ object\ at\ 0x
+      | <[\w.<>\ ]+\ at\ 0x
+      | <(\w*(Stream|[Gg]enerator)\w*|not\ serializable\ .*)>$
       | \[object\ Object\]
       | (event:\ [\w.]+\s+)?data:\ \{"  # a stream
     )""",
@@ -43,6 +46,11 @@ def may_be_answer(value: Any, messages: list[Json], settings: Json) -> bool:
         return True
     if any(Row(item).has(name) for item in objects for name in _WRAPPING):
         return False
+    return asks_for_json(messages, settings)
+
+
+def asks_for_json(messages: list[Json], settings: Json) -> bool:
+    """By its format or in its prompt."""
     if Row(settings).text("response_format.type").startswith("json"):
         return True
     instructions = (message for message in messages if message["role"] != "tool")

@@ -9,9 +9,12 @@ from regime.models.conversation import Json
 from regime.sources import chats
 from regime.sources.chats.turns import is_turn, without_bookkeeping
 from regime.sources.row import Row, decoded
-from regime.sources.shape import MALFORMED, Entry, EntryNote, Shape
+from regime.sources.shape import MALFORMED, Entry, EntryNote, Shape, UnusableError
 
 FIELDS = ("traj", "trajectory")
+# Agents that keep the turns in another field: by a field that gives the agent away, that other one.
+_AGENTS_FIELDS = {"trajectory": "history", "trajectory_format": "messages"}  # SWE-agent, its mini
+_MODEL = ("model", "model_name", "info.config.model.model_name", "replay_config.agent.model.name")
 _TURN = "_turn"  # the key under which an episode's record is told which turn it stands for
 _JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
 _TOOLS_FROM_CALLS = EntryNote(
@@ -31,6 +34,14 @@ class _AgentTurn:
 def holds_turns(row: Row, field: str) -> bool:
     turns = row.peek(field)
     return isinstance(turns, list) and any(map(is_turn, turns))
+
+
+def agents_field(row: Row) -> str | None:
+    """Return the field with the turns, if this is the record of an agent that has its own."""
+    for mark, field in _AGENTS_FIELDS.items():
+        if row.has(mark) and not holds_turns(row, mark) and holds_turns(row, field):
+            return field
+    return None
 
 
 def shape(field: str) -> Shape:
@@ -53,12 +64,20 @@ def _turns(episodes: Iterable[Json], field: str) -> Iterator[Json]:
         except MALFORMED:
             yield episode  # reading it fails too, and that is counted
             continue
-        was_asked = False
-        for position, message in enumerate(messages):
-            if message["role"] == "assistant" and was_asked:
-                yield episode | {_TURN: _AgentTurn(number, messages, position, called)}
-            if message["role"] not in ("system", "developer"):
-                was_asked = message["role"] != "assistant"
+        starts = list(_answer_starts(messages))
+        if not starts:
+            yield episode  # so that it is counted
+        for start in starts:
+            yield episode | {_TURN: _AgentTurn(number, messages, start, called)}
+
+
+def _answer_starts(messages: list[Json]) -> Iterator[int]:
+    was_asked = False
+    for position, message in enumerate(messages):
+        if message["role"] == "assistant" and was_asked:
+            yield position
+        if message["role"] not in ("system", "developer"):
+            was_asked = message["role"] != "assistant"
 
 
 def _messages(episode: Row, field: str) -> list[Json]:
@@ -87,8 +106,8 @@ def _schema(value: Any) -> Json:
 def _entry(row: Row, field: str) -> Entry:
     turn: _AgentTurn | None = row.get(_TURN)
     if turn is None:
-        _messages(row, field)  # which may name the cause
-        raise ValueError("its calls of tools are malformed")
+        _note_calls(_messages(row, field), {})  # which raises the cause, if it is malformed
+        raise UnusableError("the agent answered no turn of their episode")
     row.get(field, "system")
     later_roles = [message["role"] == "assistant" for message in turn.messages[turn.start :]]
     end = turn.start + [*later_roles, False].index(False)
@@ -100,10 +119,10 @@ def _entry(row: Row, field: str) -> Entry:
         # Trials of one task are as alike as the turns of one trial.
         group=f"task:{task}" if task else f"episode:{turn.episode}",
         reply=chats.completion(turn.messages[turn.start : end]),
-        model=row.text("model"),
+        model=row.text(*_MODEL),
     )
     if turn.called and not row.get("tools", "functions"):
-        entry.note = _TOOLS_FROM_CALLS
+        entry.notes.append(_TOOLS_FROM_CALLS)
     return entry
 
 
