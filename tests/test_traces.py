@@ -15,6 +15,7 @@ from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
 from regime.sources.reading import read
 from regime.studies.questions import OwnQuestions
+from regime.table import limits
 
 SCHEMA = {"type": "object", "properties": {"shelf": {"type": "integer"}}}
 TOOL = {"type": "function", "function": {"name": "count_books", "parameters": SCHEMA}}
@@ -575,9 +576,10 @@ def test_one_of_several_answers_does_not_stand_at_the_price_of_all(saved):
     [
         ({"input": 400, "output": 8, "unit": "CHARACTERS"}, None),
         ({"prompt_tokens": 100, "completion_tokens": 2, "cache_read_input_tokens": 80}, 100),
+        ({"prompt_tokens": None, "completion_tokens": 2, "cached_input_tokens": 80}, None),
     ],
 )
-def test_todays_model_is_not_billed_for_more_than_it_read(only, counts, tokens_read):
+def test_todays_model_is_billed_only_by_a_true_count_of_tokens(only, counts, tokens_read):
     usage = only(generation("a", [USER], "Full.", usage=counts)).reply["usage"]
     assert usage.get("prompt_tokens") == tokens_read
 
@@ -630,3 +632,30 @@ def test_a_folder_of_swe_agents_episodes_becomes_their_turns(tmp_path, record):
 def test_an_episode_without_an_answer_is_counted(saved):
     reading = read(saved(episode(0), {"task_id": 1, "traj": [SYSTEM, USER]}))
     assert "1 were left out, because the agent answered no turn" in " ".join(reading.notes)
+
+
+def test_counts_that_pandas_made_fractions_are_kept(only):
+    counts = {"input_tokens": 40.0, "cache_read_input_tokens": 60.0, "output_tokens": 5.0}
+    reply = {"content": [{"type": "text", "text": "Full."}], "stop_reason": "end_turn"}
+    entry = only(generation("a", [USER], reply | {"usage": counts}))
+    assert token_counts(entry.reply["usage"]) == (100, 5)
+
+
+@pytest.mark.parametrize("asked", [{"request": "sent"}, {"messages": "sent.messages"}])
+def test_a_reply_that_columns_names_is_by_its_own_model(saved, asked):
+    reply = {"model": "tiny", "choices": [{"message": {"content": "Full."}}]}
+    record = {"sent": {"model": MODEL, "messages": [USER]}, "got": reply}
+    assert read(saved(record), asked | {"reply": "got"}).entries[0].model == "tiny"
+
+
+def test_an_unknown_object_is_no_answer_to_a_request_that_columns_names(saved):
+    record = {"sent": {"model": MODEL, "messages": [USER]}, "got": {"status": 200, "data": "a"}}
+    reading = read(saved(record), {"request": "sent", "reply": "got"})
+    assert reading.entries[0].reply is None and "not used" in reading.notes[1]
+
+
+def test_a_large_page_of_spans_is_not_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LONGEST_LINE", 300_000)
+    spans = [write.braintrust(f"s{n}", [USER], "Full. " * 9000) for n in range(9)]
+    (tmp_path / "page.json").write_text(json.dumps({"events": spans}))
+    assert read(tmp_path / "page.json", limit=1).requests == 9

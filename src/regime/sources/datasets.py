@@ -1,6 +1,7 @@
 """Training sets, and tables of questions. A gold turn is a reference, and is never sent."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -37,15 +38,14 @@ def table(row: Row, columns: Mapping[Role, str]) -> Entry:
         image=row.get(*at("image")),
         context=row.text(*at("context")),
         category=row.text(*at("category")),
-        reply=_reply(row.get(*at("reply"))),
         model=row.text(*at("model")),
         seconds=row.number(*at("seconds")),
     )
     if "request" in columns:
-        entry.messages = logs.conversation(row, columns["request"])
-        entry.request = chats.request(row, columns["request"])
-        entry.model = entry.model or row.text(f"{columns['request']}.model")
-        return entry
+        return _with_logged_call(entry, row, columns)
+    entry.reply = _reply(row.get(*at("reply")))
+    if entry.reply and not entry.model:
+        entry.model = str(entry.reply.get("model") or "")
     turns = row.json(*at("messages"))
     asked = None if turns else row.get(*at("question"))
     if isinstance(listed := decoded(asked), list) and any(_is_turn(own) for own in listed):
@@ -66,6 +66,19 @@ def table(row: Row, columns: Mapping[Role, str]) -> Entry:
     if tools := chats.tools(row.json(*at("tools"))):
         entry.request["tools"] = tools
     return entry
+
+
+def _with_logged_call(entry: Entry, row: Row, columns: Mapping[Role, str]) -> Entry:
+    """A whole request and its reply are read as in any log."""
+    call = logs.exchange(row, columns["request"], columns.get("reply"))
+    return replace(
+        entry,
+        messages=call.messages,
+        request=call.request,
+        reply=call.reply,
+        model=entry.model or call.model,
+        notes=call.notes,
+    )
 
 
 def _is_turn(given: Any) -> bool:

@@ -25,7 +25,12 @@ IsExport = Callable[[Record], bool]
 
 _ENDINGS = (*JSON_ENDINGS, ".csv", ".tsv", ".parquet", ".xlsx", ".gz", ".traj")
 # Where a document keeps its records, if it is too large to be read whole.
-_NESTED = {"resourceSpans": "resourceSpans.item.scopeSpans.item.spans.item", "data": "data.item"}
+_NESTED = {
+    "resourceSpans": "resourceSpans.item.scopeSpans.item.spans.item",
+    "data": "data.item",
+    "events": "events.item",  # Braintrust
+    "runs": "runs.item",  # LangSmith
+}
 _PARQUET_BATCH = 1000  # rows
 
 
@@ -127,5 +132,5 @@ def _is_page(value: Record, page: list[Any]) -> bool:
 def _without_nulls(value: Any) -> Any:
     """Parquet gives every object the keys of all the others."""
     if isinstance(value, dict):
-        return {key: _without_nulls(own) for key, own in value.items() if own is not None}
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value

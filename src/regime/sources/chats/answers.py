@@ -97,7 +97,9 @@ def _by_adapter(api: Api, reply: Json, counts: Any) -> Json | None:
     except CallError:
         return None
     if not (whole["usage"] or {}).get("prompt_tokens"):
-        whole["usage"] = usage(reply.get("usage_metadata")) or usage(counts)
+        whole["usage"] = (
+            usage(reply.get("usage")) or usage(reply.get("usage_metadata")) or usage(counts)
+        )
     return whole
 
 
@@ -147,10 +149,9 @@ def _listed_turns(items: list[Any]) -> list[Json]:
         return _alternative(items[0])
     if not all(is_turn(item) or parts.is_known(item) for item in items):
         return []
-    if all("finish_reason" in item for item in items) and "tool" not in str(
-        items[0]["finish_reason"]
-    ):
-        items = items[:1]  # each is one choice
+    are_choices = all("finish_reason" in item for item in items)
+    if are_choices and "tool" not in str(items[0]["finish_reason"]):
+        items = items[:1]
     return [item if is_turn(item) else {"role": "assistant", "content": [item]} for item in items]
 
 

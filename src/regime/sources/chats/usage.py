@@ -74,6 +74,8 @@ def _from_any_names(counts: Row) -> Json:
     if logged_written is None or not 0 <= logged_written < math.inf:
         return {}
     read = count(_READ)
+    if not read and counts.number(*_READ) != 0:  # the cached tokens alone would be too few
+        return {}
     written = count(_WRITTEN) + count(("thoughts_token_count",))
     total = count(_TOTAL)
     hour_writes = count(_HOUR_WRITES)

@@ -79,7 +79,7 @@ def _telling_attributes(span: Row) -> Json:
 
 def _with_plain_attributes(records: list[Json]) -> Json:
     (span,) = records
-    span_events = [(event.get("name"), _attributes(event)) for event in _events(span)]
+    span_events = [(event.get("name", ""), _attributes(event)) for event in _events(span)]
     on_events = {
         key: value
         for _, attributes in span_events

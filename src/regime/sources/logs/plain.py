@@ -8,12 +8,12 @@ from regime.sources.shape import Entry, Shape
 _CHAT_CALLS = ("completion", "responses", "anthropic_messages", "generate_content")
 
 
-def exchange(row: Row, request: str = "request", response: str = "response") -> Entry:
+def exchange(row: Row, request: str = "request", response: str | None = "response") -> Entry:
     """A request's body in any dialect, and its reply's if that is there."""
     call = LoggedCall(
         row,
         request=(request,),
-        reply=(response,),
+        reply=(response,) if response else (),
         model=row.text(joined(request, "model"), joined(request, "model_id")),
         id=row.text("custom_id", "id"),
     )
