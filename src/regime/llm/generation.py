@@ -196,7 +196,7 @@ def request(
         template, sampling = "context", {"max_tokens": plan.tokens.context}
     elif source == "retrieve" and plan.retrieves:
         values["context"] = q.context or said("context")
-    elif source.startswith("verify_"):
+    elif source in ("verify_direct", "verify_defer"):
         words = said(plan.checked_by(source))
         values["answer"] = parse(words, plan.matching, q.choices) or words
         template, sampling = "verify", {"max_tokens": 2}

@@ -15,11 +15,11 @@ from regime import formats
 from regime.arrays import Floats
 from regime.errors import InputError
 from regime.memory import remembered
+from regime.paper import validation
 from regime.paper.families import pools
 from regime.paper.families.base import Evidence, Family, Inputs, best_action
 from regime.paper.validation import (
     FOLDS,
-    SEEDS,
     Fold,
     cross_validate,
     inner_losses,
@@ -127,7 +127,7 @@ def evaluate(
         "classes": classes,
         "margin": families[runner_up]["loss"] - loss,
         "families": families,
-        "seeds": list(SEEDS),
+        "seeds": list(validation.SEEDS),
         "added": [family.name for family in added],
         "ablations": [family.name for family in ablations],
         **theory(),

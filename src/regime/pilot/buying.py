@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, Protocol
 
-import orjson
-
 from regime.errors import InputError
 from regime.gateway.orders import folder_of
 from regime.gateway.purse import Purse
@@ -19,6 +17,7 @@ from regime.live.store import GradeStore
 from regime.llm.requests import Request
 from regime.llm.settings import Serving
 from regime.llm.spending import Budget
+from regime.models import wire
 from regime.pilot.saved import GraderFailure
 
 _AT_ONCE = 8  # calls, which is also the most that a kill can cut off
@@ -143,6 +142,6 @@ def _one_batch(answers: Iterable[tuple[str, Answered]]) -> Iterator[tuple[str, A
     size = 0
     for key, item in islice(answers, _MOST_ANSWERS):
         yield key, item
-        size += len(orjson.dumps(item.question))
+        size += len(wire.dumps(item.question))
         if size > _MOST_BYTES:
             return
