@@ -237,7 +237,7 @@ def request(
         template = "context"
     elif source == "retrieve" and plan.retrieves:
         values["context"] = question.context or reply_of("context")
-    elif source.startswith("verify_"):
+    elif source in ("verify_direct", "verify_defer"):
         words = reply_of(plan.checked_by(source))
         values["answer"] = parse(words, plan.matching, question.choices) or words
         template = "verify"
@@ -264,7 +264,7 @@ def _sampling(source: str, question: Question, plan: Plan) -> dict[str, Any]:
     """Return the token limit and other settings of a source's request."""
     if source == "context":
         return {"max_tokens": plan.tokens.context}
-    if source.startswith("verify_"):
+    if source in ("verify_direct", "verify_defer"):
         return {"max_tokens": _VERIFY_TOKENS}
     if source == "samples":
         return {"max_tokens": plan.tokens.probe, **_SAMPLES}

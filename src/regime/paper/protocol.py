@@ -13,12 +13,12 @@ from regime import formats
 from regime.arrays import Floats
 from regime.errors import InputError
 from regime.memory import remembered
+from regime.paper import validation
 from regime.paper.families import pools
 from regime.paper.families.base import Evidence, Family, Inputs, best_action
 from regime.paper.features import rationale_blocks, textvqa_inputs
 from regime.paper.validation import (
     FOLDS,
-    SEEDS,
     Fold,
     SeedLosses,
     cross_validate,
@@ -136,7 +136,7 @@ def evaluate(
         "classes": {str(level): best.name for level, best in best_by_class.items()},
         "margin": runner_up.loss - winner.loss,
         "families": {standing.name: standing.to_dict() for standing in reported},
-        "seeds": list(SEEDS),
+        "seeds": list(validation.SEEDS),
         "added": [family.name for family in added],
         "ablations": [family.name for family in ablations],
         **theory().to_dict(),
