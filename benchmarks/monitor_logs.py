@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 
 from regime import Controller, formats
 
@@ -108,7 +108,7 @@ def write(log: Path, records: Any, name: str = "a") -> Path:
     log.mkdir(parents=True, exist_ok=True)
     with (path := log / f"gateway-{name}.jsonl").open("ab") as file:
         for record in records:
-            file.write(orjson.dumps({"format": formats.GATEWAY_LOG} | record) + b"\n")
+            file.write(msgspec.json.encode({"format": formats.GATEWAY_LOG} | record) + b"\n")
     return path
 
 
