@@ -7,10 +7,10 @@ import argparse
 from pathlib import Path
 from typing import NamedTuple
 
-import harness
 import numpy as np
 import pandas as pd
 import paper_loop
+from support import harness
 
 from regime.parallel import run_jobs
 from regime.runtime.names import sources_of

@@ -17,10 +17,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import harness
 import numpy as np
 import pandas as pd
 from gateway_rig import HOST, ask, free_port, message, posted, serve, server, whole
+from support import harness
 
 import regime
 from regime.gateway.reading import Reader

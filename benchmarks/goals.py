@@ -7,8 +7,8 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-import harness
 import pandas as pd
+from support import harness
 
 from regime.parallel import run_jobs
 from regime.selection.verdict import controller_of

@@ -10,9 +10,9 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-import harness
 import numpy as np
 import pandas as pd
+from support import harness
 
 from regime.audit.certifying import LabelTest
 from regime.audit.pair_rows import GradedRows, departing_share, pair_rows

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import harness
 import numpy as np
 import pandas as pd
 import rivals
+from support import harness
 
 from regime.parallel import run_jobs
 from regime.selection.verdict import controller_of

@@ -3,7 +3,7 @@
 import time
 
 import pandas as pd
-import simulated
+from support import simulated
 
 from regime.table.outcomes import load_outcomes
 

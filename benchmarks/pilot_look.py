@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from monitor_logs import NAMES, PRICES, START, traffic, write
+from support.monitor_logs import NAMES, PRICES, START, traffic, write
 
 from regime.gateway.orders import baseline_controller, fingerprint
 from regime.gateway.settings import Settings

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import simulated
+from support import simulated
 
 
 def run(table: Path, out: str, *flags: str) -> tuple[float, float]:

@@ -14,12 +14,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import harness
 import pandas as pd
 import paper_loop
 import scale
-import simulated
 from sklearn.model_selection import KFold
+from support import harness, simulated
 
 import regime
 from regime.runtime.pricing import Weights

@@ -6,13 +6,12 @@ import sys
 from contextlib import contextmanager
 from dataclasses import replace
 
-import audit_coverage
 import numpy as np
 import pandas as pd
 import pytest
-import simulated
 from playwright.sync_api import expect
-from projects import ROOT, TO_OUTCOMES, TO_VERDICT, make_project, run_stages
+from support import audit_world, simulated
+from support.projects import ROOT, TO_OUTCOMES, TO_VERDICT, make_project, run_stages
 
 from regime import InputError, storage
 from regime.audit import labels, statistics
@@ -54,15 +53,15 @@ def label_all(cli, name, label, annotator="ann"):
 
 
 def test_intervals_cover_the_truth_with_a_biased_judge():
-    assert audit_coverage.simulate(150)["covered"].min() >= 0.93
+    assert audit_world.simulate(150)["covered"].min() >= 0.93
 
 
 def test_intervals_cover_real_human_labels(public_data):
-    assert audit_coverage.hide_real_labels(public_data / "judges", 100)["covered"].mean() >= 0.93
+    assert audit_world.hide_real_labels(public_data / "judges", 100)["covered"].mean() >= 0.93
 
 
 def test_repeated_looks_rarely_mislead_and_a_census_is_exact():
-    sample, truth = audit_coverage.population(0.3)
+    sample, truth = audit_world.population(0.3)
     known = pd.Series(truth, sample.items.index)
     gain = truth[::2].mean() - truth[sample.answers["taken"] > 0].mean()
     misled = 0

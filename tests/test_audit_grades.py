@@ -4,13 +4,13 @@ import json
 import shutil
 from dataclasses import replace
 
-import audit_coverage
 import pandas as pd
 import pytest
-from hosted import hosting
-from monitor_logs import deploy, traffic, write
 from pandera.pandas import DataFrameSchema
-from projects import TO_OUTCOMES, make_project, run_stages
+from support import audit_world
+from support.hosted import hosting
+from support.monitor_logs import deploy, traffic, write
+from support.projects import TO_OUTCOMES, make_project, run_stages
 
 from regime import formats, storage
 from regime.audit import labels
@@ -177,7 +177,7 @@ def test_an_audit_of_a_log_leaves_out_what_people_graded_and_what_cannot_be_read
 
 
 def test_a_goal_that_just_fails_is_rarely_said_to_hold():
-    sample, wrong = audit_coverage.population(0.3)
+    sample, wrong = audit_world.population(0.3)
     taken, known = sample.answers["taken"] > 0, pd.Series(wrong, sample.items.index)
     true, judged = (v[::2].mean() - v[taken].mean() for v in (wrong, sample.answers["judge"]))
     shift = -0.0101 - true  # so that accuracy truly falls by just over the limit

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from projects import TO_VERDICT, make_project, run_stages
+from support.projects import TO_VERDICT, make_project, run_stages
 
 import regime
 from regime.audit.labels import Label

@@ -4,8 +4,8 @@ import json
 
 import pandas as pd
 import pytest
-from hosted import completion, hosting
-from projects import ROOT, TO_OUTCOMES, make_project, run_stages
+from support.hosted import completion, hosting
+from support.projects import ROOT, TO_OUTCOMES, make_project, run_stages
 
 import regime
 from regime import InputError

@@ -1,14 +1,12 @@
 """The certifier, by simulation against a known truth. Each simulation is shown to be able to fail."""
 
-import certification
-import harness
 import numpy as np
 import pandas as pd
 import pytest
-import simulated
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from support import certificate_worlds, harness, simulated
 
 import regime
 from regime.certification import betting
@@ -176,13 +174,13 @@ def test_nothing_in_a_held_out_row_moves_the_ladder_or_its_caps(asked):
 
 
 def false_share(world, rows, runs):
-    asked, table = certification.WORLDS[world]
+    asked, table = certificate_worlds.WORLDS[world]
     false = 0
     for seed in range(runs):
         chosen = harness.choose(harness.fit(table(rows, seed), abstain=not asked), **asked)
         if chosen.certified:
-            false += not asked or certification.breaks(
-                chosen.policy, chosen.goal, certification.population(world)
+            false += not asked or certificate_worlds.breaks(
+                chosen.policy, chosen.goal, certificate_worlds.population(world)
             )
     return false / runs
 
@@ -199,11 +197,11 @@ def test_many_close_models_are_seldom_certified_falsely_unless_the_tested_rows_p
 def test_groups_are_seldom_certified_falsely_unless_their_rows_count_as_independent(monkeypatch):
     world = "groups, of which the large are hard"
     assert within(false_share(world, 300, 60), 60)
-    asked, table = certification.WORLDS[world]
+    asked, table = certificate_worlds.WORLDS[world]
     monkeypatch.setitem(
-        certification.WORLDS,
+        certificate_worlds.WORLDS,
         world,
-        certification.World(asked, lambda *a, **k: table(*a, **k).drop(columns="group")),
+        certificate_worlds.World(asked, lambda *a, **k: table(*a, **k).drop(columns="group")),
     )
     assert not within(false_share(world, 300, 60), 60)
 

@@ -3,8 +3,8 @@ import re
 import sys
 
 import pytest
-import simulated
-from projects import ROOT
+from support import simulated
+from support.projects import ROOT
 
 from regime.report.alternatives import lower_hull
 

@@ -3,12 +3,12 @@ import math
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import psutil
 import pytest
-from projects import TO_OUTCOMES, make_project, run_stages
-from replay import replaying
+from support import replay
+from support.projects import TO_OUTCOMES, make_project, run_stages
+from support.replay import replaying
 
 from regime import InputError, storage
 from regime.judging.judge import JUDGE
@@ -112,7 +112,7 @@ def test_servers_are_started_one_at_a_time_and_always_stopped(tmp_path):
     serving = Serving(
         command=[
             sys.executable,
-            str(Path(__file__).with_name("replay.py")),
+            replay.__file__,
             str(started),
             "{model}",
             "{port}",

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import simulated
+from support import simulated
 
 from regime import Controller, InputError
 from regime.learning.families import FAMILIES

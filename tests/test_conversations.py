@@ -9,8 +9,8 @@ import time
 import anthropic
 import openai
 import pytest
-from gateway_mock import Rig, staged
-from protocol_mock import Providers
+from support.gateway_mock import Rig, staged
+from support.protocol_mock import Providers
 
 from regime.gateway.conversations import Clues, Conversations
 from regime.gateway.journal import ConversationJournal

@@ -9,8 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 import pytest
-from projects import TO_OUTCOMES, make_project, run_stages
-from test_pipeline import clone
+from support.projects import TO_OUTCOMES, clone, make_project, run_stages
 
 from regime import InputError, progress, storage
 from regime.paper.families import pools

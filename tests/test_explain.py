@@ -1,7 +1,7 @@
 """`regime explain`, on the log of a real gateway."""
 
 import pytest
-from gateway_mock import Rig, cascade, until
+from support.gateway_mock import Rig, cascade, until
 
 
 @pytest.fixture

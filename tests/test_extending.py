@@ -8,8 +8,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import simulated
-from projects import TO_OUTCOMES, make_project, run_stages
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesRegressor
@@ -21,6 +19,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVR
 from sklearn.utils import estimator_checks
+from support import simulated
+from support.projects import TO_OUTCOMES, make_project, run_stages
 
 import regime
 from regime import InputError, storage

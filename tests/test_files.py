@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from import_support import LOGS
+from support.import_fixtures import LOGS
 
 from regime.errors import InputError
 from regime.pipeline.prompting import TriedRubric
@@ -19,7 +19,7 @@ from regime.table import limits
 from regime.table.outcomes import load_outcomes
 from regime.table.reading import read_table
 
-pytest_plugins = ["import_support"]
+pytest_plugins = ["support.import_fixtures"]
 
 ROWS = [{"id": str(n), "question": f"Où est le café de Zoé {n} ?"} for n in range(6)]
 LINES = [json.dumps(row, ensure_ascii=False).encode() for row in ROWS]

@@ -7,9 +7,9 @@ import site
 
 import grimp
 import pytest
-from projects import ROOT, TO_OUTCOMES, make_project, run_stages
-from replay import replaying
 from ruamel.yaml import YAML
+from support.projects import ROOT, TO_OUTCOMES, make_project, run_stages
+from support.replay import replaying
 
 from regime import InputError
 from regime.llm.prompts import Prompts

@@ -5,8 +5,8 @@ import threading
 
 import openai
 import pytest
-from gateway_mock import COSTS, USAGE, Rig, asking, cascade, staged, until
 from pydantic import BaseModel
+from support.gateway_mock import COSTS, USAGE, Rig, asking, cascade, staged, until
 
 import regime
 from regime.models.apis import CHAT

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from gateway_mock import COSTS, PRICES, Rig, staged
-from hosted import hosting
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from projects import TO_VERDICT, make_project, run_stages
+from support.gateway_mock import COSTS, PRICES, Rig, staged
+from support.hosted import hosting
+from support.projects import TO_VERDICT, make_project, run_stages
 
 import regime
 

@@ -5,7 +5,7 @@ import socket
 import threading
 
 import pytest
-from gateway_mock import COSTS, Rig, asking, cascade, staged, until
+from support.gateway_mock import COSTS, Rig, asking, cascade, staged, until
 
 from regime.gateway.health import Health
 from regime.models import client, errors

@@ -6,10 +6,10 @@ import os
 import shutil
 import time
 
-import gateway_piloted
 import pytest
-from gateway_mock import PRICES, cascade, until
-from gateway_piloted import ALWAYS_SMALL, BUDGET, GOAL, HOUR
+from support import gateway_piloted
+from support.gateway_mock import PRICES, cascade, until
+from support.gateway_piloted import ALWAYS_SMALL, BUDGET, GOAL, HOUR
 
 from regime import Controller, InputError
 from regime.gateway import heartbeats, steering

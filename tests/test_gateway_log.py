@@ -5,7 +5,7 @@ import shutil
 import threading
 
 import pytest
-from gateway_mock import COSTS, Rig, cascade, until
+from support.gateway_mock import COSTS, Rig, cascade, until
 
 import regime
 from regime.gateway import log

@@ -19,9 +19,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from aiohttp import web
-from conftest import ROOT
-from gateway_mock import Rig, asking, cascade, until
 from hatchling.builders.wheel import WheelBuilder
+from support.gateway_mock import Rig, asking, cascade, until
+from support.projects import ROOT
 
 from regime import Controller, select
 from regime.gateway.deployment import Deployment

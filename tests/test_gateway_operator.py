@@ -9,11 +9,11 @@ import sys
 import time
 from pathlib import Path
 
-import gateway_piloted
 import pytest
-from gateway_mock import cascade, until
-from gateway_piloted import ALWAYS_SMALL, DAY, GOAL, HOUR
 from ruamel.yaml import YAML
+from support import gateway_piloted
+from support.gateway_mock import cascade, until
+from support.gateway_piloted import ALWAYS_SMALL, DAY, GOAL, HOUR
 
 from regime import Controller, InputError
 from regime.gateway import clocks, gauges, heartbeats, pins

@@ -8,10 +8,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
-import gateway_piloted
 import pytest
-from gateway_mock import COSTS, asking, until
-from gateway_piloted import DAY, GOAL, HOUR
+from support import gateway_piloted
+from support.gateway_mock import COSTS, asking, until
+from support.gateway_piloted import DAY, GOAL, HOUR
 
 from regime.gateway import clocks, orders
 from regime.gateway.purse import Cost, Purse

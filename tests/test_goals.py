@@ -2,11 +2,10 @@
 
 import json
 
-import harness
 import numpy as np
 import pandas as pd
 import pytest
-import simulated
+from support import harness, simulated
 
 import regime
 from regime.runtime.files import ControllerFile

@@ -4,14 +4,14 @@ import json
 import re
 from itertools import product
 
-import monitor_logs
 import numpy as np
 import pandas as pd
 import pytest
-from flight import Flight
-from gateway_mock import Rig
-from hosted import hosting
-from projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
+from support import monitor_logs
+from support.flight import Flight
+from support.gateway_mock import Rig
+from support.hosted import hosting
+from support.projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
 
 import regime
 from regime.audit.labels import Label, append

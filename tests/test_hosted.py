@@ -4,7 +4,7 @@ import json
 import socket
 
 import pytest
-from hosted import KEY, LITELLM, completion, error, hosting
+from support.hosted import KEY, LITELLM, completion, error, hosting
 
 from regime import InputError, storage
 from regime.judging.judge import GRADER, NOT_ASKED, Answered, Judge

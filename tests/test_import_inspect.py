@@ -2,12 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
-from import_support import LARGE, LOGS, SMALL
+from support.import_fixtures import LARGE, LOGS, SMALL
 
 from regime.importers import inspect
 from regime.importers.inspect import spending
 
-pytest_plugins = ["import_support"]
+pytest_plugins = ["support.import_fixtures"]
 
 GRADED, TWICE, CRASHED = (LOGS / "inspect" / name for name in ("graded", "twice", "crashed"))
 S, L = "openai-api/acme/small", "openai-api/acme/large"

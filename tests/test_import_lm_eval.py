@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from import_support import LARGE, LOGS, SMALL, read_lines, write_lines
+from support.import_fixtures import LARGE, LOGS, SMALL, read_lines, write_lines
 
 from regime.importers import lm_eval
 
-pytest_plugins = ["import_support"]
+pytest_plugins = ["support.import_fixtures"]
 
 GROUP, CHOICE = LOGS / "lm-eval" / "group", LOGS / "lm-eval" / "choice"
 

@@ -2,9 +2,9 @@ import json
 from pathlib import Path
 
 import pytest
-from import_support import LARGE, LOGS, SMALL
+from support.import_fixtures import LARGE, LOGS, SMALL
 
-pytest_plugins = ["import_support"]
+pytest_plugins = ["support.import_fixtures"]
 
 FOLDER = LOGS / "promptfoo"
 

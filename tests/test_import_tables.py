@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from import_support import write_lines
+from support.import_fixtures import write_lines
 
 from regime.importers import long
 from regime.table.outcomes import load_outcomes
 
-pytest_plugins = ["import_support"]
+pytest_plugins = ["support.import_fixtures"]
 
 GOLD = ["6", "9", "12", "15"]
 SAID = {"small": ["6", "10", "12", "16"], "large": ["6", "9", "12", "16"]}

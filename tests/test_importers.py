@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from import_support import LOGS
+from support.import_fixtures import LOGS
 
 from regime.errors import InputError
 from regime.importers.assembly import WARNING, Log, assemble
 from regime.importers.coverage import check_coverage
 
-pytest_plugins = ["import_support"]
+pytest_plugins = ["support.import_fixtures"]
 
 
 def log(name, correct=(1, 0), dollars=False, **columns):

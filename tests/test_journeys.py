@@ -7,13 +7,13 @@ import subprocess
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-import monitor_logs
 import pandas as pd
 import pytest
-from hosted import hosting
 from playwright.sync_api import expect
-from projects import ROOT
 from ruamel.yaml import YAML
+from support import monitor_logs
+from support.hosted import hosting
+from support.projects import ROOT
 
 from regime.pipeline.tools import environment
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hosted import READ, WRITTEN, hosting
-from monitor_logs import deploy, traffic, write
-from projects import ROOT, TO_OUTCOMES, make_project, run_stages
+from support.hosted import READ, WRITTEN, hosting
+from support.monitor_logs import deploy, traffic, write
+from support.projects import ROOT, TO_OUTCOMES, make_project, run_stages
 
 from regime import InputError
 from regime.audit import labels

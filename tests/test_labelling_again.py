@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from monitor_logs import deploy, traffic, write
+from support.monitor_logs import deploy, traffic, write
 
 from regime.audit import labels
 from regime.audit.page import create_app

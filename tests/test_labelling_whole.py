@@ -7,10 +7,10 @@ import re
 import pandas as pd
 import pytest
 from aiohttp import web
-from gateway_mock import Models, Rig, staged, until
 from hypothesis import given
 from hypothesis import strategies as st
-from rich_requests import PDF, REQUESTS, reply
+from support.gateway_mock import Models, Rig, staged, until
+from support.rich_requests import PDF, REQUESTS, reply
 
 from regime.audit import exchange, labels
 from regime.audit.conversation import answered, of_item

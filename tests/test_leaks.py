@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-import simulated
+from support import simulated
 
 from regime.runtime.pricing import Weights
 from regime.table.outcomes import cost_warnings, load_outcomes

@@ -5,8 +5,8 @@ import os
 
 import openai
 import pytest
-from gateway_mock import Rig, cascade
-from projects import TO_OUTCOMES, make_project, run_stages
+from support.gateway_mock import Rig, cascade
+from support.projects import TO_OUTCOMES, make_project, run_stages
 
 import regime
 from regime import storage

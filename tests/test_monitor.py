@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from monitor_logs import COSTS, START, deploy, traffic, write
-from projects import make_project, run_stages
+from support.monitor_logs import COSTS, START, deploy, traffic, write
+from support.projects import make_project, run_stages
 
 import regime
 from regime import storage

@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 import pytest
-from gateway_mock import COSTS, Rig, cascade
-from monitor_logs import deploy, traffic, write
 from playwright.sync_api import expect
+from support.gateway_mock import COSTS, Rig, cascade
+from support.monitor_logs import deploy, traffic, write
 
 from regime import InputError
 from regime.audit.conversation import answered, as_text

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from monitor import (
+from support.monitor_logs import changes
+from support.monitor_streams import (
     DELTA,
     LIMIT,
     alarm,
@@ -14,7 +15,6 @@ from monitor import (
     plain_rows,
     series,
 )
-from monitor_logs import changes
 
 from regime.certification import selective
 from regime.certification.trend import Series, Trend

@@ -3,12 +3,12 @@
 import json
 import re
 
-import monitor_logs
-import production_logs as logs
 import pytest
-from hosted import hosting
-from projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
 from ruamel.yaml import YAML
+from support import monitor_logs
+from support import production_logs as logs
+from support.hosted import hosting
+from support.projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
 
 import regime
 from regime import InputError

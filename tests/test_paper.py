@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import simulated
 import sklearn
 from sklearn.cluster import KMeans
 from sklearn.ensemble import HistGradientBoostingClassifier
+from support import simulated
 
 import regime
 from regime.memory import memory_in, remembering

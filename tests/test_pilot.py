@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from flight import GOAL, Flight
-from gateway_mock import COSTS, Rig, cascade, until
-from monitor_logs import write
+from support.flight import GOAL, Flight
+from support.gateway_mock import COSTS, Rig, cascade, until
+from support.monitor_logs import write
 
 from regime import InputError
 from regime.audit.labels import Label, append

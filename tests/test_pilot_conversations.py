@@ -5,15 +5,16 @@ import itertools
 import json
 from dataclasses import replace
 
-import conversations as benchmark
 import numpy as np
 import pandas as pd
 import pytest
-from caching_provider import Meter
-from conversations import CHATS, LIVES, MAX_DROP, PRICES, as_samples, losses_served
-from flight import Flight
-from gateway_mock import staged
-from gateway_piloted import BUDGET, GOAL, rig  # noqa: F401
+from support import chat_bills
+from support.caching_provider import Meter
+from support.chat_bills import CHATS, PRICES
+from support.flight import Flight
+from support.gateway_mock import staged
+from support.gateway_piloted import BUDGET, GOAL, rig  # noqa: F401
+from support.long_conversations import LIVES, MAX_DROP, as_samples, losses_served
 
 from regime import Controller
 from regime.certification.trend import Series
@@ -334,7 +335,7 @@ def test_a_baseline_that_only_samples_find_cold_is_priced_as_callers_found_it():
 
 @pytest.mark.slow
 def test_the_stated_saving_is_the_providers():
-    result = asyncio.run(benchmark.bills(CHATS["some chats turn hard"], 6, 300))
+    result = asyncio.run(chat_bills.bills(CHATS["some chats turn hard"], 6, 300))
     assert result.status.stage == "serving"
     assert result.stated_saving == pytest.approx(result.true_saving, abs=0.03)
 

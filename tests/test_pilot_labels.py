@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from flight import GOAL, Flight
-from gateway_mock import Rig
+from support.flight import GOAL, Flight
+from support.gateway_mock import Rig
 
 from regime.gateway.orders import Orders
 from regime.gateway.settings import Settings

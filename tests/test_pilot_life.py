@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pilot import GOAL, fall, newcomer, world, world_table
-from pilot_world import Pool, Simulation
+from support.pilot_lives import GOAL, fall, newcomer, world, world_table
+from support.pilot_world import Pool, Simulation
 
 from regime.certification import climbing
 from regime.gateway.orders import baseline_controller

@@ -9,10 +9,10 @@ from contextlib import closing
 
 import pandas as pd
 import pytest
-from flight import GOAL, Flight
-from gateway_mock import COSTS, Rig, until
-from gateway_piloted import HOUR, Clock
-from monitor_logs import write
+from support.flight import GOAL, Flight
+from support.gateway_mock import COSTS, Rig, until
+from support.gateway_piloted import HOUR, Clock
+from support.monitor_logs import write
 
 from regime import storage
 from regime.audit.labels import Label, append

@@ -9,9 +9,6 @@ import threading
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
-from flight import GOAL, Flight
-from gateway_mock import COSTS, Rig, until
-from gateway_piloted import HOUR, Clock
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -22,6 +19,9 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from support.flight import GOAL, Flight
+from support.gateway_mock import COSTS, Rig, until
+from support.gateway_piloted import HOUR, Clock
 
 from regime import storage
 from regime.gateway import clocks

@@ -2,7 +2,6 @@
 
 import compileall
 import json
-import shutil
 import sys
 import time
 import zipfile
@@ -11,9 +10,8 @@ from contextlib import suppress
 import pandas as pd
 import psutil
 import pytest
-import simulated
-from projects import ROOT, TO_VERDICT, make_project, run_stages
-from ruamel.yaml import YAML
+from support import simulated
+from support.projects import ROOT, TO_VERDICT, clone, make_project, run_stages
 
 from regime import InputError, storage
 from regime.pipeline import refresh
@@ -21,19 +19,6 @@ from regime.pipeline.checking import check_params
 from regime.pipeline.sweeping import settings
 from regime.pipeline.tools import environment
 from regime.runtime.pricing import Weights
-
-
-def clone(folder, shell, edit):
-    for name in shell("git", "ls-files", cwd=ROOT).splitlines():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, folder / name)
-    (folder / "dvc.lock").unlink()  # DVC would parse other studies' entries after every stage
-    params = YAML().load(folder / "params.yaml")
-    params["synthetics"] = []
-    edit(params)
-    YAML().dump(params, folder / "params.yaml")
-    shell("sh", "-c", "git init -q && git add -A && git commit -qm start", cwd=folder)
-    return folder
 
 
 def cut_off_during_a_stage(command, folder):

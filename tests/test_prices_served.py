@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from conversations import as_samples
-from flight import Flight
-from gateway_mock import Rig
-from monitor_logs import deploy, traffic, write
+from support.flight import Flight
+from support.gateway_mock import Rig
+from support.long_conversations import as_samples
+from support.monitor_logs import deploy, traffic, write
 
 from regime.gateway.settings import Settings
 from regime.pilot.life import Life

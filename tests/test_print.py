@@ -7,11 +7,11 @@ import re
 import shutil
 import subprocess
 
-import exhibits
 import pytest
-from exhibits import score, summary
 from PIL import Image
-from projects import TO_VERDICT, make_project, run_stages
+from support import exhibits
+from support.exhibits import score, summary
+from support.projects import TO_VERDICT, make_project, run_stages
 
 from regime import storage
 from regime.pipeline.project import Project

@@ -4,15 +4,13 @@ import json
 import re
 from dataclasses import asdict
 
-import harness
-import monitor_logs
 import numpy as np
 import pandas as pd
-import promises
 import pytest
-from hosted import hosting
-from projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
-from promises import world
+from support import harness, monitor_logs, promise_worlds
+from support.hosted import hosting
+from support.projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
+from support.promise_worlds import world
 
 import regime
 from regime import Controller
@@ -47,11 +45,11 @@ def cascade(rows=1500):
 
 @pytest.mark.parametrize("name", ["a segment of 20% loses 6 points", "small is late on 10.0%"])
 def test_certificates_keep_every_constraint_and_would_not_without_its_test(name, monkeypatch):
-    certified, false = promises.false_certificates(name, range(12), (1500,))
+    certified, false = promise_worlds.false_certificates(name, range(12), (1500,))
     assert certified > 0.5 and false <= 1 / 12
     monkeypatch.setattr(certifier.Evidence, "passes", lambda *_: True)
     monkeypatch.setattr("regime.selection.protection.Test.lacks", lambda _, mean, *more: 0 * mean)
-    assert promises.false_certificates(name, range(3), (1500,))[1] == 1
+    assert promise_worlds.false_certificates(name, range(3), (1500,))[1] == 1
 
 
 def test_a_losing_segment_is_named_unasked_and_many_small_sound_ones_are_not():

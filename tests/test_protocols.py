@@ -8,9 +8,9 @@ import anthropic
 import openai
 import pandas as pd
 import pytest
-from gateway_mock import PRICES, Rig, cascade, staged, until
-from projects import TO_OUTCOMES, make_project, run_stages
-from protocol_mock import LOGPROBS, Providers
+from support.gateway_mock import PRICES, Rig, cascade, staged, until
+from support.projects import TO_OUTCOMES, make_project, run_stages
+from support.protocol_mock import LOGPROBS, Providers
 
 from regime import InputError
 from regime.audit.conversation import as_text, turns

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from projects import make_project
+from support.projects import make_project
 
 from regime.pipeline.refresh import Disturbed, refresh
 

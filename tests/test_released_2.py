@@ -4,50 +4,20 @@ The release itself wrote tests/stored/format-2/. When a test here fails, mend th
 intervals, wording and what a new `select` picks are free to change, and are not compared.
 """
 
-import json
 import shlex
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from gateway_mock import Rig
-from ruamel.yaml import YAML
+from support.gateway_mock import Rig
+from support.released import AUDITED, ESTIMATED, assert_holds, assert_keeps, read, read_yaml
 
 import regime
 
 STORED = Path(__file__).parent / "stored" / "format-2"
 VERDICTS, GATEWAY = STORED / "verdicts", STORED / "gateway"
 TO_OUTCOMES = ("locate", "fetch", "generate", "judge", "features", "labels", "outcomes")
-
-
-def read(path):
-    return json.loads(Path(path).read_bytes())
-
-
-def read_yaml(path):
-    return YAML(typ="safe").load(Path(path))
-
-
-def figures(document, above=()):
-    """Every value by its path, but for the ends of intervals."""
-    if not isinstance(document, dict | list):
-        return {} if above[-1] in ("low", "high") else {above: document}
-    parts = document.items() if isinstance(document, dict) else enumerate(document)
-    return {path: v for key, part in parts for path, v in figures(part, (*above, key)).items()}
-
-
-def assert_keeps(now, was, keys):
-    """Under these keys, every released figure is there and the same. Others may have been added."""
-    was, now = figures({key: was[key] for key in keys.split()}), figures(now)
-    was = {path: value for path, value in was.items() if value is not None}
-    assert {path: now.get(path, "absent") for path in was} == pytest.approx(was)
-
-
-def assert_holds(path, released):
-    """The table has every released column, unchanged. It may have gained others."""
-    was = pd.read_parquet(released)
-    pd.testing.assert_frame_equal(pd.read_parquet(path)[was.columns], was, check_dtype=False)
 
 
 @pytest.fixture
@@ -214,8 +184,6 @@ def test_the_gateway_serves_from_its_file_and_adds_to_its_log(rig, ok):
         assert path.relative_to(GATEWAY).read_bytes() == path.read_bytes(), path.name
 
 
-AUDITED = "kind judged sampled labelled skipped seen_in_review pending stale reviewed annotators"
-ESTIMATED = "round labels chosen weights goal confusion kappa bias controller_loss loss gain"
 LABELING = {"questions": Path("labeling/mine.grades"), "table": Path("labeling/mine")}
 each_project = pytest.mark.parametrize("project", LABELING)
 

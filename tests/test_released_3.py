@@ -8,20 +8,16 @@ import json
 import re
 import shlex
 import shutil
-import tarfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from gateway_mock import COSTS, Rig, asking
-from test_released_2 import AUDITED, ESTIMATED, assert_holds, assert_keeps, read, read_yaml
+from support.gateway_mock import COSTS, Rig, asking
+from support.released import AUDITED, ESTIMATED, assert_holds, assert_keeps, read, read_yaml
+from support.released_pilot import RIGHT, STORED, StoredPilot, unpack, unpack_gateway
 
 import regime
 
-STORED = Path(__file__).parent / "stored" / "format-3"
-STORED_ADDRESS = "http://127.0.0.1:8081/v1"
-RIGHT = "Paris"
-WRONG = "Dijon"
 PILOTS = ("learning", "testing", "serving", "rolled_back", "feedback", "labelling")
 each_pilot = pytest.mark.parametrize("pilot", PILOTS, indirect=True)
 
@@ -41,59 +37,11 @@ def ok(cli):
     return run
 
 
-def unpack(archive, folder):
-    with tarfile.open(STORED / archive) as tar:
-        tar.extractall(folder, filter="data")
-
-
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with Rig(tmp_path) as rig:
         yield rig
-
-
-def unpack_gateway(archive, rig):
-    """Unpack a gateway's folder, and point its file at the rig's models. Returns the file."""
-    unpack(archive, rig.folder)
-    file = rig.folder / "gateway.yaml"
-    file.write_text(file.read_text().replace(STORED_ADDRESS, rig.upstream))
-    return file
-
-
-class StoredPilot:
-    """A released pilot's folder, in front of the models that it knew. Medium is the grader."""
-
-    def __init__(self, name, rig, ok):
-        self.rig = rig
-        self.ok = ok
-        self.file = unpack_gateway(f"pilots/{name}.tar.xz", rig)
-        ((self.route, self.released),) = read("pilot.json")["routes"].items()
-        self.graded_before = read("provider.json")["graded"]
-        self.graded_now = []
-        rig.models.answer = self.answer
-
-    def answer(self, model, prompt):
-        if model != "medium":
-            return RIGHT, 0.9
-        number = re.search(r"Question (\d+)", prompt)[1]
-        answer, grade = (WRONG, "incorrect") if WRONG in prompt else (RIGHT, "correct")
-        self.graded_now.append(f"{number} {answer}")
-        return json.dumps({"reason": "It is known.", "grade": grade}), 0.9
-
-    def look(self):
-        self.ok("pilot", self.file, "--once", "--out", "today")
-        return read("today/pilot.json")["routes"][self.route]
-
-    def records(self, kind):
-        """Read the log by its documented format, the oldest record first."""
-        lines = [
-            line
-            for path in Path("log").glob("gateway-*.jsonl")
-            for line in path.read_bytes().splitlines()
-        ]
-        records = [record for record in map(json.loads, lines) if record["kind"] == kind]
-        return sorted(records, key=lambda record: record["time"])
 
 
 @pytest.fixture

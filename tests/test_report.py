@@ -7,12 +7,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import simulated
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import TO_VERDICT, make_project, run_stages
 from ruamel.yaml import YAML
-from verdicts import CASES, HOSTILE, nine_models, verdict_of
+from support import simulated
+from support.projects import TO_VERDICT, make_project, run_stages
+from support.verdicts import CASES, HOSTILE, nine_models, verdict_of
 
 import regime
 from regime import formats, storage

@@ -5,11 +5,10 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 
-import exhibits
 import pytest
-import simulated
 from playwright.sync_api import expect, sync_playwright
-from verdicts import HOSTILE, MODELS, verdict_of
+from support import exhibits, simulated
+from support.verdicts import HOSTILE, MODELS, verdict_of
 
 import regime
 from regime.report.decision import decide

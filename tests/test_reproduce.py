@@ -11,9 +11,9 @@ import huggingface_hub
 import psutil
 import pytest
 from PIL import Image
-from projects import ROOT, make_project, run_stages
-from replay import Handler, Server, replaying, running
-from test_sharing import ROLES, ROWS, STUDY, says, served_by, write_questions
+from support.projects import ROOT, make_project, run_stages
+from support.replay import Handler, Server, replaying, running
+from support.small_study import ROLES, ROWS, STUDY, says, served_by, write_questions
 
 from regime.llm.client import Client
 from regime.llm.requests import _GREEDY, Request, digest

@@ -2,12 +2,11 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-import harness
 import numpy as np
 import pandas as pd
 import pytest
-import simulated
 from sklearn.linear_model import LogisticRegression
+from support import harness, simulated
 
 import regime
 from regime.certification.results import Results

@@ -1,39 +1,20 @@
 """No request is paid for twice: through a real DVC remote, with a server that counts."""
 
-import json
 import re
 import shutil
 
-import monitor_logs
 import pandas as pd
 import pytest
-from projects import TO_OUTCOMES, make_project, run_stages
-from replay import replaying
 from ruamel.yaml import YAML
+from support import monitor_logs
+from support.projects import TO_OUTCOMES, make_project, run_stages
+from support.replay import replaying
+from support.small_study import ROLES, ROWS, STUDY, says, served_by, write_questions
 
 from regime import InputError
 from regime.pipeline.project import Project
 
-ROWS = 4
-ROLES = {"direct": "small", "defer": "large", "judge": "other"}
-STUDY = {"kind": "questions", "models": ROLES, "risk": "judge", "actions": ["direct", "defer"]}
 NO_SERVER = {"command": ["no-such-server"]}
-
-
-def says(choice, prompt):
-    choice["message"]["content"] = (
-        "Claim: so.\nVerdict: grounded" if "Verdict:" in prompt else "Yes"
-    )
-
-
-def write_questions(path, *more):
-    texts = [*(f"Is {number} small?" for number in range(ROWS)), *more]
-    rows = ({"question": text, "answer": "yes", "choices": ["yes", "no"]} for text in texts)
-    path.write_text("\n".join(map(json.dumps, rows)))
-
-
-def served_by(server):
-    return {"endpoints": dict.fromkeys(ROLES.values(), server.url), "concurrency": 1, "retries": 0}
 
 
 def append(path, text):

@@ -1,10 +1,10 @@
 """No order of a table's rows biases the split or the bets, and grading it again moves no row."""
 
-import harness
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import binom
+from support import harness
 
 import regime
 from regime.table.outcomes import load_outcomes

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from pydantic import ValidationError
-from replay import RECORDED
+from support.replay import RECORDED
 
 import regime
 from regime import InputError

@@ -4,10 +4,10 @@ import gzip
 import json
 
 import pandas as pd
-import production_logs as logs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import production_logs as logs
 
 from regime import InputError
 from regime.runtime import replies

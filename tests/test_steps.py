@@ -2,13 +2,12 @@
 
 import json
 
-import harness
 import numpy as np
 import pandas as pd
 import pytest
-import simulated
 from hypothesis import given
 from hypothesis import strategies as st
+from support import harness, simulated
 
 from regime import Controller, InputError
 from regime.runtime.files import ControllerFile

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from openai.types.chat import ChatCompletion
-from projects import ROOT, TO_OUTCOMES, TO_VERDICT, make_project, run_stages, shapes_project
-from replay import replaying
+from support.projects import ROOT, TO_OUTCOMES, TO_VERDICT, make_project, run_stages, shapes_project
+from support.replay import replaying
 
 import regime
 from regime import InputError, storage

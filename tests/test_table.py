@@ -3,9 +3,9 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-import simulated
 from hypothesis import given
 from hypothesis import strategies as st
+from support import simulated
 
 from regime import InputError
 from regime.runtime.pricing import Weights

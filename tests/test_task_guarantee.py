@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-import tasks as bench
+from support import task_world
 
 from regime.certification.slump import Slump, slump_of
 from regime.certification.tasks import Comparison, DrawnTasks, LossTest, part_of_delta
@@ -31,7 +31,7 @@ def bound(*tasks, alpha=0.05, **more):
 
 
 def test_before_any_outcome_the_shares_keep_the_goal_even_if_all_their_tasks_fail():
-    first = next(bench.life(bench.slipping((0, 1, 1)), 50, seed=0))
+    first = next(task_world.life(task_world.slipping((0, 1, 1)), 50, seed=0))
     assert 0.02 < first.shares[1:].sum() <= 0.03 + 1e-12
 
 
@@ -98,40 +98,42 @@ def test_all_openings_together_spend_delta_at_most(first):
 
 def test_slips_that_compound_keep_the_goal_for_tasks():
     """A slip on 1.5% of steps is within 3 points a step, and loses 13 points of tasks."""
-    world = bench.slipping((0.002, 0.017))
-    stretches = list(bench.life(world, 20_000, seed=0, growth=0.2))
-    assert not bench.ever_breaks(world, stretches)
+    world = task_world.slipping((0.002, 0.017))
+    stretches = list(task_world.life(world, 20_000, seed=0, growth=0.2))
+    assert not task_world.ever_breaks(world, stretches)
     assert 0.12 < stretches[-1].shares[1] < 0.24
 
 
 def test_the_allowance_goes_where_it_saves_most():
-    world = bench.slipping((0.02, 0.02, 0.1))
-    *_, last = bench.life(world, 30_000, seed=0, growth=0.2)
+    world = task_world.slipping((0.02, 0.02, 0.1))
+    *_, last = task_world.life(world, 30_000, seed=0, growth=0.2)
     assert last.shares[1] > 0.7
     assert last.shares[0] >= 0.03 - 1e-9
 
 
 @pytest.mark.parametrize(("flaw", "seed"), [("drops_silent", 3), ("no_margin", 0)])
 def test_a_life_breaks_the_goal_if_the_pilot_is_flawed(flaw, seed):
-    assert bench.simulated(seed, flaw)["broke"]
-    assert not bench.simulated(seed)["broke"]
+    assert task_world.simulated(seed, flaw)["broke"]
+    assert not task_world.simulated(seed)["broke"]
 
 
 @pytest.mark.slow
 def test_few_lives_ever_break_the_goal():
-    assert sum(bench.simulated(seed)["broke"] for seed in range(120)) <= 6
+    assert sum(task_world.simulated(seed)["broke"] for seed in range(120)) <= 6
 
 
 def test_a_candidate_that_turns_bad_rings_the_alarm_and_loses_its_share():
-    good = bench.slipping((0.02, 0.02))
-    bad = bench.slipping((0.02, 0.1))
+    good = task_world.slipping((0.02, 0.02))
+    bad = task_world.slipping((0.02, 0.1))
     ran = []
 
     def run(random, arms):
         ran.append(len(arms))
         return (good if sum(ran) < 12_000 else bad).run(random, arms)
 
-    stretches = list(bench.life(bench.World(good.success, good.cost, run), 14_000, 0, growth=0.05))
+    stretches = list(
+        task_world.life(task_world.World(good.success, good.cost, run), 14_000, 0, growth=0.05)
+    )
     (alarm,) = (at for at, stretch in enumerate(stretches) if stretch.alarms)
     assert stretches[alarm - 1].tasks >= 12_000
     assert [stretch for stretch in stretches if stretch.tasks < 12_000][-1].shares[1] > 0.5
@@ -164,15 +166,17 @@ def test_a_steady_candidate_does_not_seem_to_slump(change):
 
 
 def test_tasks_that_all_turn_harder_may_cut_a_share_but_erase_no_evidence():
-    easy = bench.slipping((0.01, 0.01))
-    hard = bench.slipping((0.03, 0.03))
+    easy = task_world.slipping((0.01, 0.01))
+    hard = task_world.slipping((0.03, 0.03))
     ran = []
 
     def run(random, arms):
         ran.append(len(arms))
         return (easy if sum(ran) < 6000 else hard).run(random, arms)
 
-    stretches = list(bench.life(bench.World(easy.success, easy.cost, run), 9000, 0, growth=0.02))
+    stretches = list(
+        task_world.life(task_world.World(easy.success, easy.cost, run), 9000, 0, growth=0.02)
+    )
     assert not any(stretch.alarms for stretch in stretches)
     assert stretches[-1].shares[1] > 0.5
 
@@ -239,16 +243,16 @@ def test_a_savings_range_covers_the_truth():
 
 
 def test_a_budget_is_kept_by_the_mix_that_succeeds_most():
-    world = bench.slipping((0.01, 0.015, 0.08))
-    stretches = list(bench.life(world, 10_000, 0, goal=TaskGoal(None, 0.5), growth=0.2))
+    world = task_world.slipping((0.01, 0.015, 0.08))
+    stretches = list(task_world.life(world, 10_000, 0, goal=TaskGoal(None, 0.5), growth=0.2))
     assert 0.4 < sum(stretch.paid for stretch in stretches) / (10_000 * world.cost[0]) <= 0.5
     assert stretches[-1].shares[1] > 0.6
 
 
 def test_a_floor_comes_before_a_budget():
-    world = bench.slipping((0.002, 0.05))
-    stretches = list(bench.life(world, 5000, 0, goal=TaskGoal(0.03, 0.5), growth=0.2))
-    assert not bench.ever_breaks(world, stretches)
+    world = task_world.slipping((0.002, 0.05))
+    stretches = list(task_world.life(world, 5000, 0, goal=TaskGoal(0.03, 0.5), growth=0.2))
+    assert not task_world.ever_breaks(world, stretches)
 
 
 def test_a_saving_is_against_the_baselines_tasks_of_the_same_time():
@@ -265,7 +269,7 @@ def test_the_tasks_benchmark_saves(public_data):
     path = public_data / "agents" / "swebench.parquet"
     if not path.exists():
         pytest.skip("needs agents/swebench.parquet")
-    cases = [(lineup, seed) for lineup in bench.LINEUPS for seed in range(5)]
-    bills = pd.DataFrame([bench.bills(case, path) for case in cases])
+    cases = [(lineup, seed) for lineup in task_world.LINEUPS for seed in range(5)]
+    bills = pd.DataFrame([task_world.bills(case, path) for case in cases])
     assert bills[20_000].mean() <= 0.79
     assert not bills["broke"].any()

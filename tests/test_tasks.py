@@ -6,12 +6,13 @@ from contextlib import closing
 
 import aiohttp
 import pytest
-import task_loops
-from gateway_mock import Rig, staged, until
-from gateway_piloted import Clock
-from protocol_mock import Providers
-from task_loops import Agent, job, work
-from test_released_3 import StoredPilot
+from support import tool_loops
+from support.caching_provider import Meter
+from support.gateway_mock import Rig, staged, until
+from support.gateway_piloted import Clock
+from support.protocol_mock import Providers
+from support.released_pilot import StoredPilot
+from support.tool_loops import Agent, job, work
 
 from regime.gateway.orders import Orders, orders_path
 from regime.gateway.pinning import pin
@@ -29,7 +30,7 @@ from regime.report import pilot as page
 # So large a drop gives a few tasks much to show.
 GOAL = {"baseline": "large", "max_drop": 0.4, "candidates": ["small"], "per": "task"}
 WITH_TOOLS = TaskSegment(with_tools=True, levels={}).name
-TOOLS = [{"type": "function", "function": task_loops.TOOL}]
+TOOLS = [{"type": "function", "function": tool_loops.TOOL}]
 IDLE = 1000  # seconds: enough for a task to be finished, under a lease of an hour
 
 
@@ -38,7 +39,7 @@ class TaskRig(Rig):
 
     def launch(self, pilot=None, **settings):
         self.path = self.folder / "gateway.yaml"
-        models = task_loops.model_entries(self.upstream)
+        models = tool_loops.model_entries(self.upstream)
         document = {"models": models, "pilot": GOAL | (pilot or {})} | settings
         self.path.write_text(json.dumps(document))
         self.route = Settings.load(self.path)
@@ -60,7 +61,7 @@ class TaskRig(Rig):
 
         async def one(http, number):
             name = {"x-regime-session": f"task-{number}"} if named else {}
-            succeeded = await task_loops.run_task(http, self.url, number, steps, name | headers)
+            succeeded = await tool_loops.run_task(http, self.url, number, steps, name | headers)
             if feedback:
                 outcome = {"session": f"task-{number}", "correct": int(succeeded)}
                 async with http.post(f"{self.url}/feedback", json=outcome) as response:
@@ -150,7 +151,7 @@ def test_the_monitor_states_no_saving_for_tasks(rig, cli):
 
 
 def test_no_saving_is_stated_while_cached_input_has_no_price_and_a_later_price_mends_it(rig):
-    models = task_loops.model_entries(rig.upstream)
+    models = tool_loops.model_entries(rig.upstream)
     models["large"]["price"] = models["large"]["price"][:2]
     rig.launch(models=models)
     rig.look()
@@ -160,9 +161,9 @@ def test_no_saving_is_stated_while_cached_input_has_no_price_and_a_later_price_m
     rig.stop()
     rig.launch()
     status = rig.look()
-    baseline = task_loops.Meter(task_loops.PRICES)
+    baseline = Meter(tool_loops.PRICES)
     for number in range(20):
-        task_loops.charge_the_baseline(baseline, number, 2)
+        tool_loops.charge_the_baseline(baseline, number, 2)
     assert status.spend == pytest.approx(rig.models.meter.total, rel=0.02)
     assert status.baseline_bill == pytest.approx(baseline.total, rel=0.2)
 
@@ -611,11 +612,11 @@ def _with_anthropic(url, number, _):
 @pytest.mark.slow
 def test_the_stated_bill_is_within_three_points_of_the_ledgers(rig):
     rig.launch({"max_drop": 0.2})
-    baseline = task_loops.Meter(task_loops.PRICES)
+    baseline = Meter(tool_loops.PRICES)
     for _ in range(4):
         rig.look()
         for number in range(rig.jobs, rig.jobs + 400):
-            task_loops.charge_the_baseline(baseline, number, 2)
+            tool_loops.charge_the_baseline(baseline, number, 2)
         for _batch in range(8):
             rig.tasks(50, steps=2)
     true_share = rig.models.meter.total / baseline.total

@@ -4,10 +4,10 @@ import json
 from itertools import count
 
 import pytest
-import trace_writers as write
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
-from trace_writers import Exchange, Said, Use
+from support import trace_writers as write
+from support.trace_writers import Exchange, Said, Use
 
 from regime.runtime import replies
 from regime.runtime.endpoints import token_counts

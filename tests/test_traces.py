@@ -3,8 +3,8 @@
 import json
 
 import pytest
-import trace_writers as write
-from trace_writers import MODEL, generation, otlp, span
+from support import trace_writers as write
+from support.trace_writers import MODEL, generation, otlp, span
 
 from regime import InputError
 from regime.models.apis import APIS

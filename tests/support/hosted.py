@@ -10,7 +10,8 @@ import math
 import time
 
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
-from replay import Handler, Server, running
+
+from support.replay import Handler, Server, running
 
 FIELDS = set(CompletionCreateParamsNonStreaming.__annotations__)
 KEY = "sk-test-0123456789abcdef"

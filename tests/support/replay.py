@@ -14,7 +14,7 @@ from pathlib import Path
 
 RECORDED = {
     path.stem: json.loads(path.read_text())
-    for path in (Path(__file__).parent / "recorded").glob("*.json")
+    for path in (Path(__file__).parents[1] / "recorded").glob("*.json")
 }
 
 

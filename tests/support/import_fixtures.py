@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-LOGS = Path(__file__).parent / "recorded" / "logs"
+LOGS = Path(__file__).parents[1] / "recorded" / "logs"
 # The recorded models, on two to seven stools.
 SMALL, LARGE = [1, 0, 1, 0, 1, 0], [1, 1, 1, 1, 1, 0]
 

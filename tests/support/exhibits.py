@@ -2,7 +2,7 @@
 
 import json
 
-from projects import ROOT
+from support.projects import ROOT
 
 EXPERIMENTS = {
     path.stem: json.loads(path.read_bytes())

@@ -11,11 +11,11 @@ from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
 from aiohttp import web
-from hosted import LITELLM
 
 from regime.gateway.reading import Reader
 from regime.gateway.server import running
 from regime.gateway.settings import Settings
+from support.hosted import LITELLM
 
 PRICES = {"small": [1, 2], "medium": [3, 6], "large": [10, 20]}
 USAGE = {"prompt_tokens": 100, "completion_tokens": 50, "total_tokens": 150}

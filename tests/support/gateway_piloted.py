@@ -5,12 +5,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from gateway_mock import PRICES, Rig, staged, until
 
 from regime import Controller
 from regime.gateway import clocks
 from regime.gateway.orders import Orders, kept_path, terms_of
 from regime.gateway.settings import Settings
+from support.gateway_mock import PRICES, Rig, staged, until
 
 GOAL = {"baseline": "large", "max_drop": "5%", "candidates": ["small"], "lease": "1h"}
 BUDGET = {"baseline": "large", "budget": "50%", "candidates": ["small"], "lease": "1h"}

@@ -10,7 +10,8 @@ import math
 from types import SimpleNamespace
 
 from aiohttp import web
-from gateway_mock import Models
+
+from support.gateway_mock import Models
 
 LOGPROBS = "message.output_text.logprobs"
 RESPONSES_FIELDS = {

@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-import simulated
 
 import regime
+from support import simulated
 
 # Real names, with invented dollars a request and skills.
 MODELS = {

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 
 import aiohttp
-from gateway_mock import COSTS, asking, staged, until
 
 import regime
 from regime.gateway.orders import Orders
@@ -16,6 +15,7 @@ from regime.runtime import limits
 from regime.runtime.certificate import Certificate, Check
 from regime.runtime.files import ControllerFile
 from regime.runtime.goal import Constraint, Goal
+from support.gateway_mock import COSTS, asking, staged, until
 
 GOAL = {"baseline": "large", "max_drop": "5%"}
 

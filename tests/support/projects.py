@@ -5,9 +5,11 @@ import json
 import shutil
 from pathlib import Path
 
+from ruamel.yaml import YAML
+
 from regime.pipeline.project import Project
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 TO_OUTCOMES = ("fetch", "generate", "judge", "features", "labels", "outcomes")
 TO_VERDICT = (*TO_OUTCOMES, "crossfit", "losses", "select")
 
@@ -33,3 +35,16 @@ def shapes_project(root):
     shutil.copytree(ROOT / "data/bundled/shapes", root / "data/bundled/shapes")
     study = {"source": "data/bundled/shapes/questions.jsonl"}
     return make_project(root, "shapes", study, serving={"command": ["no-such-server"]})
+
+
+def clone(folder, shell, edit):
+    for name in shell("git", "ls-files", cwd=ROOT).splitlines():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    (folder / "dvc.lock").unlink()  # DVC would parse other studies' entries after every stage
+    params = YAML().load(folder / "params.yaml")
+    params["synthetics"] = []
+    edit(params)
+    YAML().dump(params, folder / "params.yaml")
+    shell("sh", "-c", "git init -q && git add -A && git commit -qm start", cwd=folder)
+    return folder
