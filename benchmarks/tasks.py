@@ -19,7 +19,7 @@ from support.task_world import (
     World,
     bills,
     life,
-    simulated,
+    simulated_life,
     slipping,
 )
 
@@ -75,7 +75,7 @@ def main() -> None:
         figures = pd.DataFrame(done, index=[lineup[0] for lineup, _ in cases])
     else:
         seeds = list(range(options.lives))
-        job = partial(simulated, flaw=options.flaw)
+        job = partial(simulated_life, flaw=options.flaw)
         done = run_jobs(job, seeds, jobs=options.jobs, description="Lives")
         figures = pd.DataFrame(done).set_index("outcomes")
     figures = figures.astype(float)

@@ -113,13 +113,13 @@ def test_the_allowance_goes_where_it_saves_most():
 
 @pytest.mark.parametrize(("flaw", "seed"), [("drops_silent", 3), ("no_margin", 0)])
 def test_a_life_breaks_the_goal_if_the_pilot_is_flawed(flaw, seed):
-    assert task_world.simulated(seed, flaw)["broke"]
-    assert not task_world.simulated(seed)["broke"]
+    assert task_world.simulated_life(seed, flaw)["broke"]
+    assert not task_world.simulated_life(seed)["broke"]
 
 
 @pytest.mark.slow
 def test_few_lives_ever_break_the_goal():
-    assert sum(task_world.simulated(seed)["broke"] for seed in range(120)) <= 6
+    assert sum(task_world.simulated_life(seed)["broke"] for seed in range(120)) <= 6
 
 
 def test_a_candidate_that_turns_bad_rings_the_alarm_and_loses_its_share():

@@ -55,8 +55,8 @@ def trial(
         )
         bounds = np.sort([-stakes * judge, stakes * (1 - judge)], axis=0)
         draws.append(statistics.corrected(stakes @ judge, shifts, bounds, sizes, rank, labels))
-    found = betting.ranges(draws, [None] * runs, DELTA / 2)
-    low, high = np.transpose([(ends.low, ends.high) for ends in found])
+    intervals = betting.ranges(draws, [None] * runs, DELTA / 2)
+    low, high = np.transpose([(ends.low, ends.high) for ends in intervals])
     return float(((low <= stakes @ truth) & (stakes @ truth <= high)).mean()), float(
         (high - low).mean()
     )

@@ -83,5 +83,5 @@ def with_oracle(study):
 def every_kind_of_study():
     textvqa = with_gate("textvqa", "TextVQA")
     textvqa["about"] |= {"pool": "textvqa", "paper_models": False}
-    own = with_gate("my_own-study_with_a_rather_long_name")
-    return [own, with_ablations("folio", "FOLIO"), with_oracle("aokvqa"), textvqa]
+    users_study = with_gate("my_own-study_with_a_rather_long_name")
+    return [users_study, with_ablations("folio", "FOLIO"), with_oracle("aokvqa"), textvqa]

@@ -243,9 +243,9 @@ class Rig:
         """Write controller.json and gateway.yaml, and return the second's path."""
         (self.folder / "controller.json").write_text(json.dumps(controller or cascade()))
         models = {name: self.entry(name) for name in PRICES}
-        given = {"controller": "controller.json", "models": models, "fallback": "large"}
+        defaults = {"controller": "controller.json", "models": models, "fallback": "large"}
         path = self.folder / "gateway.yaml"
-        path.write_text(json.dumps(given | settings))
+        path.write_text(json.dumps(defaults | settings))
         return path
 
     def start(self, controller=None, **settings):
@@ -276,9 +276,10 @@ class Rig:
             response = error
         with response:
             text = response.read().decode()
-        found = json.loads(text) if "json" in response.headers.get("content-type", "") else None
+        is_json = "json" in response.headers.get("content-type", "")
+        document = json.loads(text) if is_json else None
         return SimpleNamespace(
-            status=response.status, headers=response.headers, text=text, json=found
+            status=response.status, headers=response.headers, text=text, json=document
         )
 
     def chat(self, question="easy", headers=None, **body):
@@ -297,7 +298,7 @@ def asking(question):
 def until(condition):
     """Wait for something that another thread or process is about to do."""
     deadline = time.monotonic() + 60
-    while not (found := condition()):
+    while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
-    return found
+    return result

@@ -1,4 +1,4 @@
-"""What the benchmarks and the tests share: selecting without the report, and an outside check of a bill."""
+"""Selecting a controller without the report, and checking its bill from outside."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -55,14 +55,17 @@ def refusal(body):
     return next((unsupported(n) for n in ("top_p", "presence_penalty", "n") if n in body), None)
 
 
-def completion(body, said):
-    """`said` is a text, or fields of the choice."""
+def completion(body, answer):
+    """`answer` is a text, or fields of the choice."""
     lax, reasoned = body["model"].startswith("lax"), REASONED * body["model"].startswith("o")
-    choice = {"message": {"content": said}, "finish_reason": "stop", "logprobs": None}
-    if not isinstance(said, str):
-        choice |= said
+    choice = {"message": {"content": answer}, "finish_reason": "stop", "logprobs": None}
+    if not isinstance(answer, str):
+        choice |= answer
     elif body.get("logprobs") and not lax:
-        top = [{"token": said, "logprob": math.log(0.8)}, {"token": "?", "logprob": math.log(0.1)}]
+        top = [
+            {"token": answer, "logprob": math.log(0.8)},
+            {"token": "?", "logprob": math.log(0.1)},
+        ]
         choice["logprobs"] = {"content": [top[0] | {"top_logprobs": top}]}
     count = 1 if lax else body.get("n", 1)
     usage = {

@@ -1,4 +1,6 @@
-"""What the importers' tests share. tests/recorded/logs/recipe says how the logs were made.
+"""Fixtures that run `regime import`, and the recorded logs that they read.
+
+tests/recorded/logs/recipe says how the logs were made.
 
 PYTEST_DONT_REWRITE: it is both imported and loaded as a plugin.
 """
@@ -16,13 +18,13 @@ SMALL, LARGE = [1, 0, 1, 0, 1, 0], [1, 1, 1, 1, 1, 0]
 
 @pytest.fixture
 def imported(cli, tmp_path, monkeypatch):
-    """Run `regime import` in an empty folder. Returns the table and what was said."""
+    """Run `regime import` in an empty folder. Returns the table and what it printed."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        code, said, errors = cli("import", *arguments)
+        code, printed, errors = cli("import", *arguments)
         assert code == 0, errors
-        return pd.read_parquet("outcomes.parquet"), said
+        return pd.read_parquet("outcomes.parquet"), printed
 
     return run
 

@@ -1,4 +1,4 @@
-"""Simulated traffic whose truth is known, and a gateway's log of it. The tests share them."""
+"""Simulated traffic whose truth is known, and a gateway's log of it."""
 
 import json
 from collections.abc import Iterator

@@ -22,14 +22,15 @@ def seen_at(trial: Trend) -> float:
 
 
 def alarm(values: np.ndarray) -> float:
-    own = series(values)
-    return seen_at(Trend(own, own, -LIMIT, DELTA))
+    stream = series(values)
+    return seen_at(Trend(stream, stream, -LIMIT, DELTA))
 
 
 def naive_alarm(values: np.ndarray) -> bool:
     """Whether a one-sided normal test, made for one look, ever fails at these."""
     count = np.arange(EVERY, len(values) + 1, EVERY)
-    mean, square = (own.cumsum()[count - 1] / count for own in (values, values**2))
+    mean = values.cumsum()[count - 1] / count
+    square = (values**2).cumsum()[count - 1] / count
     error = np.sqrt((square - mean**2) / (count - 1))
     return bool((mean + norm.isf(DELTA) * error < -LIMIT).any())
 

@@ -17,11 +17,11 @@ MOMENTS = {"start_time": "2026-01-01 10:00:00.000000", "end_time": "2026-01-01 1
 def chat(n: int) -> tuple[list[Json], Json]:
     """A request's messages, and its reply."""
     system = {"role": "system", "content": "You answer questions about a storeroom. " * 8}
-    said = {
+    reply = {
         "role": "assistant",
         "content": f"Shelf {n} holds {n % 7} boxes, and has room for more.",
     }
-    return [system, {"role": "user", "content": f"How many boxes are on shelf {n}?"}], said
+    return [system, {"role": "user", "content": f"How many boxes are on shelf {n}?"}], reply
 
 
 def completion(n: int) -> Json:

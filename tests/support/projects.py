@@ -38,6 +38,7 @@ def shapes_project(root):
 
 
 def clone(folder, shell, edit):
+    """Copy this checkout into a new repository, after `edit` has changed its parameters."""
     for name in shell("git", "ls-files", cwd=ROOT).splitlines():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, folder / name)

@@ -70,12 +70,14 @@ def chosen(table: pd.DataFrame, **asked: Any) -> choice.Choice:
 def breaks(policy: Policy, goal: Goal, truth: Rows) -> bool:
     ours, outcomes = Results.of(policy, truth), truth.outcomes
     change = ours.correct - Results.always(goal.baseline, outcomes).correct
-    for own in goal.constraints:
-        if own.seconds:
-            value = ours.shares @ (ours.seconds <= own.seconds).mean(axis=1)
+    for constraint in goal.constraints:
+        if constraint.seconds:
+            value = ours.shares @ (ours.seconds <= constraint.seconds).mean(axis=1)
         else:
-            value = change[outcomes.inside(own.segment) if own.segment else ...].mean()
-        if not own.allows(value):
+            value = change[
+                outcomes.inside(constraint.segment) if constraint.segment else ...
+            ].mean()
+        if not constraint.allows(value):
             return True
     return False
 
@@ -87,6 +89,9 @@ def false_certificates(
     asked, shape = WORLDS[name]
     outcomes = load_outcomes(world(20_000, 10**6, **shape, drawn=False), abstain=False)
     truth = Rows(outcomes, readable(outcomes))
-    found = [chosen(world(sizes[seed % len(sizes)], seed, **shape), **asked) for seed in seeds]
-    false = [own.certified and breaks(own.policy, own.goal, truth) for own in found]
-    return float(np.mean([own.certified for own in found])), float(np.mean(false))
+    selections = [chosen(world(sizes[seed % len(sizes)], seed, **shape), **asked) for seed in seeds]
+    false = [
+        selection.certified and breaks(selection.policy, selection.goal, truth)
+        for selection in selections
+    ]
+    return float(np.mean([selection.certified for selection in selections])), float(np.mean(false))

@@ -107,7 +107,9 @@ class Providers(Models):
             if kind in ("reasoning", "item_reference"):
                 need(model in item["id"], f"Item with id '{item['id']}' not found.", 404)
             elif kind == "function_call_output":
-                calls = [own.get("call_id") for own in items if own.get("type") == "function_call"]
+                calls = [
+                    call.get("call_id") for call in items if call.get("type") == "function_call"
+                ]
                 need(item["call_id"] in calls, "No tool call found for function call output")
             elif isinstance(parts := item.get("content"), list):
                 need(
@@ -131,7 +133,7 @@ class Providers(Models):
             output.append({"type": "reasoning", "id": self._name("rs", model), "summary": summary})
         if (
             functions
-            and sum(own.get("type") == "function_call_output" for own in items) < TOOL_TURNS
+            and sum(item.get("type") == "function_call_output" for item in items) < TOOL_TURNS
         ):
             ids = {"id": self._name("fc", model), "call_id": self._name("call", model)}
             output.append(
@@ -169,7 +171,9 @@ class Providers(Models):
         reply |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
         if body.get("store", True):
             self.stored[reply["id"]] = {"reply": reply, "history": [*items, *output]}
-        numbered = (own | {"sequence_number": at} for at, own in enumerate(_response_events(reply)))
+        numbered = (
+            event | {"sequence_number": at} for at, event in enumerate(_response_events(reply))
+        )
         return reply, numbered
 
     def _message(self, model, body, headers):
@@ -188,8 +192,10 @@ class Providers(Models):
         asked, calls, results = "", [], 0
         for message in body["messages"]:
             need(message["role"] in ("user", "assistant"), f"Unexpected role {message['role']}")
-            given = message["content"]
-            for block in [{"type": "text", "text": given}] if isinstance(given, str) else given:
+            blocks = message["content"]
+            if isinstance(blocks, str):
+                blocks = [{"type": "text", "text": blocks}]
+            for block in blocks:
                 need(block["type"] != "image_url", "Input tag 'image_url' does not match")
                 need(block.get("text") != "", "text content blocks must be non-empty")
                 need(

@@ -1,4 +1,4 @@
-"""Simulated outcome tables whose truth is known. The benchmarks and the tests share them."""
+"""Simulated outcome tables whose truth is known."""
 
 import numpy as np
 import pandas as pd

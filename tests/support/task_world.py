@@ -178,7 +178,7 @@ REPORTING = (
 SLIPS = ((0.01, 0.0145), (0.01, 0.017), (0.002, 0.017), (0.02, 0.025, 0.026, 0.027))
 
 
-def simulated(seed: int, flaw: str = "none", length: int = 20_000) -> dict[str, object]:
+def simulated_life(seed: int, flaw: str = "none", length: int = 20_000) -> dict[str, object]:
     reporting = REPORTING[seed % len(REPORTING)]
     world = slipping(SLIPS[seed // len(REPORTING) % len(SLIPS)], reporting)
     stretches = list(life(world, length, seed, growth=0.1, flaw=flaw))

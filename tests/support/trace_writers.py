@@ -36,26 +36,26 @@ class Written(NamedTuple):
     reply: Any
 
 
-def chat_message(said):
+def chat_message(turn):
     calls = [
         {
             "id": use.id,
             "type": "function",
             "function": {"name": use.name, "arguments": json.dumps(use.arguments)},
         }
-        for use in said.uses
+        for use in turn.uses
     ]
-    return {"role": said.role, "content": said.text or None} | (
+    return {"role": turn.role, "content": turn.text or None} | (
         {"tool_calls": calls} if calls else {}
     )
 
 
 def chat_messages(call):
     messages = [{"role": "system", "content": call.system}] if call.system else []
-    for said in call.turns:
-        messages.append(chat_message(said))
+    for turn in call.turns:
+        messages.append(chat_message(turn))
         messages += [
-            {"role": "tool", "tool_call_id": use.id, "content": use.result} for use in said.uses
+            {"role": "tool", "tool_call_id": use.id, "content": use.result} for use in turn.uses
         ]
     return messages
 
@@ -79,15 +79,15 @@ def chat(call):
 
 
 def responses(call):
-    def items(said):
-        kind = "output_text" if said.role == "assistant" else "input_text"
-        if said.text:
+    def items(turn):
+        kind = "output_text" if turn.role == "assistant" else "input_text"
+        if turn.text:
             yield {
                 "type": "message",
-                "role": said.role,
-                "content": [{"type": kind, "text": said.text}],
+                "role": turn.role,
+                "content": [{"type": kind, "text": turn.text}],
             }
-        for use in said.uses:
+        for use in turn.uses:
             yield {
                 "type": "function_call",
                 "id": f"fc_{use.id}",
@@ -97,11 +97,11 @@ def responses(call):
             }
 
     sent = []
-    for said in call.turns:
-        sent += items(said)
+    for turn in call.turns:
+        sent += items(turn)
         sent += [
             {"type": "function_call_output", "call_id": use.id, "output": use.result}
-            for use in said.uses
+            for use in turn.uses
         ]
     tools = [{"type": "function", **tool["function"]} for tool in chat_tools(call)]
     request = {"instructions": call.system, "input": sent, "tools": tools}
@@ -120,14 +120,14 @@ def responses(call):
 def in_parts(call, text, use_part, result_part, results_role):
     """Return the turns and the answer, each as a role and its parts."""
 
-    def parts(said):
-        return [*([text(said.text)] if said.text else []), *map(use_part, said.uses)]
+    def parts(turn):
+        return [*([text(turn.text)] if turn.text else []), *map(use_part, turn.uses)]
 
     turns = []
-    for said in call.turns:
-        turns.append((said.role, parts(said)))
-        if said.uses:
-            turns.append((results_role, list(map(result_part, said.uses))))
+    for turn in call.turns:
+        turns.append((turn.role, parts(turn)))
+        if turn.uses:
+            turns.append((results_role, list(map(result_part, turn.uses))))
     return turns, parts(call.answer)
 
 
@@ -208,21 +208,21 @@ def langchain(call):
             "kwargs": fields,
         }
 
-    def spoken(said, **more):
+    def spoken(turn, **more):
         calls = [
             {"name": use.name, "args": use.arguments, "id": use.id, "type": "tool_call"}
-            for use in said.uses
+            for use in turn.uses
         ]
         kind = {"user": "HumanMessage", "assistant": "AIMessage", "system": "SystemMessage"}[
-            said.role
+            turn.role
         ]
-        return message(kind, content=said.text, tool_calls=calls, **more)
+        return message(kind, content=turn.text, tool_calls=calls, **more)
 
     sent = [message("SystemMessage", content=call.system)] if call.system else []
-    for said in call.turns:
-        sent.append(spoken(said))
+    for turn in call.turns:
+        sent.append(spoken(turn))
         sent += [
-            message("ToolMessage", content=use.result, tool_call_id=use.id) for use in said.uses
+            message("ToolMessage", content=use.result, tool_call_id=use.id) for use in turn.uses
         ]
     usage = {
         "input_tokens": READ,
