@@ -1,3 +1,4 @@
+import html
 import json
 import re
 import shutil
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 from support import audit_world, simulated
+from support.printed import line_with, numbers_in
 from support.projects import ROOT, TO_OUTCOMES, TO_VERDICT, make_project, run_stages
 
 from regime import InputError, storage
@@ -50,6 +52,11 @@ def label_all(cli, name, label, annotator="ann"):
     assert cli("audit", "export", "own", name)[0] == 0
     pd.read_csv(name).assign(label=label).to_csv(name, sep=";", index=False, encoding="cp1252")
     return cli("audit", "import", "own", name, "--annotator", annotator)
+
+
+def import_counts(printed):
+    """Return how many labels an import added, already knew, and found blank."""
+    return numbers_in(line_with("added", printed))
 
 
 def test_intervals_cover_the_truth_with_a_biased_judge():
@@ -110,7 +117,7 @@ def test_kappa():
 def test_labels_flip_a_verdict_and_correct_the_table_without_feeding_back(cli, audit):
     assert "unaudited" in cli("audit", "report", "own")[1]
     cli("audit", "sample", "own", "--size", 60)
-    assert "60 labels added" in label_all(cli, "a.csv", " Grounded")[1]
+    assert import_counts(label_all(cli, "a.csv", " Grounded")[1]) == [60, 0, 0]
     before = write_report(audit)
     assert (before["labelled"], before["verdict_survives"]) == (60, False)
     assert before["estimates"]["bias"]["direct"]["low"] > 0.5
@@ -119,10 +126,8 @@ def test_labels_flip_a_verdict_and_correct_the_table_without_feeding_back(cli, a
     table = storage.read_parquet(audit.project.table("own", "outcomes"))
     assert (table[["direct.risk", "defer.risk"]] == 0).sum().sum() == 60
     assert write_report(audit) == before
-    assert (
-        "0 labels added, 60 already known"
-        in cli("audit", "import", "own", "a.csv", "--annotator", "ann")[1]
-    )
+    _, printed, _ = cli("audit", "import", "own", "a.csv", "--annotator", "ann")
+    assert import_counts(printed) == [0, 60, 0]
     run_stages(audit.project, ["quality", "audit"])
     run_stages(
         make_project(
@@ -130,7 +135,9 @@ def test_labels_flip_a_verdict_and_correct_the_table_without_feeding_back(cli, a
         ),
         ["paper", "report"],
     )
-    assert "The verdict flips" in (audit.project.reports("own") / "report.html").read_text()
+    page = (audit.project.reports("own") / "report.html").read_text()
+    assert "flips" in before["sentence"]
+    assert before["sentence"] in html.unescape(page)
 
 
 @pytest.mark.parametrize("goal", [None, 0.1])
@@ -174,7 +181,8 @@ def test_rounds_add_up_and_annotators_are_compared(cli, audit):
     first = draw(audit, 6).keys()
     label_all(cli, "a.csv", "contradicted")
     undecided = write_report(audit)
-    assert undecided["verdict_survives"] is None and "needs about" in undecided["sentence"]
+    assert (undecided["verdict_survives"], undecided["pending"]) == (None, 0)
+    assert undecided["labels_needed"] in numbers_in(undecided["sentence"])
     assert draw(audit, 94).keys()[:6] == first and write_report(audit)["pending"] == 94
     label_all(cli, "b.csv", ["contradicted"] * 98 + ["skip"] * 2, "bo")
     found = write_report(audit)
@@ -279,21 +287,20 @@ def test_label_studio_accepts_the_export_and_its_own_export_comes_back(cli, audi
         for n, task in enumerate(tasks)
     ]
     (tmp_path / "done.json").write_text(json.dumps(done))
-    assert (
-        "2 labels added, 0 already known, 1 left blank"
-        in cli("audit", "import", "own", "done.json", "--annotator", "ann")[1]
-    )
+    _, printed, _ = cli("audit", "import", "own", "done.json", "--annotator", "ann")
+    assert import_counts(printed) == [2, 0, 1]
 
     other = [result[0] | {"value": {"choices": ["grounded"]}}]
     both = [{"completed_by": 1, "result": result}, {"completed_by": 2, "result": other}]
     (tmp_path / "two.json").write_text(json.dumps([tasks[0] | {"annotations": both}]))
     command = ("audit", "import", "own", "two.json", "--user", "1=ann", "--user", "2=bo")
     output = cli(*command)[1]
-    assert "2 labels added" in output and "Labels by ann (1), bo (1)." in output
+    assert import_counts(output) == [2, 0, 0]
+    assert "ann (1), bo (1)" in output
     assert write_report(audit)["agreement"][0]["agreed"] == 0
     cli(*command[:4], "--user", "2=ann", "--user", "1=bo")
-    assert "2 were corrected since" in cli(*command)[1]
-    assert "2 labels added" in cli(*command, "--overwrite")[1]
+    assert numbers_in(line_with("corrected", cli(*command)[1])) == [2]
+    assert import_counts(cli(*command, "--overwrite")[1]) == [2, 0, 0]
 
 
 def test_a_label_of_an_earlier_sample_can_be_reopened(cli, audit, monkeypatch):

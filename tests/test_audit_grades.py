@@ -10,6 +10,7 @@ from pandera.pandas import DataFrameSchema
 from support import audit_world
 from support.hosted import hosting
 from support.monitor_logs import deploy, traffic, write
+from support.printed import numbers_in
 from support.projects import TO_OUTCOMES, make_project, run_stages
 
 from regime import formats, storage
@@ -90,14 +91,17 @@ def test_labels_flip_a_verdict_though_the_grader_saw_no_fall(cli, project):
     label_truly(cli, 80)
     found = write_report(Audit(project, "own"))
     assert found["verdict_survives"] is False
-    assert found["sentence"].startswith("The verdict flips: by the audit's labels, always large is")
+    assert found["overturned"]
+    assert "flips" in found["sentence"] and "always large is" in found["sentence"]
     assert found["estimates"]["confusion"]["correct"] == {"correct": 7 / 8, "incorrect": 1 / 8}
 
 
 def test_labels_correct_the_grades_and_restore_a_question_without_feeding_back(cli, project):
     decide(project)
     label_truly(cli, 10)
-    assert "needs about" in write_report(Audit(project, "own"))["sentence"]
+    undecided = write_report(Audit(project, "own"))
+    assert (undecided["verdict_survives"], undecided["pending"]) == (None, 0)
+    assert undecided["labels_needed"] in numbers_in(undecided["sentence"])
     label_truly(cli, 70)
     audit = Audit(project, "own")
     before = write_report(audit)
@@ -122,7 +126,9 @@ def test_the_risks_of_a_graded_study_are_audited_apart(cli, project):
     table = run_stages(project, ("labels", "outcomes")).read("own", "outcomes")
     assert table.filter(like=".risk").sum().sum() == 5 and table["small.correct"].all()
     found = write_report(Audit(project, "own"))
-    assert "The grader is unaudited" in found["sentence"] and found["other"]["labelled"] == 5
+    assert (found["kind"], found["labelled"], found["estimates"]) == ("correct", 0, None)
+    assert (found["other"]["kind"], found["other"]["labelled"]) == ("risk", 5)
+    assert "grader is unaudited" in found["sentence"]
 
 
 def test_an_audit_never_vouches_for_a_controller_that_is_no_longer_the_verdict(cli, project):
@@ -135,10 +141,10 @@ def test_an_audit_never_vouches_for_a_controller_that_is_no_longer_the_verdict(c
         return found["verdict_survives"], found["sentence"]
 
     for survives, sentence in (after(family="router"), after(to_large=30)):
-        assert survives is None and sentence.startswith("The audit is of an earlier controller")
+        assert survives is None and "earlier controller" in sentence
     assert "the goal has changed" in after(("max_drop", 0.1))[1]
     survives, sentence = after(to_large=39)
-    assert survives and "decides 2.5% of the rows differently" in sentence
+    assert survives and "2.5%" in sentence
 
 
 def test_a_studys_refusal_is_graded(tmp_path):

@@ -16,7 +16,6 @@ from regime.pipeline.audit_reports import write_report
 from regime.pipeline.audit_rounds import draw
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project
-from regime.report.decision import decide
 
 ROWS = 1000
 GOAL = {"max_drop": 0.05, "baseline": "large"}
@@ -96,6 +95,13 @@ def verdict_of(project):
     return json.loads((project.reports("own") / "verdict.json").read_text())
 
 
+def grades_behind(verdict):
+    """Return whose grades certify a verdict, and how many labels people have given."""
+    certificate = verdict["certificate"]
+    assert certificate["status"] == "holds"
+    return certificate["graded_by"], certificate.get("labels", 0)
+
+
 def certify(cli):
     code, printed, errors = cli("audit", "certify", "own", "--out", "out")
     assert code == 0, errors
@@ -154,11 +160,12 @@ def test_a_skip_never_earns_a_larger_share(audit):
 
 def test_an_overturned_verdict_gives_way_to_the_labels_controller_and_stays_so(cli, audit):
     project = audit.project
-    before = decide(verdict_of(project)).standing.label
-    assert before == "Certified by the table's grades (not audited)"
+    assert grades_behind(verdict_of(project)) == ("table", 0)
     draw(audit, 200)
     label(audit)
-    assert write_report(audit)["sentence"].startswith("The goal fails")
+    report = write_report(audit)
+    assert (report["verdict_survives"], report["overturned"]) == (False, True)
+    assert "goal fails" in report["sentence"]
     certified, _ = certify(cli)
 
     run_stages(project, AFTER_LABELS)
@@ -167,7 +174,7 @@ def test_an_overturned_verdict_gives_way_to_the_labels_controller_and_stays_so(c
     assert share_of_small(delivered) == share_of_small(certified) < 0.2
     assert verdict["overturned"] and verdict["certified"]
     assert verdict["controller"]["id"] == delivered.id
-    assert decide(verdict).standing.label == "Certified by people's labels"
+    assert grades_behind(verdict) == ("labels", 200)
     metrics = json.loads((project.reports("own") / "metrics.json").read_text())["own"]
     assert metrics["accuracy_change"] == round(verdict["goal"]["accuracy_change"]["estimate"], 4)
 
@@ -281,19 +288,19 @@ def test_labels_certify_nothing_once_unpaired_answers_or_groups_have_changed(cli
     edit(table()).to_csv("table.csv", index=False)
     audit = Audit(configure(audit.project.root, TO_VERDICT, **GOAL), "own")
     assert "--restart" in cli("audit", "certify", "own")[2]
-    assert "out of date" in write_report(audit)["sentence"]
+    outdated = write_report(audit)
+    assert outdated["verdict_survives"] is None and "out of date" in outdated["sentence"]
 
 
-def test_the_headline_says_audited_only_once_the_verdict_has_survived(cli, audit):
+def test_a_certificate_counts_as_audited_only_once_the_verdict_has_survived(cli, audit):
     table().replace({"small.answer": {"no": "ok too"}}).to_csv("table.csv", index=False)
     audit = Audit(configure(audit.project.root, TO_VERDICT, **GOAL), "own")
-    headlines = []
-    for size in (10, 400):
+    for size, labelled, audited in ((10, 10, False), (400, 410, True)):
         draw(audit, size)
         label(audit)
-        headlines.append(decide(verdict_of(run_stages(audit.project, ("select",)))).standing.label)
-    assert headlines[0].endswith("(audit undecided after 10 labels)")
-    assert headlines[1].endswith("(audited with 410 labels)")
+        verdict = verdict_of(run_stages(audit.project, ("select",)))
+        assert grades_behind(verdict) == ("table", labelled)
+        assert verdict["certificate"].get("audited", False) == audited
 
 
 def test_labels_do_not_vouch_for_answers_that_are_not_on_record(audit):

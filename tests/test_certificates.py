@@ -262,7 +262,8 @@ def test_a_cost_above_its_cap_is_counted_in_full_and_said(cli, tmp_path):
         regime.Controller.load(tmp_path / "controller.json").certificate,
     )
     assert after.caps == pytest.approx(before.caps) and after.over_cap >= 3
-    assert f"{after.over_cap} of the 360 tested rows" in printed
+    assert after.rows == 360
+    assert f"{after.over_cap} of the {after.rows}" in printed
 
 
 def test_by_weights_only_a_controller_that_never_saw_the_tested_rows_is_certified():

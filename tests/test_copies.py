@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support.printed import numbers_in
 
 from regime.table.outcomes import load_outcomes
 
@@ -190,7 +191,8 @@ def test_copies_join_the_users_groups_unless_too_few_would_be_left():
     random = np.random.default_rng(0)
     table, _ = copied(random, numbers(random, 120), [2] * 20 + [1] * 100)
     outcomes = load_outcomes(table.assign(group=(table.index + 1) // 2))
-    assert set(outcomes.groups[:41]) == {0} and "71 groups were joined into 51" in outcomes.notes[0]
+    assert set(outcomes.groups[:41]) == {0} and len(set(outcomes.groups)) == 51
+    assert "joined" in outcomes.notes[0] and numbers_in(outcomes.notes[0])[-2:] == [71, 51]
 
     assert load_outcomes(table.assign(group=table.index // 2)).notes == ()
 
@@ -205,5 +207,6 @@ def test_what_cannot_be_settled_is_named_until_there_is_a_group_column():
     )
     outcomes = load_outcomes(table)
     assert not outcomes.grouped
-    assert outcomes.notes[0].startswith(f"{len(table) - 80} rows repeat another's input.text")
+    assert numbers_in(outcomes.notes[0])[0] == len(table) - 80
+    assert "repeat" in outcomes.notes[0] and "input.text" in outcomes.notes[0]
     assert load_outcomes(table.assign(group=origin)).notes == ()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import harness, simulated
+from support.printed import numbers_in
 
 import regime
 from regime.evaluation import fingerprints
@@ -119,9 +120,8 @@ def test_of_a_table_that_has_grown_only_the_new_rows_count(made):
     by, table, controller = made
     new = told_by(by, 1000, 1).tail(400)
     found = regime.evaluate(controller, pd.concat([new, table])).to_dict()
-    assert (found["n"], found["seen"]) == (400, 600) and "600 of the table's 1,000" in found[
-        "notes"
-    ][0]
+    assert (found["n"], found["seen"]) == (400, 600)
+    assert numbers_in(found["notes"][0])[:2] == [600, 1000]
     assert found["accuracy"] == pytest.approx(
         regime.evaluate(controller, new).to_dict()["accuracy"]
     )

@@ -5,6 +5,7 @@ import socket
 
 import pytest
 from support.hosted import KEY, LITELLM, completion, error, hosting
+from support.printed import numbers_in
 
 from regime import InputError, storage
 from regime.judging.judge import GRADER, NOT_ASKED, Answered, Judge
@@ -165,7 +166,8 @@ def test_spending_stops_at_the_limit_and_resumes_where_it_stopped(tmp_path, caps
             with pytest.raises(InputError, match=r"max_spend.*70 requests are left"):
                 ask(tmp_path, server, 100, Budget(30.5 * EACH), price=PRICE)
             assert len(server.paid) == 30
-        assert "the estimate for 99 more requests is $0.20, or $0.30" in capsys.readouterr().err
+        estimates = [line for line in capsys.readouterr().err.splitlines() if "estimate" in line]
+        assert numbers_in(estimates[0].partition("estimate")[2])[:3] == [99, 0.20, 0.30]
         ask(tmp_path, server, 100, budget := Budget(100 * EACH), price=PRICE)
         ask(tmp_path, server, 100, Budget(0), price=PRICE)  # what is paid for stays usable
     assert len(server.paid) == 100 and budget.spent == pytest.approx(100 * EACH)

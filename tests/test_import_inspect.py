@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from support.import_fixtures import LARGE, LOGS, SMALL
+from support.printed import line_with, numbers_in
 
 from regime.importers import inspect
 from regime.importers.inspect import spending
@@ -48,7 +49,8 @@ def test_a_dictionary_of_scores_is_offered_by_key_and_the_best_of_two_is_not_our
     assert "choose --scorer from: rubric.brief, rubric.right" in refused("inspect", TWICE)
     table, said = imported("inspect", TWICE, "--scorer", "rubric.right")
     assert table[f"{S}.correct"].tolist() == [0.5, 0]
-    assert "0.250 differs from the 0.500 that the log states. It reduces epochs by max" in said
+    warning = line_with(f"{S}'s mean", said).partition(S)[2]
+    assert numbers_in(warning) == [0.25, 0.5] and "differs" in warning and "by max" in warning
 
 
 def test_a_crashed_run_gives_what_it_finished_and_says_so():

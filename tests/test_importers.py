@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.import_fixtures import LOGS
+from support.printed import numbers_in
 
 from regime.errors import InputError
 from regime.importers.assembly import WARNING, Log, assemble
@@ -67,8 +68,10 @@ def test_a_cascades_own_log_is_refused_unless_its_hard_inputs_are_the_subject():
 def test_a_model_that_costs_the_others_their_rows_is_named_and_can_be_left_out():
     logs = [log("a", [1, 0] * 50), log("b", [1] * 100), log("c", [1] * 30)]
     table, said = assemble(logs, {}, {})
-    assert len(table) == 30 and "c has a score for only 30 of 100" in said[-1]
-    assert "--without c, which keeps 100" in said[-1]
+    assert len(table) == 30
+    problem, _, remedy = said[-1].partition("--without c")
+    assert "c has" in problem and numbers_in(problem)[:2] == [30, 100]
+    assert numbers_in(remedy) == [100]
     assert len(assemble(logs, {}, {}, without=["c"])[0]) == 100
 
 

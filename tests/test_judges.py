@@ -113,6 +113,11 @@ def scores(project, study="own"):
     return {judge.name: judge for judge in board.judges}
 
 
+def recommended(project, study="own"):
+    board = Scoreboard.load(project.scoreboard(study))
+    return board.judge(board.recommended.judge).name
+
+
 def agreements(project, study="own"):
     return {name: round(s.agreement.estimate, 2) for name, s in scores(project, study).items()}
 
@@ -128,6 +133,7 @@ def test_named_judges_are_scored_priced_and_kept_without_being_asked_again(cli, 
     assert scored["garbled"].unusable == 2 * ROWS
     biases = [round(of_action.bias.estimate, 2) for of_action in scored["lenient"].biases.values()]
     assert biases == [-0.33, 0]
+    assert recommended(project) == "exact"
     assert "exact (recommended)" in output and "<b>lenient</b> thinks so" in output
 
     written = project.scoreboard("own").read_bytes()
@@ -298,6 +304,7 @@ def test_the_judge_that_an_earlier_release_froze_is_scored_after_it_is_replaced(
     table.to_csv("data/table.csv", index=False)
     run_stages(project, ["locate", *TO_OUTCOMES[:3], "report"])
     assert scores(project, "mine")["the judge of frame-0.jsonl"].agreement == released.agreement
+    assert recommended(project, "mine") == "the judge of frame-0.jsonl"
     assert "Use the judge of frame-0.jsonl" in Path("reports/mine/report.html").read_text()
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from support.printed import numbers_in
 
 from regime import InputError
 from regime.audit import exchange, labels
@@ -153,7 +154,7 @@ def test_a_row_with_only_a_note_keeps_it_and_undoes_nothing(tmp_path):
 
     for _ in range(2):
         blank, remarks = bring(("a", "", "ask Bo"))
-        assert blank == 1 and remarks == "1 have a note and no label: the notes are kept."
+        assert blank == 1 and numbers_in(remarks) == [1] and "no label" in remarks
     assert labels.history(tmp_path)["note"].tolist() == ["ask Bo"] and latest(tmp_path) == []
     bring(("a", "grounded", ""))
     assert latest(tmp_path) == [["grounded", "ask Bo"]]

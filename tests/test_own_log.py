@@ -3,6 +3,7 @@
 import json
 import re
 
+import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 from support import monitor_logs
@@ -244,10 +245,9 @@ def test_importers_count_reasoning_once_and_refuse_a_list_of_failures(tmp_path, 
     _, said, _ = cli(
         "import", "promptfoo", tmp_path / "r.json", *prices, "--out", tmp_path / "o.csv"
     )
-    assert (
-        "Mean costs: m0 1, m1 1, m2 1." in said
-        and "m1.chars" not in (tmp_path / "o.csv").read_text()
-    )
+    table = pd.read_csv(tmp_path / "o.csv")
+    assert table[["m0.cost", "m1.cost", "m2.cost"]].mean().tolist() == pytest.approx([1, 1, 1])
+    assert "m0 1, m1 1, m2 1" in said and "m1.chars" not in table
 
     (tmp_path / "s.json").write_text('{"accuracy": 0.9}\n{"id": 4, "valid": false}\n')
     files = [f"{name}={tmp_path / 's.json'}" for name in "ab"]
@@ -257,6 +257,8 @@ def test_importers_count_reasoning_once_and_refuse_a_list_of_failures(tmp_path, 
     said = cli(
         "import", "long", tmp_path / "n.json", "--correct", "resolved", "--out", tmp_path / "o.csv"
     )[1]
+    table = pd.read_csv(tmp_path / "o.csv")
+    assert table[["a.correct", "b.correct"]].mean().tolist() == [0.5, 1]
     assert "a 0.500, b 1.000" in said
 
 

@@ -124,9 +124,11 @@ def test_what_has_no_price_is_said_once(caplog):
 def test_the_notes_name_what_was_filled_in_and_what_differs():
     models = {"listed": sol(), "whole": sol(price=[2, 10, 0.2, 2.5]), "old": sol(price=[4, 10])}
     listed, completed, differing = price_notes(models)
-    assert listed.startswith("listed is priced at [2, 10, 0.2, 2.5], from OpenAI's list")
-    assert completed.startswith("old is priced at [4, 10, 0.4, 5]")
-    assert differing.startswith("old has `price: [4, 10]`, but OpenAI's list")
+    assert list(models["listed"].rates.price) == [2, 10, 0.2, 2.5]
+    assert list(models["old"].rates.price) == pytest.approx([4, 10, 0.4, 5])
+    assert listed.startswith("listed ") and "[2, 10, 0.2, 2.5]" in listed and "OpenAI" in listed
+    assert completed.startswith("old ") and "[4, 10, 0.4, 5]" in completed
+    assert differing.startswith("old ") and "[4, 10]" in differing and "OpenAI" in differing
 
 
 def test_the_list_changes_nothing_that_a_running_pilot_remembers():

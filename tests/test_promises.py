@@ -52,6 +52,12 @@ def test_certificates_keep_every_constraint_and_would_not_without_its_test(name,
     assert promise_worlds.false_certificates(name, range(3), (1500,))[1] == 1
 
 
+def late_obstacles(verdict):
+    """Return the share and the seconds of each limit on latency that stands in the way."""
+    constraints = [obstacle["constraint"] for obstacle in verdict.to_dict()["obstacles"]]
+    return [(limit["limit"], limit["seconds"]) for limit in constraints if limit.get("seconds")]
+
+
 def test_a_losing_segment_is_named_unasked_and_many_small_sound_ones_are_not():
     table = world(3000, 0, loss=0.3).assign(**{"input.shop": np.arange(3000) % 40})
     table["input.shop"] = "s" + table["input.shop"].astype(str)
@@ -75,10 +81,9 @@ def test_a_fragile_segment_and_an_unseen_one_stay_on_the_baseline_while_others_s
     assert [controller.decide_one(row) for row in topics.to_dict("records")] == ["large"] * 3 + [
         "small"
     ]
-    assert (
-        "Kept on large" in words(verdict)
-        and "input.topic=law" in (tmp_path / "report.html").read_text()
-    )
+    assert found["kept_on_baseline"] == [{"column": "input.topic", "level": "law"}]
+    assert "Kept on large" in words(verdict)
+    assert "input.topic=law" in (tmp_path / "report.html").read_text()
     fresh = regime.evaluate(controller, world(2000, 1, loss=0.5)).to_dict()
     assert fresh["certified"] and fresh["segments"][0]["accuracy_change"]["low"] == 0
 
@@ -95,17 +100,20 @@ def test_a_limit_on_latency_turns_a_cascade_into_a_router():
     assert free.to_dict()["latency"]["p95"] == 5 and free.controller.sources == ("small",)
     assert timed.certified and timed.to_dict()["latency"]["p95"] == 3
     assert timed.to_dict()["against"]["bill_share"]["estimate"] < 0.75
-    assert "95% of requests are answered within 4 s" in words(timed) and "first token" in words(
-        timed
-    )
+    (on_time,) = (check for check in timed.controller.certificate.checks if check.seconds)
+    assert (on_time.limit, on_time.seconds, on_time.status) == (0.95, 4, "holds")
+    assert all(part in words(timed) for part in ("95%", "within 4 s", "first token"))
 
 
 def test_the_verdict_says_what_stands_in_the_way():
     slow = regime.select(cascade(), **GOAL, max_latency={"p50": 1})
     assert not slow.certified and slow.to_dict()["certificate"]["status"] == "fails"
-    assert "in the way: it cannot be shown that 50% of requests" in words(slow)
+    assert late_obstacles(slow) == [(0.5, 1)]
+    assert "50%" in words(slow).partition("in the way")[2]
     few = regime.select(world(300, 0, share=0.5), **GOAL, protect={"input.topic": 0.0005})
-    assert not few.certified and "rows should certify it" in words(few)
+    assert not few.certified
+    rows_needed = max(obstacle["rows_needed"] for obstacle in few.to_dict()["obstacles"])
+    assert rows_needed > 300 and f"{rows_needed:,} rows" in words(few)
     assert all(own["constraint"]["segment"] for own in few.to_dict()["obstacles"])
 
 
@@ -243,7 +251,8 @@ def test_a_limit_on_latency_that_only_the_baseline_meets_is_named_as_the_obstacl
     table.loc[harness.fit(table).learning[:3], "large.seconds"] = 2
     verdict = regime.select(table, **GOAL, max_latency="p99=1s")
     assert not verdict.certified
-    assert "in the way: it cannot be shown that 99% of requests" in words(verdict)
+    assert late_obstacles(verdict) == [(0.99, 1)]
+    assert "99%" in words(verdict).partition("in the way")[2]
     assert "larger drop" not in words(verdict)
     document = verdict.to_dict()
     header, *rows = tables.comparison(document, document["controller"])

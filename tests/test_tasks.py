@@ -10,6 +10,7 @@ from support import tool_loops
 from support.caching_provider import Meter
 from support.gateway_mock import Rig, staged, until
 from support.gateway_piloted import Clock
+from support.printed import numbers_in
 from support.protocol_mock import Providers
 from support.released_pilot import StoredPilot
 from support.tool_loops import Agent, job, work
@@ -189,7 +190,9 @@ def test_a_model_that_calls_no_tools_is_screened_out_in_the_background(rig, monk
         until(lambda: not rig.state.samples)
     status = rig.look()
     assert status.shares == {"large": 1}
-    assert "small called a tool for 0 of" in status.events[-1].message
+    pause = status.events[-1]
+    assert pause.kind == "pause" and "small called a tool" in pause.message
+    assert numbers_in(pause.message)[0] == 0
     assert status.spend + status.sampling == pytest.approx(rig.models.meter.total)
     assert Orders.read(rig.route).quota == 0
     clock.wait(90_000)
@@ -259,7 +262,7 @@ def test_outcomes_of_lone_requests_do_not_vouch_for_silent_tool_loops(rig, clock
     status = rig.look()
     assert status.stage == "serving"
     assert status.shares["small"] <= 0.4 + 1e-9
-    assert any("have had no outcome" in event.message for event in status.events)
+    assert any(event.kind == "outage" and "no outcome" in event.message for event in status.events)
 
 
 def test_a_lapse_shows_the_share_that_will_resume(rig, clock):
