@@ -15,9 +15,9 @@ import anthropic
 import openai
 import pytest
 from aiohttp import web
-from gateway_mock import Rig, cascade, staged, until
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.gateway_mock import Rig, cascade, staged, until
 
 from regime.gateway.compression import unpacked, zstd
 from regime.gateway.holders import Holders

@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-import simulated
 
 import regime
 from regime.report.documents.verdict import ReportedVerdict
+from support import simulated
 
 # Real names, with invented dollars a request and skills.
 MODELS = {
