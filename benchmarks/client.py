@@ -16,7 +16,7 @@ from aiohttp import web
 
 from regime.llm.cache import Cache
 from regime.llm.client import Client
-from regime.llm.requests import Request
+from regime.llm.requests import ModelRequest
 from regime.llm.settings import Model, Serving
 from regime.llm.spending import Budget
 
@@ -53,7 +53,9 @@ def main() -> None:
             for path in filter(None, paths):
                 path.write_bytes(os.urandom(IMAGE_BYTES))
             requests = [
-                Request(model, f"{count}: question {n}", image=path, sampling={"max_tokens": 32})
+                ModelRequest(
+                    model, f"{count}: question {n}", image=path, sampling={"max_tokens": 32}
+                )
                 for n, path in enumerate(paths)
             ]
             start, cpu = time.perf_counter(), time.process_time()

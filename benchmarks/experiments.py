@@ -107,7 +107,7 @@ def assert_kept(earlier: Any, now: Any, where: str) -> None:
 def seconds_in_trees(clone: Clone) -> float:
     """CPU seconds that scikit-learn spends on a sweep's boosted trees, from one seed's folds."""
     from regime.paper.families import pools
-    from regime.paper.families.base import Evidence, Inputs
+    from regime.paper.families.base import Inputs, TrainingRows
     from regime.paper.validation import FOLDS, SEEDS, decide_fold, outer_folds
     from regime.parallel import one_thread
     from regime.pipeline.sweep_results import PAPERS_SETTINGS
@@ -118,7 +118,7 @@ def seconds_in_trees(clone: Clone) -> float:
     outcomes = load_outcomes(clone.folder / "data/work/synthetic/outcomes.parquet", abstain=False)
     new_settings = PAPERS_SETTINGS[1:]  # the first is the committed result
     losses = Losses.of(outcomes, new_settings[0]).matrix
-    evidence = Evidence(
+    evidence = TrainingRows(
         Inputs(feature_block(outcomes.signals), losses[:, :0]), losses, outcomes.correct
     )
     boosted = [family for family in pools.INSTANCE if family.name.startswith("hgbc")]

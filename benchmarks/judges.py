@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from regime.audit.comparison import TOLERANCE, Contender, Labelled, compare
+from regime.audit.comparison import TOLERANCE, Contender, LabelledAnswers, compare
 from regime.audit.scale import CORRECT
 from regime.audit.scoreboard import JudgeIdentity
 
@@ -76,7 +76,7 @@ def draws(
         drawn = draw(answers, seed)
         by_key = drawn.set_index("key")
         labels = by_key.reset_index().assign(mode="blind")
-        labelled = Labelled(CORRECT, labels, labels, by_key["chance"])
+        labelled = LabelledAnswers(CORRECT, labels, labels, by_key["chance"])
         in_use = truth.index[seed % len(truth)]
         contenders = [
             Contender(

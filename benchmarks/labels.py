@@ -19,7 +19,7 @@ from regime.audit.pair_rows import GradedRows, departing_share, pair_rows
 from regime.audit.pair_sample import PairDesign, PairSample
 from regime.certification.results import Results
 from regime.parallel import run_jobs
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 from regime.selection.dilution import Candidate, best_candidate
 
 BASELINE = "gpt4"
@@ -57,7 +57,7 @@ def judgements(table: pd.DataFrame, actions: tuple[str, ...], salt: int) -> pd.D
 
 
 def label_test(
-    choice: Choice, candidate: Candidate, judged: pd.DataFrame, labels: int
+    choice: ControllerChoice, candidate: Candidate, judged: pd.DataFrame, labels: int
 ) -> LabelTest:
     """With one round of so many answers, as `regime audit sample` draws it."""
     held_out = choice.table.held_out

@@ -17,7 +17,7 @@ from support.projects import ROOT, TO_OUTCOMES, TO_VERDICT, make_project, run_st
 
 from regime import InputError, storage
 from regime.audit import labels, statistics
-from regime.audit.estimates import Look
+from regime.audit.estimates import AuditRound
 from regime.audit.page import create_app
 from regime.certification import betting
 from regime.pipeline.audit_reports import write_report
@@ -78,12 +78,13 @@ def test_repeated_looks_rarely_mislead_and_a_census_is_exact():
             design=sample.design.model_copy(update={"seed": seed, "rounds": [50, 100, 150, 200]}),
         )
         looks = [
-            Look(drawn, number, known[drawn.keys(50 * number)], 0.05) for number in (1, 2, 3, 4)
+            AuditRound(drawn, number, known[drawn.keys(50 * number)], 0.05)
+            for number in (1, 2, 3, 4)
         ]
         ranges = (look.range(look.gain("direct")) for look in looks)
         misled += any(not found.low <= gain <= found.high for found in ranges)
     assert misled <= 3
-    census = Look(sample.extended(len(truth)), 1, known, 0.05)
+    census = AuditRound(sample.extended(len(truth)), 1, known, 0.05)
     assert list(dict(census.range(census.gain("direct"))).values()) == pytest.approx([gain] * 3)
 
 

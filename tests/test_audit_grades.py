@@ -15,7 +15,7 @@ from support.projects import TO_OUTCOMES, make_project, run_stages
 
 from regime import formats, storage
 from regime.audit import labels
-from regime.audit.estimates import Look
+from regime.audit.estimates import AuditRound
 from regime.audit.scale import CORRECT
 from regime.gateway.reading import Reader
 from regime.live.traffic import Logs
@@ -193,5 +193,5 @@ def test_a_goal_that_just_fails_is_rarely_said_to_hold():
         fields["goal"] = Goal.of("max_drop", limit, "direct")
         designs = (sample.design.model_copy(update=fields | {"seed": n}) for n in range(40))
         samples = [replace(sample, design=design) for design in designs]
-        held.append(sum(bool(Look(s, 1, known[s.keys()], 0.05).survives()) for s in samples))
+        held.append(sum(bool(AuditRound(s, 1, known[s.keys()], 0.05).survives()) for s in samples))
     assert held[0] <= 2 and held[1] >= 36

@@ -17,7 +17,7 @@ from regime.runtime.policy import Lottery, Policy, Stage
 from regime.runtime.pricing import Weights
 from regime.runtime.rules import Condition
 from regime.selection import choice
-from regime.selection.candidates import readable
+from regime.selection.candidates import readable_signals
 from regime.selection.verdict import controller_of
 from regime.table.outcomes import load_outcomes
 
@@ -93,7 +93,7 @@ def policy(*stages, drawn=None, share=0.5):
 
 def rows_of(table):
     outcomes = load_outcomes(table, abstain=False)
-    return Rows(outcomes, readable(outcomes))
+    return Rows(outcomes, readable_signals(outcomes))
 
 
 @given(

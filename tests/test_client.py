@@ -14,7 +14,7 @@ from regime import InputError, storage
 from regime.judging.judge import JUDGE
 from regime.llm.cache import Cache
 from regime.llm.client import Client
-from regime.llm.requests import Request
+from regime.llm.requests import ModelRequest
 from regime.llm.settings import Model, Serving
 
 SMALL = Model(name="small")
@@ -25,7 +25,9 @@ def ask(folder, count, *servers, prompt="question", **serving):
         endpoints={"small": [server.url for server in servers]}, **{"concurrency": 4, **serving}
     )
     with Client(Cache(folder), settings, folder).session() as client:
-        return client.ask([Request(SMALL, f"{prompt} {number}") for number in range(count)], "test")
+        return client.ask(
+            [ModelRequest(SMALL, f"{prompt} {number}") for number in range(count)], "test"
+        )
 
 
 def study(root, url, questions, **settings):
@@ -73,8 +75,8 @@ def test_the_key_covers_all_that_decides_a_reply(tmp_path):
         {"sampling": {"max_tokens": 2}},
         *({"image": path} for path in tmp_path.iterdir()),
     ]
-    keys = [Request(model, "q").key for model in models] + [
-        Request(SMALL, "q", **other).key for other in others
+    keys = [ModelRequest(model, "q").key for model in models] + [
+        ModelRequest(SMALL, "q", **other).key for other in others
     ]
     assert len(set(keys)) == len(keys) - 1  # the copy is the same image
 
@@ -127,7 +129,7 @@ def test_servers_are_started_one_at_a_time_and_always_stopped(tmp_path):
         Client(Cache(tmp_path), serving, tmp_path).session() as client,
     ):
         for name, prompt in (("small", "a"), ("small", "b"), ("large", "a")):
-            client.ask([Request(Model(name=name), prompt)], "test")
+            client.ask([ModelRequest(Model(name=name), prompt)], "test")
         assert alive() == [False, True]
         raise KeyboardInterrupt
     assert alive() == [False, False]

@@ -13,7 +13,7 @@ from regime.learning.families import FAMILIES
 from regime.runtime.files import ControllerFile
 from regime.runtime.pricing import Weights
 from regime.runtime.rules import Condition
-from regime.selection.candidates import LearningRows, Move, Pick, Plan, readable
+from regime.selection.candidates import LearningRows, Move, Pick, Plan, readable_signals
 from regime.table.outcomes import load_outcomes
 
 FORMAT_1 = Path(__file__).parent / "stored" / "controller-1.json"
@@ -63,7 +63,7 @@ def test_loaded_one_by_one_or_together_a_controller_decides_the_same(family, tmp
 def test_following_the_printed_rules_gives_the_controllers_decisions(family):
     controller, fresh = fitted(family), table(1)
     outcomes = load_outcomes(fresh)
-    signals, followed = readable(outcomes), np.empty(len(fresh), object)
+    signals, followed = readable_signals(outcomes), np.empty(len(fresh), object)
     for rule in reversed(controller.rules):
         tests, action = rule.rsplit(": ", 1)
         holds = np.ones(len(fresh), bool)

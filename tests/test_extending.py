@@ -27,7 +27,7 @@ from regime import InputError, storage
 from regime.paper import validation
 from regime.paper.families import pools
 from regime.paper.families.added import AddedFamily
-from regime.paper.families.base import Evidence, Inputs
+from regime.paper.families.base import Inputs, TrainingRows
 
 OWN_MODULE = """
 from pathlib import Path
@@ -96,7 +96,7 @@ def test_any_regressor_learns_and_gives_the_same_decisions_each_time(regressor, 
     points = random.normal(size=(300, 2))
     best = (points[:, 0] + random.normal(scale=0.4, size=300) > 0).astype(int)
     losses = 1 - np.eye(2)[best]
-    evidence = Evidence(Inputs(to_features(points), points[:, :0]), losses, 1 - losses)
+    evidence = TrainingRows(Inputs(to_features(points), points[:, :0]), losses, 1 - losses)
     seen = evidence.take(np.arange(100))
     first, second = (AddedFamily.of("a", regressor).fit(seen)(evidence.inputs) for _ in range(2))
     assert np.array_equal(first, second) and (first == best).mean() > 0.65

@@ -11,9 +11,9 @@ from regime import InputError, storage
 from regime.judging.judge import GRADER, NOT_ASKED, Answered, Judge
 from regime.llm.cache import Cache
 from regime.llm.client import Client
-from regime.llm.requests import Request
+from regime.llm.requests import ModelRequest
 from regime.llm.server import command
-from regime.llm.settings import Model, Plan, Serving
+from regime.llm.settings import Model, Serving, StudyPlan
 from regime.llm.spending import Budget, usage
 from regime.models.client import proxy_for
 from regime.studies.download import read_bytes
@@ -25,7 +25,7 @@ EACH = (100 * 10 + 10 * 100) / 1e6  # what a reply of the test server costs at t
 def ask(folder, server, count=8, budget=None, sampling=None, serving=None, **entry):
     model = Model(**{"name": server.models[0], "base_url": server.url, **entry})
     sampling = {"max_tokens": 20, **(sampling or {})}
-    requests = [Request(model, f"question {n}", sampling=sampling) for n in range(count)]
+    requests = [ModelRequest(model, f"question {n}", sampling=sampling) for n in range(count)]
     with Client(Cache(folder), Serving(**serving or {}), folder, budget).session() as client:
         return client.ask(requests, "test")
 
@@ -234,4 +234,4 @@ def test_a_started_server_gets_a_context_that_fits_unless_it_is_given_one():
 
 def test_a_scorer_that_is_no_rule_is_shown_the_graders_form():
     with pytest.raises(ValueError, match=r"or \{grader: MODEL\}"):
-        Plan.model_validate({"scorer": "grader"})
+        StudyPlan.model_validate({"scorer": "grader"})

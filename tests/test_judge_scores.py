@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from regime.audit.comparison import Contender, Labelled, compare
+from regime.audit.comparison import Contender, LabelledAnswers, compare
 from regime.audit.scale import CORRECT, Grade, Scale
 from regime.audit.scoreboard import JudgeIdentity
 from regime.audit.weighted import QuestionMeans
@@ -16,7 +16,7 @@ def labelled(count, chances=0.1, scale=CORRECT, **columns):
     keys = [f"k{number:04}" for number in range(count)]
     rows = {"key": keys, "id": keys, "action": "small", "mode": "blind", "value": 1.0}
     frame = pd.DataFrame(rows | columns)
-    return Labelled(scale, frame, frame, pd.Series(chances, keys))
+    return LabelledAnswers(scale, frame, frame, pd.Series(chances, keys))
 
 
 def judge(name, labels, wrong=(), dollars=np.nan, in_use=False, wrongly=0.0):

@@ -11,7 +11,7 @@ import regime
 from regime.memory import memory_in, remembering
 from regime.paper import synthetics, validation
 from regime.paper.families import instance, pools
-from regime.paper.families.base import Evidence, Inputs
+from regime.paper.families.base import Inputs, TrainingRows
 from regime.paper.families.binning import binner
 from regime.paper.protocol import evaluate
 from regime.runtime.pricing import Weights
@@ -33,7 +33,7 @@ def evidence(rows=150, seed=0, decisive="features"):
     inputs = Inputs(random.normal(size=(rows, 2)), random.normal(size=(rows, 1)))
     correct = np.zeros((rows, 5))
     correct[np.arange(rows), np.where(getattr(inputs, decisive)[:, 0] > 0, 0, 4)] = 1
-    return Evidence(inputs, 1 - correct, correct)
+    return TrainingRows(inputs, 1 - correct, correct)
 
 
 def loss(family, seen, unseen):
@@ -82,7 +82,7 @@ def test_no_test_fold_outcome_affects_a_decision_or_a_pick_on_that_fold():
     fold = validation.outer_folds(evidence(60), EVERY_FAMILY)[0]
     correct = fold.evidence.correct.copy()
     correct[fold.test] = np.roll(correct[fold.test], 2, axis=1)
-    changed = replace(fold, evidence=Evidence(fold.evidence.inputs, 1 - correct, correct))
+    changed = replace(fold, evidence=TrainingRows(fold.evidence.inputs, 1 - correct, correct))
     assert np.array_equal(validation.decide_fold(fold), validation.decide_fold(changed))
     quick = (replace(own, families=(pools.KMEANS[0], pools.SELECTIVE)) for own in (fold, changed))
     assert np.array_equal(*map(validation.inner_losses, quick))

@@ -23,7 +23,7 @@ from regime.gateway.orders import kept_path
 from regime.gateway.reading import Place
 from regime.gateway.settings import Pilot
 from regime.live.ledger import Ledger
-from regime.live.sample import Sample, rewarming
+from regime.live.sample import LoggedSample, rewarming
 from regime.pilot import learning
 from regime.pilot.conversations import ConversationBook
 from regime.pilot.labelled import LabelledSamples
@@ -282,7 +282,7 @@ def test_a_cold_cache_is_charged_to_the_change_of_model_and_not_to_the_baseline(
             ledger.add_request(record)
     stated = ledger.baseline_bill(ledger.account("c"), "large", LARGE)
     assert stated == pytest.approx(always_large.total, rel=0.001)
-    _, dearer_by = rewarming([Sample.of(record) for record in warm])
+    _, dearer_by = rewarming([LoggedSample.of(record) for record in warm])
     assert warm[1]["cost"] * (1 + dearer_by["large"]) == pytest.approx(cold[1]["cost"])
 
 

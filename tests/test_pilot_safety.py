@@ -19,8 +19,8 @@ from regime.audit.labels import Label, append
 from regime.audit.scale import CORRECT
 from regime.live.grades import Grades
 from regime.live.labelling import items_to_label
-from regime.live.outcomes import Comparison
-from regime.live.sample import Sample
+from regime.live.outcomes import SampleComparison
+from regime.live.sample import LoggedSample
 from regime.monitor.watch import Watch
 from regime.pilot import running
 
@@ -303,7 +303,7 @@ def test_a_stream_of_only_reasoning_is_wrong_in_the_test_as_it_is_for_its_caller
     choice = {"index": 0, "delta": {"reasoning_content": "Hmm"}, "finish_reason": "length"}
     flight.rig.models.faults["small"] = [f"data: {json.dumps({'choices': [choice]})}\n\n"]
     flight.send(10, stream=True)
-    comparison = Comparison(Sample.of(flight.records("sample")[0]), "large")
+    comparison = SampleComparison(LoggedSample.of(flight.records("sample")[0]), "large")
     assert comparison.correct(["small"], Grades()).correct == {"small": 0, "large": 1}
 
 

@@ -10,7 +10,7 @@ from genai_prices.data import providers
 from regime.gateway.conditions import measured
 from regime.gateway.orders import terms_of
 from regime.gateway.settings import Settings
-from regime.llm.settings import Plan
+from regime.llm.settings import StudyPlan
 from regime.models.apis import APIS
 from regime.runtime import price_list, rates, replies
 from regime.runtime.endpoints import ModelEntry
@@ -146,7 +146,7 @@ def test_the_list_changes_nothing_that_a_running_pilot_remembers():
 
 def test_a_study_with_no_prices_is_in_dollars_only_if_every_model_is_listed():
     def plan(small):
-        return Plan.model_validate({"candidates": {"small": small, "large": sol()}})
+        return StudyPlan.model_validate({"candidates": {"small": small, "large": sol()}})
 
     assert plan(sol(name="gpt-6-luna")).in_dollars
     assert not plan({"name": "Qwen/Qwen3-8B"}).in_dollars

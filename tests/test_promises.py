@@ -221,7 +221,7 @@ def test_a_certificate_is_not_all_clear_while_a_segment_loses(lost, adverb, caps
 
 def test_the_index_shows_a_losing_segment_as_the_report_does():
     verdict = regime.select(four_topics(0.3), **GOAL).to_dict()
-    results = page.Results("study", ReportedVerdict.read(verdict))
+    results = page.ReportContents("study", ReportedVerdict.read(verdict))
     summary = {"study": "study", "about": {}, "default": verdict, "paper": None}
     summary["decision"] = json.loads(json.dumps(asdict(results.decision)))
     index = page.render_index([StudySummary.model_validate(summary)], ())

@@ -26,7 +26,7 @@ from regime.report.documents.verdict import ReportedEvaluation, ReportedVerdict
 from regime.report.evaluation import assess
 from regime.report.flow import flow
 from regime.report.instructions import instruction
-from regime.report.page import Results, render, render_index
+from regime.report.page import ReportContents, render, render_index
 from regime.runtime import figures
 
 RELEASED = Path(__file__).parent / "stored/format-1"
@@ -120,7 +120,7 @@ def test_a_ceiling_at_odds_with_the_gain_is_explained():
 
     def with_ceilings(height):
         verdict["diagnostics"] |= {"partition_ceiling": height, "instance_ceiling": height}
-        return words(render(Results("t", ReportedVerdict.read(verdict))))
+        return words(render(ReportContents("t", ReportedVerdict.read(verdict))))
 
     assert f"can gain {gain:.3f} whatever the figures below say" in with_ceilings(0.0)
     assert "does not mean that more could be gained" not in with_ceilings(0.0)
@@ -203,10 +203,10 @@ def test_released_documents_are_shown_with_what_they_cannot_say(capsys):
     default = ReportedVerdict.read(storage.read_json(RELEASED / "verdicts/default.json"))
     paper = PaperVerdict.model_validate(storage.read_json(RELEASED / "verdicts/paper.json"))
     terminal.show(default)
-    for text in (capsys.readouterr().out, words(render(Results("t", default, paper=paper)))):
+    for text in (capsys.readouterr().out, words(render(ReportContents("t", default, paper=paper)))):
         assert "Call small first" in text and "if small.margin <= 0.395: large-4.1" in text
         assert "Certified by an earlier release" in text and "select again" in text
-    assert "Use the default protocol before deploying" in words(render(Results("t", paper)))
+    assert "Use the default protocol before deploying" in words(render(ReportContents("t", paper)))
     summary = StudySummary.model_validate(
         storage.read_json(RELEASED / "project/data/summary/mine.json")
     )

@@ -16,7 +16,7 @@ from regime.report.charts import colours
 from regime.report.decision import decide
 from regime.report.documents.paper import ControlledResults, PaperVerdict
 from regime.report.documents.study import StudySummary
-from regime.report.page import Results, render, render_comparison, render_index
+from regime.report.page import ReportContents, render, render_comparison, render_index
 from regime.report.paper.figures import figures_of
 from regime.report.paper.runs import runs_of
 from regime.report.paper.tables import tables_of
@@ -138,7 +138,7 @@ def test_nor_is_any_of_the_index_or_of_the_papers_protocol(opened):
     summary = {"study": "support", "about": {"paper_name": "FOLIO", "paper_models": False}}
     summary |= {"default": verdict, "paper": paper, "decision": asdict(decide(reported("weights")))}
     index = render_index([StudySummary.model_validate(summary)], ["table-1.csv"])
-    for page in (index, render(Results("t", PaperVerdict.model_validate(paper)))):
+    for page in (index, render(ReportContents("t", PaperVerdict.model_validate(paper)))):
         assert faults(opened(page=page)) == []
 
 
@@ -256,7 +256,7 @@ def test_one_alternative_is_marked_as_chosen_and_the_report_is_dated(opened, cas
 
 
 def test_a_report_that_is_opened_alone_links_to_no_index(opened):
-    page = render(Results("t", reported("weights"), in_project=True))
+    page = render(ReportContents("t", reported("weights"), in_project=True))
     assert opened(page=page).locator("a[href*=index]").count() == 0
 
 

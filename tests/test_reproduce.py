@@ -16,7 +16,7 @@ from support.replay import Handler, Server, replaying, running
 from support.small_study import ROLES, ROWS, STUDY, says, served_by, write_questions
 
 from regime.llm.client import Client
-from regime.llm.requests import _GREEDY, Request, digest
+from regime.llm.requests import _GREEDY, ModelRequest, digest
 from regime.llm.server import command, option_value
 from regime.llm.settings import Model, Models, Serving, identity
 from regime.pipeline.departures import departures_of
@@ -75,7 +75,7 @@ def test_the_papers_models_start_with_limits_that_the_user_can_replace():
 def test_the_limit_on_pixels_asks_again_only_for_images_that_it_shrinks(tmp_path):
     def keeps_released_key(side, model=QWEN, **serving):
         Image.new("1", (side, side)).save(tmp_path / "image.png")
-        request = Request(model, "q", image=tmp_path / "image.png")
+        request = ModelRequest(model, "q", image=tmp_path / "image.png")
         image = hashlib.sha256(request.image.read_bytes()).hexdigest()
         key = Client(None, Serving(**serving), tmp_path)._key(request)
         return key == digest([identity(QWEN), "", "q", image, _GREEDY])

@@ -26,7 +26,7 @@ from regime.selection import choice, split
 from regime.selection.candidates import MOST_STEPS
 from regime.selection.curves import curves
 from regime.selection.diagnostics import measure_signals
-from regime.selection.request import Request, delta_problems, unit_problems
+from regime.selection.request import SelectionRequest, delta_problems, unit_problems
 from regime.selection.verdict import conclude
 from regime.table.outcomes import Outcomes, load_outcomes, recorded
 from regime.table.reading import read_table
@@ -78,10 +78,10 @@ class Verdict:
         `command` is shown in the report as what made it.
         """
         from regime.report.documents.verdict import read_verdict
-        from regime.report.page import Results, render
+        from regime.report.page import ReportContents, render
 
         verdict = read_verdict(self._document)
-        results = Results(self._title, verdict, self._read_curves(), command=command)
+        results = ReportContents(self._title, verdict, self._read_curves(), command=command)
         texts = {
             "verdict.json": storage.json_text(self._document),
             "report.html": render(results),
@@ -197,7 +197,7 @@ def select(
     each action's loss.
     """
     _check_options(protocol, families, auto_pick, delta, jobs)
-    request = Request.parse(
+    request = SelectionRequest.parse(
         weights,
         delta=delta,
         steps=steps,
@@ -210,7 +210,7 @@ def select(
         cost_unit=cost_unit,
         trust=trust,
     )
-    if protocol == "paper" and request != Request(request.weights, delta=delta):
+    if protocol == "paper" and request != SelectionRequest(request.weights, delta=delta):
         raise InputError(
             "goals, baselines, steps, cost units and trust belong to the default protocol"
         )
@@ -227,7 +227,7 @@ def select(
     return _by_default_protocol(outcomes, request, title)
 
 
-def _by_default_protocol(outcomes: Outcomes, request: Request, title: str) -> Verdict:
+def _by_default_protocol(outcomes: Outcomes, request: SelectionRequest, title: str) -> Verdict:
     outcomes, request = request.on(outcomes)
     with one_thread():
         chosen = choice.choose(choice.SplitTable(outcomes), request)
@@ -239,7 +239,11 @@ def _by_default_protocol(outcomes: Outcomes, request: Request, title: str) -> Ve
 
 
 def _by_paper_protocol(
-    outcomes: Outcomes, request: Request, families: Mapping[str, Any], auto_pick: bool, jobs: int
+    outcomes: Outcomes,
+    request: SelectionRequest,
+    families: Mapping[str, Any],
+    auto_pick: bool,
+    jobs: int,
 ) -> dict[str, Any]:
     """Return the contents of the paper's verdict.json."""
     from regime.paper import protocol

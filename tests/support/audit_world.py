@@ -7,13 +7,13 @@ import pandas as pd
 
 from regime.arrays import Floats
 from regime.audit import statistics
-from regime.audit.sample import CONTROLLER, Design, Sample
+from regime.audit.sample import CONTROLLER, AnswerDesign, AnswerSample
 from regime.certification import betting
 
 ROWS, SIZES, DELTA = 2000, (50, 100, 200), 0.05
 
 
-def population(risky: float, seed: int = 0) -> tuple[Sample, Floats]:
+def population(risky: float, seed: int = 0) -> tuple[AnswerSample, Floats]:
     """A cascade that defers 30% of rows, and a judge that is right nine times in ten.
 
     The judge errs more on direct's answers than on defer's. Returns the true risk of each item too.
@@ -31,7 +31,7 @@ def population(risky: float, seed: int = 0) -> tuple[Sample, Floats]:
             "taken": np.column_stack((~defers, defers)).ravel() * 1.0,
         }
     )
-    design = Design(
+    design = AnswerDesign(
         seed=0,
         rows=ROWS,
         weights={"correct": 0, "risk": 1, "cost": 0},
@@ -40,7 +40,7 @@ def population(risky: float, seed: int = 0) -> tuple[Sample, Floats]:
         losses=dict(zip(("direct", "defer"), judge.mean(axis=0), strict=True)),
         controller_loss=answers["judge"] @ answers["taken"] / ROWS,
     )
-    return Sample(design, answers), truth.ravel() * 1.0
+    return AnswerSample(design, answers), truth.ravel() * 1.0
 
 
 def trial(

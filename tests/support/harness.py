@@ -11,8 +11,8 @@ from regime import Controller
 from regime.runtime.figures import Routed
 from regime.runtime.names import sources_of
 from regime.selection import choice
-from regime.selection.request import Request
-from regime.selection.verdict import stated
+from regime.selection.request import SelectionRequest
+from regime.selection.verdict import reported_figures
 from regime.table.agreement import with_agreements
 from regime.table.outcomes import load_outcomes
 
@@ -26,16 +26,16 @@ def fit(table: pd.DataFrame, *, abstain: bool = True) -> choice.SplitTable:
 
 def choose(
     table: choice.SplitTable, weights: Sequence[float] | None = None, **options: Any
-) -> choice.Choice:
+) -> choice.ControllerChoice:
     """`regime.select`, less the diagnostics, which have no say in the controller or its certificate."""
-    return choice.choose(table, Request.parse(weights, **options))
+    return choice.choose(table, SelectionRequest.parse(weights, **options))
 
 
-def point(chosen: choice.Choice) -> Routed:
-    return stated(chosen, chosen.evidence)
+def point(chosen: choice.ControllerChoice) -> Routed:
+    return reported_figures(chosen, chosen.evidence)
 
 
-def gain(chosen: choice.Choice) -> float:
+def gain(chosen: choice.ControllerChoice) -> float:
     return chosen.evidence.draws("gain", chosen.best_fixed).estimate
 
 

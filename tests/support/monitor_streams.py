@@ -4,8 +4,8 @@ import numpy as np
 from scipy.stats import norm
 
 from regime.certification.trend import Series, Trend
-from regime.live.sample import Sample
-from regime.monitor.measures import Costs, Rows, bill_share
+from regime.live.sample import LoggedSample
+from regime.monitor.measures import RequestCosts, SampledRows, bill_share
 
 DELTA, LIMIT = 0.05, 0.01
 EVERY, LENGTH, HEALTHY = 20, 10_000, 5_000
@@ -43,13 +43,15 @@ def ever_misses(values: np.ndarray, truth: float | np.ndarray) -> bool:
     return bool(((so_far < band.low) | (so_far > band.high)).any())
 
 
-def budget_alarm(random: np.random.Generator, rows: Rows, escalated: float) -> float:
+def budget_alarm(random: np.random.Generator, rows: SampledRows, escalated: float) -> float:
     """Log-normal lengths, and a budget of 40% that a share of 0.34 `escalated` just meets."""
     large = random.lognormal(0, 1, len(rows.time))
     served = large * (0.06 + (random.random(len(large)) < escalated))
-    return seen_at(bill_share(rows, Costs(served, large, 1.06 * large), 0.4).trend(0.4, DELTA))
+    return seen_at(
+        bill_share(rows, RequestCosts(served, large, 1.06 * large), 0.4).trend(0.4, DELTA)
+    )
 
 
-def plain_rows(length: int) -> Rows:
-    samples = [Sample(n, str(n), action="small") for n in range(length)]
-    return Rows(samples, "large")
+def plain_rows(length: int) -> SampledRows:
+    samples = [LoggedSample(n, str(n), action="small") for n in range(length)]
+    return SampledRows(samples, "large")

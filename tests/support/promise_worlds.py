@@ -12,8 +12,8 @@ from regime.certification.results import Results, Rows
 from regime.runtime.goal import Goal
 from regime.runtime.policy import Policy
 from regime.selection import choice
-from regime.selection.candidates import readable
-from regime.selection.request import Request
+from regime.selection.candidates import readable_signals
+from regime.selection.request import SelectionRequest
 from regime.table.outcomes import load_outcomes
 
 FLOOR = {"max_drop": 0.05, "baseline": "large", "protect": {"input.topic=law": 0.03}}
@@ -60,8 +60,8 @@ WORLDS = {
 }
 
 
-def chosen(table: pd.DataFrame, **asked: Any) -> choice.Choice:
-    outcomes, request = Request.parse(**asked).on(
+def chosen(table: pd.DataFrame, **asked: Any) -> choice.ControllerChoice:
+    outcomes, request = SelectionRequest.parse(**asked).on(
         load_outcomes(table, abstain=False, compare_answers=None)
     )
     return choice.choose(choice.SplitTable(outcomes), request)
@@ -88,7 +88,7 @@ def false_certificates(
     """The shares of the tables that are certified, and that are certified falsely."""
     asked, shape = WORLDS[name]
     outcomes = load_outcomes(world(20_000, 10**6, **shape, drawn=False), abstain=False)
-    truth = Rows(outcomes, readable(outcomes))
+    truth = Rows(outcomes, readable_signals(outcomes))
     selections = [chosen(world(sizes[seed % len(sizes)], seed, **shape), **asked) for seed in seeds]
     false = [
         selection.certified and breaks(selection.policy, selection.goal, truth)

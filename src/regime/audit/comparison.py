@@ -36,7 +36,7 @@ class Contender:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledAnswers:
     """What people have said of a study's answers."""
 
     scale: Scale
@@ -81,7 +81,7 @@ def nearest_grades(values: pd.Series, scale: Scale) -> pd.Series:
 
 
 def compare(
-    contenders: Sequence[Contender], labelled: Labelled
+    contenders: Sequence[Contender], labelled: LabelledAnswers
 ) -> tuple[list[JudgeScore], Recommendation | None]:
     """Return the scores, the most often right first, and a recommendation if labels allow one."""
     agreements = {
@@ -185,7 +185,7 @@ def _recommend(ranked: Sequence[JudgeScore], head_to_head: _HeadToHead) -> Recom
     )
 
 
-def _score(contender: Contender, agreement: pd.Series, labelled: Labelled) -> JudgeScore:
+def _score(contender: Contender, agreement: pd.Series, labelled: LabelledAnswers) -> JudgeScore:
     grades = contender.grades.reindex(agreement.index)
     interval = None
     if len(agreement):
@@ -210,7 +210,7 @@ def _dollars_a_thousand(grades: pd.DataFrame, items: pd.DataFrame) -> float | No
     return 1000 * QuestionMeans.of(grades["dollars"], items).mean
 
 
-def _biases(values: pd.Series, labelled: Labelled) -> dict[str, ActionBias]:
+def _biases(values: pd.Series, labelled: LabelledAnswers) -> dict[str, ActionBias]:
     """Return, for each action, how much harsher than the labels the judge is on its answers."""
     scale = labelled.scale
     labels = labelled.estimating
@@ -230,7 +230,7 @@ def _biases(values: pd.Series, labelled: Labelled) -> dict[str, ActionBias]:
     return biases
 
 
-def _mistakes(grades: pd.DataFrame, labelled: Labelled) -> list[Mistake]:
+def _mistakes(grades: pd.DataFrame, labelled: LabelledAnswers) -> list[Mistake]:
     """List the answers whose grade differs from a label that stands, the clearest cases first."""
     agreement = labelled.agreement(grades, labelled.standing)
     wrong = grades.reindex(agreement[agreement < 1].sort_values(kind="stable").index)

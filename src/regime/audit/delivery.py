@@ -15,7 +15,7 @@ from regime.runtime.goal import Segment
 from regime.runtime.pairwise import BetterAndWorse
 from regime.runtime.policy import Policy
 from regime.selection.candidates import Pick, Plan
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 from regime.selection.verdict import VerdictFile, amended
 
 _NO_CHANGE = Range(estimate=0, low=0, high=0)
@@ -23,15 +23,17 @@ _DIGITS = 12  # rounding to these keeps a change that is at its limit from seemi
 
 
 @dataclass(frozen=True, kw_only=True)
-class SettledChoice(Choice):
+class SettledChoice(ControllerChoice):
     """A controller that an audit has settled on, in place of the one that the search chose."""
 
     settled: Policy
 
     @classmethod
-    def of(cls, choice: Choice, pick: Pick, policy: Policy, *, certified: bool) -> "SettledChoice":
+    def of(
+        cls, choice: ControllerChoice, pick: Pick, policy: Policy, *, certified: bool
+    ) -> "SettledChoice":
         """Return the search's choice with another pick and policy in it."""
-        searched = {field.name: getattr(choice, field.name) for field in fields(Choice)}
+        searched = {field.name: getattr(choice, field.name) for field in fields(ControllerChoice)}
         settled = cls(**searched, settled=policy)
         settled = replace(settled, pick=pick, certified=certified, guess=None)
         if choice.request.limit:
@@ -47,7 +49,7 @@ class SettledChoice(Choice):
         return [(self.settled, np.arange(len(self.table.outcomes)))]
 
 
-def always(choice: Choice, action: str) -> SettledChoice:
+def always(choice: ControllerChoice, action: str) -> SettledChoice:
     """Settle on the single action that is safe once the grades are overturned.
 
     It certifies no saving.
@@ -56,7 +58,7 @@ def always(choice: Choice, action: str) -> SettledChoice:
     return SettledChoice.of(choice, pick, choice.shortlist.rows.policy(pick), certified=False)
 
 
-def mix_of(choice: Choice, test: LabelTest, passed: Passed) -> SettledChoice:
+def mix_of(choice: ControllerChoice, test: LabelTest, passed: Passed) -> SettledChoice:
     """Settle on the mix that the labels have passed, or on the baseline if none has."""
     baseline = choice.goal.baseline
     if not passed.percent:
@@ -75,7 +77,7 @@ class LabelFigures:
     labels: int
 
     def restate(
-        self, choice: Choice, verdict: VerdictFile, controller: Controller
+        self, choice: ControllerChoice, verdict: VerdictFile, controller: Controller
     ) -> tuple[VerdictFile, Controller]:
         """Put these figures, and the labels' certificate, in place of the grader's."""
         checks = [self._checked(choice.policy, check) for check in verdict.certificate.checks]
@@ -89,7 +91,7 @@ class LabelFigures:
         return amended(verdict, controller, certificate, summary)
 
     def _certificate(
-        self, choice: Choice, by_grader: Certificate, checks: list[Check]
+        self, choice: ControllerChoice, by_grader: Certificate, checks: list[Check]
     ) -> Certificate:
         changes = self.evidence.changes
         return by_grader.model_copy(
@@ -106,7 +108,7 @@ class LabelFigures:
         )
 
     def _with_segments(
-        self, choice: Choice, verdict: VerdictFile, checks: list[Check]
+        self, choice: ControllerChoice, verdict: VerdictFile, checks: list[Check]
     ) -> VerdictFile:
         """Return the verdict with each segment's change of accuracy by the labels."""
         checked = {check.segment: check.found for check in checks if check.segment}
@@ -126,7 +128,7 @@ class LabelFigures:
         )
 
     def _losers(
-        self, choice: Choice, segments: list[SegmentFigures]
+        self, choice: ControllerChoice, segments: list[SegmentFigures]
     ) -> tuple[list[Segment], list[Segment]]:
         """Return the segments that lose too much, and those that probably do.
 
@@ -146,7 +148,7 @@ class LabelFigures:
             return [], []
         return losers(changes, ranges, choice.goal.limit / self.share, self.evidence.delta)
 
-    def _better_and_worse(self, choice: Choice) -> BetterAndWorse | None:
+    def _better_and_worse(self, choice: ControllerChoice) -> BetterAndWorse | None:
         changes = self.evidence.changes
         labelled = changes.least[changes.group < changes.labelled]
         conditions = choice.table.outcomes.conditions
@@ -171,7 +173,7 @@ class LabelFigures:
         return Range(**{end: round(self.share * value, _DIGITS) for end, value in undiluted})
 
 
-def _with_change(summary: Summary, choice: Choice, change: Range) -> Summary:
+def _with_change(summary: Summary, choice: ControllerChoice, change: Range) -> Summary:
     """Return the summary with the accuracy and the loss that this change of accuracy implies."""
     baseline = Results.always(choice.baseline, choice.table.outcomes)
     accuracy = float(np.clip(baseline.correct.mean() + change.estimate, 0, 1))

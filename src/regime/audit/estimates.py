@@ -9,7 +9,7 @@ import pandas as pd
 
 from regime.arrays import Floats
 from regime.audit import statistics
-from regime.audit.sample import CONTROLLER, Sample
+from regime.audit.sample import CONTROLLER, AnswerSample
 from regime.audit.scale import CORRECT, Scale
 from regime.certification import betting
 from regime.certification.betting import Draws
@@ -76,10 +76,10 @@ def confusion(scale: Scale, judge_loss: pd.Series, label: pd.Series, weight: pd.
 
 
 @dataclass(frozen=True)
-class Look:
+class AuditRound:
     """The evidence of a sample of single answers, at the end of one round."""
 
-    sample: Sample
+    sample: AnswerSample
     number: int  # of the round, from 1
     truth: pd.Series  # by key: the mean blind label's loss, for drawn items that have one
     total_delta: float

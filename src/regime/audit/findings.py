@@ -8,8 +8,8 @@ import pandas as pd
 from regime.arrays import Floats
 from regime.audit import statistics
 from regime.audit.coverage import LabelCoverage
-from regime.audit.estimates import Estimate, Look
-from regime.audit.sample import CONTROLLER, Sample
+from regime.audit.estimates import AuditRound, Estimate
+from regime.audit.sample import CONTROLLER, AnswerSample
 from regime.audit.scale import RISK
 from regime.runtime.certificate import Range
 from regime.runtime.goal import Goal
@@ -61,7 +61,9 @@ def unaudited(coverage: LabelCoverage) -> dict[str, Any]:
     return coverage.document() | {"sentence": sentence}
 
 
-def latest_look(coverage: LabelCoverage, sample: Sample, delta: float) -> tuple[Look, bool]:
+def latest_look(
+    coverage: LabelCoverage, sample: AnswerSample, delta: float
+) -> tuple[AuditRound, bool]:
     """Return the round that speaks for the audit, and whether it is finished.
 
     Confirming a verdict part-way would spend confidence unaccounted for. A round that overturns it
@@ -69,11 +71,11 @@ def latest_look(coverage: LabelCoverage, sample: Sample, delta: float) -> tuple[
     """
     truth = coverage.scale.loss(coverage.truth)
 
-    def look(number: int) -> Look:
+    def look(number: int) -> AuditRound:
         drawn = coverage.drawn[: sample.design.rounds[number - 1]]
-        return Look(sample, number, truth[truth.index.isin(drawn)], delta)
+        return AuditRound(sample, number, truth[truth.index.isin(drawn)], delta)
 
-    def is_finished(round_: Look) -> bool:
+    def is_finished(round_: AuditRound) -> bool:
         if coverage.pending.isdisjoint(coverage.drawn[: round_.drawn]):
             return len(round_.truth) > 0
         return len(round_.truth) >= ENOUGH_TO_OVERTURN * round_.drawn and round_.survives() is False
@@ -86,7 +88,7 @@ def latest_look(coverage: LabelCoverage, sample: Sample, delta: float) -> tuple[
     return next(decided, finished[0]), True
 
 
-def safe_action(coverage: LabelCoverage, sample: Sample, delta: float) -> str | None:
+def safe_action(coverage: LabelCoverage, sample: AnswerSample, delta: float) -> str | None:
     """Return the single action to deliver, if labels have overturned a verdict on these grades."""
     design = sample.design
     if coverage.blind.empty:
@@ -99,7 +101,7 @@ def safe_action(coverage: LabelCoverage, sample: Sample, delta: float) -> str | 
 
 
 def findings(
-    coverage: LabelCoverage, sample: Sample, delta: float, today: TodaysChoice, study: str
+    coverage: LabelCoverage, sample: AnswerSample, delta: float, today: TodaysChoice, study: str
 ) -> dict[str, Any]:
     """Return audit.json. `study` is the study's name in a command.
 
@@ -210,7 +212,9 @@ def goal_figures(goal: Goal, change: Range, by_judge: float) -> dict[str, Any]:
     }
 
 
-def what_changed(sample: Sample, coverage: LabelCoverage, today: TodaysChoice) -> Changed | None:
+def what_changed(
+    sample: AnswerSample, coverage: LabelCoverage, today: TodaysChoice
+) -> Changed | None:
     """Return what has put the sample out of date, if anything has."""
     judged = coverage.judged
     if set(sample.answers["key"]) != set(judged["key"][judged["sampleable"]]):
@@ -236,7 +240,7 @@ def _out_of_date(changed: Changed, judge: str) -> str:
     return f"The audit is out of date: {subject} changed since its sample was drawn."
 
 
-def _estimates(look: Look, blind: pd.DataFrame) -> dict[str, Any]:
+def _estimates(look: AuditRound, blind: pd.DataFrame) -> dict[str, Any]:
     """Return audit.json's `estimates`: each figure by the labels, beside the judge's."""
     design = look.sample.design
 
@@ -293,7 +297,7 @@ def _of_an_earlier_controller(outcome: RoundOutcome | None, today: TodaysChoice)
     return f"{sentence} Of the earlier one: {outcome.finding}." if outcome else sentence
 
 
-def _finding(look: Look) -> str:
+def _finding(look: AuditRound) -> str:
     """Word what a finished round shows, as a clause."""
     design = look.sample.design
     if design.goal and design.scale is RISK:

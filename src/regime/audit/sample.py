@@ -45,7 +45,7 @@ class FrameLine(BaseModel):
     rank: float | None = unless_empty()
 
 
-class Design(BaseModel):
+class AnswerDesign(BaseModel):
     """The sample.json of a sample of single answers, less the drawn items that it lists."""
 
     format: int = formats.AUDIT_SAMPLE
@@ -89,7 +89,7 @@ class Design(BaseModel):
         """What an error of 1 in one judgement adds to that row's loss."""
         return self.weights[self.kind] + self.risk_when_wrong * self.weights["risk"]
 
-    def asks_as(self, other: "Design") -> bool:
+    def asks_as(self, other: "AnswerDesign") -> bool:
         """Whether both are for the same goal, or the same weights."""
         return self.goal == other.goal and (bool(self.goal) or self.weights == other.weights)
 
@@ -100,10 +100,10 @@ class Design(BaseModel):
 
 
 @dataclass(frozen=True)
-class Sample:
+class AnswerSample:
     """Every judged answer as it was frozen, and the rounds that have been drawn from them."""
 
-    design: Design
+    design: AnswerDesign
     answers: pd.DataFrame  # of FrameLine
 
     @cached_property
@@ -144,11 +144,11 @@ class Sample:
         today = both["loss"].clip(lower=self.design.least_loss)
         return share_changed(both["judge"].where(both["scored"]), today)
 
-    def drawn_as(self, earlier: "Sample") -> "Sample":
+    def drawn_as(self, earlier: "AnswerSample") -> "AnswerSample":
         """Return the sample with the order and the chances of an earlier one of the same answers."""
         return replace(self, answers=self.answers.join(earlier.items, on="key"))
 
-    def with_design(self, **changes: Any) -> "Sample":
+    def with_design(self, **changes: Any) -> "AnswerSample":
         return replace(self, design=self.design.model_copy(update=changes))
 
     def chances(self) -> pd.Series:
@@ -176,7 +176,7 @@ class Sample:
             keys += sorted(by_rank[start:end])
         return keys[:drawn]
 
-    def extended(self, size: int) -> "Sample":
+    def extended(self, size: int) -> "AnswerSample":
         """Return the sample with a further round of `size` items, or of all that are left."""
         drawn = len(self.keys())
         if drawn == len(self.items):
@@ -193,9 +193,9 @@ class Sample:
         storage.write_json(folder / "sample.json", self.design.model_dump() | drawn)
 
     @classmethod
-    def load(cls, folder: Path, stored: dict[str, Any]) -> "Sample":
+    def load(cls, folder: Path, stored: dict[str, Any]) -> "AnswerSample":
         """Read the sample in `folder`, whose sample.json has been read as `stored`."""
-        design = Design.model_validate(stored)
+        design = AnswerDesign.model_validate(stored)
         lines = read_lines(folder / f"frame-{design.seed}.jsonl", FrameLine)
         sample = cls(design, pd.DataFrame(line.model_dump() for line in lines))
         if sample.keys() != list(stored.get("probabilities", ())):
@@ -230,7 +230,7 @@ def freeze(
     seed: int,
     scale: Scale = RISK,
     risk_when_wrong: float = 0.0,
-) -> Sample:
+) -> AnswerSample:
     """Return a sample of the judged answers that has no round yet.
 
     Its figures are the judge's alone: corrections from earlier labels are taken out of the table.
@@ -261,7 +261,7 @@ def freeze(
         baseline = outcomes.actions.index(goal.baseline)
         changes = outcomes.correct[rows, actions] - outcomes.correct[rows, baseline]
         accuracy_change = float(np.average(changes, weights=decisions["share"]))
-    design = Design(
+    design = AnswerDesign(
         kind=scale.name,
         risk_when_wrong=risk_when_wrong,
         goal=goal,
@@ -277,7 +277,7 @@ def freeze(
         controller_loss=float(controller_loss),
     )
     judged["taken"] = _taken(judged, decisions)
-    return Sample(design, judged[["key", "id", "action", "judge", "scored", "taken"]])
+    return AnswerSample(design, judged[["key", "id", "action", "judge", "scored", "taken"]])
 
 
 def _as_judged(

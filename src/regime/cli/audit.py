@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from regime.audit.labels import Mode
     from regime.audit.pair_sample import PairSample
-    from regime.audit.sample import Sample
+    from regime.audit.sample import AnswerSample
     from regime.pipeline.auditing import Audit
 
 app = typer.Typer(
@@ -102,7 +102,7 @@ def _warn_of_sample(audit: Audit) -> None:
         )
 
 
-def _about_sample(drawn: Sample | PairSample) -> str:
+def _about_sample(drawn: AnswerSample | PairSample) -> str:
     """Say which round this is, and how much of what could be sampled it holds."""
     from regime.audit.pair_sample import PairSample
 

@@ -71,9 +71,9 @@ def monitor(
     """Say whether a deployed controller keeps its promise; exit 1 if it does not."""
     from regime.monitor.watch import routes_of
     from regime.report import monitor as report
-    from regime.selection.request import Request
+    from regime.selection.request import SelectionRequest
 
-    asked = Request.parse(delta=delta, max_drop=max_drop, budget=budget, baseline=baseline)
+    asked = SelectionRequest.parse(delta=delta, max_drop=max_drop, budget=budget, baseline=baseline)
     rubric_text = read_rubric(rubric)
     with _never_exit_1():
         routes = routes_of(gateways)

@@ -173,7 +173,7 @@ def init(
     """Make a DVC project around your log, questions or table, or around a synthetic example."""
     from regime.pipeline.planning import Proposal
     from regime.pipeline.scaffold import create
-    from regime.selection.request import Request
+    from regime.selection.request import SelectionRequest
     from regime.sources.datasets import columns_of
 
     if table and questions:
@@ -181,7 +181,7 @@ def init(
     if not questions and (models or column or limit):
         raise InputError("--models, --column and --limit go with --questions")
     further_limits = {"protect": protect or None, "max_latency": max_latency or None}
-    asked = Request.parse(
+    asked = SelectionRequest.parse(
         max_drop=max_drop, budget=budget, protect=protect, max_latency=max_latency
     )
     overall = dict([asked.limit]) if asked.limit else {}

@@ -24,7 +24,7 @@ from regime.llm.cache import Cache
 from regime.llm.client import Client
 from regime.llm.conversations import images, transcript
 from regime.llm.prompts import RUBRIC, Prompts
-from regime.llm.requests import Request
+from regime.llm.requests import ModelRequest
 from regime.llm.settings import LONG_REPLY, Model, Serving
 from regime.llm.spending import Budget, SpendingLimitError
 from regime.runtime import replies
@@ -199,7 +199,7 @@ class Judge:
         """Whether it says how right an answer is, and not how risky."""
         return self.scale.name == CORRECT.name
 
-    def requests(self, item: Answered) -> list[Request]:
+    def requests(self, item: Answered) -> list[ModelRequest]:
         """Return the requests that judge an item: one, or the comparer's one for each showing."""
         if self.form is not COMPARER:
             return [self._request(item)]
@@ -218,7 +218,7 @@ class Judge:
         label, reason = pairs.outcome([(reading.label, reading.reason) for reading in readings])
         return Judgement(label, reason, "\n".join(reading.reply for reading in readings))
 
-    def _request(self, item: Answered, **shown_answers: str) -> Request:
+    def _request(self, item: Answered, **shown_answers: str) -> ModelRequest:
         form = self.form
         messages = () if isinstance(item.question, str) else item.question
         prompt = self.prompts.render(
@@ -233,14 +233,18 @@ class Judge:
         )
         sampling, elsewhere = self._sampling()
         if item.references:  # they stand in for the images, so that a model of text alone will do
-            return Request(self.model, prompt, image=None, sampling=sampling, elsewhere=elsewhere)
+            return ModelRequest(
+                self.model, prompt, image=None, sampling=sampling, elsewhere=elsewhere
+            )
         image_parts = images(messages)
         if not image_parts:
-            return Request(
+            return ModelRequest(
                 self.model, prompt, image=item.image, sampling=sampling, elsewhere=elsewhere
             )
         asked = {"role": "user", "content": [*image_parts, {"type": "text", "text": prompt}]}
-        return Request(self.model, "", messages=[asked], sampling=sampling, elsewhere=elsewhere)
+        return ModelRequest(
+            self.model, "", messages=[asked], sampling=sampling, elsewhere=elsewhere
+        )
 
     def _sampling(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return a request's settings, and those that replace them on a server other than vLLM."""
@@ -288,7 +292,10 @@ class Judge:
         return self._from_cache(list(map(self.requests, items)), cache, serving)
 
     def _from_cache(
-        self, requests_by_item: Sequence[Sequence[Request]], cache: Cache, serving: Serving | None
+        self,
+        requests_by_item: Sequence[Sequence[ModelRequest]],
+        cache: Cache,
+        serving: Serving | None,
     ) -> list[Judgement]:
         client = Client(cache, serving or Serving(), Path(gettempdir()))
         texts = iter(client.cached([*chain(*requests_by_item)]))

@@ -19,7 +19,7 @@ from regime.judging.pairs import BY_LENGTH, BY_PLACE
 from regime.judging.scores import with_grades
 from regime.llm.client import Client
 from regime.llm.questions import Question
-from regime.llm.settings import Plan
+from regime.llm.settings import StudyPlan
 from regime.runtime import replies
 from regime.runtime.names import ABSTAIN, TEXT
 from regime.runtime.pairwise import BETTER_GRADE
@@ -57,7 +57,7 @@ def judgements_frame(rows: Iterable[Mapping[str, Any]] | pd.DataFrame = ()) -> p
 
 
 def to_judge(
-    judge: Judge, questions: Sequence[Question], answers: pd.DataFrame, raw: Path, plan: Plan
+    judge: Judge, questions: Sequence[Question], answers: pd.DataFrame, raw: Path, plan: StudyPlan
 ) -> tuple[list[Any], list[Answered]]:
     """Return the rows of `answers` that this judge must see, and each as it is shown.
 
@@ -89,7 +89,7 @@ def by_model(
     answers: pd.DataFrame,
     raw: Path,
     client: Client,
-    plan: Plan,
+    plan: StudyPlan,
 ) -> pd.DataFrame:
     """Ask the judge about the generations in `answers`, and return a row for each that it saw."""
     form = judge.form

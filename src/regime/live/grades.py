@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Literal, NamedTuple
 
-from regime.live.sample import Record, Sample
-from regime.live.store import Batch
+from regime.live.sample import LoggedSample, Record
+from regime.live.store import GradeBatch
 from regime.runtime.certificate import GradedBy
 from regime.runtime.names import ABSTAIN
 from regime.runtime.pairwise import BETTER_GRADE, SAME_GRADE
@@ -15,7 +15,7 @@ from regime.runtime.pairwise import BETTER_GRADE, SAME_GRADE
 Source = Literal["people", "feedback", "grader", "equal answers", "unanswered", "missing"]
 
 
-class Graded(NamedTuple):
+class SampleGrades(NamedTuple):
     """The grades of one sample's answers, all from one source."""
 
     source: Source
@@ -70,7 +70,7 @@ class Grades:
     better_offsets: bool = False
     graders: set[str] = field(default_factory=set)  # the models that have given grades
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: GradeBatch) -> None:
         """Take in a batch. An answer keeps the first grade that a grader gave it."""
         for key, correct in batch.grades.items():
             if correct is None:
@@ -79,7 +79,7 @@ class Grades:
                 self.by_grader.setdefault(key, correct)
                 self.graders.add(batch.grader)
 
-    def origin(self, graded: Iterable[Graded | None]) -> tuple[GradedBy, str | None]:
+    def origin(self, graded: Iterable[SampleGrades | None]) -> tuple[GradedBy, str | None]:
         """Return the least trusted source of these grades, and the names of any graders among them."""
         sources = {grade.source for grade in graded if grade}
         if "grader" in sources and self.graders:
@@ -89,8 +89,8 @@ class Grades:
         return "labels" if "people" in sources else "table", None
 
     def of(
-        self, sample: Sample, actions: Collection[str], *, feedback: bool = True
-    ) -> Graded | None:
+        self, sample: LoggedSample, actions: Collection[str], *, feedback: bool = True
+    ) -> SampleGrades | None:
         """Return a sample's grades from the first source that has graded all these actions' answers.
 
         Sources are never mixed within a request: a complaint about the answer that was served, set
@@ -104,12 +104,12 @@ class Grades:
             if graded.source == "feedback" and not feedback:
                 continue
             if graded.correct and all(action in graded.correct for action in needed):
-                return Graded(graded.source, graded.correct | abstention)
+                return SampleGrades(graded.source, graded.correct | abstention)
         if sample.ordered and _all_equal(sample, needed):  # a pilot buys no grade for those
-            return Graded("equal answers", dict.fromkeys(needed, 1.0) | abstention)
+            return SampleGrades("equal answers", dict.fromkeys(needed, 1.0) | abstention)
         return None
 
-    def sources(self, sample: Sample) -> Iterator[Graded]:
+    def sources(self, sample: LoggedSample) -> Iterator[SampleGrades]:
         """Give each source's grades of a sample's answers, the most trusted source first."""
         marks = sample.marks
         keys = self._possible_keys(sample)
@@ -127,17 +127,17 @@ class Grades:
             # The self-evident grades count only once this source has looked at the others.
             return correct | self_evident if correct else {}
 
-        yield Graded("people", looked_up(self.labelled))
-        yield Graded("feedback", self._from_feedback(sample))
+        yield SampleGrades("people", looked_up(self.labelled))
+        yield SampleGrades("feedback", self._from_feedback(sample))
         nothing_to_ask = reference and not keys
-        yield Graded("grader", self_evident if nothing_to_ask else looked_up(self.by_grader))
+        yield SampleGrades("grader", self_evident if nothing_to_ask else looked_up(self.by_grader))
 
-    def stumped(self, sample: Sample, actions: Collection[str]) -> bool:
+    def stumped(self, sample: LoggedSample, actions: Collection[str]) -> bool:
         """Whether the grader was asked about one of these actions' answers, and gave no grade."""
         keys = (key for action, key in self.keys(sample).items() if action in actions)
         return any(key in self.unusable and key not in self.by_grader for key in keys)
 
-    def keys(self, sample: Sample) -> dict[str, str]:
+    def keys(self, sample: LoggedSample) -> dict[str, str]:
         """Map each action whose answer needs a grade to that answer's key. A key that is in use is kept."""
         keys = {}
         for model, possible in self._possible_keys(sample).items():
@@ -146,14 +146,14 @@ class Grades:
             keys[model] = next(in_use, possible[-1])
         return keys
 
-    def paid_keys(self, sample: Sample) -> set[str]:
+    def paid_keys(self, sample: LoggedSample) -> set[str]:
         """Return every key under which a grade of this sample may have been bought."""
         possible = self._possible_keys(sample, even_if_equal=True)
         return {key for keys in possible.values() for key in keys}
 
     def without_head_start(
-        self, samples: Sequence[Sample], graded: Sequence[Graded | None]
-    ) -> list[Graded | None]:
+        self, samples: Sequence[LoggedSample], graded: Sequence[SampleGrades | None]
+    ) -> list[SampleGrades | None]:
         """Of samples in order of time, withhold the grades that came free where others' have not come.
 
         Under `against`, a request whose answers equal the reference has its grades at once. If all of
@@ -177,7 +177,7 @@ class Grades:
         """List a sample's answers that need a grade, in an order that does not tell whose they are."""
         texts = {call["action"]: call["answer"] for call in record["calls"] if "answer" in call}
         reference = texts.get(self.against or "", "")
-        by_key = {key: texts[model] for model, key in self.keys(Sample.of(record)).items()}
+        by_key = {key: texts[model] for model, key in self.keys(LoggedSample.of(record)).items()}
         return [ToGrade(key, by_key[key], reference) for key in sorted(by_key)]
 
     @property
@@ -186,7 +186,7 @@ class Grades:
         return BETTER_GRADE if self.against and self.better_offsets else SAME_GRADE
 
     def _possible_keys(
-        self, sample: Sample, *, even_if_equal: bool = False
+        self, sample: LoggedSample, *, even_if_equal: bool = False
     ) -> dict[str, list[str]]:
         """List, by action, the keys that its grade may be stored under. The last is that of a new grade.
 
@@ -210,7 +210,7 @@ class Grades:
             ]
         return keys
 
-    def _from_feedback(self, sample: Sample) -> dict[str, float]:
+    def _from_feedback(self, sample: LoggedSample) -> dict[str, float]:
         """Turn callers' feedback into grades, by model. Under `against`, each is set against that model's."""
         scores = {}
         for model in sample.answers:
@@ -233,7 +233,7 @@ class Grades:
         return {model: min(SAME_GRADE + sign, self.highest) for model, sign in signs.items()}
 
 
-def _all_equal(sample: Sample, actions: list[str]) -> bool:
+def _all_equal(sample: LoggedSample, actions: list[str]) -> bool:
     if not set(actions) <= set(sample.answers):
         return False
     return all(sample.equal(actions[0], action) for action in actions[1:])

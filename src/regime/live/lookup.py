@@ -5,7 +5,7 @@ from typing import NamedTuple
 from regime.errors import InputError
 from regime.gateway.reading import Reader
 from regime.live.sample import Record
-from regime.live.traffic import readable
+from regime.live.traffic import readable_controller
 from regime.runtime.controller import Controller
 
 
@@ -27,6 +27,6 @@ def look_up(reader: Reader, request_id: str) -> Logged:
     sample = next((record for record in records if record["kind"] == "sample"), None)
     feedback: list[Record] = [record for record in records if record["kind"] == "feedback"]
     folder = reader.controller_folder(request["controller"])
-    controller = readable(folder / "controller.json") if folder else None
+    controller = readable_controller(folder / "controller.json") if folder else None
     feedback.sort(key=lambda record: record["time"])
     return Logged(request, sample, feedback, controller)

@@ -10,8 +10,8 @@ from enum import Enum, auto
 from itertools import zip_longest
 from typing import NamedTuple
 
-from regime.live.grades import Graded, Grades
-from regime.live.sample import UNANSWERED, UNREPEATABLE, Record, Sample
+from regime.live.grades import Grades, SampleGrades
+from regime.live.sample import UNANSWERED, UNREPEATABLE, LoggedSample, Record
 from regime.runtime.endpoints import ModelEntry
 
 CANCELLED = "cancelled"  # the error of a request, or of a call, whose caller hung up
@@ -38,7 +38,7 @@ def seconds_to_answer(request: Record) -> float:
     return math.inf if request["error"] else float(request["seconds"])
 
 
-def is_lost(unanswered: Sample, baseline: str, baseline_seconds: float) -> bool:
+def is_lost(unanswered: LoggedSample, baseline: str, baseline_seconds: float) -> bool:
     """Whether a caller who got no whole answer would have had one from the baseline.
 
     `baseline_seconds` is how long that takes. A caller who left sooner would have left in any case.
@@ -51,7 +51,7 @@ def is_lost(unanswered: Sample, baseline: str, baseline_seconds: float) -> bool:
     return not any(call.model == baseline and call.error for call in path)
 
 
-def is_probably_lost(unanswered: Sample, baseline: str, mean_seconds: float) -> bool:
+def is_probably_lost(unanswered: LoggedSample, baseline: str, mean_seconds: float) -> bool:
     """Guess what `is_lost` would say, where only the baseline's mean time is known."""
     patience = _STREAM_PATIENCE if unanswered.had_words else 1
     return is_lost(unanswered, baseline, patience * mean_seconds)
@@ -72,14 +72,14 @@ class Effort(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SampleComparison:
     """A pilot's sample, with each model taken as a gateway would take it.
 
     A model that fails before its first words hands the request to the baseline. One whose stream
     breaks off later leaves its caller with no answer.
     """
 
-    sample: Sample
+    sample: LoggedSample
     baseline: str
 
     @property
@@ -141,18 +141,18 @@ class Comparison:
             return Progress.UNGRADABLE
         return Progress.WAITING
 
-    def correct(self, models: Collection[str], grades: Grades) -> Graded:
+    def correct(self, models: Collection[str], grades: Grades) -> SampleGrades:
         """Give the grade of every model that ran, where known, from the source that best covers `models`.
 
         The baseline counts as right unless it is graded. Only changes matter, so that is exact
         where all answers are equal, and otherwise counts against the others.
         """
         needed = self.to_grade(models)
-        graded = grades.of(self.sample, needed) if needed else Graded("equal answers", {})
+        graded = grades.of(self.sample, needed) if needed else SampleGrades("equal answers", {})
         if graded is None:
             by_source = (source.correct for source in grades.sources(self.sample))
             fullest = max(by_source, key=lambda correct: len(correct.keys() & set(needed)))
-            graded = Graded("missing", fullest)
+            graded = SampleGrades("missing", fullest)
         of_baseline = graded.correct.get(self.baseline, 1.0)
         correct = {}
         for model in {call.model for call in self.sample.calls}:
@@ -162,25 +162,25 @@ class Comparison:
                 correct[model] = of_baseline
             elif model in graded.correct:
                 correct[model] = graded.correct[model]
-        return Graded(graded.source, correct)
+        return SampleGrades(graded.source, correct)
 
-    def served(self, grades: Grades) -> Graded:
+    def served(self, grades: Grades) -> SampleGrades:
         """Give the grades of the caller's answer and the baseline's.
 
         Call it once no more grades will come.
         """
         sample = self.sample
         if sample.action == self.baseline:
-            return Graded("equal answers", {self.baseline: 1.0})
+            return SampleGrades("equal answers", {self.baseline: 1.0})
         if sample.action == UNANSWERED:
             fallback = sample.call_to(self.baseline)
             lost = is_lost(sample, self.baseline, fallback.seconds if fallback else 0)
-            return Graded("unanswered", {UNANSWERED: 0.0, self.baseline: float(lost)})
+            return SampleGrades("unanswered", {UNANSWERED: 0.0, self.baseline: float(lost)})
         if not self.answered(sample.action):  # it abstained, or said nothing
-            return Graded("unanswered", {sample.action: 0.0, self.baseline: 1.0})
+            return SampleGrades("unanswered", {sample.action: 0.0, self.baseline: 1.0})
         source, correct = self.correct([sample.action], grades)
         pair = {model: correct.get(model, 0.0) for model in (sample.action, self.baseline)}
-        return Graded(source, pair)
+        return SampleGrades(source, pair)
 
     def change(self, grades: Grades) -> float:
         """Give the grade of what the caller got, less that of the baseline's answer."""
@@ -231,10 +231,10 @@ def _outages(progress: Sequence[Progress], times: Sequence[float], lease: float)
 
 
 def served_grades(
-    samples: Sequence[Sample], baseline: str, grades: Grades, lease: float
-) -> list[Graded | None]:
+    samples: Sequence[LoggedSample], baseline: str, grades: Grades, lease: float
+) -> list[SampleGrades | None]:
     """Grade a pilot's samples, the oldest first, as the pilot counts them. None where it does not."""
-    comparisons = [Comparison(sample, baseline) for sample in samples]
+    comparisons = [SampleComparison(sample, baseline) for sample in samples]
     progress = [
         comparison.progress([comparison.sample.action], grades) for comparison in comparisons
     ]

@@ -88,7 +88,7 @@ class ModelCall(NamedTuple):
         return lost * (write - read) / warm if warm else 0.0
 
 
-class Sample(NamedTuple):
+class LoggedSample(NamedTuple):
     """A request that was drawn at random. Samples sort by time."""
 
     time: float
@@ -113,7 +113,7 @@ class Sample(NamedTuple):
     moved: bool = False  # another model answered the turn before
 
     @classmethod
-    def of(cls, record: Record, place: Place | None = None) -> "Sample":
+    def of(cls, record: Record, place: Place | None = None) -> "LoggedSample":
         """Read a `sample` record, or the `request` record of one that went unanswered."""
         calls = tuple(map(ModelCall.of, record["calls"]))
         for_the_caller = sum(call.seconds for call in calls if not call.background)
@@ -209,7 +209,7 @@ class Sample(NamedTuple):
         return self.level(segment.column) == segment.level
 
 
-def rewarming(samples: Sequence[Sample]) -> list[dict[str, float]]:
+def rewarming(samples: Sequence[LoggedSample]) -> list[dict[str, float]]:
     """Give, for each sample and model, the share by which the call would cost more with a cold cache.
 
     A model that had missed the turns before would hold only what it held at the opening, such as a

@@ -17,7 +17,7 @@ from regime.gateway.sessions import digest
 FOLDER = "grades"
 
 
-class Batch(NamedTuple):
+class GradeBatch(NamedTuple):
     """One run of the grader."""
 
     name: str  # of its file
@@ -62,7 +62,7 @@ class GradeStore:
     def label_files(self) -> list[Path]:
         return sorted(path for folder in self.folders for path in folder.glob("labels/*.jsonl"))
 
-    def batches(self, but: Collection[str] = ()) -> Iterator[Batch]:
+    def batches(self, but: Collection[str] = ()) -> Iterator[GradeBatch]:
         """Read all the batches `but` those of these names, the oldest first. Bad ones go to `damaged`."""
         self.damaged = []
         paths = (path for folder in self.folders for path in folder.glob("grades-*.json"))
@@ -106,14 +106,14 @@ def mean_labels(current: pd.DataFrame) -> dict[str, float]:
     return current.groupby("key")[CORRECT.name].mean().dropna().to_dict()
 
 
-def _read(path: Path) -> Batch:
+def _read(path: Path) -> GradeBatch:
     stored = storage.read_json(path, formats.GATEWAY_GRADES)
     try:
         grades = {
             key: None if correct is None else float(correct)
             for key, (correct, _) in stored["grades"].items()
         }
-        return Batch(
+        return GradeBatch(
             name=path.name,
             time=float(stored["time"]),
             grader=str(stored["grader"]),

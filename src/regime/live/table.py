@@ -17,10 +17,10 @@ from regime.gateway.settings import Settings
 from regime.importers.assembly import WARNING, assemble
 from regime.importers.log import Log, as_text
 from regime.judging.scores import lost_credit, shares_in_words, with_scores
-from regime.live.grades import Graded, Grades
-from regime.live.outcomes import Comparison, Effort, Progress
+from regime.live.grades import Grades, SampleGrades
+from regime.live.outcomes import Effort, Progress, SampleComparison
 from regime.live.period import dated, moment
-from regime.live.sample import Record, Sample, signal_columns
+from regime.live.sample import LoggedSample, Record, signal_columns
 from regime.live.traffic import Logs, Traffic
 from regime.runtime.conditions import Conditions, Measured
 from regime.runtime.controller import Controller
@@ -37,8 +37,8 @@ _OTHERS_FLAGS = re.compile(r" \(--no-dollars if not\)| Give --cost or --price\."
 
 
 class GradedSample(NamedTuple):
-    sample: Sample
-    graded: Graded | None  # None unless every action has a grade
+    sample: LoggedSample
+    graded: SampleGrades | None  # None unless every action has a grade
 
 
 def sample_table(
@@ -93,7 +93,7 @@ def sample_table(
 
 
 def _fair_rows(
-    samples: list[Sample],
+    samples: list[LoggedSample],
     actions: list[str],
     baseline: str | None,
     grades: Grades,
@@ -160,7 +160,7 @@ def conditions(
     )
 
 
-def _measured_models(gateway: Settings, samples: list[Sample]) -> dict[str, Measured]:
+def _measured_models(gateway: Settings, samples: list[LoggedSample]) -> dict[str, Measured]:
     """Describe each of the gateway's models that these samples called, with its mean tokens."""
     calls = pd.DataFrame(call for sample in samples for call in sample.calls)
     tokens = calls[["input_tokens", "output_tokens"]].astype(float).groupby(calls["model"]).mean()
@@ -220,8 +220,8 @@ def _actions(logs: Logs, without: Collection[str]) -> list[str]:
 
 
 def _graded(
-    sample: Sample, actions: list[str], baseline: str | None, grades: Grades
-) -> Graded | None:
+    sample: LoggedSample, actions: list[str], baseline: str | None, grades: Grades
+) -> SampleGrades | None:
     """Give a sample's grade for every action, or None if it cannot be a row.
 
     Where the baseline answered, a model that failed or could not be graded keeps its row, as in a
@@ -231,7 +231,7 @@ def _graded(
         return whole
     if not (baseline and all(map(sample.call_to, actions))):
         return None
-    comparison = Comparison(sample, baseline)
+    comparison = SampleComparison(sample, baseline)
     if not comparison.comparable:
         return None
     answered = [action for action in actions if sample.has(action)]
@@ -245,7 +245,7 @@ def _graded(
     correct |= {
         action: correct[baseline] for action in handed_over if comparison.hands_over(action)
     }
-    return Graded(graded.source, correct)
+    return SampleGrades(graded.source, correct)
 
 
 def _unbroken(rows: list[GradedSample]) -> list[GradedSample]:
@@ -316,7 +316,7 @@ def _caveats(
             "as in a gateway; a stream that broke off counts as wrong."
         )
 
-    def is_repriced(sample: Sample) -> bool:
+    def is_repriced(sample: LoggedSample) -> bool:
         priced = (call for call in sample.calls if call.model in models)
         today = ((call.cost_today(models[call.model]), call.cost) for call in priced)
         return any(now != logged and not math.isnan(now) for now, logged in today)
@@ -365,7 +365,7 @@ def _cells(
             effort = Effort(call.cost_today(models.get(action)), call.seconds)
         else:
             assert baseline
-            effort = Comparison(sample, baseline).effort(action, models)
+            effort = SampleComparison(sample, baseline).effort(action, models)
         cells |= {
             f"{action}.correct": graded.correct[action],
             f"{action}.cost": effort.dollars,

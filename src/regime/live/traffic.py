@@ -20,8 +20,8 @@ from regime.live.grades import Grades, LatestFeedback
 from regime.live.ledger import Ledger
 from regime.live.outcomes import BAD_REQUEST, seconds_to_answer
 from regime.live.period import ALWAYS, Period
-from regime.live.sample import UNREPEATABLE, Record, Sample
-from regime.live.store import Batch, GradeStore, mean_labels
+from regime.live.sample import UNREPEATABLE, LoggedSample, Record
+from regime.live.store import GradeBatch, GradeStore, mean_labels
 from regime.runtime.controller import Controller
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.names import TEXT
@@ -30,7 +30,7 @@ RECENT = 2000  # the requests that drift is judged on, so that a long past hides
 _DAY = 86400
 
 
-class Seen(NamedTuple):
+class RecentRequest(NamedTuple):
     """A recent request, as far as drift goes."""
 
     time: float
@@ -58,12 +58,12 @@ class Traffic:
     failed_calls: Counter[tuple[str, str]] = field(default_factory=Counter)
     # By action and the name that its provider answered under: the first time, the last, and the calls.
     models: dict[tuple[str, str], list[float]] = field(default_factory=dict)
-    recent: list[Seen] = field(default_factory=list)  # a heap, with the oldest on top
+    recent: list[RecentRequest] = field(default_factory=list)  # a heap, with the oldest on top
     unsampled: dict[str, str | None] = field(default_factory=dict)  # each id's action
     drawn: set[str] = field(default_factory=set)
     logged: set[str] = field(default_factory=set)  # those of them that have a `sample` record
-    samples: dict[str, Sample] = field(default_factory=dict)
-    unanswered: list[Sample] = field(default_factory=list)  # sampled or not
+    samples: dict[str, LoggedSample] = field(default_factory=dict)
+    unanswered: list[LoggedSample] = field(default_factory=list)  # sampled or not
     undrawable: array = field(default_factory=lambda: array("d"))  # when `sample` was 0
     skipped: Counter[str] = field(default_factory=Counter)
 
@@ -86,7 +86,7 @@ class Traffic:
         if action is None:
             self.errors[record["error"]] += 1
             if record["error"] != BAD_REQUEST:
-                self.unanswered.append(Sample.of(record))
+                self.unanswered.append(LoggedSample.of(record))
         elif decided:
             self.decided[action] += 1
         if not record["sample_rate"]:
@@ -99,7 +99,7 @@ class Traffic:
             self.unsampled[request] = action
 
     def add_sample(self, record: Record, place: Place) -> None:
-        sample = Sample.of(record, place)
+        sample = LoggedSample.of(record, place)
         self.logged.add(sample.id)
         self._add_calls([call for call in record["calls"] if call["background"]], sample.time)
         if sample.skipped:
@@ -115,7 +115,9 @@ class Traffic:
         troubled = bool(record["fallback"]) or (not action and record["status"] >= 500)
         signals = {name: value for name, value in record["signals"].items() if name != TEXT}
         called = _shared(tuple([call["action"] for call in record["calls"]]))
-        seen = Seen(record["time"], record["id"], decided, troubled, called, action, signals)
+        seen = RecentRequest(
+            record["time"], record["id"], decided, troubled, called, action, signals
+        )
         if full:
             heapq.heappushpop(self.recent, seen)
         else:
@@ -171,11 +173,11 @@ class Logs:
         self.grades = Grades(
             against, labelled, self._feedback, better_offsets=bool(against and better_offsets)
         )
-        self.batches: dict[str, Batch] = {}
+        self.batches: dict[str, GradeBatch] = {}
         self.read_grades()
 
     @property
-    def samples(self) -> list[Sample]:
+    def samples(self) -> list[LoggedSample]:
         """The samples of all the controllers, the oldest first."""
         every = (sample for served in self.traffic.values() for sample in served.samples.values())
         return sorted(every, key=lambda sample: (sample.time, sample.id))
@@ -186,7 +188,7 @@ class Logs:
 
     def controller(self, name: str) -> Controller | None:
         folder = self.reader.controller_folder(name)
-        return readable(folder / "controller.json") if folder else None
+        return readable_controller(folder / "controller.json") if folder else None
 
     def records(self, ids: Collection[str]) -> Iterator[Record]:
         """Read these samples' whole records, text and all, one at a time."""
@@ -212,7 +214,7 @@ class Logs:
         recent = (batch for batch in self.batches.values() if batch.time >= time.time() - _DAY)
         return math.fsum(batch.spent for batch in recent if not batch.paid_by_a_pilot)
 
-    def spent_on(self, samples: Iterable[Sample]) -> float:
+    def spent_on(self, samples: Iterable[LoggedSample]) -> float:
         """Add up what grading these samples has cost. A batch's bill is shared evenly among its answers."""
         keys = {key for sample in samples for key in self.grades.paid_keys(sample)}
         spent = 0.0
@@ -278,7 +280,7 @@ def route_of(record: Record) -> str:
     return str(record.get("name", ROUTED))
 
 
-def readable(path: Path) -> Controller | None:
+def readable_controller(path: Path) -> Controller | None:
     """Load a controller, or return None if its file is bad.
 
     A gateway serves on when its file is replaced by a bad one, and so do the log's readers.

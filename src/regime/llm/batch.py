@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from regime.errors import InputError
 from regime.llm.connection import Connection, RefusedError, ServerError
-from regime.llm.requests import Request
+from regime.llm.requests import ModelRequest
 from regime.llm.settings import Serving
 from regime.llm.spending import Budget, SpendingLimitError
 from regime.models.dialect import SAMPLING, Dialect
@@ -36,10 +36,10 @@ class RequestBatch:
 
     def __init__(
         self,
-        requests: Iterable[Request],
+        requests: Iterable[ModelRequest],
         serving: Serving,
         budget: Budget,
-        keep: Callable[[Request, Reply], None],
+        keep: Callable[[ModelRequest, Reply], None],
     ) -> None:
         self.todo = deque(requests)
         self.dialect = Dialect()
@@ -77,7 +77,9 @@ class RequestBatch:
         vllm = owners == {"vllm"} or (not hosted and owners <= {"vllm", None})
         self.dialect = Dialect(vllm=vllm and self._model.api == "chat")  # its own fields are chat's
 
-    async def trial(self, *, proven: bool, expects_answers: bool) -> tuple[Request, Reply] | None:
+    async def trial(
+        self, *, proven: bool, expects_answers: bool
+    ) -> tuple[ModelRequest, Reply] | None:
         """Send one request of middling size, and return it with its reply.
 
         If it fails, a few others are tried, and the batch stops with the cause if none can work. A
@@ -159,7 +161,7 @@ class RequestBatch:
         self._keep(request, reply)
         return reply
 
-    async def _complete(self, server: Connection, request: Request, learning: bool) -> Reply:
+    async def _complete(self, server: Connection, request: ModelRequest, learning: bool) -> Reply:
         """Get a request's whole reply, respelling the request for as long as that mends a refusal.
 
         The new spelling is kept only while `learning`, in a trial: a later refusal may be of its input alone.

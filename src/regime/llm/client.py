@@ -14,7 +14,7 @@ from tqdm import tqdm
 from regime.llm import spending
 from regime.llm.batch import RequestBatch
 from regime.llm.cache import Cache, is_rejection
-from regime.llm.requests import Request, digest
+from regime.llm.requests import ModelRequest, digest
 from regime.llm.server import addresses, endpoints
 from regime.llm.settings import Model, Serving
 from regime.llm.spending import Budget, money
@@ -28,7 +28,7 @@ _CHECK_SECONDS = 0.5  # between looks at whether the cache is due to be written
 class Trial(NamedTuple):
     """How a batch's trial request went."""
 
-    request: Request
+    request: ModelRequest
     reply: Reply
     left: int  # the requests that are still to be sent
     estimate: float  # dollars for those; 0 without a price
@@ -77,17 +77,17 @@ class Client:
             self._served = None
             self._cache.close()
 
-    def ask(self, requests: Sequence[Request], description: str) -> list[Reply]:
+    def ask(self, requests: Sequence[ModelRequest], description: str) -> list[Reply]:
         """Return a reply for each request, all to one model. Equal requests are sent once."""
         return [json.loads(reply) for reply in self.ask_json(requests, description)]
 
-    def ask_json(self, requests: Sequence[Request], description: str) -> list[str]:
+    def ask_json(self, requests: Sequence[ModelRequest], description: str) -> list[str]:
         """Return what `ask` does, but as text, which takes a fraction of the memory."""
         known = self._known(requests)
         self._run(requests, known, description, whole=True)
         return [known[self._key(request)] for request in requests]
 
-    def trial(self, requests: Sequence[Request], description: str) -> Trial | None:
+    def trial(self, requests: Sequence[ModelRequest], description: str) -> Trial | None:
         """Send one of a batch ahead, so that a fault shows before other batches are paid for.
 
         None if nothing is missing, or if the model would have to be started.
@@ -101,12 +101,12 @@ class Client:
         """Whether the model has a server that is running already."""
         return bool(addresses(model, self._serving))
 
-    def cached(self, requests: Sequence[Request]) -> list[str | None]:
+    def cached(self, requests: Sequence[ModelRequest]) -> list[str | None]:
         """Return the replies that it has already, as `ask_json` gives them; None for the others."""
         known = self._known(requests)
         return [known.get(self._key(request)) for request in requests]
 
-    def _key(self, request: Request) -> str:
+    def _key(self, request: ModelRequest) -> str:
         """Return the request's key, with whatever else its server does that changes the reply."""
         key = request.key
         is_started_here = not addresses(request.model, self._serving)
@@ -116,7 +116,7 @@ class Client:
             key = digest([key, shaping])
         return key
 
-    def _known(self, requests: Sequence[Request]) -> dict[str, str]:
+    def _known(self, requests: Sequence[ModelRequest]) -> dict[str, str]:
         """Return the cached replies and this session's rejections by key, and charge the budget."""
         by_key = {self._key(request): request for request in requests}
         known = self._cache.get_json(by_key)
@@ -131,7 +131,12 @@ class Client:
         return known | rejected
 
     def _run(
-        self, requests: Sequence[Request], known: dict[str, str], description: str, *, whole: bool
+        self,
+        requests: Sequence[ModelRequest],
+        known: dict[str, str],
+        description: str,
+        *,
+        whole: bool,
     ) -> Trial | None:
         """Add the missing replies to `known`: all of them, or only a trial's."""
         by_key = {self._key(request): request for request in requests}
@@ -141,7 +146,7 @@ class Client:
         model = requests[0].model
         bar = tqdm(disable=True)  # a trial shows none
 
-        def keep(request: Request, reply: Reply) -> None:
+        def keep(request: ModelRequest, reply: Reply) -> None:
             key = self._key(request)
             if replies.rejection(reply):
                 self._rejected[key] = reply

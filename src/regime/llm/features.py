@@ -18,7 +18,7 @@ from regime.llm.cache import Cache
 from regime.llm.generation import agreement_scorer, answers, kept
 from regime.llm.questions import Question
 from regime.llm.requests import digest
-from regime.llm.settings import Plan
+from regime.llm.settings import StudyPlan
 from regime.llm.spending import usage
 from regime.runtime import replies
 from regime.runtime.embeddings import MODEL, embed
@@ -48,7 +48,7 @@ _PAPERS_COSTS = {"direct": 1.0, "retrieve": 2.0, "defer": 2.3}
 def features(
     questions: Sequence[Question],
     generations: pd.DataFrame,
-    plan: Plan,
+    plan: StudyPlan,
     flagged: Sequence[str],
     cache: Cache,
 ) -> pd.DataFrame:
@@ -111,7 +111,7 @@ def _idle_columns(table: pd.DataFrame, is_general: bool) -> list[str]:
     return idle
 
 
-def without_logprobs(generations: pd.DataFrame, plan: Plan) -> list[str]:
+def without_logprobs(generations: pd.DataFrame, plan: StudyPlan) -> list[str]:
     """Return the actions for which no reply has log-probabilities."""
     return [
         str(action)
@@ -134,7 +134,7 @@ def embed_all(texts: Iterable[str], store: Cache) -> dict[str, Floats]:
     return {text: np.array(known[key]["embedding"]) for key, text in by_key.items()}
 
 
-def costs(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
+def costs(calls: Mapping[str, Reply], plan: StudyPlan) -> dict[str, float]:
     """Return the cost of each source on one question: in dollars, in tokens, or as the study states."""
     if plan.in_dollars:
         dollars = {name: plan.model_of(name).cost(usage(reply)) for name, reply in calls.items()}
@@ -151,7 +151,7 @@ def costs(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
     return {f"{source}.cost": float(cost[source]) for source in sources}
 
 
-def seconds(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
+def seconds(calls: Mapping[str, Reply], plan: StudyPlan) -> dict[str, float]:
     """Return the time of each source on one question.
 
     It is NaN for a reply that an earlier release cached, or that a log holds without its time.
@@ -169,7 +169,7 @@ def _by_source(by_call: dict[str, float]) -> dict[str, float]:
     return taken
 
 
-def _stated(calls: Mapping[str, Reply], plan: Plan) -> dict[str, float]:
+def _stated(calls: Mapping[str, Reply], plan: StudyPlan) -> dict[str, float]:
     """Return the costs that the study states, or else the paper's, with those of the probes.
 
     A probe costs one call of its model. The samples cost their tokens, measured against that call's.

@@ -17,8 +17,8 @@ from regime.llm.client import Client, Trial
 from regime.llm.conversations import images
 from regime.llm.prompts import Prompts
 from regime.llm.questions import Question
-from regime.llm.requests import Request
-from regime.llm.settings import Plan
+from regime.llm.requests import ModelRequest
+from regime.llm.settings import StudyPlan
 from regime.llm.spending import usage
 from regime.models.dialect import NEUTRAL, TOKEN_LIMITS
 from regime.runtime import replies
@@ -53,7 +53,7 @@ GENERATIONS = pa.DataFrameSchema(
 
 
 def generate(
-    questions: Sequence[Question], plan: Plan, prompts: Prompts, raw: Path, client: Client
+    questions: Sequence[Question], plan: StudyPlan, prompts: Prompts, raw: Path, client: Client
 ) -> pd.DataFrame:
     """Return a row of GENERATIONS for each call, asking the models for those that are not cached."""
     return Generation(questions, plan, prompts, raw, client).run()
@@ -63,7 +63,12 @@ class Generation:
     """A study's calls, made in rounds, since some of them quote earlier replies."""
 
     def __init__(
-        self, questions: Sequence[Question], plan: Plan, prompts: Prompts, raw: Path, client: Client
+        self,
+        questions: Sequence[Question],
+        plan: StudyPlan,
+        prompts: Prompts,
+        raw: Path,
+        client: Client,
     ) -> None:
         self._questions = questions
         self._plan = plan
@@ -114,7 +119,7 @@ class Generation:
         return self._frame() if any(self._rows.values()) else None
 
     def _finished(
-        self, calls: Sequence[_Call], requests: Sequence[Request], texts: list[str]
+        self, calls: Sequence[_Call], requests: Sequence[ModelRequest], texts: list[str]
     ) -> list[str]:
         """Ask again for each answer that our token limit cut off, or else mark it as `limited`.
 
@@ -177,7 +182,7 @@ class Generation:
             ("verify_defer",),
         ]
 
-    def _round(self, sources: Sequence[str]) -> tuple[list[_Call], list[Request], str]:
+    def _round(self, sources: Sequence[str]) -> tuple[list[_Call], list[ModelRequest], str]:
         """Return a round's calls, their requests, and its name for the progress bar."""
         # A question's calls go out together, so the server can reuse its work on the image.
         calls = [
@@ -208,7 +213,7 @@ class Generation:
             return False
         return source in plan.answering + plan.probes
 
-    def _request(self, source: str, question: Question) -> Request:
+    def _request(self, source: str, question: Question) -> ModelRequest:
         def reply_of(earlier_source: str) -> str:
             reply = json.loads(self._rows[question.id][earlier_source]["reply"])
             return replies.text(reply["choices"][0]).strip()
@@ -219,11 +224,11 @@ class Generation:
 def request(
     source: str,
     question: Question,
-    plan: Plan,
+    plan: StudyPlan,
     prompts: Prompts,
     raw: Path,
     reply_of: Callable[[str], str],
-) -> Request:
+) -> ModelRequest:
     """Build a source's request. `reply_of` gives the text of an earlier source's reply."""
     values: dict[str, Any] = {
         "question": question.question,
@@ -249,9 +254,9 @@ def request(
         sampling["tools"] = json.loads(question.tools)
     if question.messages and asks_for_an_answer:
         messages = _conversation(question, values["context"], blind=source == "blind")
-        return Request(plan.model_of(source), "", messages=messages, sampling=sampling)
+        return ModelRequest(plan.model_of(source), "", messages=messages, sampling=sampling)
     image = raw / question.image if question.image else None
-    return Request(
+    return ModelRequest(
         model=plan.model_of(source),
         prompt=prompts.render(template, **values),
         system="" if template == "ask" else prompts.render("system", **values),
@@ -260,7 +265,7 @@ def request(
     )
 
 
-def _sampling(source: str, question: Question, plan: Plan) -> dict[str, Any]:
+def _sampling(source: str, question: Question, plan: StudyPlan) -> dict[str, Any]:
     """Return the token limit and other settings of a source's request."""
     if source == "context":
         return {"max_tokens": plan.tokens.context}
@@ -284,13 +289,13 @@ def _sampling(source: str, question: Question, plan: Plan) -> dict[str, Any]:
     return ours | theirs
 
 
-def _has_users_limit(question: Question, sent: Request) -> bool:
+def _has_users_limit(question: Question, sent: ModelRequest) -> bool:
     """Whether the question or the model's entry sets a token limit, which holds in production too."""
     fields = {*json.loads(question.fields or "{}"), *sent.model.options}
     return not fields.isdisjoint(TOKEN_LIMITS)
 
 
-def _without_limit(sent: Request) -> Request:
+def _without_limit(sent: ModelRequest) -> ModelRequest:
     return replace(sent, sampling=sent.sampling | {"max_tokens": None})
 
 
@@ -315,7 +320,9 @@ def _conversation(question: Question, context: str, *, blind: bool) -> list[dict
     return messages
 
 
-def shared_request(question: Question, plan: Plan, prompts: Prompts, raw: Path) -> dict[str, Any]:
+def shared_request(
+    question: Question, plan: StudyPlan, prompts: Prompts, raw: Path
+) -> dict[str, Any]:
     """Return the part of a question's request that every model got, so that it names none of them."""
     bodies = []
     for source in plan.answerers:
@@ -334,20 +341,20 @@ def kept(generations: pd.DataFrame) -> pd.DataFrame:
     return generations[~generations["id"].isin(rejected_ids)]
 
 
-def answers(generations: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+def answers(generations: pd.DataFrame, plan: StudyPlan) -> pd.DataFrame:
     """Return the actions' rows, for the questions that are kept."""
     usable = kept(generations)
     return usable[usable["source"].isin(plan.answering)]
 
 
-def agreement_scorer(generations: pd.DataFrame, plan: Plan) -> Scorer:
+def agreement_scorer(generations: pd.DataFrame, plan: StudyPlan) -> Scorer:
     """Return the scorer by which two answers agree. Under a grader, it depends on what was written."""
     if plan.grader and mostly_json(answers(generations, plan)["answer"].dropna()):
         return "json"
     return plan.matching
 
 
-def _row(question: Question, source: str, text: str, plan: Plan) -> Row:
+def _row(question: Question, source: str, text: str, plan: StudyPlan) -> Row:
     """Return a call's row of GENERATIONS, with its answer and score if it is an action's."""
     reply = json.loads(text)
     answer = None
@@ -379,7 +386,7 @@ def _cut_off(reply: str) -> bool:
 
 
 def _stop_if_nothing_matches(
-    generations: pd.DataFrame, questions: Sequence[Question], plan: Plan
+    generations: pd.DataFrame, questions: Sequence[Question], plan: StudyPlan
 ) -> None:
     """Stop if no answer is ever right: the scorer then does not suit the references."""
     rows = answers(generations, plan)
@@ -400,7 +407,7 @@ def _stop_if_nothing_matches(
     )
 
 
-def _stop_if_too_many_failed(generations: pd.DataFrame, plan: Plan) -> None:
+def _stop_if_too_many_failed(generations: pd.DataFrame, plan: StudyPlan) -> None:
     """Stop if more requests were rejected, or more answers unreadable, than the study allows."""
     usable = kept(generations)
     asked = generations["id"].nunique()

@@ -10,7 +10,7 @@ import pandas as pd
 from regime.errors import InputError
 from regime.llm.questions import Question
 from regime.llm.requests import BYTES_A_TOKEN
-from regime.llm.settings import Plan
+from regime.llm.settings import StudyPlan
 from regime.models.names import ModelName
 from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry
@@ -30,7 +30,7 @@ def authors(logged_name: str, models: Mapping[str, ModelEntry]) -> list[str]:
     return [key for key in models if any(name.covers(logged) for name in names[key])]
 
 
-def standing(questions: Sequence[Question], plan: Plan) -> dict[str, str]:
+def standing(questions: Sequence[Question], plan: StudyPlan) -> dict[str, str]:
     """By id, the replies that stand: those by that model, or all if the file names no model."""
     if not (action := plan.answered_by):
         return {}
@@ -63,7 +63,7 @@ def with_counts(reply: str, size: int, read_by_others: Sequence[float]) -> str:
     return json.dumps(whole)
 
 
-def _tally(generations: pd.DataFrame, plan: Plan) -> Counter[str]:
+def _tally(generations: pd.DataFrame, plan: StudyPlan) -> Counter[str]:
     found = Counter[str]()
     for reply in map(json.loads, generations["reply"][generations["source"] == plan.answered_by]):
         logged = bool(reply.get("logged"))
@@ -74,7 +74,7 @@ def _tally(generations: pd.DataFrame, plan: Plan) -> Counter[str]:
     return found
 
 
-def lacking_signals(generations: pd.DataFrame, plan: Plan) -> list[str]:
+def lacking_signals(generations: pd.DataFrame, plan: StudyPlan) -> list[str]:
     """Those that a live reply would have, and some logged ones do not."""
     found = _tally(generations, plan)
     fields = ["margin", "logprob"] * bool(found["no logprobs"]) + ["tokens"] * bool(
@@ -83,7 +83,7 @@ def lacking_signals(generations: pd.DataFrame, plan: Plan) -> list[str]:
     return [f"{plan.answered_by}.{field}" for field in fields]
 
 
-def notes(generations: pd.DataFrame, plan: Plan) -> Iterator[str]:
+def notes(generations: pd.DataFrame, plan: StudyPlan) -> Iterator[str]:
     if not (action := plan.answered_by):
         return
     found, lacking = _tally(generations, plan), lacking_signals(generations, plan)

@@ -11,7 +11,7 @@ from regime.llm import logged
 from regime.llm.features import without_logprobs
 from regime.llm.generation import agreement_scorer, answers, kept
 from regime.llm.questions import Question
-from regime.llm.settings import Plan
+from regime.llm.settings import StudyPlan
 from regime.llm.spending import usage
 from regime.runtime.conditions import Conditions, Measured
 from regime.runtime.endpoints import token_counts
@@ -25,7 +25,10 @@ RISK_WHEN_WRONG = 0.5  # `risk: rule`, which is the paper's for FOLIO
 
 
 def outcome_table(
-    generations: pd.DataFrame, features: pd.DataFrame, plan: Plan, grades: pd.Series | None = None
+    generations: pd.DataFrame,
+    features: pd.DataFrame,
+    plan: StudyPlan,
+    grades: pd.Series | None = None,
 ) -> pd.DataFrame:
     """Join each action's answers and scores to the features. The caller fills in judged risk.
 
@@ -62,7 +65,7 @@ def _canonical(texts: pd.Series) -> pd.Series:
     return texts.map(canonical, na_action="ignore")
 
 
-def _scaled(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+def _scaled(table: pd.DataFrame, plan: StudyPlan) -> pd.DataFrame:
     """Scale costs so that the cheapest action that is not free averages 1, which suits the weights."""
     means = table[[f"{action}.cost" for action in plan.answering]].mean()
     paid = means[means > 0]
@@ -77,7 +80,7 @@ def _scaled(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
 
 
 def conditions(
-    questions: Sequence[Question], generations: pd.DataFrame, table: pd.DataFrame, plan: Plan
+    questions: Sequence[Question], generations: pd.DataFrame, table: pd.DataFrame, plan: StudyPlan
 ) -> Conditions:
     """Record how the table was made, so that a gateway can do the same."""
     answered = answers(generations, plan)
@@ -124,7 +127,7 @@ def _references_are_logged_replies(questions: Sequence[Question]) -> bool:
     return bool(matches) and all(matches)
 
 
-def _cut_short(answered: pd.DataFrame, table: pd.DataFrame, plan: Plan) -> dict[str, int]:
+def _cut_short(answered: pd.DataFrame, table: pd.DataFrame, plan: StudyPlan) -> dict[str, int]:
     """Count each action's answers that our token limit may have spoilt. An option once named stands."""
     limited = answered[["limited" in json.loads(reply) for reply in answered["reply"]]]
     if plan.scorer == "choice":
@@ -136,7 +139,7 @@ def _cut_short(answered: pd.DataFrame, table: pd.DataFrame, plan: Plan) -> dict[
     return {action: count for action, count in spoilt.items() if count}
 
 
-def counts(generations: pd.DataFrame, plan: Plan) -> dict[str, int]:
+def counts(generations: pd.DataFrame, plan: StudyPlan) -> dict[str, int]:
     """Count the dropped questions and the faulty answers, each under the words that are shown."""
     dropped = generations["id"].nunique() - kept(generations)["id"].nunique()
     tally = {"questions dropped because the server rejected a request": int(dropped)}
@@ -153,7 +156,7 @@ def counts(generations: pd.DataFrame, plan: Plan) -> dict[str, int]:
     return tally
 
 
-def warnings(generations: pd.DataFrame, plan: Plan) -> list[str]:
+def warnings(generations: pd.DataFrame, plan: StudyPlan) -> list[str]:
     """Return what a reader of the study should know about its signals, prices and judges."""
     lines = [*logged.notes(generations, plan), *family_warnings(plan)]
     lacking = [name for name in without_logprobs(generations, plan) if name != plan.answered_by]
@@ -172,7 +175,7 @@ def warnings(generations: pd.DataFrame, plan: Plan) -> list[str]:
     return lines
 
 
-def _unpriced_caches(generations: pd.DataFrame, plan: Plan) -> Iterator[str]:
+def _unpriced_caches(generations: pd.DataFrame, plan: StudyPlan) -> Iterator[str]:
     answered = answers(generations, plan)
     for action, model in plan.answerers.items():
         assert model.rates
@@ -182,7 +185,7 @@ def _unpriced_caches(generations: pd.DataFrame, plan: Plan) -> Iterator[str]:
             yield f"{unpriced_cache(action)} That applies to {tokens:,.0f} of its input tokens."
 
 
-def family_warnings(plan: Plan) -> list[str]:
+def family_warnings(plan: StudyPlan) -> list[str]:
     """Warn of a judge or a grader that is related to a model it scores, and so may favour it."""
     names = dict.fromkeys(model.name for model in plan.answerers.values())
     lines = []

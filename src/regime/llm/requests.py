@@ -26,7 +26,7 @@ def digest(content: object) -> str:
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     """One call to a model: a `prompt` with its `system` text and `image`, or else `messages`.
 
     It holds its image's path and not its bytes, so memory does not grow with the images.

@@ -77,7 +77,7 @@ class Tokens(_Settings):
     grade: PositiveInt = LONG_REPLY
 
 
-class Plan(_Settings):
+class StudyPlan(_Settings):
     """The part of a study's block that concerns language models.
 
     Its models are `candidates`, or else the paper's two, which are named direct and defer. The

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from regime.errors import InputError
-from regime.llm.requests import BYTES_A_TOKEN, Request
+from regime.llm.requests import BYTES_A_TOKEN, ModelRequest
 from regime.runtime import replies
 from regime.runtime.endpoints import token_counts
 from regime.runtime.replies import Reply
@@ -40,13 +40,13 @@ class Budget:
             return money(self.spent)
         return f"{money(self.spent)} of {money(self.limit)}"
 
-    def charge(self, request: Request, usage: Mapping[str, Any] | None) -> None:
+    def charge(self, request: ModelRequest, usage: Mapping[str, Any] | None) -> None:
         cost = request.model.cost(usage)
         if cost > 0:  # an unknown one is NaN
             self.spent += cost
             self._dearest[request.model.name] = max(self._dearest.get(request.model.name, 0), cost)
 
-    def allows(self, request: Request) -> bool:
+    def allows(self, request: ModelRequest) -> bool:
         """Whether a request may be sent now.
 
         Requests go out together only if all may run to their longest. Nearer the limit they go singly,
@@ -60,7 +60,7 @@ class Budget:
         return room > 0 and need <= room + _ROUNDING
 
     @contextmanager
-    def holding(self, request: Request) -> Iterator[None]:
+    def holding(self, request: ModelRequest) -> Iterator[None]:
         """Set aside the most that a request may cost, while it is in flight."""
         most = 0 if self.limit is None else self._ceiling(request)
         self._held.append(most)
@@ -69,7 +69,7 @@ class Budget:
         finally:
             self._held.remove(most)
 
-    def _ceiling(self, request: Request) -> float:
+    def _ceiling(self, request: ModelRequest) -> float:
         if not request.model.price:
             return 0
         # The dearest reply so far stands for what cannot be counted here: images and templates.
@@ -78,7 +78,9 @@ class Budget:
         return unseen + _cost(request, request.size, longest)
 
 
-def estimate(tried: Request, reply: Reply, rest: Sequence[Request]) -> tuple[float, float]:
+def estimate(
+    tried: ModelRequest, reply: Reply, rest: Sequence[ModelRequest]
+) -> tuple[float, float]:
     """Return the dollars that `rest` would cost if like the one tried, and if all ran to their longest."""
     read, written = token_counts(reply["usage"])
     likely = 0.0
@@ -90,7 +92,7 @@ def estimate(tried: Request, reply: Reply, rest: Sequence[Request]) -> tuple[flo
     return likely, most
 
 
-def _cost(request: Request, input_tokens: float, output_tokens: float) -> float:
+def _cost(request: ModelRequest, input_tokens: float, output_tokens: float) -> float:
     model = request.model
     assert model.price
     if not model.price[1]:

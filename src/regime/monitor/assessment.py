@@ -15,7 +15,7 @@ from regime.live.traffic import Traffic
 from regime.monitor.counted import counted_samples
 from regime.monitor.document import Fall, Watched
 from regime.monitor.latency import Timeliness
-from regime.monitor.measures import MeasuredFigure, Rows
+from regime.monitor.measures import MeasuredFigure, SampledRows
 from regime.monitor.measuring import SampleFigures
 from regime.monitor.promise import Promise
 from regime.runtime.certificate import Certificate, Check, Status, worst
@@ -24,7 +24,7 @@ from regime.runtime.pairwise import BetterAndWorse
 
 _STALE = 500  # ungraded requests since the last grade: enough to hide a fall
 _MOST_UNSEEN = 0.05  # of the requests, that "holds" may leave out
-FEW = 50  # sessions, below which the verdict foretells the next better than they do
+FEW_SESSIONS = 50  # sessions, below which the verdict foretells the next better than they do
 _NORMAL_WIDTH = 3.5  # standard errors in one of the verdict's intervals, near enough
 
 
@@ -54,7 +54,7 @@ class Assessment:
         self._mispriced = constraint.figure == "bill_share" and not knows_prices
 
         self._counted = counted_samples(traffic, grades, constraint, lease)
-        self.rows = Rows(self._counted.samples, self.baseline)
+        self.rows = SampledRows(self._counted.samples, self.baseline)
         self.grades = self._counted.grades
         self.graded_by, self.grader = grades.origin(self.grades)
         self.graded_against = grades.against
@@ -151,7 +151,7 @@ class Assessment:
         trend = self._trend
         if self.status != "unknown" or (trend and self.reason):
             return None
-        if trend and (len(trend.best) >= FEW or trend.fall is not None):
+        if trend and (len(trend.best) >= FEW_SESSIONS or trend.fall is not None):
             return trend.more_needed()
         return self._needed_by_the_verdict(len(trend.best) if trend else 0)
 

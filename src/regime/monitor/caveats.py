@@ -7,7 +7,7 @@ from enum import Enum
 from regime.certification import selective
 from regime.live.grades import Grades
 from regime.live.period import dated, moment
-from regime.live.sample import Sample
+from regime.live.sample import LoggedSample
 from regime.live.traffic import Traffic
 from regime.monitor.assessment import Assessment
 from regime.monitor.measures import OUTSIZE, MeasuredFigure
@@ -84,7 +84,7 @@ def _about_missing_grades(assessment: Assessment, grades: Grades) -> Iterator[st
         )
 
 
-def _why_ungraded(sample: Sample, baseline: str, grades: Grades) -> _Ungraded:
+def _why_ungraded(sample: LoggedSample, baseline: str, grades: Grades) -> _Ungraded:
     if not sample.has(baseline):
         return _Ungraded.NO_BASELINE
     if grades.feedback.on(sample.id, sample.action, sample.action) is None:

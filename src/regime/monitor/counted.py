@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from regime.live.grades import Graded, Grades
-from regime.live.outcomes import CANCELLED, Comparison, is_probably_lost, served_grades
-from regime.live.sample import UNANSWERED, Sample
+from regime.live.grades import Grades, SampleGrades
+from regime.live.outcomes import CANCELLED, SampleComparison, is_probably_lost, served_grades
+from regime.live.sample import UNANSWERED, LoggedSample
 from regime.live.traffic import Traffic
 from regime.models.errors import OF_THE_REQUEST
 from regime.runtime.goal import Constraint
@@ -17,8 +17,8 @@ _REFUSALS = tuple(f"http_{status}" for status in OF_THE_REQUEST)
 
 
 class CountedSamples(NamedTuple):
-    samples: list[Sample]  # in order of time
-    grades: list[Graded | None]
+    samples: list[LoggedSample]  # in order of time
+    grades: list[SampleGrades | None]
     # Of all the requests, those that got no answer where the baseline would have given one; and
     # those whose callers left too soon to tell.
     lost: int
@@ -61,7 +61,7 @@ def counted_samples(
     )
 
 
-def _is_lost(request: Sample, baseline: str, usual_seconds: float, *, piloted: bool) -> bool:
+def _is_lost(request: LoggedSample, baseline: str, usual_seconds: float, *, piloted: bool) -> bool:
     """Whether a request that got no answer counts against the controller.
 
     Without a pilot, it does even where the baseline was down, but not where the baseline refused
@@ -73,8 +73,8 @@ def _is_lost(request: Sample, baseline: str, usual_seconds: float, *, piloted: b
 
 
 def _beside_the_baseline(
-    samples: Sequence[Sample], baseline: str, grades: Grades
-) -> list[Graded | None]:
+    samples: Sequence[LoggedSample], baseline: str, grades: Grades
+) -> list[SampleGrades | None]:
     """Find the grades of each sample's served answer and the baseline's, on a route without a pilot.
 
     An answer that the grader could not grade is a loss. One that nobody has looked at has no grade.
@@ -83,10 +83,10 @@ def _beside_the_baseline(
     compare the baseline with itself. So it is set aside, unless it also covers some other sample.
     """
 
-    def graded(sample: Sample, feedback: bool) -> Graded | None:
+    def graded(sample: LoggedSample, feedback: bool) -> SampleGrades | None:
         pair = {sample.action, baseline}
         whole = grades.of(sample, pair, feedback=feedback)
-        comparison = Comparison(sample, baseline)
+        comparison = SampleComparison(sample, baseline)
         if whole is None and grades.stumped(sample, comparison.to_grade([sample.action])):
             return comparison.served(grades)
         return whole
@@ -103,11 +103,11 @@ def _beside_the_baseline(
 
 
 def _with_unanswered(
-    rows: list[tuple[Sample, Graded | None]],
-    unanswered: list[Sample],
+    rows: list[tuple[LoggedSample, SampleGrades | None]],
+    unanswered: list[LoggedSample],
     lost: set[str],
     baseline: str,
-) -> list[tuple[Sample, Graded | None]]:
+) -> list[tuple[LoggedSample, SampleGrades | None]]:
     """Merge the drawn requests that got no answer into the rows, in order of time.
 
     They need no grade, so all of them would count beside only a part of the answered ones. They are
@@ -115,7 +115,7 @@ def _with_unanswered(
     """
     lately = deque((grade is not None for _, grade in rows[:_LATELY]), maxlen=_LATELY)
     grades = {sample.id: grade for sample, grade in rows}
-    merged: list[tuple[Sample, Graded | None]] = []
+    merged: list[tuple[LoggedSample, SampleGrades | None]] = []
     credit = 0.5  # so that the number which count is rounded to the nearest
     for sample in sorted([*(sample for sample, _ in rows), *unanswered], key=_when):
         if sample.id in grades:
@@ -126,9 +126,9 @@ def _with_unanswered(
         if credit >= 1:
             credit -= 1
             correct = {UNANSWERED: 0.0, baseline: float(sample.id in lost)}
-            merged.append((sample, Graded("unanswered", correct)))
+            merged.append((sample, SampleGrades("unanswered", correct)))
     return merged
 
 
-def _when(sample: Sample) -> tuple[float, str]:
+def _when(sample: LoggedSample) -> tuple[float, str]:
     return sample.time, sample.id

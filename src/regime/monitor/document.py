@@ -103,7 +103,7 @@ class Look(Range):
     latest: float
 
 
-class History(Stored):
+class MonitorHistory(Stored):
     seconds: int  # in each of `traffic`
     traffic: list[Span]
     looks: dict[Figure, list[Look]]
@@ -144,7 +144,7 @@ class Section(Stored):
     failures: Failures
     warnings: list[str]
     notes: list[str]
-    history: History
+    history: MonitorHistory
 
 
 class LogFigures(Stored):

@@ -12,7 +12,7 @@ from scipy.special import chdtrc
 from regime.arrays import Floats
 from regime.errors import InputError
 from regime.live.period import dated, moment
-from regime.live.traffic import Seen, Traffic
+from regime.live.traffic import RecentRequest, Traffic
 from regime.monitor.document import Bin, Compared, Drift, ModelSeen
 from regime.monitor.promise import Promise
 from regime.runtime.batch import Batch, Kind
@@ -91,7 +91,7 @@ def _largest_move(comparison: Compared) -> Drift:
     return Drift(kind="signal", name=comparison.name, message=message)
 
 
-def _compare_paths(recent: Sequence[Seen], promise: Promise) -> Compared:
+def _compare_paths(recent: Sequence[RecentRequest], promise: Promise) -> Compared:
     promised: dict[str, float] = {}
     for path in promise.verdict["controller"]["paths"]:
         label = _path_label(path["ran"], path["action"])
@@ -108,7 +108,7 @@ def _path_label(called: Sequence[str], action: str) -> str:
     return f"{action} after {' and '.join(others)}" if others else action
 
 
-def _signals(recent: Sequence[Seen], controller: Controller) -> dict[str, np.ndarray]:
+def _signals(recent: Sequence[RecentRequest], controller: Controller) -> dict[str, np.ndarray]:
     """Read each signal on the requests that reached the first stage to use it, as the reference did."""
     _, policy = controller.policy.branches[-1]
     # A model that was drawn at random, or handed a request, was called but not read.
@@ -127,11 +127,11 @@ def _signals(recent: Sequence[Seen], controller: Controller) -> dict[str, np.nda
     return signals
 
 
-def _sources_read(request: Seen) -> set[str]:
+def _sources_read(request: RecentRequest) -> set[str]:
     return {split(name)[0] for name in request.signals}
 
 
-def _column(recent: Sequence[Seen], name: str, kind: Kind) -> np.ndarray:
+def _column(recent: Sequence[RecentRequest], name: str, kind: Kind) -> np.ndarray:
     """Read one signal from each request, as the controller would."""
     if kind == "text":  # which the reference measures in words, an empty one being missing
         words = _column(recent, "input.words", "number")

@@ -6,7 +6,7 @@ from regime.errors import InputError
 from regime.judging.judge import Answered
 from regime.live.grader import Grader, items_of
 from regime.live.grades import Grades
-from regime.live.sample import Sample
+from regime.live.sample import LoggedSample
 from regime.live.traffic import Logs
 from regime.llm.settings import Serving
 from regime.llm.spending import Budget, money
@@ -55,7 +55,7 @@ def grade_what_is_new(logs: Logs, grader_model: ModelEntry, cap: float, rubric: 
 
 
 def _items_to_grade(
-    samples: list[Sample], logs: Logs, grader_model: ModelEntry
+    samples: list[LoggedSample], logs: Logs, grader_model: ModelEntry
 ) -> dict[str, Answered]:
     items: dict[str, Answered] = {}
     for sample in samples:
@@ -65,7 +65,7 @@ def _items_to_grade(
     return items
 
 
-def _unasked_keys(sample: Sample, grades: Grades, grader_model: ModelEntry) -> set[str]:
+def _unasked_keys(sample: LoggedSample, grades: Grades, grader_model: ModelEntry) -> set[str]:
     """Return the keys of a sample's answers that this grader should be asked about."""
     keys = {key for key in grades.keys(sample).values() if _is_unasked(key, grades, grader_model)}
     if keys and grades.of(sample, sample.answers):  # people or callers have graded them all

@@ -8,7 +8,7 @@ from regime.certification.trend import Series, Trend
 from regime.live.period import moment
 from regime.live.traffic import Traffic
 from regime.monitor.document import Fall
-from regime.monitor.measures import LATEST
+from regime.monitor.measures import LATEST_SESSIONS
 from regime.runtime.certificate import Check, Range, Status
 from regime.runtime.goal import Constraint
 
@@ -57,7 +57,7 @@ class Timeliness:
             alarm=None if trend.alarm is None else moment(trend.best.time[trend.alarm]),
             requests=since.sum(),
             estimate=1 - self._late[since].mean(),
-            latest=1 - self._late[-LATEST:].mean(),
+            latest=1 - self._late[-LATEST_SESSIONS:].mean(),
             of=self.constraint,
         )
 

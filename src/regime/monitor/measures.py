@@ -12,22 +12,22 @@ import pandas as pd
 from regime.arrays import Bools, Floats, Ints
 from regime.certification import selective
 from regime.certification.trend import Series, Trend
-from regime.live.grades import Graded
+from regime.live.grades import SampleGrades
 from regime.live.period import moment
-from regime.live.sample import UNANSWERED, Sample, rewarming
+from regime.live.sample import UNANSWERED, LoggedSample, rewarming
 from regime.monitor.document import Look
 from regime.runtime.certificate import Range
 from regime.runtime.names import ABSTAIN
 from regime.runtime.pricing import Weights
 
-LATEST = 200  # sessions in a figure's "latest" value: few enough to show a recovery
+LATEST_SESSIONS = 200  # sessions in a figure's "latest" value: few enough to show a recovery
 _LOOKS = 150  # points in a figure's chart
 OUTSIZE = 50  # times the average request's cost, above which one request drowns the others
 _ONE_OFFS = 2  # outsize requests that are taken for accidents
 _LEAST_BILL = 1e-30  # so that a free baseline causes no division by zero
 
 
-class Costs(NamedTuple):
+class RequestCosts(NamedTuple):
     """What each sampled request cost. NaN where that is not known."""
 
     served: Floats  # the caller's path
@@ -35,7 +35,7 @@ class Costs(NamedTuple):
     most: Floats  # calling every model
 
     @classmethod
-    def in_dollars(cls, samples: Sequence[Sample], baseline: str) -> "Costs":
+    def in_dollars(cls, samples: Sequence[LoggedSample], baseline: str) -> "RequestCosts":
         """Take the costs from the log, without the discount of caches that only sampling kept warm."""
         without_a_call = 0.0 if baseline == ABSTAIN else math.nan
         rows = []
@@ -50,11 +50,11 @@ class Costs(NamedTuple):
 
     @classmethod
     def as_in_table(
-        cls, samples: Sequence[Sample], baseline: str, mean_costs: Mapping[str, float]
-    ) -> "Costs":
+        cls, samples: Sequence[LoggedSample], baseline: str, mean_costs: Mapping[str, float]
+    ) -> "RequestCosts":
         """Count each call at its action's mean cost in the training table."""
 
-        def cost_of_path(sample: Sample) -> float:
+        def cost_of_path(sample: LoggedSample) -> float:
             return sum(mean_costs.get(call.model, math.nan) for call in sample.path)
 
         return cls(
@@ -63,12 +63,12 @@ class Costs(NamedTuple):
             most=np.full(len(samples), sum(mean_costs.values())),
         )
 
-    def zeroed(self, rows: Bools) -> "Costs":
+    def zeroed(self, rows: Bools) -> "RequestCosts":
         """Return the costs with 0 in these rows."""
-        return Costs(*(np.where(rows, 0, column) for column in self))
+        return RequestCosts(*(np.where(rows, 0, column) for column in self))
 
-    def in_units_of(self, dollars: float) -> "Costs":
-        return Costs(*(column / dollars for column in self))
+    def in_units_of(self, dollars: float) -> "RequestCosts":
+        return RequestCosts(*(column / dollars for column in self))
 
     def exceed(self, budget: float) -> bool:
         """Whether the known costs come to more than this share of the baseline's."""
@@ -78,7 +78,7 @@ class Costs(NamedTuple):
     def known(self) -> Bools:
         return ~np.isnan(self.served + self.baseline)
 
-    def without_one_offs(self) -> tuple["Costs", int]:
+    def without_one_offs(self) -> tuple["RequestCosts", int]:
         """Scale the dearest two requests down to the next, if they are outsize. Returns how many were, too.
 
         A test must allow for more of whatever it has seen, so one huge request would blind it. A
@@ -90,13 +90,13 @@ class Costs(NamedTuple):
             return self, 0
         outsize = most > OUTSIZE * usual.mean()
         scale = np.divide(usual[-1], most, out=np.ones(len(most)), where=outsize)
-        return Costs(*(column * scale for column in self)), int(outsize.sum())
+        return RequestCosts(*(column * scale for column in self)), int(outsize.sum())
 
 
-class Rows:
+class SampledRows:
     """A controller's sampled requests in order of time, against one baseline."""
 
-    def __init__(self, samples: Sequence[Sample], baseline: str) -> None:
+    def __init__(self, samples: Sequence[LoggedSample], baseline: str) -> None:
         self.samples = samples
         self.baseline = baseline
         self.time = np.array([sample.time for sample in samples])
@@ -119,7 +119,7 @@ class MeasuredFigure:
     less the mean value over the mean `bill`.
     """
 
-    rows: Rows
+    rows: SampledRows
     value: Floats
     # The least and the most that each value could be, where it is not known.
     least: Floats
@@ -203,7 +203,7 @@ class MeasuredFigure:
         highest = self._as_figure(best.band(delta, positions_in(best)).high, bill)
         low, high = np.sort([lowest, highest], axis=0)  # a share of the bill falls as values rise
         estimate = np.clip(self._as_figure(mean, bill), low, high)
-        latest = self._as_figure(*self._running_means(positions, window=LATEST))
+        latest = self._as_figure(*self._running_means(positions, window=LATEST_SESSIONS))
         requests = series.requests.cumsum()[positions]
         return [
             Look(
@@ -258,7 +258,7 @@ class MeasuredFigure:
         return Series.of(rows.time[kept], rows.session[kept], values[kept], self.reach[kept])
 
 
-def accuracy_change(rows: Rows, grades: Sequence[Graded | None]) -> MeasuredFigure:
+def accuracy_change(rows: SampledRows, grades: Sequence[SampleGrades | None]) -> MeasuredFigure:
     """Measure the grade of each answer that was served, less the baseline's.
 
     Where the baseline itself answered the change is 0, but it counts only once it is graded.
@@ -283,7 +283,9 @@ def accuracy_change(rows: Rows, grades: Sequence[Graded | None]) -> MeasuredFigu
     )
 
 
-def bill_share(rows: Rows, costs: Costs, limit: float | None = None) -> MeasuredFigure:
+def bill_share(
+    rows: SampledRows, costs: RequestCosts, limit: float | None = None
+) -> MeasuredFigure:
     """Measure what was paid, as a share of the baseline's bill.
 
     The interval is exact at `limit`, and close elsewhere. By default the limit is the estimate.
@@ -305,7 +307,7 @@ def bill_share(rows: Rows, costs: Costs, limit: float | None = None) -> Measured
 
 
 def gain(
-    accuracy: MeasuredFigure, costs: Costs, weights: Weights, from_risk: float
+    accuracy: MeasuredFigure, costs: RequestCosts, weights: Weights, from_risk: float
 ) -> MeasuredFigure:
     """Measure how much lower the weighted loss is than the baseline's.
 

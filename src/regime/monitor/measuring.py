@@ -7,9 +7,9 @@ in the training table.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from regime.live.grades import Graded
+from regime.live.grades import SampleGrades
 from regime.monitor import measures
-from regime.monitor.measures import Costs, MeasuredFigure, Rows
+from regime.monitor.measures import MeasuredFigure, RequestCosts, SampledRows
 from regime.monitor.promise import Promise
 from regime.runtime.goal import Constraint, Figure
 
@@ -18,16 +18,20 @@ class SampleFigures:
     """The change in accuracy, the share of the bill and the gain, as far as the sample shows them."""
 
     def __init__(
-        self, rows: Rows, grades: Sequence[Graded | None], promise: Promise, constraint: Constraint
+        self,
+        rows: SampledRows,
+        grades: Sequence[SampleGrades | None],
+        promise: Promise,
+        constraint: Constraint,
     ) -> None:
         self._rows = rows
         self._promise = promise
         self._constraint = constraint
         self.notes: list[str] = []  # for the reader, on how the figures were measured
-        self.dollars = Costs.in_dollars(rows.samples, rows.baseline)
+        self.dollars = RequestCosts.in_dollars(rows.samples, rows.baseline)
         self._has_prices = bool(self.dollars.known.any())
         # An unanswered request is a wrong answer, and no saving.
-        table_costs = Costs.as_in_table(rows.samples, rows.baseline, promise.fixed("cost"))
+        table_costs = RequestCosts.as_in_table(rows.samples, rows.baseline, promise.fixed("cost"))
         self._table_costs = table_costs.zeroed(rows.unanswered)
         self._tested_dollars = self._without_one_offs(self.dollars.zeroed(rows.unanswered))
 
@@ -41,7 +45,7 @@ class SampleFigures:
             name: figure for name, figure in figures.items() if figure and figure.known.any()
         }
 
-    def _without_one_offs(self, dollars: Costs) -> Costs:
+    def _without_one_offs(self, dollars: RequestCosts) -> RequestCosts:
         scaled, one_offs = dollars.without_one_offs()
         if one_offs and self._has_prices:
             self.notes.append(
@@ -50,7 +54,7 @@ class SampleFigures:
             )
         return scaled
 
-    def _accuracy_change(self, grades: Sequence[Graded | None]) -> MeasuredFigure:
+    def _accuracy_change(self, grades: Sequence[SampleGrades | None]) -> MeasuredFigure:
         accuracy = measures.accuracy_change(self._rows, grades)
         if self._constraint.figure != "accuracy_change":
             return accuracy

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
-from regime.live.traffic import readable
+from regime.live.traffic import readable_controller
 from regime.runtime.certificate import Range
 from regime.runtime.controller import Controller, summary_of
 from regime.runtime.goal import Figure, Goal
@@ -20,7 +20,7 @@ class Promise:
         """Find a controller among these files, preferring a copy that has its verdict."""
         without_verdict = cls()
         for path in paths:
-            controller = readable(path)
+            controller = readable_controller(path)
             if not controller or controller.id != controller_id:
                 continue
             if verdict := summary_of(path, controller, unnamed=True):

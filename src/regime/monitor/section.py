@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from regime.gateway.cache_costs import unpriced_caches
-from regime.live.grades import Graded, Grades
+from regime.live.grades import Grades, SampleGrades
 from regime.live.period import moment
 from regime.live.traffic import Logs, Traffic
 from regime.monitor import caveats, drift
 from regime.monitor.assessment import AnyAssessment, Assessment
 from regime.monitor.document import (
     Failures,
-    History,
     Money,
+    MonitorHistory,
     Sampled,
     Section,
     Span,
@@ -171,7 +171,7 @@ def _sampled(overall: Assessment) -> Sampled:
     )
 
 
-def _accuracy_by_action(grades: list[Graded]) -> dict[str, float]:
+def _accuracy_by_action(grades: list[SampleGrades]) -> dict[str, float]:
     by_action = defaultdict(list)
     for grade in grades:
         if grade.source not in _NOT_BY_A_GRADER:
@@ -181,7 +181,7 @@ def _accuracy_by_action(grades: list[Graded]) -> dict[str, float]:
     return {action: fmean(scores) for action, scores in by_action.items() if len(scores) >= enough}
 
 
-def _as_in_a_table(grade: Graded) -> Graded:
+def _as_in_a_table(grade: SampleGrades) -> SampleGrades:
     """Turn pairwise grades into scores from 0 to 1, which can stand beside the training table's."""
     (scores,) = as_scores(np.array([list(grade.correct.values())]), better_offsets=True)
     return grade._replace(correct=dict(zip(grade.correct, scores.tolist(), strict=True)))
@@ -210,7 +210,7 @@ def _failures(traffic: Traffic) -> Failures:
     )
 
 
-def _history(overall: Assessment, figures: Mapping[Figure, MeasuredFigure]) -> History:
+def _history(overall: Assessment, figures: Mapping[Figure, MeasuredFigure]) -> MonitorHistory:
     """Gather what the charts show: the traffic, the change in accuracy and the watched figure."""
     charted = {"accuracy_change"}
     if overall.watched:
@@ -219,7 +219,7 @@ def _history(overall: Assessment, figures: Mapping[Figure, MeasuredFigure]) -> H
         name: figure.looks(overall.delta) for name, figure in figures.items() if name in charted
     }
     seconds, spans = _spans(overall.traffic)
-    return History(seconds=seconds, traffic=spans, looks=looks)
+    return MonitorHistory(seconds=seconds, traffic=spans, looks=looks)
 
 
 def _spans(traffic: Traffic) -> tuple[int, list[Span]]:

@@ -14,7 +14,7 @@ from regime.monitor.promise import Promise
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.goal import Constraint, Goal
 from regime.runtime.names import ABSTAIN, match_key
-from regime.selection.request import Request
+from regime.selection.request import SelectionRequest
 
 
 class WatchedTerms(NamedTuple):
@@ -27,7 +27,7 @@ class WatchedTerms(NamedTuple):
 def watched_terms(
     promise: Promise,
     traffic: Traffic,
-    asked: Request,
+    asked: SelectionRequest,
     models: Mapping[str, ModelEntry],
     pilot: Pilot | None,
     *,
@@ -57,7 +57,7 @@ def watched_terms(
 
 def _baseline(
     promise: Promise,
-    asked: Request,
+    asked: SelectionRequest,
     models: Mapping[str, ModelEntry],
     at_hand: set[str],
     *,
@@ -81,7 +81,9 @@ def _baseline(
     return max(last_first, key=input_and_output_price, default=actions[-1])
 
 
-def _goal(promise: Promise, asked: Request, baseline: str, pilot: Pilot | None) -> Goal | None:
+def _goal(
+    promise: Promise, asked: SelectionRequest, baseline: str, pilot: Pilot | None
+) -> Goal | None:
     """Choose the goal, against `baseline`. None if there are only weights."""
     if asked.limit:
         return Goal.of(*asked.limit, baseline)

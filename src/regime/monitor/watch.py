@@ -11,7 +11,7 @@ from regime.gateway.reading import Reader
 from regime.gateway.settings import Settings
 from regime.live.grades import Grades
 from regime.live.period import ALWAYS, Period
-from regime.live.traffic import Logs, Traffic, readable
+from regime.live.traffic import Logs, Traffic, readable_controller
 from regime.llm.prompts import RUBRIC
 from regime.monitor.assessment import AnyAssessment, Assessment, certificate, most_pressing, weakest
 from regime.monitor.document import LogFigures, MonitorFile, Section
@@ -22,7 +22,7 @@ from regime.monitor.section import section
 from regime.monitor.terms import WatchedTerms, watched_terms
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.goal import Constraint, Goal
-from regime.selection.request import Request
+from regime.selection.request import SelectionRequest
 
 # A window that slides starts a new test on each run, so a year of daily runs share delta.
 _SLIDING_RUNS = 365
@@ -73,9 +73,11 @@ class Watch:
             return grade_what_is_new(self.logs, grader, gateway.max_grading_spend, rubric)
         return []
 
-    def report(self, asked: Request | None = None, warnings: Sequence[str] = ()) -> MonitorFile:
+    def report(
+        self, asked: SelectionRequest | None = None, warnings: Sequence[str] = ()
+    ) -> MonitorFile:
         """Assess every controller in the log. A goal in `asked` is watched in place of each one's own."""
-        asked = asked or Request.parse()
+        asked = asked or SelectionRequest.parse()
         deployed = self._deployed_controllers()
         traffic = self.logs.traffic
         if not traffic:
@@ -134,7 +136,7 @@ class Watch:
         """Map the id of each readable controller among those files to its path."""
         deployed = {}
         for path in self._controller_files:
-            if controller := readable(path):
+            if controller := readable_controller(path):
                 deployed[controller.id] = path
         return deployed
 
@@ -144,7 +146,9 @@ class Watch:
             return InputError(f"{problem}, and {files[0]} is no controller")
         return InputError(f"{problem} to {self.gateways[0].name}")
 
-    def _section(self, name: str, traffic: Traffic, asked: Request, *, serving: bool) -> Section:
+    def _section(
+        self, name: str, traffic: Traffic, asked: SelectionRequest, *, serving: bool
+    ) -> Section:
         """Assess the controller of this id on its own traffic."""
         promise = self.promise(name)
         models = self.models

@@ -15,7 +15,7 @@ from regime.errors import InputError
 from regime.memory import remembered
 from regime.paper import validation
 from regime.paper.families import pools
-from regime.paper.families.base import Evidence, Family, Inputs, best_action
+from regime.paper.families.base import Family, Inputs, TrainingRows, best_action
 from regime.paper.features import rationale_blocks, textvqa_inputs
 from regime.paper.validation import (
     FOLDS,
@@ -89,7 +89,7 @@ def evaluate(
             ablations += pools.CART
         if baselines:
             ablations += pools.BASELINES
-    evidence = Evidence(inputs, losses.matrix, outcomes.correct)
+    evidence = TrainingRows(inputs, losses.matrix, outcomes.correct)
 
     # Each group is remembered apart, so that adding a family does not refit the boosted trees.
     # The added ones go first, so that a faulty one fails early.
@@ -192,7 +192,7 @@ def _chosen(outcomes: Outcomes, winner: _Standing, best_fixed: str) -> dict[str,
 def _auto_pick(
     outcomes: Outcomes,
     features: Floats,
-    evidence: Evidence,
+    evidence: TrainingRows,
     families: Sequence[Family],
     parts: Floats,
     jobs: int,
@@ -236,7 +236,7 @@ def _inner_fold(outcomes: Outcomes, features: Floats, fold: Fold) -> tuple[Float
     return inner_losses(fold), n_min is not None and len(seen) >= n_min
 
 
-def _rationale_oracle(outcomes: Outcomes, evidence: Evidence, jobs: int) -> dict[str, Any]:
+def _rationale_oracle(outcomes: Outcomes, evidence: TrainingRows, jobs: int) -> dict[str, Any]:
     """Table 4: what gold rationales would add, as more features and as a gate."""
 
     def best(inputs: Inputs, families: Sequence[Family]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from regime.paper.families import instance, partition
-from regime.paper.families.base import Evidence, Family, Inputs, Learner
+from regime.paper.families.base import Family, Inputs, Learner, TrainingRows
 from regime.paper.families.gated import Gate, Thresholds, out_of_fold
 from regime.paper.families.pools import BEST_FIXED
 from regime.paper.generator import STRONG_CLUSTERS, WEAK_CLUSTERS, SyntheticRows, draw
@@ -95,7 +95,7 @@ def _contest(
     for seed in _SEEDS:
         drawn = generate(np.random.default_rng(seed))
         losses = np.column_stack((~drawn.right, np.tile(_OTHER_LOSSES, (rows, 1))))
-        evidence = Evidence(Inputs(drawn.features, drawn.prior[:, None]), losses, 1 - losses)
+        evidence = TrainingRows(Inputs(drawn.features, drawn.prior[:, None]), losses, 1 - losses)
         kmeans = Learner("kmeans_4", PARTITION, partial(partition.kmeans, k=4, seed=seed))
         families = (BEST_FIXED, kmeans, _LOGISTIC, *gates)  # in the order of their classes
         decided = (out_of_fold(family, evidence, folds=5, seed=seed) for family in families)

@@ -14,7 +14,7 @@ from sklearn.model_selection import KFold
 
 from regime.arrays import Floats, Ints
 from regime.memory import in_use, remembering
-from regime.paper.families.base import Evidence, Family
+from regime.paper.families.base import Family, TrainingRows
 from regime.paper.families.gated import out_of_fold
 from regime.parallel import run_jobs
 
@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 class Fold:
     """One outer fold, with all that a worker needs for it."""
 
-    evidence: Evidence
+    evidence: TrainingRows
     families: Sequence[Family]
     seed: int
     train: Ints
@@ -54,7 +54,7 @@ class SeedLosses:
         )
 
 
-def outer_folds(evidence: Evidence, families: Sequence[Family]) -> list[Fold]:
+def outer_folds(evidence: TrainingRows, families: Sequence[Family]) -> list[Fold]:
     return [
         Fold(evidence, families, seed, train, test)
         for seed in SEEDS
@@ -103,7 +103,7 @@ def _worked(key: object, work: Callable[[Fold], Result], fold: Fold) -> Result:
 
 
 def cross_validate(
-    evidence: Evidence,
+    evidence: TrainingRows,
     families: Sequence[Family],
     jobs: int,
     description: str = "The paper's folds",

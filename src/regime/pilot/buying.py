@@ -14,7 +14,7 @@ from regime.gateway.settings import Settings
 from regime.judging.judge import Answered
 from regime.live.grader import Grader
 from regime.live.store import GradeStore
-from regime.llm.requests import Request
+from regime.llm.requests import ModelRequest
 from regime.llm.settings import Serving
 from regime.llm.spending import Budget
 from regime.models import wire
@@ -55,7 +55,7 @@ class _CarefulBudget(Budget):
         self._room = limit
         self._estimate = estimate
 
-    def charge(self, request: Request, usage: Mapping[str, Any] | None) -> None:
+    def charge(self, request: ModelRequest, usage: Mapping[str, Any] | None) -> None:
         super().charge(request, usage)
         if math.isnan(request.model.cost(usage)):
             self.unreported += self._estimate

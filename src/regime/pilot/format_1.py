@@ -18,7 +18,7 @@ from regime.pilot.index import Index, Taken
 from regime.pilot.memory import Memory
 from regime.pilot.saved import GradingCosts, Queued, Saved
 from regime.pilot.trial import Tally
-from regime.pilot.watch import Alarms, Serving
+from regime.pilot.watch import Alarms, ServingRecord
 
 Document = dict[str, Any]
 
@@ -189,7 +189,7 @@ def _unweighted(estimate: WeightedSums) -> WeightedSums:
     )
 
 
-def _serving(old: Document, tally: Tally | None, ladders: int) -> Serving:
+def _serving(old: Document, tally: Tally | None, ladders: int) -> ServingRecord:
     wealth = np.array(old["alarm"])
     if old["floor"] is None:  # it had a row for the floor only while there was one
         wealth = np.vstack([wealth, alarms.quiet(1)])
@@ -197,7 +197,7 @@ def _serving(old: Document, tally: Tally | None, ladders: int) -> Serving:
     if tally and old["ladder"] == ladders:
         tested_on = tally.climb.rungs[old["rung"]].estimate.rows
     kept = ("controller", "ladder", "rung", "bill_share", "accuracy_change", "floor")
-    return Serving(
+    return ServingRecord(
         **{key: old[key] for key in kept},
         tested_on=tested_on,
         cap=old["dearest"],

@@ -18,9 +18,9 @@ from pydantic import BaseModel
 from regime import formats
 from regime.gateway.reading import Place
 from regime.live.grades import Grades
-from regime.live.outcomes import Comparison
+from regime.live.outcomes import SampleComparison
 from regime.live.sample import Record
-from regime.live.store import Batch
+from regime.live.store import GradeBatch
 from regime.pilot.pairing import PairedSample, SamplePair, Subject
 
 NAME = f"samples-{formats.PILOT}.sqlite"
@@ -62,7 +62,7 @@ class Taken(BaseModel):
     change: float | None = None  # None unless the pilot's controller served it
     levels: dict[str, str] = {}  # of the protected signals
 
-    def with_grades(self, comparison: Comparison, grades: Grades) -> "Taken":
+    def with_grades(self, comparison: SampleComparison, grades: Grades) -> "Taken":
         """Return a copy whose `correct`, and `change` if it has one, are from these grades."""
         correct = comparison.correct(self.wanted, grades).correct
         change = None if self.change is None else comparison.change(grades)
@@ -117,7 +117,7 @@ class Index:
             (record["id"], record["action"] or "", record["time"], record["correct"], time.time()),
         )
 
-    def add_batch(self, batch: Batch, dollars: float) -> None:
+    def add_batch(self, batch: GradeBatch, dollars: float) -> None:
         self._db.execute("INSERT OR IGNORE INTO batches VALUES (?, ?)", (batch.name, dollars))
         self.add_grades(batch.grades.items())
 

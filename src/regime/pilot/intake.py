@@ -14,7 +14,7 @@ from regime.gateway.reading import Place, Reader
 from regime.gateway.records import usage_of
 from regime.live.ledger import Usage, answering_call
 from regime.live.outcomes import CANCELLED, is_probably_lost, seconds_to_answer
-from regime.live.sample import Record, Sample, callers_signals
+from regime.live.sample import LoggedSample, Record, callers_signals
 from regime.live.traffic import route_of
 from regime.pilot.folder import Folder
 from regime.pilot.rows import Requests
@@ -147,7 +147,7 @@ class Intake:
         if not self._usual_call.calls:
             self._usual_call = self._saved.books.ledger.usual_call(self._baseline)
         usual_seconds = self._usual_call.seconds / max(self._usual_call.calls, 1)
-        return is_probably_lost(Sample.of(record), self._baseline, usual_seconds)
+        return is_probably_lost(LoggedSample.of(record), self._baseline, usual_seconds)
 
     def _queue(self) -> None:
         """Add the samples of the conversations that have ended, and the requests whose sample is overdue."""

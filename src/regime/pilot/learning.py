@@ -24,7 +24,7 @@ from regime.selection.choice import SplitTable
 from regime.selection.crossfit import Shortlist
 from regime.selection.dilution import Rehearsal, best_candidate
 from regime.selection.ladder import ladder
-from regime.selection.protection import Test
+from regime.selection.protection import PlannedTest
 from regime.table.outcomes import Outcomes, load_outcomes
 
 _MOST_RUNGS = 60  # so that two rungs' bills are a point or two apart
@@ -195,7 +195,7 @@ def _search(
         )
         if plain:
             shortlist = Shortlist.of(shortlist.rows, ())
-        test = Test(_TEST_ROWS, asked.delta, largest_group=1)
+        test = PlannedTest(_TEST_ROWS, asked.delta, largest_group=1)
         # With no key, a mix takes turns, which is random however often a prompt recurs.
         picks = ladder(shortlist, outcomes.take(shortlist.rows.at), goal, asked.steps, None, test)
         mixes = _mixes(table, shortlist.rows, picks, goal) if for_labels else {}

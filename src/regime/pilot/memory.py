@@ -10,7 +10,7 @@ from regime.live.status import Event, Stage
 from regime.pilot import stages
 from regime.pilot.labelled import LabelStanding
 from regime.pilot.trial import Tally
-from regime.pilot.watch import Serving
+from regime.pilot.watch import ServingRecord
 from regime.runtime.conditions import Measured
 from regime.runtime.stored import unless_empty
 
@@ -98,7 +98,7 @@ class Memory(BaseModel):
     history: Ladders = Ladders()
     pause: Pause = Pause()
     tally: Tally | None = None
-    serving: Serving | None = None
+    serving: ServingRecord | None = None
     labels: LabelStanding = LabelStanding()
     heard_feedback: bool = False  # whether any sample has been graded by its caller
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from regime.live.grades import Grades
-from regime.live.outcomes import Comparison
+from regime.live.outcomes import SampleComparison
 from regime.runtime.pairwise import SAME_GRADE
 
 SERVED = 0  # in place of a ladder's number: the pair is of what the caller got
@@ -21,7 +21,7 @@ class SamplePair(NamedTuple):
     at_most: float  # 0 if one of the answers is the baseline's, and −1 if one is missing
 
     @classmethod
-    def of(cls, comparison: Comparison, action: str, grades: Grades) -> "SamplePair":
+    def of(cls, comparison: SampleComparison, action: str, grades: Grades) -> "SamplePair":
         """Pair an action's answer with the baseline's."""
         sample = comparison.sample
         baseline = comparison.baseline

@@ -19,7 +19,7 @@ from regime.pilot.funds import Funds
 from regime.pilot.lease import Lease
 from regime.pilot.pairing import SERVED
 from regime.pilot.saved import Accuracy
-from regime.pilot.watch import Serving
+from regime.pilot.watch import ServingRecord
 from regime.runtime.certificate import Range
 from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller
@@ -160,7 +160,7 @@ def status(folder: Folder, now: Now, baseline: Controller) -> RouteStatus:
     )
 
 
-def _stated_change(folder: Folder, tested: Serving | None) -> _StatedChange:
+def _stated_change(folder: Folder, tested: ServingRecord | None) -> _StatedChange:
     """Choose the best estimate of what callers get. `tested` is None unless the pilot chose what serves."""
     accuracy = folder.saved.accuracy
     labels = folder.saved.memory.labels
@@ -176,7 +176,7 @@ def _stated_change(folder: Folder, tested: Serving | None) -> _StatedChange:
     return _StatedChange(accuracy.change, "callers")
 
 
-def _bill_share(lately: Lately, tested: Serving | None) -> float:
+def _bill_share(lately: Lately, tested: ServingRecord | None) -> float:
     """Give what callers have paid; or until they are enough, what the test foresaw."""
     if tested and lately.billed < _BILLED:
         return tested.bill_share
@@ -189,7 +189,7 @@ def _corrected(by_grader: Range, error: Range, unlabelled_share: float) -> Range
     return Range(**{end: min(max(value, -1), 1) for end, value in ends.items()})
 
 
-def _by_grader(folder: Folder, tested: Serving | None) -> float | None:
+def _by_grader(folder: Folder, tested: ServingRecord | None) -> float | None:
     """Give the change in accuracy of what serves by the grader's grades alone, with no label in their place."""
     memory = folder.saved.memory
     if not tested or memory.labels.by_grader is None:
@@ -221,7 +221,7 @@ def _label_counts(folder: Folder) -> LabelCounts | None:
     )
 
 
-def _test_tells_more(serving: Serving, accuracy: Accuracy) -> bool:
+def _test_tells_more(serving: ServingRecord, accuracy: Accuracy) -> bool:
     """Whether the test tells more than callers' samples do.
 
     It does until those are many, or contradict it.

@@ -8,7 +8,7 @@ from regime.live.status import EventKind
 from regime.pilot import promotion
 from regime.pilot.life_state import LifeState
 from regime.pilot.trial import LadderTrial
-from regime.pilot.watch import Alarms, Serving, ServingWatch, breach
+from regime.pilot.watch import Alarms, ServingRecord, ServingWatch, breach
 from regime.runtime.certificate import Range
 from regime.runtime.controller import Controller
 from regime.runtime.goal import Constraint
@@ -23,7 +23,7 @@ def begin_from(life: LifeState, controller: Controller) -> None:
     assert controller.goal and controller.certificate
     if controller.certificate.counts_losses_alone:
         life.memory.better_offsets = False
-    serving = Serving(
+    serving = ServingRecord(
         controller=controller.id,
         ladder=0,
         rung=0,
@@ -90,7 +90,7 @@ def answer_alarm(life: LifeState, watch: ServingWatch, broken: Constraint, evide
     )
 
 
-def answer_overspending(life: LifeState, serving: Serving) -> None:
+def answer_overspending(life: LifeState, serving: ServingRecord) -> None:
     """Under a budget, step back to a cheaper rung of the same ladder. Otherwise go back to the baseline."""
     news = f"Its bill has come to {serving.bill_share:.0%} of the baseline's."
     trial = life.trial
@@ -134,7 +134,7 @@ def _recheck_the_next_rungs(life: LifeState, trial: LadderTrial, current: int | 
         )
 
 
-def _serve_rung(life: LifeState, trial: LadderTrial, rung: int) -> Serving:
+def _serve_rung(life: LifeState, trial: LadderTrial, rung: int) -> ServingRecord:
     memory = life.memory
     ladder = trial.ladder
     controller = promotion.certified(trial, rung, life.conditions, memory)
@@ -145,7 +145,7 @@ def _serve_rung(life: LifeState, trial: LadderTrial, rung: int) -> Serving:
         # A step along the ladder must not wipe out what the alarms have heard.
         alarms = memory.serving.alarms
         alarms.bill = BillAccount(forgiven=alarms.bill.forgiven)
-    serving = Serving(
+    serving = ServingRecord(
         controller=controller.id,
         ladder=ladder.number,
         rung=rung,
@@ -162,7 +162,7 @@ def _serve_rung(life: LifeState, trial: LadderTrial, rung: int) -> Serving:
     return serving
 
 
-def _serve(life: LifeState, controller: Controller, serving: Serving) -> None:
+def _serve(life: LifeState, controller: Controller, serving: ServingRecord) -> None:
     life.controller = controller
     life.memory.serving = serving
     life.memory.turn("serve")
@@ -173,7 +173,7 @@ def _floor(life: LifeState, tested_change: Range) -> float | None:
     return None if life.asked.budget is None else tested_change.estimate - _SLIP
 
 
-def _promotion_news(life: LifeState, serving: Serving) -> str:
+def _promotion_news(life: LifeState, serving: ServingRecord) -> str:
     evidence = f"{serving.tested_on:,} samples"
     if serving.percent:
         evidence = f"{life.memory.labels.labels:,} labels"

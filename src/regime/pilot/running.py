@@ -18,7 +18,7 @@ from regime.gateway.purse import Purse
 from regime.gateway.settings import Pilot, Settings
 from regime.gateway.tasks import has_tasks
 from regime.live.status import PilotFile, RouteStatus
-from regime.live.traffic import readable
+from regime.live.traffic import readable_controller
 from regime.pilot.look import look
 from regime.pilot.tasks.look import look_at_tasks
 from regime.runtime.controller import Controller
@@ -210,7 +210,9 @@ class Fleet:
             if not (route.pilot and status):
                 continue
             statuses[name] = status
-            if controller := readable(kept_path(route, status.resumes or status.controller)):
+            if controller := readable_controller(
+                kept_path(route, status.resumes or status.controller)
+            ):
                 controllers[name] = controller
         return Report(PilotFile(routes=statuses), controllers, problems)
 

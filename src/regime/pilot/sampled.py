@@ -10,8 +10,8 @@ import pandas as pd
 
 from regime.gateway.reading import Place
 from regime.gateway.settings import Settings
-from regime.live.outcomes import Comparison, Effort
-from regime.live.sample import UNANSWERED, Record, Sample, rewarming, signal_columns
+from regime.live.outcomes import Effort, SampleComparison
+from regime.live.sample import UNANSWERED, LoggedSample, Record, rewarming, signal_columns
 from regime.pilot.rows import Samples
 
 _NEVER_CAME = "its record never came"
@@ -21,7 +21,7 @@ _NEVER_CAME = "its record never came"
 class SampleRow:
     """One sample with its signals. It holds no prompt and no picture, so thousands fit in memory."""
 
-    comparison: Comparison
+    comparison: SampleComparison
     signals: Mapping[str, Any]
     run: frozenset[str]  # the models that were ordered, and are still the same
     has_prompt: bool
@@ -31,7 +31,7 @@ class SampleRow:
         cls, record: Record, place: Place, route: Settings, fingerprints: Mapping[str, str]
     ) -> "SampleRow":
         """Read a sample's record. `fingerprints` are those of today's candidates."""
-        sample = Sample.of(record, place)
+        sample = LoggedSample.of(record, place)
         if record["kind"] == "request":
             sample = sample._replace(skipped=_NEVER_CAME, ordered=fingerprints)
         if sample.ordered:
@@ -41,14 +41,14 @@ class SampleRow:
         else:
             run = {call.model for call in sample.calls}
         return cls(
-            Comparison(sample, route.asked.baseline),
+            SampleComparison(sample, route.asked.baseline),
             signal_columns(record, route.candidates),
             frozenset(run),
             has_prompt="prompt" in record,
         )
 
     @property
-    def sample(self) -> Sample:
+    def sample(self) -> LoggedSample:
         return self.comparison.sample
 
     @property
@@ -150,12 +150,12 @@ def _position(action: str, models: Sequence[str]) -> int:
     return models.index(action) if action in models else -1
 
 
-def _opened_in_background(sample: Sample, model: str) -> bool:
+def _opened_in_background(sample: LoggedSample, model: str) -> bool:
     call = sample.call_to(model)
     return bool(call and call.background and not sample.turn)
 
 
-def _paid(sample: Sample, dearer_by: Mapping[str, float], route: Settings) -> float:
+def _paid(sample: LoggedSample, dearer_by: Mapping[str, float], route: Settings) -> float:
     """Give what the caller's path would have cost at today's prices, without sampling."""
     costs = [call.cost_today(route.models.get(call.model)) for call in sample.path]
     return float(np.nansum(sample.unsampled(costs, dearer_by)))

@@ -47,7 +47,7 @@ class Alarms(BaseModel):
         return cls(samples=alarms.quiet(rows), requests=alarms.quiet(rows))
 
 
-class Serving(BaseModel):
+class ServingRecord(BaseModel):
     """The controller that the orders name."""
 
     controller: str  # its id
@@ -77,7 +77,7 @@ class ServingWatch:
     Each method that hears something returns the constraint whose alarm has rung, if any has.
     """
 
-    def __init__(self, serving: Serving, controller: Controller) -> None:
+    def __init__(self, serving: ServingRecord, controller: Controller) -> None:
         assert controller.goal
         self.serving = serving
         self.policy = controller.policy

@@ -8,7 +8,7 @@ from regime.audit.pair_findings import pair_findings
 from regime.audit.pair_sample import PairSample
 from regime.pipeline import choosing, frozen_pairs
 from regime.pipeline.auditing import Audit
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 
 MORE_LABELS = 200  # an audit forecasts what this many more labels would save
 
@@ -27,7 +27,7 @@ def write_report(audit: Audit) -> dict[str, Any]:
     return document
 
 
-def what_labels_certify(audit: Audit, choice: Choice) -> dict[str, Any] | None:
+def what_labels_certify(audit: Audit, choice: ControllerChoice) -> dict[str, Any] | None:
     """Return audit.json's `labels_certify`. None unless the audit has a candidate for today's goal."""
     test = frozen_pairs.label_test(audit, choice)
     if not test:

@@ -6,7 +6,7 @@ from regime.audit.pair_checks import VerdictCheck
 from regime.audit.pair_findings import is_overturned
 from regime.audit.pair_rows import departing_share, pair_rows
 from regime.audit.pair_sample import PairDesign, PairSample
-from regime.audit.sample import Sample, freeze
+from regime.audit.sample import AnswerSample, freeze
 from regime.audit.scale import CORRECT
 from regime.errors import InputError
 from regime.judging.scores import with_grades
@@ -14,11 +14,11 @@ from regime.llm.outcomes import RISK_WHEN_WRONG
 from regime.pipeline import choosing, frozen_pairs
 from regime.pipeline.auditing import Audit
 from regime.runtime.names import ABSTAIN
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 from regime.selection.dilution import Candidate, best_candidate
 
 
-def draw(audit: Audit, size: int, *, restart: bool = False) -> Sample | PairSample:
+def draw(audit: Audit, size: int, *, restart: bool = False) -> AnswerSample | PairSample:
     """Add a round to the audit's sample, and store it.
 
     The first round, or a restart, freezes today's verdict. A restart keeps the labels at work.
@@ -36,7 +36,7 @@ def draw(audit: Audit, size: int, *, restart: bool = False) -> Sample | PairSamp
     return sample
 
 
-def _first_answers(audit: Audit, size: int) -> Sample:
+def _first_answers(audit: Audit, size: int) -> AnswerSample:
     """Freeze today's verdict, and draw the first round of a sample of single answers."""
     project = audit.project
     earlier = audit.sample
@@ -56,7 +56,7 @@ def _first_answers(audit: Audit, size: int) -> Sample:
         scale=audit.scale,
         risk_when_wrong=RISK_WHEN_WRONG if risk_by_rule and audit.scale is CORRECT else 0.0,
     )
-    if not isinstance(earlier, Sample):
+    if not isinstance(earlier, AnswerSample):
         return sample.extended(size)
     sample = sample.with_design(earlier=_labelled_chances(audit))
     regraded = earlier.regraded_share(audit.judged)
@@ -113,7 +113,7 @@ def _first_pairs(audit: Audit, size: int) -> PairSample:
     return sample
 
 
-def _incumbent(audit: Audit, choice: Choice) -> Candidate | None:
+def _incumbent(audit: Audit, choice: ControllerChoice) -> Candidate | None:
     """Return the earlier sample's candidate, if today's held-out rows are those that it never saw."""
     test = frozen_pairs.label_test(audit, choice)
     if not test or test.goal.baseline != choice.goal.baseline:
@@ -145,7 +145,7 @@ def _may_lean(audit: Audit) -> bool:
     return earlier.design.seed == 0  # it was never restarted
 
 
-def _readable_actions(audit: Audit, choice: Choice) -> set[str]:
+def _readable_actions(audit: Audit, choice: ControllerChoice) -> set[str]:
     """Return the actions whose answers people can label, or that need no label."""
     readable = {*audit.judged["action"], ABSTAIN}
     if against := choice.table.outcomes.conditions.against:
@@ -178,7 +178,7 @@ def _has_new_grader(audit: Audit) -> bool:
     return earlier is not None and earlier.regraded_share(audit.judged) > ANOTHER_JUDGE
 
 
-def _next_number(earlier: Sample | PairSample | None) -> int:
+def _next_number(earlier: AnswerSample | PairSample | None) -> int:
     """Number the next sample. Each has files of its own, so a restart that fails changes nothing."""
     if isinstance(earlier, PairSample):
         return earlier.design.number + 1

@@ -14,7 +14,7 @@ from regime.audit.coverage import LabelCoverage
 from regime.audit.findings import TodaysChoice
 from regime.audit.items import on_scale, suspicion, with_keys
 from regime.audit.pair_sample import PairDesign, PairSample
-from regime.audit.sample import FrameLine, Sample, goal_of
+from regime.audit.sample import AnswerSample, FrameLine, goal_of
 from regime.audit.scale import AS_GOOD, AS_GOOD_RUBRIC, CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
 from regime.pipeline.project import Project
@@ -111,7 +111,7 @@ class Audit:
         return "\n\nWhere there is no reference: ".join(parts)
 
     @property
-    def sample(self) -> Sample | PairSample | None:
+    def sample(self) -> AnswerSample | PairSample | None:
         """The stored sample, read anew each time. None if none has been drawn."""
         path = self.folder / "sample.json"
         if not path.exists():
@@ -120,7 +120,7 @@ class Audit:
         try:
             if stored.get("design") == "pairs":
                 return PairSample.load(self.folder, PairDesign.model_validate(stored))
-            return Sample.load(self.folder, stored)
+            return AnswerSample.load(self.folder, stored)
         except ValidationError as error:
             raise InputError(f"{path}: damaged; restore it from git") from error
 
@@ -153,7 +153,7 @@ class Audit:
         verdict = storage.read_json(path, formats.VERDICT) if path.exists() else {}
         return verdict | self.project.about(self.study, "decisions").get("searched", {})
 
-    def today(self, sample: Sample | PairSample) -> TodaysChoice:
+    def today(self, sample: AnswerSample | PairSample) -> TodaysChoice:
         """Return what the search chooses now, and how far that is from this sample's controller."""
         searched = self.searched
         rerouted = sample.rerouted(self.project.read(self.study, "decisions"))

@@ -11,13 +11,13 @@ from regime.audit.delivery import LabelFigures
 from regime.audit.pair_checks import VerdictCheck
 from regime.audit.pair_findings import is_overturned
 from regime.audit.pair_sample import PairSample
-from regime.audit.sample import Sample
+from regime.audit.sample import AnswerSample
 from regime.audit.scale import CORRECT
 from regime.errors import InputError
 from regime.pipeline import frozen_pairs
 from regime.pipeline.auditing import Audit
 from regime.runtime.controller import Controller
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 from regime.selection.verdict import VerdictFile, amended, conclude
 from regime.theory.diagnostics import Measurements
 
@@ -25,7 +25,7 @@ from regime.theory.diagnostics import Measurements
 class Settlement(NamedTuple):
     """The controller to deliver, and what the audits say of it."""
 
-    choice: Choice
+    choice: ControllerChoice
     by_labels: LabelFigures | None = None
     overturned: bool = False  # an audit has refuted the grades behind the search's choice
     labels: int = 0  # that have been set against those grades
@@ -48,7 +48,7 @@ class Settlement(NamedTuple):
         return amended(verdict, controller, certificate, controller.file.table)
 
 
-def settle(audits: list[Audit], choice: Choice) -> Settlement:
+def settle(audits: list[Audit], choice: ControllerChoice) -> Settlement:
     """Settle on the search's choice, unless an audit has overturned the grades on which it rests."""
     under_a_goal = choice.request.limit is not None  # which no label of risk can move
     relevant = [audit for audit in audits if audit.scale is CORRECT or not under_a_goal]
@@ -68,7 +68,7 @@ def settle(audits: list[Audit], choice: Choice) -> Settlement:
     )
 
 
-def by_labels(audit: Audit, choice: Choice) -> Settlement:
+def by_labels(audit: Audit, choice: ControllerChoice) -> Settlement:
     """Settle on the controller that the audit's labels certify, whatever they say of the verdict."""
     name = audit.study + audit.option
     if not choice.request.limit:
@@ -95,12 +95,12 @@ def _auditing_labels(audit: Audit) -> int:
     A sample of single answers has none once its judge is replaced. A sample of pairs keeps all.
     """
     sample = audit.sample
-    if isinstance(sample, Sample) and sample.regraded_share(audit.judged):
+    if isinstance(sample, AnswerSample) and sample.regraded_share(audit.judged):
         return 0
     return len(audit.coverage.truth)
 
 
-def _has_every_label(audit: Audit, choice: Choice) -> bool:
+def _has_every_label(audit: Audit, choice: ControllerChoice) -> bool:
     """Whether labels have replaced every judgement that the choice rests on.
 
     They cannot replace the grade of an answer that is not on record.
@@ -114,7 +114,7 @@ def _has_every_label(audit: Audit, choice: Choice) -> bool:
     return not unverifiable[:, relied_on].any()
 
 
-def _confirms(audit: Audit, choice: Choice) -> bool:
+def _confirms(audit: Audit, choice: ControllerChoice) -> bool:
     """Whether the very controller that the search has chosen has survived this audit."""
     sample = audit.sample
     coverage = audit.coverage
@@ -133,7 +133,7 @@ def _confirms(audit: Audit, choice: Choice) -> bool:
     return findings.what_changed(sample, coverage, today) is None
 
 
-def _mix(audit: Audit, choice: Choice, test: LabelTest) -> Settlement:
+def _mix(audit: Audit, choice: ControllerChoice, test: LabelTest) -> Settlement:
     """Settle on the largest mix of the candidate with the baseline that the labels certify."""
     coverage = audit.coverage
     labels = len(coverage.truth)
@@ -144,7 +144,7 @@ def _mix(audit: Audit, choice: Choice, test: LabelTest) -> Settlement:
     return Settlement(mix, LabelFigures(passed.by, test.rows, passed.percent / 100, labels))
 
 
-def _under_a_budget(audit: Audit, choice: Choice) -> Settlement:
+def _under_a_budget(audit: Audit, choice: ControllerChoice) -> Settlement:
     """Keep the choice, with its accuracy measured by the labels. No grade can break a budget."""
     name = audit.study + audit.option
     if choice.goal.protected or not choice.certified:
@@ -172,11 +172,11 @@ def _under_a_budget(audit: Audit, choice: Choice) -> Settlement:
     return Settlement(choice, figures)
 
 
-def _in_place_of(audit: Audit, choice: Choice) -> Settlement | None:
+def _in_place_of(audit: Audit, choice: ControllerChoice) -> Settlement | None:
     """Return what to deliver if this audit has overturned the grades, and otherwise None."""
     sample = audit.sample
     safe_action = None
-    if isinstance(sample, Sample):
+    if isinstance(sample, AnswerSample):
         safe_action = findings.safe_action(audit.coverage, sample, choice.request.delta)
         if safe_action is None:
             return None
@@ -190,7 +190,9 @@ def _in_place_of(audit: Audit, choice: Choice) -> Settlement | None:
         return Settlement(delivery.always(choice, goal.baseline))
     if goal.kind == "budget" and not goal.protected:
         return None  # its certificate rests on no grade
-    same_weights = isinstance(sample, Sample) and sample.design.weights == choice.weights._asdict()
+    same_weights = (
+        isinstance(sample, AnswerSample) and sample.design.weights == choice.weights._asdict()
+    )
     if goal.kind == "gain" and same_weights and safe_action in choice.table.outcomes.actions:
         return Settlement(delivery.always(choice, str(safe_action)))
     # The labels name nothing that is safe for this goal, so the choice only loses its certificate.

@@ -17,7 +17,7 @@ from regime.studies.gateway import GatewayLog
 from regime.studies.questions import QuestionStudy
 
 
-class Chat(NamedTuple):
+class ShownChat(NamedTuple):
     """One input's request, and what each action replied."""
 
     request: dict[str, Any]
@@ -25,7 +25,7 @@ class Chat(NamedTuple):
     context: str = ""  # the question's own, where only `retrieve` was given it
 
 
-def chats_of(project: Project, study: str, ids: Collection[str]) -> dict[str, Chat]:
+def chats_of(project: Project, study: str, ids: Collection[str]) -> dict[str, ShownChat]:
     """Return these inputs' chats, by id. A table has none, nor has a request whose log was deleted."""
     settings = project.params.study(study)
     if isinstance(settings, QuestionStudy):
@@ -34,7 +34,7 @@ def chats_of(project: Project, study: str, ids: Collection[str]) -> dict[str, Ch
         return {}
     records = Logs(Reader(Path(str(project.locate(study)))), route=settings.route).records(ids)
     return {
-        record["id"]: Chat(
+        record["id"]: ShownChat(
             record["prompt"],
             {call["action"]: choice_of(call) for call in record["calls"] if "answer" in call},
         )
@@ -45,14 +45,16 @@ def chats_of(project: Project, study: str, ids: Collection[str]) -> dict[str, Ch
 
 def _of_questions(
     project: Project, study: str, plan: QuestionStudy, ids: Collection[str]
-) -> dict[str, Chat]:
+) -> dict[str, ShownChat]:
     raw = project.raw(study)
     prompts = prompts_of(project, study)
     chats = {}
     for question in load_questions(raw):
         if question.id in ids:
             context = question.context if plan.retrieves else ""
-            chats[question.id] = Chat(shared_request(question, plan, prompts, raw), {}, context)
+            chats[question.id] = ShownChat(
+                shared_request(question, plan, prompts, raw), {}, context
+            )
     answered = answers(project.read(study, "generations"), plan)
     for row in answered[answered["id"].isin(chats)].itertuples():
         chats[row.id].replies[row.source] = json.loads(row.reply)["choices"][0]

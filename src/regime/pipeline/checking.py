@@ -5,12 +5,12 @@ model does not depend on the code of the selection.
 """
 
 from regime.errors import InputError
-from regime.llm.settings import Plan, Serving
+from regime.llm.settings import Serving, StudyPlan
 from regime.pipeline.params import checked, named_as_parameters
 from regime.pipeline.project import Project
 from regime.runtime.names import ABSTAIN
 from regime.runtime.pricing import Weights
-from regime.selection.request import Request
+from regime.selection.request import SelectionRequest
 
 
 def check_params(project: Project) -> None:
@@ -20,7 +20,7 @@ def check_params(project: Project) -> None:
     checked(Serving, params.serving, "serving")
     for name in params.run:
         study = params.study(name)
-        if isinstance(study, Plan):
+        if isinstance(study, StudyPlan):
             with named_as_parameters():
                 request.named_baseline((*study.answering, ABSTAIN))
     check_tried_judge(project)
@@ -32,7 +32,7 @@ def check_tried_judge(project: Project) -> None:
     tried = params.judge.model_dump(exclude={"unscored"}, exclude_none=True)
     if not tried:
         return
-    plans = [study for study in map(params.study, params.run) if isinstance(study, Plan)]
+    plans = [study for study in map(params.study, params.run) if isinstance(study, StudyPlan)]
     with_grader = [plan for plan in plans if plan.grader]
     where = f"params.yaml: judge.{next(iter(tried))}"
     if not with_grader and not any(plan.risk == "judge" for plan in plans):
@@ -52,8 +52,8 @@ def check_tried_judge(project: Project) -> None:
         )
 
 
-def request_of(project: Project, weights: Weights) -> Request:
+def request_of(project: Project, weights: Weights) -> SelectionRequest:
     """Return what `select` is asked. Weights at their defaults give way to a goal."""
     changed_weights = None if weights == Weights() else weights
     with named_as_parameters():
-        return Request.parse(changed_weights, **project.params.select.model_dump())
+        return SelectionRequest.parse(changed_weights, **project.params.select.model_dump())

@@ -8,7 +8,7 @@ from regime.parallel import one_thread
 from regime.pipeline import searches
 from regime.pipeline.checking import request_of
 from regime.pipeline.project import Project
-from regime.selection.choice import Choice, SplitTable, choose
+from regime.selection.choice import ControllerChoice, SplitTable, choose
 from regime.selection.diagnostics import measure_signals
 from regime.table.loss import Losses
 from regime.theory.diagnostics import Measurements
@@ -21,7 +21,7 @@ def fitting(project: Project) -> Iterator[None]:
         yield
 
 
-def choice_for(project: Project, study: str) -> Choice:
+def choice_for(project: Project, study: str) -> ControllerChoice:
     """Choose a controller from the searches that `crossfit` stored. No audit has a say here."""
     request = request_of(project, Losses.load(project.table(study, "losses")).weights)
     outcomes, request = searches.outcomes_for(project, study, request)
@@ -29,7 +29,7 @@ def choice_for(project: Project, study: str) -> Choice:
     return choose(SplitTable(outcomes, searched), request)
 
 
-def measurements_for(project: Project, study: str, choice: Choice) -> Measurements:
+def measurements_for(project: Project, study: str, choice: ControllerChoice) -> Measurements:
     """Return the signals' measurements: as stored, unless the request reads them in another way."""
     _, measured = searches.load(project, study)
     if measured is None or choice.request.trust or choice.request.floors:

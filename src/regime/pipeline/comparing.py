@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from regime import storage
-from regime.audit.comparison import Contender, Labelled, compare
+from regime.audit.comparison import Contender, LabelledAnswers, compare
 from regime.audit.scale import SKIP
 from regime.audit.scoreboard import DisputedAnswer, JudgeIdentity, Scoreboard
 from regime.pipeline.auditing import Audit
@@ -68,7 +68,7 @@ def _scoreboard(audit: Audit) -> Scoreboard:
     )
     if labels.empty:
         return board
-    labelled = Labelled(audit.asked, audit.judged, labels, audit.chances())
+    labelled = LabelledAnswers(audit.asked, audit.judged, labels, audit.chances())
     contenders = _contenders(audit, set(labels["key"]))
     scored = [contender for contender in contenders if not contender.grades.empty]
     unscored = [contender for contender in contenders if contender.grades.empty]
@@ -146,7 +146,7 @@ def _repeats(contender: Contender, kept: Contender) -> bool:
     return bool((both_unusable | ((values - kept_values).abs() < _ROUNDING)).all())
 
 
-def _disputed_answers(labelled: Labelled, keys: set[str]) -> dict[str, DisputedAnswer]:
+def _disputed_answers(labelled: LabelledAnswers, keys: set[str]) -> dict[str, DisputedAnswer]:
     labels = labelled.standing.groupby("key")
     disputed = {}
     for key, rows in labelled.answers[labelled.answers["key"].isin(keys)].groupby("key"):

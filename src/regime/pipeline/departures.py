@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Iterator
 
 from regime.audit.scale import RISK
-from regime.llm.settings import Plan
+from regime.llm.settings import StudyPlan
 from regime.pipeline.models import serving_of
-from regime.pipeline.params import Judge
+from regime.pipeline.params import JudgeParams
 from regime.pipeline.project import Project
 from regime.pipeline.prompting import prompts_of, rubric_of, tried_rubric
 
@@ -24,7 +24,7 @@ _PROMPTS = {
 _IMAGE_RUBRIC = "852ede3c9821af1a"  # every benchmark that the paper judges has images
 
 
-def departures_of(project: Project, study: str, plan: Plan) -> Iterator[str]:
+def departures_of(project: Project, study: str, plan: StudyPlan) -> Iterator[str]:
     """Yield each departure from the paper, in words that follow "it has"."""
     is_judged = plan.risk == "judge"
     templates = set(plan.templates)
@@ -39,7 +39,7 @@ def departures_of(project: Project, study: str, plan: Plan) -> Iterator[str]:
         yield "another rubric"
     elif is_judged and _hash(rubric_of(project, "image")) != _IMAGE_RUBRIC:
         yield "an edited rubric"
-    if is_judged and project.params.judge.unscored != Judge().unscored:
+    if is_judged and project.params.judge.unscored != JudgeParams().unscored:
         yield f"a risk of {project.params.judge.unscored:g} for unscored answers"
     serving = serving_of(project)
     for role, model in plan.used.items():

@@ -13,7 +13,7 @@ from regime.audit.pair_sample import PairSample
 from regime.certification.results import Rows
 from regime.errors import InputError
 from regime.pipeline.auditing import Audit
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 from regime.selection.dilution import Candidate
 from regime.studies.base import ReadyTable
 
@@ -30,7 +30,7 @@ def graded_rows(audit: Audit, rows: Rows) -> GradedRows:
     return GradedRows(rows, audit.judged, standing)
 
 
-def still_describes(audit: Audit, sample: PairSample, choice: Choice) -> bool:
+def still_describes(audit: Audit, sample: PairSample, choice: ControllerChoice) -> bool:
     """Whether today's table would give the sample's rows the same groups and the same answers.
 
     Rows without a pair count too: they were tested as losing nothing.
@@ -49,7 +49,7 @@ def still_describes(audit: Audit, sample: PairSample, choice: Choice) -> bool:
     return _tested_part(today).equals(_tested_part(sample.rows))
 
 
-def label_test(audit: Audit, choice: Choice) -> LabelTest | None:
+def label_test(audit: Audit, choice: ControllerChoice) -> LabelTest | None:
     """Return the test of the sample's candidate, or None if today's table or goal rules it out."""
     sample = audit.sample
     if not isinstance(sample, PairSample) or choice.goal.kind != "max_drop":

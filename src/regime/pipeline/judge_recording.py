@@ -19,7 +19,7 @@ from regime.llm.client import Client
 from regime.llm.generation import answers
 from regime.llm.questions import load_questions
 from regime.llm.requests import digest
-from regime.llm.settings import Model, Plan, identity
+from regime.llm.settings import Model, StudyPlan, identity
 from regime.pipeline import models
 from regime.pipeline.judge_records import ID_LENGTH, JudgeInUse, add_record, id_of_grades
 from regime.pipeline.project import Project
@@ -50,7 +50,7 @@ def _who_judged(
 ) -> tuple[JudgeIdentity, pd.Series | float]:
     """Return the judge of these rows, and the dollars that each cost."""
     plan = project.params.study(study)
-    if not isinstance(plan, Plan):
+    if not isinstance(plan, StudyPlan):
         source = "log" if project.params.kind(study) == "gateway" else "table"
         name = f"the {source}'s {scale.judge}"
         return JudgeIdentity(id=id_of_grades(judged["value"]), name=name), math.nan
@@ -100,7 +100,7 @@ def _name_of(project: Project, model: Model) -> str:
 
 
 def shown_to(
-    judge: Judge, project: Project, study: str, plan: Plan, judged: pd.DataFrame
+    judge: Judge, project: Project, study: str, plan: StudyPlan, judged: pd.DataFrame
 ) -> dict[str, Answered]:
     """Return these judged answers by key, exactly as the stage `judge` shows them."""
     raw = project.raw(study)

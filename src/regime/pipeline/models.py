@@ -8,7 +8,7 @@ from regime.errors import InputError
 from regime.judging.judge import COMPARER, GRADER, JUDGE, Judge
 from regime.llm.cache import Cache
 from regime.llm.client import Client
-from regime.llm.settings import Plan, Serving
+from regime.llm.settings import Serving, StudyPlan
 from regime.llm.spending import Budget
 from regime.pipeline.params import checked
 from regime.pipeline.project import Project
@@ -19,7 +19,7 @@ def serving_of(project: Project) -> Serving:
     return checked(Serving, project.params.serving, "serving")
 
 
-def client(project: Project, plan: Plan, cache: Cache, spent: float = 0.0) -> Client:
+def client(project: Project, plan: StudyPlan, cache: Cache, spent: float = 0.0) -> Client:
     """Return a study's client. `spent` is what its earlier stages have taken of its max_spend."""
     return Client(
         cache,
@@ -30,7 +30,7 @@ def client(project: Project, plan: Plan, cache: Cache, spent: float = 0.0) -> Cl
     )
 
 
-def judges(project: Project, study: str, plan: Plan) -> Iterator[Judge]:
+def judges(project: Project, study: str, plan: StudyPlan) -> Iterator[Judge]:
     """Yield the grader and then the judge, of those that the study has."""
     if plan.grader:
         yield judge_of(project, study, plan, CORRECT)
@@ -38,7 +38,7 @@ def judges(project: Project, study: str, plan: Plan) -> Iterator[Judge]:
         yield judge_of(project, study, plan, RISK)
 
 
-def judge_of(project: Project, study: str, plan: Plan, scale: Scale) -> Judge:
+def judge_of(project: Project, study: str, plan: StudyPlan, scale: Scale) -> Judge:
     """Return the study's judge of risk or its grader, with any rubric that is being tried."""
     prompts = prompts_of(project, study)
     if scale is RISK:

@@ -9,7 +9,7 @@ from regime.audit.scale import RISK
 from regime.errors import InputError
 from regime.judging.judge import COMPARER, GRADER, JUDGE, NOT_ASKED, Answered, Judge
 from regime.judging.judgements import terms_of
-from regime.llm.settings import Model, Plan
+from regime.llm.settings import Model, StudyPlan
 from regime.llm.spending import Budget
 from regime.pipeline import models
 from regime.pipeline.auditing import Audit
@@ -37,7 +37,7 @@ class NamedJudges:
         self._audit = audit
         self._project = audit.project
         settings = audit.project.params.study(audit.study)
-        self._plan = settings if isinstance(settings, Plan) else None
+        self._plan = settings if isinstance(settings, StudyPlan) else None
         usual_rubric = tried_rubric(self._project, self._plan, audit.scale) if self._plan else None
         self._rubrics: list[TriedRubric | None] = [*rubrics] or [usual_rubric]
         self._models = self._models_named(model_names)

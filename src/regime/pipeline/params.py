@@ -39,7 +39,7 @@ class _Block(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
-class Loss(_Block):
+class LossParams(_Block):
     """`loss`: the weights of a wrong answer, of risk and of cost."""
 
     correct: Weight = 1.0
@@ -80,7 +80,7 @@ class Paper(_Block):
     families: dict[str, Recipe] = {}
 
 
-class Judge(_Block):
+class JudgeParams(_Block):
     """`judge`: the risk of an unscored answer, and any model or rubric that is being tried."""
 
     unscored: Annotated[float, Field(ge=0, le=1)] = 0.5
@@ -97,11 +97,11 @@ class Params(_Block):
     version: str | None = None  # in a project made by `regime init`, stands in for the source code
     run: list[StudyName]
     synthetics: list[Literal["bernstein", "phases", "prior"]] = []
-    loss: Loss = Loss()
+    loss: LossParams = LossParams()
     select: Select = Select()
     paper: Paper = Paper()
     cluster: str | None = None  # outside `paper`, since no result depends on it
-    judge: Judge = Judge()
+    judge: JudgeParams = JudgeParams()
     models: dict[str, Any] | None = None  # entries that studies name; checked with the studies
     studies: dict[StudyName, dict[str, Any]]
     serving: dict[str, Any] = {}  # checked by the stages that reach a server

@@ -29,7 +29,7 @@ from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
 from regime.runtime.price_notes import price_notes
 from regime.runtime.scoring import parse
-from regime.selection.request import Request
+from regime.selection.request import SelectionRequest
 from regime.sources import reading
 from regime.sources.reading import Reading
 from regime.studies.questions import OwnQuestions
@@ -108,7 +108,7 @@ class Proposal:
     def _logged_models(self) -> Counter[str]:
         return Counter(entry.model for entry in self.found.entries if entry.reply)
 
-    def check_goal(self, asked: Request) -> None:
+    def check_goal(self, asked: SelectionRequest) -> None:
         self._plan.check_goal(self._questions, asked.floors, asked.deadlines)
 
     @property

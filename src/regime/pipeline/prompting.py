@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from regime.audit.scale import RISK, Scale
 from regime.errors import InputError
 from regime.llm.prompts import RUBRIC, Prompts
-from regime.llm.settings import Plan
+from regime.llm.settings import StudyPlan
 from regime.pipeline.project import Project
 from regime.table.text import read_prose
 
@@ -60,7 +60,7 @@ def rubric_of(project: Project, name: Literal["image", "text", "correctness"]) -
     return read_prose(path).strip() or RUBRIC
 
 
-def tried_rubric(project: Project, plan: Plan, scale: Scale) -> TriedRubric | None:
+def tried_rubric(project: Project, plan: StudyPlan, scale: Scale) -> TriedRubric | None:
     """Return the rubric that params.yaml has a study's judge on this scale follow, if any."""
     key = "risk_rubric" if scale is RISK and plan.grader else "rubric"
     file_or_text = getattr(project.params.judge, key)

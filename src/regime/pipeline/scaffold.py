@@ -17,7 +17,7 @@ from regime.pipeline.checking import check_params
 from regime.pipeline.planning import Proposal, template
 from regime.pipeline.project import Project
 from regime.pipeline.tools import dvc, git
-from regime.selection.request import Request
+from regime.selection.request import SelectionRequest
 from regime.table.outcomes import load_outcomes
 
 _COPIED = (
@@ -61,7 +61,7 @@ def create(
             said = _write_proposal(root, name, source, propose(root / source), select)
         else:
             assert not isinstance(given, Sequence)
-            _write_params(root, name, _table(root, given, Request.parse(**select)), select)
+            _write_params(root, name, _table(root, given, SelectionRequest.parse(**select)), select)
         _write_stages(root)
         for part in _COPIED:
             (root / part).parent.mkdir(exist_ok=True)
@@ -84,7 +84,7 @@ def create(
     return said, True
 
 
-def _table(root: Path, table: Path | None, asked: Request) -> dict[str, Any]:
+def _table(root: Path, table: Path | None, asked: SelectionRequest) -> dict[str, Any]:
     """The user's file is checked first."""
     if not table:
         return {"kind": "synthetic"}
@@ -111,7 +111,7 @@ def _questions(root: Path, files: Sequence[Path]) -> Path:
 def _write_proposal(
     root: Path, name: str, source: Path, proposal: Proposal, select: Mapping[str, Any]
 ) -> list[str]:
-    proposal.check_goal(Request.parse(**select))
+    proposal.check_goal(SelectionRequest.parse(**select))
     said, study = (
         list(proposal.account()),
         {"kind": "questions", "source": str(source), **proposal.study},

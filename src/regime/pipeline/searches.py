@@ -14,8 +14,8 @@ from regime.pipeline.params import named_as_parameters
 from regime.pipeline.project import Project
 from regime.runtime.conditions import Conditions
 from regime.runtime.names import ABSTAIN
-from regime.selection.candidates import Chain, Reader
-from regime.selection.request import Request
+from regime.selection.candidates import Chain, SignalReader
+from regime.selection.request import SelectionRequest
 from regime.table.outcomes import Outcomes, load_outcomes
 from regime.theory.diagnostics import Measurements
 
@@ -31,7 +31,9 @@ _MEASUREMENTS = pa.DataFrameSchema(
 )
 
 
-def outcomes_for(project: Project, study: str, request: Request) -> tuple[Outcomes, Request]:
+def outcomes_for(
+    project: Project, study: str, request: SelectionRequest
+) -> tuple[Outcomes, SelectionRequest]:
     """Return the table and the request as `select` takes them.
 
     It refuses parameters that ask for what this table cannot give.
@@ -85,7 +87,9 @@ def load(project: Project, study: str) -> tuple[Searches, Measurements | None]:
 
 
 def _chain(stored: list[Any]) -> Chain:
-    return tuple(Reader(family, tuple(needs), tuple(names)) for family, needs, names in stored)
+    return tuple(
+        SignalReader(family, tuple(needs), tuple(names)) for family, needs, names in stored
+    )
 
 
 def _load_measurements(path: Path) -> Measurements:

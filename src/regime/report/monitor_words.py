@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from regime.live.period import dated
-from regime.monitor.assessment import FEW
+from regime.monitor.assessment import FEW_SESSIONS
 from regime.monitor.document import Compared, Failures, MonitorFile, Section
-from regime.monitor.measures import LATEST
+from regime.monitor.measures import LATEST_SESSIONS
 from regime.report import units
 from regime.report.certificate import Assurance, assurance, claim, evidence_word, segment_name
 from regime.report.decision import Card, as_good
@@ -179,7 +179,7 @@ def _why_unknown(section: Section, certificate: Certificate) -> Iterator[str]:
         yield "So far the estimate is outside the limit."
     if section.reason or section.graded_needed:  # either says why already
         return
-    if certificate.rows < FEW:
+    if certificate.rows < FEW_SESSIONS:
         yield f"Too few requests are {evidence_word(certificate)}."
     else:
         yield "It is too near its limit."
@@ -210,8 +210,8 @@ def _about_fall(section: Section) -> str:
     sentence = (
         f"On the {requests} since {since}, the {name} is about {words.with_unit(fall.estimate)}"
     )
-    if fall.requests > 2 * LATEST:  # of a long stretch, the end may show a recovery
-        sentence += f", and on the latest {LATEST}, {words.spell(fall.latest)}"
+    if fall.requests > 2 * LATEST_SESSIONS:  # of a long stretch, the end may show a recovery
+        sentence += f", and on the latest {LATEST_SESSIONS}, {words.spell(fall.latest)}"
     return f"{sentence}."
 
 

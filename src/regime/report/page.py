@@ -41,7 +41,7 @@ _TABLES_OF_LOSSES = ("table-1", "table-3")  # which the index shows itself
 
 
 @dataclass(frozen=True)
-class Results:
+class ReportContents:
     """All that is known of one outcome table. Only the verdict is always there."""
 
     title: str
@@ -93,7 +93,7 @@ def _is_noted(finding: QualityFinding, notes: Sequence[str]) -> bool:
     return any(names_signal.search(note) for note in notes)
 
 
-def render(results: Results) -> str:
+def render(results: ReportContents) -> str:
     """Write report.html: the decision first, and all that lies behind it folded away."""
     verdict = results.verdict
     is_default = isinstance(verdict, ReportedVerdict)

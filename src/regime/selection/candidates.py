@@ -28,7 +28,7 @@ MOST_STEPS = 3
 _LATE_FINE = 2
 
 
-class Reader(NamedTuple):
+class SignalReader(NamedTuple):
     """A family at a decision point."""
 
     family: str
@@ -36,7 +36,7 @@ class Reader(NamedTuple):
     signals: tuple[str, ...]  # what it reads of them
 
 
-Chain = tuple[Reader, ...]  # each has run all that the one before it has, and more
+Chain = tuple[SignalReader, ...]  # each has run all that the one before it has, and more
 
 
 def steps_of(chain: Chain) -> int:
@@ -51,7 +51,7 @@ class Move(NamedTuple):
 
     needs: tuple[str, ...]
     stop_if: Condition | Forecast | Lottery | Guard | None
-    answer: str | Reader
+    answer: str | SignalReader
     among: tuple[str, ...] | None = None
 
     @property
@@ -158,9 +158,9 @@ class LearningRows:
     def training(self) -> Training:
         outcomes = self.outcomes
         vectors = np.hstack((outcomes.correct, outcomes.risk, outcomes.cost))
-        return Training(readable(outcomes), vectors, outcomes.actions, outcomes.groups)
+        return Training(readable_signals(outcomes), vectors, outcomes.actions, outcomes.groups)
 
-    def reader(self, family: str, ran: Collection[str]) -> Reader | None:
+    def reader(self, family: str, ran: Collection[str]) -> SignalReader | None:
         """Return the family's reader once the sources in `ran` have run, or None if it can read nothing.
 
         The reader needs only the sources whose signals it uses, so that it pays for no other.
@@ -177,9 +177,9 @@ class LearningRows:
             return None
         used = set().union(*(self._sources_by_signal[signal] for signal in signals))
         needs = tuple(source for source in self.outcomes.sources if source in used)
-        return Reader(family, needs, signals)
+        return SignalReader(family, needs, signals)
 
-    def predictor(self, reader: Reader) -> Predictor:
+    def predictor(self, reader: SignalReader) -> Predictor:
         family = FAMILIES[reader.family]
         return self.training.once(reader, lambda: family.fit(self.training, reader.signals))
 
@@ -215,7 +215,7 @@ class LearningRows:
         }
 
 
-def readable(outcomes: Outcomes) -> Batch:
+def readable_signals(outcomes: Outcomes) -> Batch:
     """Return all that a deployed controller may read, which is never an `oracle.*` column."""
     columns = [*outcomes.signals.items(), *outcomes.priors.items()]
     return Batch({name: column.to_numpy() for name, column in columns}, len(outcomes))

@@ -19,12 +19,12 @@ from regime.runtime.names import TEXT
 from regime.runtime.policy import Policy
 from regime.runtime.pricing import Weights, cheapest
 from regime.selection import split
-from regime.selection.candidates import Chain, LearningRows, Pick, Plan, readable
+from regime.selection.candidates import Chain, LearningRows, Pick, Plan, readable_signals
 from regime.selection.crossfit import Shortlist
 from regime.selection.ladder import chances_to_lead, ladder
 from regime.selection.picking import pick
-from regime.selection.protection import Test
-from regime.selection.request import Request
+from regime.selection.protection import PlannedTest
+from regime.selection.request import SelectionRequest
 from regime.selection.search import search
 from regime.table.outcomes import Outcomes
 
@@ -50,7 +50,7 @@ class SplitTable:
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows(self.outcomes, readable(self.outcomes))
+        return Rows(self.outcomes, readable_signals(self.outcomes))
 
     @cached_property
     def learning(self) -> Ints:
@@ -114,17 +114,17 @@ class SplitTable:
 
     def ladder(self, shortlist: Shortlist, goal: Goal, steps: int, delta: float) -> list[Pick]:
         """Build the goal's ladder for a test on this table's held-out rows."""
-        test = Test(len(self.held_out.outcomes), delta, self.worst.largest_group)
+        test = PlannedTest(len(self.held_out.outcomes), delta, self.worst.largest_group)
         as_measured = self.outcomes.take(shortlist.rows.at)
         return ladder(shortlist, as_measured, goal, steps, self.draw_key, test)
 
 
 @dataclass(frozen=True)
-class Choice:
+class ControllerChoice:
     """The controller that was chosen for a request, and how it came to be."""
 
     table: SplitTable
-    request: Request
+    request: SelectionRequest
     goal: Goal  # by weights, it is to beat every fixed action
     shortlist: Shortlist  # of the rows that the controller learned from
     pick: Pick  # the one delivered
@@ -193,14 +193,14 @@ class Choice:
         return [(policy, at) for policy, at in parts if len(at)]
 
 
-def choose(table: SplitTable, request: Request) -> Choice:
+def choose(table: SplitTable, request: SelectionRequest) -> ControllerChoice:
     goal = request.goal(table.outcomes)
     if goal is None:
         return _by_weights(table, request)
     return _with_best_guess(_by_goal(table, request, goal))
 
 
-def _by_goal(table: SplitTable, request: Request, goal: Goal) -> Choice:
+def _by_goal(table: SplitTable, request: SelectionRequest, goal: Goal) -> ControllerChoice:
     """Choose the last rung of the goal's ladder that passes."""
     under_a_floor = goal.minimise == "bill"
     deadline = max((deadline.seconds for deadline in request.deadlines), default=None)
@@ -224,10 +224,12 @@ def _by_goal(table: SplitTable, request: Request, goal: Goal) -> Choice:
     # A limit on latency can put the baseline on the ladder, but keeping it saves nothing.
     saves_nothing = under_a_floor and delivered.plan == baseline.plan
     certified = passed > 0 and not saves_nothing
-    return Choice(table, request, goal, shortlist, delivered, rungs, passed, certified, delta)
+    return ControllerChoice(
+        table, request, goal, shortlist, delivered, rungs, passed, certified, delta
+    )
 
 
-def _with_best_guess(choice: Choice) -> Choice:
+def _with_best_guess(choice: ControllerChoice) -> ControllerChoice:
     """Add the furthest rung that more rows would probably certify, if it is clearly better.
 
     That rung is delivered, uncertified, if the request asks for a best guess.
@@ -255,7 +257,7 @@ def _with_best_guess(choice: Choice) -> Choice:
     return replace(choice, guess=guess)
 
 
-def _by_weights(table: SplitTable, request: Request) -> Choice:
+def _by_weights(table: SplitTable, request: SelectionRequest) -> ControllerChoice:
     """Choose the pick of the learning rows, if it beats every fixed action on the held-out rows."""
     goal = Goal.beating(table.outcomes.actions)
     shortlist = table.shortlist()
@@ -265,13 +267,13 @@ def _by_weights(table: SplitTable, request: Request) -> Choice:
     if not table.outcomes.conditions.cut_short:
         policy = shortlist.rows.policy(proposed)
         passed = rungs_passed([policy], goal, table.held_out, table.worst, request.delta)
-    choice = Choice(
+    choice = ControllerChoice(
         table, request, goal, shortlist, proposed, [proposed], passed, passed > 0, request.delta
     )
     return choice if passed else _best_uncertified(choice)
 
 
-def _best_uncertified(failed: Choice) -> Choice:
+def _best_uncertified(failed: ControllerChoice) -> ControllerChoice:
     """Pick again from every row. Fall back on the best fixed action if that pick loses out of fold."""
     request = failed.request
     shortlist = failed.table.shortlist(every_row=True)

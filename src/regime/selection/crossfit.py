@@ -15,7 +15,7 @@ from regime.learning.families import FAMILIES, logistic_family
 from regime.runtime.policy import Forecast
 from regime.runtime.pricing import Weights, unpaid
 from regime.runtime.stored import compact
-from regime.selection.candidates import Chain, LearningRows, Move, Plan, Reader
+from regime.selection.candidates import Chain, LearningRows, Move, Plan, SignalReader
 from regime.table.outcomes import Outcomes
 from regime.theory import lattice
 
@@ -48,7 +48,7 @@ def standard_error(values: Floats, outcomes: Outcomes) -> Floats:
     return np.sqrt(squares * groups / max(groups - 1, 1)) / len(outcomes)
 
 
-def _predict_unseen(rows: LearningRows, reader: Reader) -> Floats:
+def _predict_unseen(rows: LearningRows, reader: SignalReader) -> Floats:
     """(3, A, n): each row's correctness, risk and cost, as predicted without its inner fold."""
 
     def predict() -> Floats:
@@ -58,7 +58,7 @@ def _predict_unseen(rows: LearningRows, reader: Reader) -> Floats:
     return rows.training.once(("unseen", reader), predict)
 
 
-def _logistic_for(rows: LearningRows, reader: Reader) -> Reader:
+def _logistic_for(rows: LearningRows, reader: SignalReader) -> SignalReader:
     """Return the logistic model that reads all that `reader` does. It predicts what `reader` gains."""
     logistic = rows.reader(logistic_family(FAMILIES[reader.family].level), reader.needs)
     assert logistic
@@ -71,7 +71,7 @@ class Shortlist:
 
     rows: LearningRows
     chains: tuple[Chain, ...]  # the candidates. A chain of one reader takes one step
-    readers: tuple[Reader, ...]  # those of the chains, and then their logistic models
+    readers: tuple[SignalReader, ...]  # those of the chains, and then their logistic models
     unseen: Floats  # (readers, 3, A, n): the predicted correctness, risk and cost
 
     @classmethod

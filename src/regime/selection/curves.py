@@ -13,13 +13,13 @@ from regime.certification import betting
 from regime.learning.families import logistic_family
 from regime.runtime.names import ABSTAIN
 from regime.runtime.pricing import Weights, cheapest
-from regime.selection.candidates import Chain, LearningRows, Move, Pick, Plan, Reader
-from regime.selection.choice import Choice
+from regime.selection.candidates import Chain, LearningRows, Move, Pick, Plan, SignalReader
+from regime.selection.choice import ControllerChoice
 from regime.selection.crossfit import Shortlist
 from regime.selection.picking import pick
 from regime.selection.sensitivity import Sensitivity
 from regime.selection.split import whole_groups
-from regime.selection.verdict import named, stated
+from regime.selection.verdict import describe_controller, reported_figures
 from regime.table.outcomes import Outcomes
 from regime.theory import lattice
 from regime.theory.diagnostics import lowest_first
@@ -29,7 +29,7 @@ _LEARNING_SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
 _RUNGS_SHOWN = 25  # each takes a pass over the held-out rows, and more would not show
 
 
-def curves(choice: Choice, direct_score: Floats | None) -> dict[str, Any]:
+def curves(choice: ControllerChoice, direct_score: Floats | None) -> dict[str, Any]:
     """Return the curves as they are stored.
 
     `direct_score` is each row's out-of-fold probability that direct is right.
@@ -50,7 +50,7 @@ def curves(choice: Choice, direct_score: Floats | None) -> dict[str, Any]:
     }
 
 
-def _some_rungs(choice: Choice) -> list[dict[str, Any]]:
+def _some_rungs(choice: ControllerChoice) -> list[dict[str, Any]]:
     """Return the figures of evenly spaced rungs and of the delivered one, from the least bill up."""
     ladder = choice.ladder
     if not any(rung is choice.pick for rung in ladder):
@@ -63,10 +63,10 @@ def _some_rungs(choice: Choice) -> list[dict[str, Any]]:
     for number in sorted(shown, reverse=choice.goal.minimise == "bill"):
         rung = ladder[number]
         policy = choice.shortlist.rows.policy(rung)
-        figures = stated(choice, choice.on_held_out(policy))
+        figures = reported_figures(choice, choice.on_held_out(policy))
         points.append(
             {
-                "chosen": named(rung.plan, policy).model_dump(by_alias=True),
+                "chosen": describe_controller(rung.plan, policy).model_dump(by_alias=True),
                 "controller": figures.model_dump(exclude={"paths"}),
                 "certified": number < choice.passed,
                 "delivered": rung is choice.pick,
@@ -75,7 +75,7 @@ def _some_rungs(choice: Choice) -> list[dict[str, Any]]:
     return points
 
 
-def _risk_coverage(choice: Choice, direct_score: Floats | None) -> dict[str, Any]:
+def _risk_coverage(choice: ControllerChoice, direct_score: Floats | None) -> dict[str, Any]:
     """Return the error and the risk among the rows answered, when the surest are answered first."""
     outcomes = choice.table.outcomes
     direct = outcomes.direct
@@ -102,7 +102,9 @@ def _by_coverage(outcomes: Outcomes, action: Ints | int, doubt: Floats) -> dict[
     return {"error": means(1 - outcomes.correct), "risk": means(outcomes.risk)}
 
 
-def _controller_by_coverage(choice: Choice, answers: Bools) -> dict[str, list[float]] | None:
+def _controller_by_coverage(
+    choice: ControllerChoice, answers: Bools
+) -> dict[str, list[float]] | None:
     """Rank the held-out rows by a logistic model of all that the controller reads, as rules rank nothing."""
     plan, weights = choice.pick
     if plan.is_fixed:
@@ -118,10 +120,10 @@ def _controller_by_coverage(choice: Choice, answers: Bools) -> dict[str, list[fl
     return _by_coverage(held_out.outcomes, cheapest(expected, weights), expected.min(axis=1))
 
 
-def _operating_point(choice: Choice, answers: Bools) -> dict[str, float | None]:
+def _operating_point(choice: ControllerChoice, answers: Bools) -> dict[str, float | None]:
     """Return the share of the rows that the controller answers, and its error on those."""
     outcomes = choice.table.outcomes
-    figures = stated(choice, choice.evidence)
+    figures = reported_figures(choice, choice.evidence)
     abstained = figures.shares.get(ABSTAIN, 0.0)
     error = None
     if abstained < 1:
@@ -131,7 +133,7 @@ def _operating_point(choice: Choice, answers: Bools) -> dict[str, float | None]:
     return {"coverage": 1 - abstained, "error": error}
 
 
-def _learning_curve(choice: Choice) -> list[dict[str, float]]:
+def _learning_curve(choice: ControllerChoice) -> list[dict[str, float]]:
     """Return the held-out gain when the controller's kind is learned from shares of the learning rows."""
     learning = _learning_rows(choice)
     sizes = []
@@ -148,14 +150,14 @@ def _learning_curve(choice: Choice) -> list[dict[str, float]]:
     return [{"rows": size, **dict(gain)} for size, gain in zip(sizes, gains, strict=True)]
 
 
-def _learning_rows(choice: Choice) -> LearningRows:
+def _learning_rows(choice: ControllerChoice) -> LearningRows:
     """Return rows that exclude the held-out ones, even if the controller learned from every row."""
     if choice.tested:
         return choice.shortlist.rows
     return choice.table.shortlist().rows
 
 
-def _picked_again(choice: Choice, rows: LearningRows) -> Pick:
+def _picked_again(choice: ControllerChoice, rows: LearningRows) -> Pick:
     """Pick from these rows, with only the candidate that the choice came from."""
     plan, weights = choice.pick
     chain = () if plan.is_fixed else _chain_behind(plan, rows)
@@ -170,7 +172,7 @@ def _chain_behind(plan: Plan, rows: LearningRows) -> Chain:
     for move in plan.moves:
         if move.is_draw_or_guard:
             continue
-        if isinstance(move.answer, Reader):
+        if isinstance(move.answer, SignalReader):
             readers.append(move.answer)
         elif logistic := rows.reader("logistic", move.needs):
             readers.append(logistic)

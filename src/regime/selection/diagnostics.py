@@ -9,7 +9,7 @@ from regime.arrays import Floats, Ints
 from regime.parallel import one_thread
 from regime.runtime.pricing import unpaid
 from regime.selection import split
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 from regime.table.outcomes import Outcomes
 from regime.theory.diagnostics import Diagnostics, Measurements, least_trusted
 
@@ -58,7 +58,9 @@ def measure_signals(outcomes: Outcomes) -> Measurements:
         return measure(feature_block(outcomes.signals), direct_correct, groups)
 
 
-def premises(choice: Choice, measured: Measurements, diagnostics: Diagnostics) -> Premises:
+def premises(
+    choice: ControllerChoice, measured: Measurements, diagnostics: Diagnostics
+) -> Premises:
     losses = choice.losses
     outcomes = choice.table.outcomes
     folds = split.folds(outcomes.groups)
@@ -95,7 +97,7 @@ def cross_fitted_gain(losses: Floats, cells: Ints, folds: Ints) -> float:
     return float(losses.mean(axis=0).min() - realised.mean())
 
 
-def _oracle_gain(choice: Choice, needs: tuple[str, ...]) -> float:
+def _oracle_gain(choice: ControllerChoice, needs: tuple[str, ...]) -> float:
     outcomes = choice.table.outcomes
     weights = choice.weights
     ran = np.isin(outcomes.sources, needs)
@@ -106,7 +108,7 @@ def _oracle_gain(choice: Choice, needs: tuple[str, ...]) -> float:
 
 
 def _fallbacks(
-    choice: Choice, score: Floats | None, diagnostics: Diagnostics
+    choice: ControllerChoice, score: Floats | None, diagnostics: Diagnostics
 ) -> list[FallbackFigures]:
     """Return the figures of every action but direct, unless a wrong answer loses no more than a right one."""
     loss_right = diagnostics.loss_right

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from regime.runtime.stored import Stored
 from regime.selection.candidates import Plan
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 from regime.selection.crossfit import CrossFit, standard_error
 from regime.selection.picking import candidates
 
@@ -28,7 +28,7 @@ class FamilyFigures(Stored):
         )
 
 
-def family_figures(choice: Choice, chosen_loss: float) -> dict[str, FamilyFigures]:
+def family_figures(choice: ControllerChoice, chosen_loss: float) -> dict[str, FamilyFigures]:
     """Return the figures of the chosen plan, each fixed action and each candidate, by name.
 
     A candidate's are out of fold, but the best of them is still best in hindsight. They replace those

@@ -17,7 +17,7 @@ from regime.runtime.policy import Lottery
 from regime.selection.candidates import LearningRows, Pick, Plan
 from regime.selection.crossfit import Shortlist
 from regime.selection.options import RungOptions, rung_options
-from regime.selection.protection import Rungs, Test, guards
+from regime.selection.protection import PlannedTest, Rungs, guards
 from regime.table.outcomes import Outcomes
 
 # The option's share, in whole percents, which are easier to read and to check. It falls from 100%, so
@@ -43,7 +43,12 @@ class _Mixes(NamedTuple):
 
 
 def ladder(
-    shortlist: Shortlist, outcomes: Outcomes, goal: Goal, steps: int, key: str | None, test: Test
+    shortlist: Shortlist,
+    outcomes: Outcomes,
+    goal: Goal,
+    steps: int,
+    key: str | None,
+    test: PlannedTest,
 ) -> list[Pick]:
     """Return the best mix for each of a range of bills.
 
@@ -76,7 +81,7 @@ def chances_to_lead(correct: Floats) -> Floats:
 
 
 def _mixes_under_a_floor(
-    options: RungOptions, outcomes: Outcomes, goal: Goal, test: Test
+    options: RungOptions, outcomes: Outcomes, goal: Goal, test: PlannedTest
 ) -> _Mixes:
     """Return the mixes that are surest to keep the floor, the dearest first."""
     bill = _mixed(options.bill, options)
@@ -99,7 +104,7 @@ def _mixes_under_a_floor(
 
 
 def _mixes_under_a_budget(
-    options: RungOptions, outcomes: Outcomes, goal: Goal, test: Test
+    options: RungOptions, outcomes: Outcomes, goal: Goal, test: PlannedTest
 ) -> _Mixes:
     """Return the most accurate mixes, the cheapest first. If none is within the budget, the cheapest."""
     bill = _mixed(options.bill, options)
@@ -149,7 +154,7 @@ def _without_pointless(merit: Floats, options: RungOptions) -> Floats:
     return merit
 
 
-def _log_chance_on_time(goal: Goal, options: RungOptions, test: Test) -> Floats | None:
+def _log_chance_on_time(goal: Goal, options: RungOptions, test: PlannedTest) -> Floats | None:
     """Return the log of each mix's chance of passing all the deadlines, or None if there are none."""
     deadlines = [constraint for constraint in goal.constraints if constraint.seconds]
     if not deadlines:
@@ -157,7 +162,7 @@ def _log_chance_on_time(goal: Goal, options: RungOptions, test: Test) -> Floats 
     return np.sum([_log_chance_of(deadline, options, test) for deadline in deadlines], axis=0)
 
 
-def _log_chance_of(deadline: Constraint, options: RungOptions, test: Test) -> Floats:
+def _log_chance_of(deadline: Constraint, options: RungOptions, test: PlannedTest) -> Floats:
     assert deadline.seconds
     late = options.seconds_by_row > deadline.seconds
     rows = late.shape[1]
@@ -212,7 +217,7 @@ def _guarded(
     options: RungOptions,
     outcomes: Outcomes,
     goal: Goal,
-    test: Test,
+    test: PlannedTest,
 ) -> list[Pick]:
     """Put a guard in front of each rung, and drop the rungs that are then not worth testing."""
     share = _SHARES[mixes.percent_drawn]

@@ -7,7 +7,7 @@ from regime.certification.certifier import rungs_passed
 from regime.runtime.goal import Constraint
 from regime.runtime.policy import Policy
 from regime.runtime.stored import Stored
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 
 
 class Obstacle(Stored):
@@ -17,7 +17,7 @@ class Obstacle(Stored):
     rows_needed: int | None  # None if it seems to be broken
 
 
-def obstacles(choice: Choice) -> list[Obstacle]:
+def obstacles(choice: ControllerChoice) -> list[Obstacle]:
     """Return the constraints that the nearest miss did not pass. A goal that is met has none.
 
     The nearest miss is the first policy that more rows would certify: the rung that failed, or else one
@@ -42,7 +42,7 @@ def obstacles(choice: Choice) -> list[Obstacle]:
     return []
 
 
-def _allowed_on_average(choice: Choice) -> list[Policy]:
+def _allowed_on_average(choice: ControllerChoice) -> list[Policy]:
     """Return the rungs that pass without the floors and deadlines, the furthest first.
 
     If none passes, the first rung stands in.
@@ -55,7 +55,7 @@ def _allowed_on_average(choice: Choice) -> list[Policy]:
     return policies[: max(passed, 1)][::-1]
 
 
-def _unmet(choice: Choice, policy: Policy) -> list[Obstacle]:
+def _unmet(choice: ControllerChoice, policy: Policy) -> list[Obstacle]:
     slack = choice.on_held_out(policy).slack(choice.goal)
     rows = len(choice.table.outcomes)
     return [

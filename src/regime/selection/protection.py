@@ -19,7 +19,7 @@ _LEAST_SAVING = 0.01  # of the bill. A guarded rung that saves less is not worth
 _ROUNDING = 1e-9
 
 
-class Test(NamedTuple):
+class PlannedTest(NamedTuple):
     """What is known beforehand of the test on the held-out rows."""
 
     rows: int
@@ -55,7 +55,7 @@ class Rungs(NamedTuple):
     differs: Floats  # (rungs,) the share of requests that a random draw does not give the baseline
 
 
-def guards(rungs: Rungs, goal: Goal, outcomes: Outcomes, test: Test) -> dict[int, Guard]:
+def guards(rungs: Rungs, goal: Goal, outcomes: Outcomes, test: PlannedTest) -> dict[int, Guard]:
     """Return the guard of each rung that is still worth testing, by the rung's number and in order.
 
     The first failure ends the test. So the rungs before the one that is likely to be the last share its
@@ -72,7 +72,7 @@ def guards(rungs: Rungs, goal: Goal, outcomes: Outcomes, test: Test) -> dict[int
 class _Protection:
     """A ladder against the goal's floors. `kept`, (rungs, segments), marks what stays on the baseline."""
 
-    def __init__(self, rungs: Rungs, goal: Goal, outcomes: Outcomes, test: Test) -> None:
+    def __init__(self, rungs: Rungs, goal: Goal, outcomes: Outcomes, test: PlannedTest) -> None:
         self._rungs = rungs
         self._limit = goal.limit
         self._test = test
@@ -130,7 +130,7 @@ class _Protection:
         return cost.sum(axis=1) / self._baseline_cost.sum(), self._rungs.change * free
 
 
-def _too_doubtful(rungs: Rungs, inside: Bools, floors: Floats, test: Test) -> Bools:
+def _too_doubtful(rungs: Rungs, inside: Bools, floors: Floats, test: PlannedTest) -> Bools:
     """(rungs, segments): whether the test will have too few rows to pass the segment's floor.
 
     `inside` is (segments, n). A floor is a change of accuracy, so it is negative.

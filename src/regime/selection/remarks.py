@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from regime.runtime.conditions import cut_short
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 from regime.selection.diagnostics import Premises
 from regime.selection.family_figures import FamilyFigures
 from regime.table.outcomes import cost_warnings
@@ -11,7 +11,7 @@ from regime.theory import lattice
 from regime.theory.diagnostics import Diagnosis, Diagnostics
 
 
-def notes(choice: Choice) -> Iterator[str]:
+def notes(choice: ControllerChoice) -> Iterator[str]:
     """Yield what the reader should know about the table."""
     outcomes = choice.table.outcomes
     yield from outcomes.notes
@@ -26,7 +26,10 @@ def notes(choice: Choice) -> Iterator[str]:
 
 
 def disagreement(
-    choice: Choice, theory: Diagnosis, premises: Premises, families: Mapping[str, FamilyFigures]
+    choice: ControllerChoice,
+    theory: Diagnosis,
+    premises: Premises,
+    families: Mapping[str, FamilyFigures],
 ) -> list[str]:
     """Say why the class that the theory predicts is not the one chosen. Says nothing if it is."""
     predicted = theory.predicted_class
@@ -61,7 +64,7 @@ def _doubts_of_a_partition(diagnostics: Diagnostics, premises: Premises) -> Iter
 
 
 def _doubts_of_an_instance_level_model(
-    choice: Choice, diagnostics: Diagnostics, premises: Premises
+    choice: ControllerChoice, diagnostics: Diagnostics, premises: Premises
 ) -> Iterator[str]:
     # The theory predicts this class only where it could measure all of these.
     assert diagnostics.alpha is not None and diagnostics.tail_precision is not None
@@ -81,7 +84,10 @@ def _doubts_of_an_instance_level_model(
 
 
 def _reasons_for_a_lower_class(
-    choice: Choice, predicted: int, premises: Premises, families: Mapping[str, FamilyFigures]
+    choice: ControllerChoice,
+    predicted: int,
+    premises: Premises,
+    families: Mapping[str, FamilyFigures],
 ) -> Iterator[str]:
     unaffordable = [point for point in premises.points if point.oracle_gain <= 0 and point.needs]
     if unaffordable:

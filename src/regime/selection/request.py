@@ -20,7 +20,7 @@ _ROUNDING = 1e-9  # a budget of exactly the cheapest action's bill can be met
 
 
 @dataclass(frozen=True)
-class Request:
+class SelectionRequest:
     """The options of `regime.select`. It has a goal if `limit` is set, and goes by weights if not."""
 
     weights: Weights
@@ -45,7 +45,7 @@ class Request:
         protect: Protect | None = None,
         max_latency: Latency | None = None,
         **options: Any,
-    ) -> "Request":
+    ) -> "SelectionRequest":
         """Read the options as a user writes them, and refuse those that do not go together."""
         request = cls(
             weights=Weights() if weights is None else Weights.parse(weights),
@@ -76,7 +76,7 @@ class Request:
         trusted = (trust,) if isinstance(trust, str) else tuple(trust)
         return replace(request, limit=limit, trust=trusted)
 
-    def on(self, outcomes: Outcomes) -> tuple[Outcomes, "Request"]:
+    def on(self, outcomes: Outcomes) -> tuple[Outcomes, "SelectionRequest"]:
         """Return the table as it is searched, and this request in that table's terms.
 
         If the request names no baseline and the table names today's model, that is the baseline.

@@ -14,7 +14,7 @@ import numpy as np
 from regime.arrays import Floats
 from regime.learning.families import FAMILIES
 from regime.runtime.pricing import Weights
-from regime.selection.candidates import MOST_STEPS, Chain, LearningRows, Reader
+from regime.selection.candidates import MOST_STEPS, Chain, LearningRows, SignalReader
 from regime.selection.crossfit import CrossFit, Shortlist
 from regime.selection.picking import best_fixed, gains_of
 from regime.selection.split import whole_groups
@@ -111,7 +111,7 @@ class _Beam:
             by_price.append(gains_of(crossfit, crossfit.effects).cautious)
         self._gains.update(zip(shortlist.chains, np.array(by_price).T, strict=True))
 
-    def _readers(self, points: Iterable[Collection[str]]) -> list[Reader]:
+    def _readers(self, points: Iterable[Collection[str]]) -> list[SignalReader]:
         readers = (self._rows.reader("logistic", point) for point in points)
         return list(dict.fromkeys(filter(None, readers)))
 
@@ -128,17 +128,17 @@ class _Beam:
 
     def _likeliest(
         self, points: Iterable[Collection[str]], size: int, handicaps: dict[str, float]
-    ) -> list[Reader]:
+    ) -> list[SignalReader]:
         """Return the readers at these points that need `size` sources, the most promising first."""
         readers = [reader for reader in self._readers(points) if len(reader.needs) == size]
         return sorted(readers, key=lambda reader: sum(handicaps[name] for name in reader.needs))
 
 
-def _one_step(readers: Iterable[Reader]) -> list[Chain]:
+def _one_step(readers: Iterable[SignalReader]) -> list[Chain]:
     return [(reader,) for reader in readers]
 
 
-def _extended(chains: Sequence[Chain], readers: Sequence[Reader]) -> list[Chain]:
+def _extended(chains: Sequence[Chain], readers: Sequence[SignalReader]) -> list[Chain]:
     """Follow each chain by each reader that adds one source to it."""
     return [
         (*chain, reader)

@@ -9,8 +9,8 @@ import numpy as np
 from regime.certification.results import Results
 from regime.runtime.figures import Point, Routed
 from regime.runtime.pricing import Weights, cheapest
-from regime.selection.choice import Choice, choose
-from regime.selection.verdict import Named, named, stated
+from regime.selection.choice import ControllerChoice, choose
+from regime.selection.verdict import ControllerDescription, describe_controller, reported_figures
 
 # As multiples of the weight in force.
 _RISK_STEPS = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3)
@@ -26,7 +26,7 @@ _SAME_TRAFFIC = 0.1  # a controller that sends less than this share elsewhere is
 class _BriefVerdict:
     """What is chosen at one set of weights."""
 
-    chosen: Named
+    chosen: ControllerDescription
     best_fixed: str
     certified: bool
     gain: float
@@ -34,18 +34,18 @@ class _BriefVerdict:
     oracle: Point  # of always taking each row's best action
 
     @classmethod
-    def of(cls, choice: Choice) -> "_BriefVerdict":
+    def of(cls, choice: ControllerChoice) -> "_BriefVerdict":
         outcomes = choice.table.outcomes
         best = np.arange(len(outcomes)), cheapest(choice.losses, choice.weights)
         oracle = Results(
             outcomes.correct[best], outcomes.risk[best], outcomes.cost[best], Counter()
         )
         return cls(
-            chosen=named(choice.pick.plan, choice.policy),
+            chosen=describe_controller(choice.pick.plan, choice.policy),
             best_fixed=choice.best_fixed,
             certified=choice.certified,
             gain=choice.evidence.draws("gain", choice.best_fixed).estimate,
-            controller=stated(choice, choice.evidence),
+            controller=reported_figures(choice, choice.evidence),
             oracle=oracle.point(choice.weights, ()),
         )
 
@@ -74,7 +74,7 @@ class _BriefVerdict:
 class Sensitivity:
     """The curves of a choice by weights. Each set of weights is chosen for only once."""
 
-    def __init__(self, choice: Choice) -> None:
+    def __init__(self, choice: ControllerChoice) -> None:
         self._choice = choice
         self._weights = choice.request.weights
         self._has_risk = choice.table.outcomes.risk.any()

@@ -9,7 +9,7 @@ from regime.learning.partition import threshold
 from regime.learning.training import Training
 from regime.runtime.encodings import dense
 from regime.runtime.rules import Condition
-from regime.selection.candidates import Move, Plan, Reader
+from regime.selection.candidates import Move, Plan, SignalReader
 from regime.selection.crossfit import CrossFit
 from regime.theory import lattice
 
@@ -64,7 +64,7 @@ def as_thresholds(crossfit: CrossFit, chain: int) -> tuple[Plan, Floats] | None:
 
 
 def _best_cut(
-    training: Training, reader: Reader, saving: Floats, reached: Bools
+    training: Training, reader: SignalReader, saving: Floats, reached: Bools
 ) -> Condition | None:
     """Return the threshold within which the `saving` of the `reached` rows adds up to most.
 
@@ -96,7 +96,7 @@ def _best_cut(
     return threshold(name, values[cut : cut + 1], values[cut + 1 : cut + 2])
 
 
-def _numeric_signals(training: Training, reader: Reader) -> _NumericSignals:
+def _numeric_signals(training: Training, reader: SignalReader) -> _NumericSignals:
     names = [name for name in reader.signals if training.batch.kind(name) == "number"]
     scores = np.array([dense(training.batch, training.encodings([name]))[:, 0] for name in names])
     scores = scores.reshape(len(names), len(training))

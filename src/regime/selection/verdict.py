@@ -21,7 +21,7 @@ from regime.runtime.stored import Stored
 from regime.runtime.wording import single_cut, spell_out
 from regime.selection import remarks
 from regime.selection.candidates import Plan
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 from regime.selection.diagnostics import premises
 from regime.selection.family_figures import FamilyFigures, family_figures
 from regime.selection.obstacles import Obstacle, obstacles
@@ -44,7 +44,7 @@ class Cut(Stored):
     otherwise: str
 
 
-class Named(Stored):
+class ControllerDescription(Stored):
     """A controller as a person is told of it: its family, what it reads, and its rules."""
 
     level: int = Field(serialization_alias="class")  # in the paper's lattice
@@ -58,7 +58,7 @@ class Named(Stored):
     rules: list[str]
 
 
-class Chosen(Named):
+class Chosen(ControllerDescription):
     loss: float
 
 
@@ -71,7 +71,7 @@ class DeliveredController(Routed):
 class UncertifiedGuess(Against):
     """A better controller that seems to meet the goal, but is not certified to."""
 
-    chosen: Named
+    chosen: ControllerDescription
     rows_needed: int | None
     delivered: bool
 
@@ -122,7 +122,7 @@ class VerdictFile(Breakdown, Summary, _Heading):
         return self.model_dump(mode="json", by_alias=True)
 
 
-def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Controller]:
+def conclude(choice: ControllerChoice, measured: Measurements) -> tuple[VerdictFile, Controller]:
     """Return the verdict on a choice, and its controller."""
     request = choice.request
     outcomes = choice.table.outcomes
@@ -160,7 +160,10 @@ def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Contr
         delta=request.delta,
         steps=request.steps,
         cost_unit=controller.cost_unit,
-        chosen=Chosen(**dict(named(choice.pick.plan, choice.policy)), loss=summary.controller.loss),
+        chosen=Chosen(
+            **dict(describe_controller(choice.pick.plan, choice.policy)),
+            loss=summary.controller.loss,
+        ),
         certificate=certificate,
         learned_from=len(choice.shortlist.rows),
         goal=summary.against.toward(controller.goal),
@@ -179,7 +182,7 @@ def conclude(choice: Choice, measured: Measurements) -> tuple[VerdictFile, Contr
     return document, controller
 
 
-def controller_of(choice: Choice) -> Controller:
+def controller_of(choice: ControllerChoice) -> Controller:
     """Return the chosen controller, with its certificate and what it must remember of its table."""
     outcomes = choice.table.outcomes
     evidence = choice.evidence
@@ -192,7 +195,7 @@ def controller_of(choice: Choice) -> Controller:
         measured_on=len(evidence.outcomes),
         certified=choice.certified,
         best_fixed=choice.best_fixed,
-        controller=stated(choice, evidence),
+        controller=reported_figures(choice, evidence),
         against=against,
         fixed=fixed_figures(outcomes, choice.weights, gains),
         reference=signal_spreads(undrawn, choice.table.held_out),
@@ -227,7 +230,7 @@ def amended(
     return verdict.model_copy(update=changes), controller
 
 
-def stated(choice: Choice, evidence: Evidence) -> Routed:
+def reported_figures(choice: ControllerChoice, evidence: Evidence) -> Routed:
     """Return a controller's figures as they are reported, on the scale of the whole table.
 
     They are the baseline's on the whole table, moved by what the controller changed on unseen rows. So
@@ -254,12 +257,12 @@ def stated(choice: Choice, evidence: Evidence) -> Routed:
     return unseen.model_copy(update=moved)
 
 
-def named(plan: Plan, policy: Policy) -> Named:
+def describe_controller(plan: Plan, policy: Policy) -> ControllerDescription:
     """Describe the policy that was fitted to this plan."""
     drawn = None
     if policy.lottery:
         drawn = Drawn(action=str(policy.unguarded.stages[0].answer), share=policy.lottery.share)
-    return Named(
+    return ControllerDescription(
         level=plan.level,
         family=plan.name,
         needs=policy.ran[-1],
@@ -283,7 +286,7 @@ def _only_cut(policy: Policy) -> Cut | None:
     return Cut(when=when, then=then, otherwise=otherwise)
 
 
-def _certificate(choice: Choice, on_its_own: Certificate) -> Certificate:
+def _certificate(choice: ControllerChoice, on_its_own: Certificate) -> Certificate:
     """Return the certificate to store, from what a test of this one policy says.
 
     Only the ladder's test certifies. A policy that merely passes a test of its own is unknown.
@@ -301,20 +304,20 @@ def _certificate(choice: Choice, on_its_own: Certificate) -> Certificate:
     )
 
 
-def _best_guess(choice: Choice) -> UncertifiedGuess | None:
+def _best_guess(choice: ControllerChoice) -> UncertifiedGuess | None:
     if not choice.guess:
         return None
     evidence = choice.on_held_out(choice.shortlist.rows.policy(choice.guess))
     return UncertifiedGuess(
         **dict(findings.against(evidence, choice.baseline, choice.delta, choice.goal)),
-        chosen=named(choice.guess.plan, evidence.policy),
+        chosen=describe_controller(choice.guess.plan, evidence.policy),
         rows_needed=choice.rows_to_certify(evidence),
         delivered=choice.guess is choice.pick,
     )
 
 
 def _rows_needed(
-    choice: Choice,
+    choice: ControllerChoice,
     certificate: Certificate,
     guess: UncertifiedGuess | None,
     in_the_way: list[Obstacle],

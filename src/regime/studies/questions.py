@@ -20,7 +20,7 @@ from regime.llm import logged
 from regime.llm.conversations import images, transcript
 from regime.llm.limits import is_set_up_as
 from regime.llm.questions import Question, load_questions, save_questions
-from regime.llm.settings import Models, Plan
+from regime.llm.settings import Models, StudyPlan
 from regime.runtime import replies
 from regime.runtime.cells import to_label
 from regime.runtime.limits import Deadline, Floor
@@ -33,7 +33,7 @@ from regime.studies.base import Study
 from regime.studies.download import is_address, local, read_bytes
 
 
-class QuestionStudy(Study, Plan):
+class QuestionStudy(Study, StudyPlan):
     """A benchmark is a subclass that writes `read`."""
 
     flagged: ClassVar[tuple[str, ...]] = ()  # answers of direct that are signals of their own

@@ -14,7 +14,7 @@ from sklearn.utils import get_tags
 
 from regime.arrays import Floats, Ints
 from regime.errors import InputError
-from regime.paper.families.base import Evidence, Family, Inputs, Learner, Predict
+from regime.paper.families.base import Family, Inputs, Learner, Predict, TrainingRows
 from regime.theory.lattice import INSTANCE_LEVEL
 
 _SEED = 42  # that of the paper's own learners
@@ -47,7 +47,7 @@ class AddedFamily(Family):
     def identity(self) -> object:
         return self.fingerprint
 
-    def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
+    def fit(self, evidence: TrainingRows) -> Callable[[Inputs], Ints]:
         # As in the paper's pools, dense features are standardised and sparse ones are not.
         standardise = not sparse.issparse(evidence.inputs.features)
         return Learner(self.name, self.level, self._learn, standardise).fit(evidence)

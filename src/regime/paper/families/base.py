@@ -28,7 +28,7 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TrainingRows:
     """Rows to learn from: their inputs, and what each action did on them."""
 
     inputs: Inputs
@@ -38,8 +38,8 @@ class Evidence:
     def __len__(self) -> int:
         return len(self.losses)
 
-    def take(self, rows: Ints) -> "Evidence":
-        return Evidence(self.inputs.take(rows), self.losses[rows], self.correct[rows])
+    def take(self, rows: Ints) -> "TrainingRows":
+        return TrainingRows(self.inputs.take(rows), self.losses[rows], self.correct[rows])
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Family(ABC):
         return self
 
     @abstractmethod
-    def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
+    def fit(self, evidence: TrainingRows) -> Callable[[Inputs], Ints]:
         """Learn from training rows, and return the function that predicts actions."""
 
 
@@ -65,7 +65,7 @@ class FixedAction(Family):
 
     action: int | None = None  # None: the best one on the training rows
 
-    def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
+    def fit(self, evidence: TrainingRows) -> Callable[[Inputs], Ints]:
         action = best_action(evidence.losses) if self.action is None else self.action
         return lambda inputs: np.full(len(inputs), action)
 
@@ -77,7 +77,7 @@ class Learner(Family):
     learn: Callable[[Any, Floats, Floats], Predict]  # of features, losses and correctness
     standardise: bool = True
 
-    def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
+    def fit(self, evidence: TrainingRows) -> Callable[[Inputs], Ints]:
         features = evidence.inputs.features
         if not features.shape[1]:
             return FixedAction(self.name, self.level).fit(evidence)

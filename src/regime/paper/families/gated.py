@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.model_selection import KFold
 
 from regime.arrays import Bools, Floats, Ints
-from regime.paper.families.base import Evidence, Family, Inputs, best_action
+from regime.paper.families.base import Family, Inputs, TrainingRows, best_action
 
 UNGATED = -1  # in place of an action, for a row that is left to the fallback
 _TAILS = (0.1, 0.2, 0.3, 0.4, 0.5)  # the shares of the rows that a tuned gate may take, at each end
@@ -39,7 +39,7 @@ class Gate(Family):
     fallback: Family
     fewest_rows: int = 30
 
-    def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
+    def fit(self, evidence: TrainingRows) -> Callable[[Inputs], Ints]:
         ungated = np.flatnonzero(self.thresholds(evidence.inputs) == UNGATED)
         for_fallback = evidence.take(ungated) if len(ungated) >= self.fewest_rows else evidence
         fall_back = self.fallback.fit(for_fallback)
@@ -57,7 +57,7 @@ class TunedGate(Family):
 
     fallbacks: tuple[Family, ...]
 
-    def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
+    def fit(self, evidence: TrainingRows) -> Callable[[Inputs], Ints]:
         rows = np.arange(len(evidence))
         options = _threshold_options(evidence)
         gated = [thresholds(evidence.inputs) for thresholds in options]
@@ -80,7 +80,7 @@ class QuantileGate(Family):
     fallbacks: tuple[Family, ...]
     quantiles: tuple[float, ...]
 
-    def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
+    def fit(self, evidence: TrainingRows) -> Callable[[Inputs], Ints]:
         folds = list(KFold(_INNER_FOLDS, shuffle=True, random_state=0).split(evidence.losses))
 
         def inner_loss(option: tuple[float, Family]) -> float:
@@ -95,7 +95,7 @@ class QuantileGate(Family):
         return self._fit_at(quantile, fallback, evidence)
 
     def _fit_at(
-        self, quantile: float, fallback: Family, evidence: Evidence
+        self, quantile: float, fallback: Family, evidence: TrainingRows
     ) -> Callable[[Inputs], Ints]:
         high = float(np.quantile(prior_column(evidence.inputs, 0), quantile))
         thresholds = Thresholds(high=high, above=self.action)
@@ -108,7 +108,7 @@ class GivenPriors(Family):
 
     inner: Family
 
-    def fit(self, evidence: Evidence) -> Callable[[Inputs], Ints]:
+    def fit(self, evidence: TrainingRows) -> Callable[[Inputs], Ints]:
         predict = self.inner.fit(replace(evidence, inputs=_with_priors(evidence.inputs)))
         return lambda inputs: predict(_with_priors(inputs))
 
@@ -120,7 +120,7 @@ def _with_priors(inputs: Inputs) -> Inputs:
     return Inputs(np.hstack(blocks), inputs.priors)
 
 
-def out_of_fold(family: Family, evidence: Evidence, *, folds: int, seed: int) -> Ints:
+def out_of_fold(family: Family, evidence: TrainingRows, *, folds: int, seed: int) -> Ints:
     """Return each row's action, as the family decides it without that row's fold."""
     actions = np.empty(len(evidence), dtype=int)
     for train, test in KFold(folds, shuffle=True, random_state=seed).split(actions):
@@ -133,7 +133,7 @@ def prior_column(inputs: Inputs, column: int) -> Floats:
     return np.ravel(values.toarray() if sparse.issparse(values) else values)
 
 
-def _threshold_options(evidence: Evidence) -> list[Thresholds]:
+def _threshold_options(evidence: TrainingRows) -> list[Thresholds]:
     """Return the thresholds to try on each prior, with the best action for each tail."""
 
     def action_for(tail: Bools) -> int:

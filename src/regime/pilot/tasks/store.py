@@ -19,7 +19,7 @@ from regime.gateway.records import HUNG_UP
 from regime.gateway.settings import Settings
 from regime.live.ledger import Usage, answering_call
 from regime.live.sample import Record
-from regime.live.store import Batch
+from regime.live.store import GradeBatch
 from regime.live.traffic import route_of
 from regime.pilot.tasks.memory import TaskMemory
 
@@ -148,7 +148,7 @@ class TaskStore:
     def batches_read(self) -> set[str]:
         return {name for (name,) in self._db.execute("SELECT name FROM batches")}
 
-    def add_batches(self, batches: Iterable[Batch]) -> None:
+    def add_batches(self, batches: Iterable[GradeBatch]) -> None:
         for batch in batches:
             self._db.execute("INSERT INTO batches VALUES (?)", (batch.name,))
             if batch.paid_by_pilot_of(self.route.name):

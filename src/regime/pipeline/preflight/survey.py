@@ -14,7 +14,7 @@ import psutil
 from regime.errors import InputError
 from regime.llm.limits import KNOWN
 from regime.llm.server import addresses, option_value
-from regime.llm.settings import Model, Plan, Serving
+from regime.llm.settings import Model, Serving, StudyPlan
 from regime.models.client import proxy_for
 from regime.pipeline import models
 from regime.pipeline.install import require_editable
@@ -169,7 +169,7 @@ class Survey:
             for workload in self.workloads
             if any(work.requests != 0 for work in workload.work)
         )
-        if not any(isinstance(plan, Plan) and plan.similarity for plan in plans):
+        if not any(isinstance(plan, StudyPlan) and plan.similarity for plan in plans):
             return
         absent = [name for name in ("onnxruntime", "tokenizers") if not find_spec(name)]
         if absent:

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from regime import formats, storage
-from regime.llm.settings import Model, Plan, Serving
+from regime.llm.settings import Model, Serving, StudyPlan
 from regime.pipeline import models, stages
 from regime.pipeline.imports import PACKAGE, files_used_by
 from regime.pipeline.install import require_same_code
@@ -43,7 +43,7 @@ def run(project: Project, _: str) -> None:
 def _of_generating(project: Project, study: str) -> dict[str, str]:
     """Return the texts that shape the study's answers, by name."""
     plan = project.params.study(study)
-    if not isinstance(plan, Plan):
+    if not isinstance(plan, StudyPlan):
         return {}
     templates = prompts_of(project, study).sources(plan.templates)
     return templates | _shaping(models.serving_of(project), plan.answerers.values())
@@ -52,7 +52,7 @@ def _of_generating(project: Project, study: str) -> dict[str, str]:
 def _of_judging(project: Project, study: str) -> dict[str, str]:
     """Return the texts that shape the study's judgements, by name."""
     plan = project.params.study(study)
-    if not isinstance(plan, Plan):
+    if not isinstance(plan, StudyPlan):
         return {}
     texts: dict[str, str] = {}
     for judge in models.judges(project, study, plan):

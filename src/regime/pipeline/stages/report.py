@@ -16,7 +16,7 @@ from regime.report.documents.curves import VerdictCurves
 from regime.report.documents.paper import PaperVerdict
 from regime.report.documents.study import AboutStudy, DataQuality
 from regime.report.documents.verdict import ReportedVerdict
-from regime.report.page import Results, render
+from regime.report.page import ReportContents, render
 
 _SUMMARY_KEYS = ("n", "chosen", "gain", "certified")  # of the default protocol's verdict
 # Where a study's data and models come from, and what it may spend. Its result shows the rest,
@@ -35,7 +35,7 @@ def run(project: Project, study: str) -> None:
     curves = VerdictCurves.model_validate(
         storage.read_json(project.document(study, "curves"), formats.CURVES)
     )
-    results = Results(
+    results = ReportContents(
         title=study,
         verdict=verdict,
         curves=curves,

@@ -12,10 +12,10 @@ from regime.pipeline.auditing import Audit
 from regime.pipeline.certifying import settle
 from regime.pipeline.project import Project
 from regime.runtime.pricing import spent
-from regime.selection.choice import Choice
+from regime.selection.choice import ControllerChoice
 from regime.selection.curves import curves
-from regime.selection.request import Request, most_accurate
-from regime.selection.verdict import VerdictFile, named
+from regime.selection.request import SelectionRequest, most_accurate
+from regime.selection.verdict import VerdictFile, describe_controller
 
 _DIGITS = 4  # of a metric, so that `dvc exp show` stays narrow
 
@@ -46,7 +46,7 @@ def run(project: Project, study: str) -> None:
     )
 
 
-def _write_decisions(project: Project, study: str, choice: Choice) -> None:
+def _write_decisions(project: Project, study: str, choice: ControllerChoice) -> None:
     """Store, for the audit, what the search chose and each row's decision.
 
     Each decision is by a fit that did not see the row. A random mix has two decisions a row.
@@ -68,7 +68,7 @@ def _write_decisions(project: Project, study: str, choice: Choice) -> None:
             "spent": pa.Column(float, pa.Check.ge(0)),
         }
     )
-    chosen = named(choice.pick.plan, choice.policy)
+    chosen = describe_controller(choice.pick.plan, choice.policy)
     searched = {
         "chosen": {"family": chosen.family, "action": chosen.action},
         "weights": choice.weights._asdict(),
@@ -78,7 +78,7 @@ def _write_decisions(project: Project, study: str, choice: Choice) -> None:
     project.write(study, "decisions", decisions, schema, {"searched": searched})
 
 
-def _metrics(verdict: VerdictFile, choice: Choice) -> dict[str, Any]:
+def _metrics(verdict: VerdictFile, choice: ControllerChoice) -> dict[str, Any]:
     """Return the few figures that `dvc exp show` lists for a study.
 
     Accuracy and the bill are against the baseline that a goal would have. The best single action
@@ -100,7 +100,7 @@ def _metrics(verdict: VerdictFile, choice: Choice) -> dict[str, Any]:
     }
 
 
-def _asked(request: Request) -> str:
+def _asked(request: SelectionRequest) -> str:
     """Spell the goal, or else the weights, in a few words."""
     if not request.limit:
         return "weights {:g},{:g},{:g}".format(*request.weights)

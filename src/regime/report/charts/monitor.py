@@ -5,7 +5,7 @@ from itertools import accumulate, cycle, pairwise
 from typing import NamedTuple
 
 from regime.monitor.document import Section, Span
-from regime.monitor.measures import LATEST
+from regime.monitor.measures import LATEST_SESSIONS
 from regime.report.charts import colours
 from regime.report.charts.colours import ACCENT, GREY, LIMIT
 from regime.report.charts.plot import Axis, ChartSeries, Plot, extent, points_tick, share_tick
@@ -34,7 +34,9 @@ def interval(section: Section, measure: Figure) -> Plot:
     lows = [(entry.time.timestamp(), entry.low) for entry in history]
     highs = [(entry.time.timestamp(), entry.high) for entry in history]
     latest = [
-        (entry.time.timestamp(), entry.latest) for entry in history if entry.requests > LATEST
+        (entry.time.timestamp(), entry.latest)
+        for entry in history
+        if entry.requests > LATEST_SESSIONS
     ]
 
     x = _time_axis(section)
@@ -53,7 +55,7 @@ def interval(section: Section, measure: Figure) -> Plot:
     series = [
         ChartSeries("interval", [*lows, *reversed(highs)], ACCENT, line="area"),
         ChartSeries("all so far", estimates, ACCENT, "dot" if is_one_moment else None, "solid"),
-        ChartSeries(f"latest {LATEST}", latest, GREY, line="solid"),
+        ChartSeries(f"latest {LATEST_SESSIONS}", latest, GREY, line="solid"),
         ChartSeries("limit", limit, LIMIT, line="dashed"),
         ChartSeries("alarm", y.upright(alarm.timestamp()) if alarm else [], LIMIT, line="solid"),
     ]
