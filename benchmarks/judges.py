@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from regime.audit.comparison import TOLERANCE, Contender, LabelledAnswers, compare
+from regime.audit.judge_comparison import TOLERANCE, Contender, LabelledAnswers, compare
 from regime.audit.scale import CORRECT
 from regime.audit.scoreboard import JudgeIdentity
 

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from regime.judging import pairs
+from regime.judging import comparer
 from regime.judging.judge import COMPARER, Answered, Judge
 from regime.llm.cache import Cache
 from regime.llm.client import Client
@@ -25,7 +25,7 @@ def show(name: str, said: list[list[str]]) -> None:
     said = [own for own in said if all(own)]
     first, second = (np.array([own[at] for own in said]) for at in (0, 1))
     ours = np.mean(
-        [pairs.outcome([(label, "") for label in own])[0] != "incorrect" for own in said]
+        [comparer.outcome([(label, "") for label in own])[0] != "incorrect" for own in said]
     )
     print(
         f"{name:38} {len(said):3} pairs; first place {np.mean([first == 'first', second == 'first']):4.0%}; "

@@ -16,7 +16,7 @@ from support.projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
 import regime
 from regime.audit.labels import Label, append
 from regime.audit.scale import AS_GOOD
-from regime.judging import pairs
+from regime.judging import comparer
 from regime.judging.judge import COMPARER, GRADER, Answered, Judge
 from regime.live.labelling import items_to_label
 from regime.live.sample import mark
@@ -118,7 +118,7 @@ def test_the_grader_is_told_of_a_tool_that_failed():
 
 def test_better_is_earned_only_in_every_showing():
     def label(*places):
-        return pairs.outcome([(place, "") for place in places])[0]
+        return comparer.outcome([(place, "") for place in places])[0]
 
     assert label("first", "second") == label("first", "second", "first") == "better"
     assert label("first", "neither") == label("first", "second", "neither") == "correct"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from regime.audit.comparison import Contender, LabelledAnswers, compare
+from regime.audit.judge_comparison import Contender, LabelledAnswers, compare
 from regime.audit.scale import CORRECT, Grade, Scale
 from regime.audit.scoreboard import JudgeIdentity
 from regime.audit.weighted import QuestionMeans

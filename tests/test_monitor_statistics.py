@@ -16,7 +16,7 @@ from support.monitor_streams import (
     series,
 )
 
-from regime.certification import selective
+from regime.certification import missing_grades
 from regime.certification.trend import Series, Trend
 
 
@@ -103,7 +103,9 @@ def test_grading_is_called_selective_only_when_the_answers_have_a_say(random):
     def flagged(chance):
         kinds = (random.random((50, 2000)) < when).astype(int)
         graded = random.random(kinds.shape) < chance(kinds)
-        return np.mean([selective.depends(*own, order) for own in zip(graded, kinds, strict=True)])
+        return np.mean(
+            [missing_grades.depends(*own, order) for own in zip(graded, kinds, strict=True)]
+        )
 
     assert flagged(lambda kinds: when) <= 0.02  # effort and traffic both change with time
     assert flagged(lambda kinds: 0.4 + 0.2 * kinds) >= 0.98

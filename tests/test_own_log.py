@@ -15,7 +15,7 @@ import regime
 from regime import InputError
 from regime.gateway.deployment import Deployment
 from regime.gateway.settings import Settings
-from regime.judging import pairs
+from regime.judging import comparer
 from regime.monitor.watch import Watch
 from regime.pipeline.audit_rounds import draw
 from regime.pipeline.auditing import Audit
@@ -109,9 +109,9 @@ def test_two_commands_take_a_log_to_a_verdict_and_a_gateway(tmp_path, cli, dvc):
 )
 def test_a_taste_for_a_place_or_for_length_earns_a_bad_answer_nothing(taste):
     for bad in ("No.", "Perhaps.", "It is hard to say, and there is much to be said on each side."):
-        said = [(taste(*pair), "") for pair in pairs.showings(bad, "It is 7.")]
-        assert pairs.outcome(said)[0] == "incorrect"
-    assert pairs.outcome([("neither", "")] * 3)[0] == "correct"
+        said = [(taste(*pair), "") for pair in comparer.showings(bad, "It is 7.")]
+        assert comparer.outcome(said)[0] == "incorrect"
+    assert comparer.outcome([("neither", "")] * 3)[0] == "correct"
 
 
 def test_the_monitor_compares_as_the_study_did(tmp_path):

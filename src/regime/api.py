@@ -15,7 +15,7 @@ import pandas as pd
 
 from regime import storage
 from regime.errors import InputError
-from regime.evaluation.fresh import EvaluationFile, evaluate_on
+from regime.evaluation.new_table import EvaluationFile, evaluate_on
 from regime.parallel import one_thread
 from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller, summary_of

@@ -252,7 +252,7 @@ def certify(
 ) -> None:
     """Write a controller that your labels certify, whatever the grader says."""
     from regime import storage
-    from regime.pipeline import certifying, choosing
+    from regime.pipeline import choosing, settling
     from regime.pipeline.audit_reports import what_labels_certify
     from regime.report import audits, terminal
     from regime.report.documents.audit import LabelsOffer
@@ -261,7 +261,7 @@ def certify(
     audit = open_audit(study, risk=False, grades=True)
     with choosing.fitting(audit.project):
         choice = choosing.choice_for(audit.project, study)
-        settlement = certifying.by_labels(audit, choice)
+        settlement = settling.by_labels(audit, choice)
         measured = choosing.measurements_for(audit.project, study, choice)
         verdict, controller = settlement.conclude(measured)
     document = verdict.to_dict()

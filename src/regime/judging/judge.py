@@ -18,8 +18,8 @@ from tempfile import gettempdir
 from typing import Any, NamedTuple
 
 from regime.audit.scale import AS_GOOD, CORRECT, RISK, Scale
-from regime.judging import pairs
-from regime.judging.pairs import BETTER
+from regime.judging import comparer
+from regime.judging.comparer import BETTER
 from regime.llm.cache import Cache
 from regime.llm.client import Client
 from regime.llm.conversations import images, transcript
@@ -205,7 +205,7 @@ class Judge:
             return [self._request(item)]
         return [
             self._request(item, first=first, second=second)
-            for first, second in pairs.showings(item.answer, item.today)
+            for first, second in comparer.showings(item.answer, item.today)
         ]
 
     def read(self, item_replies: Sequence[Reply]) -> Judgement:
@@ -215,7 +215,7 @@ class Judge:
             return unusable[0]
         if self.form is not COMPARER:
             return readings[0]
-        label, reason = pairs.outcome([(reading.label, reading.reason) for reading in readings])
+        label, reason = comparer.outcome([(reading.label, reading.reason) for reading in readings])
         return Judgement(label, reason, "\n".join(reading.reply for reading in readings))
 
     def _request(self, item: Answered, **shown_answers: str) -> ModelRequest:

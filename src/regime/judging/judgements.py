@@ -14,9 +14,9 @@ import pandera.pandas as pa
 
 from regime.audit.scale import AS_GOOD, CORRECT, RISK, SCALES, Scale
 from regime.errors import InputError
+from regime.judging.comparer import BY_LENGTH, BY_PLACE
 from regime.judging.judge import COMPARER, Answered, Form, Judge, Judgement
-from regime.judging.pairs import BY_LENGTH, BY_PLACE
-from regime.judging.scores import with_grades
+from regime.judging.pairwise_scores import with_grades
 from regime.llm.client import Client
 from regime.llm.questions import Question
 from regime.llm.settings import StudyPlan

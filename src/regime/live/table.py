@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from regime.certification import selective
+from regime.certification import missing_grades
 from regime.errors import InputError
 from regime.gateway.conditions import comparing
 from regime.gateway.settings import Settings
 from regime.importers.assembly import WARNING, assemble
 from regime.importers.log import Log, as_text
-from regime.judging.scores import lost_credit, shares_in_words, with_scores
+from regime.judging.pairwise_scores import lost_credit, shares_in_words, with_scores
 from regime.live.grades import Grades, SampleGrades
 from regime.live.outcomes import Effort, Progress, SampleComparison
 from regime.live.period import dated, moment
@@ -273,9 +273,9 @@ def _check_selection(rows: list[GradedSample], actions: list[str], partial: bool
     ]
     by_feedback = np.array([bool(graded and graded.source == "feedback") for _, graded in rows])
     sessions = pd.factorize(np.array([sample.session or sample.id for sample in samples], "O"))[0]
-    share = known[selective.span(known)].mean()
-    depends = selective.depends(known, pd.factorize(pd.Series(kinds, dtype="O"))[0], sessions)
-    if depends or selective.one_sided(np.array(served), by_feedback):
+    share = known[missing_grades.span(known)].mean()
+    depends = missing_grades.depends(known, pd.factorize(pd.Series(kinds, dtype="O"))[0], sessions)
+    if depends or missing_grades.one_sided(np.array(served), by_feedback):
         bias = (
             f"the sample is graded selectively: {share:.0%} of it has grades for all of "
             f"{', '.join(actions)}, and which part depends on the answers. A verdict on it would not "
@@ -284,7 +284,7 @@ def _check_selection(rows: list[GradedSample], actions: list[str], partial: bool
         if not partial:
             raise InputError(bias, "To study the graded part alone, add --partial.")
         return [bias]
-    if share < selective.PARTIAL:
+    if share < missing_grades.PARTIAL:
         return [
             f"only {share:.0%} of the sample is graded; its answers must have had no say in which."
         ]

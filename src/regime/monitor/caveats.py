@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from enum import Enum
 
-from regime.certification import selective
+from regime.certification import missing_grades
 from regime.live.grades import Grades
 from regime.live.period import dated, moment
 from regime.live.sample import LoggedSample
@@ -110,7 +110,7 @@ def _about_coverage(assessment: Assessment, figure: MeasuredFigure) -> Iterator[
             f"The sample is graded selectively: which requests have {evidence} depends on their "
             "answers. The interval allows for the best and the worst that the others could be."
         )
-    elif figure.known[figure.span].mean() < selective.PARTIAL:
+    elif figure.known[figure.span].mean() < missing_grades.PARTIAL:
         yield f"The figures hold only if the answers had no say in which requests have {evidence}."
     if figure.waiting:
         last_known = dated(moment(figure.series.time[-1]))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from regime.arrays import Bools, Floats, Ints
-from regime.certification import selective
+from regime.certification import missing_grades
 from regime.certification.trend import Series, Trend
 from regime.live.grades import SampleGrades
 from regime.live.period import moment
@@ -128,7 +128,9 @@ class MeasuredFigure:
     offset: float = 0.0
     bill: Floats | None = None  # the baseline's costs, for a share of the bill
     one_sided: bool = False  # the answers that got grades were all right, or all wrong
-    negligible: float = selective.NEGLIGIBLE  # the share of unknown values that can bias nothing
+    negligible: float = (
+        missing_grades.NEGLIGIBLE
+    )  # the share of unknown values that can bias nothing
 
     @cached_property
     def known(self) -> Bools:
@@ -136,7 +138,7 @@ class MeasuredFigure:
 
     @cached_property
     def span(self) -> slice:
-        return selective.span(self.known)
+        return missing_grades.span(self.known)
 
     @property
     def waiting(self) -> int:
@@ -147,7 +149,7 @@ class MeasuredFigure:
     def selective(self) -> bool:
         """Whether the answers had a say in which values are known."""
         rows = self.rows
-        return self.one_sided or selective.depends(
+        return self.one_sided or missing_grades.depends(
             self.known, rows.kind, rows.session, self.negligible
         )
 
@@ -279,7 +281,7 @@ def accuracy_change(rows: SampledRows, grades: Sequence[SampleGrades | None]) ->
         least=-differs,
         most=differs,
         reach=np.ones(len(differs)),
-        one_sided=selective.one_sided(served, by_feedback),
+        one_sided=missing_grades.one_sided(served, by_feedback),
     )
 
 

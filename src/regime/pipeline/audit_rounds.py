@@ -9,7 +9,7 @@ from regime.audit.pair_sample import PairDesign, PairSample
 from regime.audit.sample import AnswerSample, freeze
 from regime.audit.scale import CORRECT
 from regime.errors import InputError
-from regime.judging.scores import with_grades
+from regime.judging.pairwise_scores import with_grades
 from regime.llm.outcomes import RISK_WHEN_WRONG
 from regime.pipeline import choosing, frozen_pairs
 from regime.pipeline.auditing import Audit

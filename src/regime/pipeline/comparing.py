@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from regime import storage
-from regime.audit.comparison import Contender, LabelledAnswers, compare
+from regime.audit.judge_comparison import Contender, LabelledAnswers, compare
 from regime.audit.scale import SKIP
 from regime.audit.scoreboard import DisputedAnswer, JudgeIdentity, Scoreboard
 from regime.pipeline.auditing import Audit

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from regime.audit.comparison import is_cheaper
+from regime.audit.judge_comparison import is_cheaper
 from regime.audit.scoreboard import ActionBias, JudgeScore, Mistake, Scoreboard, Shortfall
 from regime.report import units
 from regime.report.sentences import listed

@@ -10,7 +10,7 @@ from regime.certification.certifier import Evidence
 from regime.certification.results import Results
 from regime.evaluation.breakdown import Breakdown, breakdown
 from regime.evaluation.fingerprints import fingerprints
-from regime.evaluation.fresh import fixed_figures
+from regime.evaluation.new_table import fixed_figures
 from regime.runtime.certificate import Certificate, Range
 from regime.runtime.controller import Controller
 from regime.runtime.figures import Against, GoalFigures, Routed, Summary

@@ -15,7 +15,7 @@ from regime.gateway.orders import fingerprint, needs_lease
 from regime.gateway.sessions import digest
 from regime.gateway.task_segments import TaskSegment
 from regime.pilot.tasks import outcomes
-from regime.pilot.tasks.hearing import OutcomeFlow
+from regime.pilot.tasks.outcome_flow import OutcomeFlow
 from regime.pilot.tasks.screening import Screening
 from regime.pilot.tasks.store import TaskStore
 from regime.pilot.tasks.trial import (

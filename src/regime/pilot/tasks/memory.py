@@ -9,7 +9,7 @@ from regime.gateway.reading import Cursor
 from regime.live.ledger import Usage
 from regime.live.status import Event, EventKind, Stage
 from regime.pilot.saved import GraderFailure
-from regime.pilot.tasks.hearing import OutcomeFlow
+from regime.pilot.tasks.outcome_flow import OutcomeFlow
 from regime.pilot.tasks.screening import Screening
 from regime.pilot.tasks.trial import TaskTrial
 

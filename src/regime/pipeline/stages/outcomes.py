@@ -9,7 +9,7 @@ import pandas as pd
 from regime.audit.scale import CORRECT, RISK, Scale
 from regime.errors import InputError
 from regime.judging.judgements import biases
-from regime.judging.scores import lost_credit, shares_in_words, with_grades, with_scores
+from regime.judging.pairwise_scores import lost_credit, shares_in_words, with_grades, with_scores
 from regime.llm.outcomes import conditions, counts, outcome_table, warnings
 from regime.llm.questions import load_questions, notes_on_source
 from regime.pipeline.departures import departures_of

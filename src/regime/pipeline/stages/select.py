@@ -9,8 +9,8 @@ import pandera.pandas as pa
 from regime import storage
 from regime.pipeline import choosing
 from regime.pipeline.auditing import Audit
-from regime.pipeline.certifying import settle
 from regime.pipeline.project import Project
+from regime.pipeline.settling import settle
 from regime.runtime.pricing import spent
 from regime.selection.choice import ControllerChoice
 from regime.selection.curves import curves
