@@ -14,11 +14,11 @@ from pathlib import Path
 
 from aiohttp import web
 
-from regime.llm.cache import Cache
-from regime.llm.client import Client
-from regime.llm.requests import ModelRequest
-from regime.llm.settings import Model, Serving
-from regime.llm.spending import Budget
+from regime.generation.cache import Cache
+from regime.generation.client import Client
+from regime.generation.requests import ModelRequest
+from regime.generation.settings import Model, Serving
+from regime.generation.spending import Budget
 
 REPLY = (Path(__file__).parent.parent / "tests" / "recorded" / "chat.json").read_text()
 IMAGE_BYTES = 500_000

@@ -16,8 +16,8 @@ import pandas as pd
 from support.pilot_lives import BEFORE_THE_NEWCOMER, GOAL, fall, newcomer, world
 from support.pilot_world import Pool, Simulation
 
+from regime.live.pilot import pacing
 from regime.parallel import run_jobs
-from regime.pilot import pacing
 
 SEEDS = range(10, 15)  # the pilot's constants were chosen on others
 LEARNING_ROWS = 500

@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from regime.judging import comparer
-from regime.judging.judge import COMPARER, Answered, Judge
-from regime.llm.cache import Cache
-from regime.llm.client import Client
-from regime.llm.settings import Model, Serving
+from regime.audit.judging import comparer
+from regime.audit.judging.judge import COMPARER, Answered, Judge
+from regime.generation.cache import Cache
+from regime.generation.client import Client
+from regime.generation.settings import Model, Serving
 
 LONGEST = 1200  # characters of a pair that a small model is given
 

@@ -11,7 +11,7 @@ from support.production_logs import SHAPES, write
 
 
 def measure(path: str) -> None:
-    from regime.sources.reading import read
+    from regime.importers.sources.reading import read
 
     start = time.process_time()
     requests = read(Path(path), limit=2000).requests

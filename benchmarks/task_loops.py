@@ -23,7 +23,7 @@ from support.tool_loops import PRICES, Agent, charge_the_baseline, model_entries
 from regime.gateway.orders import Orders
 from regime.gateway.server import running
 from regime.gateway.settings import Settings
-from regime.pilot.running import Fleet
+from regime.live.pilot.running import Fleet
 
 _PAUSE_SECONDS = 1000  # after each hundred tasks, so that those without feedback count as finished
 

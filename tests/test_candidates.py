@@ -9,7 +9,7 @@ from support.projects import ROOT, TO_OUTCOMES, make_project, run_stages
 
 import regime
 from regime import InputError
-from regime.llm.prompts import RUBRIC
+from regime.generation.prompts import RUBRIC
 from regime.pipeline import expectations
 from regime.table.outcomes import load_outcomes
 

@@ -11,11 +11,11 @@ from support.projects import TO_OUTCOMES, make_project, run_stages
 from support.replay import replaying
 
 from regime import InputError, storage
-from regime.judging.judge import JUDGE
-from regime.llm.cache import Cache
-from regime.llm.client import Client
-from regime.llm.requests import ModelRequest
-from regime.llm.settings import Model, Serving
+from regime.audit.judging.judge import JUDGE
+from regime.generation.cache import Cache
+from regime.generation.client import Client
+from regime.generation.requests import ModelRequest
+from regime.generation.settings import Model, Serving
 
 SMALL = Model(name="small")
 

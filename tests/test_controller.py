@@ -9,11 +9,11 @@ import pytest
 from support import simulated
 
 from regime import Controller, InputError
-from regime.learning.families import FAMILIES
 from regime.runtime.files import ControllerFile
 from regime.runtime.pricing import Weights
 from regime.runtime.rules import Condition
 from regime.selection.candidates import LearningRows, Move, Pick, Plan, readable_signals
+from regime.selection.learning.families import FAMILIES
 from regime.table.outcomes import load_outcomes
 
 FORMAT_1 = Path(__file__).parent / "stored" / "controller-1.json"

@@ -9,7 +9,7 @@ from support import harness, simulated
 from support.printed import numbers_in
 
 import regime
-from regime.evaluation import fingerprints
+from regime.selection.evaluation import fingerprints
 from regime.selection.verdict import controller_of
 
 TABLE, FRESH = simulated.priced(1500, 0, 0.15, 0.9), simulated.priced(4000, 1, 0.1, 0.9)

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from support.import_fixtures import LOGS
 
 from regime.errors import InputError
+from regime.importers.sources.records import Damaged, records
 from regime.pipeline.prompting import TriedRubric
-from regime.sources.records import Damaged, records
 from regime.table import limits
 from regime.table.outcomes import load_outcomes
 from regime.table.reading import read_table

@@ -12,7 +12,7 @@ from support.projects import ROOT, TO_OUTCOMES, make_project, run_stages
 from support.replay import replaying
 
 from regime import InputError
-from regime.llm.prompts import Prompts
+from regime.generation.prompts import Prompts
 from regime.pipeline.imports import PACKAGE, files_used_by
 
 DECLARED = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]

@@ -14,16 +14,16 @@ from support.hosted import hosting
 from support.projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
 
 import regime
+from regime.audit.judging import comparer
+from regime.audit.judging.judge import COMPARER, GRADER, Answered, Judge
 from regime.audit.labels import Label, append
 from regime.audit.scale import AS_GOOD
-from regime.judging import comparer
-from regime.judging.judge import COMPARER, GRADER, Answered, Judge
+from regime.generation.settings import Model
 from regime.live.labelling import items_to_label
+from regime.live.monitor.watch import Watch
 from regime.live.sample import mark
 from regime.live.store import GradeStore, batch_name
 from regime.live.table import conditions, sample_table
-from regime.llm.settings import Model
-from regime.monitor.watch import Watch
 from regime.pipeline.audit_reports import write_report
 from regime.pipeline.audit_rounds import draw
 from regime.pipeline.auditing import Audit

@@ -8,13 +8,13 @@ from support.hosted import KEY, LITELLM, completion, error, hosting
 from support.printed import numbers_in
 
 from regime import InputError, storage
-from regime.judging.judge import GRADER, NOT_ASKED, Answered, Judge
-from regime.llm.cache import Cache
-from regime.llm.client import Client
-from regime.llm.requests import ModelRequest
-from regime.llm.server import command
-from regime.llm.settings import Model, Serving, StudyPlan
-from regime.llm.spending import Budget, usage
+from regime.audit.judging.judge import GRADER, NOT_ASKED, Answered, Judge
+from regime.generation.cache import Cache
+from regime.generation.client import Client
+from regime.generation.requests import ModelRequest
+from regime.generation.server import command
+from regime.generation.settings import Model, Serving, StudyPlan
+from regime.generation.spending import Budget, usage
 from regime.models.client import proxy_for
 from regime.studies.download import read_bytes
 
@@ -118,7 +118,7 @@ def test_an_address_a_key_or_a_price_asks_nothing_again_but_a_setting_does(tmp_p
 
 
 def test_bad_replies_with_status_200_are_retried_and_never_cached(tmp_path, monkeypatch):
-    monkeypatch.setattr("regime.llm.connection._LONGEST_PAUSE", 0)
+    monkeypatch.setattr("regime.generation.connection._LONGEST_PAUSE", 0)
     good = completion({"model": "gpt"}, "Yes.")
     bad = [
         good | {"choices": []},
@@ -153,7 +153,7 @@ def test_nothing_is_paid_for_once_replies_cannot_be_stored(tmp_path, monkeypatch
         write(*arguments, **settings)
 
     monkeypatch.setattr(storage, "write_parquet", fills_up)
-    monkeypatch.setattr("regime.llm.cache._FLUSH_SECONDS", 0)
+    monkeypatch.setattr("regime.generation.cache._FLUSH_SECONDS", 0)
     for most in (40, 1):  # full during the batch, and then from the start
         with hosting("gpt", delay=0.05) as server, pytest.raises(InputError, match="No space"):
             ask(tmp_path, server, 100, serving={"concurrency": 1})

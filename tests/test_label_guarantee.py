@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from regime.certification import betting
 from regime.certification.labelled import LabelledChanges
-from regime.pilot.labelled import LabelledSamples
-from regime.pilot.pairing import PairedSample, SamplePair
+from regime.live.pilot.labelled import LabelledSamples
+from regime.live.pilot.pairing import PairedSample, SamplePair
 from regime.runtime.goal import Goal
 
 ROWS, PAIRS, DRAWS = 1000, 60, 300

@@ -20,8 +20,8 @@ from regime.audit.scale import CORRECT
 from regime.gateway.records import choice_of
 from regime.gateway.sampling import with_answer
 from regime.live.labelling import items_to_label
+from regime.live.monitor.watch import Watch
 from regime.models.apis import APIS
-from regime.monitor.watch import Watch
 from regime.runtime import replies
 
 SIDES = {"small-model": "answer", "large-model": "reference"}

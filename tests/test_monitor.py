@@ -16,9 +16,9 @@ import regime
 from regime import storage
 from regime.gateway.reading import Reader
 from regime.gateway.records import Call, Feedback, Request, Sample
+from regime.live.monitor.document import MonitorFile
 from regime.live.store import batch_name
 from regime.live.traffic import Logs
-from regime.monitor.document import MonitorFile
 from regime.pipeline.checking import check_params
 from regime.pipeline.project import Project
 from regime.report.charts import monitor as charts

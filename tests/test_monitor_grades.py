@@ -17,7 +17,7 @@ from regime.audit.labels import Label, append
 from regime.audit.scale import CORRECT
 from regime.gateway.sampling import with_answer
 from regime.live.labelling import items_to_label
-from regime.monitor.watch import Watch
+from regime.live.monitor.watch import Watch
 from regime.pipeline.tools import environment
 
 GOAL = {"kind": "max_drop", "limit": 0.01, "baseline": "large"}

@@ -13,10 +13,10 @@ from support.projects import TO_OUTCOMES, TO_VERDICT, make_project, run_stages
 
 import regime
 from regime import InputError
+from regime.audit.judging import comparer
 from regime.gateway.deployment import Deployment
 from regime.gateway.settings import Settings
-from regime.judging import comparer
-from regime.monitor.watch import Watch
+from regime.live.monitor.watch import Watch
 from regime.pipeline.audit_rounds import draw
 from regime.pipeline.auditing import Audit
 from regime.pipeline.project import Project

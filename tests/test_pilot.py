@@ -20,8 +20,8 @@ from regime.audit.labels import Label, append
 from regime.audit.scale import CORRECT
 from regime.gateway.settings import Settings
 from regime.live.labelling import items_to_label
-from regime.monitor.watch import Watch
-from regime.pilot.saved import awaited_by
+from regime.live.monitor.watch import Watch
+from regime.live.pilot.saved import awaited_by
 from regime.pipeline.tools import environment
 
 

@@ -23,15 +23,15 @@ from regime.gateway.orders import kept_path
 from regime.gateway.reading import Place
 from regime.gateway.settings import Pilot
 from regime.live.ledger import Ledger
+from regime.live.pilot import learning
+from regime.live.pilot.conversations import ConversationBook
+from regime.live.pilot.labelled import LabelledSamples
+from regime.live.pilot.ladder import Ladder, Rung
+from regime.live.pilot.life import Life
+from regime.live.pilot.pairing import PairedSample, SamplePair
+from regime.live.pilot.replay import Replay
+from regime.live.pilot.trial import LadderTrial, Tally
 from regime.live.sample import LoggedSample, rewarming
-from regime.pilot import learning
-from regime.pilot.conversations import ConversationBook
-from regime.pilot.labelled import LabelledSamples
-from regime.pilot.ladder import Ladder, Rung
-from regime.pilot.life import Life
-from regime.pilot.pairing import PairedSample, SamplePair
-from regime.pilot.replay import Replay
-from regime.pilot.trial import LadderTrial, Tally
 from regime.runtime.conditions import Conditions
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.files import ControllerFile

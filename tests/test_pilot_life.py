@@ -14,12 +14,12 @@ from support.pilot_world import Pool, Simulation
 from regime.certification import climbing
 from regime.gateway.orders import baseline_controller
 from regime.gateway.settings import Pilot, Settings
-from regime.pilot import learning
-from regime.pilot.format_1 import memory_of
-from regime.pilot.ladder import Ladder, Rung
-from regime.pilot.life import Life
-from regime.pilot.memory import Memory
-from regime.pilot.rows import Requests
+from regime.live.pilot import learning
+from regime.live.pilot.format_1 import memory_of
+from regime.live.pilot.ladder import Ladder, Rung
+from regime.live.pilot.life import Life
+from regime.live.pilot.memory import Memory
+from regime.live.pilot.rows import Requests
 from regime.runtime.goal import Constraint, Goal, Segment
 from regime.runtime.policy import Lottery, Stage
 from regime.runtime.pricing import Weights

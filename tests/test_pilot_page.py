@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from regime.gateway.settings import Pilot
+from regime.live.pilot.reporting import public_rules
 from regime.live.status import Event, PilotFile, RouteStatus
-from regime.pilot.reporting import public_rules
 from regime.report import pilot
 from regime.report.charts import pilot as charts
 from regime.report.pilot_outlook import outlook

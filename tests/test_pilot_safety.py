@@ -19,10 +19,10 @@ from regime.audit.labels import Label, append
 from regime.audit.scale import CORRECT
 from regime.live.grades import Grades
 from regime.live.labelling import items_to_label
+from regime.live.monitor.watch import Watch
 from regime.live.outcomes import SampleComparison
+from regime.live.pilot import running
 from regime.live.sample import LoggedSample
-from regime.monitor.watch import Watch
-from regime.pilot import running
 
 TWO_MODELS = GOAL | {"candidates": ["small"]}
 
@@ -170,7 +170,7 @@ def test_callers_who_gave_up_early_are_late(flight):
 
 @pytest.mark.parametrize("status", [400, 500])
 def test_one_prompt_that_the_grader_chokes_on_holds_up_no_other(flight, monkeypatch, status):
-    monkeypatch.setattr("regime.pilot.buying._RETRIES", 0)
+    monkeypatch.setattr("regime.live.pilot.buying._RETRIES", 0)
     reword(flight)
     flight.start()
     models = flight.rig.models
@@ -194,7 +194,7 @@ def test_one_prompt_that_the_grader_chokes_on_holds_up_no_other(flight, monkeypa
 def test_a_grader_that_grades_nothing_is_an_outage_and_its_calls_are_booked(
     flight, monkeypatch, fault
 ):
-    monkeypatch.setattr("regime.pilot.buying._RETRIES", 0)
+    monkeypatch.setattr("regime.live.pilot.buying._RETRIES", 0)
     reword(flight)
     flight.start_on_small()
     flight.send(60, "Patient 4711")
@@ -282,8 +282,8 @@ def test_after_an_outage_of_feedback_it_resumes_and_learns_nothing_again(flight,
 
 @pytest.mark.parametrize("loss", ["a full queue", "deleted logs"])
 def test_dropping_samples_that_nobody_graded_renews_no_lease(flight, clock, monkeypatch, loss):
-    monkeypatch.setattr("regime.pilot.look.BACKLOG", 20)
-    monkeypatch.setattr("regime.pilot.taking.BACKLOG", 20)
+    monkeypatch.setattr("regime.live.pilot.look.BACKLOG", 20)
+    monkeypatch.setattr("regime.live.pilot.taking.BACKLOG", 20)
     flight.start_on_small(TWO_MODELS | {"lease": "1h"}, grader=None)
     flight.lapses = True
     stages = []

@@ -28,8 +28,8 @@ from regime.gateway import clocks
 from regime.gateway.lease import Countdown
 from regime.gateway.purse import Purse
 from regime.gateway.settings import Settings
-from regime.llm.prompts import RUBRIC
-from regime.pilot.look import look
+from regime.generation.prompts import RUBRIC
+from regime.live.pilot.look import look
 
 LEASE = HOUR
 DAY = 24 * HOUR
@@ -72,7 +72,7 @@ class Voyage(RuleBasedStateMachine):
         super().__init__()
         self.closing = ExitStack()
         patch = self.closing.enter_context(pytest.MonkeyPatch.context())
-        patch.setattr("regime.pilot.buying._RETRIES", 0)
+        patch.setattr("regime.live.pilot.buying._RETRIES", 0)
         self.clock = Clock(patch)
         self.rig = self.closing.enter_context(Rig(self.folders()))
         self.flight = Flight(self.rig, cli=None)

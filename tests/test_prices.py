@@ -10,7 +10,7 @@ from genai_prices.data import providers
 from regime.gateway.conditions import measured
 from regime.gateway.orders import terms_of
 from regime.gateway.settings import Settings
-from regime.llm.settings import StudyPlan
+from regime.generation.settings import StudyPlan
 from regime.models.apis import APIS
 from regime.runtime import price_list, rates, replies
 from regime.runtime.endpoints import ModelEntry

@@ -10,8 +10,8 @@ from support.long_conversations import as_samples
 from support.monitor_logs import deploy, traffic, write
 
 from regime.gateway.settings import Settings
-from regime.pilot.life import Life
-from regime.pilot.memory import Memory
+from regime.live.pilot.life import Life
+from regime.live.pilot.memory import Memory
 
 OPENAI = "https://api.openai.com/v1"
 NAMES = {"small": "gpt-6-luna", "large": "gpt-6-sol"}

@@ -15,7 +15,7 @@ from support.promise_worlds import world
 import regime
 from regime import Controller
 from regime.certification import certifier
-from regime.monitor.watch import Watch
+from regime.live.monitor.watch import Watch
 from regime.report import monitor_words, page, tables, terminal
 from regime.report.decision import decide
 from regime.report.documents.study import StudySummary

@@ -14,9 +14,9 @@ from support.protocol_mock import LOGPROBS, Providers
 
 from regime import InputError
 from regime.audit.conversation import as_text, turns
+from regime.importers.sources.reading import read
 from regime.models.apis import APIS
 from regime.models.errors import CallError
-from regime.sources.reading import read
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 CHATTY = cascade("small.chars", 12)  # reads no logprobs

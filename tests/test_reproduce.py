@@ -15,10 +15,10 @@ from support.projects import ROOT, make_project, run_stages
 from support.replay import Handler, Server, replaying, running
 from support.small_study import ROLES, ROWS, STUDY, says, served_by, write_questions
 
-from regime.llm.client import Client
-from regime.llm.requests import _GREEDY, ModelRequest, digest
-from regime.llm.server import command, option_value
-from regime.llm.settings import Model, Models, Serving, identity
+from regime.generation.client import Client
+from regime.generation.requests import _GREEDY, ModelRequest, digest
+from regime.generation.server import command, option_value
+from regime.generation.settings import Model, Models, Serving, identity
 from regime.pipeline.departures import departures_of
 from regime.pipeline.preflight import downloads
 from regime.pipeline.preflight.survey import Survey

@@ -10,12 +10,12 @@ from support import harness, simulated
 
 import regime
 from regime.certification.results import Results
-from regime.learning.logistic import Prior, fit_pooled
 from regime.paper.families import instance
 from regime.selection import choice as choosing
 from regime.selection import picking, split
 from regime.selection.candidates import Move, Pick, Plan
 from regime.selection.diagnostics import cross_fitted_gain
+from regime.selection.learning.logistic import Prior, fit_pooled
 from regime.selection.verdict import controller_of
 from regime.table.outcomes import load_outcomes
 

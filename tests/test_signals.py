@@ -174,4 +174,4 @@ def test_a_key_in_an_entry_is_refused_without_being_repeated(entry):
 def test_live_signals_load_nothing_heavy():
     code = "import regime, sys, json; regime.signals; print(json.dumps(list(sys.modules)))"
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", code]))
-    assert not {"regime.llm", "pandas", "onnxruntime", "openai"} & set(loaded)
+    assert not {"regime.generation", "pandas", "onnxruntime", "openai"} & set(loaded)

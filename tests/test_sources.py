@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from support import production_logs as logs
 
 from regime import InputError
+from regime.importers.sources.reading import read
 from regime.runtime import replies
 from regime.runtime.scoring import normalise
-from regime.sources.reading import read
 
 USER, GOLD = {"role": "user", "content": "Double 2."}, {"role": "assistant", "content": "4"}
 CALL = {"name": "count_stock", "arguments": '{"shelf": 1}'}

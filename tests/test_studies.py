@@ -12,8 +12,8 @@ from support.replay import replaying
 
 import regime
 from regime import InputError, storage
-from regime.llm import features
-from regime.llm.questions import load_questions
+from regime.generation import features
+from regime.generation.questions import load_questions
 from regime.paper.families import instance
 from regime.pipeline.replies import StageReplies
 from regime.studies.hallusionbench import annotations

@@ -8,8 +8,8 @@ from support import task_world
 from regime.certification.slump import Slump, slump_of
 from regime.certification.tasks import Comparison, DrawnTasks, LossTest, part_of_delta
 from regime.gateway.task_bill import TaskBillWatch
-from regime.pilot.tasks.outcomes import savings
-from regime.pilot.tasks.trial import SegmentTasks, TaskGoal, TaskTrial
+from regime.live.pilot.tasks.outcomes import savings
+from regime.live.pilot.tasks.trial import SegmentTasks, TaskGoal, TaskTrial
 
 
 def compared(arm, outcome, pending=None, chance=0.5):

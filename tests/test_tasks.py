@@ -21,11 +21,11 @@ from regime.gateway.settings import Settings
 from regime.gateway.steering import Circumstances
 from regime.gateway.task_segments import TaskSegment
 from regime.gateway.tasks import has_tasks
-from regime.llm.prompts import RUBRIC
-from regime.pilot.running import Fleet
-from regime.pilot.tasks import screening, trial
-from regime.pilot.tasks.store import TaskStore, key_of, store_path
-from regime.pilot.tasks.transcripts import tasks_to_label
+from regime.generation.prompts import RUBRIC
+from regime.live.pilot.running import Fleet
+from regime.live.pilot.tasks import screening, trial
+from regime.live.pilot.tasks.store import TaskStore, key_of, store_path
+from regime.live.pilot.tasks.transcripts import tasks_to_label
 from regime.report import pilot as page
 
 # So large a drop gives a few tasks much to show.
@@ -289,7 +289,7 @@ def test_feedback_that_is_always_late_renews_the_lease(rig, clock):
 def test_the_stated_share_weighs_segments_as_they_come_though_one_is_sealed(rig, monkeypatch):
     monkeypatch.setattr(trial, "_CORRECTABLE", 10)
     monkeypatch.setattr(trial, "_SEALED_AT_ONCE", 1)
-    monkeypatch.setattr("regime.pilot.tasks.deciding._RECENT", 10)
+    monkeypatch.setattr("regime.live.pilot.tasks.deciding._RECENT", 10)
     rig.launch()
     rig.look()
     lone_requests(rig, 10)
@@ -339,7 +339,7 @@ def test_a_session_that_never_ends_leaves_a_model_whose_orders_are_withdrawn(rig
 
 @pytest.mark.slow
 def test_labels_that_refute_the_feedback_end_its_say(rig, monkeypatch):
-    monkeypatch.setattr("regime.pilot.tasks.look._LEAST_READING", 1)
+    monkeypatch.setattr("regime.live.pilot.tasks.look._LEAST_READING", 1)
     rig.launch({"max_drop": 0.1})
     for _ in range(8):
         rig.look()
@@ -348,7 +348,7 @@ def test_labels_that_refute_the_feedback_end_its_say(rig, monkeypatch):
     with closing(TaskStore(rig.route)) as store:
         tasks = store.tasks().query("read")
     truth = {key_of(task.id, task.requests): task.on_baseline for task in tasks.itertuples()}
-    monkeypatch.setattr("regime.pilot.tasks.look.TaskLook._read_labels", lambda _: truth)
+    monkeypatch.setattr("regime.live.pilot.tasks.look.TaskLook._read_labels", lambda _: truth)
     status = rig.look()
     assert (status.graded_by, status.tasks.overruled > 0) == ("labels", True)
     assert status.shares["small"] <= 0.1 + 1e-9

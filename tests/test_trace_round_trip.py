@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support import trace_writers as write
 from support.trace_writers import Exchange, Said, Use
 
+from regime.importers.sources.reading import read
 from regime.runtime import replies
 from regime.runtime.endpoints import token_counts
-from regime.sources.reading import read
 
 SCHEMA = {"type": "object", "properties": {"shelf": {"type": "integer"}}}
 NAMES = ("count_books", "renewLoan")

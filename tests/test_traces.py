@@ -7,13 +7,13 @@ from support import trace_writers as write
 from support.trace_writers import MODEL, generation, otlp, span
 
 from regime import InputError
-from regime.llm import logged
+from regime.generation import logged
+from regime.importers.sources.reading import read
 from regime.models.apis import APIS
 from regime.pipeline.params import checked
 from regime.pipeline.planning import Proposal
 from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
-from regime.sources.reading import read
 from regime.studies.questions import OwnQuestions
 from regime.table import limits
 

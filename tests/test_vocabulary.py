@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import regime
-from regime.learning.training import fit_category, fit_text
-from regime.learning.vocabulary import FEWEST_GROUPS, common_levels
+from regime.selection.learning.training import fit_category, fit_text
+from regime.selection.learning.vocabulary import FEWEST_GROUPS, common_levels
 
 ROWS = 50
 

@@ -15,7 +15,6 @@ import pandas as pd
 
 from regime import storage
 from regime.errors import InputError
-from regime.evaluation.new_table import EvaluationFile, evaluate_on
 from regime.parallel import one_thread
 from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller, summary_of
@@ -26,6 +25,7 @@ from regime.selection import choice, split
 from regime.selection.candidates import MOST_STEPS
 from regime.selection.curves import curves
 from regime.selection.diagnostics import measure_signals
+from regime.selection.evaluation.new_table import EvaluationFile, evaluate_on
 from regime.selection.request import SelectionRequest, delta_problems, unit_problems
 from regime.selection.verdict import conclude
 from regime.table.outcomes import Outcomes, load_outcomes, recorded

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 _IN_USE: ContextVar[Memory | None] = ContextVar("memory", default=None)
-_FITTING_PACKAGES = ("learning", "paper", "theory")
+_FITTING_PACKAGES = ("selection/learning", "paper", "theory")
 _FITTING_LIBRARIES = ("numpy", "scipy", "scikit-learn")
 
 
@@ -28,7 +28,7 @@ def memory_in(folder: Path) -> Memory:
 
     code = hashlib.sha256(" ".join(map(version, _FITTING_LIBRARIES)).encode())
     for package in _FITTING_PACKAGES:
-        for source in sorted(Path(__file__).with_name(package).rglob("*.py")):
+        for source in sorted((Path(__file__).parent / package).rglob("*.py")):
             code.update(source.read_bytes())
     return Memory(folder / code.hexdigest()[:12], verbose=0)
 

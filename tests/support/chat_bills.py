@@ -20,8 +20,8 @@ from regime.gateway.purse import Purse
 from regime.gateway.server import running
 from regime.gateway.settings import Settings
 from regime.gateway.state import State
+from regime.live.pilot.look import look
 from regime.live.status import RouteStatus
-from regime.pilot.look import look
 from support.caching_provider import CachingProvider, Message, Meter, Price
 from support.long_conversations import MAX_DROP
 

@@ -12,9 +12,9 @@ import pandas as pd
 
 from regime.arrays import Bools, Ints
 from regime.gateway.settings import Settings
-from regime.pilot.life import Life
-from regime.pilot.memory import Memory
-from regime.pilot.rows import Samples
+from regime.live.pilot.life import Life
+from regime.live.pilot.memory import Memory
+from regime.live.pilot.rows import Samples
 
 MAX_DROP = 0.03
 

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.stats import norm
 
 from regime.certification.trend import Series, Trend
+from regime.live.monitor.measures import RequestCosts, SampledRows, bill_share
 from regime.live.sample import LoggedSample
-from regime.monitor.measures import RequestCosts, SampledRows, bill_share
 
 DELTA, LIMIT = 0.05, 0.01
 EVERY, LENGTH, HEALTHY = 20, 10_000, 5_000

@@ -10,9 +10,9 @@ import pandas as pd
 from regime.arrays import Bools, Floats, Ints
 from regime.certification.results import Results
 from regime.gateway.settings import Settings
-from regime.pilot.life import Life, SamplingPlan
-from regime.pilot.memory import Memory
-from regime.pilot.rows import Requests, Samples
+from regime.live.pilot.life import Life, SamplingPlan
+from regime.live.pilot.memory import Memory
+from regime.live.pilot.rows import Requests, Samples
 from regime.runtime.policy import Policy
 from regime.table.agreement import with_agreements
 from regime.table.columns import Columns

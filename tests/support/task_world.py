@@ -14,7 +14,13 @@ import pandas as pd
 from regime.certification.allowance import CONTROL
 from regime.certification.slump import Slump
 from regime.certification.tasks import DrawnTasks, centres_after, part_of_delta
-from regime.pilot.tasks.trial import FIRST_PART, WITH_TOOLS_PART, SegmentTasks, TaskGoal, TaskTrial
+from regime.live.pilot.tasks.trial import (
+    FIRST_PART,
+    WITH_TOOLS_PART,
+    SegmentTasks,
+    TaskGoal,
+    TaskTrial,
+)
 
 MAX_DROP = 0.03
 DELTA = 0.05 * WITH_TOOLS_PART  # the tasks are an agent's

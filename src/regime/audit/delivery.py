@@ -7,7 +7,6 @@ import numpy as np
 from regime.arrays import Ints
 from regime.audit.certifying import LabelRound, LabelTest, Passed
 from regime.certification.results import Results, Rows
-from regime.evaluation.breakdown import SegmentFigures, losers
 from regime.runtime.certificate import Certificate, Check, Range
 from regime.runtime.controller import Controller
 from regime.runtime.figures import Summary
@@ -16,6 +15,7 @@ from regime.runtime.pairwise import BetterAndWorse
 from regime.runtime.policy import Policy
 from regime.selection.candidates import Pick, Plan
 from regime.selection.choice import ControllerChoice
+from regime.selection.evaluation.breakdown import SegmentFigures, losers
 from regime.selection.verdict import VerdictFile, amended
 
 _NO_CHANGE = Range(estimate=0, low=0, high=0)

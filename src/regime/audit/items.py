@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from regime.audit.scale import CORRECT, Scale
-from regime.llm.requests import digest
+from regime.generation.requests import digest
 
 # A judge is another one once this share of its judgements differ. Fewer are a table's small edits.
 ANOTHER_JUDGE = 0.02

@@ -21,8 +21,8 @@ from regime.audit import conversation, labels
 from regime.audit.parts import Part
 from regime.audit.scale import RISK, SKIP, Scale
 from regime.errors import InputError
-from regime.llm.conversations import images
-from regime.llm.requests import digest
+from regime.generation.conversations import images
+from regime.generation.requests import digest
 
 LOOPBACK = "127.0.0.1"
 PORT = 8765

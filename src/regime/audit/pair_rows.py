@@ -9,7 +9,7 @@ import pandas as pd
 
 from regime.arrays import Bools, Floats, Ints
 from regime.certification.results import Rows
-from regime.llm.requests import digest
+from regime.generation.requests import digest
 from regime.runtime.goal import Goal
 from regime.runtime.pairwise import SAME_GRADE, as_grades
 from regime.runtime.policy import Policy

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from regime.audit.scale import Scale
     from regime.gateway.settings import Settings
-    from regime.monitor.watch import Watch
+    from regime.live.monitor.watch import Watch
     from regime.runtime.goal import Goal
 
 app = typer.Typer()
@@ -69,7 +69,7 @@ def monitor(
     ] = None,
 ) -> None:
     """Say whether a deployed controller keeps its promise; exit 1 if it does not."""
-    from regime.monitor.watch import routes_of
+    from regime.live.monitor.watch import routes_of
     from regime.report import monitor as report
     from regime.selection.request import SelectionRequest
 
@@ -151,7 +151,7 @@ def label(
     from regime.audit import labels
     from regime.audit.page import create_app, serve
     from regime.audit.scale import AS_GOOD, TASK_DONE
-    from regime.pilot.tasks.transcripts import task_rubric
+    from regime.live.pilot.tasks.transcripts import task_rubric
     from regime.report.audits import agreement
     from regime.report.documents.audit import AnnotatorPair
 
@@ -216,8 +216,8 @@ class _Offer(NamedTuple):
 def _tasks_on_offer(
     settings: Settings, annotator: str, size: int | None, *, reopen: bool
 ) -> _Offer:
-    from regime.pilot.tasks.outcomes import idle_seconds
-    from regime.pilot.tasks.transcripts import tasks_to_label
+    from regime.live.pilot.tasks.outcomes import idle_seconds
+    from regime.live.pilot.tasks.transcripts import tasks_to_label
 
     return _Offer(
         tasks_to_label(settings, annotator, size, reopen=reopen),
@@ -243,7 +243,7 @@ def _answers_on_offer(
     watch: Watch, annotator: str, size: int | None, reopen_command: str, *, new: bool
 ) -> _Offer:
     from regime.live.labelling import items_to_label
-    from regime.pilot.saved import awaited_by
+    from regime.live.pilot.saved import awaited_by
 
     settings = watch.gateways[0]
     awaited = awaited_by(settings) if settings.pilot else None
@@ -381,15 +381,15 @@ def _open(
     until: str | None,
     route: str | None,
 ) -> Watch:
+    from regime.live.monitor.watch import Watch
     from regime.live.period import Period
-    from regime.monitor.watch import Watch
 
     return Watch.open(gateways, folders or (), Period.parse(since, until), route)
 
 
 def read_rubric(path: Path | None) -> str:
     """Read a rubric's file, or without one return the default rubric."""
-    from regime.llm.prompts import RUBRIC
+    from regime.generation.prompts import RUBRIC
     from regime.table.text import read_prose
 
     return read_prose(path).strip() if path else RUBRIC

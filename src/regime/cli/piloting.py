@@ -36,7 +36,7 @@ def pilot(
     """Learn a cheaper controller from live traffic, test it, serve it and watch it."""
     import signal
 
-    from regime.pilot.running import Fleet
+    from regime.live.pilot.running import Fleet
     from regime.report import pilot as page
 
     # All is saved, so it may stop anywhere.

@@ -171,10 +171,10 @@ def init(
     name: Annotated[str, typer.Option(help="The study's name.")] = "mine",
 ) -> None:
     """Make a DVC project around your log, questions or table, or around a synthetic example."""
+    from regime.importers.sources.datasets import columns_of
     from regime.pipeline.planning import Proposal
     from regime.pipeline.scaffold import create
     from regime.selection.request import SelectionRequest
-    from regime.sources.datasets import columns_of
 
     if table and questions:
         raise InputError("give --table or --questions, not both")

@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from regime import storage
+from regime.audit.judging.judge import COMPARER, GRADER, NOT_ASKED, Answered, Judge, Judgement
+from regime.audit.judging.judgements import terms_of
 from regime.errors import InputError
 from regime.gateway.failures import MISSHAPEN
-from regime.judging.judge import COMPARER, GRADER, NOT_ASKED, Answered, Judge, Judgement
-from regime.judging.judgements import terms_of
+from regime.generation.cache import Cache
+from regime.generation.conversations import images
+from regime.generation.prompts import RUBRIC, Prompts
+from regime.generation.requests import BYTES_A_TOKEN
+from regime.generation.settings import Serving
+from regime.generation.spending import Budget
 from regime.live.grades import Grades
 from regime.live.sample import Record
 from regime.live.store import GradeStore, batch_name
-from regime.llm.cache import Cache
-from regime.llm.conversations import images
-from regime.llm.prompts import RUBRIC, Prompts
-from regime.llm.requests import BYTES_A_TOKEN
-from regime.llm.settings import Serving
-from regime.llm.spending import Budget
 from regime.runtime.endpoints import ModelEntry
 
 Items = Mapping[str, Answered]  # by each answer's key

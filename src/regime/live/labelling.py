@@ -16,11 +16,11 @@ from regime import formats, storage
 from regime.audit import labels
 from regime.errors import InputError
 from regime.gateway.records import choice_of
+from regime.generation.conversations import transcript
 from regime.live.grades import Grades
 from regime.live.sample import Record, mark
 from regime.live.store import GradeStore
 from regime.live.traffic import Logs
-from regime.llm.conversations import transcript
 
 _ROUND_SIZE = 100  # requests, unless another size is asked for
 Awaited = Mapping[str, set[str] | None]  # by request: the keys of the answers, or None for all

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from regime.audit.judging.pairwise_scores import lost_credit, shares_in_words, with_scores
 from regime.certification import missing_grades
 from regime.errors import InputError
 from regime.gateway.conditions import comparing
 from regime.gateway.settings import Settings
 from regime.importers.assembly import WARNING, assemble
 from regime.importers.log import Log, as_text
-from regime.judging.pairwise_scores import lost_credit, shares_in_words, with_scores
 from regime.live.grades import Grades, SampleGrades
 from regime.live.outcomes import Effort, Progress, SampleComparison
 from regime.live.period import dated, moment

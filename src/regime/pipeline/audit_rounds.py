@@ -2,6 +2,7 @@
 
 from regime.audit import findings
 from regime.audit.items import ANOTHER_JUDGE
+from regime.audit.judging.pairwise_scores import with_grades
 from regime.audit.pair_checks import VerdictCheck
 from regime.audit.pair_findings import is_overturned
 from regime.audit.pair_rows import departing_share, pair_rows
@@ -9,8 +10,7 @@ from regime.audit.pair_sample import PairDesign, PairSample
 from regime.audit.sample import AnswerSample, freeze
 from regime.audit.scale import CORRECT
 from regime.errors import InputError
-from regime.judging.pairwise_scores import with_grades
-from regime.llm.outcomes import RISK_WHEN_WRONG
+from regime.generation.outcomes import RISK_WHEN_WRONG
 from regime.pipeline import choosing, frozen_pairs
 from regime.pipeline.auditing import Audit
 from regime.runtime.names import ABSTAIN

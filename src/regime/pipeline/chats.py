@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from regime.gateway.reading import Reader
 from regime.gateway.records import choice_of
+from regime.generation.generation import answers, shared_request
+from regime.generation.questions import load_questions
 from regime.live.traffic import Logs
-from regime.llm.generation import answers, shared_request
-from regime.llm.questions import load_questions
 from regime.pipeline.project import Project
 from regime.pipeline.prompting import prompts_of
 from regime.runtime.replies import Reply

@@ -5,7 +5,7 @@ model does not depend on the code of the selection.
 """
 
 from regime.errors import InputError
-from regime.llm.settings import Serving, StudyPlan
+from regime.generation.settings import Serving, StudyPlan
 from regime.pipeline.params import checked, named_as_parameters
 from regime.pipeline.project import Project
 from regime.runtime.names import ABSTAIN

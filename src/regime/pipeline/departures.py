@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 
 from regime.audit.scale import RISK
-from regime.llm.settings import StudyPlan
+from regime.generation.settings import StudyPlan
 from regime.pipeline.models import serving_of
 from regime.pipeline.params import JudgeParams
 from regime.pipeline.project import Project

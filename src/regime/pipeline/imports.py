@@ -7,7 +7,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent
 # Each study uses a few of the built-in prompts, and is given a fingerprint of those.
-_PROMPTS = PACKAGE / "llm" / "defaults"
+_PROMPTS = PACKAGE / "generation" / "defaults"
 
 
 def files_used_by(module: str) -> set[Path]:

@@ -9,17 +9,17 @@ from typing import Any
 import pandas as pd
 
 from regime.audit.items import on_scale, with_keys
+from regime.audit.judging.judge import Answered, Judge
+from regime.audit.judging.judgements import to_judge
 from regime.audit.scale import SCALES, Scale
 from regime.audit.scoreboard import JudgeIdentity, JudgeSetup
-from regime.judging.judge import Answered, Judge
-from regime.judging.judgements import to_judge
-from regime.llm import spending
-from regime.llm.cache import Cache, is_rejection
-from regime.llm.client import Client
-from regime.llm.generation import answers
-from regime.llm.questions import load_questions
-from regime.llm.requests import digest
-from regime.llm.settings import Model, StudyPlan, identity
+from regime.generation import spending
+from regime.generation.cache import Cache, is_rejection
+from regime.generation.client import Client
+from regime.generation.generation import answers
+from regime.generation.questions import load_questions
+from regime.generation.requests import digest
+from regime.generation.settings import Model, StudyPlan, identity
 from regime.pipeline import models
 from regime.pipeline.judge_records import ID_LENGTH, JudgeInUse, add_record, id_of_grades
 from regime.pipeline.project import Project

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from regime.audit.judging.judge import COMPARER, GRADER, JUDGE, Judge
 from regime.audit.scale import CORRECT, RISK, Scale
 from regime.errors import InputError
-from regime.judging.judge import COMPARER, GRADER, JUDGE, Judge
-from regime.llm.cache import Cache
-from regime.llm.client import Client
-from regime.llm.settings import Serving, StudyPlan
-from regime.llm.spending import Budget
+from regime.generation.cache import Cache
+from regime.generation.client import Client
+from regime.generation.settings import Serving, StudyPlan
+from regime.generation.spending import Budget
 from regime.pipeline.params import checked
 from regime.pipeline.project import Project
 from regime.pipeline.prompting import TriedRubric, prompts_of, rubric_of, tried_rubric

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pandas as pd
 
+from regime.audit.judging.judge import COMPARER, GRADER, JUDGE, NOT_ASKED, Answered, Judge
+from regime.audit.judging.judgements import terms_of
 from regime.audit.scale import RISK
 from regime.errors import InputError
-from regime.judging.judge import COMPARER, GRADER, JUDGE, NOT_ASKED, Answered, Judge
-from regime.judging.judgements import terms_of
-from regime.llm.settings import Model, StudyPlan
-from regime.llm.spending import Budget
+from regime.generation.settings import Model, StudyPlan
+from regime.generation.spending import Budget
 from regime.pipeline import models
 from regime.pipeline.auditing import Audit
 from regime.pipeline.chats import chats_of

@@ -11,17 +11,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from regime.audit.judging.judge import COMPARER, GRADER, Judge
+from regime.audit.judging.judgements import answered
 from regime.errors import InputError
 from regime.gateway.settings import Settings, read_document
-from regime.judging.judge import COMPARER, GRADER, Judge
-from regime.judging.judgements import answered
-from regime.llm import logged
-from regime.llm.generation import request
-from regime.llm.prompts import Prompts
-from regime.llm.questions import Question
-from regime.llm.requests import BYTES_A_TOKEN
-from regime.llm.settings import LONG_REPLY
-from regime.llm.spending import money
+from regime.generation import logged
+from regime.generation.generation import request
+from regime.generation.prompts import Prompts
+from regime.generation.questions import Question
+from regime.generation.requests import BYTES_A_TOKEN
+from regime.generation.settings import LONG_REPLY
+from regime.generation.spending import money
+from regime.importers.sources import reading
+from regime.importers.sources.reading import Reading
 from regime.models.apis import APIS
 from regime.models.dialect import Dialect
 from regime.pipeline.params import checked
@@ -30,8 +32,6 @@ from regime.runtime.endpoints import ModelEntry, token_counts
 from regime.runtime.price_notes import price_notes
 from regime.runtime.scoring import parse
 from regime.selection.request import SelectionRequest
-from regime.sources import reading
-from regime.sources.reading import Reading
 from regime.studies.questions import OwnQuestions
 
 ROWS = 2000  # about what certifies a drop of two points

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from regime.audit.scale import RISK, Scale
 from regime.errors import InputError
-from regime.llm.prompts import RUBRIC, Prompts
-from regime.llm.settings import StudyPlan
+from regime.generation.prompts import RUBRIC, Prompts
+from regime.generation.settings import StudyPlan
 from regime.pipeline.project import Project
 from regime.table.text import read_prose
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from regime.errors import InputError
-from regime.llm.cache import (
+from regime.generation.cache import (
     REJECTED,
     Cache,
     is_rejection,
@@ -22,7 +22,7 @@ from regime.llm.cache import (
     shards_in,
     write_replies,
 )
-from regime.llm.requests import digest
+from regime.generation.requests import digest
 from regime.pipeline.project import AskingStage, Project
 from regime.pipeline.tools import dvc, git
 

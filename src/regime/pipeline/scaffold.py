@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from regime import storage
 from regime.errors import InputError
-from regime.llm.prompts import DEFAULTS
+from regime.generation.prompts import DEFAULTS
 from regime.pipeline.checking import check_params
 from regime.pipeline.planning import Proposal, template
 from regime.pipeline.project import Project

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 
 from regime.errors import InputError
+from regime.generation.spending import money
 from regime.live.lookup import Logged
 from regime.live.outcomes import CANCELLED
 from regime.live.sample import Record
 from regime.live.traffic import route_of
-from regime.llm.spending import money
 from regime.report.units import timestamp
 from regime.runtime.batch import Row
 from regime.runtime.controller import Controller

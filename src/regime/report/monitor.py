@@ -5,7 +5,7 @@ from pathlib import Path
 
 from regime import storage
 from regime.gateway.orders import as_file_name
-from regime.monitor.document import MonitorFile
+from regime.live.monitor.document import MonitorFile
 from regime.report import monitor_words as words
 from regime.report.charts import monitor as draw
 from regime.report.decision import about_ranges

@@ -9,10 +9,10 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from regime.live.monitor.assessment import FEW_SESSIONS
+from regime.live.monitor.document import Compared, Failures, MonitorFile, Section
+from regime.live.monitor.measures import LATEST_SESSIONS
 from regime.live.period import dated
-from regime.monitor.assessment import FEW_SESSIONS
-from regime.monitor.document import Compared, Failures, MonitorFile, Section
-from regime.monitor.measures import LATEST_SESSIONS
 from regime.report import units
 from regime.report.certificate import Assurance, assurance, claim, evidence_word, segment_name
 from regime.report.decision import Card, as_good

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from regime.arrays import Bools, Ints
-from regime.learning.families import FAMILIES
-from regime.learning.training import Training
 from regime.runtime.batch import Batch
 from regime.runtime.names import sources_of
 from regime.runtime.policy import Forecast, Guard, Lottery, Policy, Stage
 from regime.runtime.pricing import Weights
 from regime.runtime.rules import Condition, Predictor
 from regime.selection import split
+from regime.selection.learning.families import FAMILIES
+from regime.selection.learning.training import Training
 from regime.table.outcomes import Outcomes
 from regime.theory import lattice
 

@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from regime.arrays import Bools, Floats, Ints
-from regime.learning.families import FAMILIES, logistic_family
 from regime.runtime.policy import Forecast
 from regime.runtime.pricing import Weights, unpaid
 from regime.runtime.stored import compact
 from regime.selection.candidates import Chain, LearningRows, Move, Plan, SignalReader
+from regime.selection.learning.families import FAMILIES, logistic_family
 from regime.table.outcomes import Outcomes
 from regime.theory import lattice
 

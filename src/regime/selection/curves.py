@@ -10,12 +10,12 @@ import numpy as np
 from regime import formats
 from regime.arrays import Bools, Floats, Ints
 from regime.certification import betting
-from regime.learning.families import logistic_family
 from regime.runtime.names import ABSTAIN
 from regime.runtime.pricing import Weights, cheapest
 from regime.selection.candidates import Chain, LearningRows, Move, Pick, Plan, SignalReader
 from regime.selection.choice import ControllerChoice
 from regime.selection.crossfit import Shortlist
+from regime.selection.learning.families import logistic_family
 from regime.selection.picking import pick
 from regime.selection.sensitivity import Sensitivity
 from regime.selection.split import whole_groups

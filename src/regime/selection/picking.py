@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from regime.arrays import Floats
-from regime.learning.families import FAMILIES
 from regime.runtime.pricing import Weights, cheapest, tie
 from regime.selection.candidates import LearningRows, Pick, Plan, steps_of
 from regime.selection.crossfit import EXTRA_COST, PREDICTED, CrossFit, Shortlist, standard_error
+from regime.selection.learning.families import FAMILIES
 from regime.selection.thresholds import as_thresholds
 
 # In standard errors of a candidate's gain.

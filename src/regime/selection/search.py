@@ -12,10 +12,10 @@ from itertools import combinations
 import numpy as np
 
 from regime.arrays import Floats
-from regime.learning.families import FAMILIES
 from regime.runtime.pricing import Weights
 from regime.selection.candidates import MOST_STEPS, Chain, LearningRows, SignalReader
 from regime.selection.crossfit import CrossFit, Shortlist
+from regime.selection.learning.families import FAMILIES
 from regime.selection.picking import best_fixed, gains_of
 from regime.selection.split import whole_groups
 

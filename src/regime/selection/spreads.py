@@ -4,10 +4,10 @@ import numpy as np
 
 from regime.arrays import Ints
 from regime.certification.results import Rows
-from regime.learning.vocabulary import common_levels
 from regime.runtime.batch import Kind
 from regime.runtime.figures import Spread
 from regime.runtime.policy import Policy
+from regime.selection.learning.vocabulary import common_levels
 
 # Enough to show a shift, and few enough to keep the controller's file short.
 _BINS = 10

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from regime.arrays import Bools, Floats, Ints
-from regime.learning.partition import threshold
-from regime.learning.training import Training
 from regime.runtime.encodings import dense
 from regime.runtime.rules import Condition
 from regime.selection.candidates import Move, Plan, SignalReader
 from regime.selection.crossfit import CrossFit
+from regime.selection.learning.partition import threshold
+from regime.selection.learning.training import Training
 from regime.theory import lattice
 
 

@@ -8,9 +8,6 @@ from regime import formats
 from regime.certification import findings
 from regime.certification.certifier import Evidence
 from regime.certification.results import Results
-from regime.evaluation.breakdown import Breakdown, breakdown
-from regime.evaluation.fingerprints import fingerprints
-from regime.evaluation.new_table import fixed_figures
 from regime.runtime.certificate import Certificate, Range
 from regime.runtime.controller import Controller
 from regime.runtime.figures import Against, GoalFigures, Routed, Summary
@@ -23,6 +20,9 @@ from regime.selection import remarks
 from regime.selection.candidates import Plan
 from regime.selection.choice import ControllerChoice
 from regime.selection.diagnostics import premises
+from regime.selection.evaluation.breakdown import Breakdown, breakdown
+from regime.selection.evaluation.fingerprints import fingerprints
+from regime.selection.evaluation.new_table import fixed_figures
 from regime.selection.family_figures import FamilyFigures, family_figures
 from regime.selection.obstacles import Obstacle, obstacles
 from regime.selection.spreads import signal_spreads

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from regime import formats, storage
-from regime.llm.questions import Question
-from regime.llm.settings import Probe, Risk, Tokens
+from regime.generation.questions import Question
+from regime.generation.settings import Probe, Risk, Tokens
 from regime.studies.download import read_benchmark
 from regime.studies.questions import QuestionStudy, store_image
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from regime.llm.questions import Question
-from regime.llm.requests import digest
+from regime.generation.questions import Question
+from regime.generation.requests import digest
 from regime.studies.download import read_benchmark
 from regime.studies.questions import QuestionStudy
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from regime.llm.questions import Question
-from regime.llm.settings import Probe, Risk
+from regime.generation.questions import Question
+from regime.generation.settings import Probe, Risk
 from regime.studies.download import read_benchmark
 from regime.studies.questions import QuestionStudy, store_image
 

@@ -15,20 +15,20 @@ import pandas as pd
 from pydantic import Field
 
 from regime.errors import InputError
+from regime.generation import logged
+from regime.generation.conversations import images, transcript
+from regime.generation.limits import is_set_up_as
+from regime.generation.questions import Question, load_questions, save_questions
+from regime.generation.settings import Models, StudyPlan
 from regime.importers.fields import listed
-from regime.llm import logged
-from regime.llm.conversations import images, transcript
-from regime.llm.limits import is_set_up_as
-from regime.llm.questions import Question, load_questions, save_questions
-from regime.llm.settings import Models, StudyPlan
+from regime.importers.sources import reading
+from regime.importers.sources.datasets import Role
+from regime.importers.sources.reading import Reading
+from regime.importers.sources.shape import Entry, Shape
 from regime.runtime import replies
 from regime.runtime.cells import to_label
 from regime.runtime.limits import Deadline, Floor
 from regime.runtime.scoring import parse
-from regime.sources import reading
-from regime.sources.datasets import Role
-from regime.sources.reading import Reading
-from regime.sources.shape import Entry, Shape
 from regime.studies.base import Study
 from regime.studies.download import is_address, local, read_bytes
 

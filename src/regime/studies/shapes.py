@@ -3,7 +3,7 @@
 data/bundled/shapes/draw.py made the scenes, and its README tells where the replies came from.
 """
 
-from regime.llm.settings import Model, Models, Probe, Risk, Tokens
+from regime.generation.settings import Model, Models, Probe, Risk, Tokens
 from regime.studies.questions import OwnQuestions
 
 _WHOLE_IMAGE = {"do_image_splitting": False}

@@ -8,8 +8,8 @@ import huggingface_hub as hub
 from huggingface_hub import constants
 from huggingface_hub.errors import HfHubHTTPError
 
-from regime.llm.limits import KNOWN
-from regime.llm.settings import Model
+from regime.generation.limits import KNOWN
+from regime.generation.settings import Model
 from regime.studies.download import remote_file
 
 _SECONDS = 20  # for one question to the Hub

@@ -9,7 +9,7 @@ from importlib import metadata
 
 from packaging.version import Version
 
-from regime.llm.server import option_value
+from regime.generation.server import option_value
 from regime.pipeline.tools import environment
 
 GB = 1e9

@@ -12,9 +12,9 @@ from urllib.error import HTTPError
 import psutil
 
 from regime.errors import InputError
-from regime.llm.limits import KNOWN
-from regime.llm.server import addresses, option_value
-from regime.llm.settings import Model, Serving, StudyPlan
+from regime.generation.limits import KNOWN
+from regime.generation.server import addresses, option_value
+from regime.generation.settings import Model, Serving, StudyPlan
 from regime.models.client import proxy_for
 from regime.pipeline import models
 from regime.pipeline.install import require_editable

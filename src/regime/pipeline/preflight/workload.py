@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from regime.judging.judge import COMPARER, NOT_ASKED, Judge
-from regime.judging.judgements import to_judge
-from regime.llm.generation import Generation, answers
-from regime.llm.questions import Question, load_questions
-from regime.llm.settings import Model
+from regime.audit.judging.judge import COMPARER, NOT_ASKED, Judge
+from regime.audit.judging.judgements import to_judge
+from regime.generation.generation import Generation, answers
+from regime.generation.questions import Question, load_questions
+from regime.generation.settings import Model
 from regime.pipeline import models
 from regime.pipeline.project import Project
 from regime.pipeline.prompting import prompts_of

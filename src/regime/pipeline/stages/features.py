@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from regime.llm.features import FEATURES, features
-from regime.llm.questions import load_questions
+from regime.generation.features import FEATURES, features
+from regime.generation.questions import load_questions
 from regime.pipeline.project import Project
 from regime.pipeline.replies import StageReplies
 from regime.studies.questions import QuestionStudy

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from regime import formats, storage
-from regime.llm.settings import Model, Serving, StudyPlan
+from regime.generation.settings import Model, Serving, StudyPlan
 from regime.pipeline import models, stages
 from regime.pipeline.imports import PACKAGE, files_used_by
 from regime.pipeline.install import require_same_code

@@ -3,11 +3,11 @@
 import json
 import sys
 
-from regime.judging.judgements import answered
-from regime.llm.client import Client, Trial
-from regime.llm.generation import GENERATIONS, Generation
-from regime.llm.questions import Question, load_questions
-from regime.llm.spending import money
+from regime.audit.judging.judgements import answered
+from regime.generation.client import Client, Trial
+from regime.generation.generation import GENERATIONS, Generation
+from regime.generation.questions import Question, load_questions
+from regime.generation.spending import money
 from regime.pipeline import models
 from regime.pipeline.params import named_as_parameters
 from regime.pipeline.project import Project

@@ -4,10 +4,10 @@ import sys
 
 import pandas as pd
 
-from regime.judging.judgements import JUDGEMENTS, by_model, judgements_frame, of_table
-from regime.llm.generation import answers
-from regime.llm.outcomes import family_warnings
-from regime.llm.questions import load_questions
+from regime.audit.judging.judgements import JUDGEMENTS, by_model, judgements_frame, of_table
+from regime.generation.generation import answers
+from regime.generation.outcomes import family_warnings
+from regime.generation.questions import load_questions
 from regime.pipeline import models
 from regime.pipeline.judge_recording import record_judges
 from regime.pipeline.project import Project

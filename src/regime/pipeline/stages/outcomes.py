@@ -6,12 +6,17 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from regime.audit.judging.judgements import biases
+from regime.audit.judging.pairwise_scores import (
+    lost_credit,
+    shares_in_words,
+    with_grades,
+    with_scores,
+)
 from regime.audit.scale import CORRECT, RISK, Scale
 from regime.errors import InputError
-from regime.judging.judgements import biases
-from regime.judging.pairwise_scores import lost_credit, shares_in_words, with_grades, with_scores
-from regime.llm.outcomes import conditions, counts, outcome_table, warnings
-from regime.llm.questions import load_questions, notes_on_source
+from regime.generation.outcomes import conditions, counts, outcome_table, warnings
+from regime.generation.questions import load_questions, notes_on_source
 from regime.pipeline.departures import departures_of
 from regime.pipeline.project import Project
 from regime.runtime.conditions import Conditions

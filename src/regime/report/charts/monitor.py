@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import accumulate, cycle, pairwise
 from typing import NamedTuple
 
-from regime.monitor.document import Section, Span
-from regime.monitor.measures import LATEST_SESSIONS
+from regime.live.monitor.document import Section, Span
+from regime.live.monitor.measures import LATEST_SESSIONS
 from regime.report.charts import colours
 from regime.report.charts.colours import ACCENT, GREY, LIMIT
 from regime.report.charts.plot import Axis, ChartSeries, Plot, extent, points_tick, share_tick

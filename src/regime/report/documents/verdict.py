@@ -15,7 +15,7 @@ from regime.runtime.goal import Constraint, Segment
 from regime.runtime.pricing import Weights
 
 if TYPE_CHECKING:  # it loads scipy, which a report does not need
-    from regime.evaluation.new_table import EvaluationFile
+    from regime.selection.evaluation.new_table import EvaluationFile
 
 
 class RoutedFigures(MeanFigures):
