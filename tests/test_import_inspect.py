@@ -123,4 +123,4 @@ def test_a_stated_score_that_is_no_number_is_not_checked(tmp_path):
         score["metrics"] = {"mean": {"value": "N/A"}}
     (tmp_path / "log.json").write_text(json.dumps(log))
     read = inspect.read(tmp_path / "log.json", None, "rubric.right")
-    assert not read.warnings and not any("states" in line for line in read.said)
+    assert not read.warnings and not any("states" in line for line in read.notes)

@@ -58,7 +58,7 @@ def test_the_answer_is_the_option_that_the_metric_scored(metric, model):
     (log,) = lm_eval.read_all([(CHOICE / model, None)], metric, None)
     gold = [f"option {stools % 3 + 1}" for stools in range(2, 8)]
     assert (log.records["answer"] == gold).tolist() == (log.records["correct"] == 1).tolist()
-    assert "the log states" in log.said[-1] and not log.warnings
+    assert "the log states" in log.notes[-1] and not log.warnings
 
 
 def test_margin_and_entropy_are_of_the_three_options_alone():

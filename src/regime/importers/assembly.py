@@ -80,7 +80,7 @@ def _match_notes(logs: Sequence[Log], scores: pd.DataFrame, shared: pd.Index) ->
     notes = [f"Matched {len(shared):,} inputs across {', '.join(scores)}."]
     for log in logs:
         scored = scores[log.name].count()
-        notes += [f"{log.name}: {line}" for line in log.said]
+        notes += [f"{log.name}: {line}" for line in log.notes]
         notes.append(
             f"{log.name}: {len(log.records):,} inputs; dropped {len(log.records) - scored:,} with "
             f"no score and {scored - len(shared):,} that another action lacks."

@@ -22,7 +22,7 @@ class Log:
 
     name: str
     records: pd.DataFrame
-    said: list[str] = field(default_factory=list)  # how it was read
+    notes: list[str] = field(default_factory=list)  # how it was read
     warnings: list[str] = field(default_factory=list)
     dollars: bool = False  # its `cost` is known to be in dollars
     source: str = ""  # the file, for messages
