@@ -21,7 +21,7 @@ os.environ |= {f"GIT_{who}_EMAIL": "test@example.org" for who in ("AUTHOR", "COM
 
 @pytest.fixture(scope="session")
 def public_data():
-    """Public benchmarks that may not be committed; see docs/layout.md."""
+    """Public benchmarks that may not be committed; see docs/contributing/tests.md."""
     folder = Path(os.environ.get("REGIME_PUBLIC_DATA", ROOT.parent / "shared" / "data"))
     if not folder.is_dir():
         pytest.skip("the public data is not beside this checkout")

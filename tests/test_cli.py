@@ -81,7 +81,9 @@ def test_the_tutorial_runs_as_written(shell, tmp_path):
     said, blocks = (
         "",
         re.findall(
-            r"```(bash|python|text)\n(.*?)```", (ROOT / "docs/evaluations.md").read_text(), re.S
+            r"```(bash|python|text)\n(.*?)```",
+            (ROOT / "docs/guides/evaluation-logs.md").read_text(),
+            re.S,
         ),
     )
     for language, code in blocks:

@@ -171,7 +171,7 @@ def test_code_that_dvc_hashes_must_be_the_code_that_runs(tmp_path, monkeypatch):
 
 
 def test_no_page_installs_an_extra_over_the_editable_install():
-    texts = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *PACKAGE.rglob("*.py")]
+    texts = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *PACKAGE.rglob("*.py")]
     replacing = re.compile(r"""pip install ["']?\.\[""")
     assert [path.name for path in texts if replacing.search(path.read_text("utf-8"))] == []
 

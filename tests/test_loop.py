@@ -1,4 +1,4 @@
-"""docs/loop.md, run as written but for its ports."""
+"""The guides that start servers, run as written but for their ports."""
 
 import contextlib
 import os
@@ -30,7 +30,8 @@ def test_the_loop_runs_as_written(tmp_path):
     (tmp_path / "examples").mkdir()
     for name in ("examples/gateway.yaml", "examples/mock_world.py"):
         (tmp_path / name).write_text(read(name))
-    steps = re.findall(r"```bash\n(.*?)```\n\n```text\n(.*?)\n", page := read("docs/loop.md"), re.S)
+    page = read("docs/guides/monitor.md")
+    steps = re.findall(r"```bash\n(.*?)```\n\n```text\n(.*?)\n", page, re.S)
     assert len(steps) == page.count("```bash")
 
     script = f"echo '{BREAK}'\n".join(commands for commands, _ in steps)
@@ -69,7 +70,7 @@ def test_the_tutorial_runs_as_written(tmp_path):
     (tmp_path / "examples").mkdir()
     for name in ("examples/models.yaml", "examples/mock_world.py"):
         (tmp_path / name).write_text((ROOT / name).read_text().replace("8081", port))
-    page = (ROOT / "docs/tutorial.md").read_text()
+    page = (ROOT / "docs/guides/production-log.md").read_text()
     script = "trap 'kill $(jobs -p)' EXIT\n" + "".join(re.findall(r"```bash\n(.*?)```", page, re.S))
     done = subprocess.run(
         ["bash", "-ec", script], cwd=tmp_path, env=environment(), capture_output=True, text=True

@@ -142,7 +142,7 @@ def test_live_signals_include_the_cosine_of_the_users_own_passages(monkeypatch):
 def test_the_walk_through_an_audit_of_shapes_runs_as_written(shell, tmp_path):
     run_stages(shapes_project(tmp_path), TO_VERDICT)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    walk = (ROOT / "docs/audit.md").read_text().partition("## A walk through")[2]
+    walk = (ROOT / "docs/guides/audit.md").read_text().partition("## Label in a spreadsheet")[2]
     commands, shown = re.findall(r"```\w+\n(.*?)```", walk, re.S)[:2]
     said = shell("bash", "-ec", commands, cwd=tmp_path)
     assert set(shown.splitlines()) <= {line.rstrip() for line in said.splitlines()}, said
