@@ -126,6 +126,7 @@ def test_every_command_and_option_exists(reference):
 def test_every_option_that_stands_alone_exists(reference):
     ours = set().union(*map(options_of, reference.commands().values()))
     of_dvc = {"--temp", "--queue"}
+    of_evaluation_tools = {"--no-cache", "--save-details"}
     of_vllm = {
         "--generation-config",
         "--limit-mm-per-prompt",
@@ -136,7 +137,7 @@ def test_every_option_that_stands_alone_exists(reference):
         "--quantization",
         "--trust-remote-code",
     }
-    known = ours | of_dvc | of_vllm | {"--save-details"}  # the last is lighteval's
+    known = ours | of_dvc | of_vllm | of_evaluation_tools
     for page in set(PAGES) - {DOCS / "why/benchmarks.md"}:  # which has its scripts' options
         named = {code.split()[0] for code in inline_code(page) if code.startswith("--")}
         assert named <= known, page
@@ -290,10 +291,17 @@ def test_the_examples_of_clients_and_of_the_log_run(tmp_path, monkeypatch):
     with Rig(tmp_path, Providers()) as rig:
         rig.start(cascade("small.chars", 5))
         run_python("reference/protocols.md", rig.url)
-        run_python("guides/agents.md", rig.url)
         assert [record["api"] for record in rig.log()] == ["responses", "messages"]
-        assert len(rig.log("feedback")) == 1
     assert run_python("reference/log.md")["spent"] > 0
+
+
+@pytest.mark.slow
+def test_the_example_of_feedback_on_a_task_runs(tmp_path):
+    settings = YAML(typ="safe").load(blocks("guides/agents.md", "yaml")[0])
+    with Rig(tmp_path) as rig:
+        rig.start(**settings)
+        run_python("guides/agents.md", rig.url)
+        assert [record["correct"] for record in rig.log("feedback")] == [1]
 
 
 @pytest.mark.slow
