@@ -317,11 +317,12 @@ def test_the_quickstart_for_live_traffic_runs(shell, tmp_path, monkeypatch):
     page = "start/live-traffic.md"
     settings = YAML(typ="safe").load(blocks(page, "yaml")[0])
     with Rig(tmp_path) as rig:
+        rig.models.answer = lambda model, question: ("21", 0.9)  # equal answers need no grade
         for name, entry in settings["models"].items():
             entry |= rig.entry("small" if name == "small" else "large")
         (tmp_path / "gateway.yaml").write_text(json.dumps(settings))
         rig.serve(tmp_path / "gateway.yaml")
-        assert run_python(page, rig.url)["reply"].choices[0].message.content == "large says so"
+        assert run_python(page, rig.url)["reply"].choices[0].message.content == "21"
         rig.stop()
         shell("regime", "pilot", "gateway.yaml", "--once", cwd=tmp_path)
     status = json.loads((tmp_path / "regime-out/pilot.json").read_text())
