@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from regime.gateway import asking, gauges, passing, tasks
+from regime.gateway import asking, compression, gauges, passing, placement, tasks
 from regime.gateway.exchange import Exchange
 from regime.gateway.failures import Refusal
 from regime.gateway.records import Feedback
@@ -37,10 +37,10 @@ class Interface:
         self.draining = False
 
     def app(self) -> web.Application:
-        app = web.Application(middlewares=[self._guard])
+        app = web.Application(middlewares=[self._guard], handler_args={"auto_decompress": False})
         app.add_routes(web.post(path, self._reading(_answer)) for path in _ANSWERING)
         app.add_routes(web.post(path, self._reading(passing.count)) for path in _COUNTING)
-        app.router.add_post("/v1/conversations", self._reading(passing.stored))
+        app.router.add_post("/v1/conversations", self._reading(passing.create_conversation))
         for path in passing.STORED:
             methods = ("GET", "DELETE", *["POST"] * ("conversations" in path))
             app.add_routes(
@@ -95,10 +95,7 @@ class Interface:
 
     def _admit(self, request: web.Request) -> None:
         if self._key:
-            scheme, _, given = request.headers.get("authorization", "").partition(" ")
-            offered = (given * (scheme.lower() == "bearer"), request.headers.get("x-api-key", ""))
-            sent = (own.strip().encode(errors="surrogateescape") for own in offered)
-            if not any(hmac.compare_digest(own, self._key) for own in sent):
+            if not self._has_key(request, self._key):
                 message = "Send the gateway's key, as Authorization: Bearer KEY, or as x-api-key."
                 raise Refusal(401, "invalid_api_key", message, {"www-authenticate": "Bearer"})
         elif "origin" in request.headers:
@@ -109,6 +106,16 @@ class Interface:
             and self.in_flight > self._limits.requests
         ):
             raise _overloaded(f"{self._limits.requests} requests at once (limits.requests)")
+
+    @staticmethod
+    def _has_key(request: web.Request, key: bytes) -> bool:
+        def is_key(offered: str) -> bool:
+            return hmac.compare_digest(offered.strip().encode(errors="surrogateescape"), key)
+
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and is_key(token):
+            return True
+        return is_key(request.headers.get("x-api-key", ""))
 
     async def _body(self, request: web.Request) -> bytes:
         """Counted in the room as it arrives; the caller takes it off again."""
@@ -122,6 +129,11 @@ class Interface:
                     parts.append(part)
                     size += len(part)
                     self._room.callers_bytes += len(part)
+            raw = b"".join(parts)
+            if raw and (encoding := request.headers.get("content-encoding")):
+                raw = compression.unpacked(raw, encoding, int(limits.body_mb * MB) + 1)
+                self._check_size(len(raw), len(raw) - size)
+                self._room.callers_bytes += len(raw) - size
         except BaseException as error:
             self._room.callers_bytes -= size
             if isinstance(error, TimeoutError):
@@ -129,7 +141,7 @@ class Interface:
             if isinstance(error, web.RequestPayloadError):
                 raise asking.bad("The body cannot be decoded.") from error
             raise
-        return b"".join(parts)
+        return raw
 
     def _check_size(self, whole: int, more: int) -> None:
         limits = self._limits
@@ -227,7 +239,10 @@ class Interface:
 
 
 async def _answer(state: State, request: web.Request, api: Api, raw: bytes) -> web.StreamResponse:
-    return await Exchange(state, request, asking.read(api, raw, request)).run()
+    asked = asking.read(api, raw, request)
+    if api is RESPONSES and asked.body.get("conversation"):
+        asked = await placement.settled(state, asked)
+    return await Exchange(state, request, asked).run()
 
 
 def _spoken(request: web.Request) -> Api:
