@@ -144,7 +144,7 @@ def test_the_walk_through_an_audit_of_shapes_runs_as_written(cli, shell, tmp_pat
     monkeypatch.chdir(tmp_path)
     run_stages(shapes_project(tmp_path), TO_VERDICT)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    walk = (ROOT / "docs/audit.md").read_text().partition("## A walk through")[2]
+    walk = (ROOT / "docs/guides/audit.md").read_text().partition("## Label in a spreadsheet")[2]
     commands, shown = re.findall(r"```\w+\n(.*?)```", walk, re.S)[:2]
     said = ""
     for program, *arguments in map(shlex.split, commands.splitlines()):
