@@ -1,5 +1,5 @@
 # Two images: `gateway`, the default, on the slim install; and `pilot`, on the full one.
-# docs/operating.md says how to run them.
+# docs/guides/operate.md says how to run them.
 FROM python:3.11-slim AS source
 COPY . /source
 RUN python -m venv /opt/regime

@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 MAKEFLAGS += --jobs=2  # the install beside apt, and the linters beside the tests
 
-.PHONY: setup demo repro test test-all lint pytest browser debian-chromium promtool
+.PHONY: setup demo repro docs test test-all lint pytest browser debian-chromium promtool
 
 setup: .venv/compiled
 
@@ -12,6 +12,10 @@ demo: setup
 
 repro: setup
 	.venv/bin/dvc repro
+
+docs: .venv/installed
+	.venv/bin/python tools/write_reference.py
+	.venv/bin/mkdocs build
 
 TESTS = not slow
 test: lint pytest

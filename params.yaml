@@ -27,19 +27,19 @@ paper:  # the paper's protocol, run beside the default one
   baselines: false  # learning-to-defer baselines (Table 5)
   cart: false  # CART routers (Table 6)
   coverages: false  # the prediction at q = 0.2, 0.3 and 0.4
-  families: {}  # scikit-learn regressors that join the pool; see docs/pipeline.md
+  families: {}  # scikit-learn regressors that join the pool; see docs/reference/pipeline.md
   #   knn: {estimator: sklearn.neighbors.KNeighborsRegressor, params: {n_neighbors: 25}}
 
 cluster: null  # a Dask scheduler for the paper's folds, such as tcp://scheduler:8786; no result depends on it
 
 judge:
   unscored: 0.5  # the risk of an answer whose verdict is unusable
-  # To try, as in `dvc exp run -S judge.rubric=prompts/strict.md`; see docs/judges.md
+  # To try, as in `dvc exp run -S judge.rubric=prompts/strict.md`; see docs/reference/judges.md
   model: null  # an entry of `models:`, in place of a study's grader, or else of its judge
   rubric: null  # a file in prompts/, or the text, for that same model; people still see labeling/'s
   risk_rubric: null  # for the judge of a study that has a grader too
 
-models: {}  # the models that studies name; see docs/studies.md
+models: {}  # the models that studies name; see docs/reference/studies.md
 #   small: {name: gpt-6-luna, base_url: https://api.openai.com/v1, api_key_env: OPENAI_API_KEY, options: {reasoning_effort: none}}
 
 studies:
@@ -58,7 +58,7 @@ studies:
   # mine: {kind: table, source: path/to/outcomes.csv}
   # mine: {kind: questions, source: path/to/questions.jsonl, candidates: [small, large], scorer: {grader: large}, max_spend: 20}
 
-serving:  # an argument that changes replies, such as --quantization, asks again; see docs/serving.md
+serving:  # an argument that changes replies, such as --quantization, asks again; see docs/reference/models.md
   endpoints: {}  # a model's name to its server's address; without one, `vllm serve` is started
   arguments:
     OpenGVLab/InternVL2_5-8B: [--trust-remote-code]

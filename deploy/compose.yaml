@@ -1,4 +1,4 @@
-# A gateway with its pilot beside it. docs/operating.md says how to run it.
+# A gateway with its pilot beside it. docs/guides/operate.md says how to run it.
 name: regime
 
 x-shared: &shared

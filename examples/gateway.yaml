@@ -1,4 +1,4 @@
-# For docs/loop.md, with the models of mock_world.py.
+# For docs/guides/monitor.md, with the models of mock_world.py.
 controller: live/controller.json
 models:
   small: {name: small, base_url: "http://127.0.0.1:8081", price: [0.1, 0.4]}

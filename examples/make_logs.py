@@ -1,4 +1,4 @@
-"""Write simulated lm-evaluation-harness logs of three models, for docs/evaluations.md.
+"""Write simulated lm-evaluation-harness logs of three models, for docs/guides/evaluation-logs.md.
 
 python examples/make_logs.py FOLDER [SEED]
 """

@@ -14,10 +14,10 @@ import numpy as np
 import openai
 import pandas as pd
 import pytest
-from gateway_mock import Rig, cascade
 from markdown.extensions.toc import slugify
-from protocol_mock import Providers
 from ruamel.yaml import YAML
+from support.gateway_mock import Rig, cascade
+from support.protocol_mock import Providers
 
 from regime import studies
 from regime.gateway.settings import Settings
@@ -203,6 +203,23 @@ def test_every_dotted_key_exists():
     for page in PAGES:
         for section, key in (pair for line in shell_lines(page) for pair in dotted.findall(line)):
             assert key in keys_by_section[section], f"{page}: {section}.{key}"
+
+
+def test_every_setting_is_described():
+    page = (DOCS / "reference/settings.md").read_text("utf-8")
+    assert re.findall(r"^\| (\S+) .*\|  \|$", page, re.M) == []
+
+
+def test_every_file_that_contributors_are_sent_to_exists():
+    bases = [ROOT, ROOT / "src/regime"]
+    missing = [
+        f"{page.name}: {path}"
+        for page in [*DOCS.glob("contributing/*.md"), *DOCS.glob("why/*.md")]
+        for path in inline_code(page)
+        if re.fullmatch(r"[\w/]+/\w+\.py", path)
+        and not any((base / path).exists() for base in bases)
+    ]
+    assert missing == []
 
 
 def test_every_python_name_exists():

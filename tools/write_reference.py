@@ -28,7 +28,7 @@ from pydantic.fields import FieldInfo
 from regime import studies
 from regime.cli import app
 from regime.gateway.settings import Duration, Route, Settings
-from regime.llm.settings import Plan, Serving
+from regime.generation.settings import Serving, StudyPlan
 from regime.pipeline.params import Params
 from regime.runtime.endpoints import ModelEntry
 from regime.studies.base import Study
@@ -220,11 +220,11 @@ def _study_sections() -> Iterator[str]:
         "`kind: questions` takes these keys too. So do the benchmarks that call a language model, "
         "which have some defaults of their own."
     )
-    yield _keys(Plan)
+    yield _keys(StudyPlan)
     for kind, study in study_kinds().items():
-        if set(study.model_fields) - set(Study.model_fields) - set(Plan.model_fields):
+        if set(study.model_fields) - set(Study.model_fields) - set(StudyPlan.model_fields):
             yield f"### kind: {kind}"
-            yield _keys(study, without=[Study, Plan])
+            yield _keys(study, without=[Study, StudyPlan])
 
 
 def _sections(block: Block, keys: Sequence[str]) -> Iterator[str]:

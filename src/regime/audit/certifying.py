@@ -1,7 +1,7 @@
 """How large a share of the requests people's labels let the candidate answer.
 
 The mixes of the candidate with the baseline are a ladder, tested in order as any other is.
-docs/certificate.md gives the argument.
+docs/why/certificate.md gives the argument.
 """
 
 from collections.abc import Collection

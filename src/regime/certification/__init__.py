@@ -1,1 +1,1 @@
-"""Whether a policy meets a goal on new inputs. docs/certificate.md has the whole argument."""
+"""Whether a policy meets a goal on new inputs. docs/why/certificate.md has the whole argument."""

@@ -2,7 +2,7 @@
 
 For each rung and constraint, bettors stake fixed shares of their wealth on each conversation's slack.
 If the rung breaks the constraint, their wealth ever reaches 1/level with a chance of `level` at most. A
-rung that passes hands its level on to the next. docs/pilot-method.md has the argument.
+rung that passes hands its level on to the next. docs/why/pilot.md has the argument.
 """
 
 import math

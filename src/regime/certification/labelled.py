@@ -1,7 +1,7 @@
 """A change of accuracy by people's labels, as draws for the betting test.
 
 The first groups of a random order have labels. The grader's grades of the others may narrow the
-range, but cannot move its centre. docs/certificate.md gives the argument.
+range, but cannot move its centre. docs/why/certificate.md gives the argument.
 """
 
 import math

@@ -3,7 +3,7 @@
 Each task runs on one model, drawn with known chances. Among the tasks of one candidate and of the
 baseline, let q be the candidate's chance. A task's *contrast* is its outcome less a centre that
 was fixed beforehand, times q on the baseline, and times -(1 - q) on the candidate. Its mean is
-q (1 - q) times the candidate's loss, however hard that day's tasks are. docs/tasks.md has the rest.
+q (1 - q) times the candidate's loss, however hard that day's tasks are. docs/why/tasks.md has the rest.
 """
 
 import math

@@ -1,6 +1,6 @@
 """The lines of the gateway's log, as they are written and as they are checked on reading.
 
-docs/gateway.md says what each field means.
+docs/reference/log.md says what each field means.
 """
 
 from collections.abc import Mapping

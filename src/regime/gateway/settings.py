@@ -50,34 +50,59 @@ class _Block(BaseModel):
 
 
 class Limits(_Block):
-    timeout: PositiveFloat = 120  # seconds for a whole reply, or without progress in a stream
-    stream: PositiveFloat = 1800  # seconds for a whole stream
-    ping: PositiveFloat = 15  # seconds of silence in a stream; Claude Code gives up after 20
-    drain: PositiveFloat = 25  # seconds after SIGTERM; Kubernetes kills at 30
-    requests: PositiveInt = 2000  # at once
+    # Seconds for a whole reply, or without progress in a stream.
+    timeout: PositiveFloat = 120
+    # Seconds for a whole stream, with any cascade before it.
+    stream: PositiveFloat = 1800
+    # Seconds of silence in a stream, after which the caller gets a ping.
+    ping: PositiveFloat = 15
+    # Seconds to finish requests after SIGTERM. Kubernetes kills a process after 30.
+    drain: PositiveFloat = 25
+    # The most requests in hand at once.
+    requests: PositiveInt = 2000
+    # The largest body of one request, in megabytes.
     body_mb: PositiveFloat = 20
-    bodies_mb: PositiveFloat = 500  # of all the requests in hand
-    samples: PositiveInt = 100  # in the background at once
+    # The most megabytes that the bodies of all requests in hand may take together.
+    bodies_mb: PositiveFloat = 500
+    # The most samples that run in the background at once.
+    samples: PositiveInt = 100
+    # The most conversations that the gateway remembers.
     sessions: PositiveInt = 100_000
-    session_idle: PositiveFloat = 3600  # seconds
+    # Seconds without a request, after which the gateway forgets a conversation or a task.
+    session_idle: PositiveFloat = 3600
 
 
 class Pilot(_Block):
     """A goal for `regime pilot`, under the names that `regime select` has."""
 
+    # Today's model. It is always allowed, even under a budget or a limit on latency.
     baseline: str
+    # The goal of the least bill, losing at most this much accuracy, such as `3%` or `0.03`.
     max_drop: float | str | None = None
+    # The goal of the most accuracy, within this share of the baseline's bill, such as `40%`.
     budget: float | str | None = None
+    # Floors for segments, such as `{input.tier: 5%}`.
     protect: dict[str, float | str] | list[str] | str | None = None
+    # The time within which 95% of requests must be answered, such as `4s`. For another percentile,
+    # write `p50=1.5s`.
     max_latency: limits.WrittenLatency = None
-    candidates: tuple[str, ...] = ()  # by default, every model but the grader
-    max_spend: Annotated[float, Field(ge=0)] = 20  # dollars in any 24 hours, on samples and grades
+    # The models to try, each of which needs a price. By default, every model but the grader.
+    candidates: tuple[str, ...] = ()
+    # The most dollars to spend in any 24 hours, on samples and grades together.
+    max_spend: Annotated[float, Field(ge=0)] = 20
+    # The greatest chance that the pilot ever serves a controller that breaks the goal.
     delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    # The most decisions that a controller may take for one request, from 1 to 3.
     steps: Literal[1, 2, 3] = 3
+    # Signals to use although they look like leaks.
     trust: tuple[str, ...] = ()
-    lease: Duration | None = None  # callers get the baseline this long after watching stops
-    graded_by: Literal["grader", "labels"] = "grader"  # whose grades certify what is served
-    # What the promise is for. By default, tasks once the traffic has tool loops or builds on state.
+    # Callers get the baseline this long after the pilot stops watching. By default it is `1h` with
+    # a grader, and otherwise `1d`.
+    lease: Duration | None = None
+    # Whose grades certify what is served. `labels` means people's, and needs `max_drop`.
+    graded_by: Literal["grader", "labels"] = "grader"
+    # Whether the promise is for each answer or each whole task. By default it is for tasks once the
+    # traffic has tool loops or builds on one model's state.
     per: Literal["answer", "task"] | None = None
 
     @property
@@ -113,20 +138,36 @@ class Pilot(_Block):
 class Route(_Block):
     """What one application is served by. It takes what it leaves out from the file's top level."""
 
+    # The `controller.json` to serve. One from an earlier release needs its `verdict.json` beside
+    # it.
     controller: Path | None = None
+    # A goal, for which `regime pilot` learns controllers from the traffic. The pilot then decides
+    # what is sampled, in place of `sample`.
     pilot: Pilot | None = None
+    # A model, or a list of models, to try first when a call fails.
     fallback: tuple[str, ...] = ()
+    # The chance that a single request or a whole conversation is sampled, as `2%` or `0.02`. A
+    # sample pays for every action in `models`.
     sample: Annotated[float, Field(ge=0, le=1)] = 0
+    # The name, under `models`, of the model with which the monitor and the pilot grade samples. The
+    # gateway itself never grades.
     grader: str | None = None
-    against: str | None = (
-        None  # grades compare with this model's answer; by default, as the study did
-    )
-    # Under `against`. By default it is true, unless the controller's study counted losses alone.
+    # A model with whose answer the grader compares the others. By default, the one that the
+    # controller's study compared with.
+    against: str | None = None
+    # Under `against`, whether a better answer offsets a worse one. By default it does, unless the
+    # controller was certified by losses alone.
     better_offsets: bool | None = None
+    # The reply for the action `abstain`, unless `models` has an entry of that name.
     abstain: str = "I can't answer that reliably."
+    # How two models' answers are compared. By default it is the controller's scorer, or else
+    # `choice` if there are `choices`, or else `normalised`.
     scorer: Scorer | None = None
+    # The options that `scorer: choice` looks for in an answer.
     choices: tuple[str, ...] = ()
+    # Signals to compute although they seem to have had another meaning in the table.
     trust_signals: tuple[str, ...] = ()
+    # Actions to serve although their entries differ from those that were certified.
     trust_models: tuple[str, ...] = ()
 
     @model_validator(mode="before")
@@ -163,14 +204,26 @@ class Route(_Block):
 
 
 class Settings(Route):
+    # The version of this file's format. A newer one is refused.
     format: int = formats.GATEWAY
+    # Further applications, each under the `model` name that its callers ask for.
     routes: dict[Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)], Route] = {}
-    models: dict[str, ModelEntry] = Field(min_length=1)  # after `routes`, which its validator reads
+    # Each model's entry, under its action's name. Every entry needs a `base_url`. It is checked
+    # after `routes`.
+    models: dict[str, ModelEntry] = Field(min_length=1)
+    # The folder of the log, which replicas and the pilot share.
     log: Path = Path("log")
+    # Which requests' prompts and answers the log keeps. With a `grader` or a `pilot`, the default
+    # is `sampled`.
     keep_text: Literal["none", "sampled", "all"] = "none"
-    keep_logs: Duration | None = None  # by default, for ever
-    max_grading_spend: Annotated[float, Field(ge=0)] = 5  # dollars
+    # How long log files are kept, such as `30d`. By default, for ever.
+    keep_logs: Duration | None = None
+    # The most dollars that the monitor and imports spend on grades in any 24 hours. A pilot's
+    # grades count against its `max_spend` instead.
+    max_grading_spend: Annotated[float, Field(ge=0)] = 5
+    # The environment variable that holds the key which callers must send.
     api_key_env: str = "REGIME_API_KEY"
+    # Limits on time, size and load.
     limits: Limits = Limits()
 
     _name: str = ROUTED

@@ -48,17 +48,23 @@ class _Settings(BaseModel):
 class Models(_Settings):
     """The model in each of the paper's roles."""
 
+    # The model that answers first, retrieves and is probed.
     direct: Model = Model(name="Qwen/Qwen2.5-VL-3B-Instruct")
+    # The stronger model.
     defer: Model = Model(name="Qwen/Qwen2.5-VL-7B-Instruct")
+    # The model that labels risk, under `risk: judge`.
     judge: Model = Model(name="OpenGVLab/InternVL2_5-8B", image_options={"max_dynamic_patch": 6})
 
 
 class Graded(_Settings):
     """A `scorer` that is a model: it reads each answer and grades it."""
 
+    # The model that grades answers, by its name under `models:`.
     grader: Model
-    against: str | None = None  # the candidate whose answer the others' must be as good as
-    better_offsets: bool = True  # under `against`; or else losses alone count
+    # The candidate whose answer the others must be as good as.
+    against: str | None = None
+    # Under `against`, whether a better answer offsets a worse one. If not, losses alone count.
+    better_offsets: bool = True
 
     @model_validator(mode="after")
     def _has_pairs_to_count(self) -> Self:
@@ -70,10 +76,16 @@ class Graded(_Settings):
 class Tokens(_Settings):
     """The most that each kind of call may write."""
 
-    answer: PositiveInt = 32  # the paper's; see `Plan.answer_tokens`
+    # For an answer. This default is the paper's. It is 1,024 with `candidates`, with a grader, or
+    # under the scorers `number` and `json`.
+    answer: PositiveInt = 32
+    # For the context that the action `retrieve` writes.
     context: PositiveInt = 96
+    # For the answer to a probe.
     probe: PositiveInt = 8
+    # For the judge's reply.
     judge: PositiveInt = 64
+    # For the grader's reply.
     grade: PositiveInt = LONG_REPLY
 
 
@@ -87,22 +99,41 @@ class StudyPlan(_Settings):
 
     is_benchmark: ClassVar[bool] = True  # whose protocol cuts answers short on purpose
 
+    # The models to choose between, as a list of names under `models:`. Without it, the study has
+    # the paper's actions.
     candidates: dict[str, Model] = {}
-    answered_by: str | None = None  # the candidate that the source's own answers stand for
+    # The candidate that the file's own answers stand for. It is also the default baseline.
+    answered_by: str | None = None
+    # The model in each of the paper's roles: a name under `models:`, a Hugging Face name, or a
+    # whole entry.
     models: Models = Models()
+    # Which of the paper's actions to run, of which `direct` is required. With `candidates`, write
+    # `[retrieve]` to add retrieval.
     actions: tuple[Action, ...] = ("direct", "retrieve", "defer")
+    # Further calls that only yield signals.
     probes: tuple[Probe, ...] = ()
+    # How an answer is found right or wrong: by a rule, or by `{grader: MODEL}`.
     scorer: Annotated[
         Annotated[Scorer, Tag("rule")] | Annotated[Graded, Tag("model")],
         Discriminator(lambda value: "model" if isinstance(value, Mapping | Graded) else "rule"),
     ] = "choice"
+    # Where risk comes from. `rule` gives a wrong answer 0.5. With `candidates`, the default is
+    # `none`.
     risk: Risk = "rule"
-    similarity: bool = False  # add the sentence-embedding signals
+    # Whether to add signals from sentence embeddings, which need the extra `similarity`.
+    similarity: bool = False
+    # A constant cost for each action, in any unit, in place of the prices.
     costs: dict[str, Dollars] = {}
+    # The most tokens that each kind of call may write, reasoning included.
     tokens: Tokens = Tokens()
-    max_spend: Dollars | None = None  # on all the replies that the study uses, cached or new
-    max_unparsed: Share = 0.25  # of one action's answers, of the grades, or of the verdicts
-    max_rejected: Share = 0.05  # of the rows
+    # The dollars at which the study stops. It counts every reply that the study uses, cached or
+    # new.
+    max_spend: Dollars | None = None
+    # The stage stops if more than this share is unusable: of one action's answers, of the grades,
+    # or of the judge's replies.
+    max_unparsed: Share = 0.25
+    # The stage stops if servers reject more than this share of the questions.
+    max_rejected: Share = 0.05
 
     @property
     def answering(self) -> tuple[str, ...]:
@@ -365,15 +396,22 @@ def identity(model: Model) -> list[Any]:
 class Serving(_Settings):
     """The `serving` block. Of its `arguments`, those that `shaping` returns change results."""
 
-    endpoints: dict[str, list[str]] = {}  # a model's name to the addresses of its replicas
+    # For a model's name, the addresses of vLLM servers that are running already.
+    endpoints: dict[str, list[str]] = {}
+    # The command that starts a model which has no address.
     command: list[str] = Field(
         default=["vllm", "serve", "{model}", "--port", "{port}"], min_length=1
     )
-    arguments: dict[str, list[str]] = {}  # a model's name to further arguments for the command
-    concurrency: PositiveInt = 64  # requests in flight to each endpoint
+    # For a model's name, further arguments for that command.
+    arguments: dict[str, list[str]] = {}
+    # The most requests in flight to each address, hosted ones included.
+    concurrency: PositiveInt = 64
+    # How often a request is tried again after a passing fault.
     retries: Annotated[int, Field(ge=0)] = 5
-    timeout: Annotated[float, Field(gt=0)] = 600  # seconds, for one request
-    start_timeout: Annotated[float, Field(gt=0)] = 1800  # seconds, with the download of weights
+    # Seconds to wait for one reply.
+    timeout: Annotated[float, Field(gt=0)] = 600
+    # Seconds to wait for a server to start, with the download of its weights.
+    start_timeout: Annotated[float, Field(gt=0)] = 1800
 
     def shaping(self, model: Model) -> list[str]:
         """Return the model's `arguments` that change its replies, and so are in the cache's keys."""

@@ -1,4 +1,4 @@
-"""pilot.json. docs/pilot.md says what each key means.
+"""pilot.json. docs/reference/pilot.md says what each key means.
 
 Money is in dollars, and times are seconds since 1970.
 """

@@ -42,69 +42,109 @@ class _Block(BaseModel):
 class LossParams(_Block):
     """`loss`: the weights of a wrong answer, of risk and of cost."""
 
+    # The loss of a wrong answer.
     correct: Weight = 1.0
+    # The loss of an answer whose risk is 1.
     risk: Weight = 1.0
+    # The loss of one unit of cost.
     cost: Weight = 0.05
 
 
 class Select(_Block):
     """`select`: the goal, and the other options of `regime select`."""
 
+    # The greatest chance that a certificate, or an audit's conclusion, is false.
     delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    # The most decisions that a controller may take for one request, from 1 to 3.
     steps: int = 3
+    # The goal of the least bill, losing at most this much accuracy, such as `3%` or `0.03`.
     max_drop: float | str | None = None
+    # The goal of the most accuracy, within this share of the baseline's bill, such as `40%`.
     budget: float | str | None = None
+    # The action that the goal compares with. By default, the most accurate.
     baseline: str | None = None
+    # Floors for segments, such as `["input.category=law:1%"]`.
     protect: dict[str, float | str] | list[str] | str | None = None
+    # The time within which 95% of requests must be answered, such as `4s`. For another percentile,
+    # write `p50=1.5s`.
     max_latency: WrittenLatency = None
+    # Whether to deliver a better controller that is not certified to meet the goal.
     best_guess: bool = False
+    # The dollars that a cost of 1 stands for, if the table does not say.
     cost_unit: float | None = None
+    # Signals to use although they look like leaks.
     trust: str | list[str] = []
 
 
 class Recipe(_Block):
     """A class or a function, by its dotted name, and the arguments that make it give an estimator."""
 
+    # The dotted name of a regressor's class, or of a function that returns a regressor.
     estimator: str
+    # The arguments for that class or function.
     params: dict[str, Any] = {}
 
 
 class Paper(_Block):
     """`paper`: whether the paper's protocol runs too, and with which families."""
 
+    # Whether to run the paper's protocol beside the default one.
     enabled: bool = True
+    # Whether to add the strict nested selection of Appendix F.3, which is slow.
     auto_pick: bool = False
+    # Whether to add the learning-to-defer baselines of Table 5.
     baselines: bool = False
+    # Whether to add the CART routers of Table 6.
     cart: bool = False
+    # Whether to predict the class at q = 0.2, 0.3 and 0.4.
     coverages: bool = False
+    # Regressors from scikit-learn that join the paper's pool, by name.
     families: dict[str, Recipe] = {}
 
 
 class JudgeParams(_Block):
     """`judge`: the risk of an unscored answer, and any model or rubric that is being tried."""
 
+    # The risk of an answer for which the judge's reply is unusable.
     unscored: Annotated[float, Field(ge=0, le=1)] = 0.5
-    # These two are tried on a study's grader or, if it has none, on its judge of risk.
-    model: str | None = None  # an entry of `models:`
-    rubric: str | None = None  # a file in prompts/, or the text
-    risk_rubric: str | None = None  # for the judge of a study that has a grader too
+    # An entry of `models:` to try in place of each study's grader. In a study without a grader, it
+    # replaces the judge.
+    model: str | None = None
+    # A rubric to try on the grader, or else on the judge: a file in `prompts/`, or the text.
+    rubric: str | None = None
+    # A rubric to try on the judge of a study that has a grader too.
+    risk_rubric: str | None = None
 
 
 class Params(_Block):
     """The whole of params.yaml."""
 
+    # The version of this file's format. A newer one is refused.
     format: int = formats.PARAMS
-    version: str | None = None  # in a project made by `regime init`, stands in for the source code
+    # In a project from `regime init`, the stages depend on this in place of the source code. Change
+    # it after an upgrade, to rerun them.
+    version: str | None = None
+    # The names of the studies that `dvc repro` runs.
     run: list[StudyName]
+    # The paper's controlled experiments to run.
     synthetics: list[Literal["bernstein", "phases", "prior"]] = []
+    # The weights of the loss. Leave them at their defaults if `select` has a goal.
     loss: LossParams = LossParams()
+    # The goal, and the other options of `regime select`.
     select: Select = Select()
+    # The paper's protocol.
     paper: Paper = Paper()
-    cluster: str | None = None  # outside `paper`, since no result depends on it
+    # A Dask scheduler for the paper's folds, such as `tcp://scheduler:8786`. No result depends on
+    # it, so it stands outside `paper`.
+    cluster: str | None = None
+    # Settings for the grader and the judge of every study.
     judge: JudgeParams = JudgeParams()
-    models: dict[str, Any] | None = None  # entries that studies name; checked with the studies
+    # The entries of the models that studies name. They are checked with the studies.
+    models: dict[str, Any] | None = None
+    # Each study's settings, under its name.
     studies: dict[StudyName, dict[str, Any]]
-    serving: dict[str, Any] = {}  # checked by the stages that reach a server
+    # How models are reached. The stages that reach a server check it.
+    serving: dict[str, Any] = {}
 
     @classmethod
     def load(cls, path: Path) -> Params:

@@ -23,18 +23,30 @@ class ModelEntry(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
-    name: str = Field(min_length=1)  # as its server knows it
-    base_url: str | None = None  # without one, a study starts vLLM
+    # The model's name, as its server knows it.
+    name: str = Field(min_length=1)
+    # What comes before `/chat/completions`. An address with no path gets `/v1`. Without an address,
+    # a study starts vLLM.
+    base_url: str | None = None
+    # The environment variable that holds the model's key.
     api_key_env: str | None = None
-    api: Literal["chat", "responses", "messages"] = "chat"  # for the calls that Regime makes itself
-    # Dollars a million tokens: input, output and, if they differ, input read from and written to a cache.
-    # Left out, it is the provider's list price. Given, it stays as written, and `rates` completes it.
+    # The protocol of the calls that Regime makes itself, for a study or a grader.
+    api: Literal["chat", "responses", "messages"] = "chat"
+    # Dollars a million tokens: input, output and, optionally, cache read and cache write. By
+    # default it is the provider's list price.
     price: Annotated[tuple[Dollars, ...], Field(min_length=2, max_length=4)] | None = None
+    # Higher prices for a call with a long input. By default, those of the provider's list.
     long_context: LongContext | None = None
-    tiers: dict[str, Dollars] = {}  # what a reply's service_tier multiplies its cost by
-    options: dict[str, Any] = {}  # further fields of each request; null leaves a field out
+    # What a reply's `service_tier` multiplies its cost by.
+    tiers: dict[str, Dollars] = {}
+    # Further fields of every request, such as `reasoning_effort` or `max_tokens`. `null` leaves a
+    # field out.
+    options: dict[str, Any] = {}
+    # A Hugging Face revision. For a hosted model it is any text, which you change to ask the model
+    # again.
     revision: str = "main"
-    image_options: dict[str, Any] = {}  # vLLM's --mm-processor-kwargs
+    # The model's `--mm-processor-kwargs` in vLLM.
+    image_options: dict[str, Any] = {}
 
     @model_validator(mode="before")
     @classmethod

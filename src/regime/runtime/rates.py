@@ -32,8 +32,11 @@ class LongContext(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    # The number of input tokens past which the whole call costs more.
     above: int = Field(gt=0)
+    # What the price of input is then multiplied by.
     input: Dollars = 2
+    # What the price of output is then multiplied by.
     output: Dollars = 1.5
 
 

@@ -1,4 +1,4 @@
-"""Turns a choice into verdict.json and controller.json. docs/method.md says what each key means."""
+"""Turns a choice into verdict.json and controller.json. docs/reference/results.md says what each key means."""
 
 from typing import Any, Literal
 

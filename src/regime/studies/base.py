@@ -22,8 +22,11 @@ class Study(BaseModel, ABC):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    source: str | None = None  # a download address or a local path
-    limit: PositiveInt | None = None  # a trial run on this many rows
+    # A download address, or a local path that is absolute or relative to the project.
+    source: str | None = None
+    # Use only this many rows, as for a trial run.
+    limit: PositiveInt | None = None
+    # Whether to add the action that answers nothing.
     abstain: bool = True
 
     pool: ClassVar[str] = "canonical"  # the families that the paper's protocol compares

@@ -23,12 +23,18 @@ from regime.table.columns import Columns
 class GatewayLog(ReadyTable):
     """A study of a gateway's log. It uses the grades that are stored there, and never pays for one."""
 
+    # The route whose samples make the table.
     route: str = ROUTED
+    # Use only the requests from this time on, or from this long ago, such as `30d`. Quote a date.
     since: str | None = None
+    # Use only the requests before this time. Quote a date.
     until: str | None = None
+    # Models to leave out of the table.
     without: tuple[str, ...] = ()
+    # Whether to accept a sample that was graded selectively.
     partial: bool = False
-    # Whether a better answer offsets a worse one. By default, as the log's controller had it.
+    # For pairwise grades, whether a better answer offsets a worse one. By default, as the log's
+    # controller had it.
     better_offsets: bool | None = None
 
     @field_validator("since", "until", mode="before")

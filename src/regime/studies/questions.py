@@ -122,8 +122,10 @@ class QuestionStudy(Study, StudyPlan):
 
 
 class OwnQuestions(QuestionStudy):
+    # Which field holds what, in a file whose shape Regime does not recognise.
     columns: dict[Role, str] = Field(default_factory=dict)
-    shuffle: bool | None = None  # whether `limit` draws at random; by default, as the shape says
+    # Whether `limit` draws rows at random, or takes the first. By default the file's shape decides.
+    shuffle: bool | None = None
 
     is_benchmark = False
 

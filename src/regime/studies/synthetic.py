@@ -19,10 +19,14 @@ _RISK_IF_WRONG = 0.5
 class Synthetic(ReadyTable):
     """The inputs of the paper's E.3, with drawn outcomes for its constant losses, so that weights matter."""
 
+    # The number of rows to draw.
     rows: PositiveInt = 400
+    # The seed of the draw.
     seed: NonNegativeInt = 42
-    smooth: float = 1.6  # how much the features say of direct's correctness
-    prior_strength: float = 1.5  # how much the prior does
+    # How much the features say about whether direct is correct.
+    smooth: float = 1.6
+    # How much the prior says about whether direct is correct.
+    prior_strength: float = 1.5
 
     def read(self, source: str | None) -> pd.DataFrame:
         random = np.random.default_rng(self.seed)

@@ -12,6 +12,7 @@ from regime.table.schema import clean
 
 
 class OwnTable(ReadyTable):
+    # Whether agreement between the actions' answers becomes a signal.
     compare_answers: bool = True
 
     def read(self, source: str | None) -> pd.DataFrame:

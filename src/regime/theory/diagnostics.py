@@ -1,4 +1,4 @@
-"""Applies the paper's theorems to one table. docs/theory.md says what each figure means.
+"""Applies the paper's theorems to one table. docs/why/theory.md says what each figure means.
 
 *Direct* is the paper's name for the cheapest action that answers. The *fallback* is what its least trusted
 answers are handed to.

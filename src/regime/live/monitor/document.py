@@ -1,4 +1,4 @@
-"""monitor.json. docs/monitor.md says what each key means. Money is in dollars."""
+"""monitor.json. docs/reference/monitor.md says what each key means. Money is in dollars."""
 
 from datetime import datetime
 from typing import Literal

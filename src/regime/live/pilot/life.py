@@ -1,7 +1,7 @@
 """A route's pilot from one look to the next: learn, test, serve and watch.
 
 `Life` is told what has happened, and decides what follows. It reads no file and calls no model.
-`edits.py`, `learning_cycle.py` and `rollout.py` hold the decisions, and docs/pilot-method.md
+`edits.py`, `learning_cycle.py` and `rollout.py` hold the decisions, and docs/why/pilot.md
 gives the reasons for them.
 """
 
