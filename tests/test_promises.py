@@ -14,7 +14,6 @@ from support.promise_worlds import world
 
 import regime
 from regime import Controller
-from regime.certification import certifier
 from regime.live.monitor.watch import Watch
 from regime.report import monitor_words, page, tables, terminal
 from regime.report.decision import decide
@@ -49,8 +48,12 @@ def cascade(rows=1500):
 def test_certificates_keep_every_constraint_and_would_not_without_its_test(name, monkeypatch):
     certified, false = promise_worlds.false_certificates(name, range(12), (1500,))
     assert certified > 0.5 and false <= 1 / 12
-    monkeypatch.setattr(certifier.Evidence, "passes", lambda *_: True)
-    monkeypatch.setattr("regime.selection.protection.Test.lacks", lambda _, mean, *more: 0 * mean)
+    monkeypatch.setattr(
+        "regime.certification.betting.passes", lambda slack, *_: np.ones(len(slack), bool)
+    )
+    monkeypatch.setattr(
+        "regime.selection.protection.PlannedTest.lacks", lambda _, mean, *more: 0 * mean
+    )
     assert promise_worlds.false_certificates(name, range(3), (1500,))[1] == 1
 
 
