@@ -13,7 +13,8 @@ from regime.runtime.replies import Reply
 
 # A margin needs the two likeliest tokens, behind the sampled one. Some hosts give at most five.
 TOP_LOGPROBS = 5
-_READ = {
+# The fields of a request that Regime reads, each with its type and the words for that.
+_CHECKED_FIELDS = {
     "stream": (bool, "true or false"),
     "stream_options": (dict, "an object"),
     "tools": (list, "a list"),
@@ -40,18 +41,20 @@ class Passage(NamedTuple):
     """What one event of a stream comes to."""
 
     sent: bytes  # to the caller. The event that closes the stream is kept back
-    says: bool  # something of the answer, or of the reasoning
+    has_output: bool  # it holds some of the answer, or of the reasoning
     is_ping: bool = False  # it only shows that the model is still at work
 
 
 class Assembly(ABC):
-    """One stream, as it passes. Without `text`, it need keep only what `Api.made` and a bill read."""
+    """Follows one stream as it passes, and puts its reply together."""
 
     def __init__(self, body: Json, *, text: bool) -> None:
-        self._body, self._text = body, text
+        """Without `text`, it need keep only what `Api.made` and the bill read."""
+        self._body = body
+        self._keeps_text = text
         self.model: str | None = None
         self.usage: Reply | None = None  # as chat completions count it
-        self.said = False
+        self.has_output = False  # whether any of the answer, or of the reasoning, has come
         self.last = b""  # the event that closes it, once that has come
 
     @abstractmethod
@@ -60,41 +63,46 @@ class Assembly(ABC):
 
     @property
     def finished(self) -> bool:
+        """Whether the reply is whole."""
         return bool(self.last)
 
     def closing(self) -> bytes:
+        """Return the event that ends the caller's stream."""
         return self.last
 
     @abstractmethod
     def reply(self) -> Json:
-        """So far, as if it had not been streamed."""
+        """Return the reply so far, as if it had not been streamed."""
 
     @abstractmethod
     def broken(self, error: Json) -> bytes:
-        """The event that makes a client raise this error."""
+        """Return the event that makes a client raise this error."""
 
 
 class Api(ABC):
+    """The adapter of one protocol. It holds no state, so `apis.py` makes one of each."""
+
     name: ClassVar[str]
     path: ClassVar[str]
     conversation: ClassVar[tuple[str, ...]] = ("messages",)  # the fields that `messages` reads
-    passed_on: ClassVar[tuple[str, ...]] = ()  # of a caller's headers
-    # Where each setting of chat completions goes, if it has another name; nowhere, if that is empty.
+    passed_on: ClassVar[tuple[str, ...]] = ()  # the caller's headers that go to the model
+    # This protocol's place for a setting of chat completions, such as "text.format". "" drops it.
     renamed: ClassVar[Mapping[str, str]] = {}
-    callers_tools: ClassVar[tuple[str, ...]] = ("function", "custom")  # a provider runs the others
-    acting: ClassVar[tuple[str, ...]] = ()  # further fields on which it acts
+    # How the types of the tools that a caller runs begin. A provider runs the others.
+    callers_tools: ClassVar[tuple[str, ...]] = ("function", "custom")
+    acting: ClassVar[tuple[str, ...]] = ()  # fields beside `tools` that make a provider act
     gives_logprobs: ClassVar[bool] = True
     assembly: ClassVar[type[Assembly]]
     fixed_headers: ClassVar[Mapping[str, str]] = {}
-    key_header: ClassVar[str | None] = None  # its own, if it has one beside the bearer token
+    key_header: ClassVar[str | None] = None  # for the key, if that is not a bearer token
     # Keeps a silent stream open. OpenAI's client takes no event before `response.created`.
     ping: ClassVar[bytes] = b": ping\n\n"
 
     # A caller's request.
 
     def check(self, body: Json) -> None:
-        """Raises ValueError, in words for the caller. What Regime does not read is the model's to refuse."""
-        for key, (kind, words) in _READ.items():
+        """Raise ValueError, in words for the caller, if a field that Regime reads is malformed."""
+        for key, (kind, words) in _CHECKED_FIELDS.items():
             if key in body and not isinstance(body[key], kind | None):
                 raise ValueError(f"`{key}` must be {words}.")
         for tool in body.get("tools") or ():
@@ -103,147 +111,167 @@ class Api(ABC):
 
     @abstractmethod
     def messages(self, body: Json, *, whole: bool = False) -> list[Json]:
-        """As chat completions have them; if `whole`, with the fields that have no place there."""
+        """Return the request's messages, as chat completions have them.
+
+        With `whole`, the fields that have no place there are kept too.
+        """
 
     def as_chat(self, body: Json) -> Json:
         """Return the whole request, to be logged, graded and labelled."""
         left_out = (*self.conversation, *self.acting)
-        chat = self.settings({k: v for k, v in body.items() if k not in left_out})
+        chat = self.settings({name: value for name, value in body.items() if name not in left_out})
         if tools := body.get("tools"):
             chat["tools"] = self._logged_tools(tools)
-        if unread := {name: fields for name, fields in self._unread(body).items() if fields}:
+        unread = {name: fields for name, fields in self._unread_settings(body).items() if fields}
+        if unread:
             chat[EXTRA] = unread
         return chat | {"messages": self.messages(body, whole=True)}
 
     def _logged_tools(self, tools: list[Json]) -> list[Json]:
-        """A provider's own tools may hold the caller's tokens, so they are only named."""
-        return [
-            as_tool(tool, whole=True) if self._callers(tool) else {"type": tool.get("type")}
-            for tool in tools
-        ]
+        """Return tools as the log keeps them. A provider's may hold secrets, so are only named."""
+        logged = []
+        for tool in tools:
+            if self._is_run_by_caller(tool):
+                logged.append(as_tool(tool, whole=True))
+            else:
+                logged.append({"type": tool.get("type")})
+        return logged
 
-    def _unread(self, body: Json) -> Json:
+    def _unread_settings(self, body: Json) -> Json:
         """Return what `settings` leaves behind in each group of settings, such as `text`."""
-        read: dict[str, list[str]] = {}
+        read_fields: dict[str, list[str]] = {}
         for place in self.renamed.values():
             group, _, field = place.rpartition(".")
             if group and group in body:
-                read.setdefault(group, []).append(field)
+                read_fields.setdefault(group, []).append(field)
         return {
             group: other_fields(body[group], *fields)
-            for group, fields in read.items()
+            for group, fields in read_fields.items()
             if isinstance(body[group], Mapping)
         }
 
     def acts(self, body: Json) -> bool:
-        """Whether it must go to one model, once: a provider would act on it, or it asks for no answer."""
+        """Return whether a request must go to one model, once.
+
+        That is so if a provider would act on it, as by a search, or if it asks for no answer.
+        """
         for name in self.acting:
             if body.get(name) is not None:
                 return True
-        return not all(map(self._callers, body.get("tools") or ()))
+        return not all(map(self._is_run_by_caller, body.get("tools") or ()))
+
+    def _is_run_by_caller(self, tool: Any) -> bool:
+        if not isinstance(tool, dict):
+            return False
+        # Some kinds can run on either side, and say on which.
+        if "execution" in tool and tool.get("type") not in (None, *self.callers_tools):
+            return bool(tool["execution"] == "client")
+        return str(tool.get("type") or "custom").startswith(self.callers_tools)
 
     def state(self, body: Json) -> list[str]:
-        """The names of what it builds on that only one model has, the newest first."""
+        """Return the ids and signatures in a request that only one model knows, the newest first."""
         return []
 
     def may_leave_state(self, body: Json) -> bool:
-        """Whether another model could answer in spite of its `state`, should the holder fail."""
+        """Return whether another model could answer in spite of `state`, should its holder fail."""
         return False
 
     def with_defaults(self, body: Json, defaults: Mapping[str, Any]) -> Json:
-        return body | {k: v for k, v in defaults.items() if body.get(k) is None}
+        """Return the request with these values for the settings that it leaves out."""
+        return body | {name: value for name, value in defaults.items() if body.get(name) is None}
 
     def with_logprobs(self, body: Json) -> Json:
+        """Return the request so that it asks for the logprobs that signals need."""
         return body
 
     def counted(self, body: Json) -> Json:
-        """So that its stream has token counts."""
+        """Return the request so that its stream has token counts."""
         return body
 
     def unstored(self, body: Json) -> Json:
+        """Return the request so that its provider stores nothing of it."""
         return body
 
     # Settings, between the two spellings. Those that neither knows stay as they are.
 
     def settings(self, native: Mapping[str, Any]) -> Json:
-        groups = {place.partition(".")[0] for place in self.renamed.values()}
-        found = {name: own for name, own in native.items() if name not in groups}
-        for place, name in {place: name for name, place in self.renamed.items() if place}.items():
+        """Return this protocol's settings in the spelling of chat completions."""
+        renamed_fields = {place.partition(".")[0] for place in self.renamed.values()}
+        chat = {name: value for name, value in native.items() if name not in renamed_fields}
+        # Of two names for one place, the later wins.
+        chat_names = {place: name for name, place in self.renamed.items() if place}
+        for place, name in chat_names.items():
             group, _, field = place.rpartition(".")
-            within = native.get(group) if group else native
-            if isinstance(within, Mapping) and field in within:
-                found[name] = within[field] and self._in_chat(name, within[field])
-        return found
+            parent = native.get(group) if group else native
+            if isinstance(parent, Mapping) and field in parent:
+                chat[name] = parent[field] and self._in_chat(name, parent[field])
+        return chat
 
     def respelt(self, settings: Mapping[str, Any]) -> Json:
-        """One that is in this protocol's spelling already wins."""
-        found = {name: own for name, own in settings.items() if name not in self.renamed}
+        """Return settings in this protocol's spelling. One that is so spelt already wins."""
+        native = {name: value for name, value in settings.items() if name not in self.renamed}
         for name, place in self.renamed.items():
             if name not in settings or not place:
                 continue
             group, _, field = place.rpartition(".")
             value = settings[name] and self._native(name, settings[name])
             if not group:
-                found.setdefault(field, value)
+                native.setdefault(field, value)
             elif value is not None:
-                found[group] = {field: value} | (found.get(group) or {})
-        return found
+                native[group] = {field: value} | (native.get(group) or {})
+        return native
 
     def _in_chat(self, name: str, value: Any) -> Any:
+        """Convert a value of this protocol's to one for the chat setting `name`."""
         return value
 
     def _native(self, name: str, value: Any) -> Any:
+        """Convert the value of the chat setting `name` to one of this protocol's."""
         return value
 
     @abstractmethod
     def request(self, chat: Mapping[str, Any]) -> Json:
-        """A call that Regime makes itself, as for a study or a grader."""
+        """Convert a chat request that Regime makes itself, as for a study or a grader."""
 
     # A reply.
 
     @abstractmethod
     def completion(self, reply: Any) -> Completion:
-        """Raises CallError for a body that came with status 200 and is no answer."""
+        """Return a reply in the form of chat completions. Raises CallError if it is no answer."""
 
     def is_summary(self, reply: Json) -> bool:
-        """Whether a reply compacts the conversation, so that it is whole without an answer."""
+        """Return whether a reply compacts the conversation, so that it is whole without an answer."""
         return False
 
     def made(self, reply: Json, body: Json) -> list[str]:
-        """The names by which a later request's `state` may refer to it."""
+        """Return the ids and signatures by which a later request's `state` may refer to a reply."""
         return []
 
     def stored_at(self, reply: Json, body: Json) -> str | None:
-        """The path at which its provider keeps it, if it does."""
+        """Return the path at which the provider keeps a reply, if it does."""
         return None
 
     def as_asked(self, reply: Json, body: Json) -> Json:
-        """With only the logprobs that the caller asked for; itself if it has no more."""
+        """Return a reply with only the logprobs that the caller asked for: itself, if it has no more."""
         return reply
 
     @abstractmethod
     def replay(self, reply: Json, body: Json) -> bytes:
-        """The events that would have built it."""
+        """Return the stream that would have built a whole reply."""
 
     @abstractmethod
-    def abstention(self, said: str, body: Json, about: Json) -> Json:
-        """A refusal where structured output was asked for, since a client would parse the text.
+    def abstention(self, words: str, body: Json, about: Json) -> Json:
+        """Make the reply with which the gateway abstains.
 
+        It is a refusal where structured output was asked for, since a client would parse a text.
         `about` has an `id`, the `model` and the `time`.
         """
 
     def error(self, status: int, code: str, message: str) -> Json:
+        """Make the body of an error, in this protocol's shape."""
         kind = "invalid_request_error" if status < 500 else "server_error"
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
     def is_error(self, body: str) -> bool:
-        """Whether its clients can read a server's error as it is."""
+        """Return whether this protocol's clients can read a server's error as it is."""
         return body.startswith("{")
-
-    def _callers(self, tool: Any) -> bool:
-        """Whether the caller runs this tool. Some kinds can run on either side, and say on which."""
-        if not isinstance(tool, dict):
-            return False
-        if "execution" in tool and tool.get("type") not in (None, *self.callers_tools):
-            return bool(tool["execution"] == "client")
-        return str(tool.get("type") or "custom").startswith(self.callers_tools)

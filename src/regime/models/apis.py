@@ -5,5 +5,7 @@ from regime.models.chat import Chat
 from regime.models.messages import Messages
 from regime.models.responses import Responses
 
-CHAT, RESPONSES, MESSAGES = Chat(), Responses(), Messages()
+CHAT = Chat()
+RESPONSES = Responses()
+MESSAGES = Messages()
 APIS: dict[str, Api] = {api.name: api for api in (CHAT, RESPONSES, MESSAGES)}

@@ -1,4 +1,4 @@
-"""The protocol of chat completions, as the servers that speak it really do."""
+"""The adapter for chat completions, which allows for the ways in which real servers differ."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from regime.models.events import event
 from regime.runtime import replies
 
 _DONE = event(b"[DONE]")
-_UNFINISHED = (None, "abort", "error")
+_UNFINISHED = (None, "abort", "error")  # as a `finish_reason`
 
 
 class _StreamedCall:
@@ -27,7 +27,8 @@ class _StreamedCall:
     def add(self, part: Json) -> None:
         self.id = part.get("id") or self.id
         called = part.get(self._kind) or {}
-        if (name := called.get("name")) and name != self._name:
+        name = called.get("name")
+        if name and name != self._name:  # some servers repeat the name in every piece
             self._name += name
         if piece := called.get(self._field):
             self._pieces.append(piece if isinstance(piece, str) else wire.dumps(piece).decode())
@@ -37,12 +38,12 @@ class _StreamedCall:
         return {"id": self.id, "type": self._kind, self._kind: called}
 
 
-class _Assembly(Assembly):
-    """It keeps the first choice, and how each one ended."""
+class _ChatAssembly(Assembly):
+    """Follows a stream of chunks. It keeps the first choice, and how each choice ended."""
 
     def __init__(self, body: Json, *, text: bool) -> None:
         super().__init__(body, text=text)
-        self._counts = (body.get("stream_options") or {}).get("include_usage")  # for the caller
+        self._caller_wants_usage = (body.get("stream_options") or {}).get("include_usage")
         self._pieces: dict[str, list[str]] = {}
         # The pieces of fields that come as lists or objects, such as `annotations`.
         self._structured: dict[str, list[Any]] = {}
@@ -53,12 +54,14 @@ class _Assembly(Assembly):
 
     @property
     def finished(self) -> bool:
-        """Some servers do not say that they are done, and some give fewer choices than were asked."""
         finishes = self._finishes.values()
         if 0 not in self._finishes or any(finish in _UNFINISHED for finish in finishes):
             return False
-        wanted = self._body.get("n")
-        return bool(self.last) or not isinstance(wanted, int) or len(finishes) >= wanted
+        if self.last:  # some servers give fewer choices than were asked for
+            return True
+        # Others never say that they are done.
+        choices_asked = self._body.get("n")
+        return not isinstance(choices_asked, int) or len(finishes) >= choices_asked
 
     def add(self, data: bytes) -> Passage:
         if data == b"[DONE]":
@@ -71,15 +74,17 @@ class _Assembly(Assembly):
             raise in_stream({"error": error})
         chunk["choices"] = chunk.get("choices") or []
         self.model = chunk.get("model") or self.model
-        says = self._take(chunk)
+        has_output = self._take_choices(chunk)
         shown = _as_asked(chunk, self._body)
         if chunk.get("usage"):
             self.usage = replies.billed(chunk)
-            if not self._counts:
+            if not self._caller_wants_usage:
                 if not chunk["choices"]:
                     return Passage(b"", False)
                 shown = shown | {"usage": None}
-        return Passage(event(data if shown is chunk else wire.dumps(shown)), says)
+        if shown is not chunk:
+            data = wire.dumps(shown)
+        return Passage(event(data), has_output)
 
     def closing(self) -> bytes:
         return _DONE
@@ -87,28 +92,29 @@ class _Assembly(Assembly):
     def broken(self, error: Json) -> bytes:
         return event(wire.dumps(error))
 
-    def _take(self, chunk: Json) -> bool:
-        """Returns whether the chunk says something, in any choice."""
-        says = False
+    def _take_choices(self, chunk: Json) -> bool:
+        """Take in a chunk's choices, and return whether any of them has output."""
+        has_output = False
         for choice in chunk["choices"]:
             if error := choice.get("error"):  # as OpenRouter may place it
                 raise in_stream({"error": error})
             delta = choice.get("delta") or {}
-            says = says or any(value for key, value in delta.items() if key != "role")
+            has_output = has_output or any(value for key, value in delta.items() if key != "role")
             index = choice.get("index") or 0
             self._finishes[index] = choice.get("finish_reason") or self._finishes.get(index)
             if index:
                 continue
             for part in delta.get("tool_calls") or ():
                 self._add_tool(part)
-            if self._text:
+            if self._keeps_text:
                 self._tokens += (choice.get("logprobs") or {}).get("content") or ()
-                self._keep(delta)
-        self.said |= says
-        return says
+                self._keep_pieces(delta)
+        self.has_output |= has_output
+        return has_output
 
-    def _keep(self, delta: Json) -> None:
-        if isinstance(parts := delta.get("content"), list):
+    def _keep_pieces(self, delta: Json) -> None:
+        parts = delta.get("content")
+        if isinstance(parts, list):
             delta = delta | {"content": replies.content(delta), EXTRA: beside_the_text(parts)}
         for name, piece in delta.items():
             if not piece or name in ("role", "tool_calls"):
@@ -119,7 +125,8 @@ class _Assembly(Assembly):
                 self._structured.setdefault(name, []).append(piece)
 
     def _add_tool(self, part: Json) -> None:
-        """Some servers give no index, or 0 to every call, or the id and the name in every piece."""
+        """Add a piece of a call of a tool to the call that it belongs to."""
+        # Some servers give no index, or 0 to every call, so a new id also begins a new call.
         index = part.get("index") or 0
         call_id = part.get("id")
         call = self._latest.get(index)
@@ -141,18 +148,25 @@ class _Assembly(Assembly):
 
 
 class Chat(Api):
-    name, path, assembly = "chat", "/chat/completions", _Assembly
+    name = "chat"
+    path = "/chat/completions"
+    assembly = _ChatAssembly
     acting = ("web_search_options", "search_parameters", "plugins", "mcp_servers", "data_sources")
 
     def check(self, body: Json) -> None:
-        given = body.get("messages")
-        if not (isinstance(given, list) and given and all(isinstance(m, dict) for m in given)):
+        messages = body.get("messages")
+        is_valid = (
+            isinstance(messages, list)
+            and messages
+            and all(isinstance(message, dict) for message in messages)
+        )
+        if not is_valid:
             raise ValueError("`messages` must be a list of chat messages.")
         super().check(body)
 
     def messages(self, body: Json, *, whole: bool = False) -> list[Json]:
-        given: list[Json] = body["messages"]
-        return given
+        messages: list[Json] = body["messages"]
+        return messages
 
     def as_chat(self, body: Json) -> Json:
         return body
@@ -164,12 +178,11 @@ class Chat(Api):
         }
 
     def counted(self, body: Json) -> Json:
-        return body | {
-            "stream_options": (body.get("stream_options") or {}) | {"include_usage": True}
-        }
+        options = body.get("stream_options") or {}
+        return body | {"stream_options": options | {"include_usage": True}}
 
     def unstored(self, body: Json) -> Json:
-        return {name: own for name, own in body.items() if name not in ("store", "metadata")}
+        return {name: value for name, value in body.items() if name not in ("store", "metadata")}
 
     def request(self, chat: Mapping[str, Any]) -> Json:
         return dict(chat)
@@ -177,10 +190,10 @@ class Chat(Api):
     def completion(self, reply: Any) -> Completion:
         choices = reply.get("choices") if isinstance(reply, dict) else None
         for choice in choices if isinstance(choices, list) else ():
+            if not isinstance(choice, dict):
+                continue
             # Gemini gives "content_filter: WHY", and no message.
-            if isinstance(choice, dict) and str(choice.get("finish_reason")).startswith(
-                "content_filter"
-            ):
+            if str(choice.get("finish_reason")).startswith("content_filter"):
                 choice["finish_reason"] = "content_filter"
                 choice["message"] = choice.get("message") or {"role": "assistant", "content": None}
         if fault := replies.fault(reply):
@@ -193,22 +206,22 @@ class Chat(Api):
         return _as_asked(reply, body)
 
     def replay(self, reply: Json, body: Json) -> bytes:
-        """With any fields of the server's own."""
+        # Each chunk repeats the reply's other fields, the server's own among them.
         head = {key: value for key, value in reply.items() if key not in ("choices", "usage")}
         head["object"] = "chat.completion.chunk"
         chunks = [
-            head | {"choices": [part]}
+            head | {"choices": [piece]}
             for index, choice in enumerate(reply["choices"])
-            for part in _parts({"index": index} | choice)
+            for piece in _as_streamed({"index": index} | choice)
         ]
         if (body.get("stream_options") or {}).get("include_usage"):
             chunks.append(head | {"choices": [], "usage": reply.get("usage")})
         return b"".join(event(wire.dumps(chunk)) for chunk in chunks) + _DONE
 
-    def abstention(self, said: str, body: Json, about: Json) -> Json:
-        wanted = body.get("response_format")
-        structured = isinstance(wanted, dict) and wanted.get("type") != "text"
-        message = {"content": None, "refusal": said} if structured else {"content": said}
+    def abstention(self, words: str, body: Json, about: Json) -> Json:
+        answer_format = body.get("response_format")
+        is_structured = isinstance(answer_format, dict) and answer_format.get("type") != "text"
+        message = {"content": None, "refusal": words} if is_structured else {"content": words}
         choice = {"message": {"role": "assistant", **message}, "finish_reason": "stop"}
         return {
             "id": f"chatcmpl-{about['id']}",
@@ -236,22 +249,24 @@ def _joined(pieces: list[Any]) -> Any:
 
 
 def _as_asked(reply: Json, body: Json) -> Json:
-    """Of a reply or a chunk."""
+    """Return a reply or a chunk with only the logprobs that the caller's `body` asked for."""
     if not any(choice.get("logprobs") for choice in reply["choices"]):
         return reply
     if not body.get("logprobs"):
         return reply | {"choices": [choice | {"logprobs": None} for choice in reply["choices"]]}
-    if (top := body.get("top_logprobs") or 0) >= TOP_LOGPROBS:
+    alternatives = body.get("top_logprobs") or 0
+    if alternatives >= TOP_LOGPROBS:  # so the gateway added nothing
         return reply
-    shown = wire.loads(wire.dumps(reply), exact_fractions=False)
+    shown = wire.loads(wire.dumps(reply), exact_fractions=False)  # a quick deep copy
     for choice in shown["choices"]:
         for tokens in (choice.get("logprobs") or {}).values():
             for token in tokens if isinstance(tokens, list) else ():
-                token["top_logprobs"] = (token.get("top_logprobs") or [])[:top]
+                token["top_logprobs"] = (token.get("top_logprobs") or [])[:alternatives]
     return shown
 
 
-def _parts(choice: Json) -> Iterator[Json]:
+def _as_streamed(choice: Json) -> Iterator[Json]:
+    """Yield a whole choice in three pieces: its role, its content and its ending."""
     delta = dict(choice.pop("message"))
     if calls := delta.pop("tool_calls", None):
         delta["tool_calls"] = [call | {"index": index} for index, call in enumerate(calls)]

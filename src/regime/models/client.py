@@ -1,4 +1,4 @@
-"""One model at one address. Retries are a study's, and fallbacks the gateway's."""
+"""The HTTP client for one model's server. A study adds retries to it, and the gateway fallbacks."""
 
 import re
 from collections.abc import Mapping
@@ -19,20 +19,26 @@ _LOOPBACK = re.compile(r"localhost|::1|127\.[\d.]+")
 
 
 class Answer(NamedTuple):
+    """A model's reply, in each form that is needed."""
+
     reply: Json  # as a chat completion, with any logprobs that we asked for
     native: Json  # in its own protocol
     raw: bytes = b""  # the same, if it came whole
 
 
 class Endpoint:
+    """One server's base URL, with the key for it."""
+
     def __init__(self, http: aiohttp.ClientSession, url: str, key: str | None) -> None:
-        self.url, self._http, self._key = url, http, key
+        self.url = url
+        self._http = http
+        self._key = key
         self._host = urlsplit(url).hostname or ""
         self._proxy = proxy_for(url)  # once: aiohttp's trust_env would take a thread for every call
         self._wants_bearer = False  # even in a protocol that has a header of its own for the key
 
     async def models(self, api: Api) -> dict[str, str | None]:
-        """The owner of each model that the server lists; empty if it will not say."""
+        """Return the owner of each model that the server lists, or nothing if it will not say."""
         with suppress(
             CallError, aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError
         ):
@@ -44,7 +50,7 @@ class Endpoint:
     async def open(
         self, api: Api, body: Json, headers: Mapping[str, str] = {}
     ) -> aiohttp.ClientResponse:
-        """A model's response, still to be read."""
+        """Call the model, and return its response, which is still to be read."""
         return await self.send(api, "POST", api.path, for_host(body, self._host), headers)
 
     async def send(
@@ -55,11 +61,12 @@ class Endpoint:
         body: Json | None = None,
         headers: Mapping[str, str] = {},
     ) -> aiohttp.ClientResponse:
-        """A response that succeeded, or else CallError."""
+        """Send any request, and return its response. Raises CallError if its status is an error."""
         data = None if body is None else wire.dumps(body)
         bearer = self._wants_bearer
+        all_headers = self._headers(api, bearer) | {**headers}
         try:
-            return await self._request(method, path, data, self._headers(api, bearer) | {**headers})
+            return await self._request(method, path, data, all_headers)
         except CallError as error:
             if not (error.status == 401 and api.key_header and self._key):
                 raise
@@ -96,7 +103,10 @@ class Endpoint:
     async def read(
         self, api: Api, response: aiohttp.ClientResponse, *, hide_logprobs: bool = False
     ) -> Answer:
-        """With `hide_logprobs`, any that can be taken out cheaply are only in the answer's `reply`."""
+        """Read a whole reply. Raises CallError if it is no answer.
+
+        With `hide_logprobs`, those that can be taken out cheaply are only in the answer's `reply`.
+        """
         try:
             raw = await response.read()
         finally:
@@ -122,26 +132,26 @@ class Endpoint:
         except (AttributeError, LookupError, TypeError) as error:
             raise CallError(200, "its reply is unusable: it is malformed") from error
 
-    def without_key(self, said: str) -> str:
-        """A server's words may quote the key that it was sent."""
+    def without_key(self, text: str) -> str:
+        """Blank out our key in a text of the server's, which may quote it."""
         if not self._key:
-            return said
-        return re.sub(rf"(?<![^\W_]){re.escape(self._key)}(?![^\W_])", "[key]", said)
+            return text
+        return re.sub(rf"(?<![^\W_]){re.escape(self._key)}(?![^\W_])", "[key]", text)
 
     def _error(self, response: aiohttp.ClientResponse, raw: bytes) -> CallError:
-        said = self.without_key(raw.decode(errors="replace"))
-        return errors.error(response.status, response.headers, said)
+        body = self.without_key(raw.decode(errors="replace"))
+        return errors.error(response.status, response.headers, body)
 
 
 def for_host(body: Json, host: str) -> Json:
-    """OpenRouter would pick a provider that has no logprobs, and drop them in silence."""
+    """Add what this host needs. OpenRouter would pick a provider that drops logprobs in silence."""
     if host != "openrouter.ai" or not body.get("logprobs"):
         return body
     return body | {"provider": {"require_parameters": True, **(body.get("provider") or {})}}
 
 
 def proxy_for(url: str) -> str | None:
-    """The environment's proxy, if any. A model on loopback is always reached directly."""
+    """Return the environment's proxy, if any. A model on loopback is always reached directly."""
     parts = urlsplit(url)
     direct = _LOOPBACK.fullmatch(parts.hostname or "") or proxy_bypass(parts.netloc)
     return None if direct else getproxies().get(parts.scheme)

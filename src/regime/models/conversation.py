@@ -36,7 +36,10 @@ _TELLTALES = (
 
 
 def as_chat(items: Iterable[Mapping[str, Any]], *, whole: bool = False) -> list[Json]:
-    """Each item is a message or, as in Responses, a call or its result standing alone."""
+    """Convert items to chat messages.
+
+    Each item is a message or, as in Responses, a call or its result standing alone.
+    """
     chat: list[Json] = []
     calls: list[Json] = []  # our own copy of the last message's, which may grow in place
     for item in items:
@@ -54,7 +57,7 @@ def as_chat(items: Iterable[Mapping[str, Any]], *, whole: bool = False) -> list[
 
 
 def as_tool(tool: Mapping[str, Any], *, whole: bool = False) -> Json:
-    """One that the provider runs itself has no such form, and stays as it is."""
+    """Convert a tool's definition. One that the provider runs has no such form, and stays as it is."""
     is_function = tool.get("type", "function") == "function" or "input_schema" in tool
     if "function" in tool or not is_function:
         return dict(tool)
@@ -68,6 +71,7 @@ def as_tool(tool: Mapping[str, Any], *, whole: bool = False) -> Json:
 
 
 def as_call(block: Mapping[str, Any], *, whole: bool = False) -> Json:
+    """Convert a call of a tool, under any protocol's names, to a call of a function."""
     field = _first_set(block, "arguments", "input", "args", "action", "actions", "operation")
     function = {
         "name": block.get("name") or str(block.get("type")).removesuffix("_call"),
@@ -78,17 +82,17 @@ def as_call(block: Mapping[str, Any], *, whole: bool = False) -> Json:
 
 
 def cache_mark(block: Mapping[str, Any]) -> Json:
-    """Anthropic's, that what comes up to here is to be cached. It bears on the price."""
+    """Return a block's `cache_control`, if it has one. It is kept, since it bears on the price."""
     return {"cache_control": block["cache_control"]} if block.get("cache_control") else {}
 
 
 def is_call(block: Mapping[str, Any]) -> bool:
-    """Of a tool that the caller runs. Responses has a type for each kind, such as `shell_call`."""
+    """Return whether a block calls a tool that the caller runs."""
     if block.get("execution") == "server":
         return False
-    return block.get("type") in _CALLS or (
-        str(block.get("type")).endswith("_call") and "call_id" in block
-    )
+    kind = block.get("type")
+    # Responses has a type for each kind of tool, such as `shell_call`.
+    return kind in _CALLS or (str(kind).endswith("_call") and "call_id" in block)
 
 
 def other_fields(block: Mapping[str, Any], *read: str) -> Json:
@@ -103,7 +107,7 @@ def other_fields(block: Mapping[str, Any], *read: str) -> Json:
 
 
 def is_reasoning(field: str) -> bool:
-    """Hosts have many names for it: `reasoning_content`, `thinking_blocks` and so on."""
+    """Return whether a field holds reasoning, as `reasoning_content` and `thinking_blocks` do."""
     return field.startswith(REASONING)
 
 
@@ -138,6 +142,7 @@ def beside_the_text(blocks: Iterable[Any]) -> list[Json]:
 
 
 def _extra(whole: bool, block: Mapping[str, Any], *read: str) -> Json:
+    """Return the `EXTRA` entry for a block's unread fields, if they are wanted and there are any."""
     fields = other_fields(block, *read) if whole else {}
     return {EXTRA: fields} if fields else {}
 
@@ -149,7 +154,7 @@ def _is_result(block: Mapping[str, Any]) -> bool:
 
 
 def _messages(message: Mapping[str, Any], whole: bool) -> Iterator[Json]:
-    """Chat completions give each tool's result a message of its own."""
+    """Convert one message. Each tool's result in it becomes a message of its own."""
     blocks = message.get("content")
     if not isinstance(blocks, list):
         yield dict(message)
@@ -169,12 +174,14 @@ def _messages(message: Mapping[str, Any], whole: bool) -> Iterator[Json]:
     if parts == blocks:
         yield dict(message)
     elif parts or calls or _extra(whole, message, "role", "content"):
-        called = {"tool_calls": calls} if calls and not message.get("tool_calls") else {}
-        yield {**message, "content": _content(parts, whole), **called}
+        converted = {**message, "content": _content(parts, whole)}
+        if calls and not message.get("tool_calls"):
+            converted["tool_calls"] = calls
+        yield converted
 
 
 def _content(parts: list[Any], whole: bool) -> Any:
-    """A lone text needs no list, unless its part holds more than the text."""
+    """Return a message's content. A lone text needs no list, unless its part holds more."""
     if len(parts) != 1 or not isinstance(parts[0], Mapping) or parts[0].get("type") != "text":
         return parts or None
     if cache_mark(parts[0]) or _extra(whole, parts[0], "text"):
@@ -188,15 +195,21 @@ def _part(block: Mapping[str, Any], whole: bool) -> Any:
         field = _first_set(block, "text", "value", "content")
         return {"type": "text", "text": block.get(field) or ""} | _extra(whole, block, field)
     if kind == "input_file":
-        return {"type": "file", "file": {k: v for k, v in block.items() if k != "type"}}
-    if kind == "document" and (source := block.get("source") or {}).get("type") == "base64":
-        held = f"data:{source.get('media_type')};base64,{source.get('data')}"
-        file = {"filename": block.get("title") or "document", "file_data": held}
-        read = ("source", "title", "media_type", "data")
-        return {"type": "file", "file": file} | _extra(whole, {**source, **block}, *read)
+        file = {name: value for name, value in block.items() if name != "type"}
+        return {"type": "file", "file": file}
+    if kind == "document" and (block.get("source") or {}).get("type") == "base64":
+        return _document(block, whole)
     if kind in _IMAGES and block.get("modality", "image") == "image":
         return _image(block, whole)
     return block
+
+
+def _document(block: Mapping[str, Any], whole: bool) -> Json:
+    source = block["source"]
+    data_url = f"data:{source.get('media_type')};base64,{source.get('data')}"
+    file = {"filename": block.get("title") or "document", "file_data": data_url}
+    read = ("source", "title", "media_type", "data")
+    return {"type": "file", "file": file} | _extra(whole, {**source, **block}, *read)
 
 
 def _image(block: Mapping[str, Any], whole: bool) -> Any:
@@ -225,6 +238,7 @@ def _result(block: Mapping[str, Any], whole: bool) -> Json:
 
 
 def _result_content(output: Any, whole: bool) -> Any:
+    """Return a tool's output as a text, or as parts if it has attachments or fields to keep."""
     blocks = output if isinstance(output, list) else [output]
     if not all(isinstance(block, Mapping) for block in blocks):
         return _text(output)

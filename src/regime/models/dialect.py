@@ -23,20 +23,23 @@ NEUTRAL = {
 # A model that lacks one of these still answers the question that was asked.
 SAMPLING = ("top_p", "presence_penalty", "frequency_penalty", "temperature", "seed")
 TOKEN_LIMITS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
-_FEW_ALTERNATIVES = 5
+_FEW_ALTERNATIVES = 5  # the most `top_logprobs` that some hosts give
 
 
 def token_limit(body: Mapping[str, Any]) -> Any:
+    """Return a request's limit on output tokens, in whichever spelling, or None."""
     return next(filter(None, map(body.get, TOKEN_LIMITS)), None)
 
 
 @dataclass(frozen=True)
 class Dialect:
-    vllm: bool = False
-    refused: frozenset[str] = frozenset()
+    """What has been learnt of one model."""
+
+    vllm: bool = False  # whether it takes vLLM's own fields
+    refused: frozenset[str] = frozenset()  # the fields that it has refused
 
     def spelt(self, body: Mapping[str, Any], model: ModelEntry) -> dict[str, Any]:
-        """The body as the model is sent it, with its entry's options."""
+        """Return the body as the model is sent it, with its entry's options."""
         if not (self.refused or model.options):
             return {**body, "model": model.name}
         body = dict(body)
@@ -53,9 +56,12 @@ class Dialect:
     def mended(
         self, sent: Mapping[str, Any], model: ModelEntry, complaint: str, spare: Collection[str]
     ) -> "Dialect | None":
-        """One that avoids the fields complained of, if it can. `spare` are those that may go."""
-        ours = sent.keys() - model.options.keys()
-        named = ours.intersection(re.findall(r"\w+", complaint.lower()))
+        """Return a dialect that avoids the fields in a server's complaint, or None if none can.
+
+        `spare` are the fields that may be left out. An entry's own options always stay.
+        """
+        changeable = sent.keys() - model.options.keys()
+        named = changeable.intersection(re.findall(r"\w+", complaint.lower()))
         if self.vllm and named.intersection(VLLM_ONLY):
             return replace(self, vllm=False)
         refused = named.intersection(spare)
@@ -64,12 +70,14 @@ class Dialect:
         if "top_logprobs" in named and "logprobs" in spare:
             if sent["top_logprobs"] > _FEW_ALTERNATIVES:
                 refused = (refused | {"top_logprobs"}) - {"logprobs"}
-            elif "logprobs" in ours:
+            elif "logprobs" in changeable:
                 refused.add("logprobs")
-        return replace(self, refused=self.refused | refused) if refused - self.refused else None
+        if refused <= self.refused:
+            return None
+        return replace(self, refused=self.refused | refused)
 
     def changes(self) -> list[str]:
-        """In words, for the user."""
+        """Describe, for the user, what the model is sent in place of each refused field."""
         instead = {
             "max_tokens": "max_completion_tokens for max_tokens",
             "top_logprobs": f"{_FEW_ALTERNATIVES} top_logprobs",

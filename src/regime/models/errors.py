@@ -1,4 +1,4 @@
-"""A server's errors, as the servers really send them."""
+"""Reading a server's error, in any of the shapes that real servers send, into a `CallError`."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from regime.models import wire
 
 OF_THE_REQUEST = (400, 413, 415, 422)  # a 401 or a 404 is about our key or our model's name
 # Errors whose status misleads: the status, words in the body, and what it means.
-_MEANT = (
+_MISLEADING = (
     (400, '"no_db_connection"', 401),  # LiteLLM, which would look a strange key up in a database
     (400, "Please pass a valid API key", 401),  # Gemini
     (400, "Invalid model name passed in", 404),  # LiteLLM
@@ -40,6 +40,7 @@ _UNKNOWN_STATE = re.compile(
     r"(response|item|conversation)\b.{0,120}not found|response_not_found", re.I
 )
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')  # Gemini sends no Retry-After
+_LONGEST_WAIT = 86400  # seconds: a day, whatever a header says
 
 
 @dataclass
@@ -58,10 +59,12 @@ class CallError(Exception):
 
     @property
     def of_the_request(self) -> bool:
+        """Whether the fault is in the request, and not with the model or our account."""
         return self.status in OF_THE_REQUEST or self.unknown_state
 
 
 def error(status: int, headers: Mapping[str, str], body: str) -> CallError:
+    """Read an error that came as a whole response."""
     fields = _fields(body)
     was_accepted = status == 200  # as OpenRouter sends an error that came after its headers
     if was_accepted:
@@ -96,6 +99,7 @@ def _kinds(fields: Mapping[str, Any]) -> list[str]:
 
 
 def _implied_status(fields: Mapping[str, Any]) -> int | None:
+    """Return the status that an error's code or type stands for, if that is known."""
     code = str(fields.get("code"))
     if re.fullmatch(r"[45]\d\d", code):
         return int(code)
@@ -114,8 +118,10 @@ def _call_error(
     if status == 404 and _NO_PROVIDER in body:
         status = 400
         blamed_field = "logprobs"
-    meanings = (meant for sent, words, meant in _MEANT if sent == status and words in body)
-    status = next(meanings, status)
+    for sent_status, words, meant_status in _MISLEADING:
+        if status == sent_status and words in body:
+            status = meant_status
+            break
     return CallError(
         status,
         message,
@@ -129,7 +135,9 @@ def _call_error(
 
 
 def _wait(headers: Mapping[str, str], body: str) -> float:
+    """Return the seconds for which the server asks us to wait, or 0."""
     for name, unit in (("Retry-After-Ms", 1e-3), ("Retry-After", 1)):
         with suppress(KeyError, ValueError):
-            return min(max(0, float(headers[name]) * unit), 86400)
-    return float(delay[1]) if (delay := _RETRY_DELAY.search(body)) else 0
+            return min(max(0, float(headers[name]) * unit), _LONGEST_WAIT)
+    delay = _RETRY_DELAY.search(body)
+    return float(delay[1]) if delay else 0

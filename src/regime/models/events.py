@@ -1,4 +1,4 @@
-"""Server-sent events."""
+"""Writing server-sent events, and splitting a stream into them."""
 
 from collections.abc import AsyncGenerator
 
@@ -31,11 +31,11 @@ class EventSplitter:
         for line in self._whole_lines(piece):
             if line.startswith(b"data:"):
                 start = 6 if line.startswith(b"data: ") else 5  # so that `strip` need not copy
-                more = line[start:].strip()
-                if self._ends_with(b"}") and more.startswith((b"{", b"[DONE]")):
+                data = line[start:].strip()
+                if self._ends_with(b"}") and data.startswith((b"{", b"[DONE]")):
                     events.append(self._take())
-                if more:
-                    self._data.append(more)
+                if data:
+                    self._data.append(data)
             elif line.startswith(b":"):
                 events.append(COMMENT)
             elif not line and self._ends_with(b"}", b"]"):
@@ -50,6 +50,7 @@ class EventSplitter:
         return events
 
     def _whole_lines(self, piece: bytes) -> list[bytes]:
+        """Return the lines that this piece completes, and keep the start of the next."""
         end = max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1
         if not end:
             self._line.append(piece)
@@ -69,7 +70,7 @@ class EventSplitter:
 
 
 async def data_of(stream: aiohttp.StreamReader) -> AsyncGenerator[list[bytes]]:
-    """The data of a stream's events. Those that arrived together come together."""
+    """Yield the data of a stream's events. Those that arrived together come together."""
     splitter = EventSplitter()
     while piece := await stream.readany():
         if events := splitter.feed(piece):

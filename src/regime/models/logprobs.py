@@ -16,7 +16,7 @@ _SOUGHT_BYTES = 16  # to search for a long text costs more than to parse it
 
 
 class _LazyToken(msgspec.Struct, gc=False):
-    """It is read as the dictionary that it stands for."""
+    """A token whose alternatives are parsed only when asked for. It is read like a dictionary."""
 
     token: str
     logprob: float | None
@@ -54,7 +54,7 @@ class Separated(NamedTuple):
 
 
 def separated(raw: bytes) -> Separated | None:
-    """None unless the reply has one choice, with logprobs in their usual form."""
+    """Split a reply from its logprobs. Returns None unless it has one choice, in the usual form."""
     try:
         section = bytes(_OUTLINE.decode(raw).choices[0].logprobs)
         tokens = _TOKENS.decode(section).content

@@ -20,6 +20,7 @@ class _LongFraction(float):
 
 
 def _fraction(digits: str) -> float:
+    """Read a JSON number that is not whole, and keep its digits if a float would change them."""
     number = float(digits)
     if len(digits) <= _SURE_DIGITS and "e" not in digits.lower():
         return number
@@ -66,6 +67,7 @@ def loads_reply(raw: bytes, *, exact_fractions: bool = True) -> Any:
 
 
 def dumps(value: object) -> bytes:
+    """Write JSON, with each number as it was read."""
     try:
         return _ENCODER.encode(value)
     except (TypeError, UnicodeEncodeError):  # such as half an emoji in a study's prompt
@@ -73,6 +75,7 @@ def dumps(value: object) -> bytes:
 
 
 def is_deeper_than(document: dict[str, Any], most_levels: int) -> bool:
+    """Return whether a document's nesting passes a limit. It goes level by level, with no recursion."""
     level: list[Any] = [document]
     for _ in range(most_levels):
         contents = (outer.values() if type(outer) is dict else outer for outer in level)

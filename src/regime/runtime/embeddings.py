@@ -9,20 +9,25 @@ from regime.arrays import Floats
 from regime.errors import InputError
 
 MODEL = "Xenova/all-MiniLM-L6-v2"  # the ONNX export of sentence-transformers/all-MiniLM-L6-v2
-_MOST_TOKENS = 256
+_MOST_TOKENS = 256  # where sentence-transformers cuts a text for this model
 
 
 def embed(text: str) -> Floats:
-    """The mean of the tokens' vectors, at unit length. One text at a time: padding shifts digits."""
+    """Return the mean of a text's token vectors, at unit length.
+
+    It takes one text at a time, since a batch's padding would shift the last digits.
+    """
     tokenizer, session = _load()
     ids = np.array([tokenizer.encode(text).ids])
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-    mean = session.run(None, inputs)[0][0].mean(axis=0, dtype=float)
+    token_vectors = session.run(None, inputs)[0][0]
+    mean = token_vectors.mean(axis=0, dtype=float)
     return (mean / np.linalg.norm(mean)).round(4)
 
 
 @cache
 def _load() -> tuple[Any, Any]:
+    """Return the tokenizer and the model's session, and download their files if need be."""
     try:
         import onnxruntime
         from huggingface_hub import hf_hub_download
@@ -33,9 +38,8 @@ def _load() -> tuple[Any, Any]:
             "or pip install './slim[similarity]' for the slim install"
         ) from error
     try:
-        vocabulary, weights = (
-            hf_hub_download(MODEL, f) for f in ("tokenizer.json", "onnx/model.onnx")
-        )
+        vocabulary = hf_hub_download(MODEL, "tokenizer.json")
+        weights = hf_hub_download(MODEL, "onnx/model.onnx")
     except OSError as error:
         raise InputError(
             f"{MODEL} cannot be downloaded; `similarity: false` does without"

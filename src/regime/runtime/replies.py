@@ -19,18 +19,20 @@ CACHED = ("cached_tokens", "cache_write_tokens", "cache_write_1h_tokens", "cache
 
 
 def rejection(reply: Reply) -> str | None:
-    """Why the server refused the request, if it did."""
+    """Return why the server refused the request, if it did."""
     return reply.get("rejected")
 
 
 def fault(reply: object) -> str | None:
-    """Why a body that came with status 200 is no usable completion, if it is none."""
+    """Return why a body that came with status 200 is no usable completion, or None if it is one."""
     if not isinstance(reply, _MAPPINGS):
         return "it is not a JSON object"
     choices = reply.get("choices")
-    choices = choices if isinstance(choices, list) else []
+    if not isinstance(choices, list):
+        choices = []
     for part in (reply, *choices):
-        if isinstance(part, _MAPPINGS) and (error := part.get("error")):
+        if isinstance(part, _MAPPINGS) and part.get("error"):
+            error = part["error"]
             return str(error.get("message", error) if isinstance(error, Mapping) else error)
     for choice in choices:
         if not isinstance(choice, _MAPPINGS) or not isinstance(choice.get("message"), _MAPPINGS):
@@ -41,7 +43,7 @@ def fault(reply: object) -> str | None:
 
 
 def billed(reply: Reply) -> Reply | None:
-    """Its usage, with the tier of service that prices it."""
+    """Return a reply's usage, with the tier of service that prices it."""
     usage = reply.get("usage")
     if not isinstance(usage, dict):
         return usage
@@ -61,17 +63,17 @@ def cache_counts(details: Any) -> Any:
 
 
 def content(message: Reply) -> str:
-    """A message's text, whether it is given whole or in parts."""
-    given = message.get("content") or ""
-    if isinstance(given, str):
-        return given
+    """Return a message's text, whether it is given whole or in parts."""
+    text_or_parts = message.get("content") or ""
+    if isinstance(text_or_parts, str):
+        return text_or_parts
     # vLLM also takes a bare text as a part.
-    texts = (part if isinstance(part, str) else part.get("text") for part in given)
+    texts = (part if isinstance(part, str) else part.get("text") for part in text_or_parts)
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def text(choice: Reply) -> str:
-    """What the model said after any reasoning; nothing if it was cut off while it reasoned."""
+    """Return what the model wrote after any reasoning: nothing, if it was cut off while it reasoned."""
     message = choice["message"]
     written = content(message)
     if not _THINKING_TAG.search(written) or message.get(_REMOVED):
@@ -79,7 +81,8 @@ def text(choice: Reply) -> str:
     opened = written.lstrip().startswith(_THINKING_STARTS)
     if _reasoned_apart(message) and not opened:
         return written
-    if (end := _end_of_thinking(written)) is not None:
+    end = _end_of_thinking(written)
+    if end is not None:
         return written[end:].lstrip()
     return "" if opened else written
 
@@ -93,51 +96,55 @@ def without_reasoning(choice: Reply) -> dict[str, Any]:
 
 
 def tool_calls(choice: Reply) -> list[str]:
-    """Each as `name(arguments)`, spelt so that equal calls are equal texts."""
-    found = []
+    """Return each call of a tool as `name(arguments)`, spelt so that equal calls are equal texts."""
+    spelt_calls = []
     for call in choice["message"].get("tool_calls") or ():
         called = call.get("function") or call.get("custom") or {}
         arguments = called.get("arguments", called.get("input", ""))
         try:
-            given = json.loads(arguments) if isinstance(arguments, str) else arguments
-            arguments = json.dumps(given, sort_keys=True, ensure_ascii=False)
+            parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
+            arguments = json.dumps(parsed, sort_keys=True, ensure_ascii=False)
         except (ValueError, RecursionError):
             pass  # a model may write what is not JSON, and that is then its call
-        found.append(f"{called.get('name')}({arguments})")
-    return found
+        spelt_calls.append(f"{called.get('name')}({arguments})")
+    return spelt_calls
 
 
 def answer(choice: Reply) -> str:
-    """The calls of tools, one a line, or else the text."""
+    """Return the calls of tools, one a line, or else the text."""
     return "\n".join(tool_calls(choice)) or text(choice)
 
 
 def answer_or_refusal(choice: Reply) -> str:
-    """What a grader reads. Refusing may be right, so it is graded like any answer."""
+    """Return what a grader reads. Refusing may be right, so it is graded like any answer."""
     return answer(choice) or str(choice["message"].get("refusal") or "")
 
 
 def tokens(choice: Reply) -> list[Reply]:
-    """Those that follow any reasoning; none if the server gave no logprobs."""
+    """Return the logprobs' entries for the tokens after any reasoning: none, if the server gave none."""
     written = (choice.get("logprobs") or {}).get("content") or []
-    message, said = choice["message"], text(choice)
-    if not _reasoned_apart(message) and said == content(message):
+    message = choice["message"]
+    answer_text = text(choice)
+    if not _reasoned_apart(message) and answer_text == content(message):
         return list(written)
     # A server that takes the reasoning out of the text may still list its tokens.
-    whole = "".join(token["token"] for token in written)
-    start = _end_of_thinking(whole) or whole.rfind(said.strip())
-    return _from_character(written, start) if said.strip() and start >= 0 else []
+    all_text = "".join(token["token"] for token in written)
+    answer_text = answer_text.strip()
+    start = _end_of_thinking(all_text) or all_text.rfind(answer_text)
+    if not answer_text or start < 0:
+        return []
+    return _from_character(written, start)
 
 
 def alternatives(token: Reply) -> list[tuple[str, float]]:
-    """Tokens with their probabilities, likeliest first. The server puts the sampled one first."""
+    """Return a position's tokens with their probabilities, the likeliest first."""
     others = token.get("top_logprobs") or ()
-    found = [(other["token"], math.exp(other["logprob"])) for other in others if _possible(other)]
-    return sorted(found, key=lambda pair: -pair[1])
+    pairs = [(other["token"], math.exp(other["logprob"])) for other in others if _possible(other)]
+    return sorted(pairs, key=lambda pair: -pair[1])  # a server may put the sampled one first
 
 
 def top_two(choice: Reply) -> tuple[float, float]:
-    """The probabilities of the two likeliest first tokens; NaN if the reply names none."""
+    """Return the probabilities of the two likeliest first tokens: NaN, if the reply names none."""
     written = tokens(choice)
     others = (written[0].get("top_logprobs") or ()) if written else ()
     logprobs = sorted([other["logprob"] for other in others if _possible(other)], reverse=True)
@@ -148,72 +155,84 @@ def top_two(choice: Reply) -> tuple[float, float]:
 
 
 def margin(choice: Reply) -> float:
+    """Return how much likelier the likeliest first token is than the next."""
     best, second = top_two(choice)
     return best - second
 
 
 def mean_logprob(choice: Reply) -> float:
-    """Over the tokens before the end-of-sequence one; NaN if there are none."""
+    """Return the mean logprob of the tokens before the end-of-sequence one: NaN, if there are none."""
     written = tokens(choice)
     # vLLM lists that token, though it is no part of the text. Other servers leave it out.
-    ended = choice.get("finish_reason") == "stop" and written
-    if ended and not text(choice).rstrip().endswith(written[-1]["token"].strip() or "\0"):
-        written.pop()
+    if written and choice.get("finish_reason") == "stop":
+        last_token = written[-1]["token"].strip() or "\0"  # a blank one ends no text
+        if not text(choice).rstrip().endswith(last_token):
+            written.pop()
     values = [token["logprob"] for token in written if _possible(token)]
     return sum(values) / len(values) if values else math.nan
 
 
 def word_probability(choice: Reply, word: str) -> float:
-    """The first token's mass on a word, in any letter case and with or without a space."""
+    """Return the first token's mass on a word, in any letter case and with or without a space."""
     first = [pair for token in tokens(choice)[:1] for pair in alternatives(token)]
-    masses = (p for token, p in first if token.strip().lower() == word)
+    masses = (mass for token, mass in first if token.strip().lower() == word)
     return sum(masses, 0.0) if first else math.nan
 
 
 def trimmed(reply: Reply, *, every_position: bool) -> dict[str, Any]:
-    """The reply in the same shape, less its timestamps and the logprobs that nothing reads.
+    """Return the reply in the same shape, less its timestamps and the logprobs that nothing reads.
 
-    `seconds` is ours: how long the call took.
+    Alternatives are kept for the first token alone, unless they are wanted at `every_position`.
     """
+    usage = _trimmed_usage(billed(reply) or {})
+    choices = [_trimmed_choice(choice, every_position) for choice in reply["choices"]]
+    kept = {"model": reply.get("model"), "choices": choices, "usage": usage}
+    if reply.get("seconds") is not None:  # this field is ours: how long the call took
+        kept["seconds"] = reply["seconds"]
+    return kept
 
-    def token(entry: Reply, keep: bool) -> dict[str, Any]:
-        others = (entry.get("top_logprobs") or ()) if keep else ()
-        return {
-            "token": entry["token"],
-            "logprob": entry["logprob"],
-            "top_logprobs": [
-                {"token": other["token"], "logprob": other["logprob"]}
-                for other in others
-                if _possible(other)
-            ],
-        }
 
-    def choice(whole: Reply) -> dict[str, Any]:
-        message = without_reasoning(whole)
-        if calls := whole["message"].get("tool_calls"):
-            message["tool_calls"] = calls
-        if refusal := whole["message"].get("refusal"):
-            message["refusal"] = _encodable(str(refusal))
-        kept = [token(t, every_position or i == 0) for i, t in enumerate(tokens(whole))]
-        return {
-            "message": message,
-            "finish_reason": whole.get("finish_reason"),
-            "logprobs": {"content": kept},
-        }
-
-    given = billed(reply) or {}
-    usage = {name: given[name] for name in _USAGE if name in given}
-    details = given.get("prompt_tokens_details") or {}
+def _trimmed_usage(usage: Reply) -> dict[str, Any]:
+    kept = {name: usage[name] for name in _USAGE if name in usage}
+    details = usage.get("prompt_tokens_details") or {}
     if cached := {name: details[name] for name in CACHED if details.get(name)}:
-        usage["prompt_tokens_details"] = cached
-    choices = [choice(whole) for whole in reply["choices"]]
-    timed = {} if reply.get("seconds") is None else {"seconds": reply["seconds"]}
-    return {"model": reply.get("model"), "choices": choices, "usage": usage, **timed}
+        kept["prompt_tokens_details"] = cached
+    return kept
 
 
-def _encodable(said: str) -> str:
-    """A reply that is cut off inside an emoji may end in half of one, which no file can hold."""
-    return said.encode(errors="replace").decode()
+def _trimmed_choice(choice: Reply, every_position: bool) -> dict[str, Any]:
+    message = without_reasoning(choice)
+    if calls := choice["message"].get("tool_calls"):
+        message["tool_calls"] = calls
+    if refusal := choice["message"].get("refusal"):
+        message["refusal"] = _encodable(str(refusal))
+    kept_tokens = [
+        _trimmed_token(token, with_alternatives=every_position or position == 0)
+        for position, token in enumerate(tokens(choice))
+    ]
+    return {
+        "message": message,
+        "finish_reason": choice.get("finish_reason"),
+        "logprobs": {"content": kept_tokens},
+    }
+
+
+def _trimmed_token(token: Reply, *, with_alternatives: bool) -> dict[str, Any]:
+    others = (token.get("top_logprobs") or ()) if with_alternatives else ()
+    return {
+        "token": token["token"],
+        "logprob": token["logprob"],
+        "top_logprobs": [
+            {"token": other["token"], "logprob": other["logprob"]}
+            for other in others
+            if _possible(other)
+        ],
+    }
+
+
+def _encodable(written: str) -> str:
+    """Replace half an emoji, which a reply that is cut off may end in, and no file can hold."""
+    return written.encode(errors="replace").decode()
 
 
 def _possible(token: Reply) -> bool:
@@ -226,7 +245,10 @@ def _reasoned_apart(message: Reply) -> bool:
 
 
 def _end_of_thinking(written: str) -> int | None:
-    """Some chat templates open the reasoning in the prompt, so an end with no start may count."""
+    """Return the position just after the tag that ends the reasoning, if there is one.
+
+    Some chat templates open the reasoning in the prompt, so an end with no start may count.
+    """
     opened = written.lstrip().startswith(_THINKING_STARTS)
     for tag in _THINKING_ENDS:
         before, present, after = written.partition(tag)
@@ -246,7 +268,7 @@ def _is_mentioned(before: str, after: str) -> bool:
 
 
 def _from_character(written: Sequence[Reply], start: int) -> list[Reply]:
-    """From the first token with anything but space at or after `start`."""
+    """Return the tokens from the first with anything but space at or after `start`."""
     for number, token in enumerate(written):
         if token["token"][max(start, 0) :].strip():
             return list(written[number:])

@@ -32,8 +32,8 @@ REPLY_SIGNALS: dict[str, Callable[[Reply, Reply], float]] = {
 PAIR_SIGNALS = ("agree", "overlap")
 
 Parser = Callable[[str], str | None]
-_CONTEXT_CHARACTERS = 200
-_BLOCK_CHARACTERS = 16_384
+_CONTEXT_CHARACTERS = 200  # of a retrieved context, that its cosine reads
+_BLOCK_CHARACTERS = 16_384  # that are split into words at once
 
 
 def signals(
@@ -48,7 +48,7 @@ def signals(
     scorer: Scorer | None = None,
     similarity: bool = False,
 ) -> dict[str, Any]:
-    """The signals of one call to the model or probe `source`, ready for a `Controller`.
+    """Return the signals of one call to the model or probe `source`, ready for a `Controller`.
 
     `reply` is a chat completion or its dict. Its margin and logprob are NaN unless it was asked
     for with logprobs=True and top_logprobs=20.
@@ -57,7 +57,8 @@ def signals(
     `similarity` the embeddings' cosines, with `context` if retrieve read passages of yours.
     Use the `scorer` of the study if it was `exact`.
     """
-    calls = {name: _plain(call) for name, call in {**(earlier or {}), source: reply}.items()}
+    all_replies = {**(earlier or {}), source: reply}
+    calls = {name: _plain(call) for name, call in all_replies.items()}
     for name, call in calls.items():
         if fault := replies.fault(call):
             raise InputError(f"the reply of {name} must be a chat completion, or its dict: {fault}")
@@ -65,20 +66,21 @@ def signals(
     def parser(text: str) -> str | None:
         return parse(text, scorer or ("choice" if choices else "normalised"), choices)
 
-    found: dict[str, Any] = {}
+    values: dict[str, Any] = {}
     if messages is not None:
-        found |= message_signals([_plain(message) for message in messages])
+        values |= message_signals([_plain(message) for message in messages])
     if question is not None:
-        found |= question_signals(question)
+        values |= question_signals(question)
     if any(name in ACTIONS + PROBES for name in calls):
-        found |= call_signals(calls, parser, choices)
-    if messages is not None or not _papers(calls):
+        values |= call_signals(calls, parser, choices)
+    if messages is not None or not _are_the_papers(calls):
         models = {name: call for name, call in calls.items() if name not in PROBES}
-        found |= model_signals(models, parser, both_orders=True)
+        values |= model_signals(models, parser, both_orders=True)
     if similarity:
-        pairs = text_pairs(calls, parser, found.get("input.text", ""), context, both_orders=True)
-        found |= cosines(pairs, embeddings.embed)
-    return found
+        input_text = values.get("input.text", "")
+        pairs = text_pairs(calls, parser, input_text, context, both_orders=True)
+        values |= cosines(pairs, embeddings.embed)
+    return values
 
 
 def question_signals(question: str) -> dict[str, Any]:
@@ -86,7 +88,7 @@ def question_signals(question: str) -> dict[str, Any]:
 
 
 def _word_count(text: str) -> int:
-    """A block at a time, since a list of all the words of a long text takes ten times its memory."""
+    """Count a block at a time, since a list of all the words of a long text takes ten times its memory."""
     count = 0
     for start in range(0, len(text), _BLOCK_CHARACTERS):
         count += len(text[start : start + _BLOCK_CHARACTERS].split())
@@ -96,7 +98,7 @@ def _word_count(text: str) -> int:
 
 
 def message_signals(messages: Sequence[Reply]) -> dict[str, Any]:
-    """A conversation's question is the last thing that its user said."""
+    """Return a conversation's `input.*` signals. Its question is the last thing that its user said."""
     try:
         asked = [replies.content(message) for message in messages if message["role"] == "user"]
     except (AttributeError, KeyError, TypeError) as error:
@@ -107,49 +109,56 @@ def message_signals(messages: Sequence[Reply]) -> dict[str, Any]:
 def model_signals(
     calls: Mapping[str, Reply], parser: Parser, *, both_orders: bool = False
 ) -> dict[str, float]:
-    """Those of models that each answered the same input, under the models' own names."""
-    found: dict[str, float] = {}
-    firsts = {name: reply["choices"][0] for name, reply in calls.items()}
-    for name, first in firsts.items():
+    """Return the signals of models that each answered the same input, under the models' names."""
+    values: dict[str, float] = {}
+    first_choices = {name: reply["choices"][0] for name, reply in calls.items()}
+    for name, choice in first_choices.items():
         for field, measure in REPLY_SIGNALS.items():
-            found[f"{name}.{field}"] = measure(calls[name], first)
+            values[f"{name}.{field}"] = measure(calls[name], choice)
     if len(calls) < 2:
-        return found
-    answers = {name: parsed(first, parser) for name, first in firsts.items()}
-    used = {name: set(words(replies.answer(first))) for name, first in firsts.items()}
-    for one, other in (permutations if both_orders else combinations)(calls, 2):
-        found[f"{one}+{other}.agree"] = float(answers[one] == answers[other] is not None)
+        return values
+    answers = _answers(calls, parser)
+    word_sets = {name: set(words(replies.answer(choice))) for name, choice in first_choices.items()}
+    pairs_of = permutations if both_orders else combinations
+    for one, other in pairs_of(calls, 2):
+        values[f"{one}+{other}.agree"] = _agreement(answers[one], answers[other])
         # Long answers are never equal, but may share more or fewer of their words.
-        shared, either = used[one] & used[other], used[one] | used[other]
-        found[f"{one}+{other}.overlap"] = len(shared) / max(len(either), 1)
-    return found
+        in_both = word_sets[one] & word_sets[other]
+        in_either = word_sets[one] | word_sets[other]
+        values[f"{one}+{other}.overlap"] = len(in_both) / max(len(in_either), 1)
+    return values
 
 
 def parsed(choice: Reply, parser: Parser) -> str | None:
-    """A choice's answer. Calls of tools are compared exactly, whatever the scorer."""
+    """Return a choice's answer. Calls of tools are compared exactly, whatever the scorer."""
     return "\n".join(replies.tool_calls(choice)) or parser(replies.text(choice))
 
 
 def call_signals(
     calls: Mapping[str, Reply], parser: Parser, flagged: Sequence[str] = ()
 ) -> dict[str, float]:
-    """Those of the paper's actions and probes. `flagged` answers of direct get an indicator."""
+    """Return the signals of the paper's actions and probes.
+
+    Each of the `flagged` answers gets a signal of whether direct gave it.
+    """
     models = [name for name in calls if name not in (*PROBES, "retrieve")]
-    named = not set(models) <= set(ACTIONS)  # then the first plays direct, and the last defer
-    roles = {"direct": models[0], "defer": models[-1]} if named else {}
-    found = dict(
-        pair for name, reply in calls.items() for pair in _own_signals(name, reply, parser, roles)
-    )
+    roles = {}
+    if not set(models) <= set(ACTIONS):  # they have names of their own
+        roles = {"direct": models[0], "defer": models[-1]}
+    values: dict[str, float] = {}
+    for source, reply in calls.items():
+        values.update(_source_signals(source, reply, parser, roles))
+
     answers = _answers(calls, parser)
-    for one, other in combinations([a for a in ACTIONS if a in answers], 2):
-        found[f"{one}+{other}.agree"] = float(answers[one] == answers[other] is not None)
+    for one, other in _action_pairs(answers):
+        values[f"{one}+{other}.agree"] = _agreement(answers[one], answers[other])
     if "direct" in answers:
-        found |= {
-            f"direct.says_{'_'.join(words(a))}": float(answers["direct"] == a) for a in flagged
-        }
-    if "blind" in answers and (first := roles.get("direct", "direct")) in answers:
-        found[f"{first}+blind.differs"] = float(answers["blind"] != answers[first])
-    return found
+        for answer in flagged:
+            values[f"direct.says_{'_'.join(words(answer))}"] = float(answers["direct"] == answer)
+    direct = roles.get("direct", "direct")
+    if "blind" in answers and direct in answers:
+        values[f"{direct}+blind.differs"] = float(answers["blind"] != answers[direct])
+    return values
 
 
 def text_pairs(
@@ -160,14 +169,20 @@ def text_pairs(
     *,
     both_orders: bool = False,
 ) -> dict[str, tuple[str, str]]:
-    """The two texts whose cosine each similarity signal is."""
-    answers = {a: text or "" for a, text in _answers(calls, parser).items() if a not in PROBES}
+    """Return, for each similarity signal, the two texts whose cosine it is."""
+    answers = {
+        source: text or ""
+        for source, text in _answers(calls, parser).items()
+        if source not in PROBES
+    }
     pairs = {f"{action}.question_cosine": (question, text) for action, text in answers.items()}
     if answers.keys() <= set(ACTIONS):
-        couples = list(combinations([a for a in ACTIONS if a in answers], 2))
+        compared = _action_pairs(answers)
+    elif both_orders:
+        compared = list(permutations(answers, 2))
     else:
-        couples = list((permutations if both_orders else combinations)(answers, 2))
-    for one, other in couples:
+        compared = list(combinations(answers, 2))
+    for one, other in compared:
         pairs[f"{one}+{other}.cosine"] = answers[one], answers[other]
     if "context" in calls:
         context = replies.text(calls["context"]["choices"][0]).strip()
@@ -177,18 +192,29 @@ def text_pairs(
 
 
 def cosines(pairs: Mapping[str, tuple[str, str]], embed: Callable[[str], Any]) -> dict[str, float]:
-    """Missing where a text is, as for an answer that could not be parsed."""
+    """Return each pair's cosine. It is NaN where a text is empty, as for an answer that could not be parsed."""
     return {
         name: round(float(embed(one) @ embed(other)), 6) if one and other else math.nan
         for name, (one, other) in pairs.items()
     }
 
 
-def _plain(given: Any) -> Any:
-    return given.model_dump() if hasattr(given, "model_dump") else given
+def _plain(value: Any) -> Any:
+    """Turn an object of a provider's client into its dictionary."""
+    return value.model_dump() if hasattr(value, "model_dump") else value
 
 
-def _papers(calls: Mapping[str, Reply]) -> bool:
+def _agreement(one: str | None, other: str | None) -> float:
+    """Return 1 if two answers are equal. Answers that could not be parsed never are."""
+    return float(one is not None and one == other)
+
+
+def _action_pairs(answers: Mapping[str, object]) -> list[tuple[str, str]]:
+    """Return the pairs of the paper's actions that have answered, in the paper's order."""
+    return list(combinations([action for action in ACTIONS if action in answers], 2))
+
+
+def _are_the_papers(calls: Mapping[str, Reply]) -> bool:
     """Whether these are the paper's calls, with logprobs, which have the paper's signals alone."""
     return all(
         name in ACTIONS + PROBES and reply["choices"][0].get("logprobs")
@@ -200,14 +226,17 @@ def _answers(calls: Mapping[str, Reply], parser: Parser) -> dict[str, str | None
     return {source: parsed(reply["choices"][0], parser) for source, reply in calls.items()}
 
 
-def _own_signals(
+def _source_signals(
     source: str, reply: Reply, parser: Parser, roles: Mapping[str, str]
 ) -> Iterator[tuple[str, float]]:
+    """Return the paper's signals of one action or probe alone, each with its full name."""
     first = reply["choices"][0]
-    yes, no = (replies.word_probability(first, word) for word in ("yes", "no"))
+    yes = replies.word_probability(first, "yes")
+    no = replies.word_probability(first, "no")
     values = {"margin": replies.margin(first), "logprob": replies.mean_logprob(first)}
     if source == "context":
-        source, values = "retrieve", {"context_margin": values["margin"]}
+        source = "retrieve"
+        values = {"context_margin": values["margin"]}
     elif source == "samples":
         values = _sample_signals(reply["choices"], parser)
     elif source == "blind":
@@ -222,6 +251,7 @@ def _own_signals(
 
 
 def _sample_signals(samples: Sequence[Reply], parser: Parser) -> dict[str, float]:
+    """Return how much several sampled answers to one question differ."""
     counts = Counter(parser(replies.text(sample)) for sample in samples)
     shares = [count / len(samples) for count in counts.values()]
     values = {
@@ -238,4 +268,5 @@ def _sample_signals(samples: Sequence[Reply], parser: Parser) -> dict[str, float
 
 
 def _entropy(shares: Sequence[float]) -> float:
+    # Subtracting from 0.0 gives 0.0 for a certain outcome, where negating would give -0.0.
     return 0.0 - sum(share * math.log(share) for share in shares if share != 0)
