@@ -19,12 +19,12 @@ EVENTS = {
 
 
 def first_headers(record: Request) -> dict[str, str]:
-    """The headers that are known before any model is called."""
+    """Return the headers that are known before any model is called."""
     return {"x-regime-id": record["id"], "x-regime-controller": record["controller"]}
 
 
 def receipt(record: Request, *, streaming: bool = False) -> dict[str, str]:
-    """The headers that say which model answered, why, and at what cost."""
+    """Return the headers that say which model answered, why, and at what cost."""
     calls = record["calls"]
     headers = first_headers(record)
     headers["x-regime-cost"] = _dollars(calls[:-1] if streaming else calls)
@@ -38,9 +38,9 @@ def receipt(record: Request, *, streaming: bool = False) -> dict[str, str]:
     return headers
 
 
-def abstention(record: Request, asked: Asked, said: str) -> Answer:
+def abstention(record: Request, asked: Asked, words: str) -> Answer:
     about = {"id": record["id"], "time": record["time"], "model": ROUTED}
-    return answer_of(asked.api, asked.api.abstention(said, asked.body, about))
+    return answer_of(asked.api, asked.api.abstention(words, asked.body, about))
 
 
 def answer_of(api: Api, reply: Json) -> Answer:
@@ -48,6 +48,7 @@ def answer_of(api: Api, reply: Json) -> Answer:
 
 
 def _dollars(calls: list[Call]) -> str:
+    """Write what these calls cost, or "nan" if one that succeeded has no known cost."""
     for call in calls:
         if call["cost"] is None and not call["error"]:
             return "nan"
@@ -56,5 +57,5 @@ def _dollars(calls: list[Call]) -> str:
 
 @cache
 def _safe(action: str) -> str:
-    """A name as a header can hold it."""
+    """Escape a name so that a header can hold it."""
     return quote(action, safe="/:+@ ()")

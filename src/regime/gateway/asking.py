@@ -16,13 +16,16 @@ from regime.models.conversation import Json
 from regime.runtime.names import TEXT, match_key, split
 from regime.runtime.signals import message_signals
 
-SESSION, SIGNALS = "x-regime-session", "x-regime-signals"
-_NEWEST = 8  # of the names in a history, that are looked up
+SESSION = "x-regime-session"
+SIGNALS = "x-regime-signals"
+_MOST_STATE_NAMES = 8  # the newest in a history, which are all that is looked up
 _MOST_LEVELS = 250  # of nesting, so that no reader of a body or of the log runs out of stack
 
 
 @dataclass(frozen=True)
 class Asked:
+    """A caller's request, with what the gateway has read from it."""
+
     api: Api
     body: Json
     messages: list[Json]  # as chat completions have them
@@ -35,7 +38,9 @@ class Asked:
     @property
     def unrepeatable(self) -> str | None:
         """Why it cannot be tried on other models, in a word for the log."""
-        return "side_effects" if self.acts else "state" if self.state else None
+        if self.acts:
+            return "side_effects"
+        return "state" if self.state else None
 
     @property
     def has_one_try(self) -> bool:
@@ -44,48 +49,59 @@ class Asked:
 
     @property
     def answered_tool(self) -> tuple[str, str] | None:
-        """If it is a turn of a tool loop: the id of the call whose result it brings, and the question then."""
-        turns = self.messages
-        for at in reversed(range(len(turns))):
-            if turns[at].get("role") == "assistant":
+        """The id of the call of a tool whose result it brings, and the user's question at that call."""
+        messages = self.messages
+        for index in reversed(range(len(messages))):
+            role = messages[index].get("role")
+            if role == "assistant":
                 break
-            if turns[at].get("role") == "tool":
-                return str(turns[at].get("tool_call_id")), message_signals(turns[:at])[TEXT]
+            if role == "tool":
+                question = message_signals(messages[:index])[TEXT]
+                return str(messages[index].get("tool_call_id")), question
         return None
 
     def but(self, body: Json) -> "Asked":
+        """Return the same request with another body."""
         return replace(self, body=body)
 
 
 def bad(message: str) -> Refusal:
+    """Make a 400 for a request that the gateway itself cannot read."""
     return Refusal(400, "invalid_request", message)
 
 
 def json_object(raw: bytes | str, what: str = "The body") -> Json:
+    """Parse a JSON object, or raise a 400 that says `what` is wrong."""
     try:
         document = wire.loads(raw)
     except ValueError as error:
         raise bad(f"{what} is not valid JSON: {error}.") from error
     if not isinstance(document, dict):
         raise bad(f"{what} must be a JSON object.")
+    # A level takes two brackets, so a short text need not be searched.
     if len(raw) > 2 * _MOST_LEVELS and wire.is_deeper_than(document, _MOST_LEVELS):
         raise bad(f"{what} is not valid JSON: it is nested over {_MOST_LEVELS} levels deep.")
     return document
 
 
 def read(api: Api, raw: bytes, request: web.BaseRequest) -> Asked:
+    """Parse and check a request's body. Raises a 400 if it is malformed."""
     body = json_object(raw)
     if not isinstance(body.get("model"), str):
         raise bad('`model` is missing; "regime" lets the controller choose.')
     try:
         api.check(body)
-        messages, state, acts = api.messages(body), api.state(body)[:_NEWEST], api.acts(body)
+        messages = api.messages(body)
+        state = api.state(body)[:_MOST_STATE_NAMES]
+        acts = api.acts(body)
     except ValueError as error:
         raise bad(str(error)) from error
     except MISSHAPEN as error:
         raise bad("One of its messages, or a part of one, is malformed.") from error
     passed_on = {
-        name: ",".join(own) for name in api.passed_on if (own := request.headers.getall(name, ()))
+        name: ",".join(request.headers.getall(name))
+        for name in api.passed_on
+        if name in request.headers
     }
     return Asked(api, body, messages, passed_on, state, acts, len(raw))
 
@@ -93,25 +109,33 @@ def read(api: Api, raw: bytes, request: web.BaseRequest) -> Asked:
 def input_signals(
     asked: Asked, headers: Mapping[str, str], deployment: Deployment
 ) -> dict[str, Any]:
-    """Those of the messages, and the caller's own, which win."""
+    """Return the signals of a request's messages, and those that its caller sends, which win."""
     try:
-        found = message_signals(asked.messages)
+        signals = message_signals(asked.messages)
     except InputError as error:
         raise bad(f"{error}.") from error
-    given = json_object(headers[SIGNALS], SIGNALS) if SIGNALS in headers else {}
-    spelt = {match_key(name): name for name in (*deployment.from_callers, *found)} if given else {}
-    for name, value in given.items():
-        if split(match_key(name))[0] not in CALLERS_CHANNELS or isinstance(value, list | dict):
-            raise bad(f"{SIGNALS}: {name} must be named input.<name>, and be a number or text.")
-        if isinstance(value, int | float) and abs(value) > sys.float_info.max:
-            raise bad(f"{SIGNALS}: {name} is too large a number.")
-        found[spelt.get(match_key(name), name)] = value
+    if SIGNALS in headers:
+        signals |= _callers_signals(headers[SIGNALS], (*deployment.from_callers, *signals))
     if deployment.settings.pilot:  # whose callers never agreed to send what it has learned from
-        return dict.fromkeys(deployment.from_callers) | found
-    if missing := [name for name in deployment.from_callers if name not in found]:
+        return dict.fromkeys(deployment.from_callers) | signals
+    if missing := [name for name in deployment.from_callers if name not in signals]:
         example = wire.dumps(dict.fromkeys(missing, "...")).decode()
         raise bad(
             f"The controller reads {', '.join(missing)}. Send the header {SIGNALS}: {example}, "
             "with null where there is no value."
         )
-    return found
+    return signals
+
+
+def _callers_signals(header: str, known_names: Sequence[str]) -> dict[str, Any]:
+    """Read the header of signals. A name that matches a known one takes its spelling."""
+    spellings = {match_key(name): name for name in known_names}
+    signals = {}
+    for name, value in json_object(header, SIGNALS).items():
+        key = match_key(name)
+        if split(key)[0] not in CALLERS_CHANNELS or isinstance(value, list | dict):
+            raise bad(f"{SIGNALS}: {name} must be named input.<name>, and be a number or text.")
+        if isinstance(value, int | float) and abs(value) > sys.float_info.max:
+            raise bad(f"{SIGNALS}: {name} is too large a number.")
+        signals[spellings.get(key, name)] = value
+    return signals

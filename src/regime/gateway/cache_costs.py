@@ -46,7 +46,7 @@ def with_cache_priced(
 
 
 def _correction(call: Mapping[str, Any], today: Rates) -> float:
-    """Return a ratio, so that what the call paid for its tier of service is kept."""
+    """Return the factor that corrects a call's cost. A factor keeps what its tier of service added."""
     logged = call.get("price") or ()
     if not logged or len(logged) >= len(today.price) or not (logged[0] and today.input):
         return 1
@@ -60,7 +60,7 @@ def _correction(call: Mapping[str, Any], today: Rates) -> float:
 
 
 def _at_price(rates: Rates, price: Sequence[float]) -> Rates:
-    """A cache's rate that the price lacks is the input's."""
+    """Return rates at another price. A cache's rate that the price lacks is the input's."""
     input_rate, output_rate, cache_read, cache_write = (*price, price[0], price[0])[:4]
     return replace(
         rates, input=input_rate, output=output_rate, cache_read=cache_read, cache_write=cache_write

@@ -19,7 +19,7 @@ _Standing = tuple[str, int]  # a conversation's session, and its turns when it l
 
 @dataclass(slots=True)
 class Conversation:
-    """It is shared with the other replicas, so each field must survive JSON."""
+    """What is remembered of a conversation. Replicas share it, so each field must survive JSON."""
 
     session: str  # as the log has it
     opening: str  # the id of its first request
@@ -48,6 +48,8 @@ class Clues(NamedTuple):
 
 
 class Turn(NamedTuple):
+    """A request's place in its conversation."""
+
     conversation: Conversation
     number: int  # 0 for its opening
 
@@ -83,12 +85,14 @@ class _Shelf:
                 del alike[0]
 
     def left_by(self, mark: str) -> Iterator[_Standing]:
-        """The latest first."""
+        """Yield the conversations that left a mark, the latest first."""
         yield from reversed(self._newer.get(mark, ()))
         yield from reversed(self._older.get(mark, ()))
 
 
 class Conversations:
+    """The conversations that this gateway or a replica has served lately."""
+
     def __init__(self, folder: Path, most: int, idle_seconds: float) -> None:
         self.journal = ConversationJournal(folder, idle_seconds, self._take_entry)
         self._idle_seconds = idle_seconds
@@ -134,7 +138,7 @@ class Conversations:
         self._shelve(Conversation(**fields), marks)
 
     def _shelve(self, conversation: Conversation, marks: Sequence[str]) -> None:
-        """Of two accounts of one session, the further one is kept."""
+        """Keep a conversation and its marks. Of two accounts of one session, the further one is kept."""
         furthest = conversation
         for shelf in self._shelves:
             known = shelf.by_session.pop(conversation.session, None)
@@ -150,6 +154,7 @@ class Conversations:
         shelf.add_marks(marks, (conversation.session, conversation.turns))
 
     def _recognise(self, clues: Clues) -> Conversation | None:
+        """Find a request's conversation: by its header, by what it builds on, or by its words."""
         if clues.session:
             return self._live(clues.session)
         for mark in clues.stored:
@@ -188,6 +193,7 @@ class Conversations:
             yield from shelf.left_by(mark)
 
     def _live(self, session: str) -> Conversation | None:
+        """Return a session's conversation, unless it has been idle for too long."""
         for shelf in self._shelves:
             conversation = shelf.by_session.get(session)
             if conversation and time.time() < conversation.latest_time + self._idle_seconds:

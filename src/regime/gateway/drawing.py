@@ -74,7 +74,7 @@ class _Reservation(NamedTuple):
 
 
 class Drawer:
-    """It lives on the event loop, and deals with the purse in batches, in a thread."""
+    """Draws one route's samples. It lives on the event loop, and uses the purse in batches, in a thread."""
 
     def __init__(self, route: Settings, room: Room) -> None:
         self.plan: DrawingPlan | None = None
@@ -114,6 +114,7 @@ class Drawer:
         return self._committed + self._full_need < ceiling
 
     def offer(self) -> Offer:
+        """Return the chance that the next conversation is sampled, and which models it would run."""
         plan = self.plan
         if not (plan and self._room.allows_a_draw):
             return NO_OFFER
@@ -209,7 +210,9 @@ class Drawer:
             self._settlements = {}
             self._uncounted = Counter()
             if self.plan:
-                draws[self.plan.name] += 0
+                draws[self.plan.name] += (
+                    0  # so that the others' count is read, even with none to add
+                )
             grants = [False] * len(reservations)
             try:
                 grants, drawn, self.spent, self._committed = await asyncio.to_thread(
@@ -234,6 +237,7 @@ class Drawer:
     def _transact(
         self, reservations: list[_Reservation], settlements: dict[str, Cost], draws: Counter[str]
     ) -> tuple[list[bool], Counter[str], float, float]:
+        """Return each reservation's grant, the counts of draws, and the dollars spent and committed."""
         with self._purse.account() as account:
             for sample_id, cost in settlements.items():
                 account.settle_sample(sample_id, cost)
@@ -246,6 +250,7 @@ class Drawer:
             return grants, drawn, account.spent(), account.committed()
 
     def _fits(self, need: float, ceiling: float, replicas: int) -> bool:
+        """Return whether a sample that needs so many dollars would stay under a ceiling."""
         left = ceiling - self._committed
         if not self._claims:
             return need < left
@@ -253,6 +258,7 @@ class Drawer:
         return sum(self._claims.values()) + need < left / replicas
 
     def _remember(self, plan: DrawingPlan, size: Size, calls: Sequence[Call]) -> None:
+        """Note what a sample of this request needs, to tell whether later ones will fit."""
         self._estimator.learn(calls)
         called = {call["action"] for call in calls if call["error"] != "cancelled"}
         full = self._cost(plan, [model for model in plan.models if model not in called], size)
@@ -263,6 +269,7 @@ class Drawer:
         self._find_the_dearest()
 
     def _fade(self) -> None:
+        """Forget the dearest recent request after a while, and keep only the median one."""
         if clocks.steady() < self._fades_at:
             return
         self._fades_at = math.inf

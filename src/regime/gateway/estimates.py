@@ -20,7 +20,7 @@ _FADES = 0.99  # with each answer, so that one runaway does not count for ever
 
 
 class Estimator:
-    """It learns from each call how long a model's answers get."""
+    """Estimates a call's cost, and learns from each call how long a model's answers get."""
 
     def __init__(self) -> None:
         self._longest: dict[str, float] = {}  # output tokens; 0 for a model that has only failed
@@ -74,6 +74,7 @@ def _counts(*values: object) -> list[int]:
 
 
 def _tokens_in(body: object) -> float:
+    """Estimate a request's input tokens from its texts and pictures."""
     tokens = 0.0
     parts = [body]
     while parts:

@@ -19,6 +19,7 @@ Reading = tuple[tuple[str, ...], float]  # a metric's name with its labels, and 
 
 
 def readings(state: State) -> Iterator[Reading]:
+    """Yield each metric that is a present state, and not a count."""
     routes = state.routes.values()
     yield ("log_lost_total",), state.log.lost
     files = (state.log, state.holders, state.conversations.journal)
@@ -58,6 +59,7 @@ def _of_a_pilot(route: Route, steering: Steering, started: float) -> Iterator[Re
 
 
 def _stage(steering: Steering, held: Held | None) -> str:
+    """Return the pilot's stage as callers meet it, which a pin or a lapse may change."""
     if held:
         return _STAGE_WHILE[held]
     orders = steering.standing.orders

@@ -2,35 +2,47 @@
 
 import time
 
-_FAILURES = 3  # in a row
-_FIRST_REST, _LONGEST_REST = 1.0, 30.0  # seconds until the next probe; each failed one doubles it
+_FAILURES_TO_REST = 3  # in a row
+# Seconds until the next probe. Each one that fails doubles it.
+_FIRST_REST = 1.0
+_LONGEST_REST = 30.0
+_HUNG_AFTER = 2  # times its slowest recent reply: a caller who gives up later counts as a failure
+_LEAST_SLOWEST = 0.5  # seconds, so that giving up within one never counts
+_FADES = 0.99  # with each reply, so that one slow reply does not count for ever
 
 
 class Health:
+    """How one model has fared lately, in one protocol."""
+
     def __init__(self) -> None:
-        self._failures, self._rest, self._probe_at = 0, _FIRST_REST, 0.0
-        self._slowest = _FIRST_REST / 2  # of late, in seconds
-        self.probing = self.has_answered = False
+        self.probing = False
+        self.has_answered = False
+        self._failures = 0  # in a row
+        self._rest_seconds = _FIRST_REST
+        self._probe_at = 0.0  # by the monotonic clock
+        self._slowest_seconds = _LEAST_SLOWEST
 
     @property
     def resting(self) -> bool:
-        return self._failures >= _FAILURES
+        return self._failures >= _FAILURES_TO_REST
 
     @property
     def wants_probe(self) -> bool:
         return self.resting and not self.probing and time.monotonic() >= self._probe_at
 
     def answered(self, seconds: float = 0) -> None:
-        self._failures, self._rest, self.has_answered = 0, _FIRST_REST, True
-        self._slowest = max(seconds, 0.99 * self._slowest, _FIRST_REST / 2)
+        self.has_answered = True
+        self._failures = 0
+        self._rest_seconds = _FIRST_REST
+        self._slowest_seconds = max(seconds, _FADES * self._slowest_seconds, _LEAST_SLOWEST)
 
     def abandoned(self, seconds: float) -> None:
-        """Callers may give up on a hung model before the timeout does."""
-        if seconds > 2 * self._slowest:
+        """Note that a caller gave up, as one may on a hung model before the timeout does."""
+        if seconds > _HUNG_AFTER * self._slowest_seconds:
             self.failed()
 
     def failed(self) -> None:
         if self.resting:
-            self._rest = min(2 * self._rest, _LONGEST_REST)
+            self._rest_seconds = min(2 * self._rest_seconds, _LONGEST_REST)
         self._failures += 1
-        self._probe_at = time.monotonic() + self._rest
+        self._probe_at = time.monotonic() + self._rest_seconds

@@ -22,6 +22,8 @@ _FORGOTTEN_SECONDS = 3600  # after which a killed gateway's file is deleted
 
 
 class Beat(BaseModel):
+    """What one gateway's file says."""
+
     format: int = formats.PILOT
     trouble: list[str]  # of the whole gateway
     routes: dict[str, list[str]]  # each route that it serves, with that route's own trouble
@@ -87,6 +89,7 @@ def watching_only(route: Settings) -> bool:
 
 
 def _alive(log: Path) -> Iterator[Beat]:
+    """Yield the beats of the gateways that are running, and delete those long dead."""
     now = clocks.disk_now(log)
     for path in log.glob(f"{_FOLDER}/*.json"):
         with suppress(OSError, InputError, ValidationError):  # its gateway has just stopped

@@ -20,12 +20,16 @@ from regime.gateway.errands import Errand
 _KEPT_DAYS = 30  # as OpenAI keeps a response
 _WRITE_SECONDS = 0.05  # between two writes
 _PATIENCE = 2  # seconds, for the disk
-_IN_MEMORY = 10_000
+_IN_MEMORY = 10_000  # keys in each of two generations, and keys that may wait for the disk
+_PAUSES = (0, _WRITE_SECONDS, 1.5 * _WRITE_SECONDS)  # before each look for a key
+_DAY = 86400
 
 _say = logging.getLogger("regime")
 
 
 class Holders:
+    """A map from hashed names to actions: the recent ones in memory, and all of them on disk."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / f"holders-{formats.GATEWAY_HOLDERS}.sqlite"
         self._recent: ChainMap[str, str] = ChainMap()
@@ -33,10 +37,11 @@ class Holders:
         self._timer: asyncio.TimerHandle | None = None
         self._writing = Errand(self._write_waiting, _PATIENCE)
         self._is_writing = False
-        self._swept = 0  # the day
+        self._swept_day = 0
         self.failing = False
 
     def add(self, keys: Iterable[str], action: str) -> None:
+        """Note that an action's model holds these. They are written shortly."""
         held = dict.fromkeys(keys, action)
         self._recent.maps[0].update(held)
         if len(self._recent.maps[0]) > _IN_MEMORY:
@@ -47,15 +52,18 @@ class Holders:
             self._timer = asyncio.get_running_loop().call_later(_WRITE_SECONDS, self._writing.start)
 
     async def find(self, keys: Sequence[str]) -> str | None:
-        """The holder of the first that is known. Another replica may be about to write it, so it looks again."""
+        """Return the holder of the first key that is known.
+
+        It looks more than once, since a gateway that thinks itself alone writes a little later.
+        """
         if keys[0] in self._recent:
             return self._recent[keys[0]]
         with suppress(TimeoutError, sqlite3.Error):
             async with asyncio.timeout(_PATIENCE):
-                for pause in (0, _WRITE_SECONDS, 1.5 * _WRITE_SECONDS):
+                for pause in _PAUSES:
                     await asyncio.sleep(pause)
-                    if found := await asyncio.to_thread(self._read, keys):
-                        return found
+                    if holder := await asyncio.to_thread(self._read, keys):
+                        return holder
         return next(filter(None, map(self._recent.get, keys)), None)
 
     async def publish(self) -> None:
@@ -91,26 +99,26 @@ class Holders:
         if not self._path.exists():
             return None
         with closing(self._connect()) as db:
-            rows = (
-                db.execute("SELECT action FROM holders WHERE key = ?", (key,)).fetchone()
-                for key in keys
-            )
-            return next((str(row[0]) for row in rows if row), None)
+            for key in keys:
+                row = db.execute("SELECT action FROM holders WHERE key = ?", (key,)).fetchone()
+                if row:
+                    return str(row[0])
+        return None
 
     def _write(self, batch: dict[str, str]) -> None:
-        today = int(time.time() // 86400)
+        today = int(time.time() // _DAY)
         with closing(self._connect()) as db, db:
             # In one statement, so that it takes Python's lock from the requests only once.
             db.execute(
                 "REPLACE INTO holders SELECT key, value, ? FROM json_each(?)",
                 (today, json.dumps(batch)),
             )
-            if today != self._swept:
+            if today != self._swept_day:
                 db.execute("DELETE FROM holders WHERE day < ?", (today - _KEPT_DAYS,))
-                self._swept = today
+                self._swept_day = today
 
     def _connect(self) -> sqlite3.Connection:
-        """Each time, since someone may have moved the file. Like the log, it is not synced."""
+        """Connect anew, since someone may have moved the file. Like the log, it is not synced."""
         db = sqlite3.connect(self._path, timeout=_PATIENCE)
         db.execute("PRAGMA synchronous = OFF")
         db.execute(

@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
@@ -10,17 +9,15 @@ from contextlib import nullcontext
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from regime.gateway import asking, compression, gauges, passing, placement, tasks
+from regime.gateway import asking, compression, feedback, gauges, passing, placement
 from regime.gateway.exchange import Exchange
 from regime.gateway.failures import Refusal
-from regime.gateway.records import Feedback
 from regime.gateway.room import MB
 from regime.gateway.settings import ROUTED
 from regime.gateway.state import State
 from regime.models.api import Api
 from regime.models.apis import APIS, CHAT, MESSAGES, RESPONSES
 
-_ID = re.compile(r"[0-9a-f]{32}")
 _ANSWERING = {f"/v1{api.path}": api for api in APIS.values()}
 _COUNTING = ("/v1/messages/count_tokens", "/v1/responses/input_tokens")
 
@@ -28,8 +25,11 @@ _Handle = Callable[[State, web.Request, Api, bytes], Awaitable[web.StreamRespons
 
 
 class Interface:
+    """The handlers of the gateway's paths. `key` is what callers must send, if anything."""
+
     def __init__(self, state: State, key: str | None) -> None:
-        self._state, self._limits = state, state.settings.limits
+        self._state = state
+        self._limits = state.settings.limits
         self._key = key.encode() if key else None
         self._started = int(time.time())
         self._room = state.room
@@ -42,10 +42,11 @@ class Interface:
         app.add_routes(web.post(path, self._reading(passing.count)) for path in _COUNTING)
         app.router.add_post("/v1/conversations", self._reading(passing.create_conversation))
         for path in passing.STORED:
-            methods = ("GET", "DELETE", *["POST"] * ("conversations" in path))
-            app.add_routes(
-                web.route(own, f"/v1{path}", self._reading(passing.stored)) for own in methods
-            )
+            methods = ["GET", "DELETE"]
+            if "conversations" in path:
+                methods.append("POST")
+            handler = self._reading(passing.stored)
+            app.add_routes(web.route(method, f"/v1{path}", handler) for method in methods)
         app.router.add_post("/v1/feedback", self._feedback)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/v1/models/{name:.+}", self._models)
@@ -55,19 +56,14 @@ class Interface:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Admit and count each request, and turn a refusal into a response in its protocol."""
         self.in_flight += 1
         try:
             if request.path != "/health":
                 self._admit(request)
             response = await handler(request)
         except web.HTTPException as error:
-            message = (
-                f"{request.method} {request.path} is not served. Use POST {', '.join(_ANSWERING)}."
-            )
-            message += " Anthropic's clients take a base URL without /v1." * (
-                "/v1/v1/" in request.path
-            )
-            response = self._rejected(request, Refusal(error.status, "unknown_route", message))
+            response = self._rejected(request, _not_served(request, error.status))
         except Refusal as refusal:
             response = self._rejected(request, refusal)
             if refusal.code == "overloaded" and request.path in _ANSWERING:
@@ -94,6 +90,7 @@ class Interface:
         return refusal.response(_spoken(request))
 
     def _admit(self, request: web.Request) -> None:
+        """Raise Refusal if a request lacks the key, comes from a web page, or is one too many."""
         if self._key:
             if not self._has_key(request, self._key):
                 message = "Send the gateway's key, as Authorization: Bearer KEY, or as x-api-key."
@@ -101,10 +98,8 @@ class Interface:
         elif "origin" in request.headers:
             # Any web page that its user opens can reach a loopback port, and spend their money.
             raise Refusal(403, "browser", "A gateway with no key does not answer web pages.")
-        if (
-            request.path not in ("/metrics", "/v1/models")
-            and self.in_flight > self._limits.requests
-        ):
+        is_full = self.in_flight > self._limits.requests
+        if is_full and request.path not in ("/metrics", "/v1/models"):
             raise _overloaded(f"{self._limits.requests} requests at once (limits.requests)")
 
     @staticmethod
@@ -118,8 +113,10 @@ class Interface:
         return is_key(request.headers.get("x-api-key", ""))
 
     async def _body(self, request: web.Request) -> bytes:
-        """Counted in the room as it arrives; the caller takes it off again."""
-        limits, parts, size = self._limits, [], 0
+        """Read and unpack a body. It is added to the room's bytes, and must be taken off again."""
+        limits = self._limits
+        parts = []
+        size = 0
         try:
             self._check_size(request.content_length or 0, request.content_length or 0)
             has_arrived = request.content.is_eof()  # as most have, and a timer is costly
@@ -130,7 +127,8 @@ class Interface:
                     size += len(part)
                     self._room.callers_bytes += len(part)
             raw = b"".join(parts)
-            if raw and (encoding := request.headers.get("content-encoding")):
+            encoding = request.headers.get("content-encoding")
+            if raw and encoding:
                 raw = compression.unpacked(raw, encoding, int(limits.body_mb * MB) + 1)
                 self._check_size(len(raw), len(raw) - size)
                 self._room.callers_bytes += len(raw) - size
@@ -143,16 +141,17 @@ class Interface:
             raise
         return raw
 
-    def _check_size(self, whole: int, more: int) -> None:
+    def _check_size(self, body_bytes: int, new_bytes: int) -> None:
+        """Refuse a body that is too large, or whose newest bytes do not fit beside the others'."""
         limits = self._limits
-        if whole > limits.body_mb * MB:
+        if body_bytes > limits.body_mb * MB:
             message = f"The body is over {limits.body_mb:g} MB (limits.body_mb)."
             raise Refusal(413, "body_too_large", message)
-        if not self._room.make_way(more):
+        if not self._room.make_way(new_bytes):
             raise _overloaded(f"{limits.bodies_mb:g} MB of requests at once (limits.bodies_mb)")
 
     def _reading(self, handle: _Handle) -> Handler:
-        """With the body, which counts against the limits until the reply is over."""
+        """Make a handler that reads the body, which counts against the limits until the reply is over."""
 
         async def handler(request: web.Request) -> web.StreamResponse:
             raw = await self._body(request)
@@ -164,62 +163,27 @@ class Interface:
         return handler
 
     async def _feedback(self, request: web.Request) -> web.Response:
-        """The id is not looked up: another replica may have answered it. The monitor joins them."""
-        state, raw = self._state, await self._body(request)
+        raw = await self._body(request)
         self._room.callers_bytes -= len(raw)
-        given = asking.json_object(raw)
-        about, action, correct = (given.pop(key, None) for key in ("id", "action", "correct"))
-        session = given.pop("session", None)
-        if given:
-            fields = "id or session, correct and action"
-            raise asking.bad(f"Feedback has {fields}, but no {next(iter(given))}.")
-        if session is not None:
-            if about is not None or action is not None:
-                raise asking.bad(
-                    "Feedback on a `session` is on its whole task, with no id or action."
-                )
-            subjects = tasks.sessions_named(session, state.settings)
-        elif isinstance(about, str) and _ID.fullmatch(about):
-            subjects = [about]
-        else:
-            raise asking.bad("`id` must be the reply's x-regime-id header.")
-        if not (isinstance(correct, int | float) and 0 <= correct <= 1):
-            raise asking.bad("`correct` must be a number from 0 to 1.")
-        taken = (a for route in state.routes.values() for a in route.deployment.controller.actions)
-        actions = list(dict.fromkeys((*state.upstreams, *taken)))
-        if action is not None and action not in actions:
-            raise asking.bad(f"`action` must be one of {', '.join(actions)}, or left out.")
-        if state.log.failing:
-            raise Refusal(503, "log_failing", "The log cannot be written; send this again later.")
-        now = round(time.time(), 3)
-        for subject in subjects:
-            state.log.write(
-                Feedback(
-                    kind="feedback", id=subject, time=now, action=action, correct=float(correct)
-                )
-            )
-        state.metrics.count("feedback_total")
-        named = {"id": about} if session is None else {"session": session}
-        return web.json_response(named | {"recorded": True})
+        return web.json_response(feedback.record(self._state, asking.json_object(raw)))
 
     async def _models(self, request: web.Request) -> web.Response:
-        listed = {
-            name: {"id": name, "object": "model", "created": self._started, "owned_by": ROUTED}
-            for name in (*self._state.routes, *self._state.settings.models)
-        }
-        if _spoken(request) is MESSAGES:
-            began = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._started))
-            listed = {
-                n: {"id": n, "type": "model", "display_name": n, "created_at": began}
-                for n in listed
-            }
-        if (name := request.match_info.get("name")) is None:
-            return web.json_response(
-                {"object": "list", "data": list(listed.values()), "has_more": False}
-            )
+        """List the routes and models that a caller may name, or describe one."""
+        names = (*self._state.routes, *self._state.settings.models)
+        listed = {name: self._model_entry(name, _spoken(request)) for name in names}
+        name = request.match_info.get("name")
+        if name is None:
+            page = {"object": "list", "data": list(listed.values()), "has_more": False}
+            return web.json_response(page)
         if name not in listed:
             raise Refusal(404, "model_not_found", f"The models here are {', '.join(listed)}.")
         return web.json_response(listed[name])
+
+    def _model_entry(self, name: str, api: Api) -> dict[str, object]:
+        if api is MESSAGES:
+            started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._started))
+            return {"id": name, "type": "model", "display_name": name, "created_at": started}
+        return {"id": name, "object": "model", "created": self._started, "owned_by": ROUTED}
 
     async def _health(self, _: web.Request) -> web.Response:
         health: dict[str, object] = {
@@ -227,13 +191,14 @@ class Interface:
             "controller": self._state.first.deployment.id,
         }
         if self._state.settings.routes:
-            health["routes"] = {name: own.deployment.id for name, own in self._state.routes.items()}
+            routes = self._state.routes
+            health["routes"] = {name: route.deployment.id for name, route in routes.items()}
         return web.json_response(health, status=503 if self.draining else 200)
 
     async def _metrics(self, _: web.Request) -> web.Response:
         state = self._state
         present = dict(gauges.readings(state))
-        present["requests_in_flight",] = self.in_flight - 1
+        present["requests_in_flight",] = self.in_flight - 1  # less this one
         headers = {"content-type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=state.metrics.text(present), headers=headers)
 
@@ -246,12 +211,21 @@ async def _answer(state: State, request: web.Request, api: Api, raw: bytes) -> w
 
 
 def _spoken(request: web.Request) -> Api:
-    """The protocol in which its caller reads an error."""
+    """Return the protocol that a request is in, and in which its caller reads an error."""
     if api := _ANSWERING.get(request.path):
         return api
     if "/messages" in request.path or "anthropic-version" in request.headers:
         return MESSAGES
-    return RESPONSES if request.path.startswith(("/v1/responses", "/v1/conversations")) else CHAT
+    if request.path.startswith(("/v1/responses", "/v1/conversations")):
+        return RESPONSES
+    return CHAT
+
+
+def _not_served(request: web.Request, status: int) -> Refusal:
+    message = f"{request.method} {request.path} is not served. Use POST {', '.join(_ANSWERING)}."
+    if "/v1/v1/" in request.path:
+        message += " Anthropic's clients take a base URL without /v1."
+    return Refusal(status, "unknown_route", message)
 
 
 def _overloaded(limit: str) -> Refusal:

@@ -40,6 +40,8 @@ class _Batch(NamedTuple):
 
 
 class ConversationJournal:
+    """One gateway's access to the shared file."""
+
     def __init__(self, folder: Path, kept_seconds: float, take: Callable[[Any], None]) -> None:
         """`take` is given each entry of the other gateways, in order."""
         self.has_company = False  # by the heartbeats, which are slow to show a new replica
@@ -143,6 +145,7 @@ class ConversationJournal:
             self._fail("read", error)
 
     def _take_in(self, batch: _Batch) -> None:
+        """Hand on a batch's entries, and answer it if it is a new gateway's greeting."""
         for entry in wire.loads(batch.entries, exact_fractions=False):
             self._take(entry)
         is_recent = time.time() < batch.time + _NEWCOMER_SECONDS
@@ -163,6 +166,7 @@ class ConversationJournal:
         self._failures.add(verb)
 
     def _read_page(self) -> list[_Batch]:
+        """Read the others' next batches, up to about a page of bytes."""
         if not self._path.exists():
             self._read_until = 0
             return []
@@ -202,7 +206,7 @@ class ConversationJournal:
                 self._swept = now
 
     def _connect(self) -> sqlite3.Connection:
-        """Each time, since someone may have moved the file. Like the log, it is not synced."""
+        """Connect anew, since someone may have moved the file. Like the log, it is not synced."""
         database = sqlite3.connect(self._path, timeout=_PATIENCE)
         database.execute("PRAGMA synchronous = OFF")
         database.execute(

@@ -10,7 +10,7 @@ _JITTER = 5  # seconds by which a file may seem to come from the future, with no
 
 
 class Countdown:
-    """It ends at `until` by the wall clock, and no later than a lease after its file was written."""
+    """A countdown that ends at `until` by the wall clock, and no later than a lease after its file was written."""
 
     def __init__(self, until: float, file: Path) -> None:
         self.until = until

@@ -33,7 +33,8 @@ class Writer:
 
     def __init__(self, folder: Path, *, private: bool = False) -> None:
         """A `private` log, which holds prompts, is for its owner alone."""
-        self.folder, self._opener = folder, partial(os.open, mode=0o600 if private else 0o666)
+        self.folder = folder
+        self._opener = partial(os.open, mode=0o600 if private else 0o666)
         self.lost = 0  # records
         self.failing = False
         self._told = 0  # how many of the lost ones the log itself has owned up to
@@ -76,15 +77,17 @@ class Writer:
 
     def _flush(self) -> None:
         with self._lock:
-            lines, self._waiting, self._waiting_bytes = self._waiting, deque(), 0
+            lines = self._waiting
+            self._waiting = deque()
+            self._waiting_bytes = 0
             untold = self.lost - self._told
         if clocks.steady() - self._opened > self.file_seconds:
             self._close()  # even if idle, so that no file is deleted while it is open
         if not lines and not untold:
             return
-        gap = (
-            _line(Lost(kind="lost", time=round(time.time(), 3), records=untold)) if untold else b""
-        )
+        gap = b""
+        if untold:
+            gap = _line(Lost(kind="lost", time=round(time.time(), 3), records=untold))
         try:
             self._append(b"".join((gap, *lines)))
         except OSError as error:
@@ -100,9 +103,10 @@ class Writer:
             self.failing = False
 
     def _append(self, data: bytes) -> None:
-        """All of it or none: a full disk takes part of a write, which is then cut off again."""
+        """Write all of it or none: a full disk takes part of a write, which is then cut off again."""
         file = self._current()
-        size, rest = file.tell(), memoryview(data)
+        size = file.tell()
+        rest = memoryview(data)
         try:
             while rest:
                 rest = rest[file.write(rest) :]
@@ -115,7 +119,7 @@ class Writer:
             raise
 
     def _current(self) -> io.FileIO:
-        """A new file each day, when one is large, and when someone has moved or deleted it."""
+        """Return the file to write: a new one each day, when one is large, or when it has been moved."""
         day = time.strftime("%Y%m%d", time.gmtime())
         if file := self._file:
             if day == self._day and file.tell() < _FILE_BYTES and Path(str(file.name)).exists():
@@ -130,7 +134,8 @@ class Writer:
         return self._file
 
     def _close(self) -> None:
-        file, self._file = self._file, None
+        file = self._file
+        self._file = None
         if file:
             with contextlib.suppress(OSError), file:
                 if not file.tell():

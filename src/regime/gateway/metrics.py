@@ -17,7 +17,7 @@ from regime.gateway.cache_costs import charged_in_full
 from regime.gateway.records import Call, Request
 from regime.gateway.settings import ROUTED
 
-_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+_BUCKET_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 # Each one's meaning, then its labels. No label's value comes from a caller, so they stay few.
 _METRICS = {
     "requests_total": ("Requests for an answer.", "route", "action", "status"),
@@ -62,7 +62,7 @@ _METRICS = {
 class Metrics:
     def __init__(self) -> None:
         self._counts: dict[tuple[object, ...], float] = defaultdict(int)
-        self._buckets = [0] * (len(_SECONDS) + 1)
+        self._buckets = [0] * (len(_BUCKET_SECONDS) + 1)
         self._seconds = 0.0
         self._present: Mapping[tuple[str, ...], float] = {}
 
@@ -70,6 +70,7 @@ class Metrics:
         self._counts[name_and_labels] += by
 
     def request(self, record: Request) -> None:
+        """Count a finished request, and its calls."""
         self.count("requests_total", record["route"], record["action"] or "", record["status"])
         if record["route"] != "direct":
             name = record.get("name", ROUTED)
@@ -77,11 +78,12 @@ class Metrics:
             self.count("route_cost_dollars_total", name, by=record["cost"])
         if record["fallback"]:
             self.count("fallbacks_total", record["fallback"])
-        self._buckets[bisect_left(_SECONDS, record["seconds"])] += 1
+        self._buckets[bisect_left(_BUCKET_SECONDS, record["seconds"])] += 1
         self._seconds += record["seconds"]
         self.calls(record["calls"], "serve")
 
     def calls(self, calls: list[Call], purpose: str) -> None:
+        """Count calls to models. `purpose` is "serve", "sample" or "probe"."""
         for call in calls:
             action = call["action"]
             self.count("calls_total", action, purpose, call["error"] or "ok")
@@ -90,25 +92,29 @@ class Metrics:
             self.count("cost_dollars_total", action, purpose, by=call["cost"] or 0)
             if call["cost"] is None and not call["error"]:
                 self.count("unpriced_calls_total", action)
-            if "cached" in call and (tokens := charged_in_full(call)):
-                self.count("unpriced_cached_tokens_total", action, by=tokens)
+            unpriced_tokens = charged_in_full(call) if "cached" in call else 0
+            if unpriced_tokens:
+                self.count("unpriced_cached_tokens_total", action, by=unpriced_tokens)
 
     def text(self, present: Mapping[tuple[str, ...], float]) -> bytes:
-        """With the `present` values of those that are kept elsewhere."""
+        """Format all the metrics, with the `present` values of those that are kept elsewhere."""
         self._present = present
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        """The library only formats: its own counters take a lock on each count."""
-        every = dict(self._counts)
-        every.update(self._present.items())
+        """Yield the metrics to prometheus-client, whose own counters would take a lock on each count."""
+        all_values = dict(self._counts)
+        all_values.update(self._present.items())
         for name, (meaning, *labels) in _METRICS.items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             family = kind(f"regime_{name}", meaning, labels=labels)
-            values = {key[1:]: value for key, value in every.items() if key[0] == name}
-            for given, value in (values if labels else values or {(): 0}).items():
-                family.add_metric(list(map(str, given)), value)
+            values = {key[1:]: value for key, value in all_values.items() if key[0] == name}
+            if not labels and not values:
+                values = {(): 0}
+            for label_values, value in values.items():
+                family.add_metric(list(map(str, label_values)), value)
             yield family
-        buckets = list(zip(map(str, (*_SECONDS, "+Inf")), accumulate(self._buckets), strict=True))
+        bounds = map(str, (*_BUCKET_SECONDS, "+Inf"))
+        buckets = list(zip(bounds, accumulate(self._buckets), strict=True))
         meaning = "From a request's arrival to its reply's end."
         yield HistogramMetricFamily("regime_request_seconds", meaning, buckets, self._seconds)

@@ -19,12 +19,14 @@ from regime.runtime.controller import Controller
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.files import ControllerFile
 from regime.runtime.goal import Goal
+from regime.runtime.limits import Deadline, Floor
 from regime.runtime.policy import Policy, Stage
 from regime.runtime.pricing import Weights
 from regime.runtime.stored import Stored, unless_empty
 
 FAST = 0.5  # the rate while there is much to learn. The rows cost the same, and the saving comes sooner.
-LEARNING_ROWS, FIRST_TEST = 500, 1000
+LEARNING_ROWS = 500  # samples that the first controllers are learned from
+FIRST_TEST = 1000  # further samples, on which they are tested
 FOR_WATCHING = 1 / 3  # of max_spend, which learning may not use
 # A grader reads each answer with its prompt and a rubric, and gives reasons: twice a call's tokens.
 _TOKENS_OF_A_GRADE = 2
@@ -32,6 +34,8 @@ _MOST_GRADING_RATIO = 100  # so that a baseline which is nearly free does not ma
 
 
 class SegmentOrders(Stored):
+    """How the new tasks of one segment are shared out."""
+
     shares: dict[str, Share] = Field(default_factory=dict)  # of new tasks, by candidate
     # The chances that a task's transcript is kept, on a candidate and on the baseline.
     reading: Share = 0
@@ -39,6 +43,8 @@ class SegmentOrders(Stored):
 
 
 class TaskOrders(Stored):
+    """The orders for each segment, where the promise is for whole tasks."""
+
     segments: dict[str, SegmentOrders]
     unseen: SegmentOrders  # for a task of any other segment
     fingerprints: dict[str, str]  # of the candidates, as they were tested
@@ -48,6 +54,8 @@ class TaskOrders(Stored):
 
 
 class Orders(Stored):
+    """Which controller a route's gateways serve, until when, and what they sample."""
+
     format: int = formats.PILOT
     terms: str  # that the controller was certified under
     controller: str | None  # its id; None for the baseline
@@ -92,13 +100,14 @@ class Orders(Stored):
     @classmethod
     def first(cls, route: Settings) -> Self:
         """Return what gateways do without orders for this goal: serve the baseline, and gather rows."""
+        kept_for_watching = FOR_WATCHING * route.asked.max_spend if needs_lease(route) else 0.0
         return cls(
             terms=terms_of(route),
             controller=None,
             run=route.candidates,
             rate=FAST,
             quota=LEARNING_ROWS + FIRST_TEST,
-            kept_for_watching=FOR_WATCHING * route.asked.max_spend * needs_lease(route),
+            kept_for_watching=kept_for_watching,
             grading_ratio=careful_grading_ratio(route),
         )
 
@@ -106,6 +115,7 @@ class Orders(Stored):
         storage.write_json(orders_path(route), self.model_dump(mode="json"))
 
     def load(self, route: Settings) -> Controller:
+        """Load the ordered controller. Raises InputError if its file holds another."""
         if not self.controller:
             return baseline_controller(route)
         path = kept_path(route, self.controller)
@@ -118,7 +128,7 @@ class Orders(Stored):
 
 
 def _from_format_1(document: dict[str, Any], route: Settings, modified: float) -> dict[str, Any]:
-    """Format 1 had no lease, so one runs from when its file was written."""
+    """Upgrade orders of format 1. They had no lease, so one runs from when their file was written."""
     first = Orders.first(route)
     upgraded = document | {
         "format": formats.PILOT,
@@ -157,20 +167,23 @@ def orders_path(route: Settings) -> Path:
 
 
 def kept_path(route: Settings, controller_id: str) -> Path:
-    """Where a controller that has served is kept, beside the log."""
+    """Return where a controller that has served is kept, beside the log."""
     return route.log / CONTROLLERS / controller_id / "controller.json"
 
 
 def folder_of(route: Settings) -> Path:
+    """Return the folder of a route's pilot."""
     return route.log / "pilot" / as_file_name(route.name)
 
 
 def as_file_name(name: str) -> str:
-    return quote(name, safe="").replace("..", "%2E%2E").replace(".", "%2E", name.startswith("."))
+    """Escape a route's name, so that it names no other folder and no hidden file."""
+    escaped = quote(name, safe="").replace("..", "%2E%2E")
+    return escaped.replace(".", "%2E", 1) if name.startswith(".") else escaped
 
 
 def terms_of(route: Settings) -> str:
-    """A digest of all that a certificate is void without."""
+    """Return a digest of the goal and the baseline. A change to it voids a certificate."""
     pilot = route.asked
     goal = (
         pilot.baseline,
@@ -180,7 +193,9 @@ def terms_of(route: Settings) -> str:
         pilot.delta,
     )
     graded = route.against, fingerprint(route.models[pilot.baseline])
-    prices = {key: route.models[key].price for key in route.candidates if pilot.budget is not None}
+    prices = {}
+    if pilot.budget is not None:
+        prices = {key: route.models[key].price for key in route.candidates}
     terms: list[object] = [goal, graded, prices]
     if pilot.graded_by == "labels":  # only then, so that the terms of running pilots stay the same
         terms.append(pilot.graded_by)
@@ -188,11 +203,12 @@ def terms_of(route: Settings) -> str:
 
 
 def fingerprint(model: ModelEntry) -> str:
+    """Return a digest of the parts of an entry that bear on its answers."""
     return digest(json.dumps(identity(model), sort_keys=True, default=str))
 
 
 def conditions_of(route: Settings) -> Conditions:
-    """The same for every controller of a pilot, since each is tested on the others' samples."""
+    """Return the conditions that all a pilot's controllers share, since they share their samples."""
     start = Controller.load(route.controller).file.conditions if route.controller else Conditions()
     scorer, choices = comparing(start, route)
     against = route.against or start.against
@@ -202,7 +218,7 @@ def conditions_of(route: Settings) -> Conditions:
 
 
 def baseline_controller(route: Settings) -> Controller:
-    """It loses nothing, which is all that it promises, even under a budget."""
+    """Make the controller that always takes the baseline. Even under a budget, it promises only no loss."""
     pilot = route.asked
     policy = Policy([Stage(answer=pilot.baseline)], route.candidates, Weights(1, 0, 0))
     goal = Goal.of("max_drop", 0, pilot.baseline)
@@ -214,26 +230,52 @@ def baseline_controller(route: Settings) -> Controller:
 
 
 def starting_controller(route: Settings) -> Controller | None:
-    """The route's own, if it is certified for the pilot's goal or a stricter one."""
-    if not (route.controller and (pilot := route.pilot)) or pilot.per == "task":
+    """Return the route's own controller, if it is certified for the pilot's goal or a stricter one."""
+    pilot = route.pilot
+    if not (route.controller and pilot) or pilot.per == "task":
         return None
     controller = Controller.load(route.controller)
-    goal, found, guard = controller.goal, controller.certificate, controller.policy.guard
-    if not (goal and found and found.status == "holds"):
+    goal = controller.goal
+    certificate = controller.certificate
+    if not (goal and certificate and certificate.status == "holds"):
         return None
-    if found.graded_against and route.better_offsets not in (None, found.better_offsets):
+    if certificate.graded_against and route.better_offsets not in (
+        None,
+        certificate.better_offsets,
+    ):
         return None
-    if pilot.graded_by == "labels" and found.graded_by != "labels":
+    if pilot.graded_by == "labels" and certificate.graded_by != "labels":
         return None
     kind, limit = pilot.limit
-    met = [goal.baseline == pilot.baseline and goal.kind == kind and goal.limit <= limit]
-    for share, seconds in pilot.deadlines:
-        met.append(
-            any(c.seconds and c.seconds <= seconds and c.limit >= share for c in goal.constraints)
-        )
-    for column, level, drop in pilot.floors:
-        floors = (c.segment for c in goal.constraints if c.segment and -c.limit <= drop)
-        held = {own.level for own in floors if own.column == column}
-        free = guard.free.get(column) if guard else None
-        met.append(free is not None and all(own in held for own in free if level in (None, own)))
-    return controller if all(met) else None
+    is_as_strict = (
+        goal.baseline == pilot.baseline
+        and goal.kind == kind
+        and goal.limit <= limit
+        and all(_meets_deadline(goal, deadline) for deadline in pilot.deadlines)
+        and all(_meets_floor(goal, controller.policy, floor) for floor in pilot.floors)
+    )
+    return controller if is_as_strict else None
+
+
+def _meets_deadline(goal: Goal, deadline: Deadline) -> bool:
+    share, seconds = deadline
+    return any(
+        constraint.seconds and constraint.seconds <= seconds and constraint.limit >= share
+        for constraint in goal.constraints
+    )
+
+
+def _meets_floor(goal: Goal, policy: Policy, floor: Floor) -> bool:
+    """Return whether each of a floor's segments is either kept on the baseline, or certified."""
+    column, wanted_level, max_drop = floor
+    free_levels = policy.guard.free.get(column) if policy.guard else None
+    if free_levels is None:
+        return False
+    certified_levels = {
+        constraint.segment.level
+        for constraint in goal.constraints
+        if constraint.segment
+        and constraint.segment.column == column
+        and -constraint.limit <= max_drop
+    }
+    return all(level in certified_levels for level in free_levels if wanted_level in (None, level))

@@ -16,7 +16,7 @@ _BUFFERED_BYTES = 16_384  # that an empty connection surely takes without a wait
 
 
 class Outlet:
-    """It opens with the answer's first words or with the first ping. Errors are events from then on."""
+    """A caller's stream. It opens with the first words or ping, and errors are events from then on."""
 
     def __init__(
         self, request: web.Request, api: Api, limits: Limits, first_headers: Mapping[str, str]
@@ -50,13 +50,13 @@ class Outlet:
             self._stop_pinging()
 
     def answer_begins(self, headers: Mapping[str, str]) -> None:
-        """The headers go out too, unless a ping has gone before. The deadline is now the call's."""
+        """Add the answer's headers, unless a ping has gone before, and leave the deadline to its call."""
         self._deadline.reschedule(None)
         if not self.is_open:
             self._response.headers.update(headers)
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
-        """A caller that stops reading must not hold a model's connection for ever."""
+        """Send events. A caller that stops reading is cut off, or it would hold a model's connection."""
         transport = self._request.transport
         is_quick = (
             len(data) < _BUFFERED_BYTES and transport and not transport.get_write_buffer_size()

@@ -23,10 +23,11 @@ STORED = (
 
 
 async def count(state: State, request: web.Request, api: Api, raw: bytes) -> web.Response:
+    """Have a request's tokens counted by the model that would answer it."""
     asked = asking.read(api, raw, request)
     if route := state.routes.get(asked.body["model"]):
-        held = await state.holder(asked.state) if asked.state else None
-        action = held or route.safest
+        holder = await state.holder(asked.state) if asked.state else None
+        action = holder or route.safest
     else:
         action = state.action_named(asked.body["model"])
     upstream = state.upstreams[action]
@@ -41,6 +42,7 @@ async def create_conversation(
 
 
 async def stored(state: State, request: web.Request, api: Api, raw: bytes) -> web.Response:
+    """Forward a request about a stored response or conversation to the provider that has it."""
     name = request.match_info["name"]
     path = _path(request)
     if path.startswith(placement.PATH):

@@ -33,7 +33,7 @@ def unpin(gateway: Path, route_name: str | None) -> str:
 
 
 def _route(gateway: Path, name: str | None) -> Settings:
-    """Among several routes it guesses none: a pin on the wrong one moves another team's traffic."""
+    """Return the named route, or the only one. A guess among several could move another team's traffic."""
     routes = Settings.load(gateway).each_route()
     if name is None and len(routes) == 1:
         return next(iter(routes.values()))

@@ -28,7 +28,7 @@ class Pin(Stored):
 
 
 def pin_path(route: Settings) -> Path:
-    """It is outside the pilot's folder, so that a new life does not undo it."""
+    """Return where a pin is kept: outside the pilot's folder, so that a new life does not undo it."""
     return route.log / "pins" / f"{as_file_name(route.name)}.json"
 
 
@@ -103,6 +103,7 @@ def _kept_ids(route: Settings) -> list[str]:
 
 
 def _choices(route: Settings) -> str:
+    """Tell the user what this route can be pinned to."""
     servable = []
     for controller_id in _kept_ids(route):
         with suppress(InputError):

@@ -42,7 +42,7 @@ _say = logging.getLogger("regime")
 
 
 class Cost(NamedTuple):
-    """Of one sample, in dollars."""
+    """What one sample costs, in dollars."""
 
     calls: float
     grades: float  # held until the pilot releases them
@@ -149,6 +149,7 @@ class OpenPurse:
             )
 
     def restore(self, copy: _Copy) -> None:
+        """Enter the money that a copy of a lost purse counts."""
         now_in_copy = copy.moment.advanced().time
         for slot, expires, dollars in copy.slots:
             self.enter(slot, expires - now_in_copy, dollars)
@@ -182,6 +183,7 @@ class OpenPurse:
         return slot, Cost(spent, held)
 
     def _book(self, name: str, cost: Cost) -> None:
+        """Set an entry's cost, and move it to the present slot."""
         old_slot, booked = self._entry(name)
         if cost == booked:
             return
@@ -202,9 +204,10 @@ class OpenPurse:
 
 
 class Purse:
-    """Every method uses the disk, may wait for another process, and raises OSError if it fails.
+    """One process's access to a route's account.
 
-    Keep one for as long as the process runs: it remembers the totals, in case both files are lost.
+    Every method uses the disk, may wait for another process, and raises OSError if it fails.
+    Keep one while the process runs: it remembers the totals, in case both files are lost.
     """
 
     def __init__(self, route: Settings) -> None:
@@ -331,6 +334,7 @@ def _sample_name(sample_id: str) -> str:
 
 
 def is_damage(error: sqlite3.Error) -> bool:
-    """As against a full disk or a lock, which pass. SQLITE_ERROR is for a table that is missing."""
+    """Return whether an error means a damaged file, and not a full disk or a lock, which pass."""
+    # SQLITE_ERROR is for a table that is missing.
     code = getattr(error, "sqlite_errorcode", None)
     return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)

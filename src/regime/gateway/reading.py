@@ -42,7 +42,7 @@ class Reader:
 
     @property
     def files(self) -> list[Path]:
-        """Oldest first. Names are unique, so a file that was copied twice is read once."""
+        """The logs, oldest first. Names are unique, so a file that was copied twice is read once."""
         sizes = {}
         for folder in self.folders:
             for path in folder.rglob(f"{PREFIX}*.jsonl"):
@@ -53,7 +53,7 @@ class Reader:
         return list(self._paths.values())
 
     def controller_folder(self, controller: str) -> Path | None:
-        """Where a gateway kept the controller.json of this id, with its verdict.json if it had one."""
+        """Return where a gateway kept this controller. A copy that has its verdict.json is preferred."""
         kept = [
             path.parent
             for folder in self.folders
@@ -66,13 +66,13 @@ class Reader:
         return (record for _, record in self.everything())
 
     def everything(self) -> Iterator[tuple[Place, dict[str, Any]]]:
-        """Every record, with its place. Raises at the end if a file could not be read."""
+        """Yield every record, with its place. Raises at the end if a file could not be read."""
         yield from self.since({})
         if self.unreadable:
             raise self.unreadable[0]
 
     def since(self, cursor: Cursor) -> Iterator[tuple[Place, dict[str, Any]]]:
-        """The records beyond the cursor, which moves along with them.
+        """Yield the records beyond the cursor, which moves along with them.
 
         A file that cannot be read stops no other. It is noted in `unreadable`.
         """
@@ -87,10 +87,11 @@ class Reader:
                 self.unreadable.append(error)
 
     def at(self, place: Place) -> dict[str, Any] | None:
-        """The record at a place. None if its file has been deleted."""
+        """Return the record at a place, or None if its file has been deleted."""
         if not self._paths:
             self._paths = {path.name: path for path in self.files}
-        if not (path := self._paths.get(place.file)):
+        path = self._paths.get(place.file)
+        if not path:
             return None
         with suppress(FileNotFoundError), path.open("rb") as lines:
             lines.seek(place.offset)
@@ -98,7 +99,7 @@ class Reader:
         return None
 
     def mentioning(self, request_id: str) -> Iterator[dict[str, Any]]:
-        """The records about one request. Other lines are not parsed, so it is quick on a long log."""
+        """Yield the records about one request. Other lines are not parsed, so it is quick."""
         wanted = request_id.encode()
         for path in self.files:
             with suppress(FileNotFoundError), path.open("rb") as lines:
@@ -127,15 +128,16 @@ class Reader:
 
 
 def _record_of(line: bytes, path: Path) -> dict[str, Any] | None:
+    """Return a line's record, or None if it is damaged. Raises InputError for a newer format."""
     try:
         record = _parsed(line)
-        newer = record["format"] > formats.GATEWAY_LOG
-        whole = newer or _LINE.validator.isinstance_python(record, strict=True)
+        is_newer = record["format"] > formats.GATEWAY_LOG
+        is_valid = is_newer or _LINE.validator.isinstance_python(record, strict=True)
     except (ValueError, TypeError, KeyError):
         return None
-    if newer:
+    if is_newer:
         storage.check_format(record, path, formats.GATEWAY_LOG)
-    return record if whole and not _at_odds(record) else None
+    return record if is_valid and not _at_odds(record) else None
 
 
 def _parsed(line: bytes) -> Any:
@@ -150,9 +152,9 @@ def _at_odds(record: dict[str, Any]) -> bool:
     if record["kind"] == "request":
         return not (record["action"] or record["error"])
     if record["kind"] == "sample":
-        answered_or_not = record["action"] or record["skipped"] or record.get("error")
+        has_outcome = record["action"] or record["skipped"] or record.get("error")
         calls = record["calls"]
-        if not (answered_or_not and all("background" in call for call in calls)):
+        if not (has_outcome and all("background" in call for call in calls)):
             return True
         return "prompt" in record and not all(call["error"] or "answer" in call for call in calls)
     return False

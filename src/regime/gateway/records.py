@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict  # pydantic takes the standard one only from Python 3.12
 
-Route = Literal["controller", "session", "direct"]
+RoutedBy = Literal["controller", "session", "direct"]
 Held = Literal["lapsed", "pinned", "over_budget"]
 Amount = Annotated[float, Field(ge=0, le=1e10)]  # dollars, tokens, or seconds
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -17,6 +17,8 @@ HUNG_UP = 499  # nginx's status for it
 
 
 class Call(TypedDict):
+    """One call to a model."""
+
     action: str
     model: str | None  # as the upstream reported it
     input_tokens: Amount | None
@@ -45,7 +47,7 @@ class _Served(TypedDict):
     time: Amount
     controller: str
     session: str | None
-    route: Route
+    route: RoutedBy
     action: str | None
     fallback: str | None
     cost: Amount
@@ -87,6 +89,8 @@ class TaskStep(TypedDict):
 
 
 class Request(_Served):
+    """The line for a caller's request."""
+
     kind: Literal["request"]
     sampled: bool
     piloted: NotRequired[bool]
@@ -102,6 +106,8 @@ class Request(_Served):
 
 
 class Sample(_Served):
+    """The line for a sampled request, with a call for each model that was run on it."""
+
     kind: Literal["sample"]
     skipped: str | None
     background_cost: Amount
@@ -113,6 +119,8 @@ class Sample(_Served):
 
 
 class Feedback(TypedDict):
+    """The line for a caller's grade."""
+
     kind: Literal["feedback"]
     time: Amount
     id: str  # of a request; or a task's `session`, as the log has it
@@ -121,6 +129,8 @@ class Feedback(TypedDict):
 
 
 class Lost(TypedDict):
+    """The line that says how many records before it could not be written."""
+
     kind: Literal["lost"]
     time: Amount
     records: int
@@ -130,7 +140,7 @@ Record = Request | Sample | Feedback | Lost
 
 
 def usage_of(call: Mapping[str, Any]) -> dict[str, Any]:
-    """A call's tokens, in the form that `ModelEntry.cost` prices."""
+    """Return a call's tokens, in the form that `ModelEntry.cost` prices."""
     return {
         "prompt_tokens": call["input_tokens"],
         "completion_tokens": call["output_tokens"] or 0,
@@ -145,5 +155,5 @@ def choice_of(call: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def bill(calls: list[Call]) -> float:
-    """Dollars, for the calls whose cost is known."""
+    """Add up, in dollars, the calls whose cost is known."""
     return sum((call["cost"] or 0.0 for call in calls), 0.0)

@@ -27,7 +27,7 @@ def freed(asked: Asked, holder: ModelEntry, models: Iterable[ModelEntry]) -> Ask
 def since_the_last_reference(body: Json) -> Json:
     """Return the request with only the items that follow its last reference."""
     items = _items(body)
-    references = [at for at, item in enumerate(items) if _is_reference(item)]
+    references = [index for index, item in enumerate(items) if _is_reference(item)]
     if not references:
         return body
     return body | {"input": items[references[-1] + 1 :]}

@@ -21,7 +21,7 @@ _say = logging.getLogger("regime")
 
 
 class Sweeper:
-    """Any number of gateways may sweep one folder."""
+    """Deletes old files. Any number of gateways may sweep one folder."""
 
     def __init__(self, log: Path) -> None:
         self._log = log

@@ -10,6 +10,8 @@ _SAMPLES_SHARE = 0.5  # of limits.bodies_mb. The rest is slack, so that few samp
 
 
 class Room:
+    """Counts the bytes of the bodies in hand, and the samples that run in the background."""
+
     def __init__(self, limits: Limits) -> None:
         self._most_samples = limits.samples
         self._most_bytes = limits.bodies_mb * MB
@@ -45,6 +47,7 @@ class Room:
         return not self._drawn or wanted <= _SAMPLES_SHARE * self._most_bytes
 
     def claim(self, size: int) -> None:
+        """Hold room for a pilot's sample, from its draw until `release`."""
         self._drawn += 1
         self._drawn_bytes += size
         self._last_drawn_bytes = size

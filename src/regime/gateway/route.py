@@ -53,7 +53,7 @@ class FromFile:
 
 
 class Route:
-    """`refresh` and `keep` use the disk, and so run in a thread."""
+    """One route while it serves. `refresh` and `keep` use the disk, and so run in a thread."""
 
     def __init__(self, settings: Settings, source: FromFile | Steering) -> None:
         self.settings = settings
@@ -108,6 +108,7 @@ class Route:
         return drawer.offer_to_go_on(conversation.sample_rate, conversation.sampled_models)
 
     def trouble(self) -> list[str]:
+        """Return clauses for the heartbeat, on why this route does not follow its pilot or its pin."""
         clauses = self.steering.trouble() if self.steering else []
         if self.pin_refusal:
             clauses.append(f"a gateway cannot follow the pin: {self.pin_refusal}")

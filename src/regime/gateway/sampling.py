@@ -21,6 +21,7 @@ from regime.models.errors import CallError
 from regime.runtime import replies
 from regime.runtime.names import TEXT
 
+# The optional fields that a sample's record repeats from its request's.
 _REPEATED = ("api", "name", "opening", "turn", "age", "history_tokens", "moved")
 
 _say = logging.getLogger("regime")
@@ -51,7 +52,7 @@ class Sampling:
         self._skipped: str | None = None
 
     def start(self, draw: Draw | None) -> None:
-        """A pilot's sample has a `draw`, which says what to run and holds its room."""
+        """Run the other models in the background. A pilot's `draw` says which, and holds their room."""
         self._draw = draw
         calls = self._request["calls"]
         if draw:
@@ -71,6 +72,7 @@ class Sampling:
         task.add_done_callback(self._done)
 
     def _reason_to_skip(self) -> str | None:
+        """Return why the other models are not to be run, in a word for the log, or None."""
         error = self._request["error"]
         # No model would have been sent a request that the gateway itself could not read.
         if error == "invalid_request" or (error and not self._draw):
@@ -128,14 +130,15 @@ class Sampling:
         self._finish()
 
     def _finish(self) -> None:
+        """Settle the sample's money, and log and count it."""
         if draw := self._draw:
             dollars = sum(map(self._charge, self._background))
             draw.drawer.end(draw, self._background, dollars, gradable=not self._skipped)
         sample = self._record()
         self._state.log.write(sample)
         self._state.metrics.calls(self._background, "sample")
-        whole = not any(call["error"] for call in sample["calls"])
-        result = "complete" if whole else "incomplete"
+        is_whole = not any(call["error"] for call in sample["calls"])
+        result = "complete" if is_whole else "incomplete"
         self._state.metrics.count("samples_total", self._skipped or result)
 
     def _charge(self, call: Call) -> float:
@@ -183,17 +186,18 @@ class Sampling:
 def mark_broken(call: Call, assembly: Assembly) -> None:
     """Mark a stream that came to its end, and whose pieces make no reply."""
     call["error"] = "broken_reply"
-    if assembly.said:
+    if assembly.has_output:
         call["broke_off"] = True
 
 
 def mark_if_blank(call: Call, assembly: Assembly, reply: Json) -> None:
     """Mark a stream that sent only reasoning or spaces, after which no other model could take over."""
-    if assembly.said and not replies.answer_or_refusal(reply["choices"][0]).strip():
+    if assembly.has_output and not replies.answer_or_refusal(reply["choices"][0]).strip():
         call["broke_off"] = True
 
 
 def with_answer(call: Call, in_hand: Mapping[str, Json]) -> Call:
+    """Return a call's record with its answer, for a log that keeps text."""
     if call["error"] or call["action"] not in in_hand:
         return call
     choice = in_hand[call["action"]]["choices"][0]
@@ -220,7 +224,7 @@ def _spoken(choice: Json) -> Json:
 
 
 def _signals(deployment: Deployment, in_hand: Mapping[str, Json], calls: list[Call]) -> Json:
-    """Of the replies that can be read. The others' calls are marked."""
+    """Compute the signals of the replies that can be read, and mark the others' calls as broken."""
     readable = {}
     for call in calls:
         action = call["action"]

@@ -27,6 +27,9 @@ from regime.runtime.names import ABSTAIN
 from regime.runtime.price_notes import price_notes
 
 _LAST_WRITES = 1  # seconds, after draining, for replies that are still on their way out
+_DRAIN_PAUSE = 0.02  # seconds between two looks at what is still in hand
+_BACKLOG = 4096  # connections that may wait to be accepted, so that a burst is not refused
+_OBJECTS_A_COLLECTION = 20_000  # one reply's logprobs would set off Python's usual 700
 # For glibc's `mallopt`.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
@@ -37,11 +40,13 @@ _say = logging.getLogger("regime")
 
 
 def serve(path: Path, host: str, port: int) -> None:
-    """Until SIGTERM or Ctrl-C. A second one ends the wait for requests in hand."""
+    """Run a gateway until SIGTERM or Ctrl-C. A second one ends the wait for requests in hand."""
     settings = Settings.load(path)
 
     async def until_stopped() -> None:
-        stop, loop, task = asyncio.Event(), asyncio.get_running_loop(), asyncio.current_task()
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        task = asyncio.current_task()
 
         def stopping() -> None:
             if stop.is_set() and task:
@@ -54,7 +59,7 @@ def serve(path: Path, host: str, port: int) -> None:
             handlers.callback(signal.signal, number, before)
         async with running(settings, host, port):
             gc.freeze()  # or every full collection walks all that was imported
-            gc.set_threshold(20_000)  # one reply's logprobs would set off the usual 700
+            gc.set_threshold(_OBJECTS_A_COLLECTION)
             await stop.wait()
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
@@ -68,7 +73,7 @@ def serve(path: Path, host: str, port: int) -> None:
 async def running(
     settings: Settings, host: str = "127.0.0.1", port: int = 0
 ) -> AsyncIterator[tuple[str, State]]:
-    """A gateway, with its base URL. Leaving the block drains it."""
+    """Start a gateway, and yield its base URL and its state. Leaving the block drains it."""
     key = _key(settings, host)
     async with connections() as http:
         state = State(settings, http)
@@ -81,7 +86,7 @@ async def running(
             shutdown_timeout=_LAST_WRITES,
         )
         await runner.setup()
-        site = web.TCPSite(runner, host, port, backlog=4096)
+        site = web.TCPSite(runner, host, port, backlog=_BACKLOG)
         with state.log:
             try:
                 await upkeep.start()
@@ -89,7 +94,8 @@ async def running(
                     await site.start()
                 except (OSError, OverflowError) as error:
                     raise InputError(f"cannot listen on {host}, port {port}: {error}") from error
-                url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/v1"
+                url_host = f"[{host}]" if ":" in host else host
+                url = f"http://{url_host}:{runner.addresses[0][1]}/v1"
                 _introduce(state, url)
                 yield url, state
                 await site.stop()
@@ -105,6 +111,7 @@ async def running(
 
 
 def _introduce(state: State, url: str) -> None:
+    """Tell the terminal what each route serves, and where the log is."""
     for name, route in state.routes.items():
         deployment, held = route.serving()
         _say.info('Serving controller %s at %s as model "%s".', deployment.id, url, name)
@@ -123,20 +130,22 @@ def _introduce(state: State, url: str) -> None:
 
 
 async def _drain(interface: Interface, state: State) -> None:
+    """Wait for the requests and samples in hand, for up to `limits.drain`."""
     interface.draining = True
     state.room.closing = True
     _say.info("Stopping, with %d requests in hand.", interface.in_flight)
     try:
         async with asyncio.timeout(state.settings.limits.drain):
-            await asyncio.sleep(0.02)  # for a request that has arrived and is not yet read
+            await asyncio.sleep(_DRAIN_PAUSE)  # for a request that has arrived and is not yet read
             while interface.in_flight or state.samples or state.deletions:
-                await asyncio.sleep(0.02)
+                await asyncio.sleep(_DRAIN_PAUSE)
     except TimeoutError:
         left = interface.in_flight, len(state.samples)
         _say.warning("Cut off %d requests and %d samples at limits.drain.", *left)
 
 
 def _key(settings: Settings, host: str) -> str | None:
+    """Return the key that callers must send. Only a gateway on loopback may have none."""
     if key := os.environ.get(settings.api_key_env, "").strip():
         return key
     if "api_key_env" in settings.model_fields_set:
@@ -154,7 +163,7 @@ def _key(settings: Settings, host: str) -> str | None:
 
 
 def _notes(deployment: Deployment) -> Iterator[str]:
-    """What someone who starts a gateway should know before traffic comes."""
+    """Yield what someone who starts a gateway should know before traffic comes."""
     settings = deployment.settings
     if pilot := settings.pilot:
         yield (
@@ -167,15 +176,14 @@ def _notes(deployment: Deployment) -> Iterator[str]:
         yield f"Callers must send {', '.join(deployment.from_callers)} in {asking.SIGNALS}."
     if any(name.endswith(".agree") for name in deployment.reads):
         scorer = deployment.scorer
-        among = f", among {', '.join(deployment.choices)}" * (scorer == "choice")
+        among = f", among {', '.join(deployment.choices)}" if scorer == "choice" else ""
         yield f"Answers are compared by `scorer: {scorer}`{among}."
     if deployment.over_budget:
         yield f"By a rough estimate, {deployment.over_budget}. `regime monitor` measures the bill."
     if not deployment.verdict:
         yield "No verdict.json beside it names it, so the monitor cannot tell drift from training."
-        if not (
-            deployment.controller.goal or settings.controller.with_name("verdict.json").exists()
-        ):
+        has_a_verdict_file = settings.controller.with_name("verdict.json").exists()
+        if not (deployment.controller.goal or has_a_verdict_file):
             yield "Nor can it watch the gain, or raise an alarm unless it is given a goal."
     if deployment.unchecked:
         yield (
@@ -184,7 +192,8 @@ def _notes(deployment: Deployment) -> Iterator[str]:
         )
     if unpriced := [name for name, entry in settings.models.items() if entry.price is None]:
         yield f"No price for {', '.join(unpriced)}: those calls' costs are logged as unknown."
-    absent = [a for a in deployment.controller.actions if a not in (*deployment.models, ABSTAIN)]
+    served = (*deployment.models, ABSTAIN)
+    absent = [action for action in deployment.controller.actions if action not in served]
     if absent and settings.sample:
         yield f"Not in `models`, so never sampled, and in no refit: {', '.join(absent)}."
     extra = set(settings.models) - {*deployment.models, *settings.fallback, settings.grader}
@@ -193,7 +202,7 @@ def _notes(deployment: Deployment) -> Iterator[str]:
 
 
 def _reuse_large_buffers() -> None:
-    """glibc would hand each picture's buffers back to the system, and to map them again doubles their cost."""
+    """Make glibc keep large buffers. To hand each picture's back, and map it again, doubles its cost."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
@@ -201,7 +210,7 @@ def _reuse_large_buffers() -> None:
 
 
 def _allow_many_connections() -> None:
-    """An open request holds two files, and the usual allowance is 1,024."""
+    """Raise the limit on open files. An open request holds two, and the usual limit is 1,024."""
     if sys.platform != "win32":
         import resource
 

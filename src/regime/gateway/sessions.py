@@ -14,7 +14,7 @@ _SPACES = b" \t\r\n"
 
 
 def digest(*parts: str) -> str:
-    """Short and of one size, and it keeps a name such as an email address out of the log."""
+    """Hash texts to 20 characters, which keeps a name such as an email address out of the log."""
     joined = "\0".join(parts).encode(errors="surrogatepass")
     return hashlib.blake2b(joined, digest_size=10).hexdigest()
 
@@ -64,6 +64,7 @@ class History:
         return marks
 
     def _traces(self) -> list[Trace]:
+        """Return the marks that the request before would have left, the surest first."""
         turn = len(self._answers) - 1
         question = self._questions[turn]
         words = self._answers[turn]
@@ -138,7 +139,7 @@ def _joined(texts: list[str]) -> bytes:
 
 
 def _words_of(answer: Reply) -> bytes:
-    """Without spaces, which clients change as they join an answer's parts."""
+    """Return an answer's text and its calls' ids, without the spaces that clients change."""
     words = replies.content(answer)
     for call in answer.get("tool_calls") or ():
         words += str(call.get("id"))

@@ -82,21 +82,23 @@ class Pilot(_Block):
 
     @property
     def limit(self) -> tuple[str, float]:
-        found = limits.overall(self.max_drop, self.budget)
-        if not found or None not in (self.max_drop, self.budget):
+        """The goal's kind, "max_drop" or "budget", and its value."""
+        limit = limits.overall(self.max_drop, self.budget)
+        if not limit or None not in (self.max_drop, self.budget):
             raise ValueError(
                 "give one goal: max_drop (the least bill) or budget (the most accuracy)"
             )
-        return found
+        return limit
 
     @property
     def floors(self) -> tuple[limits.Floor, ...]:
-        given = limits.floors(self.protect)
-        if odd := [own for own in given if split(own.column)[0] not in ("input", "prior")]:
-            raise ValueError(
-                f"protect {odd[0].column}: name a signal of the callers', such as input.tier"
-            )
-        return given
+        floors = limits.floors(self.protect)
+        for floor in floors:
+            if split(floor.column)[0] not in ("input", "prior"):
+                raise ValueError(
+                    f"protect {floor.column}: name a signal of the callers', such as input.tier"
+                )
+        return floors
 
     @property
     def deadlines(self) -> tuple[limits.Deadline, ...]:
@@ -104,13 +106,13 @@ class Pilot(_Block):
 
     @model_validator(mode="after")
     def _can_be_read(self) -> Self:
-        _ = self.limit, self.floors, self.deadlines
+        _ = self.limit, self.floors, self.deadlines  # each raises if it cannot
         if self.graded_by == "labels" and self.max_drop is None:
             raise ValueError("`graded_by: labels` needs max_drop: no label can break a budget")
         return self
 
 
-class Route(_Block):
+class RouteSettings(_Block):
     """What one application is served by. It takes what it leaves out from the file's top level."""
 
     controller: Path | None = None
@@ -118,9 +120,8 @@ class Route(_Block):
     fallback: tuple[str, ...] = ()
     sample: Annotated[float, Field(ge=0, le=1)] = 0
     grader: str | None = None
-    against: str | None = (
-        None  # grades compare with this model's answer; by default, as the study did
-    )
+    # Grades compare with this model's answer; by default, as the study did.
+    against: str | None = None
     # Under `against`. By default it is true, unless the controller's study counted losses alone.
     better_offsets: bool | None = None
     abstain: str = "I can't answer that reliably."
@@ -131,40 +132,46 @@ class Route(_Block):
 
     @model_validator(mode="before")
     @classmethod
-    def _graded_as_in_a_study(cls, given: Any) -> Any:
-        if isinstance(given, dict) and isinstance(given.get("scorer"), dict):
-            return {key: own for key, own in given.items() if key != "scorer"} | given["scorer"]
-        return given
+    def _graded_as_in_a_study(cls, block: Any) -> Any:
+        """Accept a study's `scorer: {grader: ...}`, whose keys are the route's own here."""
+        if isinstance(block, dict) and isinstance(block.get("scorer"), dict):
+            return {key: value for key, value in block.items() if key != "scorer"} | block["scorer"]
+        return block
 
     @field_validator("fallback", mode="before")
     @classmethod
-    def _one_or_several(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else given or ()
+    def _one_or_several(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names or ()
 
     @field_validator("sample", mode="before")
     @classmethod
-    def _share_or_percentage(cls, given: Any) -> Any:
-        if not isinstance(given, str):
-            return given
+    def _share_or_percentage(cls, share: Any) -> Any:
+        if not isinstance(share, str):
+            return share
         try:
-            return float(given.removesuffix("%")) / (100 if given.endswith("%") else 1)
+            number = float(share.removesuffix("%"))
         except ValueError:
             raise ValueError("must be a share of the requests, such as 2% or 0.02") from None
+        return number / 100 if share.endswith("%") else number
 
     @field_validator("grader", mode="before")
     @classmethod
-    def _a_name(cls, given: Any) -> Any:
-        if isinstance(given, str | None):
-            return given
+    def _a_name(cls, grader: Any) -> Any:
+        if isinstance(grader, str | None):
+            return grader
         raise ValueError(
             "must be a name under `models`: put the entry there as `judge`, say, and write "
             "`grader: judge`"
         )
 
 
-class Settings(Route):
+class Settings(RouteSettings):
+    """The whole file. `each_route` turns it into one such object for each route."""
+
     format: int = formats.GATEWAY
-    routes: dict[Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)], Route] = {}
+    routes: dict[
+        Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)], RouteSettings
+    ] = {}
     models: dict[str, ModelEntry] = Field(min_length=1)  # after `routes`, which its validator reads
     log: Path = Path("log")
     keep_text: Literal["none", "sampled", "all"] = "none"
@@ -178,7 +185,7 @@ class Settings(Route):
 
     @property
     def name(self) -> str:
-        """Of the route that its top level describes."""
+        """The name of the route that its top level describes."""
         return self._name
 
     @property
@@ -187,32 +194,35 @@ class Settings(Route):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """Paths in the file are taken from its folder. No key and no controller is read yet."""
-        given = cls.checked(read_document(path), path)
+        """Read a gateway's file, whose paths are taken from its folder. No key or controller is read."""
+        written = cls.checked(read_document(path), path)
 
-        def placed(route: Route) -> dict[str, Any]:
+        def controller_path(route: RouteSettings) -> dict[str, Any]:
             return {"controller": path.parent / route.controller} if route.controller else {}
 
-        routes = {name: own.model_copy(update=placed(own)) for name, own in given.routes.items()}
-        loaded = given.model_copy(
-            update=placed(given) | {"log": path.parent / given.log, "routes": routes}
-        )
+        routes = {
+            name: route.model_copy(update=controller_path(route))
+            for name, route in written.routes.items()
+        }
+        paths = controller_path(written) | {"log": path.parent / written.log, "routes": routes}
+        loaded = written.model_copy(update=paths)
         loaded._path = path
         return loaded
 
     def each_route(self) -> dict[str, Self]:
-        """Each as if it were the only one, by the model's name that callers ask for."""
-        alone = self.model_copy(update={"routes": {}})
-        found = {self.name: alone} if self.controller or self.pilot else {}
+        """Return each route's settings as if it were the only one, by the name that callers ask for."""
+        top_level = self.model_copy(update={"routes": {}})
+        routes = {self.name: top_level} if self.controller or self.pilot else {}
         for name, route in self.routes.items():
-            own = {*route.model_fields_set, "controller", "pilot"}
-            found[name] = alone.model_copy(update={key: getattr(route, key) for key in own})
-            found[name]._name = name
-        return found
+            not_inherited = {*route.model_fields_set, "controller", "pilot"}
+            changes = {key: getattr(route, key) for key in not_inherited}
+            routes[name] = top_level.model_copy(update=changes)
+            routes[name]._name = name
+        return routes
 
     @property
     def asked(self) -> Pilot:
-        """Of a route that is known to have a pilot."""
+        """The pilot's goal, on a route that is known to have one."""
         assert self.pilot
         return self.pilot
 
@@ -225,16 +235,18 @@ class Settings(Route):
 
     @property
     def candidates(self) -> tuple[str, ...]:
-        """The pilot's, with its baseline."""
+        """The models that the pilot may try, with its baseline."""
         named = self.asked.candidates or [key for key in self.models if key != self.grader]
         return tuple(key for key in self.models if key in (*named, self.asked.baseline))
 
     @classmethod
     def checked(cls, document: dict[str, Any], path: Path) -> Self:
+        """Validate a file's document. Raises InputError, with a line for each problem."""
         try:
             return cls.model_validate(document)
         except ValidationError as error:
-            raise InputError(*(f"{path}: {_said(problem)}" for problem in error.errors())) from None
+            problems = (f"{path}: {_described(problem)}" for problem in error.errors())
+            raise InputError(*problems) from None
 
     def keeps_text(self, sampled: bool) -> bool:
         return self.keep_text == "all" or (sampled and self.keep_text == "sampled")
@@ -245,7 +257,8 @@ class Settings(Route):
         cls, models: dict[str, ModelEntry], info: ValidationInfo
     ) -> dict[str, ModelEntry]:
         """A pilot needs every price, and its error should name the model that lacks one."""
-        pilots = [info.data.get("pilot"), *(r.pilot for r in info.data.get("routes", {}).values())]
+        routes = info.data.get("routes", {}).values()
+        pilots = [info.data.get("pilot"), *(route.pilot for route in routes)]
         return models if any(pilots) else priced_alike(models)
 
     @field_validator("keep_logs", mode="before")
@@ -258,13 +271,15 @@ class Settings(Route):
 
     @model_validator(mode="before")
     @classmethod
-    def _a_grader_reads_the_sample(cls, given: Any) -> Any:
-        routes = given["routes"].values() if isinstance(given.get("routes"), dict) else ()
-        blocks = (own for own in (given, *routes) if isinstance(own, dict))
-        graded = any(
-            b.get("grader") or b.get("pilot") or isinstance(b.get("scorer"), dict) for b in blocks
+    def _a_grader_reads_the_sample(cls, document: Any) -> Any:
+        """Make `keep_text: sampled` the default where any route has a grader or a pilot."""
+        routes = document["routes"].values() if isinstance(document.get("routes"), dict) else ()
+        blocks = (block for block in (document, *routes) if isinstance(block, dict))
+        is_graded = any(
+            block.get("grader") or block.get("pilot") or isinstance(block.get("scorer"), dict)
+            for block in blocks
         )
-        return {"keep_text": "sampled"} | given if graded else given
+        return {"keep_text": "sampled"} | document if is_graded else document
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -274,17 +289,20 @@ class Settings(Route):
             raise ValueError("limits: body_mb is more than bodies_mb, which all requests share")
         if ROUTED in self.routes and (self.controller or self.pilot):
             raise ValueError(f"routes: the file's top level is the route `{ROUTED}` already")
-        if not (routes := self.each_route()):
+        routes = self.each_route()
+        if not routes:
             raise ValueError("controller: give one, or a `pilot`, or `routes`")
         for name, route in routes.items():
             if problem := next(route._problems(), None):
-                raise ValueError(f"routes.{name}: " * (name in self.routes) + problem)
+                where = f"routes.{name}: " if name in self.routes else ""
+                raise ValueError(where + problem)
         return self
 
     def _problems(self) -> Iterator[str]:
-        """Of one route."""
+        """Yield what is wrong with one route's settings."""
         named = {"fallback": self.fallback, "grader": [self.grader], "against": [self.against]}
-        if pilot := self.pilot:
+        pilot = self.pilot
+        if pilot:
             named |= {"pilot.baseline": [pilot.baseline], "pilot.candidates": pilot.candidates}
         for key, names in named.items():
             for name in names:
@@ -296,8 +314,10 @@ class Settings(Route):
             yield "the grader reads prompts and answers, which `keep_text: none` bars"
         if self.scorer == "choice" and not self.choices:
             yield "`scorer: choice` needs the `choices` to look for"
-        if not pilot:
-            return
+        if pilot:
+            yield from self._pilot_problems(pilot)
+
+    def _pilot_problems(self, pilot: Pilot) -> Iterator[str]:
         if len(self.candidates) < 2:
             yield f"pilot: there is no model to try beside {pilot.baseline}"
         if self.against not in (None, pilot.baseline):
@@ -311,6 +331,7 @@ class Settings(Route):
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    """Read a gateway's file as YAML, without checking its settings."""
     try:
         document = YAML(typ="safe").load(path)
     except OSError as error:
@@ -324,8 +345,9 @@ def read_document(path: Path) -> dict[str, Any]:
     return document
 
 
-def _said(problem: Any) -> str:
-    """Without the value, which may be a key that was pasted in."""
-    unknown = problem["type"] == "extra_forbidden"
-    reason = "unknown setting" if unknown else problem["msg"].removeprefix("Value error, ")
-    return ": ".join(filter(None, (".".join(map(str, problem["loc"])), reason)))
+def _described(problem: Any) -> str:
+    """Describe one of pydantic's errors without its value, which may be a key that was pasted in."""
+    is_unknown = problem["type"] == "extra_forbidden"
+    reason = "unknown setting" if is_unknown else problem["msg"].removeprefix("Value error, ")
+    setting = ".".join(map(str, problem["loc"]))
+    return ": ".join(filter(None, (setting, reason)))

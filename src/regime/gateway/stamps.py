@@ -10,6 +10,8 @@ _Stamp = tuple[int, ...] | None
 
 
 class Changes:
+    """Watches some files by their sizes and times."""
+
     def __init__(self, *paths: Path) -> None:
         self._paths = paths
         self._stamps: list[_Stamp] | None = None

@@ -32,10 +32,15 @@ from regime.gateway.upstream import Upstream
 from regime.models.api import Api
 from regime.models.conversation import Json
 
+_QUIET_SECONDS = 60  # before a warning is repeated
+_DELETE_RETRIES = 2  # a second apart, since a reply may not have been stored yet
+
 _say = logging.getLogger("regime")
 
 
 class State:
+    """A running gateway's routes, models, log and memory of conversations."""
+
     def __init__(self, settings: Settings, http: aiohttp.ClientSession) -> None:
         self.settings = settings
         self._http = http
@@ -62,7 +67,7 @@ class State:
 
     @property
     def first(self) -> Route:
-        """It stands for the gateway where a request names no route."""
+        """The first route, which stands for the gateway where a request names no route."""
         return next(iter(self.routes.values()))
 
     def record(
@@ -104,18 +109,20 @@ class State:
         return record
 
     def report(self, failure: Failure) -> None:
-        """Tell the terminal too, where a wrong address is seen at once."""
+        """Tell the terminal of a fallback, where a wrong address is seen at once."""
         self.warn(f"Falling back: {failure}.")
 
     def action_named(self, model: str) -> str:
+        """Return the action for a model's name in a request. Raises a 404 if there is none."""
         if model not in self._named:
             known = ", ".join((*self.routes, *self.settings.models))
             raise Refusal(404, "model_not_found", f"The models here are {known}.")
         return self._named[model]
 
     async def holder(self, names: Sequence[str]) -> str | None:
-        found = await self.holders.find(list(map(digest, names)))
-        return found if found in self.upstreams else None
+        """Return the model that holds the first of these names that is known, if it is still served."""
+        action = await self.holders.find(list(map(digest, names)))
+        return action if action in self.upstreams else None
 
     async def publish(self, *, conversations: bool) -> None:
         """Wait until any replicas can read who holds what, and perhaps the `conversations` too."""
@@ -129,8 +136,9 @@ class State:
 
     def probe(self, action: str, asked: Asked) -> None:
         """Try a resting model on a request that it would have had, while nobody waits for it."""
-        upstream, api, calls = self.upstreams[action], asked.api, list[Call]()
-        health = upstream.health[api]
+        upstream = self.upstreams[action]
+        health = upstream.health[asked.api]
+        calls: list[Call] = []
 
         async def ask(body: Json) -> None:
             try:
@@ -143,29 +151,33 @@ class State:
 
         if health.wants_probe:
             health.probing = True
-            greeting = api.request({"messages": [{"role": "user", "content": "Say hello."}]})
+            greeting = asked.api.request({"messages": [{"role": "user", "content": "Say hello."}]})
             _start(ask(greeting if asked.unrepeatable else asked.body), self.probes)
 
     def discard(self, action: str, api: Api, path: str) -> None:
         """Delete an answer that its provider has stored, and that the caller never got."""
 
-        async def delete(tries: int) -> None:
+        async def delete(retries: int) -> None:
             try:
                 await self.upstreams[action].pass_on(api, "DELETE", path)
                 self.metrics.count("discarded_total", action, "deleted")
             except Refusal as refusal:
-                if tries and refusal.status != 405:  # it may not have been stored yet
+                if retries and refusal.status != 405:  # a 405 is from a server that cannot delete
                     await asyncio.sleep(1)
-                    return await delete(tries - 1)
+                    return await delete(retries - 1)
                 self.metrics.count("discarded_total", action, refusal.code)
                 self.warn(f"{action} did not delete a discarded answer ({refusal.code}).")
 
-        _start(delete(2), self.deletions)
+        _start(delete(_DELETE_RETRIES), self.deletions)
 
     async def identify(self, *deployments: Deployment) -> None:
-        studied = (own for own in deployments if own.controller.file.conditions.request)
-        waiting = {self.upstreams[name] for own in studied for name in own.models}
-        await asyncio.gather(*(own.identify() for own in waiting if not own.identified))
+        """Ask what kind of server each model has, where a study's settings are to be sent to it."""
+        upstreams = set()
+        for deployment in deployments:
+            if deployment.controller.file.conditions.request:
+                upstreams.update([self.upstreams[name] for name in deployment.models])
+        unknown = [upstream for upstream in upstreams if not upstream.identified]
+        await asyncio.gather(*(upstream.identify() for upstream in unknown))
 
     def routes_for(self, settings: Settings) -> dict[str, Route]:
         """Make the routes of these settings, or raise InputError. Those that serve are not changed."""
@@ -174,7 +186,7 @@ class State:
         }
 
     def upstreams_for(self, settings: Settings) -> dict[str, Upstream]:
-        """A model that has left the file stays, for the requests in hand."""
+        """Make the models of these settings. One that has left the file stays, for the requests in hand."""
         return self.upstreams | {
             action: Upstream(action, entry, self._http, settings.limits)
             for action, entry in settings.models.items()
@@ -184,6 +196,7 @@ class State:
     def take_up(
         self, settings: Settings, routes: dict[str, Route], upstreams: dict[str, Upstream]
     ) -> None:
+        """Serve the next request by these settings."""
         self.settings = settings
         self.routes = routes
         self.upstreams = upstreams
@@ -193,6 +206,7 @@ class State:
         self._named |= {action: action for action in settings.models}
 
     def _source(self, route: Settings) -> FromFile | Steering:
+        """Make what supplies a route's controller, and carry over what must outlast a change of the file."""
         if route.pilot:
             if route.name not in self.continuities:
                 self.continuities[route.name] = Continuity(Drawer(route, self.room))
@@ -204,11 +218,14 @@ class State:
 
     def warn(self, message: str) -> None:
         """Tell the terminal, at most once a minute for each message."""
-        if (now := time.monotonic()) >= self._quiet_until.get(message, 0):
-            self._quiet_until[message] = now + 60
+        now = time.monotonic()
+        if now >= self._quiet_until.get(message, 0):
+            self._quiet_until[message] = now + _QUIET_SECONDS
             _say.warning("%s", message)
 
 
 def _start(work: Coroutine[None, None, None], among: set[asyncio.Task[None]]) -> None:
-    among.add(task := asyncio.create_task(work))
+    """Start a task in the background, and keep it in a set until it is done."""
+    task = asyncio.create_task(work)
+    among.add(task)
     task.add_done_callback(among.discard)

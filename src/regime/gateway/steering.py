@@ -58,7 +58,7 @@ class Standing(NamedTuple):
 
 
 class Circumstances(NamedTuple):
-    """Of the whole gateway."""
+    """What a route must know of the whole gateway."""
 
     log_failing: bool = False
     file_refused: bool = False
@@ -66,7 +66,10 @@ class Circumstances(NamedTuple):
 
 
 class Steering:
-    """`refresh` uses the disk, and so runs in a thread. The rest is for the event loop."""
+    """Supplies a piloted route's controller, and its plan for sampling.
+
+    `refresh` uses the disk, and so runs in a thread. The rest is for the event loop.
+    """
 
     def __init__(self, route: Settings, continuity: Continuity) -> None:
         self._route = route
@@ -173,11 +176,12 @@ class Steering:
         continuity.freshness = lease.renewed(continuity.freshness, stale_at, path)
         granted = None
         if orders.lease_until is not None:
-            granted = continuity.lease = lease.renewed(continuity.lease, orders.lease_until, path)
+            granted = lease.renewed(continuity.lease, orders.lease_until, path)
+            continuity.lease = granted
         return Standing(orders, self._deployment(orders), granted, continuity.freshness)
 
     def _before_the_pilot(self) -> Standing:
-        """The route's own controller serves for one lease, from the first start of any gateway."""
+        """Serve the route's own controller for one lease, from the first start of any gateway."""
         continuity = self._continuity
         if not (self._starting and continuity.may_start):
             return Standing(self._first_orders, self.baseline)
@@ -211,6 +215,7 @@ class Steering:
         return standing.deployment is not self.baseline
 
     def _seconds_left(self, standing: Standing) -> float:
+        """Return what is left of the lease. It also ends if the gateway cannot log or sample for that long."""
         if not standing.lease:
             return 0
         while_unable = self._continuity.unable_since + self.lease_seconds - clocks.steady()
@@ -237,6 +242,7 @@ class Steering:
         )
 
     def _watch_the_bill(self) -> None:
+        """Watch a budget here while the pilot is away, since no lease then stops its controller."""
         continuity = self._continuity
         is_ours_to_watch = not self._needs_lease and self.pilot_is_away
         if not (is_ours_to_watch and self.tasks.active):

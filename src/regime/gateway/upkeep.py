@@ -27,6 +27,8 @@ _say = logging.getLogger("regime")
 
 
 class Upkeep:
+    """The gateway's background tasks, each of which repeats until `stop`."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         settings = state.settings
@@ -75,7 +77,7 @@ class Upkeep:
         self._tasks.add(asyncio.create_task(forever()))
 
     async def _guarded(self, step: Callable[[], Awaitable[None]]) -> None:
-        """No error may end the upkeep, or the gateway would follow no later pin."""
+        """Run a step, and survive any error in it, or the gateway would follow no later pin."""
         try:
             await step()
         except Exception as error:
@@ -83,6 +85,7 @@ class Upkeep:
             self._state.warn(f"The gateway's upkeep failed, and goes on: {error!r}")
 
     async def _prepare(self, route: Route) -> None:
+        """Read a route's files, and under a pilot begin to keep its purse in step."""
         await asyncio.to_thread(route.refresh)
         if not route.steering:
             return
@@ -100,7 +103,7 @@ class Upkeep:
         await asyncio.gather(*(self._guarded(partial(self._update, route)) for route in routes))
 
     async def _update(self, route: Route) -> None:
-        """A request in hand keeps the controller that it began with."""
+        """Take up a route's new pin, orders or controller. A request in hand keeps what it began with."""
         await asyncio.to_thread(route.refresh)
         self._steer(route)
         if isinstance(route.source, FromFile):
@@ -135,14 +138,14 @@ class Upkeep:
             source.deployment = new
 
     def _identify(self, deployment: Deployment) -> asyncio.Task[None]:
-        """Ask in the background, since a server that hangs must not hold up a pin."""
+        """Ask servers what they are, in the background, since a server that hangs must not hold up a pin."""
         task = asyncio.create_task(self._guarded(partial(self._state.identify, deployment)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
     async def _identify_later(self) -> None:
-        """A server may start later than the gateway."""
+        """Ask again after a wait, since a server may start later than the gateway."""
         await asyncio.sleep(self._identify_after)
         self._identify_after *= 2
         await self._state.identify(*(route.deployment for route in self._state.routes.values()))
@@ -205,21 +208,25 @@ class Upkeep:
             await self._guarded(partial(self._prepare, route))
 
     async def _beat(self) -> None:
+        """Write the gateway's heartbeat, and learn from the others' whether it has replicas."""
         state = self._state
         trouble = []
         if state.log.failing:
             trouble.append("a gateway cannot write its log")
         routes = {name: route.trouble() for name, route in state.routes.items()}
-        short = [
+        watching_only = [
             name
             for name, route in state.routes.items()
             if route.steering and not route.steering.drawer.can_learn
         ]
-        beat = Beat(trouble=trouble, routes=routes, refusal=state.file_refusal, watching_only=short)
+        beat = Beat(
+            trouble=trouble, routes=routes, refusal=state.file_refusal, watching_only=watching_only
+        )
         await asyncio.to_thread(self._heart.beat, beat)
         state.conversations.journal.has_company = self._heart.has_company
 
     async def _sweep(self) -> None:
+        """Delete what is older than `keep_logs`, if that is due."""
         keep_seconds = self._state.settings.keep_logs
         if keep_seconds is None:
             self._state.retention_failing = False
