@@ -47,7 +47,7 @@ class Clues(NamedTuple):
     history: History
 
 
-class Turn(NamedTuple):
+class ConversationTurn(NamedTuple):
     """A request's place in its conversation."""
 
     conversation: Conversation
@@ -102,7 +102,7 @@ class Conversations:
         self._other_openings = _Shelf(most)
         self._shelves = (self._carried_on, self._named_openings, self._other_openings)
 
-    async def join(self, clues: Clues, request_id: str) -> Turn:
+    async def join(self, clues: Clues, request_id: str) -> ConversationTurn:
         """Count a request as its conversation's next turn, or open one with it."""
         conversation = None
         if clues.session or clues.stored or clues.history.follows:
@@ -118,7 +118,7 @@ class Conversations:
         conversation.latest_time = now
         if conversation.named:  # its next request may be on its way already
             self._shelve(conversation, ())
-        return Turn(conversation, conversation.turns - 1)
+        return ConversationTurn(conversation, conversation.turns - 1)
 
     def share(self, conversation: Conversation, marks: Sequence[str] = ()) -> None:
         """Keep a conversation as it now stands, with the marks by which its next turn is known."""
