@@ -27,7 +27,7 @@ from pydantic.fields import FieldInfo
 
 from regime import studies
 from regime.cli import app
-from regime.gateway.settings import Duration, Route, Settings
+from regime.gateway.settings import Duration, RouteSettings, Settings
 from regime.generation.settings import Serving, StudyPlan
 from regime.pipeline.params import Params
 from regime.runtime.endpoints import ModelEntry
@@ -178,10 +178,10 @@ def _settings_page() -> Iterator[str]:
         "The file needs `models`, and a `controller`, a `pilot` or `routes`. "
         "Paths are taken from the file's folder. [The gateway](gateway.md) describes its behaviour."
     )
-    yield _keys(Settings, without=[Route], sections=["limits"])
+    yield _keys(Settings, without=[RouteSettings], sections=["limits"])
     yield "### A route"
     yield "These keys stand at the file's top level, or under a name in `routes`."
-    yield _keys(Route, sections=["pilot"])
+    yield _keys(RouteSettings, sections=["pilot"])
     yield from _sections(Settings, ["pilot", "limits"])
 
     yield "## params.yaml"
@@ -251,7 +251,7 @@ def _rows(block: Block, key: str, prefix: str = "") -> Iterator[list[str]]:
     value = " or ".join(dict.fromkeys(_value_words(field.annotation)))
     yield [f"`{prefix}{key}`", value, _setting_default(field), description(block, key)]
     inner = inner_block(field.annotation)
-    if inner in (None, ModelEntry, Route):  # the last two have tables of their own
+    if inner in (None, ModelEntry, RouteSettings):  # the last two have tables of their own
         return
     is_by_name = get_origin(field.annotation) is dict
     inner_prefix = f"{prefix}{key}.NAME." if is_by_name else f"{prefix}{key}."
