@@ -14,7 +14,7 @@ from support.protocol_mock import Providers
 
 from regime.gateway.conversations import Clues, Conversations
 from regime.gateway.journal import ConversationJournal
-from regime.gateway.sessions import History
+from regime.gateway.sessions import MessageHistory
 
 ALWAYS_SMALL = staged(((), None, "small"))
 NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading them is slow
@@ -165,7 +165,7 @@ def assistant(text):
 
 
 async def take_turn(known, messages, answer, session=None):
-    history = History("regime", messages)
+    history = MessageHistory("regime", messages)
     turn = await known.join(Clues(session, [], history), secrets.token_hex(16))
     known.share(turn.conversation, history.leaves(assistant(answer)))
     return turn

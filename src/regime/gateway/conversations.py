@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from regime.gateway.journal import ConversationJournal
 from regime.gateway.records import TaskDraw
-from regime.gateway.sessions import History, Trace
+from regime.gateway.sessions import MessageHistory, Trace
 
 _MARKS_EACH = 4  # that a request usually leaves, unless its provider stores it
 _MOST_ALIKE = 1000  # conversations that may wait for their next turn under one mark
@@ -44,7 +44,7 @@ class Clues(NamedTuple):
 
     session: str | None  # from its header
     stored: Sequence[str]  # marks of the stored things that it builds on
-    history: History
+    history: MessageHistory
 
 
 class ConversationTurn(NamedTuple):
@@ -127,7 +127,7 @@ class Conversations:
         if not marks:  # no answer is about to publish it
             self.journal.publish_soon()
 
-    def opened_alike(self, history: History) -> bool:
+    def opened_alike(self, history: MessageHistory) -> bool:
         """Whether several conversations began with the messages that this request follows."""
         if not history.follows:
             return False
@@ -166,7 +166,7 @@ class Conversations:
                 return conversation
         return None
 
-    def _owner(self, trace: Trace, history: History) -> Conversation | None:
+    def _owner(self, trace: Trace, history: MessageHistory) -> Conversation | None:
         """Return the conversation that left a mark and has not gone on since, or else one that is retried.
 
         An answer has one next turn, so requests that share their examples stay apart.

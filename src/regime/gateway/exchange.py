@@ -31,7 +31,7 @@ from regime.gateway.failures import (
 from regime.gateway.outlet import Outlet
 from regime.gateway.records import HUNG_UP, bill
 from regime.gateway.sampling import Sampling, mark_broken, mark_if_blank, with_answer
-from regime.gateway.sessions import History, digest, session_of
+from regime.gateway.sessions import MessageHistory, digest, session_of
 from regime.gateway.settings import ROUTED
 from regime.gateway.state import State
 from regime.models import wire
@@ -97,7 +97,7 @@ class Exchange:
             self._outlet = Outlet(request, asked.api, state.settings.limits, first_headers(record))
         # Both are set by `_join_conversation`, unless the request names a model itself.
         self._conversation: Conversation
-        self._history: History
+        self._history: MessageHistory
 
     async def run(self) -> web.StreamResponse:
         """Answer the request, and log it however it ends."""
@@ -194,7 +194,7 @@ class Exchange:
         record = self._record
         assert self._route
         try:
-            self._history = History(self._route_name, self._asked.messages)
+            self._history = MessageHistory(self._route_name, self._asked.messages)
         except MISSHAPEN as error:
             raise asking.bad("One of its messages, or a part of one, is malformed.") from error
         stored = [digest(self._route_name, name) for name in self._asked.state]

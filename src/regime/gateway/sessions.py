@@ -33,7 +33,7 @@ class Trace(NamedTuple):
     needs_one_owner: bool = False  # it shows nothing if several conversations have left it
 
 
-class History:
+class MessageHistory:
     """A request's messages, beside those of the request that it would follow.
 
     A request follows another if it repeats that one's messages, then its answer, and then more.

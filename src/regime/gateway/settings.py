@@ -213,7 +213,9 @@ class Settings(RouteSettings):
     # The version of this file's format. A newer one is refused.
     format: int = formats.GATEWAY
     # Further applications, each under the `model` name that its callers ask for.
-    routes: dict[Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)], RouteSettings] = {}
+    routes: dict[
+        Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)], RouteSettings
+    ] = {}
     # Each model's entry, under its action's name. Every entry needs a `base_url`. It is checked
     # after `routes`.
     models: dict[str, ModelEntry] = Field(min_length=1)

@@ -7,7 +7,7 @@ from regime.gateway.deployment import Deployment
 from regime.gateway.drawing import Draw
 from regime.gateway.records import Request
 from regime.gateway.route import Route
-from regime.gateway.sessions import History
+from regime.gateway.sessions import MessageHistory
 from regime.gateway.state import State
 from regime.models.conversation import Json
 from regime.runtime.cells import to_label
@@ -55,7 +55,7 @@ def ticket_in_mix(
     state: State,
     deployment: Deployment,
     conversation: Conversation,
-    history: History,
+    history: MessageHistory,
     asked: Asked,
     record: Request,
 ) -> int | None:
