@@ -98,7 +98,7 @@ def dvc(cli):
 
         def run_stage(stage, dry=False, run_env=None):
             stages.add(stage.name.partition("@")[0])
-            with patch.object(sys, "argv"):  # by which DVC knows its own locks
+            with patch.object(sys, "argv", list(sys.argv)):  # by which DVC knows its own locks
                 code, _, errors = cli(*shlex.split(stage.cmd)[1:])
             if code:
                 failures.append(errors)

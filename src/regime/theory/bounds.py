@@ -118,19 +118,23 @@ def selection_bound(
 def predict_class(
     rows: int,
     left: Residual,
-    rows_needed: int | None,
-    partition_ceiling: float,
-    instance_ceiling: float,
+    needed: int | None,
+    partition: float,
+    instance: float,
 ) -> tuple[int, str]:
-    """Corollary 1: the class and its regime. `rows_needed` is n_min, or None where β ≤ 0."""
-    little_to_gain = left.oracle_gain < _NEGLIGIBLE_GAIN and partition_ceiling < _NEGLIGIBLE_GAIN
+    """Return the class that Corollary 1 predicts, and its regime.
+
+    `needed` is n_min, or None where β ≤ 0. `partition` and `instance` are the ceilings on those
+    two classes' gains.
+    """
+    little_to_gain = left.oracle_gain < _NEGLIGIBLE_GAIN and partition < _NEGLIGIBLE_GAIN
     if left.mass < _NEGLIGIBLE_MASS and little_to_gain:
         return lattice.FIXED, "residual"
-    coarse = lattice.PARTITION if partition_ceiling > 0 else lattice.FIXED
-    if rows_needed is None:
+    coarse = lattice.PARTITION if partition > 0 else lattice.FIXED
+    if needed is None:
         return coarse, "marginless"
-    if rows < rows_needed:
+    if rows < needed:
         return coarse, "variance"
-    if instance_ceiling >= partition_ceiling and instance_ceiling > 0:
+    if instance >= partition and instance > 0:
         return lattice.INSTANCE_LEVEL, "viable"
     return coarse, "viable"
