@@ -339,7 +339,7 @@ def test_a_session_that_never_ends_leaves_a_model_whose_orders_are_withdrawn(rig
 
 @pytest.mark.slow
 def test_labels_that_refute_the_feedback_end_its_say(rig, monkeypatch):
-    monkeypatch.setattr("regime.live.pilot.tasks.look._LEAST_READING", 1)
+    monkeypatch.setattr("regime.live.pilot.tasks.ordering._LEAST_READING", 1)
     rig.launch({"max_drop": 0.1})
     for _ in range(8):
         rig.look()

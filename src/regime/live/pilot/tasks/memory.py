@@ -17,7 +17,7 @@ _EVENTS_KEPT = 300
 
 
 class TaskBooks(BaseModel):
-    """In dollars, over the whole life."""
+    """What the route has served, spent and saved over the pilot's whole life. Money is in dollars."""
 
     requests: int = 0
     outside: int = 0  # requests that belong to no drawn task
@@ -33,24 +33,26 @@ class TaskBooks(BaseModel):
 
     @property
     def drawn_share(self) -> float:
-        """Of the tasks."""
+        """The share of the tasks whose model could be drawn at random."""
         return 1 - self.undrawable / max(self.drawn + self.undrawable, 1)
 
 
 class DeltaSpent(BaseModel):
-    """Of one kind of task."""
+    """How much of delta has been spent on one kind of task: those with tools, or those without."""
 
     openings: int = 0  # of tests, each of which has had its part of delta
     first_part: float = 0  # for the first of them
 
 
 class TaskMemory(BaseModel):
+    """The pilot's state, which the store saves as one document."""
+
     cursor: Cursor = {}
     books: TaskBooks = TaskBooks()
 
-    terms: str = ""  # a digest of all that the tests are void without
+    terms: str = ""  # a digest of the settings that all the tests depend on
     fingerprints: dict[str, str] = {}  # of the candidates
-    since: float = 0  # when either last changed
+    since: float = 0  # when the terms or the fingerprints last changed
     trials: dict[str, TaskTrial] = {}  # by segment
     with_tools: DeltaSpent = DeltaSpent()
     without_tools: DeltaSpent = DeltaSpent()
@@ -60,16 +62,15 @@ class TaskMemory(BaseModel):
     sealed_until: dict[str, float] = {}  # by segment, when its latest sealed task began
     resting: dict[str, float] = {}  # until when each candidate gets no task
     too_slow: list[str] = []
-    announced_share: float = 0
+    announced_share: float = 0  # of the tasks on candidates, as the latest event gave it
     goes_by_feedback: bool = False  # where there is no grader
     flow: OutcomeFlow = OutcomeFlow()
     segment_flows: dict[str, OutcomeFlow] = {}
     unwatched: list[str] = []  # segments, that have had no outcome for a lease
-    doubted: list[str] = []  # candidates
+    doubted: list[str] = []  # candidates, whose slump is suspected
     has_outcomes: bool = False
-    refuted: str | None = (
-        None  # the `grading_of` a route that people's labels have shown to flatter
-    )
+    # The grader or the feedback, as `grading_of` names it, that labels have shown to flatter.
+    refuted: str | None = None
 
     stage: Stage = "learning"
     pinned: str | None = None

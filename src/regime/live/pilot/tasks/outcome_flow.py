@@ -7,13 +7,19 @@ _UNUSUAL = 3  # times the tasks that one outcome usually takes, before silence m
 
 
 class OutcomeFlow(BaseModel):
-    """Of a route, or of one segment. It is remembered, since the tasks that show it get sealed."""
+    """When a route, or one segment, last had an outcome.
+
+    It is remembered, since the tasks that show it get sealed.
+    """
 
     heard_until: float = 0
     silent_since: float | None = None  # when the first task ended, after the latest outcome
 
     def follow(self, tasks: pd.DataFrame) -> None:
-        """`tasks` have their outcomes."""
+        """Note the latest outcome, and whether unusually many tasks have since ended without one.
+
+        `tasks` come from `with_outcomes`.
+        """
         heard_until = tasks["heard_until"][tasks["heard"]].to_numpy().max(initial=0)
         if heard_until > self.heard_until:
             self.heard_until = float(heard_until)

@@ -47,12 +47,23 @@ def idle_seconds(route: Settings) -> float:
 def with_outcomes(
     tasks: pd.DataFrame, route: Settings, source: GradedBy, labels: Mapping[str, float], now: float
 ) -> pd.DataFrame:
-    """Add to a store's tasks the columns that say how each stands now."""
+    """Add to a store's tasks the columns that say how each stands now.
+
+    - `key`: the name of its transcript, for grades and labels.
+    - `idle`: it has had no request for long. `finished`: it is idle, or has feedback.
+    - `heard`: a source that counts has scored it. `heard_until`: the time that this vouches for.
+    - `labelled`: a person has scored it. `correction`: the label, less the feedback or the grade.
+    - `outcome`: its score, or NaN. A task that ended in an error and has no score gets 0.
+    - `counted`: the tests use it, because it was drawn to be read or all feedback counts.
+    - `expects_outcome`: it should have been scored, so silence about it means something.
+    - `pending`: the tests still wait for its outcome. `awaited`: it is ready to be graded.
+    """
     keys = [key_of(*task) for task in zip(tasks["id"], tasks["requests"], strict=True)]
     tasks = tasks.assign(key=pd.Series(keys, index=tasks.index, dtype=str))
     silence = now - tasks["last"]
     # An answer does not finish a task, since it may only ask what the user meant.
     idle = silence > idle_seconds(route)
+    # Feedback on a task that then went on counts only once the task is idle.
     went_on = tasks["last"] > tasks["feedback_time"] + CLOCK_SLACK
     feedback = tasks["feedback"].mask(went_on & ~idle)
     finished = idle | feedback.notna()
@@ -60,19 +71,20 @@ def with_outcomes(
 
     label = pd.Series([labels.get(key, np.nan) for key in keys], index=tasks.index, dtype=float)
     reported = feedback.fillna(tasks["grade"].where(graded))
-    heard = label if source == "labels" else label.fillna(reported)
+    score = label if source == "labels" else label.fillna(reported)
     # Feedback is news when it comes, however old its task is, and however long its session lives on.
     by_feedback = (source != "labels") & label.isna() & feedback.notna()
     heard_until = tasks["last"].mask(by_feedback, tasks["feedback_time"])
     broke = idle & (tasks["ending"] == "error")
     # The outcome of a task that a pin or a lapse moved is not its own model's.
-    outcome = heard.mask(heard.isna() & broke, 0).mask(tasks["moved"])
+    outcome = score.mask(score.isna() & broke, 0).mask(tasks["moved"])
     counted = tasks["read"] | (source == "feedback")
-    unsettled = counted & outcome.isna() & ~tasks["moved"] & ~(graded & (source == "grader"))
+    grader_is_done = graded & (source == "grader")
+    unsettled = counted & outcome.isna() & ~tasks["moved"] & ~grader_is_done
     young = now - tasks["began"] < max(_LONGEST_PENDING, route.lease_seconds)
     young &= np.arange(len(tasks)) >= len(tasks) - _MOST_PENDING
     return tasks.assign(
-        heard=heard.notna(),
+        heard=score.notna(),
         heard_until=heard_until,
         labelled=label.notna(),
         correction=label - reported,
@@ -82,12 +94,13 @@ def with_outcomes(
         finished=finished,
         counted=counted,
         pending=unsettled & young & (silence < PATIENCE * route.lease_seconds),
-        expects_outcome=counted & finished & ~tasks["moved"] & ~(broke & heard.isna()),
+        expects_outcome=counted & finished & ~tasks["moved"] & ~(broke & score.isna()),
         awaited=unsettled & finished,
     )
 
 
 def as_segment(tasks: pd.DataFrame, models: Sequence[str], source: GradedBy) -> SegmentTasks:
+    """Turn tasks with outcomes into the arrays that the tests read. `models` names the arms."""
     chances = _by_arm(tasks["chances"], models)
     if source != "feedback":
         chances *= _by_arm(tasks["reading"], models)
@@ -127,23 +140,26 @@ def savings(tasks: pd.DataFrame) -> Savings:
     width = min(_NEIGHBOURS, int(control.sum()))
     if not width:
         return Savings(np.zeros(len(tasks)), np.zeros(len(tasks)))
-    running = np.append(0, costs[control].cumsum())
+    running_total = np.append(0, costs[control].cumsum())
+    # Each task has a window of `width` of the baseline's tasks around it.
     start = np.clip(control.cumsum() - width // 2, 0, control.sum() - width)
-    instead = (running[start + width] - running[start]) / width
+    on_baseline = (running_total[start + width] - running_total[start]) / width
 
     # Each task's own cost on the baseline is unknown, and each control's luck is repeated on others.
     windows = np.bincount(start[tried], minlength=control.sum())
     stands_for = np.convolve(windows, np.ones(width) / width)[: control.sum()]
     variance = tried * costs[control].var()
     variance[control] = stands_for**2 * costs[control].var()
-    return Savings(np.where(tried, instead - costs, 0), variance)
+    return Savings(np.where(tried, on_baseline - costs, 0), variance)
 
 
 def _has_its_own_cost(tasks: pd.DataFrame) -> pd.Series:
+    """Mark the tasks whose cost is whole, and was paid to the model that they were drawn for."""
     return (tasks["unpriced"] == 0) & ~tasks["moved"]
 
 
 def _by_arm(documents: pd.Series, models: Sequence[str]) -> Floats:
+    """Turn a JSON object for each task, keyed by model, into a matrix with a column for each arm."""
     rows = [_in_order(document, tuple(models)) for document in documents]
     return np.array(rows, float).reshape(len(documents), len(models))
 

@@ -16,7 +16,7 @@ _REFUSALS = ("http_400", "http_404", "http_422")  # any other failure may pass
 
 
 class Screening(BaseModel):
-    """Of one candidate."""
+    """How one candidate has done on the opening requests that it was sent in the background."""
 
     samples: int = 0
     tools_needed: int = 0
@@ -28,6 +28,7 @@ class Screening(BaseModel):
         return self.tools_needed >= _FEWEST and self.tools_called <= _HOPELESS * self.tools_needed
 
     def add(self, sample: Record, model: str, baseline: str) -> None:
+        """Count a sample. It is evidence only if the baseline called a tool, and `model` answered or refused."""
         self.samples += 1
         calls = {call["action"]: call for call in sample["calls"]}
         if not (model in calls and baseline in calls and _calls_a_tool(calls[baseline])):

@@ -6,8 +6,9 @@ It holds no caller's words but the levels of protected signals. Transcripts stay
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -54,7 +55,13 @@ UPDATE tasks SET
 WHERE id = :task
 """
 CLOCK_SLACK = 5  # seconds by which one replica's clock may be behind another's
-_UNINFORMED = (0.5, 0.5)
+_UNINFORMED_CENTRES = (0.5, 0.5)  # for the tasks of a segment that has not been planned yet
+
+
+class ModelLateness(NamedTuple):
+    model: str
+    requests: int  # of its tasks
+    late_share: float  # of those requests, that had no answer in time
 
 
 def store_path(route: Settings) -> Path:
@@ -62,7 +69,10 @@ def store_path(route: Settings) -> Path:
 
 
 def set_aside(route: Settings) -> Path:
-    """Withdraw the orders, so that new tasks get the baseline at once. Returns where the file went."""
+    """Move a damaged store out of the way, and return where it went.
+
+    The orders are withdrawn too, so that new tasks get the baseline at once.
+    """
     path = store_path(route)
     orders_path(route).unlink(missing_ok=True)
     stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
@@ -75,6 +85,8 @@ def key_of(task_id: str, requests: int) -> str:
 
 
 class TaskStore:
+    """A route's unsealed tasks, their requests (*steps*), and the pilot's memory, which is `saved`."""
+
     def __init__(self, route: Settings) -> None:
         self.route = route
         path = store_path(route)
@@ -95,7 +107,7 @@ class TaskStore:
         self._db.close()
 
     def save(self) -> None:
-        self.saved.counts = +self.saved.counts
+        self.saved.counts = +self.saved.counts  # drops the counts of zero
         self._db.execute("REPLACE INTO memory VALUES (1, ?)", (self.saved.model_dump_json(),))
         self._db.commit()
 
@@ -105,9 +117,9 @@ class TaskStore:
         self._reprice(reader)
         for place, record in reader.since(saved.cursor):
             if record["kind"] == "feedback":
-                word = (record["id"], record["time"], record["correct"])
-                if record["action"] is None:
-                    self._db.execute("INSERT INTO unmatched VALUES (?, ?, ?)", word)
+                feedback = (record["id"], record["time"], record["correct"])
+                if record["action"] is None:  # otherwise it is on one model's answer to a sample
+                    self._db.execute("INSERT INTO unmatched VALUES (?, ?, ?)", feedback)
             elif record["kind"] == "lost":
                 saved.counts["records were lost by a gateway"] += record["records"]
             elif record["route"] == "direct" or route_of(record) != self.route.name:
@@ -120,22 +132,24 @@ class TaskStore:
         self._match_feedback()
 
     def tasks(self) -> pd.DataFrame:
-        """Return the columns of the table `tasks`, in the order in which they began."""
+        """Return the table `tasks`, with the tasks in the order in which they began."""
         tasks = pd.read_sql("SELECT * FROM tasks ORDER BY began, id", self._db)
         numbers = dict.fromkeys(("began", "last", "cost", "feedback", "grade"), float)
         return tasks.astype(numbers | dict.fromkeys(("on_baseline", "read", "moved"), bool))
 
     def steps(self, task_id: str) -> list[Place]:
+        """Return where each of a task's requests is in the log, in order."""
         query = "SELECT file, offset FROM steps WHERE task = ? ORDER BY time, rowid"
         return [Place(*row) for row in self._db.execute(query, (task_id,))]
 
-    def lateness(self, seconds: float, since: float) -> Iterator[tuple[str, int, float]]:
-        """Give each model, the requests of its tasks, and the share with no answer in that time."""
-        yield from self._db.execute(
+    def lateness(self, seconds: float, since: float) -> list[ModelLateness]:
+        """Return how often each model took over `seconds`, on the tasks that began after `since`."""
+        rows = self._db.execute(
             "SELECT model, count(*), avg(seconds IS NULL OR seconds > ?) "
             "FROM steps JOIN tasks ON task = tasks.id WHERE began > ? GROUP BY model",
             (seconds, since),
         )
+        return [ModelLateness(*row) for row in rows]
 
     def forget(self, task_ids: Sequence[str]) -> None:
         rows = [(task_id,) for task_id in task_ids]
@@ -149,6 +163,7 @@ class TaskStore:
         return {name for (name,) in self._db.execute("SELECT name FROM batches")}
 
     def add_batches(self, batches: Iterable[GradeBatch]) -> None:
+        """Give tasks their grades from these batches, and book what this pilot paid for them."""
         for batch in batches:
             self._db.execute("INSERT INTO batches VALUES (?)", (batch.name,))
             if batch.paid_by_pilot_of(self.route.name):
@@ -159,7 +174,7 @@ class TaskStore:
                     self.set_grade(task_id, int(requests), grade)
 
     def set_grade(self, task_id: str, requests: int, grade: float | None) -> None:
-        """None says that the transcript of so many requests can get no grade."""
+        """Store the grade of a task's transcript of so many requests. None says that it can get none."""
         self._db.execute(
             "UPDATE tasks SET grade = :grade, graded_requests = :requests "
             "WHERE id = :task AND graded_requests < :requests",
@@ -167,6 +182,7 @@ class TaskStore:
         )
 
     def _add_sample(self, record: Record) -> None:
+        """Book what a sample cost, and count it in the screening of each candidate that ran."""
         if "run" not in record:  # it is not a pilot's
             return
         self.saved.books.sampling += record["background_cost"]
@@ -205,6 +221,7 @@ class TaskStore:
             self._db.execute("DELETE FROM mispriced WHERE step = ?", (step,))
 
     def _add_request(self, record: Record, place: Place) -> None:
+        """Book a request, and add it to its task unless it has none or that is sealed."""
         saved = self.saved
         unpriced = sum(call["cost"] is None and not call["error"] for call in record["calls"])
         task = record.get("task")
@@ -213,7 +230,8 @@ class TaskStore:
                 return
         else:
             saved.books.outside += 1
-            saved.books.undrawable += "state" in record and not {"task", "turn"} & record.keys()
+            if "state" in record and "task" not in record and "turn" not in record:
+                saved.books.undrawable += 1
         saved.books.requests += 1
         if call := answering_call(record):
             saved.books.answers.setdefault(call["action"], Usage()).add(call)
@@ -221,13 +239,15 @@ class TaskStore:
         saved.counts["calls have no token counts, and are in no bill"] += unpriced
 
     def _add_step(self, record: Record, place: Place, unpriced: int) -> bool:
-        """Returns False for a line that has been read before, in a copy of its file."""
+        """Add a request to its task, and the task if it is new.
+
+        Return False for a line that has been read before, in a copy of its file.
+        """
         task = record["task"]
         waited = None if record["error"] else record["seconds"]
         step = (record["id"], task["id"], record["time"], waited, *place)
-        if not self._db.execute(
-            "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?, ?)", step
-        ).rowcount:
+        inserted = self._db.execute("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?, ?)", step)
+        if not inserted.rowcount:
             return False
         if self._lacks_a_cache_price(record):
             self._db.execute("INSERT INTO mispriced VALUES (?, ?)", (record["id"], record["cost"]))
@@ -244,7 +264,7 @@ class TaskStore:
                 json.dumps(task["chances"]),
                 json.dumps(task["reading"]),
                 task["read"],
-                *self.saved.centres.get(task["segment"], _UNINFORMED),
+                *self.saved.centres.get(task["segment"], _UNINFORMED_CENTRES),
             ),
         )
         self.saved.books.drawn += added.rowcount
@@ -263,10 +283,13 @@ class TaskStore:
         return True
 
     def _match_feedback(self) -> None:
-        """Feedback may be read before its task is, so it waits for a lease."""
+        """Give each piece of feedback to its task.
+
+        It may be read before its task is, so it is kept for one lease before it is given up.
+        """
         expired = time.time() - self.route.lease_seconds
-        words = self._db.execute("SELECT rowid, * FROM unmatched ORDER BY time, rowid").fetchall()
-        for row, about, heard, correct in words:
+        waiting = self._db.execute("SELECT rowid, * FROM unmatched ORDER BY time, rowid").fetchall()
+        for rowid, about, heard, correct in waiting:
             if task_id := self._task_named(about, heard):
                 self._db.execute(
                     "UPDATE tasks SET feedback = :correct, feedback_time = :heard "
@@ -277,23 +300,25 @@ class TaskStore:
                 continue
             else:
                 self.saved.counts["pieces of feedback are for no task that was drawn here"] += 1
-            self._db.execute("DELETE FROM unmatched WHERE rowid = ?", (row,))
+            self._db.execute("DELETE FROM unmatched WHERE rowid = ?", (rowid,))
 
     def _task_named(self, about: str, heard: float) -> str | None:
-        """By one of its requests; or by its session, which means the latest task that had begun."""
+        """Return the id of the task that feedback is `about`, if there is one.
+
+        `about` is a request's id; or a session's, which means its latest task that had begun.
+        """
         row = self._db.execute("SELECT task FROM steps WHERE id = ?", (about,)).fetchone()
-        row = (
-            row
-            or self._db.execute(
+        if row is None:
+            row = self._db.execute(
                 "SELECT id FROM tasks WHERE session = :session AND began <= :heard + :slack "
                 "ORDER BY began > :heard, began DESC",
                 {"session": about, "heard": heard, "slack": CLOCK_SLACK},
             ).fetchone()
-        )
         return row[0] if row else None
 
 
 def _ending(record: Record) -> str:
+    """Say how a request ended, which is how its task ended if no other follows."""
     if record["status"] == HUNG_UP:
         return "hang_up"
     if record["error"]:

@@ -19,7 +19,7 @@ from regime.live.pilot.tasks.store import TaskStore, store_path
 from regime.live.store import GradeStore
 from regime.runtime import replies
 
-_ROUND = 100  # tasks
+_ROUND = 100  # tasks that are offered for labelling, by default
 _WHOLE_TASK = (
     "The question is the transcript of a whole task, with its calls of tools and their results. "
     "The answer is its last turn. Grade the whole task, and not that turn alone."
@@ -46,11 +46,15 @@ class Transcript(NamedTuple):
 
 
 def task_rubric(rubric: str) -> str:
+    """Return the grader's rubric for whole tasks. The default one, for single answers, is replaced."""
     return f"{_WHOLE_TASK}\n\n{_USUAL_RUBRIC if rubric == RUBRIC else rubric}"
 
 
 def read_transcript(store: TaskStore, reader: Reader, task_id: str) -> Transcript | None:
-    """Return None if any part of it is not in the log. A part could not be graded fairly."""
+    """Put a task's transcript together from the log.
+
+    Return None if any of it is missing, since a part could not be graded fairly.
+    """
     messages = []
     tools = []
     has_its_opening = False
@@ -85,20 +89,22 @@ def tasks_to_label(
         offered = tasks["read"] & tasks["finished"] & ~tasks["key"].isin(current["key"])
         if reopen:
             offered = tasks["key"].isin(labels.keys_labelled(current, annotator))
+        newest_first = tasks.loc[offered, ["id", "key"]].to_numpy()[::-1]
         items = (
-            _item(task_id, key, whole)
-            for task_id, key in tasks.loc[offered, ["id", "key"]].to_numpy()[::-1]
-            if (whole := read_transcript(store, reader, task_id))
+            _item(task_id, key, task)
+            for task_id, key in newest_first
+            if (task := read_transcript(store, reader, task_id))
         )
         return pd.DataFrame(islice(items, size or _ROUND))
 
 
-def _item(task_id: str, key: str, whole: Transcript) -> dict[str, Any]:
+def _item(task_id: str, key: str, task: Transcript) -> dict[str, Any]:
+    """Describe a task as the labelling page shows it."""
     return {
         "id": task_id,
         "key": key,
-        "question": transcript(whole.messages),
-        "request": {"messages": whole.messages, "tools": whole.tools},
-        "answer": whole.answer,
-        "replies": [{"message": whole.last}],
+        "question": transcript(task.messages),
+        "request": {"messages": task.messages, "tools": task.tools},
+        "answer": task.answer,
+        "replies": [{"message": task.last}],
     }

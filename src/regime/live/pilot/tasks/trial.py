@@ -13,9 +13,9 @@ from regime.certification.slump import Slump, slump_of
 from regime.certification.tasks import BASELINE, Comparison, DrawnTasks, LossTest, loses_more_than
 
 _CORRECTABLE = 20_000  # of the latest tasks. Older ones are sealed, once they are not pending.
-_SEALED_AT_ONCE = 1000
+_SEALED_AT_ONCE = 1000  # tasks, at the fewest
 _COSTED_ON = 2000  # of an arm's latest tasks
-_HOPELESS_LOSS = 0.4  # a task, even two standard errors below the estimate
+_HOPELESS_LOSS = 0.4  # a task. It must be lost even at two standard errors below the estimate
 WITH_TOOLS_PART = 0.8  # of delta, for the tasks that offer tools. The others have the rest.
 # Of either part, for the tests that are opened first. With floors, each segment opens its own.
 FIRST_PART = 0.95
@@ -43,7 +43,11 @@ class SegmentTasks:
         return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
     def latest_costs(self, arm: int, after: float = -1) -> Floats:
-        """A running task costs the usual, or what it has cost so far. A runaway would never end."""
+        """Return the costs of an arm's latest tasks, among those that began later than `after`.
+
+        A running task counts at the usual cost, or at its cost so far if that is more. Leaving it out
+        would hide a runaway, which never ends.
+        """
         known = (self.drawn.arm == arm) & (self.began > after) & ~np.isnan(self.cost)
         latest = np.flatnonzero(known)[-_COSTED_ON:]
         costs = self.cost[latest]
@@ -53,6 +57,8 @@ class SegmentTasks:
 
 
 class OpenTest(BaseModel):
+    """One candidate's running test in one segment."""
+
     test: LossTest
     after: float  # it counts the tasks that began later
 
@@ -60,7 +66,7 @@ class OpenTest(BaseModel):
         return Comparison.of(tasks.drawn, arm, tasks.counted & (tasks.began > self.after))
 
     def slump(self, tasks: SegmentTasks, arm: int, bound: float) -> Slump:
-        """Listen to both of the candidate's alarms."""
+        """Say whether the candidate has got worse: than its proved `bound`, or than it was before."""
         recent = tasks.began > self.after
         # To the alarm, an idle task without an outcome is missing. A model may fail by falling silent.
         impatient = replace(tasks.drawn, pending=tasks.drawn.pending & ~tasks.idle)
@@ -76,12 +82,14 @@ class OpenTest(BaseModel):
 
 
 class Allotment(NamedTuple):
+    """One candidate's share of a segment's next tasks, and the figures behind it."""
+
     share: float
     bound: float  # on its loss a task
     loss: float  # estimated
     error: float  # that estimate's standard error; infinite before any outcome
     cost: float  # of a task, as a share of the baseline's
-    kind_loss: float = 0  # estimated, with missing outcomes read as suits it
+    kind_loss: float = 0  # estimated, with missing outcomes read in the candidate's favour
     slump: Slump = Slump.NONE  # if it is certain, its test must be opened afresh
 
     @property
@@ -91,7 +99,10 @@ class Allotment(NamedTuple):
 
 
 class TaskTrial(BaseModel):
-    """In each method, `models` names the arms, with the baseline first."""
+    """The candidates' tests in one segment.
+
+    In each method, `models` names the arms, with the baseline first.
+    """
 
     tests: dict[str, OpenTest] = {}  # by candidate
     sealed: int = 0  # tasks
@@ -103,6 +114,7 @@ class TaskTrial(BaseModel):
             self.tests[model] = OpenTest(test=LossTest(alpha=alpha / len(candidates)), after=after)
 
     def seal(self, tasks: SegmentTasks, models: Sequence[str]) -> None:
+        """Fold these tasks into every test for good, so that they need not be kept."""
         for model, opened in self.tests.items():
             opened.test.seal(opened.comparison(tasks, models.index(model)))
         self.sealed += len(tasks.began)
@@ -131,12 +143,12 @@ class TaskTrial(BaseModel):
         baseline_costs = tasks.latest_costs(BASELINE)
         figures = []
         slumps = []
-        for model, by_price in price_ratios.items():
+        for model, price_ratio in price_ratios.items():
             arm = models.index(model)
             opened = self.tests[model]
             loss = opened.test.loss(opened.comparison(tasks, arm))
             paid = tasks.latest_costs(arm, opened.after)
-            cost = allowance.relative_cost(paid, baseline_costs, by_price)
+            cost = allowance.relative_cost(paid, baseline_costs, price_ratio)
             slump = opened.slump(tasks, arm, loss.bound)
             if slump == Slump.SUSPECTED or not watched:
                 loss = loss._replace(bound=1)
@@ -148,15 +160,15 @@ class TaskTrial(BaseModel):
         shares = _shares(prospects, goal)
         return {
             model: Allotment(
-                share=float(shares[at]),
-                bound=float(bounds[at]),
-                loss=float(losses[at]),
-                error=float(errors[at]),
-                cost=float(costs[at]),
-                kind_loss=float(kind_losses[at]),
-                slump=slumps[at],
+                share=float(shares[index]),
+                bound=float(bounds[index]),
+                loss=float(losses[index]),
+                error=float(errors[index]),
+                cost=float(costs[index]),
+                kind_loss=float(kind_losses[index]),
+                slump=slumps[index],
             )
-            for at, model in enumerate(price_ratios)
+            for index, model in enumerate(price_ratios)
         }
 
 
