@@ -11,7 +11,8 @@ from regime.generation import logged
 from regime.importers.sources.reading import read
 from regime.models.apis import APIS
 from regime.pipeline.params import checked
-from regime.pipeline.planning import Proposal
+from regime.pipeline.planning.account import account_of
+from regime.pipeline.planning.proposal import Proposal
 from regime.runtime import replies
 from regime.runtime.endpoints import ModelEntry, token_counts
 from regime.studies.questions import OwnQuestions
@@ -327,7 +328,7 @@ def test_a_faulty_request_is_left_out_and_shown(saved, odd, cause):
 
 def test_init_stops_where_much_of_a_file_fails(proposed):
     faulty = [generation(f"f{n}", [RESULT], "Full.") for n in range(6)]
-    assert len(proposed(*sound(30), *faulty).found.entries) == 30
+    assert len(proposed(*sound(30), *faulty).reading.entries) == 30
     for records in ([*sound(12), *faulty], [*sound(1), *faulty[:2]]):
         with pytest.raises(
             InputError, match=r"(?s)would not stand for this traffic.*request f0: turn 1"
@@ -561,7 +562,7 @@ def test_a_reference_is_not_taken_for_the_answer_of_a_call_that_failed(todays_an
 
 
 def test_init_says_when_it_cannot_tell_whose_the_answers_are(proposed):
-    assert "names no model" in " ".join(proposed(episode(0)).account())
+    assert "names no model" in " ".join(account_of(proposed(episode(0)), max_spend=None))
     assert proposed(episode(0) | {"model_name": "tiny"}).answered_by is None
 
 

@@ -172,8 +172,8 @@ def init(
 ) -> None:
     """Make a DVC project around your log, questions or table, or around a synthetic example."""
     from regime.importers.sources.datasets import columns_of
-    from regime.pipeline.planning import Proposal
-    from regime.pipeline.scaffold import create
+    from regime.pipeline.planning.proposal import Proposal
+    from regime.pipeline.scaffold import around_questions, around_table
     from regime.selection.request import SelectionRequest
 
     if table and questions:
@@ -186,8 +186,11 @@ def init(
     )
     overall = dict([asked.limit]) if asked.limit else {}
     goal = overall | further_limits
-    propose = partial(Proposal.of, models=models, columns=columns_of(column or ()), limit=limit)
-    notes, committed = create(folder, name, questions or table, propose, goal)
+    if questions:
+        propose = partial(Proposal.of, models=models, columns=columns_of(column or ()), limit=limit)
+        notes, committed = around_questions(folder, name, questions, propose, goal)
+    else:
+        notes, committed = around_table(folder, name, table, goal)
     typer.echo(printable("\n".join([*notes, ""])), nl=bool(notes))
     typer.echo(
         f"Made a project in {folder}. There, run `dvc repro`, and open reports/{name}/report.html."

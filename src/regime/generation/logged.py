@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -31,7 +31,10 @@ def authors(logged_name: str, models: Mapping[str, ModelEntry]) -> list[str]:
 
 
 def standing(questions: Sequence[Question], plan: StudyPlan) -> dict[str, str]:
-    """By id, the replies that stand: those by that model, or all if the file names no model."""
+    """Return the file's replies that stand for the `answered_by` model's, by the question's id.
+
+    They are the ones that it gave, or all of them if the file names no model.
+    """
     if not (action := plan.answered_by):
         return {}
     answered = [question for question in questions if question.reply]
@@ -52,50 +55,82 @@ def standing(questions: Sequence[Question], plan: StudyPlan) -> dict[str, str]:
 
 
 def with_counts(reply: str, size: int, read_by_others: Sequence[float]) -> str:
-    """Marked as logged. Missing token counts are estimated, from a request of `size` bytes."""
-    whole = json.loads(reply) | {"logged": True}
-    if not whole["usage"]:
-        said = replies.answer_or_refusal(whole["choices"][0]).encode(errors="replace")
-        known = [count for count in read_by_others if count > 0]
-        read, written = min(known, default=size / BYTES_A_TOKEN), len(said) / BYTES_A_TOKEN
-        counts = {"prompt_tokens": math.ceil(read), "completion_tokens": math.ceil(written)}
-        whole |= {"usage": counts, "estimated": True}
-    return json.dumps(whole)
+    """Mark a reply as logged, and estimate its token counts if it has none.
+
+    The input is the fewest tokens that another model counted, or else follows from the request's
+    `size` in bytes.
+    """
+    marked = json.loads(reply) | {"logged": True}
+    if not marked["usage"]:
+        known_counts = [count for count in read_by_others if count > 0]
+        input_tokens = min(known_counts, default=size / BYTES_A_TOKEN)
+        answer = replies.answer_or_refusal(marked["choices"][0])
+        output_tokens = len(answer.encode(errors="replace")) / BYTES_A_TOKEN
+        marked["usage"] = {
+            "prompt_tokens": math.ceil(input_tokens),
+            "completion_tokens": math.ceil(output_tokens),
+        }
+        marked["estimated"] = True
+    return json.dumps(marked)
 
 
-def _tally(generations: pd.DataFrame, plan: StudyPlan) -> Counter[str]:
-    found = Counter[str]()
-    for reply in map(json.loads, generations["reply"][generations["source"] == plan.answered_by]):
-        logged = bool(reply.get("logged"))
-        found["logged" if logged else "asked"] += 1
-        found["timed"] += logged and "seconds" in reply
-        found["estimated"] += bool(reply.get("estimated"))
-        found["no logprobs"] += logged and not replies.tokens(reply["choices"][0])
-    return found
+@dataclass
+class _Tally:
+    """Counts of the replies of the `answered_by` model."""
+
+    asked: int = 0
+    logged: int = 0
+    estimated: int = 0  # whose token counts are estimates
+    timed: int = 0  # of the logged ones
+    without_logprobs: int = 0  # of the logged ones
+
+
+def _tally(generations: pd.DataFrame, plan: StudyPlan) -> _Tally:
+    tally = _Tally()
+    its_replies = generations["reply"][generations["source"] == plan.answered_by]
+    for reply in map(json.loads, its_replies):
+        tally.estimated += bool(reply.get("estimated"))
+        if reply.get("logged"):
+            tally.logged += 1
+            tally.timed += "seconds" in reply
+            tally.without_logprobs += not replies.tokens(reply["choices"][0])
+        else:
+            tally.asked += 1
+    return tally
 
 
 def lacking_signals(generations: pd.DataFrame, plan: StudyPlan) -> list[str]:
-    """Those that a live reply would have, and some logged ones do not."""
-    found = _tally(generations, plan)
-    fields = ["margin", "logprob"] * bool(found["no logprobs"]) + ["tokens"] * bool(
-        found["estimated"]
-    )
+    """Return the signals that a live reply would have, and that some logged ones lack."""
+    tally = _tally(generations, plan)
+    fields = []
+    if tally.without_logprobs:
+        fields += ["margin", "logprob"]
+    if tally.estimated:
+        fields.append("tokens")
     return [f"{plan.answered_by}.{field}" for field in fields]
 
 
 def notes(generations: pd.DataFrame, plan: StudyPlan) -> Iterator[str]:
+    """Yield the report's note on how logged answers were used, if any were."""
     if not (action := plan.answered_by):
         return
-    found, lacking = _tally(generations, plan), lacking_signals(generations, plan)
-    said = f"The file's own answers stand for {action}'s on {found['logged']:,} requests."
-    if found["asked"]:
-        said += f" It was asked the other {found['asked']:,}, which had failed or gone to another model."
-    if found["estimated"]:
-        said += (
-            f" {found['estimated']:,} have no token counts, so their cost is estimated: the input "
+    tally = _tally(generations, plan)
+    sentences = [f"The file's own answers stand for {action}'s on {tally.logged:,} requests."]
+    if tally.asked:
+        sentences.append(
+            f"It was asked the other {tally.asked:,}, which had failed or gone to another model."
+        )
+    if tally.estimated:
+        sentences.append(
+            f"{tally.estimated:,} have no token counts, so their cost is estimated: the input "
             f"as another candidate counted it, and the output at {BYTES_A_TOKEN} bytes a token. Any "
             "reasoning is missed, which understates the saving."
         )
-    if found["timed"]:
-        said += " Their times are the log's, and the other models' were measured now, perhaps under another load."
-    yield said + f" Left out, as the file lacks them: {', '.join(lacking)}." * bool(lacking)
+    if tally.timed:
+        sentences.append(
+            "Their times are the log's, and the other models' were measured now, "
+            "perhaps under another load."
+        )
+    if lacking := lacking_signals(generations, plan):
+        sentences.append(f"Left out, as the file lacks them: {', '.join(lacking)}.")
+    yield " ".join(sentences)

@@ -21,9 +21,8 @@ from regime.generation.limits import is_set_up_as
 from regime.generation.questions import Question, load_questions, save_questions
 from regime.generation.settings import Models, StudyPlan
 from regime.importers.fields import listed
-from regime.importers.sources import reading
 from regime.importers.sources.datasets import Role
-from regime.importers.sources.reading import Reading
+from regime.importers.sources.reading import Reading, read
 from regime.importers.sources.shape import Entry, Shape
 from regime.runtime import replies
 from regime.runtime.cells import to_label
@@ -32,18 +31,22 @@ from regime.runtime.scoring import parse
 from regime.studies.base import Study
 from regime.studies.download import is_address, local, read_bytes
 
+_MOST_PROBLEMS = 20  # that one error lists
+_SHOWN = 60  # characters of a reference, in an error
+
 
 class QuestionStudy(Study, StudyPlan):
-    """A benchmark is a subclass that writes `read`."""
+    """A study that asks models questions. A benchmark is a subclass that writes `read`."""
 
     flagged: ClassVar[tuple[str, ...]] = ()  # answers of direct that are signals of their own
     counts_words: ClassVar[bool] = True  # whether the question's length is a signal
 
     def fetch(self, source: str | None, raw: Path) -> None:
-        save_questions(raw, self.checked(list(islice(self.read(source, raw), self.limit))))
+        questions = list(islice(self.read(source, raw), self.limit))
+        save_questions(raw, self.checked(questions))
 
     def read(self, source: str | None, raw: Path) -> Iterator[Question]:
-        """The questions in order, with their images put in `raw`."""
+        """Yield the questions in order, and put their images in `raw`."""
         raise NotImplementedError
 
     @property
@@ -54,7 +57,7 @@ class QuestionStudy(Study, StudyPlan):
         self.checked(load_questions(raw))
 
     def oracles(self, raw: Path, answers: pd.Series) -> pd.DataFrame:
-        """`oracle.*` columns, from direct's answers by id."""
+        """Return the study's `oracle.*` columns, from the direct action's `answers` by id."""
         return pd.DataFrame(index=answers.index)
 
     @property
@@ -63,9 +66,9 @@ class QuestionStudy(Study, StudyPlan):
 
     @property
     def has_paper_models(self) -> bool:
-        papers = dict(Models())
+        paper_models = dict(Models())
         return not self.candidates and all(
-            role in papers and is_set_up_as(model, papers[role])
+            role in paper_models and is_set_up_as(model, paper_models[role])
             for role, model in self.used.items()
         )
 
@@ -73,20 +76,7 @@ class QuestionStudy(Study, StudyPlan):
         self, questions: list[Question], floors: Sequence[Floor], deadlines: Sequence[Deadline]
     ) -> None:
         """Refuse a promise that these questions cannot bear, before any model is paid."""
-        levels = sorted({to_label(q.category) for q in questions} - {""})
-        for column, level, _ in floors:
-            if column.removeprefix("input.") in ("turns", "words"):
-                continue
-            if column.removeprefix("input.") != "category" or not levels:
-                raise InputError(
-                    f"protect {column}: a study's segments are the levels of input.category"
-                    + ("" if levels else ", and these questions have none")
-                    + ". To take it from a field, give `columns: {category: FIELD}`, or --column category=FIELD"
-                )
-            if level and level not in levels:
-                raise InputError(
-                    f"protect {column}={level}: no question has that level. They have {listed(levels)}"
-                )
+        _check_floors(questions, floors)
         standing = [json.loads(reply) for reply in logged.standing(questions, self).values()]
         if deadlines and standing and not any("seconds" in reply for reply in standing):
             raise InputError(
@@ -95,33 +85,62 @@ class QuestionStudy(Study, StudyPlan):
             )
 
     def checked(self, questions: list[Question]) -> list[Question]:
+        """Return the questions, or raise InputError if the study cannot ask and score them all."""
         if problems := list(self._problems(questions)):
-            raise InputError(*problems[:20])
+            raise InputError(*problems[:_MOST_PROBLEMS])
         return questions
 
     def _problems(self, questions: list[Question]) -> Iterator[str]:
         if not questions:
             yield "the source holds no questions"
-        seen = set()
-        for q in questions:
-            if q.id in seen:
-                yield f"question {q.id}: another has the same id"
-            seen.add(q.id)
-            if q.messages and q.context and "retrieve" not in self.answering:
-                yield f"question {q.id}: messages are sent as they are, so put its context in them"
-            elif not q.answers and not self.grader:
-                yield f"question {q.id}: has no `answer`; give one, or set scorer to {{grader: MODEL}}"
-            elif self.scorer == "choice" and not q.choices:
-                yield f"question {q.id}: has no choices; give some, or set scorer to normalised"
-            elif self.scorer == "choice" and not set(q.answers) <= set(q.choices):
-                yield f"question {q.id}: its answer {q.answers[0]!r} is not one of its choices"
-            elif self.scorer == "number" and not any(parse(own, "number") for own in q.answers):
-                yield f"question {q.id}: its answer {q.answers[0][:60]!r} holds no number"
-            elif self.scorer == "json" and not any(parse(gold, "json") for gold in q.answers):
-                yield f"question {q.id}: its answer {q.answers[0][:60]!r} is no JSON object or array"
+        seen_ids = set()
+        for question in questions:
+            if question.id in seen_ids:
+                yield f"question {question.id}: another has the same id"
+            seen_ids.add(question.id)
+            if problem := self._problem_with(question):
+                yield f"question {question.id}: {problem}"
+
+    def _problem_with(self, question: Question) -> str | None:
+        """Say why a question cannot be asked or scored, if it cannot."""
+        references = question.answers
+        if question.messages and question.context and "retrieve" not in self.answering:
+            return "messages are sent as they are, so put its context in them"
+        if not references and not self.grader:
+            return "has no `answer`; give one, or set scorer to {grader: MODEL}"
+        if self.scorer == "choice" and not question.choices:
+            return "has no choices; give some, or set scorer to normalised"
+        if self.scorer == "choice" and not set(references) <= set(question.choices):
+            return f"its answer {references[0]!r} is not one of its choices"
+        if self.scorer == "number" and not any(parse(text, "number") for text in references):
+            return f"its answer {references[0][:_SHOWN]!r} holds no number"
+        if self.scorer == "json" and not any(parse(text, "json") for text in references):
+            return f"its answer {references[0][:_SHOWN]!r} is no JSON object or array"
+        return None
+
+
+def _check_floors(questions: Sequence[Question], floors: Sequence[Floor]) -> None:
+    """Refuse a floor on a segment that the study's table will not have."""
+    levels = sorted({to_label(question.category) for question in questions} - {""})
+    for column, level, _ in floors:
+        signal = column.removeprefix("input.")
+        if signal in ("turns", "words"):  # these are counted from the questions themselves
+            continue
+        if signal != "category" or not levels:
+            lack = "" if levels else ", and these questions have none"
+            raise InputError(
+                f"protect {column}: a study's segments are the levels of input.category{lack}. "
+                "To take it from a field, give `columns: {category: FIELD}`, or --column category=FIELD"
+            )
+        if level and level not in levels:
+            raise InputError(
+                f"protect {column}={level}: no question has that level. They have {listed(levels)}"
+            )
 
 
 class OwnQuestions(QuestionStudy):
+    """A study of a user's own file: a table of questions, a training set or a log."""
+
     # Which field holds what, in a file whose shape Regime does not recognise.
     columns: dict[Role, str] = Field(default_factory=dict)
     # Whether `limit` draws rows at random, or takes the first. By default the file's shape decides.
@@ -131,12 +150,14 @@ class OwnQuestions(QuestionStudy):
 
     def fetch(self, source: str | None, raw: Path) -> None:
         with local(source) as path:
-            found = reading.read(path, self.columns, self.limit, self.shuffle)
-        questions = self.questions(found, source, raw)
-        print(*found.notes, sep="\n", file=sys.stderr)
-        has_unused = found.unused and not self.is_benchmark
-        eventful = found.counts or found.file_notes or found.shape.shuffled or has_unused
-        save_questions(raw, self.checked(questions), [" ".join(found.notes)] if eventful else [])
+            reading = read(path, self.columns, self.limit, self.shuffle)
+        questions = self.questions(reading, source, raw)
+        print(*reading.notes, sep="\n", file=sys.stderr)
+        # The notes are kept for the report only if they say more than how many questions there are.
+        has_unused = reading.unused and not self.is_benchmark
+        is_notable = reading.counts or reading.file_notes or reading.shape.shuffled or has_unused
+        notes = [" ".join(reading.notes)] if is_notable else []
+        save_questions(raw, self.checked(questions), notes)
 
     @property
     def reading_settings(self) -> dict[str, Any]:
@@ -148,30 +169,32 @@ class OwnQuestions(QuestionStudy):
             "scorer": {"graded": bool(self.grader), "against": bool(self.against)},
         }
 
-    def questions(self, found: Reading, source: str | None, raw: Path) -> list[Question]:
-        """What is left out here is counted in `found`."""
-        questions = [self._question(entry, found, source, raw) for entry in found.entries]
-        if self.answered_by and not any(q.reply for q in questions):
+    def questions(self, reading: Reading, source: str | None, raw: Path) -> list[Question]:
+        """Make questions of a file's entries. Any that are left out are counted in `reading`."""
+        questions = [self._question(entry, reading.shape, source, raw) for entry in reading.entries]
+        if self.answered_by and not any(question.reply for question in questions):
             raise InputError(
-                f"answered_by: {source} holds no answers, read as {found.shape.name}. Name their "
+                f"answered_by: {source} holds no answers, read as {reading.shape.name}. Name their "
                 "field, as in `columns: {reply: FIELD}`, or leave answered_by out"
             )
+        remarked_ids = {entry.id for entry in reading.entries if entry.remark}
         if self.answered_by:
-            own = logged.standing(questions, self)
-            bad = {entry.id for entry in found.entries if entry.remark}
+            trusted_ids = logged.standing(questions, self).keys() - remarked_ids
             questions = [
-                self._referenced(q) if q.id in own and q.id not in bad else q for q in questions
+                self._with_reply_as_reference(question) if question.id in trusted_ids else question
+                for question in questions
             ]
-        referenced = [q for q in questions if q.answers]
-        # In a table of questions, a missing answer is a slip that can be mended.
-        marked = found.shape.shuffled or any(entry.remark for entry in found.entries)
-        if self.grader or not (referenced and marked):
-            return questions
-        if lacking := len(questions) - len(referenced):
-            found.counts["were left out, because they have no reference to score by"] = lacking
-        return referenced
 
-    def _question(self, entry: Entry, found: Reading, source: str | None, raw: Path) -> Question:
+        with_reference = [question for question in questions if question.answers]
+        # In a plain table of questions, a missing answer is a slip, which `checked` reports.
+        may_leave_out = reading.shape.shuffled or remarked_ids
+        if self.grader or not (with_reference and may_leave_out):
+            return questions
+        if lacking := len(questions) - len(with_reference):
+            reading.counts["were left out, because they have no reference to score by"] = lacking
+        return with_reference
+
+    def _question(self, entry: Entry, shape: Shape, source: str | None, raw: Path) -> Question:
         if entry.messages and entry.image:
             raise InputError(
                 f"question {entry.id}: messages are sent as they are, so put its image in them"
@@ -189,15 +212,16 @@ class OwnQuestions(QuestionStudy):
             messages=json.dumps(entry.messages) if entry.messages else "",
             tools=json.dumps(entry.request["tools"]) if "tools" in entry.request else "",
             fields=json.dumps(fields) if fields else "",
-            logged=found.shape.logged,
+            logged=shape.logged,
         )
         if not self.answered_by:
             return question
-        return self._with_todays_answer(question, entry, found.shape)
+        return self._with_todays_answer(question, entry, shape)
 
     def _with_todays_answer(self, question: Question, entry: Entry, shape: Shape) -> Question:
-        """In a file without replies, that is the reference."""
-        reply, answers = entry.reply, question.answers
+        """Attach the answer of the `answered_by` model. In a file without replies, it is the reference."""
+        reply = entry.reply
+        answers = question.answers
         has_replies = shape.logged or "reply" in self.columns
         if answers and not (reply or has_replies):
             reply = {"choices": [{"message": {"content": answers[0]}, "finish_reason": "stop"}]}
@@ -205,19 +229,23 @@ class OwnQuestions(QuestionStudy):
             return question
         if self.against and "reply" not in self.columns:  # the grader is shown it once, unmarked
             answers = ()
-        about = {"model": entry.model, "seconds": entry.seconds}
-        kept = replies.trimmed(reply | about, every_position=False)
+        provenance = {"model": entry.model, "seconds": entry.seconds}
+        kept = replies.trimmed(reply | provenance, every_position=False)
         return replace(question, reply=json.dumps(kept), answers=answers)
 
-    def _referenced(self, question: Question) -> Question:
-        """Under a rule, today's answer is the reference where there is no other."""
-        said = replies.answer(json.loads(question.reply)["choices"][0]).strip()
-        lacks = not (self.grader or question.answers)
-        return replace(question, answers=(_encodable(said),)) if lacks and said else question
+    def _with_reply_as_reference(self, question: Question) -> Question:
+        """Make today's answer the reference, if a rule needs one and the question has none."""
+        answer = replies.answer(json.loads(question.reply)["choices"][0]).strip()
+        if self.grader or question.answers or not answer:
+            return question
+        return replace(question, answers=(_encodable(answer),))
 
 
 def store_image(image: Any, source: str | None, raw: Path) -> str:
-    """Keep an image under its content's hash. It is bytes, or a path relative to the source."""
+    """Keep an image in `raw` under its content's hash, and return its path there, or "" if none.
+
+    `image` is bytes, an address, or a path relative to the source.
+    """
     from PIL import Image, UnidentifiedImageError
 
     if isinstance(image, dict):  # as Hugging Face stores one
@@ -226,8 +254,9 @@ def store_image(image: Any, source: str | None, raw: Path) -> str:
         return ""
     name = image if isinstance(image, str) else "an embedded image"
     if isinstance(image, str):
-        beside = Path(source or "") if Path(source or "").is_dir() else Path(source or "").parent
-        image = read_bytes(image if is_address(image) else str(beside / image))
+        source_path = Path(source or "")
+        folder = source_path if source_path.is_dir() else source_path.parent
+        image = read_bytes(image if is_address(image) else str(folder / image))
     try:
         kind = (Image.open(io.BytesIO(image)).format or "png").lower()
     except UnidentifiedImageError as error:
@@ -239,18 +268,21 @@ def store_image(image: Any, source: str | None, raw: Path) -> str:
 
 
 def _last_image(entry: Entry) -> bytes | None:
-    """Of those that the messages hold themselves, rather than by address."""
-    given = [part.get("image_url") for part in images(entry.messages)]
-    urls = [str(url.get("url") if isinstance(url, dict) else url) for url in given]
-    held = [url.partition(";base64,")[2] for url in urls if url.startswith("data:")]
+    """Return the last image that is embedded in the messages. One given by address does not count."""
+    embedded = []
+    for part in images(entry.messages):
+        image_url = part.get("image_url")
+        url = str(image_url.get("url") if isinstance(image_url, dict) else image_url)
+        if url.startswith("data:"):
+            embedded.append(url.partition(";base64,")[2])
     try:
-        return base64.b64decode(held[-1]) if held else None
+        return base64.b64decode(embedded[-1]) if embedded else None
     except ValueError as error:
         raise InputError(f"question {entry.id}: its image is damaged ({error})") from error
 
 
 def _encodable(text: str) -> str:
-    """A log may end a text in half of an emoji, which no file can hold."""
+    """Replace what UTF-8 cannot hold. A log may end a text in half of an emoji."""
     return text.encode(errors="replace").decode()
 
 

@@ -44,7 +44,7 @@ _TOOLS_MISSING = EntryNote(
 
 
 def check_order(messages: list[Json]) -> None:
-    """Each role is known, and the results of an answer's calls come straight after it."""
+    """Refuse an unknown role, and a call of a tool whose result does not come straight after it."""
     waiting: list[str] = []
     for number, message in enumerate(messages, start=1):
         role = message["role"]
@@ -66,7 +66,7 @@ def check_order(messages: list[Json]) -> None:
 
 
 def _check_contents(messages: list[Json]) -> None:
-    """Each turn holds something, and only parts that a model can be sent."""
+    """Refuse a turn that has no content, or a part that a model cannot be sent."""
     for number, message in enumerate(messages, start=1):
         content = message.get("content")
         only_calls = content is None and message["role"] == "assistant"
@@ -115,7 +115,7 @@ def check_logged(entry: Entry) -> None:
 
 
 def set_answer_aside(entry: Entry, reason: str, detail: str = "") -> None:
-    """The request is still sent, to today's model too."""
+    """Drop an entry's logged answer, and note why. Its request is still sent, to today's model too."""
     entry.reply = None
     entry.notes.append(EntryNote(f"have an answer that is not used, because {reason}", detail))
 

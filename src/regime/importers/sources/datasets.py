@@ -1,4 +1,7 @@
-"""Training sets, and tables of questions. A gold turn is a reference, and is never sent."""
+"""Reading training sets and tables of questions.
+
+A training set's last answer, its *gold* turn, is the reference, and is never sent.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -16,60 +19,73 @@ Role = Literal[
     "question", "messages", "request", "tools", "answer", "choices", "image", "context",
     "id", "group", "category", "reply", "model", "seconds", "system", "trajectory",
 ]  # fmt: skip
-_OTHER_NAMES = {"question": ("prompt", "turns.0"), "answer": ("reference_answer",)}
+# The roles that `columns` may add to a file whose shape is known.
 ADDED = ("category", "group", "answer", "id", "context")
-_NAMED_ONLY = ("request", "reply", "model", "seconds")
-_SPEAKERS = ("system", "developer", "user", "human")
+_OTHER_NAMES = {"question": ("prompt", "turns.0"), "answer": ("reference_answer",)}
+_NAMED_ONLY = ("request", "reply", "model", "seconds")  # never read unless `columns` names them
+_PROMPTING_SPEAKERS = ("system", "developer", "user", "human")
 
 
-def table(row: Row, columns: Mapping[Role, str]) -> Entry:
-    """A field that `columns` does not name is looked for under its role's own name."""
+def _paths(columns: Mapping[Role, str], role: Role) -> tuple[str, ...]:
+    """Return where to look for a role: where `columns` says, or else under its usual names."""
+    if role in columns:
+        return (columns[role],)
+    if role in _NAMED_ONLY:
+        return ()
+    return (role, *_OTHER_NAMES.get(role, ()))
 
-    def at(role: Role) -> tuple[str, ...]:
-        if role in columns:
-            return (columns[role],)
-        return () if role in _NAMED_ONLY else (role, *_OTHER_NAMES.get(role, ()))
 
+def _table_entry(row: Row, columns: Mapping[Role, str]) -> Entry:
+    """Read a table's row, which holds a whole request, a conversation or a plain question."""
+    paths = partial(_paths, columns)
+    answer_paths = paths("answer")
+    if row.has("prompt"):
+        answer_paths += ("completion",)
     entry = Entry(
-        id=row.text(*at("id")),
-        group=row.text(*at("group")),
-        answers=texts(row.get(*at("answer"), *["completion"] * row.has("prompt"))),
-        choices=texts(row.json(*at("choices"))),
-        image=row.get(*at("image")),
-        context=row.text(*at("context")),
-        category=row.text(*at("category")),
-        model=row.text(*at("model")),
-        seconds=row.number(*at("seconds")),
+        id=row.text(*paths("id")),
+        group=row.text(*paths("group")),
+        answers=texts(row.get(*answer_paths)),
+        choices=texts(row.json(*paths("choices"))),
+        image=row.get(*paths("image")),
+        context=row.text(*paths("context")),
+        category=row.text(*paths("category")),
+        model=row.text(*paths("model")),
+        seconds=row.number(*paths("seconds")),
     )
     if "request" in columns:
         return _with_logged_call(entry, row, columns)
-    entry.reply = _reply(row.get(*at("reply")))
+    entry.reply = _reply(row.get(*paths("reply")))
     if entry.reply and not entry.model:
         entry.model = str(entry.reply.get("model") or "")
-    turns = row.json(*at("messages"))
-    asked = None if turns else row.get(*at("question"))
-    if isinstance(listed := decoded(asked), list) and any(_is_turn(own) for own in listed):
-        turns = listed
-    if turns:
+
+    turns = row.json(*paths("messages"))
+    question = None if turns else row.get(*paths("question"))
+    if turns := turns or _turns_in(question):
         entry.request = chats.request(row, "")
-        _converse(entry, row, turns, columns.get("system", "system"))
+        _set_conversation(entry, row, turns, columns.get("system", "system"))
     else:
-        if isinstance(asked, dict) and asked.keys() - {"role"} == {"content"}:
-            asked = asked["content"]
-        entry.question = "".join(texts(asked))
-        if system := "system" in columns and row.get(columns["system"]):
-            entry.messages = chats.messages([{"role": "user", "content": entry.question}], system)
-        # Beside a mere question, a column called temperature or seed is more likely about it.
-        entry.request = {name: own for name in chats.FORM if (own := row.json(name)) is not None}
-        if row.has("turns.1"):
-            entry.remark = "have later turns, which are not asked"
-    if tools := chats.tools(row.json(*at("tools"))):
+        _set_question(entry, row, question, columns.get("system"))
+    if tools := chats.tools(row.json(*paths("tools"))):
         entry.request["tools"] = tools
     return entry
 
 
+def _set_question(entry: Entry, row: Row, question: Any, system_path: str | None) -> None:
+    """Give the entry a plain question. With a system prompt, it becomes a conversation of one turn."""
+    if isinstance(question, dict) and question.keys() - {"role"} == {"content"}:
+        question = question["content"]
+    entry.question = "".join(texts(question))
+    if system_path is not None and (system := row.get(system_path)):
+        entry.messages = chats.messages([{"role": "user", "content": entry.question}], system)
+    # Only the answer's form is read. Here a column called temperature or seed is likely to be data.
+    form = {name: row.json(name) for name in chats.FORM}
+    entry.request = {name: value for name, value in form.items() if value is not None}
+    if row.has("turns.1"):
+        entry.remark = "have later turns, which are not asked"
+
+
 def _with_logged_call(entry: Entry, row: Row, columns: Mapping[Role, str]) -> Entry:
-    """A whole request and its reply are read as in any log."""
+    """Return the entry with the row's whole request and reply, which are read as in any log."""
     call = logs.exchange(row, columns["request"], columns.get("reply"))
     return replace(
         entry,
@@ -81,31 +97,40 @@ def _with_logged_call(entry: Entry, row: Row, columns: Mapping[Role, str]) -> En
     )
 
 
-def _is_turn(given: Any) -> bool:
-    return isinstance(given, dict) and (given.get("role") or given.get("from")) in _SPEAKERS
+def _turns_in(question: Any) -> list[Any] | None:
+    """Return the turns in a question's cell, if it holds a conversation."""
+    items = decoded(question)
+    if isinstance(items, list) and any(map(_is_prompting_turn, items)):
+        return items
+    return None
 
 
-def _reply(given: Any) -> Json | None:
-    whole = decoded(given)
-    return chats.completion(whole if chats.is_reply(whole) else "".join(texts(given)) or None)
+def _is_prompting_turn(item: Any) -> bool:
+    return isinstance(item, dict) and (item.get("role") or item.get("from")) in _PROMPTING_SPEAKERS
 
 
-def _converse(entry: Entry, row: Row, turns: Any, system: str = "system") -> None:
-    """The assistant's last turn is the reference, unless the file marks it as no example to follow."""
-    entry.messages = chats.messages(turns, row.get(system))
+def _reply(cell: Any) -> Json | None:
+    """Return a cell as a chat completion. It holds a whole reply, or just the answer's text."""
+    body = decoded(cell)
+    if chats.is_reply(body):
+        return chats.completion(body)
+    return chats.completion("".join(texts(cell)) or None)
+
+
+def _set_conversation(entry: Entry, row: Row, turns: Any, system_path: str = "system") -> None:
+    """Give the entry its messages, without the assistant's turns at the end.
+
+    The last of those is the reference, unless the file has another or marks it as a bad example.
+    """
+    entry.messages = chats.messages(turns, row.get(system_path))
     if not entry.messages or entry.messages[-1]["role"] != "assistant":
         return
     gold = entry.messages[-1]
     while entry.messages and entry.messages[-1]["role"] == "assistant":
         entry.messages.pop()
-    last = turns[-1] if isinstance(turns[-1], dict) else {}
-    # A label of 0 may be a class, so only "false" marks a bad example.
-    bad = (
-        0 in (last.get("weight"), last.get("loss_weight"))
-        or row.text("label", "kto_tag").lower() == "false"
-    )
+    is_bad = _is_bad_example(row, turns[-1])
     entry.reply = entry.reply or chats.completion(gold)
-    if bad:
+    if is_bad:
         entry.remark = "are marked as bad examples, so their last turn is no reference"
     elif entry.answers:
         entry.remark = "end with a turn of the assistant's, which is not sent"
@@ -113,85 +138,106 @@ def _converse(entry: Entry, row: Row, turns: Any, system: str = "system") -> Non
         entry.answers = texts(replies.answer({"message": gold}))
 
 
-def sharegpt(row: Row) -> Entry:
+def _is_bad_example(row: Row, last_turn: Any) -> bool:
+    """Whether a training set says not to imitate the last turn."""
+    if isinstance(last_turn, dict) and 0 in (last_turn.get("weight"), last_turn.get("loss_weight")):
+        return True
+    # A label of 0 may be a class, so only "false" marks a bad example.
+    return row.text("label", "kto_tag").lower() == "false"
+
+
+def _sharegpt_entry(row: Row) -> Entry:
     entry = Entry(request=chats.request(row, ""), id=row.text("id"), category=row.text("category"))
-    _converse(entry, row, row.json("conversations", "conversation"))
+    _set_conversation(entry, row, row.json("conversations", "conversation"))
     return entry
 
 
-def alpaca(row: Row) -> Entry:
-    asked = "\n\n".join(filter(None, (row.text("instruction"), row.text("input", "context"))))
-    turns = [
-        {"role": role, "content": said}
-        for pair in row.json("history") or ()
-        for role, said in zip(("user", "assistant"), pair, strict=True)
-    ]
-    turns.append({"role": "user", "content": asked})
+def _alpaca_entry(row: Row) -> Entry:
+    parts = (row.text("instruction"), row.text("input", "context"))
+    prompt = "\n\n".join(part for part in parts if part)
+    turns = []
+    for exchange in row.json("history") or ():
+        for role, content in zip(("user", "assistant"), exchange, strict=True):
+            turns.append({"role": role, "content": content})
+    turns.append({"role": "user", "content": prompt})
     if gold := row.text("output", "response"):
         turns.append({"role": "assistant", "content": gold})
     entry = Entry(id=row.text("id"), category=row.text("category"))
-    _converse(entry, row, turns if asked else [])
+    _set_conversation(entry, row, turns if prompt else [])
     return entry
 
 
-def preferences(row: Row) -> Entry:
+def _preference_entry(row: Row) -> Entry:
     entry = Entry(request=chats.request(row, "input"))
-    _converse(entry, row, [*row.json("input.messages"), *row.json("preferred_output")])
+    _set_conversation(entry, row, [*row.json("input.messages"), *row.json("preferred_output")])
     return entry
 
 
-def also(entry: Entry, row: Row, columns: Mapping[Role, str]) -> None:
-    """What `columns` adds to a shape that is known."""
+def add_columns(entry: Entry, row: Row, columns: Mapping[Role, str]) -> None:
+    """Fill in the roles of `ADDED` that `columns` names, in an entry that a known shape has read."""
     for role, path in columns.items():
         if role == "answer":
             entry.answers = texts(row.get(path))
-        else:
+        elif role in ADDED:
             setattr(entry, role, row.text(path))
 
 
 def columns_of(pairs: Iterable[str]) -> dict[Role, str]:
-    """From texts such as question=prompt."""
-    found: dict[Any, str] = dict(pair.partition("=")[::2] for pair in pairs)
-    for role, path in found.items():
+    """Parse the values of `--column`, such as question=prompt. A role's last value counts."""
+    columns: dict[Any, str] = {}
+    for pair in pairs:
+        role, _, path = pair.partition("=")
+        columns[role] = path
+    for role, path in columns.items():
         if role not in get_args(Role) or not path:
             raise InputError(
                 f"--column {role}: write ROLE=FIELD, with one of {', '.join(get_args(Role))}"
             )
-    return found
+    return columns
 
 
 def by_columns(columns: Mapping[Role, str]) -> Shape:
+    """Return the shape of a table whose fields the user has named."""
     return Shape(
         "a table, by the `columns` named",
         lambda row: True,
-        partial(table, columns=columns),
+        partial(_table_entry, columns=columns),
         logged="request" in columns,
     )
 
 
-_AS_NAMED = partial(table, columns={})
+_BY_USUAL_NAMES = partial(_table_entry, columns={})
+# A file has the first of these that recognises it.
 SHAPES = (
     Shape(
-        "a file of chats", lambda row: row.has("messages"), _AS_NAMED, tabular=True, shuffled=False
-    ),
-    Shape(
-        "a table of questions",
-        lambda row: row.has("question"),
-        _AS_NAMED,
+        "a file of chats",
+        lambda row: row.has("messages"),
+        _BY_USUAL_NAMES,
         tabular=True,
         shuffled=False,
     ),
     Shape(
-        "a ShareGPT file", lambda row: row.has("conversations") or row.has("conversation"), sharegpt
+        "a table of questions",
+        lambda row: row.has("question"),
+        _BY_USUAL_NAMES,
+        tabular=True,
+        shuffled=False,
     ),
-    Shape("an Alpaca file", lambda row: row.has("instruction"), alpaca),
     Shape(
-        "an OpenAI preference file", lambda row: row.has("input", "preferred_output"), preferences
+        "a ShareGPT file",
+        lambda row: row.has("conversations") or row.has("conversation"),
+        _sharegpt_entry,
+    ),
+    Shape("an Alpaca file", lambda row: row.has("instruction"), _alpaca_entry),
+    Shape(
+        "an OpenAI preference file",
+        lambda row: row.has("input", "preferred_output"),
+        _preference_entry,
     ),
     Shape(
         "a table of prompts",
         lambda row: row.has("prompt") or row.has("turns"),
-        _AS_NAMED,
+        _BY_USUAL_NAMES,
         tabular=True,
     ),
     Shape(

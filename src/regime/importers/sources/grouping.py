@@ -8,7 +8,7 @@ from regime.importers.sources.shape import Entry
 
 
 def group(entries: list[Entry]) -> None:
-    """A request joins the group of the one that it continues.
+    """Set each entry's `group`, so that a request is in the group of the one that it continues.
 
     Many conversations may open alike, so a request is continued once for each time it was asked, and
     one that has a conversation's id needs no guess.

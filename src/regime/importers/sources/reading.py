@@ -39,6 +39,8 @@ _DAMAGED = "damaged lines were skipped"
 
 @dataclass
 class Reading:
+    """The entries that were drawn from a file, and an account of everything else in it."""
+
     shape: Shape
     shuffled: bool
     file_notes: list[str] = field(default_factory=list)  # on how its bytes were read
@@ -106,6 +108,7 @@ def read(
     limit: int | None = None,
     shuffle: bool | None = None,
 ) -> Reading:
+    """Read up to `limit` requests from a file or a folder. By default its shape decides `shuffle`."""
     columns = columns or {}
     try:
         reading, drawn = _sample(source, columns, limit, shuffle)
@@ -119,7 +122,7 @@ def read(
     if not reading.entries:
         raise InputError(f"{source}: holds no questions. {' '.join(reading.notes)}")
     if reading.shape.shuffled:
-        _tell_apart(reading)
+        _make_ids_unique(reading)
     group(reading.entries)
     return reading
 
@@ -134,6 +137,7 @@ def _records(source: Path, notes: list[str] | None = None) -> Iterator[Record | 
 def _sample(
     source: Path, columns: Mapping[Role, str], limit: int | None, shuffle: bool | None
 ) -> tuple[Reading, list[DrawnRequest]]:
+    """Recognise the source's shape, and draw the requests that will be read."""
     file_notes: list[str] = []
     stream = _records(source, file_notes)
     head = list(islice(stream, _PEEK))
@@ -176,6 +180,7 @@ def _requests(
 
 
 def _intact(stream: Iterable[Record | Damaged], reading: Reading) -> Iterator[Record]:
+    """Yield the sound records. A damaged one is counted in a log, and refused in any other file."""
     for record in stream:
         if not isinstance(record, Damaged):
             yield record
@@ -201,6 +206,7 @@ def _wrapper_test(
 
 
 def _read_entries(reading: Reading, drawn: list[DrawnRequest], columns: Mapping[Role, str]) -> None:
+    """Turn the drawn requests into `reading.entries`, and count each that is left out, by its reason."""
     shape = reading.shape
     problems: list[str] = []
     unused: dict[str, None] = {}
@@ -213,11 +219,9 @@ def _read_entries(reading: Reading, drawn: list[DrawnRequest], columns: Mapping[
             reading.faulty += isinstance(error, FaultyError)
             reading.count(f"were left out, because {error.reason}", _example(request, error.detail))
         except MALFORMED as error:
-            cause = (
-                str(error)
-                if type(error) is ValueError
-                else f"it is not as in {shape.name} ({error!r})"
-            )
+            cause = f"it is not as in {shape.name} ({error!r})"
+            if type(error) is ValueError:  # the readers raise these, with words for the user
+                cause = str(error)
             problems.append(f"question {_name(request)}: {cause}")
             reading.left_out += 1
             reading.faulty += 1
@@ -239,10 +243,10 @@ def _read_entries(reading: Reading, drawn: list[DrawnRequest], columns: Mapping[
 
 
 def _entry(row: Row, shape: Shape, columns: Mapping[Role, str]) -> Entry:
+    """Read and check one request."""
     entry = shape.read(row)
     if shape in KNOWN or shape.split:
-        added = {role: path for role, path in columns.items() if role in datasets.ADDED}
-        datasets.also(entry, row, added)
+        datasets.add_columns(entry, row, columns)
     if not (entry.messages or entry.question):
         if shape.shuffled:
             raise UnusableError("they ask nothing")
@@ -251,7 +255,7 @@ def _entry(row: Row, shape: Shape, columns: Mapping[Role, str]) -> Entry:
         checks.check_logged(entry)
     checks.check_order(entry.messages)
     if shape.is_request:
-        shape.is_request(row)  # which uses a field too
+        shape.is_request(row)  # so that the field which it reads counts as used
     return entry
 
 
@@ -264,8 +268,11 @@ def _example(request: DrawnRequest, detail: str) -> str:
     return f"request {_name(request)}: {detail}" if detail else f"request {_name(request)}"
 
 
-def _tell_apart(reading: Reading) -> None:
-    """Exports overlap, and some servers reuse their ids."""
+def _make_ids_unique(reading: Reading) -> None:
+    """Drop exact repeats, and rename other entries that share an id.
+
+    Exports overlap, and some servers reuse their ids.
+    """
     by_id: dict[str, Entry] = {}
     for number, entry in enumerate(reading.entries):
         if by_id.get(entry.id) == entry:

@@ -26,6 +26,7 @@ _TRACED = ("trace_id", "span_id", "observations", "spans", "html_path")
 
 
 def shape_of(source: Path, head: list[Record | Damaged], columns: Mapping[Any, str]) -> Shape:
+    """Return the shape of a file that begins with `head`, or raise InputError with advice."""
     rows = [Row(record) for record in head if isinstance(record, dict)]
     if not rows:
         problems = [record.problem for record in head if isinstance(record, Damaged)]
@@ -55,7 +56,10 @@ def shape_of(source: Path, head: list[Record | Damaged], columns: Mapping[Any, s
 
 
 def _trajectories_field(rows: list[Row], columns: Mapping[Any, str]) -> str | None:
-    """A whole episode is no request, even where it is named as one."""
+    """Return the field that holds agents' whole episodes, if one does.
+
+    An episode is many requests, even where `columns` names it as one.
+    """
     if "trajectory" in columns:
         return columns["trajectory"]
     field = columns.get("messages") or columns.get("question")
@@ -67,7 +71,10 @@ def _trajectories_field(rows: list[Row], columns: Mapping[Any, str]) -> str | No
 
 
 def _advice(rows: list[Row], names: list[str]) -> str:
-    """Name a field only if it holds what a model could be asked."""
+    """Tell the user how to have a file of no known shape read.
+
+    It names a field only if that holds what a model could be asked.
+    """
     if field := next((name for name in rows[0].record if _roles(rows[0], name)), None):
         return _advice_on_turns(rows, field)
     if any(row.has(name) for row in rows for name in _TRACED):
@@ -110,7 +117,10 @@ def _roles(row: Row, field: str) -> list[str]:
 
 
 def _likeliest_prompt(rows: list[Row], names: list[str]) -> str | None:
-    """Of the fields with words that differ from row to row, one named as a prompt, or the longest."""
+    """Guess the prompt's field, among those whose prose differs from row to row.
+
+    One that is named like a prompt wins, and then the longest.
+    """
     ranks = {}
     for name in names:
         words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))

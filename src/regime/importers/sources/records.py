@@ -37,8 +37,9 @@ _PARQUET_BATCH = 1000  # rows
 def records(
     source: Path, is_export: IsExport, notes: list[str] | None = None
 ) -> Iterator[Record | Damaged]:
-    """`is_export` tells by its header a CSV file that a program wrote, which is read as it comes.
+    """Yield each record of a file, or of a folder's files.
 
+    `is_export` tells by its header whether a program wrote a CSV file, which is then streamed.
     What a user must be told of how a file was read is added to `notes`.
     """
     for path in _files(source):
@@ -88,6 +89,7 @@ def _parquet_rows(file: IO[bytes]) -> Iterator[Record]:
 
 
 def _exported_rows(text: IO[str], spaced: bool) -> Iterator[Record | Damaged]:
+    """Stream the rows of a CSV file that a program wrote. A bad line does not stop it."""
     rows = csv.reader(text, strict=True, skipinitialspace=spaced)
     header = next(filter(None, rows))
     while True:
@@ -113,7 +115,7 @@ def _exported_rows(text: IO[str], spaced: bool) -> Iterator[Record | Damaged]:
 
 
 def _sheet_rows(file: IO[bytes], path: Path, notes: list[str] | None) -> list[Record]:
-    """A table that a person may have saved, which is read whole."""
+    """Read whole a table that a person may have saved."""
     frame = table_in(file, format_of(path), encodings=PROSE)
     if notes is not None:
         notes += [f"{path.name}: {note}" for note in take_notes(frame)]
@@ -130,7 +132,7 @@ def _is_page(value: Record, page: list[Any]) -> bool:
 
 
 def _without_nulls(value: Any) -> Any:
-    """Parquet gives every object the keys of all the others."""
+    """Drop the null fields, since Parquet gives every object the keys of all the others."""
     if isinstance(value, dict):
         return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -19,9 +19,10 @@ class _Dotted(dict[str, Any]):
 
 
 class Row:
-    """Letter case and underscores do not matter, and JSON in a text is looked into.
+    """A record whose fields are looked up by dotted path.
 
-    A key may itself have dots, as in a flattened table or among a span's attributes.
+    Letter case and underscores do not matter, and JSON in a text is looked into. A key may itself
+    have dots, as in a flattened table or among a span's attributes.
     """
 
     def __init__(self, record: dict[str, Any]) -> None:
@@ -37,7 +38,7 @@ class Row:
         return all(self._find(self.record, _steps(path)) is not _ABSENT for path in paths)
 
     def get(self, *paths: str) -> Any:
-        """The first of these that is not empty, or None."""
+        """Return the first of these fields that is not empty, or None. That field counts as used."""
         for path in paths:
             value = self.record.get(path)  # most fields are spelt as they are asked for
             if _empty(value):
@@ -48,12 +49,12 @@ class Row:
         return None
 
     def peek(self, path: str) -> Any:
-        """What `json` gives, but the field does not count as used."""
+        """Return what `json` would, without counting the field as used."""
         value = self._value(path)
         return None if _empty(value) else self._parse(value)
 
     def verbatim(self, path: str) -> Any:
-        """A field with all its texts as they are: none is parsed, and a blank one is kept."""
+        """Return a field with its texts as they are: none is parsed, and a blank one is kept."""
         value = self._find(self.record, _steps(path))
         if value is _ABSENT:
             return None
@@ -61,6 +62,7 @@ class Row:
         return nested(value) if isinstance(value, _Dotted) else value
 
     def json(self, *paths: str) -> Any:
+        """Return what `get` would, parsed if it is JSON in a text."""
         return self._parse(self.get(*paths))
 
     def text(self, *paths: str) -> str:
@@ -75,7 +77,7 @@ class Row:
         return None
 
     def unused(self) -> Iterator[str]:
-        """The fields that hold something, and were not read."""
+        """Yield the fields that hold something, and were not read."""
         used = set(map(_steps, self._used))
         partly_used = {above for path in self._used for above in _above(path)}
         entered = {above for path in self._sought for above in _above(path)}
@@ -94,7 +96,7 @@ class Row:
         return within(self.record, "")
 
     def names(self) -> list[str]:
-        """Every field, with nested ones by their paths."""
+        """Return every field's name, with nested ones by their paths."""
         return list(_names(self.record, ""))
 
     def _value(self, path: str) -> Any:
@@ -121,6 +123,7 @@ class Row:
         return index
 
     def _find(self, value: Any, steps: Path) -> Any:
+        """Follow a path's steps into a value, and return what is there, or `_ABSENT`."""
         if not steps:
             return value
         value = self._parse(value)
@@ -147,7 +150,7 @@ class Row:
 
 
 def joined(place: str, name: str) -> str:
-    """The path of a field at a place, of which "" is the record itself."""
+    """Return the path of a field at a place. The place "" is the record itself."""
     return f"{place}.{name}" if place else name
 
 
@@ -165,7 +168,10 @@ def nested(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def decoded(value: Any) -> Any:
-    """A text that is a list or an object, in JSON or as pandas writes one into a CSV file."""
+    """Parse a text that is a list or an object, in JSON or as pandas writes one into a CSV file.
+
+    Anything else comes back as it is.
+    """
     if not isinstance(value, str):
         return value
     text = value.strip()
@@ -181,7 +187,7 @@ def decoded(value: Any) -> Any:
 
 
 def texts(cell: Any) -> tuple[str, ...]:
-    """A cell's text, or those of a list."""
+    """Return a cell's text, or each of its texts if it is a list."""
     cells = cell if isinstance(cell, list | tuple) else [cell]
     cells = [json.dumps(item, default=list) if isinstance(item, dict) else item for item in cells]
     return tuple(str(item).strip() for item in cells if not _empty(item))
@@ -202,7 +208,7 @@ def _steps(path: str) -> Path:
 
 @lru_cache(4096)
 def _above(path: str) -> tuple[Path, ...]:
-    """The paths of the objects that hold a field."""
+    """Return the paths of the objects that hold a field."""
     steps = _steps(path)
     return tuple(steps[:depth] for depth in range(1, len(steps)))
 

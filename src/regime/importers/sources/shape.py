@@ -40,7 +40,10 @@ class EntryNote:
 
 @dataclass
 class Entry:
-    """It has `messages`, which are sent as they are, or else a `question` for a prompt."""
+    """One request, as it was read from a file.
+
+    It has `messages`, which are sent as they are, or else a `question` for a prompt.
+    """
 
     messages: list[Json] = field(default_factory=list)
     request: Json = field(default_factory=dict)  # its tools and settings
@@ -71,6 +74,8 @@ class Nesting:
 
 @dataclass(frozen=True)
 class Shape:
+    """One kind of file: how to recognise it, and how to read its records."""
+
     name: str  # in a sentence
     recognises: Callable[[Row], bool]
     read: Callable[[Row], Entry]
@@ -87,6 +92,6 @@ class Shape:
 
 
 def excerpt(value: Any) -> str:
-    """The start of a value, on one line, for a message."""
+    """Return the start of a value, on one line, for a message."""
     text = json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace").decode()
     return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}…"

@@ -129,7 +129,7 @@ def _turns(reply: Any) -> list[Json]:
 
 
 def _alternative(choice: Any) -> list[Json]:
-    """Of one choice, candidate or generation."""
+    """Read one choice, candidate or generation of a reply."""
     if isinstance(choice, list) and choice:
         choice = choice[0]
     if not isinstance(choice, dict):
@@ -156,7 +156,7 @@ def _listed_turns(items: list[Any]) -> list[Json]:
 
 
 def _one_message(turns: list[Json]) -> Json:
-    """A model may speak more than once in a reply."""
+    """Join a reply's messages into one, since a model may speak more than once in it."""
     spoken = messages(turns)
     if others := {message["role"] for message in spoken} - {"assistant"}:
         raise FaultyError(

@@ -9,7 +9,10 @@ _KINDS = frozenset({"toolUse", "toolResult", "image", "reasoningContent", "cache
 
 
 def is_part(part: Any) -> bool:
-    """A text is left out here, since an application's data may look just like one."""
+    """Whether a value is one of Converse's parts.
+
+    A text does not count, since an application's data may look just like one.
+    """
     if not (isinstance(part, dict) and len(part) == 1):
         return False
     ((kind, fields),) = part.items()

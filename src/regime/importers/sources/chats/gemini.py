@@ -12,7 +12,7 @@ _SUBSCHEMAS = ("items", "anyOf", "any_of")
 
 
 def is_part(part: Json) -> bool:
-    """A part has no `type`; the field that is set says what it is."""
+    """Whether a value is one of Gemini's parts. They have no `type`, so the field that is set tells."""
     return "type" not in part and any(map(Row(part).has, (*_PARTS, "thought_signature")))
 
 
@@ -74,7 +74,10 @@ def _function(declaration: Json) -> Json:
 
 
 def json_schema(schema: Any) -> Any:
-    """Gemini's own schemas have types in capitals, and its SDKs fill them with nulls."""
+    """Turn a schema of Gemini's into JSON Schema.
+
+    Gemini's own schemas have types in capitals, and its SDKs fill them with nulls.
+    """
     if isinstance(schema, list):
         return [json_schema(option) for option in schema]
     if not isinstance(schema, dict):

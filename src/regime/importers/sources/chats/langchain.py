@@ -34,5 +34,5 @@ def message(turn: Json) -> Json:
 
 
 def _role(kind: object) -> str | None:
-    """From a type or a class, such as `ai` or `AIMessageChunk`."""
+    """Return the role that a type or a class stands for, such as `ai` or `AIMessageChunk`."""
     return _ROLES.get(str(kind).lower().removesuffix("chunk").removesuffix("message"))

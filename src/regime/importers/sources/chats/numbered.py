@@ -22,7 +22,10 @@ def in_order(value: Any) -> list[Any]:
 
 
 def check_complete(turns: Json) -> None:
-    """A span keeps only so many attributes, and drops the others without a word."""
+    """Refuse a span that has lost some of its messages.
+
+    A span keeps only so many attributes, and drops the others without a word.
+    """
     numbers = sorted(int(key) for key in turns if key.isdecimal())
     first = min(numbers[0], 1)  # some keep 0 for a system prompt
     if numbers != list(range(first, first + len(numbers))):
@@ -58,7 +61,10 @@ def _block(content: Json) -> Json:
 
 
 def from_openllmetry(turn: Json) -> Json:
-    """It writes a list of parts as JSON in a text. Koog writes calls so too, under any role."""
+    """Read a message as OpenLLMetry logs it.
+
+    It writes a list of parts as JSON in a text. Koog writes calls so too, under any role.
+    """
     message = dict(turn)
     if "tool_calls" in turn:
         message["tool_calls"] = in_order(turn["tool_calls"])

@@ -8,7 +8,10 @@ _ITEM_ID = "fc_"  # in Responses, a call has this id beside the one that its res
 
 
 def paired(chat: list[Json]) -> list[Json]:
-    """A result that fits no call is left as it is, for the checks to refuse."""
+    """Return the messages with each tool's result tied to its call.
+
+    A result that fits no call is left as it is, for the checks to refuse.
+    """
     tied: list[Json] = []
     waiting: list[Json] = []
     for position, message in enumerate(_with_parallel_calls_joined(chat)):
@@ -23,7 +26,7 @@ def paired(chat: list[Json]) -> list[Json]:
 
 
 def _with_parallel_calls_joined(chat: list[Json]) -> list[Json]:
-    """Some tracers give each call of one answer a message of its own."""
+    """Put the calls of one answer into one message. Some tracers give each a message of its own."""
     joined: list[Json] = []
     for message in chat:
         last = joined[-1] if joined else {}

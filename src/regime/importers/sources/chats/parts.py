@@ -19,7 +19,10 @@ _CONVERTED = frozenset(
 
 
 def block(part: Any) -> Any:
-    """A part that no dialect knows comes back as it is, for the checks to refuse."""
+    """Translate one part of a message into what the adapters read.
+
+    A part that no dialect knows comes back as it is, for the checks to refuse.
+    """
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if not isinstance(part, dict):
@@ -36,7 +39,10 @@ def block(part: Any) -> Any:
 
 
 def is_reasoning(part: Any) -> bool:
-    """Frameworks have their own types for it, such as `TextReasoningContent`."""
+    """Whether a part is a model's reasoning.
+
+    Frameworks have their own types for it, such as `TextReasoningContent`.
+    """
     kind = str(part.get("type")).lower() if isinstance(part, dict) else ""
     return any(name in kind for name in REASONING)
 

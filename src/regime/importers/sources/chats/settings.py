@@ -69,10 +69,7 @@ class _Places:
 
 
 def request(row: Row, *places: str, otherwise: Json | None = None) -> Json:
-    """The tools and settings that stand at any of these paths, of which "" is the record itself.
-
-    `otherwise` has those that were found elsewhere, for where these paths have none.
-    """
+    """Return the tools and settings at any of these paths. The path "" is the record itself."""
     logged = _Places(row, places)
     settings = {
         "tools": tools(logged.get("tools")) or None,
@@ -91,7 +88,7 @@ def request(row: Row, *places: str, otherwise: Json | None = None) -> Json:
 
 
 def answers_asked_for(row: Row, *places: str) -> int:
-    """How many alternative answers the request at these paths asked for."""
+    """Return how many alternative answers the request at these paths asked for."""
     return int(_number("n", _Places(row, places).get("n")) or 1)
 
 
@@ -112,7 +109,7 @@ def _number(name: str, logged: Any) -> float | None:
 
 
 def _stop(logged: Any) -> Any:
-    """A stop may be a line break, or only look like JSON."""
+    """Read the stop sequences with care, since one may be a line break, or only look like JSON."""
     parsed = plain_value(decoded(logged))
     if parsed in (None, "", [], {}, *UNSET_WORDS):
         return None
@@ -157,7 +154,10 @@ def _response_format(logged: _Places) -> Any:
 
 
 def response_format(form: Any) -> Any:
-    """Frameworks log a bare schema, and Vercel's SDK has a type of its own."""
+    """Return the answer's format as chat completions has it.
+
+    Frameworks log a bare schema, and Vercel's SDK has a type of its own.
+    """
     if isinstance(form, dict) and "properties" in form:
         return schema_format(form)
     if isinstance(form, dict) and form.get("type") == "json":

@@ -41,7 +41,7 @@ def is_turn(value: Any) -> bool:
 
 
 def messages(turns: Any, system: Any = None) -> list[Json]:
-    """Raises ValueError for a malformed one."""
+    """Return turns in any dialect as chat messages. Raise ValueError for a malformed turn."""
     if isinstance(turns, list) and len(turns) == 1 and _is_batch(turns[0]):
         turns = turns[0]  # LangChain logs a batch of one
     if not isinstance(turns, list):
@@ -141,7 +141,7 @@ def _role(message: Json) -> str:
 
 
 def _result(content: Any) -> Any:
-    """A tool may give back any data, which a model is sent as JSON."""
+    """Read a tool's result. It may be any data, which a model is sent as JSON."""
     if content is None:
         return ""
     in_parts = isinstance(content, list) and content and all(map(parts.is_known, content))

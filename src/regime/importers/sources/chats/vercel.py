@@ -7,7 +7,7 @@ from regime.models.conversation import Json
 
 
 def is_part(part: Json) -> bool:
-    """Its telemetry leaves the `type` out of a call."""
+    """Whether a value is one of the SDK's parts. Its telemetry leaves the `type` out of a call."""
     kind = part.get("type")
     is_attachment = (kind == "image" and "image" in part) or (kind == "file" and "data" in part)
     return "toolCallId" in part or is_attachment
@@ -33,7 +33,7 @@ def block(part: Json) -> Json:
 
 
 def _result(output: Any) -> Any:
-    """Since version 5, a result says of what type its value is."""
+    """Read a tool's result. Since version 5, it says of what type its value is."""
     if isinstance(output, dict) and output.keys() >= {"type", "value"}:
         if output["type"] == "content":
             return output["value"]

@@ -49,7 +49,7 @@ class SpanAttributes:
         self.present = bool(place) and row.has(place)
 
     def paths(self, *names: str) -> list[str]:
-        """Those of these attributes that are there."""
+        """Return the paths of those of these attributes that the span has."""
         if not self.present:
             return []
         paths = (f"{self._place}.{name}" for name in names)
@@ -67,7 +67,7 @@ class SpanAttributes:
         return bool(self.paths("llm.request.type", "gen_ai.prompt.0"))
 
     def settings(self) -> Json:
-        """The tools and the form of the answer, where they stand apart from other settings."""
+        """Return the tools and the form of the answer, where they stand apart from other settings."""
         settings: Json = {}
         functions = chats.tools(self.json(f"{_PYDANTIC}.function_tools"))
         outputs = chats.tools(self.json(f"{_PYDANTIC}.output_tools"))

@@ -69,7 +69,7 @@ def _stored(row: Row) -> Entry:
 
 
 def _completion_id(row: Row) -> str:
-    """A stored message's id is its completion's, and a number."""
+    """Return the id of a stored message's completion. The message's id is that, and a number."""
     if row.record.get("choices"):
         return row.text("id")
     return row.text("data.0.id").rpartition("-")[0] or row.text("id")

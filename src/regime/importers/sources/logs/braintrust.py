@@ -45,7 +45,7 @@ def _span(row: Row) -> Entry:
 
 
 def _is_call(row: Row) -> bool:
-    """A scorer's calls are not the application's."""
+    """Whether a span is the application's call of a model. A scorer's calls do not count."""
     about = row.json("span_attributes") or {}
     is_scorers = str(about.get("purpose")).lower() == "scorer"
     return str(about.get("type")).lower() == "llm" and not is_scorers

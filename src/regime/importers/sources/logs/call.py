@@ -33,7 +33,10 @@ class LoggedCall:
 
 
 def seconds_between(start: Any, end: Any) -> float | None:
-    """Each counts from 1970, or is as ISO 8601 writes it. Raises ValueError for anything else."""
+    """Return the seconds between two times, each counted from 1970 or written in ISO 8601.
+
+    Raise ValueError for anything else.
+    """
     if start is None or end is None:
         return None
     seconds = _seconds_since_1970(end) - _seconds_since_1970(start)

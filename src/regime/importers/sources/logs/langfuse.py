@@ -14,7 +14,10 @@ _NO_CHAT_MODEL = re.compile(r"embed|rerank|moderation|whisper|dall-e|\btts\b", r
 
 
 def observations(document: Json) -> list[Json]:
-    """A download lists them twice, and the list within its trace may lack their texts."""
+    """Take the observations out of a downloaded trace.
+
+    A download lists them twice, and the list within its trace may lack their texts.
+    """
     trace = document["trace"] if isinstance(document.get("trace"), dict) else document
     listed = document.get("observations") or trace.get("observations")
     if not (isinstance(listed, list) and all(isinstance(item, dict) for item in listed)):
@@ -32,7 +35,7 @@ def _is_observation(row: Row) -> bool:
 
 
 def _is_chat(row: Row) -> bool:
-    """Its older SDKs log embeddings as generations too."""
+    """Whether an observation is a chat. Older SDKs log embeddings as generations too."""
     if row.text("type").upper() != "GENERATION":
         return False
     return not _NO_CHAT_MODEL.search(row.text("model", "provided_model_name"))

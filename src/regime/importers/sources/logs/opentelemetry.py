@@ -99,7 +99,7 @@ def _events(span: Json) -> list[Json]:
 
 
 def _attributes(holder: Json) -> Json:
-    """Of a span or an event. OTLP lists them as pairs."""
+    """Return the attributes of a span or an event. OTLP lists them as pairs."""
     attributes = decoded(holder.get("attributes")) or {}
     return plain_fields(attributes) if isinstance(attributes, list) else attributes
 

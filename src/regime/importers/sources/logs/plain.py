@@ -9,7 +9,7 @@ _CHAT_CALLS = ("completion", "responses", "anthropic_messages", "generate_conten
 
 
 def exchange(row: Row, request: str = "request", response: str | None = "response") -> Entry:
-    """A request's body in any dialect, and its reply's if that is there."""
+    """Read a request's body in any dialect, and its reply's if that is there."""
     call = LoggedCall(
         row,
         request=(request,),
@@ -21,7 +21,7 @@ def exchange(row: Row, request: str = "request", response: str | None = "respons
 
 
 def _is_exchange(row: Row) -> bool:
-    """Gemini's model is named in the address, and not in the body."""
+    """Whether a record holds a request's body. Gemini's names no model: that is in the address."""
     has_turns = row.has("request.messages") or row.has("request.input")
     has_model = row.has("request.model") or row.has("request.model_id")
     return (has_turns and has_model) or row.has("request.contents")

@@ -36,7 +36,7 @@ class LoggedPrompt:
 
 
 def conversation(row: Row, place: str) -> list[Json]:
-    """The messages of a request in any dialect, which stands at this path."""
+    """Return the messages of the request at this path, in whatever dialect it is."""
     check_self_contained(row, [place])
     prompt = prompt_at(row, place)
     if prompt is None:
@@ -68,7 +68,10 @@ def no_prompt(row: Row, places: Sequence[str]) -> UnusableError:
 
 
 def system_prompt(row: Row, bodies: Sequence[str], others: Sequence[str] = ()) -> Any:
-    """Outside a body, a field called `system` may name the provider."""
+    """Return a request's system prompt.
+
+    Outside a body, a field called `system` may name the provider.
+    """
     paths = [joined(body, "system") for body in bodies]
     paths += [joined(place, name) for place in (*bodies, *others) for name in _INSTRUCTIONS]
     for path in paths:
@@ -80,7 +83,10 @@ def system_prompt(row: Row, bodies: Sequence[str], others: Sequence[str] = ()) -
 
 
 def check_self_contained(row: Row, bodies: Sequence[str], others: Sequence[str] = ()) -> None:
-    """Outside a body, a `prompt` or a `conversation` is the application's own."""
+    """Refuse a request that builds on something which the provider stores.
+
+    Outside a body, a `prompt` or a `conversation` is the application's own.
+    """
     paths = [joined(body, name) for body in bodies for name in _KEPT_BY_PROVIDER]
     paths += [joined(place, "previous_response_id") for place in others]
     if any(row.get(path) not in (None, *UNSET_WORDS) for path in paths):
@@ -88,7 +94,7 @@ def check_self_contained(row: Row, bodies: Sequence[str], others: Sequence[str] 
 
 
 def _is_in_parts(system: Any) -> bool:
-    """A system prompt may also be a text that happens to be JSON."""
+    """Whether a system prompt is made of parts, and is not a text that happens to be JSON."""
     if isinstance(system, dict):
         return "parts" in system
     return bool(parts.in_text(system, "system"))
@@ -133,7 +139,10 @@ def _is_reference(item: Any) -> bool:
 
 
 def _listed(items: list[Any], body: str | None = None) -> LoggedPrompt:
-    """Langfuse's callback for LangChain lists each tool as a turn, and Responses has such an item."""
+    """Read a list of turns, which may have tools among them.
+
+    Langfuse's callback for LangChain lists each tool as a turn, and Responses has such an item.
+    """
     if any(map(_is_reference, items)):
         raise UnusableError(_EARLIER_TURNS)
     turns = []
@@ -151,7 +160,7 @@ def _listed(items: list[Any], body: str | None = None) -> LoggedPrompt:
 
 
 def _from_text(text: str) -> LoggedPrompt:
-    """OpenLIT writes a conversation as one text, with each turn after its role."""
+    """Read turns from a text. OpenLIT writes a conversation so, with each turn after its role."""
     before, *pieces = _SPEAKER.split(text)
     if before or "user" not in pieces[::2]:
         return LoggedPrompt([{"role": "user", "content": text}], is_text=True)

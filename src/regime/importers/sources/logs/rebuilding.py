@@ -29,7 +29,10 @@ _UNTIMED = "have no duration, because their times are not in order, in ISO 8601 
 
 
 def rebuilt(call: LoggedCall) -> Entry:
-    """Raises UnusableError if the request cannot be had. An unreadable answer is set aside."""
+    """Rebuild a call's request and answer from where its container keeps them.
+
+    Raise UnusableError if the request cannot be had. An unreadable answer is set aside.
+    """
     span = SpanAttributes(call.row, call.attributes)
     entry = _request(call, span)
     entry.id = call.id
@@ -60,7 +63,7 @@ def rebuilt(call: LoggedCall) -> Entry:
 
 
 def _request(call: LoggedCall, span: SpanAttributes) -> Entry:
-    """A span may have its request in several spellings. The first that is sound is taken."""
+    """Rebuild the request. A span may have it in several spellings, and the first sound one is taken."""
     places = [*call.request, *span.paths(*attributes.REQUESTS)]
     faults: list[FaultyError] = []
     lone_texts: list[LoggedPrompt] = []
@@ -112,7 +115,10 @@ def _with_settings(
 
 
 def _check_format_logged(span: SpanAttributes, entry: Entry) -> None:
-    """Vercel's SDK keeps the schema of `generateObject` on the span around the call."""
+    """Refuse a call whose answer had a format that is not in the record.
+
+    Vercel's SDK keeps the schema of `generateObject` on the span around the call.
+    """
     if not span.paths("ai.response.object") or "tools" in entry.request:
         return
     if not texts.asks_for_json(entry.messages, entry.request):
@@ -120,14 +126,20 @@ def _check_format_logged(span: SpanAttributes, entry: Entry) -> None:
 
 
 def _echoes(call: LoggedCall, span: SpanAttributes) -> Iterator[str]:
-    """A reply of Responses repeats its request's instructions, tools and settings."""
+    """Yield the paths of the replies that repeat their request.
+
+    A reply of Responses repeats its request's instructions, tools and settings.
+    """
     for place in (*call.reply, *span.paths("output.value")):
         if call.row.peek(f"{place}.object") == "response":
             yield place
 
 
 def _in_metadata(call: LoggedCall) -> Json:
-    """An application may use these names for its own ends, so what does not fit is passed over."""
+    """Read the settings that are in a record's metadata.
+
+    An application may use these names for its own ends, so what does not fit is passed over.
+    """
     if not call.metadata:
         return {}
     settings: Json = {}
@@ -202,7 +214,10 @@ def _author(asked: str, answering: str) -> str:
 
 
 def _drop_repeated_answer(entry: Entry) -> None:
-    """An application may add the answer to its list of turns before the tracer has copied it."""
+    """Drop a last turn that is the answer itself.
+
+    An application may add the answer to its list of turns before the tracer has copied it.
+    """
     if not (entry.reply and entry.messages and entry.messages[-1]["role"] == "assistant"):
         return
     if replies.answer({"message": entry.messages[-1]}) == replies.answer(entry.reply["choices"][0]):

@@ -50,7 +50,7 @@ def may_be_answer(value: Any, messages: list[Json], settings: Json) -> bool:
 
 
 def asks_for_json(messages: list[Json], settings: Json) -> bool:
-    """By its format or in its prompt."""
+    """Whether a request asks for JSON, by its format or in its prompt."""
     if Row(settings).text("response_format.type").startswith("json"):
         return True
     instructions = (message for message in messages if message["role"] != "tool")
