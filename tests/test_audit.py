@@ -317,7 +317,7 @@ def test_a_label_of_an_earlier_sample_can_be_reopened(cli, audit, monkeypatch):
     assert {item["key"] for item in client.get("/items").json["items"]} == earlier
     sent = {"key": min(earlier), "label": "contradicted"}
     client.post("/label", json=sent, headers={"Origin": "http://localhost"})
-    assert sorted(audit.given["label"]) == ["contradicted", "grounded", "grounded"]
+    assert sorted(audit.current_labels["label"]) == ["contradicted", "grounded", "grounded"]
 
 
 def test_the_page_is_blind_and_takes_labels_only_from_itself(audit):

@@ -70,7 +70,7 @@ def sample(
     drawn = draw(audit, size, restart=restart)
     _warn_of_sample(audit)
     sampled = len(drawn.keys())
-    labelled = len(set(drawn.keys()) & set(audit.given["key"]))
+    labelled = len(set(drawn.keys()) & set(audit.current_labels["key"]))
     sentence = _about_sample(drawn)
     if labelled:
         sentence += f", and {labelled} of them are labelled already"

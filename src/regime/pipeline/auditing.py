@@ -86,7 +86,7 @@ class Audit:
         return with_keys(self._unkeyed)
 
     @property
-    def given(self) -> pd.DataFrame:
+    def current_labels(self) -> pd.DataFrame:
         """The labels that stand."""
         return labels.current(self.folder, self.readable)
 
@@ -129,7 +129,9 @@ class Audit:
         sample = self.sample
         # The keys of a million rows take a while, and an audit that has not begun needs none.
         judged = self.judged if self.folder.exists() else self._unkeyed.assign(key="")
-        return LabelCoverage(self.scale, judged, self.given, sample.keys() if sample else [])
+        return LabelCoverage(
+            self.scale, judged, self.current_labels, sample.keys() if sample else []
+        )
 
     def chances(self) -> pd.Series:
         """Return, by key, the chance with which each answer of the sample was drawn."""
@@ -174,7 +176,7 @@ class Audit:
     def labelled_items(self, annotator: str, mode: labels.Mode) -> tuple[pd.DataFrame, int]:
         """Return what they labelled in any sample, and how many more answers have changed since."""
         self.require_judge()
-        keys = labels.keys_labelled(self.given, annotator, mode)
+        keys = labels.keys_labelled(self.current_labels, annotator, mode)
         items = self._items(keys)
         return items, len(keys) - len(items)
 
@@ -185,7 +187,7 @@ class Audit:
         """
         self.require_judge()
         sample = self.sample
-        standing = self.given
+        standing = self.current_labels
         labelled_blind = set(standing[standing["mode"] == "blind"]["key"])
         waiting = set(sample.keys() if sample else ()) - labelled_blind
         keys = [key for key in suspicion(self.judged).index if key not in waiting]

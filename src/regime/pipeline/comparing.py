@@ -35,7 +35,7 @@ def named_folder(audit: Audit) -> Path:
 
 def labels_of(audit: Audit) -> pd.DataFrame:
     """Return the labels of answers that the study still has, without skips."""
-    labels = audit.given[audit.given["label"] != SKIP]
+    labels = audit.current_labels[audit.current_labels["label"] != SKIP]
     if labels.empty:  # the keys of a large study take a while
         return labels
     labels = labels[labels["key"].isin(audit.judged["key"])]
@@ -52,7 +52,7 @@ def records_of(audit: Audit, keys: set[str]) -> list[tuple[JudgeIdentity, pd.Dat
 def _scoreboard(audit: Audit) -> Scoreboard:
     """Score every known judge on one audit's labels. Without labels, the board is empty."""
     labels = labels_of(audit)
-    ever_labelled = audit.given.query("label != @SKIP")["key"].nunique()
+    ever_labelled = audit.current_labels.query("label != @SKIP")["key"].nunique()
     board = Scoreboard(
         kind=audit.scale.name,
         role=audit.scale.judge,

@@ -29,7 +29,7 @@ def run(project: Project, study: str) -> None:
 def _corrections(audit: Audit) -> pd.DataFrame:
     """Return the value that the audit's labels give to each answer that has any."""
     _warn_of_untracked_labels(audit)
-    values = labels.corrections(audit.given, audit.scale)
+    values = labels.corrections(audit.current_labels, audit.scale)
     if values.empty:
         return pd.DataFrame(columns=list(_SCHEMA.columns), dtype=str).astype({"value": float})
     judged = audit.judged
