@@ -24,7 +24,10 @@ def first_headers(record: Request) -> dict[str, str]:
 
 
 def receipt(record: Request, *, streaming: bool = False) -> dict[str, str]:
-    """Return the headers that say which model answered, why, and at what cost."""
+    """Return the headers that say which model answered, why, and at what cost.
+
+    While `streaming`, the last call is not over, so its cost is left out.
+    """
     calls = record["calls"]
     headers = first_headers(record)
     headers["x-regime-cost"] = _dollars(calls[:-1] if streaming else calls)
@@ -39,11 +42,13 @@ def receipt(record: Request, *, streaming: bool = False) -> dict[str, str]:
 
 
 def abstention(record: Request, asked: Asked, words: str) -> Answer:
+    """Make the answer with which the gateway abstains, in the caller's protocol."""
     about = {"id": record["id"], "time": record["time"], "model": ROUTED}
     return answer_of(asked.api, asked.api.abstention(words, asked.body, about))
 
 
 def answer_of(api: Api, reply: Json) -> Answer:
+    """Pair a reply in its own protocol with its form as a chat completion."""
     return Answer(cast(Json, api.completion(reply)), reply)
 
 

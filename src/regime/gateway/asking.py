@@ -44,12 +44,18 @@ class Asked:
 
     @property
     def has_one_try(self) -> bool:
-        """Whether a call that fails may not be made again on another model."""
+        """Whether another model may not take over from a call that fails.
+
+        That is so if a provider would act on the request, or if only one model has what it needs.
+        """
         return self.acts or bool(self.state and not self.api.may_leave_state(self.body))
 
     @property
     def answered_tool(self) -> tuple[str, str] | None:
-        """The id of the call of a tool whose result it brings, and the user's question at that call."""
+        """The id of the tool call whose result the request brings, and the user's question then.
+
+        None if no tool's result follows the last answer.
+        """
         messages = self.messages
         for index in reversed(range(len(messages))):
             role = messages[index].get("role")
@@ -109,7 +115,10 @@ def read(api: Api, raw: bytes, request: web.BaseRequest) -> Asked:
 def input_signals(
     asked: Asked, headers: Mapping[str, str], deployment: Deployment
 ) -> dict[str, Any]:
-    """Return the signals of a request's messages, and those that its caller sends, which win."""
+    """Return the signals of a request's messages, overridden by those in its caller's header.
+
+    A signal that the controller needs and the caller omits raises a 400. Under a pilot it is None.
+    """
     try:
         signals = message_signals(asked.messages)
     except InputError as error:

@@ -18,9 +18,10 @@ _STANDARD_ERRORS = 4  # it is asked again and again, so chance must be far off
 
 
 class BillWatch:
-    """What callers paid under one controller, against their answers' tokens at the baseline's price.
+    """Compares what callers paid under one controller with what the baseline would have cost.
 
-    A conversation that changes model meets a cold cache, which it would not have on the baseline.
+    The baseline's cost is estimated from the answers' tokens. A conversation that changes model
+    meets a cold cache, which it would not have on the baseline, so the estimate corrects for that.
     """
 
     def __init__(self) -> None:
@@ -54,7 +55,10 @@ class BillWatch:
         self._unjudged = True
 
     def _unmoved(self, call: Call, history_tokens: float) -> dict[str, object]:
-        """Return a call as if it had found as much in its cache as other later turns do."""
+        """Return a call with the cached tokens that it would have had without a change of model.
+
+        The share that is found in the cache is that of the turns which stayed on their model.
+        """
         cached = call.get("cached", {})
         # With no such turn to go by, a cache that is in use counts as warm.
         hit_share = 1.0 if cached else 0.0

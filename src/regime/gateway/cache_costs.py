@@ -19,7 +19,10 @@ class InputCounts(Protocol):
 def kept_warm(
     cached: Mapping[str, float], input_tokens: float, would_find: float
 ) -> dict[str, float]:
-    """Return the cached tokens of calls that changed model, had they found so many in the cache."""
+    """Return the counts of cached tokens, had the calls read `would_find` tokens from the cache.
+
+    It undoes the cold cache that a change of model causes.
+    """
     read = cached.get(READ, 0)
     lost = max(min(would_find, input_tokens) - read, 0)
     # What they had to write to the cache again, they would have read.
@@ -30,7 +33,10 @@ def kept_warm(
 def with_cache_priced(
     record: Mapping[str, Any], models: Mapping[str, ModelEntry]
 ) -> Mapping[str, Any]:
-    """Return a request or a sample, corrected where a cache's price is known now and was not then."""
+    """Return a logged request or sample, with its costs corrected for the price of caching.
+
+    Only a cache price that was unknown when the call was logged, and is known now, changes a cost.
+    """
     if not any(call.get("cached") for call in record["calls"]):
         return record
     corrected = {**record, "calls": [dict(call) for call in record["calls"]]}

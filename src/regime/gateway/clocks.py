@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def steady() -> float:
-    """Return seconds that cannot be stepped. On Linux they go on while the machine sleeps."""
+    """Return the seconds on a clock that nobody can set. On Linux it also counts a suspend."""
     if sys.platform == "linux":
         return time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.monotonic()

@@ -91,7 +91,11 @@ def measured(model: ModelEntry) -> Measured:
 
 
 def comparing(certified: Conditions, settings: Settings) -> tuple[Scorer, tuple[str, ...]]:
-    """Return the scorer and its choices. The file's replace those that were only inferred from a table."""
+    """Return the scorer by which answers are compared, and the choices that it looks for.
+
+    The certified scorer is used. If Regime did not make the table, the gateway's file may override
+    it.
+    """
     file_has_a_say = settings.scorer or settings.choices
     if certified.scorer and (certified.by_regime or not file_has_a_say):
         return certified.scorer, settings.choices or certified.choices
@@ -100,7 +104,7 @@ def comparing(certified: Conditions, settings: Settings) -> tuple[Scorer, tuple[
 
 
 def retrieves_nothing(settings: Settings) -> bool:
-    """Return whether the entry `retrieve` is only another action's model."""
+    """Return whether the entry `retrieve` has the same name and address as another entry."""
     places = {key: (entry.name, entry.base_url) for key, entry in settings.models.items()}
     return places.pop("retrieve", None) in places.values()
 
@@ -161,7 +165,10 @@ def _repriced(action: str, cost: float, certified: Conditions, settings: Setting
 
 
 def doubts(computed: Iterable[str], read: Iterable[str], verdict: Json) -> Iterator[str]:
-    """Yield a problem for each of the `computed` signals that meant something else in the table."""
+    """Yield a problem for each `computed` signal that meant something else in the table.
+
+    `computed` are signals that the gateway works out itself. `read` are all the controller's.
+    """
     columns = {*read, *verdict.get("columns", ())}
     for signal in computed:
         owner, field = split(signal)
@@ -239,6 +246,7 @@ def _distance(values: np.ndarray, edges: Sequence[float], shares: Sequence[float
 
 
 def _way_on(signal: str) -> str:
+    """Tell the user what to do about a signal that meant something else in the table."""
     return (
         "Select again on a study's table, or without that column; if you know that the two are the "
         f"same, add `trust_signals: [{signal}]`"

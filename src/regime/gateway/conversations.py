@@ -1,4 +1,8 @@
-"""Which conversation each request belongs to, and what the gateways remember of each."""
+"""Which conversation each request belongs to, and what the gateways remember of each.
+
+An *opening* is a conversation's first request. A *mark* is a hash that a request or its answer
+leaves, by which the next turn is recognised. `sessions.py` makes the marks.
+"""
 
 import time
 from collections import OrderedDict
@@ -121,7 +125,7 @@ class Conversations:
         return ConversationTurn(conversation, conversation.turns - 1)
 
     def share(self, conversation: Conversation, marks: Sequence[str] = ()) -> None:
-        """Keep a conversation as it now stands, with the marks by which its next turn is known."""
+        """Remember a conversation and the marks for its next turn, and tell any replicas."""
         self._shelve(conversation, marks)
         self.journal.append((conversation, marks))
         if not marks:  # no answer is about to publish it
@@ -134,11 +138,15 @@ class Conversations:
         return len({session for session, _ in self._left_by(history.follows[-1].mark)}) > 1
 
     def _take_entry(self, entry: Any) -> None:
+        """Remember a conversation that another gateway wrote to the journal."""
         fields, marks = entry
         self._shelve(Conversation(**fields), marks)
 
     def _shelve(self, conversation: Conversation, marks: Sequence[str]) -> None:
-        """Keep a conversation and its marks. Of two accounts of one session, the further one is kept."""
+        """Remember a conversation and its marks.
+
+        If its session is known already, the version that began later, or has more turns, is kept.
+        """
         furthest = conversation
         for shelf in self._shelves:
             known = shelf.by_session.pop(conversation.session, None)
@@ -167,9 +175,11 @@ class Conversations:
         return None
 
     def _owner(self, trace: Trace, history: MessageHistory) -> Conversation | None:
-        """Return the conversation that left a mark and has not gone on since, or else one that is retried.
+        """Return the conversation that a request carries on by this mark, or None.
 
-        An answer has one next turn, so requests that share their examples stay apart.
+        That is one which left the mark and has had no turn since. Failing that, it is one whose
+        latest request this one repeats. An answer has only one next turn, so requests that merely
+        share their example messages stay apart.
         """
         waiting = None
         retried = None

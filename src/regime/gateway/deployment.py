@@ -24,7 +24,10 @@ class Deployment:
     """A controller that is ready to serve on one route, with what each request needs to know of it."""
 
     def __init__(self, settings: Settings, controller: Controller | None = None) -> None:
-        """Take the route's own controller by default. Raises InputError, with a way on for each problem."""
+        """Check a controller, by default the route's own, against the route's settings.
+
+        Raises InputError, which lists each problem and how to mend it.
+        """
         self.settings = settings
         self.controller = controller or Controller.load(settings.controller or "")
         self.id = self.controller.id
@@ -61,7 +64,7 @@ class Deployment:
             raise InputError(*(f"{whose}: {problem}" for problem in problems))
 
     def _find_models(self) -> None:
-        """Work out which models it has, and their places in routing."""
+        """Work out the models that it may use, their order of strength, and the safest one."""
         settings = self.settings
         reachable = self.controller.policy.reachable
         self.models = tuple(name for name in self.controller.actions if name in settings.models)
@@ -127,7 +130,10 @@ class Deployment:
         }
 
     def signals_read(self, replies: Mapping[str, Json]) -> dict[str, Any]:
-        """Return at least those of `signals` that deciding needs. A caller waits for this."""
+        """Compute the replies' signals that the controller reads, and perhaps others.
+
+        A caller waits for this, so it does less work than `signals` where it can.
+        """
         if self._single_reply_signals is None:
             return self.signals(replies)
         values = {}
@@ -151,7 +157,7 @@ class Deployment:
         return wanted
 
     def keeps_on_baseline(self, inputs: Mapping[str, Any]) -> bool:
-        """Whether a request is of a protected segment that may not save."""
+        """Return whether the controller's guard sends a request's segment to the baseline."""
         guard = self.controller.policy.guard
         if not guard:
             return False
@@ -165,7 +171,10 @@ class Deployment:
         return not shares or shares[-1] > 0
 
     def keep(self) -> None:
-        """Copy the controller beside the log, to outlive a replacement; before format 3, with its verdict."""
+        """Copy the controller into the log's folder, so that it can be read after it is replaced.
+
+        A controller from before format 3 has no certificate, so its verdict is copied too.
+        """
         folder = self.settings.log / CONTROLLERS / self.id
         if not (folder / "controller.json").exists():
             # It may hold words of prompts.
@@ -175,7 +184,7 @@ class Deployment:
             storage.write_json(folder / "verdict.json", self.verdict, private=True)
 
     def _strength(self, action: str) -> tuple[float, float]:
-        """Return a model's accuracy in the table, and then its price, which ranks it if that is unknown."""
+        """Return a model's sort key: its accuracy in the table (0 if unknown), then its price."""
         accuracy = self.verdict.get("fixed", {}).get(action, {}).get("accuracy", 0)
         return accuracy, sum((self.settings.models[action].price or ())[:2])
 

@@ -1,5 +1,9 @@
 """Which of a piloted route's conversations are sampled, within the pilot's quota and max_spend.
 
+To *draw* a request is to pick it at random as a sample. A *full* sample runs all the ordered
+models. A *watching* sample runs only the baseline, and is drawn when money is short. The *purse* is
+the account of max_spend that all gateways share.
+
 The rate depends only on earlier requests. A sample that is drawn and then skipped counts against
 what is being tested, so drawing stops before the money does.
 """
@@ -44,7 +48,7 @@ class DrawingPlan(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """What the next request is drawn for."""
+    """The chance that the next request is sampled, and the models that its sample would run."""
 
     rate: float
     models: tuple[str, ...] = ()
@@ -131,7 +135,7 @@ class Drawer:
         return NO_OFFER
 
     def offer_to_go_on(self, rate: float, models: Sequence[str]) -> Offer:
-        """Return the offer for a later turn of a conversation that was drawn with these.
+        """Return the offer for a later turn, given the rate and models of the conversation's draw.
 
         It may use all of max_spend, since a conversation that breaks off counts against the test.
         """
@@ -142,7 +146,10 @@ class Drawer:
         return Offer(rate, in_the_file, plan.route.asked.max_spend, rate > plan.after)
 
     def draw(self, sample_id: str, offer: Offer, asked: Asked, served_by: str | None) -> Draw:
-        """Claim room for a request that has been drawn. `served_by` is its model, if that is sure."""
+        """Set aside memory and money for a request that was picked as a sample, and count it.
+
+        `served_by` is the model that will answer the caller, if that is certain already.
+        """
         plan = self.plan
         assert plan
         draw = Draw(self, sample_id, plan, offer, asked.size)
@@ -158,7 +165,11 @@ class Drawer:
         return draw
 
     def notice(self, asked: Asked, calls: Sequence[Call]) -> None:
-        """Learn from a request that was not drawn, or one dear sample would stop drawing for good."""
+        """Update what a sample is expected to cost, from a request that was not sampled.
+
+        It does so only while money is short. Otherwise one costly sample would stop drawing for
+        good.
+        """
         plan = self.plan
         if not plan or asked.unrepeatable:
             return
@@ -168,7 +179,10 @@ class Drawer:
     async def reserve(
         self, draw: Draw, models: Sequence[str], asked: Asked, calls: Sequence[Call]
     ) -> dict[str, float] | None:
-        """Book the background calls to these models. Returns each one's estimate, if they fit."""
+        """Book money in the purse for the background calls to these models, and for their grades.
+
+        Returns each call's estimated dollars, or None if the money is refused.
+        """
         size = Size(asked, calls)
         self._remember(draw.plan, size, calls)
         estimates = self._estimates(draw.plan, models, size)
@@ -180,7 +194,10 @@ class Drawer:
         return estimates if await granted else None
 
     def end(self, draw: Draw, calls: Sequence[Call], dollars: float, *, gradable: bool) -> None:
-        """Settle a sample, whose background `calls` are counted at so many dollars."""
+        """Release a finished sample's memory, and queue its real cost, `dollars`, for the purse.
+
+        The money for its grades stays held only if it is `gradable`.
+        """
         self._claims.pop(draw, None)
         self._under_way -= 1
         self._room.release(draw.size)
@@ -191,7 +208,7 @@ class Drawer:
         self._has_work.set()
 
     async def keep_in_step(self) -> None:
-        """Wait for work, or for the next look to be due, and then sync."""
+        """Wait briefly for something to book, and then `sync` once in any case."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_SYNC_SECONDS):
                 await self._has_work.wait()
@@ -287,6 +304,7 @@ class Drawer:
         return {model: self._estimator.at_most(model, entries[model], size) for model in models}
 
     def _cost(self, plan: DrawingPlan, models: Iterable[str], size: Size) -> Cost:
+        """Estimate the dollars for a sample's calls to these models, and for its grades."""
         baseline = plan.route.models[plan.route.asked.baseline]
         calls = sum(self._estimates(plan, models, size).values())
         return Cost(calls, plan.grading_ratio * size.cost_at(baseline))

@@ -16,13 +16,16 @@ class Errand:
         self._overdue: asyncio.Task[None] | None = None
 
     def start(self) -> asyncio.Task[None]:
-        """Return a run that has not begun yet."""
+        """Schedule a run, unless one is waiting to begin already, and return its task."""
         if not self._next:
             self._next = asyncio.create_task(self._run())
         return self._next
 
     async def wait(self) -> None:
-        """Wait for a fresh run, unless the disk has stalled. The run goes on in any case."""
+        """Wait, for up to `patience`, for a run that begins after this call.
+
+        While an earlier run is overdue, it does not wait at all. The run goes on in any case.
+        """
         run = self.start()
         if self._overdue and not self._overdue.done():
             return

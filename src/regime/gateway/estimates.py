@@ -26,6 +26,7 @@ class Estimator:
         self._longest: dict[str, float] = {}  # output tokens; 0 for a model that has only failed
 
     def learn(self, calls: Iterable[Call]) -> None:
+        """Update the longest recent answer of each of these calls' models."""
         for call in calls:
             faded = _FADES * self._longest.get(call["action"], 0)
             self._longest[call["action"]] = max(faded, call["output_tokens"] or 0)

@@ -1,7 +1,12 @@
 """One request, from its arrival to its line in the log.
 
 An exchange joins the request to its conversation (`turns.py`), chooses an action (`routing.py` and
-the controller), replies with it, falls back if that fails, and then logs and perhaps samples it.
+the controller), and replies with it. It falls back if that fails, and then logs and perhaps samples
+the request.
+
+A request's *state* is what it builds on that only one model has, such as a stored response. That
+model is its *holder*. A reply is *in hand* once it has been received whole. A model is *resting*
+while it is passed over for failing repeatedly.
 """
 
 import asyncio
@@ -54,7 +59,10 @@ _say = logging.getLogger("regime")
 
 
 class Exchange:
-    """A method that calls a model raises `Failure` if it fails, so that another may take over."""
+    """Answers one request.
+
+    A method that calls a model raises `Failure` if the call fails, so that another may take over.
+    """
 
     def __init__(self, state: State, request: web.Request, asked: Asked) -> None:
         route = state.routes.get(asked.body["model"])  # None if the request names a model itself
@@ -114,6 +122,7 @@ class Exchange:
                 self._sample()  # in any case, since a draw holds room until its record is written
 
     async def _answer_or_refuse(self) -> web.StreamResponse:
+        """Return the answer, or else record the error and return that in the caller's protocol."""
         record = self._record
         outlet = self._outlet
         try:
@@ -214,7 +223,10 @@ class Exchange:
             state.conversations.share(conversation)
 
     def _task_model(self, tool_caller: str | None) -> str | None:
-        """Return the model of the request's task, where the promise is for whole tasks."""
+        """Join the request to its task, and return the model that must answer it.
+
+        Returns None if the route is pinned, or if its pilot does not certify whole tasks.
+        """
         if not (self._steering and self._steering.tasks.active):
             return None
         drawer = self._steering.tasks
@@ -225,9 +237,10 @@ class Exchange:
         return drawer.model_for(self._conversation, self._record, tool_caller, orders)
 
     def _freed_of_references(self, holder: str) -> Asked:
-        """Return the request without its `state`, if all the controller's models can read that.
+        """Return the request with its `state` cleared, if every model can read what it refers to.
 
-        Not under a pilot, which has tested nothing on such a request, and keeps a task on one model.
+        The controller may then route it. Under a pilot it is left as it is, since a pilot has
+        tested nothing on such a request, and keeps a task on one model.
         """
         entries = self._settings.models
         models = self._deployment.models
@@ -237,7 +250,10 @@ class Exchange:
         return references.freed(self._asked, entries[holder], (entries[name] for name in models))
 
     async def _reply_as_holder(self, holder: str) -> web.StreamResponse:
-        """Reply with the model that has the request's state. Only signed reasoning can fall back."""
+        """Reply with the model that has the request's state.
+
+        Another model may take over from it only if that state is just signed reasoning.
+        """
         if not self._api.may_leave_state(self._body):
             return await self._reply(holder)
         has_one_try = self._asked.has_one_try
@@ -254,7 +270,8 @@ class Exchange:
     async def _choose(self, kept: str | None) -> str:
         """Return the controller's action, unless the conversation is on a stronger model, `kept`.
 
-        A conversation that keeps its model keeps its prompt cache.
+        A conversation that keeps its model keeps its prompt cache. `kept` is ignored under a pilot,
+        and for a segment that must stay on the baseline.
         """
         deployment = self._deployment
         ranked = deployment.ranked
@@ -334,6 +351,7 @@ class Exchange:
     # Falling back.
 
     def _skip_if_resting(self, action: str) -> None:
+        """Raise Failure if the model is resting, and test it in the background if that is due."""
         if self._state.upstreams[action].health[self._api].resting:
             self._state.probe(action, self._asked)
             raise Failure(action, "resting")
@@ -371,6 +389,7 @@ class Exchange:
         raise explained(failures)
 
     def _fallback_rank(self, action: str) -> int:
+        """Rank a fallback: usable models, then flawed replies in hand, then resting models."""
         if action in self._answers:
             return _UNUSABLE if action in self._unusable else _USABLE
         is_resting = self._state.upstreams[action].health[self._api].resting
@@ -514,12 +533,15 @@ class Exchange:
         record["error"] = None
 
     def _leave_marks(self, state_names: Sequence[str], history_marks: Sequence[str] = ()) -> None:
-        """Let the conversation be known by what its provider has stored, and by its words."""
+        """Record the hashes by which the conversation's next turn will be recognised.
+
+        They come from the names of what its provider has stored, and from its messages.
+        """
         stored = [digest(self._route_name, name) for name in state_names]
         self._state.conversations.share(self._conversation, [*stored, *history_marks])
 
     async def _publish(self) -> None:
-        """Tell any replicas now, since the caller may take its next turn to one at once."""
+        """Wait until replicas know of this turn, since the next may go to one of them at once."""
         await self._state.publish(conversations=bool(self._route))
 
     def _finish(self) -> None:

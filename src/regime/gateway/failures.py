@@ -21,9 +21,10 @@ _HINTS = {
 
 
 class Failure(Exception):
-    """One model gave no answer, so another may. `reason` is a word for the log.
+    """One model gave no answer, or the controller could not choose, so another model may try.
 
-    With a `refusal` it blamed the request, in words that the caller may read.
+    `reason` is a word for the log. `refusal` is set if the server blamed the request, in words that
+    the caller may read.
     """
 
     def __init__(self, source: str, reason: str) -> None:
@@ -95,7 +96,7 @@ class Refusal(Exception):
         self.kind = kind
 
     def document(self, api: Api) -> Json:
-        """Return it in the gateway's own words."""
+        """Return the error's JSON body in a protocol's shape, from `message` and not `body`."""
         return api.error(self.status, self.kind or self.code, self.message)
 
     def response(self, api: Api, headers: Mapping[str, str] = {}) -> web.Response:

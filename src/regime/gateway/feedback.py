@@ -55,6 +55,7 @@ def _subjects(state: State, body: Json) -> list[str]:
 
 
 def _check_action(state: State, action: Any) -> None:
+    """Raise a 400 if feedback names an action that no model or controller here has."""
     if action is None:
         return
     actions = list(state.upstreams)

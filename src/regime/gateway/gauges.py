@@ -38,6 +38,7 @@ def readings(state: State) -> Iterator[Reading]:
 
 
 def _of_a_pilot(route: Route, steering: Steering, started: float) -> Iterator[Reading]:
+    """Yield the metrics of a piloted route: its stage, alarms, spending and lease."""
     name = route.name
     orders = steering.standing.orders
     deployment, held = route.serving()
@@ -59,7 +60,7 @@ def _of_a_pilot(route: Route, steering: Steering, started: float) -> Iterator[Re
 
 
 def _stage(steering: Steering, held: Held | None) -> str:
-    """Return the pilot's stage as callers meet it, which a pin or a lapse may change."""
+    """Return the stage to report: the pilot's, unless a pin, lapse or overspend overrides it."""
     if held:
         return _STAGE_WHILE[held]
     orders = steering.standing.orders

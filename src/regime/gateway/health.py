@@ -1,4 +1,8 @@
-"""Resting a model that keeps failing, so that callers do not each wait for it."""
+"""Resting a model that keeps failing, so that callers do not each wait for it.
+
+Requests pass over a *resting* model. A *probe* here is a background call that tests whether it has
+recovered.
+"""
 
 import time
 
@@ -31,17 +35,19 @@ class Health:
         return self.resting and not self.probing and time.monotonic() >= self._probe_at
 
     def answered(self, seconds: float = 0) -> None:
+        """Note that the model replied, in so many seconds, which ends any rest."""
         self.has_answered = True
         self._failures = 0
         self._rest_seconds = _FIRST_REST
         self._slowest_seconds = max(seconds, _FADES * self._slowest_seconds, _LEAST_SLOWEST)
 
     def abandoned(self, seconds: float) -> None:
-        """Note that a caller gave up, as one may on a hung model before the timeout does."""
+        """Note that a caller gave up after so many seconds. An unusually long wait is a failure."""
         if seconds > _HUNG_AFTER * self._slowest_seconds:
             self.failed()
 
     def failed(self) -> None:
+        """Count a failure, and set the time of the next probe. A resting model's wait doubles."""
         if self.resting:
             self._rest_seconds = min(2 * self._rest_seconds, _LONGEST_REST)
         self._failures += 1

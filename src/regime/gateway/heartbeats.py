@@ -32,7 +32,7 @@ class Beat(BaseModel):
 
 
 class Heart:
-    """One gateway's file. Its methods use the disk."""
+    """Writes one gateway's heartbeat file, and reads the others'. It uses the disk."""
 
     def __init__(self, log: Path) -> None:
         self._log = log
@@ -42,7 +42,7 @@ class Heart:
         self._alive: list[Beat] = []
 
     def beat(self, beat: Beat) -> None:
-        """Write the file, if it has something new to say or is due."""
+        """Write the heartbeat and read the other gateways', if it has changed or is due."""
         if beat == self._last and clocks.steady() < self._due:
             return
         self._last = beat

@@ -52,9 +52,10 @@ class Holders:
             self._timer = asyncio.get_running_loop().call_later(_WRITE_SECONDS, self._writing.start)
 
     async def find(self, keys: Sequence[str]) -> str | None:
-        """Return the holder of the first key that is known.
+        """Return the action that holds the first known key, or None.
 
-        It looks more than once, since a gateway that thinks itself alone writes a little later.
+        It reads the disk up to three times, since a gateway that knows of no replica delays its
+        writes.
         """
         if keys[0] in self._recent:
             return self._recent[keys[0]]

@@ -75,7 +75,7 @@ class Interface:
         return response
 
     def _log_shed(self, refusal: Refusal) -> None:
-        """Log a request that a limit shed. Its body is unread, so it cannot be sampled."""
+        """Log a request that was turned away for overload. It is unread, so no sample is run."""
         state = self._state
         deployment, held = state.first.serving()
         route = state.first if len(state.routes) == 1 else None  # or its route is not known
@@ -113,7 +113,10 @@ class Interface:
         return is_key(request.headers.get("x-api-key", ""))
 
     async def _body(self, request: web.Request) -> bytes:
-        """Read and unpack a body. It is added to the room's bytes, and must be taken off again."""
+        """Read and decompress a body, or raise Refusal if it is too large, too slow or corrupt.
+
+        Its length is added to `Room.callers_bytes`, and whoever calls this must subtract it again.
+        """
         limits = self._limits
         parts = []
         size = 0

@@ -89,7 +89,7 @@ class ConversationJournal:
         await self._writing.start()
 
     def append(self, entry: Any) -> None:
-        """Keep an entry as it stands now."""
+        """Queue a snapshot of an entry, to be written shortly. Drop it if the queue is full."""
         if len(self._waiting) < _MOST_WAITING:
             self._waiting.append(wire.dumps(entry))
         else:
@@ -132,6 +132,7 @@ class ConversationJournal:
             self._fail("write", error)
 
     async def _read_news(self) -> None:
+        """Take in every batch that the other gateways have written since the last read."""
         try:
             while True:
                 page = await asyncio.to_thread(self._read_page)
@@ -156,6 +157,7 @@ class ConversationJournal:
             self._writing.start()
 
     def _fail(self, verb: str, cause: object) -> None:
+        """Note that reading or writing is failing, and say so once until it recovers."""
         if verb not in self._failures:
             _say.error(
                 "Cannot %s %s (%s), so a replica or a restart may split conversations.",

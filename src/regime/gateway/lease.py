@@ -24,7 +24,10 @@ class Countdown:
 
 
 def renewed(countdown: Countdown | None, until: float, file: Path) -> Countdown:
-    """Return a countdown to `until`. A time that is only written again renews nothing."""
+    """Return a countdown to `until`: the one that is running, if it has that end, or a new one.
+
+    So rewriting the file with the same time does not extend a lease.
+    """
     if countdown and countdown.until == until:
         return countdown
     return Countdown(until, file)

@@ -62,6 +62,7 @@ class Writer:
         self._close()
 
     def write(self, record: Record) -> None:
+        """Queue a record for the writing thread. If too much is waiting, count it as lost."""
         line = _line(record)
         with self._lock:
             if self._waiting_bytes > _WAITING_BYTES:
@@ -76,6 +77,7 @@ class Writer:
         self._flush()
 
     def _flush(self) -> None:
+        """Append the queued lines, after a line that counts any newly lost records."""
         with self._lock:
             lines = self._waiting
             self._waiting = deque()
@@ -134,6 +136,7 @@ class Writer:
         return self._file
 
     def _close(self) -> None:
+        """Close the current file, and delete it if it is empty."""
         file = self._file
         self._file = None
         if file:

@@ -145,7 +145,10 @@ def _from_format_1(document: dict[str, Any], route: Settings, modified: float) -
 
 
 def needs_lease(route: Settings) -> bool:
-    """Whether the baseline is the safe thing to serve. Under a budget alone, it breaks the goal."""
+    """Return whether the route must go back to the baseline when its pilot stops watching.
+
+    It must, unless the goal is a budget alone, which the baseline itself would break.
+    """
     pilot = route.asked
     return pilot.budget is None or bool(pilot.floors or pilot.deadlines)
 
@@ -183,7 +186,10 @@ def as_file_name(name: str) -> str:
 
 
 def terms_of(route: Settings) -> str:
-    """Return a digest of the goal and the baseline. A change to it voids a certificate."""
+    """Return a digest of the goal, the baseline and the grading, and under a budget the prices.
+
+    A certificate holds only while this stays the same.
+    """
     pilot = route.asked
     goal = (
         pilot.baseline,
@@ -218,7 +224,10 @@ def conditions_of(route: Settings) -> Conditions:
 
 
 def baseline_controller(route: Settings) -> Controller:
-    """Make the controller that always takes the baseline. Even under a budget, it promises only no loss."""
+    """Make the controller that always takes the baseline.
+
+    Its goal is no loss of accuracy, even if the pilot's goal is a budget.
+    """
     pilot = route.asked
     policy = Policy([Stage(answer=pilot.baseline)], route.candidates, Weights(1, 0, 0))
     goal = Goal.of("max_drop", 0, pilot.baseline)

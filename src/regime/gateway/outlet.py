@@ -50,7 +50,10 @@ class Outlet:
             self._stop_pinging()
 
     def answer_begins(self, headers: Mapping[str, str]) -> None:
-        """Add the answer's headers, unless a ping has gone before, and leave the deadline to its call."""
+        """Add the answer's headers, unless a ping has opened the stream, and cancel the deadline.
+
+        From here on, the call to the model enforces `limits.stream` itself.
+        """
         self._deadline.reschedule(None)
         if not self.is_open:
             self._response.headers.update(headers)

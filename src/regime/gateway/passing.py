@@ -23,7 +23,10 @@ STORED = (
 
 
 async def count(state: State, request: web.Request, api: Api, raw: bytes) -> web.Response:
-    """Have a request's tokens counted by the model that would answer it."""
+    """Have a request's tokens counted by the model that it names, or that holds its state.
+
+    Any other request is counted by its route's safest model, usually the baseline.
+    """
     asked = asking.read(api, raw, request)
     if route := state.routes.get(asked.body["model"]):
         holder = await state.holder(asked.state) if asked.state else None

@@ -28,7 +28,7 @@ class Pin(Stored):
 
 
 def pin_path(route: Settings) -> Path:
-    """Return where a pin is kept: outside the pilot's folder, so that a new life does not undo it."""
+    """Return a pin's file. It is outside the pilot's folder, so that it outlasts a new pilot."""
     return route.log / "pins" / f"{as_file_name(route.name)}.json"
 
 
@@ -54,6 +54,7 @@ def write_pin(route: Settings, target: str) -> None:
 
 
 def pinned_controller(route: Settings, pin: Pin) -> Controller:
+    """Return the controller that a pin names, or make one that always takes the pinned model."""
     if pin.target in route.models:
         return _always(route, pin.target)
     if pin.target not in _kept_ids(route):
@@ -103,7 +104,7 @@ def _kept_ids(route: Settings) -> list[str]:
 
 
 def _choices(route: Settings) -> str:
-    """Tell the user what this route can be pinned to."""
+    """Return a phrase that lists the models and controllers to which this route can be pinned."""
     servable = []
     for controller_id in _kept_ids(route):
         with suppress(InputError):

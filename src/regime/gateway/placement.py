@@ -26,7 +26,10 @@ _PROVIDERS_FIELDS = ("id", "status")  # of a stored item
 
 
 async def create(state: State, body: Json | None) -> bytes:
-    """Create a conversation at the first route's baseline that keeps any, and note where."""
+    """Create a conversation, and note at which model. Returns the provider's reply.
+
+    Each route's safest model is tried in turn, until one's provider supports conversations.
+    """
     *earlier, last = dict.fromkeys(route.safest for route in state.routes.values())
     for model in earlier:
         try:
@@ -46,7 +49,10 @@ async def located(state: State, name: str) -> tuple[str, str | None]:
 
 
 async def settled(state: State, asked: Asked) -> Asked:
-    """Return the request with its conversation's id at the provider that is to answer it."""
+    """Return the request with the id that its conversation has at the answering provider.
+
+    On its first turn, the conversation is moved there if it was created at another provider.
+    """
     conversation = asked.body["conversation"]
     name = str(conversation.get("id") if isinstance(conversation, dict) else conversation)
     creator = await _creator(state, name)
@@ -75,7 +81,10 @@ async def _create_at(state: State, model: str, body: Json | None) -> bytes:
 
 
 async def _creator(state: State, name: str) -> str | None:
-    """Return the model at which a conversation was created, if it may have to move."""
+    """Return the model at which a conversation was created.
+
+    Returns None if that is unknown, or if all models share one account, so that nothing can move.
+    """
     if len({upstream.account for upstream in state.upstreams.values()}) == 1:
         return None
     creator = await state.holders.find([_created_key(name)])
@@ -103,6 +112,7 @@ async def _move(state: State, name: str, creator: str, model: str) -> str:
 
 
 async def _items(upstream: Upstream, name: str) -> list[Json]:
+    """Fetch all of a conversation's items, oldest first, without the provider's own fields."""
     items: list[Json] = []
     query = {"order": "asc", "limit": "100", "include[]": "message.input_image.image_url"}
     for _ in range(_MOST_PAGES):
@@ -127,8 +137,10 @@ def _path(name: str) -> str:
 
 
 def _created_key(name: str) -> str:
+    """Return the key under which `Holders` keeps the model that created a conversation."""
     return digest("created", name)
 
 
 def _settled_key(name: str) -> str:
+    """Return the key under which `Holders` keeps a conversation's id at its present provider."""
     return digest("settled", name)

@@ -1,8 +1,11 @@
 """The one account of a route's max_spend, which all its gateways and its pilot share.
 
-Money is booked before it is spent, so what a killed process had under way stays counted. The account
-is a SQLite file in the log's folder. If that is lost, the day's totals come back from a copy beside
-it, and from what each running process last saw.
+Money is booked before it is spent, so what a killed process had under way stays counted. It is
+*spent* if it is booked for calls, and *held* if it is set aside for a sample's grades. Both
+together are *committed*. A *slot* totals ten minutes' bookings, and expires a day later.
+
+The account is a SQLite file in the log's folder. If that is lost, the day's totals come back from a
+copy beside it, and from what each running process last saw.
 """
 
 import json
@@ -61,7 +64,10 @@ class _Moment(NamedTuple):
     time: float
 
     def advanced(self) -> "_Moment":
-        """Return the present. The wall clock is asked only about another boot, and never goes back."""
+        """Return the present moment, with the purse's time moved on by what has elapsed since.
+
+        The steady clock measures that. Across boots the wall clock does, but never as less than 0.
+        """
         steady = clocks.steady()
         wall = time.time()
         elapsed = steady - self.steady
@@ -97,6 +103,7 @@ class OpenPurse:
         return self._total("spent + held")
 
     def reserve(self, name: str, dollars: float, ceiling: float) -> bool:
+        """Book `dollars` under `name` and return True, unless `spent()` would pass the ceiling."""
         _, booked = self._entry(name)
         if self.spent() - booked.calls + dollars > ceiling + _ROUNDING:
             return False
@@ -120,6 +127,7 @@ class OpenPurse:
         self._book(name, Cost(cost.calls, min(cost.grades, booked.grades)))
 
     def release_grades(self, sample_id: str) -> None:
+        """Free the money that is held for a sample's grades."""
         name = _sample_name(sample_id)
         slot, booked = self._entry(name)
         if booked.grades:
@@ -159,11 +167,12 @@ class OpenPurse:
         return _Copy(purse=self.id, moment=self._now, slots=slots)
 
     def note_time(self) -> None:
+        """Store the present moment for this boot, and forget the boots not seen for two days."""
         self._db.execute("REPLACE INTO clocks VALUES (?, ?, ?, ?)", self._now)
         self._db.execute("DELETE FROM clocks WHERE time < ?", (self._now.time - 2 * _DAY,))
 
     def _read_clock(self) -> _Moment:
-        """Go on from this boot's last moment, or else from the latest of any."""
+        """Return the present moment, counted on from this boot's last, or else from any boot's."""
         row = self._db.execute(
             "SELECT * FROM clocks ORDER BY boot = ? DESC, time DESC LIMIT 1", (clocks.boot(),)
         ).fetchone()
@@ -285,6 +294,7 @@ class Purse:
         return db
 
     def _open(self, db: sqlite3.Connection) -> OpenPurse:
+        """Return this transaction's account. A new or replaced file gets the earlier totals."""
         is_new = not db.execute("SELECT 1 FROM sqlite_master").fetchone()
         if is_new:
             for table in _TABLES:
@@ -298,7 +308,10 @@ class Purse:
         return account
 
     def _fill(self, account: OpenPurse) -> None:
-        """Enter into a new file what was spent before it."""
+        """Enter earlier spending into a new file, from the purse's copy or from format 1's ledgers.
+
+        If the totals are lost beyond recovery, all of max_spend counts as used for a day.
+        """
         with suppress(InputError, ValidationError):
             account.restore(_Copy.model_validate(storage.read_json(self.copy_path, formats.PILOT)))
             return

@@ -109,6 +109,7 @@ class Reader:
                 )
 
     def _rest_of(self, path: Path, cursor: Cursor) -> Iterator[tuple[Place, dict[str, Any]]]:
+        """Yield one file's records beyond the cursor, and count damaged and unfinished lines."""
         name = path.name
         offset = cursor.get(name, 0)
         if path.stat().st_size <= offset:

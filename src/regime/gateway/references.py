@@ -11,9 +11,10 @@ _MESSAGE = "msg_"  # as the id of a plain answer begins
 
 
 def freed(asked: Asked, holder: ModelEntry, models: Iterable[ModelEntry]) -> Asked:
-    """Return the request without its `state`, if all these models can read what it builds on.
+    """Return the request with its `state` cleared, if it only refers to answers that all can read.
 
-    A stored answer belongs to an account at a provider. Reasoning belongs to one model.
+    All these models can read a stored answer if they share the `holder`'s account at its provider.
+    Reasoning belongs to one model, so a request that builds on any is returned as it is.
     """
     if not all(_account(model) == _account(holder) for model in models):
         return asked

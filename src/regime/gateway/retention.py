@@ -30,6 +30,7 @@ class Sweeper:
         self.failing = False
 
     def sweep(self, keep_seconds: float) -> None:
+        """Delete the logs and grades older than `keep_seconds`, but never people's labels."""
         now = self._now(keep_seconds)
         errors = []
         for path in self._files():
@@ -50,7 +51,10 @@ class Sweeper:
         self.failing = bool(errors)
 
     def _now(self, keep_seconds: float) -> float:
-        """Return the disk's time. A jump forward counts only once all before it is old in any case."""
+        """Return the disk's time, ignoring a jump forward until `keep_seconds` have passed.
+
+        Otherwise a clock that is set wrongly would delete files that are still young.
+        """
         steady = clocks.steady()
         offset = clocks.disk_now(self._log) - steady
         if offset < self._offset + _STEP or steady - self._trusted_at > keep_seconds:
@@ -69,7 +73,10 @@ class Sweeper:
 
 
 def _empty_grades(path: Path) -> None:
-    """Leave only what a batch cost, which counts against max_grading_spend for a day."""
+    """Remove the grades from a batch's file, but keep its cost and its time.
+
+    The cost counts against max_grading_spend for a day. A damaged file is deleted.
+    """
     status = path.stat()
     try:
         batch = json.loads(path.read_bytes())

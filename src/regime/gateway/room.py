@@ -26,7 +26,10 @@ class Room:
         self._last_drawn_bytes = 0
 
     def make_way(self, more: int) -> bool:
-        """Return whether so many more bytes of a caller's fit. Samples are cancelled to make them."""
+        """Return whether `more` bytes of a caller's body fit in memory.
+
+        Where samples are in the way, it cancels them, the largest first.
+        """
         left = self._most_bytes - self.callers_bytes - more
         if left < 0:
             return False
@@ -65,12 +68,12 @@ class Room:
         return None
 
     def enter(self, sample: asyncio.Task[None], size: int) -> None:
-        """Take over a body from its caller's request, so the total does not grow."""
+        """Count a sample that starts in the background, and the bytes of the body that it keeps."""
         self.samples[sample] = size
         self._samples_bytes += size
 
     def leave(self, sample: asyncio.Task[None]) -> str | None:
-        """Return why the sample was cut off, if it was."""
+        """Stop counting a sample that has ended. Return why it was cancelled, or None."""
         self._samples_bytes -= self.samples.pop(sample)
         if not sample.cancelled():
             return None

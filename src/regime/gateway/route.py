@@ -93,7 +93,7 @@ class Route:
         return self.source.refused
 
     def offer(self) -> Offer:
-        """Return the chance that the next conversation is sampled, and what for."""
+        """Return the chance that the next conversation is sampled, and on which models."""
         if not self.steering:
             return self._unpiloted_offer
         return NO_OFFER if self.pinned else self.steering.drawer.offer()
@@ -130,6 +130,7 @@ class Route:
                 self.steering.baseline.keep()
 
     def _read_pin(self) -> None:
+        """Read the route's pin. If there is one that cannot be served, pin the baseline instead."""
         try:
             pin = pins.read_pin(self.settings)
             self.pinned = pins.pinned_deployment(self.settings, pin) if pin else None

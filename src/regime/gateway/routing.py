@@ -33,7 +33,9 @@ def bound_model(
 ) -> str | None:
     """Return the model that this turn must go to, or None if the controller may choose.
 
-    A turn beyond the tested scope is marked so in its record. A pilot replays these rules in its test.
+    A tool's result goes back to the model that called the tool. Under a pilot, a turn may also be
+    bound to the baseline (see `Habit`), and one beyond the tested scope is marked so in its record.
+    A pilot replays these rules in its test.
     """
     pilot = deployment.settings.pilot
     if not pilot or pinned:
@@ -55,10 +57,11 @@ def bound_model(
 def _model_for_tool_result(
     deployment: Deployment, tool_caller: str | None, pinned: bool
 ) -> str | None:
-    """Return the model that called the tool, if it may still serve.
+    """Return the model for a request that brings a tool's result, or None to leave that open.
 
-    Any model can read a result that builds on no stored state, so a lapse, an alarm or a pin
-    moves a loop at once.
+    It is the model that called the tool, unless the controller no longer uses that one. Then a
+    pilot's baseline or a pin takes over at once, since any model can read such a result. With
+    neither, the model that called the tool still answers.
     """
     if not tool_caller or tool_caller in deployment.controller.policy.reachable:
         return tool_caller
@@ -100,8 +103,11 @@ def fallback_order(
 ) -> list[str]:
     """Return the actions to try after a failure, in order.
 
-    They are the conversation's model, each `fallback`, the baseline, the models that have
-    `answered` already (the latest first), and the controller's other models (the strongest first).
+    First is the pinned model, or else the conversation's. Under a pilot, or for a request that
+    cannot be routed, the baseline replaces the conversation's model.
+
+    Next come each `fallback`, the baseline, and the models that have `answered`, the latest first.
+    Last are the controller's other models, the strongest first.
     """
     settings = deployment.settings
     cannot_be_routed = failure.source == CONTROLLER and failure.reason in _CANNOT_BE_ROUTED

@@ -82,6 +82,7 @@ class Sampling:
         return self._state.room.refusal(self._copy.size)
 
     async def _run(self, models: list[str]) -> None:
+        """Call these models at once. Under a pilot, skip them unless the money can be booked."""
         if draw := self._draw:
             estimates = await draw.drawer.reserve(draw, models, self._copy, self._reused)
             if estimates is None:
@@ -93,6 +94,7 @@ class Sampling:
                 calls.create_task(self._ask(model))
 
     async def _ask(self, model: str) -> None:
+        """Call one model and keep its reply. If it fails unbilled, drop its estimated cost."""
         try:
             if self._draw and self._request["stream"]:
                 self._in_hand[model] = await self._stream(model)
@@ -148,6 +150,7 @@ class Sampling:
         return max(call["cost"] or 0, self._estimates.get(call["action"], 0))
 
     def _record(self) -> Sample:
+        """Build the sample's line for the log, with the request's calls and its own."""
         request = self._request
         calls = [call | {"background": False} for call in self._reused]
         calls += [call | {"background": True} for call in self._background]
@@ -191,7 +194,10 @@ def mark_broken(call: Call, assembly: Assembly) -> None:
 
 
 def mark_if_blank(call: Call, assembly: Assembly, reply: Json) -> None:
-    """Mark a stream that sent only reasoning or spaces, after which no other model could take over."""
+    """Mark a call as `broke_off` if its stream sent output, but only reasoning or spaces.
+
+    Once output has been sent, no other model can take over.
+    """
     if assembly.has_output and not replies.answer_or_refusal(reply["choices"][0]).strip():
         call["broke_off"] = True
 
@@ -214,7 +220,7 @@ def with_answer(call: Call, in_hand: Mapping[str, Json]) -> Call:
 
 
 def _spoken(choice: Json) -> Json:
-    """Return all of a choice's message, but for its reasoning and its host's marks."""
+    """Return a choice's message without its reasoning, or any field that tells who wrote it."""
     message = choice["message"]
     spoken: Json = anonymous(other_fields(message, "role", "content"))
     if isinstance(message.get("content"), list):

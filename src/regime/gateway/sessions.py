@@ -1,4 +1,9 @@
-"""The marks by which a request is known to carry on a conversation. Each is a hash."""
+"""The marks by which a request is known to carry on a conversation.
+
+A *mark* is a hash of some messages. An answer leaves several, and a later request that yields one
+of them is taken for the next turn. A text is *telling* if it is long enough to identify its
+conversation.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -50,7 +55,7 @@ class MessageHistory:
         self.follows = self._traces() if self._answers else []  # the surest first
 
     def leaves(self, answer: Reply) -> list[str]:
-        """Return the marks that the next request will have, once this one has got that message."""
+        """Return the marks that this request and its `answer` leave for the next turn to match."""
         words = _words_of(answer)
         answered = self._hash(words)
         marks = [self.mark, self._dialogue + answered]
@@ -97,11 +102,13 @@ class MessageHistory:
         return lead_up
 
     def _after(self, lead_up: bytes, answered: str) -> str:
+        """Make the mark of an answer and the exchanges before it, which leaves out its question."""
         if not lead_up:
             return answered
         return f"after {self._hash(lead_up)}{answered}"
 
     def _in_reply_to(self, question: bytes, answered: str) -> str:
+        """Make the mark of an answer and its question alone, which survives a trimmed history."""
         return f"reply {self._hash(question)}{answered}"
 
     def _hash(self, text: bytes) -> str:

@@ -310,7 +310,10 @@ class Settings(RouteSettings):
     def _not_half_priced(
         cls, models: dict[str, ModelEntry], info: ValidationInfo
     ) -> dict[str, ModelEntry]:
-        """A pilot needs every price, and its error should name the model that lacks one."""
+        """Apply `priced_alike`, unless a route has a pilot.
+
+        A pilot needs every price, and its error should name the one model that lacks one.
+        """
         routes = info.data.get("routes", {}).values()
         pilots = [info.data.get("pilot"), *(route.pilot for route in routes)]
         return models if any(pilots) else priced_alike(models)
@@ -318,7 +321,7 @@ class Settings(RouteSettings):
     @field_validator("keep_logs", mode="before")
     @classmethod
     def _has_a_unit(cls, duration: object) -> object:
-        """`keep_logs: 30` was surely meant as days, and would delete the log within a minute."""
+        """Refuse a bare number: `keep_logs: 30` surely means days, but would be read as seconds."""
         if re.fullmatch(r"[\d.]+", str(duration)):
             raise ValueError(f"{duration} has no unit; write {duration}d for days")
         return duration
@@ -337,6 +340,7 @@ class Settings(RouteSettings):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
+        """Refuse settings that contradict each other, at the top level or in any route."""
         if ROUTED in self.models:
             raise ValueError(f"models: callers ask for the controller as `{ROUTED}`; rename that")
         if self.limits.body_mb > self.limits.bodies_mb:

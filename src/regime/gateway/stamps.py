@@ -18,9 +18,9 @@ class Changes:
         self._retry_at = 0.0
 
     def changed(self, *, retry: bool = False) -> bool:
-        """Return whether the files differ from the last time. The first time, they do.
+        """Return whether the files have changed since the last call. The first call returns True.
 
-        With `retry`, they also do every few seconds: what kept them from use may have passed.
+        With `retry`, it also returns True every few seconds, so that a refused file is tried again.
         """
         stamps = [_stamp(path) for path in self._paths]
         if stamps == self._stamps and not (retry and clocks.steady() >= self._retry_at):
@@ -30,6 +30,7 @@ class Changes:
         return True
 
     def forget(self) -> None:
+        """Make the next call of `changed` return True."""
         self._stamps = None
 
 

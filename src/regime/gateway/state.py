@@ -125,7 +125,7 @@ class State:
         return action if action in self.upstreams else None
 
     async def publish(self, *, conversations: bool) -> None:
-        """Wait until any replicas can read who holds what, and perhaps the `conversations` too."""
+        """Wait until any replicas can read the new holders, and if asked, the `conversations`."""
         journal = self.conversations.journal
         if not journal.shared:
             return
@@ -135,7 +135,10 @@ class State:
             await self.holders.publish()
 
     def probe(self, action: str, asked: Asked) -> None:
-        """Try a resting model on a request that it would have had, while nobody waits for it."""
+        """Test in the background whether a resting model has recovered, if a test is due.
+
+        It is sent a copy of this request, or a greeting if the request cannot be repeated.
+        """
         upstream = self.upstreams[action]
         health = upstream.health[asked.api]
         calls: list[Call] = []
@@ -171,7 +174,7 @@ class State:
         _start(delete(_DELETE_RETRIES), self.deletions)
 
     async def identify(self, *deployments: Deployment) -> None:
-        """Ask what kind of server each model has, where a study's settings are to be sent to it."""
+        """Find out which models' servers are vLLM, for controllers that set request fields."""
         upstreams = set()
         for deployment in deployments:
             if deployment.controller.file.conditions.request:

@@ -1,4 +1,8 @@
-"""A piloted route inside a gateway: it follows the orders for as long as that is safe."""
+"""A piloted route inside a gateway: it follows the orders for as long as that is safe.
+
+The pilot is *away* if it has written no orders within the length of a lease. `freshness` counts
+down to that.
+"""
 
 import logging
 import math
@@ -48,7 +52,7 @@ class Continuity:
 
 
 class Standing(NamedTuple):
-    """What the files say. It is replaced whole, since a thread reads them."""
+    """The orders in force, and their lease. A thread reads the files, so it is replaced whole."""
 
     orders: Orders
     deployment: Deployment  # that they name
@@ -112,6 +116,7 @@ class Steering:
 
     @property
     def watching(self) -> bool:
+        """Whether the pilot is present and watching, and this gateway can log and sample for it."""
         able = self._continuity.unable_since == math.inf
         return self.standing.orders.watching and able and not self.pilot_is_away
 
@@ -136,7 +141,7 @@ class Steering:
             self._continuity.bill.add(record, baseline, self._route.models[baseline], corrections)
 
     def steer(self, circumstances: Circumstances) -> None:
-        """Bring the sampling and the gateway's own watch into line with the files."""
+        """Update the plan for sampling, note if it cannot log or sample, and watch the bill."""
         self.drawer.plan = self._plan(circumstances)
         continuity = self._continuity
         if circumstances.log_failing or not (self.drawer.can_watch or self.tasks.active):
@@ -164,6 +169,7 @@ class Steering:
                 _say.error("%s: the baseline serves, since %s", self._route.name, refusal)
 
     def _read(self) -> Standing:
+        """Read the orders, and renew the countdowns. Orders for another goal give the baseline."""
         continuity = self._continuity
         orders = Orders.read(self._route)
         if orders is None:
@@ -181,7 +187,11 @@ class Steering:
         return Standing(orders, self._deployment(orders), granted, continuity.freshness)
 
     def _before_the_pilot(self) -> Standing:
-        """Serve the route's own controller for one lease, from the first start of any gateway."""
+        """Return what stands while there are no orders.
+
+        The route's own controller serves for one lease from any gateway's first start, if it is
+        certified for the goal. Otherwise the baseline serves.
+        """
         continuity = self._continuity
         if not (self._starting and continuity.may_start):
             return Standing(self._first_orders, self.baseline)
@@ -198,6 +208,7 @@ class Steering:
         return Standing(orders, Deployment(self._route, self._starting), continuity.lease)
 
     def _pilot_has_lived(self) -> bool:
+        """Return whether a pilot has ever saved its state for this route."""
         folder = folder_of(self._route)
         return (folder / "state.json").exists() or any(folder.glob("state.json.damaged*"))
 
@@ -222,6 +233,7 @@ class Steering:
         return min(standing.lease.seconds_left(self.lease_seconds), while_unable)
 
     def _plan(self, circumstances: Circumstances) -> DrawingPlan:
+        """Turn the orders into a plan for sampling, less any that the pilot could not use."""
         standing = self.standing
         orders = standing.orders
         models = tuple(model for model in self._route.candidates if model in orders.run)

@@ -27,14 +27,15 @@ class TaskSegment(NamedTuple):
 
     @classmethod
     def named(cls, name: str) -> Self:
+        """Return the segment that has this `name`."""
         return cls(**json.loads(name))
 
     @property
     def kind(self) -> str:
-        """For messages, which must not hold the levels that callers sent."""
+        """A description for messages. It leaves out the levels, which are callers' data."""
         return "tasks with tools" if self.with_tools else "tasks without tools"
 
     @property
     def name(self) -> str:
-        """As the log and the orders have it."""
+        """The segment as JSON, which is its key in the log and in the orders."""
         return json.dumps(self._asdict(), sort_keys=True)

@@ -1,4 +1,8 @@
-"""Whole tasks in a gateway: whether a route has them, each one's draw, and what the log says of it."""
+"""Whole tasks in a gateway: whether a route has them, each one's draw, and what the log says.
+
+A task's *draw* is made at its first request. It picks at random the model for the whole task, and
+whether the task is *read*, which means that its transcript is logged for grading.
+"""
 
 import logging
 from collections import deque
@@ -37,7 +41,10 @@ def has_tasks(route: Settings) -> bool:
 
 
 def sessions_named(name: object, settings: Settings) -> list[str]:
-    """Return what feedback on a session is about, on each route that may have tasks. Raises Refusal."""
+    """Return the log's ids for a caller's session name, one for each route that may have tasks.
+
+    Raises a 400 if the name is no text, or if there is no such route.
+    """
     if not (isinstance(name, str) and name.strip()):
         raise bad(f"`session` must be the text that its task sent as {SESSION}.")
     routes = settings.each_route()
@@ -57,7 +64,7 @@ class _LaterStep(NamedTuple):
 
 
 class TaskDrawer:
-    """One piloted route's. `refresh` uses the disk, and so runs in a thread."""
+    """Assigns one piloted route's tasks to models. `refresh` uses the disk, so runs in a thread."""
 
     def __init__(self, route: Settings) -> None:
         self.active = route.asked.per == "task"
@@ -69,7 +76,11 @@ class TaskDrawer:
         self._unannounced = False  # it has found tasks, and the marker does not say so yet
 
     def notice(self, asked: Asked, record: Request, orders: Orders) -> None:
-        """Turn to tasks if the traffic is tool loops, or builds on one model's state."""
+        """Count a request, and switch the route to whole tasks once enough are later steps of one.
+
+        A later step brings a tool's result, or builds on one model's state. Nothing switches if the
+        gateway's file sets `per`.
+        """
         if self.active or self._route.asked.per:
             return
         self._requests += 1
@@ -89,7 +100,7 @@ class TaskDrawer:
             _say.info("%s has tool loops or state, so it promises whole tasks.", self._route.name)
 
     def refresh(self) -> None:
-        """Tell the pilot and the other replicas, or learn it from them."""
+        """Write the file that tells the pilot and replicas that the route has tasks, or read it."""
         if self._unannounced:
             with suppress(OSError):  # the log reports the disk, and we try again
                 _marker(self._route).parent.mkdir(parents=True, exist_ok=True)
@@ -124,7 +135,13 @@ class TaskDrawer:
         calling: str | None,
         orders: TaskOrders | None,
     ) -> str | None:
-        """Return a request's model, or None under a pin. `calling` called the tool that it answers."""
+        """Return the model for a request on a route with tasks, or None under a pin.
+
+        It is usually the model that was drawn for the task. It is the baseline if the task has left
+        that model, or has outlasted a lease and that model is no longer ordered.
+
+        `calling` is the model that called the tool whose result the request brings.
+        """
         held = record.get("held")
         if held == "pinned":
             return None
@@ -158,6 +175,7 @@ class TaskDrawer:
     def _draw(
         self, conversation: Conversation, segment: str, orders: TaskOrders | None, *, lapsed: bool
     ) -> TaskDraw:
+        """Pick a new task's model by the ordered shares, and whether its transcript is kept."""
         ordered = orders.of(segment) if orders else SegmentOrders()
         shares = self._shares(segment, orders, lapsed=lapsed)
         baseline = self._route.asked.baseline
@@ -209,12 +227,15 @@ def _since_the_last_answer(messages: list[Json]) -> list[Json]:
 
 
 def _luck(conversation: Conversation, purpose: str) -> float:
-    """From 0 to 1. Two replicas that open one session at once draw alike, and a later use draws anew."""
+    """Return a number from 0 to 1, as a hash of the session, its opening minute and `purpose`.
+
+    So two replicas that open one session at once draw alike, and a later use of it draws anew.
+    """
     period = str(conversation.began // _SAME_DRAW_SECONDS)
     drawn = digest(conversation.session, period, purpose)
     return int(drawn, 16) / (1 << 4 * len(drawn))
 
 
 def _marker(route: Settings) -> Path:
-    """An empty file, which a gateway makes once it has met tasks."""
+    """Return the path of the empty file that a gateway makes once it has met tasks."""
     return folder_of(route) / "has-tasks"

@@ -59,9 +59,10 @@ def ticket_in_mix(
     asked: Asked,
     record: Request,
 ) -> int | None:
-    """Return the conversation's ticket, if the controller is a random mix. It is drawn once.
+    """Return the number that decides a conversation's side of a random mix; None without a mix.
 
-    A lone request gets the ticket that `Controller.step` would give it.
+    A conversation keeps its ticket. Only one that opened with the same words as others gets a new
+    one, at its second turn. A lone request gets the ticket that `Controller.step` would give it.
     """
     lottery = deployment.controller.policy.lottery
     if not lottery:

@@ -98,6 +98,7 @@ class Upkeep:
             self._steer(route)
 
     async def _follow(self) -> None:
+        """Take up any change to the gateway's file, and then to each route's own files."""
         await self._guarded(self._reread)
         routes = self._state.routes.values()
         await asyncio.gather(*(self._guarded(partial(self._update, route)) for route in routes))
@@ -127,6 +128,7 @@ class Upkeep:
             route.steering.steer(circumstances)
 
     async def _reload(self, source: FromFile) -> None:
+        """Serve a route's controller file anew if it has changed, unless it is refused."""
         try:
             new = await asyncio.to_thread(source.changed)
         except Exception as error:  # whatever is in the file, the old controller must serve on
@@ -145,7 +147,10 @@ class Upkeep:
         return task
 
     async def _identify_later(self) -> None:
-        """Ask again after a wait, since a server may start later than the gateway."""
+        """Wait, twice as long each time, and then ask the unidentified servers what they are.
+
+        A server may start later than the gateway.
+        """
         await asyncio.sleep(self._identify_after)
         self._identify_after *= 2
         await self._state.identify(*(route.deployment for route in self._state.routes.values()))
@@ -172,7 +177,11 @@ class Upkeep:
             state.file_refusal = None
 
     def _changed_settings(self) -> Settings | None:
-        """Return the file's settings, as far as they can apply without a restart."""
+        """Load the gateway's file, and return its settings as far as they apply without a restart.
+
+        Returns None if nothing has changed, or if no route has a pilot before or after. Raises
+        InputError if a pilot would need a change that only a restart can make.
+        """
         running = self._state.settings
         assert running.path
         written = Settings.load(running.path)
@@ -194,6 +203,7 @@ class Upkeep:
         return written.model_copy(update=fixed)
 
     async def _take_up(self, settings: Settings) -> None:
+        """Build the routes and models of new settings, and then switch the gateway over to them."""
         state = self._state
         upstreams = state.upstreams_for(settings)
         routes = await asyncio.to_thread(state.routes_for, settings)

@@ -1,4 +1,7 @@
-"""Calling one model: the caller's body goes out, and a reply or a Failure comes back."""
+"""Calling one model: the caller's body goes out, and a reply or a Failure comes back.
+
+A model's *dialect* records which fields its server refuses, so that they are left out or renamed.
+"""
 
 import asyncio
 import logging
@@ -72,7 +75,10 @@ class Upstream:
 
     @property
     def resting(self) -> bool:
-        """Whether it rests in any protocol. One that it has never spoken counts only if all are so."""
+        """Whether it is passed over for failing, in any protocol in which it has ever answered.
+
+        If it has never answered, every protocol counts.
+        """
         spoken = [health for health in self.health.values() if health.has_answered]
         return any(health.resting for health in spoken or self.health.values())
 
@@ -112,9 +118,9 @@ class Upstream:
     ) -> AsyncGenerator[bytes]:
         """Yield the events for the caller as they come, without the one that closes the stream.
 
-        Events with no output wait for the first that has some, so until then another model may
-        take over. Pings put off the timeout only when none can: after that, or if this is `final`.
-        `limits.stream` counts from when the caller's stream `began`, by the monotonic clock.
+        Events with no output are held back until one has some, so until then another model may take
+        over. The model's pings extend the timeout only after that, or if it is the `final` model to
+        try. `limits.stream` counts from when the caller's stream `began`, by the monotonic clock.
         """
         limits = self._limits
         now = time.monotonic
@@ -168,7 +174,10 @@ class Upstream:
         body: Json | None = None,
         headers: Mapping[str, str] = {},
     ) -> bytes:
-        """Forward a request that is no call to the model, and so says nothing of its health."""
+        """Forward a request that asks for no answer, and return the reply's body. Raises Refusal.
+
+        It is not logged as a call, and does not count towards the model's health.
+        """
         try:
             async with asyncio.timeout(self._limits.timeout):
                 async with await self._endpoint.send(api, method, path, body, headers) as response:
@@ -235,7 +244,7 @@ class Upstream:
         _say.warning("%s is sent %s.", self.action, changes)
 
     def _dialect_for(self, api: Api, body: Json) -> Dialect:
-        """Return the model's dialect, less the settings whose very values it has refused."""
+        """Return the model's dialect for this body, which drops values that it refused before."""
         dialect = self._dialects[api]
         if not self._refused_values:
             return dialect
@@ -335,6 +344,7 @@ class _Watchdog:
             self._timer = asyncio.get_running_loop().call_later(seconds, self._check)
 
     def look_away(self) -> None:
+        """Suspend the deadline until the next `watch_until`."""
         self._deadline = None
 
     def stop(self) -> None:

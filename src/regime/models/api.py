@@ -38,7 +38,7 @@ class Completion(TypedDict):
 
 
 class Passage(NamedTuple):
-    """What one event of a stream comes to."""
+    """The result of taking in one event of a stream: what to send on, and what it held."""
 
     sent: bytes  # to the caller. The event that closes the stream is kept back
     has_output: bool  # it holds some of the answer, or of the reasoning
@@ -173,7 +173,7 @@ class Api(ABC):
         return []
 
     def may_leave_state(self, body: Json) -> bool:
-        """Return whether another model could answer in spite of `state`, should its holder fail."""
+        """Return whether another model could answer if the one with the request's `state` fails."""
         return False
 
     def with_defaults(self, body: Json, defaults: Mapping[str, Any]) -> Json:
@@ -252,7 +252,10 @@ class Api(ABC):
         return None
 
     def as_asked(self, reply: Json, body: Json) -> Json:
-        """Return a reply with only the logprobs that the caller asked for: itself, if it has no more."""
+        """Return a reply without the logprobs that the caller did not ask for.
+
+        A reply that needs no change is returned itself, and not copied.
+        """
         return reply
 
     @abstractmethod

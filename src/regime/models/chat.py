@@ -113,6 +113,7 @@ class _ChatAssembly(Assembly):
         return has_output
 
     def _keep_pieces(self, delta: Json) -> None:
+        """Store the pieces in a delta by their fields, apart from the role and calls of tools."""
         parts = delta.get("content")
         if isinstance(parts, list):
             delta = delta | {"content": replies.content(delta), EXTRA: beside_the_text(parts)}

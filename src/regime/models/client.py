@@ -125,6 +125,7 @@ class Endpoint:
     def _checked(
         self, api: Api, response: aiohttp.ClientResponse, reply: Any, raw: bytes
     ) -> Answer:
+        """Return a parsed reply as an Answer. Raises CallError if it is an error or malformed."""
         if isinstance(reply, dict) and reply.get("error"):
             raise self._error(response, raw)
         try:

@@ -96,7 +96,7 @@ def is_call(block: Mapping[str, Any]) -> bool:
 
 
 def other_fields(block: Mapping[str, Any], *read: str) -> Json:
-    """Return the fields that say something, apart from those that have been `read`."""
+    """Return a block's fields, except those in `read`, bookkeeping, and default or empty ones."""
     return {
         name: value
         for name, value in block.items()
@@ -190,6 +190,7 @@ def _content(parts: list[Any], whole: bool) -> Any:
 
 
 def _part(block: Mapping[str, Any], whole: bool) -> Any:
+    """Convert a block of text, a file or a picture to a chat part. Any other stays as it is."""
     kind = block["type"]
     if kind in _TEXTS and not (kind == "text" and "text" in block):
         field = _first_set(block, "text", "value", "content")
@@ -228,6 +229,7 @@ def _image(block: Mapping[str, Any], whole: bool) -> Any:
 
 
 def _result(block: Mapping[str, Any], whole: bool) -> Json:
+    """Convert a tool's result to a chat message with the role `tool`."""
     field = _first_set(block, "content", "output", "response", "result", "tools")
     message = {
         "role": "tool",
@@ -257,7 +259,7 @@ def _text(value: Any) -> str:
 
 
 def _first_set(block: Mapping[str, Any], *names: str) -> str:
-    """Return the first of these names that has a value, or an empty one."""
+    """Return the first of these names whose value in the block is not None, or else ""."""
     return next((name for name in names if block.get(name) is not None), "")
 
 

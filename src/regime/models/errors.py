@@ -113,6 +113,7 @@ def _implied_status(fields: Mapping[str, Any]) -> int | None:
 def _call_error(
     status: int, fields: Mapping[str, Any], body: str, wait: float, *, was_accepted: bool
 ) -> CallError:
+    """Make a CallError from an error's fields, and correct a status that is known to mislead."""
     message = str(fields.get("message") or fields)
     blamed_field = str(fields.get("param") or "")
     if status == 404 and _NO_PROVIDER in body:

@@ -12,6 +12,7 @@ def event(data: bytes) -> bytes:
 
 
 def named(kind: str, data: bytes) -> bytes:
+    """Format a server-sent event that has a type as well as data."""
     return b"event: %b\ndata: %b\n\n" % (kind.encode(), data)
 
 

@@ -247,6 +247,7 @@ def _role(message: Json) -> str:
 
 
 def _as_blocks(message: Json) -> Iterator[Json]:
+    """Yield a chat message as blocks of Messages: a tool's result, or content and then calls."""
     content = message.get("content")
     if message["role"] == "tool":
         result = list(_content_blocks(content)) if isinstance(content, list) else content or ""

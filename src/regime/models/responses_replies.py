@@ -232,6 +232,7 @@ def _reply_events(reply: Json) -> Iterator[_Event]:
 
 
 def _item_events(item: Json, index: int) -> Iterator[_Event]:
+    """Yield the events that would have streamed one item of a reply's output."""
     part_lists = [name for name in _PART_EVENT_NAMES if item.get(name)]
     empty_item: Json = _unfilled(item) | {name: [] for name in part_lists}
     item_address = {"output_index": index, "item_id": item.get("id")}

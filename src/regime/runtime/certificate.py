@@ -58,7 +58,10 @@ class Certificate(Stored):
         return bool(self.graded_against) and not self.better_offsets
 
     def untested(self) -> "Certificate":
-        """Return a certificate of the same goal with no result, for a controller that has seen the rows."""
+        """Return a certificate of the same goal with every result unknown.
+
+        It is for a controller that has learned from the rows, which therefore cannot test it.
+        """
         no_result = {"status": "unknown", "found": None}
         checks = (check.model_copy(update=no_result) for check in self.checks)
         grading = {"graded_against", "better_offsets", "graded_by", "grader"}

@@ -190,7 +190,10 @@ def _has_text(names: Collection[Any]) -> bool:
 def summary_of(
     path: Path | None, controller: Controller, *, unnamed: bool = False
 ) -> dict[str, Any]:
-    """Return the keys of `Summary`. A controller of format 1 or 2 has them in its verdict, or not at all."""
+    """Return a controller's figures on its table, as a dictionary with the keys of `Summary`.
+
+    For format 1 or 2 they come from the verdict.json beside `path`. Without one, it is empty.
+    """
     if table := controller.file.table:
         return table.model_dump(mode="json")
     return verdict_beside(path, controller, unnamed=unnamed) if path else {}
@@ -209,6 +212,7 @@ def verdict_beside(path: Path, controller: Controller, *, unnamed: bool = False)
 
 
 def _describes(verdict: dict[str, Any], controller: Controller) -> bool:
+    """Return whether a verdict that names no id matches this controller in all that it records."""
     chosen = verdict.get("chosen") or {}
     described = (
         (verdict.get("actions"), list(controller.actions)),

@@ -52,6 +52,7 @@ class NumberEncoding(Stored):
         return np.column_stack((scores, missing)) if self.flags_missing else scores[:, None]
 
     def encode_one(self, value: float) -> list[float]:
+        """Return what `encode` does, for one value."""
         if isnan(value):
             return [0.0, 1.0][: self.width]
         knots, scores = self._as_lists

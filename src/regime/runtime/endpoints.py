@@ -164,9 +164,9 @@ class ModelEntry(BaseModel):
 
 
 def priced_alike(models: dict[str, ModelEntry]) -> dict[str, ModelEntry]:
-    """Where the user gave no price at all, keep the list's only if every model has one.
+    """Return the models, with no prices at all if the user gave none and the list lacks some.
 
-    Such a file is measured without dollars, which cannot be done for some of its models only.
+    Such a file is measured without dollars, which cannot be done for only some of its models.
     """
     entries = models.values()
     if any(entry.states_price for entry in entries) or all(entry.price for entry in entries):

@@ -119,7 +119,7 @@ class _Terms(Stored):
     cost_unit: float | None = None
 
     def around(self, head: _Head, family: str, stages: tuple[Stage, ...]) -> ControllerFile:
-        """Return today's file, with these terms and an earlier file's other parts."""
+        """Build today's file from this goal and unit of cost, and an old file's other parts."""
         kept = {key: getattr(head, key) for key in ("actions", "weights", "needs", "signals")}
         goal = Goal.of(**dict(self.goal)) if self.goal else None
         return ControllerFile(

@@ -20,6 +20,7 @@ _SURELY_PERCENT = 5  # a budget may be a few times the baseline's bill, but hard
 
 
 def _not_milliseconds(latency: Any) -> Any:
+    """Refuse a bare number so large that it was surely meant as milliseconds."""
     limits = latency.values() if isinstance(latency, dict) else [latency]
     for limit in limits:
         if isinstance(limit, float) and limit >= _SURELY_MILLISECONDS:

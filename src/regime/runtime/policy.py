@@ -1,4 +1,9 @@
-"""A policy is a list of stages. Each runs some sources, and then answers or goes on to the next."""
+"""A policy is a list of stages. Each runs some sources, and then answers or goes on to the next.
+
+A *guard* is a first stage that keeps protected segments on the baseline. A *lottery* is the stage
+that makes a random mix. It draws by an input's *ticket*: a hash of its text, or else its *turn*,
+which is its place in the order of inputs.
+"""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -129,7 +134,10 @@ class Policy:
 
     @property
     def steps(self) -> int:
-        """The decisions that it may take. A guard or a draw is none, nor is handing over to one action."""
+        """The most decisions that it takes for one input, and at least 1.
+
+        A guard, a random draw and a last stage with a fixed action do not count.
+        """
         _, past_the_draw = self.unguarded.branches[-1]
         decisions = sum(
             bool(stage.stop_if) or not isinstance(stage.answer, str)
@@ -195,6 +203,7 @@ class Policy:
         return stage.among or self._picks(at, stage.answer)
 
     def _picks(self, at: int, predictor: Predictor) -> Sequence[str]:
+        """Return the actions that a predictor may pick at stage `at`."""
         if isinstance(predictor, Rules):
             ruled = (self.action_for(at, rule.outcomes) for rule in predictor.rules)
             return [*ruled, *self._picks(at, predictor.otherwise)]

@@ -88,6 +88,7 @@ def _rate(price: Decimal | TieredPrices | None, input_tokens: int = 0) -> float 
 def _long_contexts(
     prices: ModelPrice, input_rate: float, output_rate: float
 ) -> tuple[LongContext, ...]:
+    """Return the list's prices for long inputs, as multiples, the highest threshold first."""
     steps = [*getattr(prices.input_mtok, "tiers", ()), *getattr(prices.output_mtok, "tiers", ())]
     thresholds = sorted({step.start for step in steps if step.start}, reverse=True)
     return tuple(
@@ -101,6 +102,7 @@ def _long_contexts(
 
 
 def _tiers(model: ModelInfo, now: datetime, input_rate: float) -> dict[str, float]:
+    """Return what each tier of service multiplies the model's price by."""
     multipliers = {}
     for variant in model.price_variants or ():
         for field in _TIER_FIELDS:

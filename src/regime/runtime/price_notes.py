@@ -23,6 +23,7 @@ def price_notes(models: Mapping[str, ModelEntry]) -> Iterator[str]:
 
 
 def price_disagreements(models: Mapping[str, ModelEntry]) -> Iterator[str]:
+    """Yield a note for each model whose stated price differs from its provider's list."""
     for key, entry in models.items():
         listing = entry.listing
         if not (entry.price and listing and listing.is_exact):

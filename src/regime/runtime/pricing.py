@@ -63,7 +63,7 @@ def loss_coefficients(weights: Weights, ran: Bools) -> Floats:
 
 
 def tie(weights: Weights) -> float:
-    """Return how close two losses are when they are equal but for rounding. The first action then wins."""
+    """Return the gap below which two losses count as equal. The earlier action then wins."""
     return _ROUNDING * max(weights.correct, weights.risk)
 
 

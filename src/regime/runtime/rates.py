@@ -104,6 +104,7 @@ class Rates:
         return reading + long_writes * _LONG_WRITE * self.input
 
     def _multiplier(self, tier: str) -> float:
+        """Return a tier of service's factor on the cost. An unknown tier gives 1, and a warning."""
         if tier in self.tiers:
             return self.tiers[tier]
         if tier not in _STANDARD_TIERS:
@@ -115,6 +116,7 @@ class Rates:
 
 
 def unpriced_cache(model: str) -> str:
+    """Word the warning that a model has no price for cached input."""
     return (
         f"{model} has no price for cached input, so it is charged as any input. "
         "Give its price four numbers: input, output, cache read and cache write."

@@ -236,6 +236,7 @@ def _encodable(written: str) -> str:
 
 
 def _possible(token: Reply) -> bool:
+    """Return whether a token has a logprob that does not stand for a probability of 0."""
     return token["logprob"] is not None and token["logprob"] > _IMPOSSIBLE
 
 

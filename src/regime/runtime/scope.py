@@ -21,6 +21,7 @@ class Scope(Stored):
         return (turn < self.turns) & (age <= self.seconds)
 
     def joined(self, other: "Scope") -> "Scope":
+        """Return the smallest scope that covers both this one and the other."""
         return Scope(turns=max(self.turns, other.turns), seconds=max(self.seconds, other.seconds))
 
 
@@ -33,9 +34,10 @@ class Habit(NamedTuple):
 
     @classmethod
     def of(cls, goal: Goal, scope: Scope | None) -> Self:
-        """Return the habit that suits a goal.
+        """Return the rules for later turns that suit a goal, given the scope that was tested.
 
-        The baseline loses no accuracy, but it may break a budget or a limit on latency.
+        The baseline loses no accuracy, so it is a safe place for later turns under `max_drop`. It
+        may break a budget or a limit on latency, so under those a conversation need not stay there.
         """
         limits_loss = goal.kind == "max_drop"
         limits_time = any(constraint.seconds for constraint in goal.constraints)

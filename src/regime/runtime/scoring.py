@@ -85,6 +85,7 @@ def parse(text: str, scorer: Scorer, choices: Sequence[str] = ()) -> str | None:
 
 
 def is_correct(answer: str | None, golds: Sequence[str], scorer: Scorer) -> bool:
+    """Return whether an answer that is already parsed equals any of the references, `golds`."""
     wanted = (gold.strip() if scorer == "choice" else parse(gold, scorer) for gold in golds)
     return answer is not None and answer.strip() in wanted
 

@@ -1,4 +1,8 @@
-"""Signals from chat completions. A study, a live cascade and the gateway run this same code."""
+"""Signals from chat completions. A study, a live cascade and the gateway run this same code.
+
+The *paper's* calls are those with the names in `ACTIONS` and `PROBES`. They have signals of their
+own. Models under any other names get `model_signals`.
+"""
 
 import math
 import statistics
@@ -215,7 +219,7 @@ def _action_pairs(answers: Mapping[str, object]) -> list[tuple[str, str]]:
 
 
 def _are_the_papers(calls: Mapping[str, Reply]) -> bool:
-    """Whether these are the paper's calls, with logprobs, which have the paper's signals alone."""
+    """Return whether every call is one of the paper's actions or probes, and has logprobs."""
     return all(
         name in ACTIONS + PROBES and reply["choices"][0].get("logprobs")
         for name, reply in calls.items()

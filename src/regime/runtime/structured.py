@@ -46,6 +46,7 @@ def read(answer: str) -> Structured | None:
 
 
 def _read_calls(text: str) -> Structured:
+    """Read calls of tools that are written as `name({...})`: one a line, or a single one."""
     lines = text.split("\n")
     one_a_line = all(map(_CALL.fullmatch, lines))
     spelt = []
@@ -74,6 +75,7 @@ def _refuse(constant: str) -> NoReturn:
 
 
 def _object(pairs: list[tuple[str, Value]]) -> Value:
+    """Build a JSON object from its pairs. Raises ValueError if a key is repeated."""
     members = dict(pairs)
     if len(members) < len(pairs):
         raise ValueError("parsers differ on which of a repeated key's values stands")
@@ -81,6 +83,7 @@ def _object(pairs: list[tuple[str, Value]]) -> Value:
 
 
 def _spell(value: Value) -> str:
+    """Write a value as JSON in one fixed way, with sorted keys and no trailing zeros."""
     if isinstance(value, dict):
         members = [f"{_spell(key)}: {_spell(value[key])}" for key in sorted(value)]
         return "{" + ", ".join(members) + "}"

@@ -171,6 +171,7 @@ def _disjoint(one: Region, other: Region) -> bool:
 
 
 def _phrases(lines: Sequence[_Line]) -> list[str]:
+    """Word each rule as "if ...: action". Levels of one category with one action share a line."""
     first = lines[0][0][0]
     if not all(
         len(region) == 1 and (region[0] == first or _disjoint(region, (first,)))
