@@ -1,7 +1,8 @@
 """How large a share of the requests people's labels let the candidate answer.
 
-The mixes of the candidate with the baseline are a ladder, tested in order as any other is.
-docs/why/certificate.md gives the argument.
+The *candidate* is a controller that was frozen when the sample was drawn. Its random mixes with the
+baseline are a ladder, tested in order as any other is. `pair_sample` defines the sample's terms,
+and docs/why/certificate.md gives the argument.
 """
 
 from collections.abc import Collection
@@ -63,7 +64,11 @@ def label_rounds(
 
 
 def _groups_labelled(pairs: list[AnswerPair], reach: int, waiting: set[str]) -> int:
-    """Count the groups that the labelling has got through, of the first `reach`."""
+    """Count the groups that the labelling has got through, of the first `reach`.
+
+    The count stops at the first pair after the last fully labelled one. An unlabelled pair before
+    that is included, and counts as the worst case.
+    """
     drawn = [pair for pair in pairs if pair.group < reach]
     done = [pair.group for pair in drawn if waiting.isdisjoint(pair.keys)]
     if drawn and not done:
@@ -74,7 +79,10 @@ def _groups_labelled(pairs: list[AnswerPair], reach: int, waiting: set[str]) -> 
 
 @dataclass(frozen=True)
 class LabelTest:
-    """Tests a frozen candidate against today's goal, which must have the sample's baseline."""
+    """Tests mixes of a frozen candidate with the baseline against today's goal, by labels.
+
+    The goal must have the same baseline as the sample.
+    """
 
     sample: PairSample
     candidate: Candidate
@@ -94,7 +102,10 @@ class LabelTest:
         return 1 - percent / 100 * self._full_saving
 
     def forecast(self, truth: pd.Series, pending: Collection[str], more: int) -> float | None:
-        """Return the percent that `more` labels would probably certify. None if none is lacking."""
+        """Estimate the percent of requests that the candidate could answer after `more` labels.
+
+        It averages the test's result over made-up labels. Return None if nothing is left to label.
+        """
         sample = self.sample
         drawn = sample.keys()
         if len(pending) < more and not sample.needed <= set(drawn):
@@ -117,7 +128,10 @@ class LabelTest:
         return self.rows.outcomes.inside(limit.segment) if limit.segment else None
 
     def _passed(self, sample: PairSample, truth: pd.Series, pending: Collection[str]) -> Passed:
-        """Climb the ladder on each round. Each has its own share of delta, so the best stands."""
+        """Return the largest mix that the labels of any round certify.
+
+        Each round has its own share of delta, so it is fair to take the best of them.
+        """
         rounds = label_rounds(sample, "candidate", truth, pending)
         latest = max(rounds, key=lambda round_: round_.changes.labelled)
         # An early round that was lucky must not outweigh what all the labels suggest.
@@ -152,7 +166,7 @@ class LabelTest:
 
     @cached_property
     def _ladder(self) -> np.ndarray:
-        """The percents to test. Where the baseline is too slow, they start at a faster mix."""
+        """The candidate's percents to test. A baseline that is too slow rules out the lowest."""
         policy = self.candidate.policy
         if policy.reachable == {self.goal.baseline}:
             return PERCENTS[:0]

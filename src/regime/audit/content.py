@@ -30,6 +30,7 @@ def content_parts(content: Any) -> Iterator[Part]:
 
 
 def _block(block: Json) -> Iterator[Part]:
+    """Lay out one block of content by its type. Reasoning is left out; an unknown type is JSON."""
     kind = str(block.get("type", ""))
     if kind in REASONING:
         return

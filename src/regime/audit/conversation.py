@@ -118,6 +118,7 @@ def answered(answer: str, choices: Sequence[Reply]) -> list[Part]:
 
 
 def _whole_answer(answer: str, choices: Sequence[Reply] | None) -> list[Part]:
+    """Lay out an answer with its replies. A malformed reply is shown as anonymous JSON."""
     return _or_as_json(partial(answered, answer), choices or (), blind=True)
 
 
@@ -137,6 +138,7 @@ def _or_as_json(
 
 
 def _reply(choice: Reply) -> list[Part]:
+    """Lay out one choice of a reply, without signs of its model, and say if it was stopped."""
     message = anonymous(choice["message"])
     blocks = message.pop(EXTRA, None) or []
     if isinstance(message.get("content"), list):
@@ -167,6 +169,7 @@ def _message(message: Reply, later: list[Reply]) -> Iterator[Part]:
 
 
 def _call(call: Reply, later: list[Reply]) -> Part:
+    """Lay out a tool call with its arguments and its result, which is removed from `later`."""
     called = _inner(call)
     field = "arguments" if "arguments" in called else "input"
     parts = [Part("code", _arguments(called.get(field, ""))), *remaining(called, "name", field)]
@@ -193,6 +196,7 @@ def _result(call: Reply, later: Sequence[Reply]) -> Reply | None:
 
 
 def _definition(tool: Reply) -> Part:
+    """Lay out a tool that the request offers: its name, its description and its other fields."""
     fields = {key: value for key, value in _inner(tool).items() if key != "name"}
     parts = [*prose(str(fields.pop("description", None) or ""))]
     if fields:

@@ -1,4 +1,8 @@
-"""Which of a sample's answers have labels, and whose labels those are."""
+"""Which of a sample's answers have labels, and whose labels those are.
+
+A label is *blind* if the annotator had not seen the judge's, and from *review* if they had. Only
+blind labels enter the estimates. A *key* identifies one exact answer to one question.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,12 +26,12 @@ class LabelCoverage:
 
     @cached_property
     def fresh(self) -> pd.DataFrame:
-        """The labels whose answers have not changed since."""
+        """The labels and skips whose answers have not changed since. The others are stale."""
         return self.labels[self.labels["key"].isin(self.judged["key"])]
 
     @cached_property
     def seen_blind(self) -> pd.DataFrame:
-        """The labels and skips of drawn answers that were given without the judge's in view."""
+        """The blind labels and skips of the sample's answers, less any that are stale."""
         return self.fresh[(self.fresh["mode"] == "blind") & self.fresh["key"].isin(self.drawn)]
 
     @cached_property

@@ -50,9 +50,9 @@ class SettledChoice(ControllerChoice):
 
 
 def always(choice: ControllerChoice, action: str) -> SettledChoice:
-    """Settle on the single action that is safe once the grades are overturned.
+    """Return a choice that sends every request to one action, and certifies no saving.
 
-    It certifies no saving.
+    An audit falls back on this when labels overturn the grades, or certify no mix.
     """
     pick = Pick(Plan.always(action), choice.pick.weights)
     return SettledChoice.of(choice, pick, choice.shortlist.rows.policy(pick), certified=False)
@@ -79,7 +79,7 @@ class LabelFigures:
     def restate(
         self, choice: ControllerChoice, verdict: VerdictFile, controller: Controller
     ) -> tuple[VerdictFile, Controller]:
-        """Put these figures, and the labels' certificate, in place of the grader's."""
+        """Return the verdict and the controller, with the labels' figures and certificate."""
         checks = [self._checked(choice.policy, check) for check in verdict.certificate.checks]
         change = self._change(choice.policy, None, None)
         if choice.goal.kind == "max_drop":
@@ -93,6 +93,7 @@ class LabelFigures:
     def _certificate(
         self, choice: ControllerChoice, by_grader: Certificate, checks: list[Check]
     ) -> Certificate:
+        """Return the grader's certificate, rewritten as one that holds by people's labels."""
         changes = self.evidence.changes
         return by_grader.model_copy(
             update={
@@ -149,6 +150,11 @@ class LabelFigures:
         return losers(changes, ranges, choice.goal.limit / self.share, self.evidence.delta)
 
     def _better_and_worse(self, choice: ControllerChoice) -> BetterAndWorse | None:
+        """Return how often the mix's answer is better than the baseline's, and how often worse.
+
+        Return None without labels, or unless the grades compare answers with the baseline's and a
+        better one offsets a worse one.
+        """
         changes = self.evidence.changes
         labelled = changes.least[changes.group < changes.labelled]
         conditions = choice.table.outcomes.conditions

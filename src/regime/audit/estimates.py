@@ -1,4 +1,8 @@
-"""What the labels say of the losses, the judge and the verdict."""
+"""What the labels of single answers say of the losses, the judge and the verdict.
+
+Each estimate is the judge's figure, corrected by the judge's errors on the labelled answers. An
+answer's *sign* is how it counts in a figure: positive if its loss is added, negative if subtracted.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -98,7 +102,11 @@ class AuditRound:
         return self.sample.probabilities(self.drawn) * len(self.truth) / self.drawn
 
     def estimate(self, judged: float, signs: pd.Series, weight: float) -> Estimate:
-        """Correct a figure that holds `weight` × the mean over rows of `signs` × a label's loss."""
+        """Return the figure `judged`, corrected by the labels.
+
+        The figure must depend on the answers' losses through one term: `weight` × the sum of
+        `signs` × loss, divided by the number of rows.
+        """
         sample = self.sample
         stakes = signs * weight / sample.design.rows
         least_loss = sample.design.least_loss
@@ -171,7 +179,7 @@ class AuditRound:
         return statistics.labels_needed(undecided, self.drawn, left, delta)
 
     def leader(self) -> str:
-        """Return the action that the labels put furthest ahead of what was chosen."""
+        """Return the rival action that the labels put furthest ahead of what was chosen."""
         return min(self.checks, key=lambda rival: rival.found.high if rival.found else 0).against
 
     def confusion(self, labels: pd.DataFrame) -> Floats:

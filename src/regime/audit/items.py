@@ -15,9 +15,10 @@ _WEIGHT_OF_DOUBT = 0.5
 
 
 def on_scale(judgements: pd.DataFrame, scale: Scale) -> pd.DataFrame:
-    """Return the risks or the grades, each with its `loss`, and any reference below its question.
+    """Return the judgements on one scale (risks or grades), ready for an audit.
 
-    A question that lacks a grade is in no table, so it is not `sampleable`; it can be reviewed.
+    Each gains its `loss`, and any reference is written below its question. A question that lacks a
+    grade is in no outcome table, so it is not `sampleable`, though it can be reviewed.
     """
     ungraded = judgements[(judgements["kind"] == CORRECT.name) & judgements["value"].isna()]
     judged = judgements[judgements["kind"] == scale.name]

@@ -52,7 +52,7 @@ class LabelledAnswers:
 
     @cached_property
     def standing(self) -> pd.DataFrame:
-        """The labels that show a mistake. As in the outcome table, review has the last word."""
+        """The labels by which mistakes are listed. An answer's review labels replace blind ones."""
         in_review = self.labels["mode"] == "review"
         return self.labels[in_review | ~self.labels["key"].isin(self.labels["key"][in_review])]
 
@@ -128,6 +128,7 @@ class _HeadToHead:
         return self._losses(judge, against).at_most(_WORST_LOSS) < 0
 
     def shortfall(self, judge: str, against: str) -> Shortfall:
+        """Return how much less often `judge` agrees with the labels than `against` does."""
         losses = self._losses(judge, against)
         return Shortfall(
             against=against,
@@ -137,6 +138,7 @@ class _HeadToHead:
         )
 
     def _losses(self, judge: str, against: str) -> QuestionMeans:
+        """Return, for each question, the agreement of `against` less that of `judge`."""
         return QuestionMeans.of(self.agreements[against] - self.agreements[judge], self.items)
 
     def _labels_needed(self, losses: QuestionMeans) -> int | None:
@@ -186,6 +188,7 @@ def _recommend(ranked: Sequence[JudgeScore], head_to_head: _HeadToHead) -> Recom
 
 
 def _score(contender: Contender, agreement: pd.Series, labelled: LabelledAnswers) -> JudgeScore:
+    """Return one judge's agreement with the labels, its biases, its cost and its mistakes."""
     grades = contender.grades.reindex(agreement.index)
     interval = None
     if len(agreement):

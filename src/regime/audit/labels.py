@@ -1,4 +1,8 @@
-"""Labels as JSON lines, a file an annotator. Lines are only ever added, so git can merge them."""
+"""Labels as JSON lines, one file for each annotator.
+
+Lines are only ever added, so git can merge them. A label is *blind* if the annotator had not seen
+the judge's label, and from *review* if they had.
+"""
 
 import os
 import re
@@ -60,7 +64,7 @@ def check_annotator(name: str) -> str:
 
 
 def person(annotator: str) -> str:
-    """Return what all the spellings of one annotator's name have in common."""
+    """Return a name in a form that ignores case and spacing, to tell who an annotator is."""
     return _tidy(annotator).casefold()
 
 
@@ -110,6 +114,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _append(path: Path, lines: str) -> None:
+    """Add lines to a file and flush them to disk. If that fails, leave the file as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
     before = path.read_bytes()
@@ -161,17 +166,17 @@ def keys_labelled(standing: pd.DataFrame, annotator: str, mode: Mode = "blind") 
 
 
 def joined_notes(stored: str, new: str, replaced: str = "") -> str:
-    """Return a new note after whatever else is stored. `replaced` is the note that it was made from."""
+    """Join a new note to the stored ones, and drop `replaced`, the note that it edits."""
     superseded = {*new.split(_BETWEEN_NOTES), *replaced.split(_BETWEEN_NOTES)}
     kept = [note for note in stored.split(_BETWEEN_NOTES) if note not in superseded]
     return _BETWEEN_NOTES.join(filter(None, [*kept, new]))
 
 
 def news(stored: pd.DataFrame, read: Iterable[Label], *, overwrite: bool = False) -> list[Label]:
-    """Return the lines that a file's labels and notes add to the `history`.
+    """Return those of a file's labels and notes that should be added to the `stored` history.
 
-    A label or a note that its annotator gave once and has changed since is no news, so an old
-    sheet undoes nothing. With `overwrite`, the file is right.
+    One that its annotator has given before is left out, even if they have since changed it. So
+    importing an old sheet undoes nothing. With `overwrite`, only their latest line counts as given.
     """
     histories: dict[tuple[str, str], list[dict[str, str]]] = {}
     for line in stored.to_dict("records"):
@@ -184,7 +189,10 @@ def news(stored: pd.DataFrame, read: Iterable[Label], *, overwrite: bool = False
 
 
 def _change(label: Label, lines: list[dict[str, str]], overwrite: bool) -> Label | None:
-    """Return the line to add, if any, after these of the same annotator on the same item."""
+    """Return the line to store for an imported label, or None if it says nothing new.
+
+    `lines` are the same annotator's earlier lines on the same item.
+    """
     in_mode = [line for line in lines if line["mode"] == label.mode]
     is_only_a_note = label.note and not label.label
     if not lines or (not in_mode and not is_only_a_note):
@@ -255,6 +263,7 @@ def read_lines(path: Path, kind: type[Line], context: object = None) -> list[Lin
 
 
 def _reason(error: ValidationError) -> str:
+    """Say in plain words why a stored line could not be read."""
     first = error.errors()[0]
     if first["loc"] == ("format",):
         return "is of a newer format; upgrade Regime"

@@ -95,6 +95,7 @@ class _Desk:
         return {"saved": True, "before": before, "given": stored | {key: after}}
 
     def _label(self, key: str, label_and_note: dict[str, str]) -> labels.Label:
+        """Build the line to store for an item, and check that its label is on the scale."""
         fields = self.by_key.loc[key, ["id", "answer"]].to_dict() | label_and_note
         fields |= {"key": key, "annotator": self.annotator, "mode": self.mode}
         return labels.Label.model_validate(fields, context=self._scale)
@@ -215,7 +216,8 @@ def _confined_app() -> Flask:
 def merged(stored: dict[str, str], was: dict[str, str], sent: dict[str, Any]) -> dict[str, str]:
     """Return the label and note to store, when a tab that last saw `was` has sent a change.
 
-    A tab changes only what it has seen: it adds to another tab's note, and never skips its label.
+    Another tab may have stored something since. Its note is then kept beside the new one, and its
+    label is not replaced by a skip.
     """
     label = sent.get("label", stored["label"])
     if label == SKIP and stored["label"] not in ("", was["label"]):

@@ -1,6 +1,7 @@
 """What the labels of a sample of pairs say of the verdict that was frozen with it.
 
 These figures are of the held-out rows: they say what labelling every pair there would show.
+`pair_sample` defines *pair*, *reach*, *look* and *lean*.
 """
 
 from collections.abc import Collection
@@ -36,7 +37,10 @@ class VerdictCheck:
     def latest(
         cls, sample: PairSample, truth: pd.Series, pending: Collection[str]
     ) -> "VerdictCheck":
-        """Check the last round that decided; or else the last that is finished; or else the first."""
+        """Return the check of the last round that confirmed or overturned the verdict.
+
+        If none did, return that of the last finished round, or else of the first round.
+        """
         looks = sample.looks("verdict") or [0]
         settled = sample.reach("verdict", set(sample.keys()) - set(pending))
         finished = []
@@ -111,7 +115,10 @@ class VerdictCheck:
         return estimates
 
     def _estimate(self, inside: Bools) -> Estimate:
-        """Return the grader's figure for these rows, corrected by the pairs that have labels."""
+        """Estimate the change of accuracy on these rows: the grader's, corrected by the labels.
+
+        With few pairs drawn, its range ignores the grader's grades of the rows that have a pair.
+        """
         graded = self.sample.graded("verdict")
         corrected = self._corrected(inside, graded)
         if self._pairs_drawn >= _ENOUGH_TO_LEAN:

@@ -1,4 +1,8 @@
-"""Freezing the held-out rows for a sample of pairs: whose answers meet on each, and in what order."""
+"""Freezing the held-out rows for a sample of pairs: which answers are compared, and in what order.
+
+A policy *departs* on a request when its random draw does not give that request to the baseline.
+`pair_sample` defines the other terms.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -75,7 +79,8 @@ def pair_rows(
 ) -> pd.DataFrame:
     """Return a `PairRow` for each held-out row, in the order of drawing.
 
-    `leans` says whether the candidate's test may lean on the grader's grades.
+    `leans` says whether the candidate's test may use the grader's grades to narrow its range. If
+    not, the column `lean` is 0.
     """
     outcomes = graded.rows.outcomes
     every_row = np.arange(len(outcomes))

@@ -1,8 +1,13 @@
 """An audit's sample under a goal: pairs of answers, on held-out rows, in one random order.
 
-A pair is the baseline's answer and another that differs from it. Most pairs are those of the
-*candidate*, which the labels certify. The verdict's own pairs follow at a slower pace, since they
-are often the same ones, and can only overturn or confirm it.
+A *pair* is the baseline's answer and another that differs from it. A *side* says whose the other
+is: the candidate's or the verdict's. Most pairs are those of the *candidate*, the controller that
+the labels certify. The verdict's own pairs follow at a slower pace, since they are often the same
+ones, and can only overturn or confirm it.
+
+Groups of rows are drawn in order, and a side's *reach* is how many have been drawn for it. A *look*
+is a round that extends the reach; each spends a share of delta. A test *leans* on the grader when
+it uses the grader's grades of unlabelled rows to narrow its range.
 """
 
 from collections.abc import Collection, Iterator
@@ -114,7 +119,7 @@ class PairSample:
         return {key for side in SIDES for pair in self.pairs[side] for key in pair.keys}
 
     def reach(self, side: Side, keys: Collection[str]) -> int:
-        """Count the groups that come before the first whose pair is not among `keys`."""
+        """Count the leading groups for which `keys` has every answer that this side needs."""
         among = set(keys)
         lacking = (pair.group for pair in self.pairs[side] if not among.issuperset(pair.keys))
         return next(lacking, self.groups)
@@ -182,7 +187,11 @@ class PairSample:
         return replace(self, design=design)
 
     def after(self, earlier: "PairSample", *, same_candidate: bool) -> "PairSample":
-        """Carry an earlier sample over a restart, with the shares of delta that it has spent."""
+        """Return this restarted sample, with what it must inherit from the `earlier` one.
+
+        With the same candidate, the earlier rounds and test go on. With a new one, only the count
+        of earlier looks is kept, since they have spent their shares of delta.
+        """
         before = earlier.design
         if not same_candidate:
             looks = before.looks_before + len(earlier.looks("candidate"))

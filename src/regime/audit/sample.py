@@ -1,4 +1,9 @@
-"""An audit's sample, and the table and decisions as they stood when it was first drawn."""
+"""An audit's sample of single answers, and the table and decisions as they stood when it began.
+
+An *item* is one distinct answer to one question, whichever actions gave it. Its *size* is its
+weight in the random draw, and items are drawn in order of *rank* (see `statistics`). A *rival* is a
+fixed action that the controller is compared with.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -90,7 +95,7 @@ class AnswerDesign(BaseModel):
         return self.weights[self.kind] + self.risk_when_wrong * self.weights["risk"]
 
     def asks_as(self, other: "AnswerDesign") -> bool:
-        """Whether both are for the same goal, or the same weights."""
+        """Whether both samples have the same goal or, if neither has a goal, the same weights."""
         return self.goal == other.goal and (bool(self.goal) or self.weights == other.weights)
 
     @property
@@ -108,7 +113,10 @@ class AnswerSample:
 
     @cached_property
     def items(self) -> pd.DataFrame:
-        """By key: each item's size, which favours those that move the verdict, and its rank."""
+        """The `size` and `rank` of each item, by key.
+
+        An item is larger, and so likelier to be drawn, where the controller and a rival differ.
+        """
         if "rank" in self.answers and self.answers["rank"].notna().all():
             return self.answers.groupby("key")[["size", "rank"]].first()
         design = self.design
@@ -213,7 +221,11 @@ def _taken(answers: pd.DataFrame, decisions: pd.DataFrame) -> np.ndarray:
 
 
 def goal_of(verdict: dict[str, Any]) -> Goal | None:
-    """Read a stored goal. verdict.json names only its first limit; the search's record has all."""
+    """Return a verdict's goal, or None if it has none.
+
+    verdict.json names only the goal's first limit. The record that `select` keeps for the audit has
+    all its constraints.
+    """
     if not (goal := verdict.get("goal")):
         return None
     if "constraints" in goal:

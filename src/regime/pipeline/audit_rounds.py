@@ -1,4 +1,8 @@
-"""Drawing a round of a study's audit: pairs for a goal's grades, and otherwise single answers."""
+"""Drawing a round of a study's audit.
+
+An audit of grades under a goal draws pairs of answers (see `audit.pair_sample`). Any other audit
+draws single answers (see `audit.sample`).
+"""
 
 from regime.audit import findings
 from regime.audit.items import ANOTHER_JUDGE
@@ -21,7 +25,8 @@ from regime.selection.dilution import Candidate, best_candidate
 def draw(audit: Audit, size: int, *, restart: bool = False) -> AnswerSample | PairSample:
     """Add a round to the audit's sample, and store it.
 
-    The first round, or a restart, freezes today's verdict. A restart keeps the labels at work.
+    The first round, or a restart, freezes today's verdict. Labels from before a restart still
+    count.
     """
     audit.require_judge()
     sample = audit.sample
@@ -114,7 +119,10 @@ def _first_pairs(audit: Audit, size: int) -> PairSample:
 
 
 def _incumbent(audit: Audit, choice: ControllerChoice) -> Candidate | None:
-    """Return the earlier sample's candidate, if today's held-out rows are those that it never saw."""
+    """Return the earlier sample's candidate, if a restart may go on testing it.
+
+    That needs the same baseline and the same held-out rows, which it never learned from.
+    """
     test = frozen_pairs.label_test(audit, choice)
     if not test or test.goal.baseline != choice.goal.baseline:
         return None
@@ -134,7 +142,12 @@ def _labelled_chances(audit: Audit) -> dict[str, float]:
 
 
 def _may_lean(audit: Audit) -> bool:
-    """Whether a test may lean on today's grader: not if labels may have helped to choose it."""
+    """Whether the candidate's test may use the grader's grades to narrow its range.
+
+    That is called leaning on the grader, and is valid only if no label helped to choose that
+    grader. So it is allowed before there are labels. Later, the grades must be those of the stored
+    sample, which must itself have leaned or, if it is of single answers, never have been restarted.
+    """
     earlier = audit.sample
     if audit.coverage.fresh.empty:
         return True
@@ -146,7 +159,10 @@ def _may_lean(audit: Audit) -> bool:
 
 
 def _readable_actions(audit: Audit, choice: ControllerChoice) -> set[str]:
-    """Return the actions whose answers people can label, or that need no label."""
+    """Return the actions whose answers people can label, or that need no label.
+
+    Raise InputError if the baseline is not among them.
+    """
     readable = {*audit.judged["action"], ABSTAIN}
     if against := choice.table.outcomes.conditions.against:
         readable.add(against)

@@ -87,12 +87,15 @@ class Audit:
 
     @property
     def given(self) -> pd.DataFrame:
-        """The labels that stand."""
+        """Each annotator's latest label or skip of each answer, in each mode."""
         return labels.current(self.folder, self.readable)
 
     @property
     def readable(self) -> Scale:
-        """The scale with every label that may be stored. Unlike `asked`, it needs no outcome table."""
+        """The scale by which stored labels are read, which has every label that they may hold.
+
+        Unlike `asked`, it needs no outcome table.
+        """
         return AS_GOOD if self.scale is CORRECT else self.scale
 
     @property
@@ -137,7 +140,10 @@ class Audit:
         return sample.chances() if sample else pd.Series(dtype=float)
 
     def frozen_grades(self) -> dict[str, pd.Series]:
-        """Return, for each frame's file name, its judge's values by key. NaN if unscored."""
+        """Return the judge's values by key, as each sample of single answers froze them.
+
+        They are listed by the name of the sample's frame-*.jsonl file. An unscored answer has NaN.
+        """
         grades = {}
         for path in sorted(self.folder.glob("frame-*.jsonl")):
             answers = pd.DataFrame(line.model_dump() for line in labels.read_lines(path, FrameLine))
@@ -172,7 +178,10 @@ class Audit:
         return self._items(sample.keys())
 
     def labelled_items(self, annotator: str, mode: labels.Mode) -> tuple[pd.DataFrame, int]:
-        """Return what they labelled in any sample, and how many more answers have changed since."""
+        """Return the items that an annotator labelled or skipped in this mode, in any sample.
+
+        Also return how many are left out because their answers have changed since.
+        """
         self.require_judge()
         keys = labels.keys_labelled(self.given, annotator, mode)
         items = self._items(keys)

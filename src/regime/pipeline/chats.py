@@ -46,6 +46,7 @@ def chats_of(project: Project, study: str, ids: Collection[str]) -> dict[str, Sh
 def _of_questions(
     project: Project, study: str, plan: QuestionStudy, ids: Collection[str]
 ) -> dict[str, ShownChat]:
+    """Rebuild these questions' requests from the prompts, and add each action's stored reply."""
     raw = project.raw(study)
     prompts = prompts_of(project, study)
     chats = {}

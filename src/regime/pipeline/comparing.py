@@ -1,4 +1,8 @@
-"""A study's judges and its labels, gathered into judges.json. No model is asked here."""
+"""A study's judges and its labels, gathered into judges.json. No model is asked here.
+
+A *named* judge is one that `regime audit compare` was asked to try. A *frame* is the file in which
+an audit's sample froze the grades of its day.
+"""
 
 import math
 from collections.abc import Iterator
@@ -118,7 +122,7 @@ def _in_use(audit: Audit, keys: set[str], recorded: list[Contender]) -> Contende
 
 
 def _of_frames(audit: Audit, keys: set[str]) -> Iterator[Contender]:
-    """Yield the judge of each sample, which is all that an earlier release kept of a past one."""
+    """Yield a judge for the grades in each frame. Earlier releases kept no more of past judges."""
     for file_name, values in audit.frozen_grades().items():
         judge = JudgeIdentity(
             id=id_of_grades(values), name=f"the {audit.scale.judge} of {file_name}"
@@ -128,9 +132,10 @@ def _of_frames(audit: Audit, keys: set[str]) -> Iterator[Contender]:
 
 
 def _repeats(contender: Contender, kept: Contender) -> bool:
-    """Whether it is, for all that is known, a judge that is listed already.
+    """Whether `contender` seems to be the judge `kept` again: no known set-up or grade differs.
 
-    A table that has grown is recorded anew, and so is a tried rubric that became the project's.
+    One judge can be on record twice, as when its table has grown, or a tried rubric has become the
+    project's.
     """
     setup = contender.identity.setup
     kept_setup = kept.identity.setup
@@ -147,6 +152,7 @@ def _repeats(contender: Contender, kept: Contender) -> bool:
 
 
 def _disputed_answers(labelled: LabelledAnswers, keys: set[str]) -> dict[str, DisputedAnswer]:
+    """Return the text, labels and notes of these answers, which some judge got wrong."""
     labels = labelled.standing.groupby("key")
     disputed = {}
     for key, rows in labelled.answers[labelled.answers["key"].isin(keys)].groupby("key"):

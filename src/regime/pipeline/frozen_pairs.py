@@ -1,4 +1,7 @@
-"""A stored sample of pairs and its candidate, held against today's table."""
+"""Checks a stored sample of pairs, and its candidate, against today's outcome table.
+
+`audit.pair_sample` defines both terms.
+"""
 
 from dataclasses import replace
 from pathlib import Path

@@ -48,7 +48,7 @@ def record_judges(
 def _who_judged(
     project: Project, study: str, scale: Scale, judged: pd.DataFrame, replies: Cache
 ) -> tuple[JudgeIdentity, pd.Series | float]:
-    """Return the judge of these rows, and the dollars that each cost."""
+    """Return the judge of these rows, and the dollars that each cost, or NaN if that is unknown."""
     plan = project.params.study(study)
     if not isinstance(plan, StudyPlan):
         source = "log" if project.params.kind(study) == "gateway" else "table"

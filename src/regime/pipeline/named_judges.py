@@ -45,13 +45,14 @@ class NamedJudges:
         self.unasked = 0  # answers that the budget did not reach
 
     def ask(self) -> None:
-        """Record each one's grades of the labelled answers, asking only for those not on record."""
+        """Have each judge grade the labelled answers that it has not yet, and record its grades."""
         keys = set(labels_of(self._audit)["key"])
         for model in self._models:
             for rubric in self._rubrics:
                 self._ask(self._judge(model, rubric), rubric, keys)
 
     def _ask(self, judge: Judge, rubric: TriedRubric | None, keys: set[str]) -> None:
+        """Ask one judge for the grades that it lacks, within the budget, and update its record."""
         audit = self._audit
         identity = identity_of(self._project, judge, rubric)
         items = self._items(judge, keys)

@@ -51,9 +51,10 @@ def _finished(root: Path) -> dict[str, str]:
 
 
 def _resume_queue(root: Path, names: Collection[str]) -> set[str]:
-    """Return the names of the tasks that an interrupted run left waiting.
+    """Clean up after an interrupted run, and return the names of the tasks that are still queued.
 
-    One of `names` that it left running is ended: if its worker died, DVC would wait on it for ever.
+    Any of `names` that is still marked as running is killed: if its worker died, DVC would wait on
+    it for ever.
     """
     if not (root / ".dvc" / "tmp" / "exps" / "celery").exists():  # the queue has never been used
         return set()

@@ -28,7 +28,7 @@ class Disturbed(Exception):
 
 
 class _Checkpoint(NamedTuple):
-    """A moment up to which all that DVC has recorded is true."""
+    """The text of dvc.lock at a moment when no watched file had changed, to roll back to."""
 
     lock: str | None
     time: float
@@ -37,10 +37,11 @@ class _Checkpoint(NamedTuple):
 def refresh(root: Path, progress: Callable[[str], None] = lambda stage: None) -> list[str]:
     """Run `dvc repro`, and return a line for each stage that reran, which says why it did.
 
-    `progress` hears of each stage as it starts.
+    `progress` is called with each stage's name as it starts.
 
-    DVC records a stage's parameters and inputs when it ends. One that was saved meanwhile would be
-    recorded with the old one's result, in dvc.lock and in the run cache. So that record is undone.
+    DVC records a stage's parameters and inputs when it ends. So a file that is saved during the run
+    would be recorded with the old file's result, in dvc.lock and in the run cache. In that case
+    those records are undone, and Disturbed is raised.
     """
     files = _watched(root)
     check_params(Project(root))

@@ -56,7 +56,7 @@ def outcomes_of(project: Project, study: str, *, goal: bool) -> Outcomes:
 def save(
     project: Project, study: str, searches: Searches, measured: Measurements, rows: int
 ) -> None:
-    """Store the searches, and the measurements of a table of so many `rows`."""
+    """Store the searches and the signals' measurements. `rows` is the outcome table's length."""
     frame = pd.DataFrame({"search": list(searches), "chains": map(json.dumps, searches.values())})
     storage.write_parquet(
         project.table(study, "crossfit"), frame, _SEARCHES, None, formats.CROSSFIT
@@ -75,7 +75,8 @@ def save(
 def load(project: Project, study: str) -> tuple[Searches, Measurements | None]:
     """Read what `save` stored.
 
-    An earlier format gives nothing: it held other searches, and the table gives the present ones.
+    A file of an earlier format gives no searches and no measurements, so `select` works them out
+    again from the table.
     """
     path = project.table(study, "crossfit")
     if storage.read_meta(path, formats.CROSSFIT)["format"] < formats.CROSSFIT:

@@ -100,6 +100,7 @@ def save(project: Project, study: str, runs: Sequence[SweptSetting], summary: Js
 
 
 def _tally(outcomes: Sequence[SweptOutcome]) -> WinnerTally:
+    """Count the settings that each class wins, and find the smallest margin of any winner."""
     wins = Counter(str(outcome.level) for outcome in outcomes)
     margins = [outcome.margin for outcome in outcomes if outcome.margin is not None]
     return WinnerTally(
@@ -114,6 +115,7 @@ def load(project: Project) -> list[Sweep]:
 
 
 def _load_one(project: Project, study: str) -> Sweep:
+    """Read a study's sweep, and note which of its inputs have changed since it ran."""
     stored = SweepFile.model_validate(storage.read_json(_path(project, study), formats.SWEEP))
     by_paper = stored.has_paper_protocol
     winners = []

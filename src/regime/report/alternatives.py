@@ -86,6 +86,7 @@ def stability(verdict: ReportedVerdict, curves: VerdictCurves) -> Iterator[str]:
 
 
 def _next_controller(other: NextController, verdict: ReportedVerdict) -> str:
+    """Name the controller that a changed weight would deliver, with its figures in brackets."""
     name = controller_name(other.chosen)
     if other.chosen.is_fixed:
         return name
@@ -167,6 +168,7 @@ def weight_map(verdict: ReportedVerdict, plane: WeightsPlane) -> WeightMap:
 
 
 def _map_cell(alternative: WeightsAlternative, key: MapKey, verdict: ReportedVerdict) -> MapCell:
+    """Word what one pair of weights would deliver: the controller, its figures and its gain."""
     worth = "Cost is ignored."
     if alternative.weights.cost:
         price = sentences.worth_of_a_point(alternative.weights, verdict.money)

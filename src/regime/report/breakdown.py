@@ -142,6 +142,7 @@ def _about_first_token(waits: FirstTokenWaits, baseline: str) -> str:
 
 
 def _about_obstacles(measured: MeasuredController) -> str:
+    """Say which constraints cannot be certified, and whether more rows would help."""
     claimed = claim([obstacle.constraint for obstacle in measured.obstacles], measured.quality)
     opening = f"What stands in the way: it cannot be shown that {claimed}."
     rows_needed = [obstacle.rows_needed or 0 for obstacle in measured.obstacles]

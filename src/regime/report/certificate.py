@@ -43,6 +43,7 @@ def assurance(certificate: Certificate, rows: int = 0) -> Assurance:
 
 
 def _holds(certificate: Certificate) -> Assurance:
+    """Word a certificate that holds. One from an earlier release's weaker test gets a caution."""
     is_live = certificate.anytime
     if not (is_live or certificate.rows or certificate.graded_by):
         return Assurance("Certified by an earlier release", _SELECT_AGAIN, "caution")
@@ -65,6 +66,7 @@ def _fails(certificate: Certificate) -> Assurance:
 
 
 def _unknown(certificate: Certificate, rows: int) -> Assurance:
+    """Word an undecided certificate: what is not yet shown, and how much more data it needs."""
     checks = certificate.checks
     if any(check.segment or check.seconds for check in checks):
         # Of a goal with several constraints, name only those that are still open.
@@ -85,7 +87,10 @@ def _unknown(certificate: Certificate, rows: int) -> Assurance:
 
 
 def _about_caps(certificate: Certificate) -> list[str]:
-    """Say what is assumed of costs. Accuracy is bounded, so only a claim about money needs that."""
+    """Say that a claim about money covers each call only up to a cap on its cost.
+
+    A model's cap is its dearest call in the learning rows. A claim about accuracy needs none.
+    """
     is_about_money = any(check.figure in ("bill_share", "gain") for check in certificate.checks)
     if not (certificate.caps and is_about_money):
         return []
@@ -99,7 +104,10 @@ def _about_caps(certificate: Certificate) -> list[str]:
 
 
 def evidence_word(certificate: Certificate) -> str:
-    """Say what a live request must be, to count towards the certificate. A bill needs no grades."""
+    """Return "sampled" or "graded": what a live request must be to count for the certificate.
+
+    A limit on the bill needs no grades, so any sampled request counts.
+    """
     return "sampled" if certificate.checks[0].figure == "bill_share" else "graded"
 
 

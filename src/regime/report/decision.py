@@ -157,7 +157,10 @@ def _accuracy_card(figures: MeanFigures, measured: MeasuredController, compared:
 
 
 def as_good(change: Ranged, quality: Quality, detail: str = "of requests") -> Card:
-    """Show the share of answers that are as good as the reference's, from the change against it."""
+    """Make the card for the share of answers that are as good as the reference's.
+
+    That share is 1 plus the `change` against the reference, and at most 1.
+    """
 
     def as_share(against_reference: float) -> str:
         return units.accuracy(min(1 + against_reference, 1))

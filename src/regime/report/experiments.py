@@ -124,6 +124,7 @@ def _unfinished(run: Experiment) -> list[str]:
 
 
 def _certified(study: str, run: Experiment, metrics: StudyMetrics) -> str:
+    """Return the cell under `certified`. It says "on average" if a segment loses too much."""
     if study in run.overturned:
         return "overturned"
     if metrics.certified is None:
@@ -134,7 +135,7 @@ def _certified(study: str, run: Experiment, metrics: StudyMetrics) -> str:
 
 
 def _changes(run: Experiment, leave_out: tuple[str, ...] = ()) -> str:
-    """List the run's changed parameters, one a line, but for those with these beginnings."""
+    """List the run's changed parameters, one a line. `leave_out` has prefixes of names to omit."""
     return "\n".join(
         f"{name}={value}" for name, value in run.changed.items() if not name.startswith(leave_out)
     )

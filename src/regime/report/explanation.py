@@ -50,6 +50,7 @@ def explanation(logged: Logged) -> Iterator[str]:
 
 
 def _outcome(request: Record) -> str:
+    """Write the opening line: when the request came, how it ended, its time and its cost."""
     when = timestamp(request["time"])
     route = "" if request["route"] == "direct" else f", to the route {route_of(request)}"
     ending = f"was answered by {request['action']}"
@@ -67,6 +68,7 @@ def _outcome(request: Record) -> str:
 
 
 def _reasons(logged: Logged) -> Iterator[str]:
+    """Yield the sentences under "Why": what was serving, how it decided, and any fallback."""
     request = logged.request
     controller = logged.controller
     if request["route"] == "direct":
@@ -96,6 +98,7 @@ def _reasons(logged: Logged) -> Iterator[str]:
 
 
 def _drawn(task: Record) -> str:
+    """Say which task the request belongs to, and which model that task drew at random."""
     model = task["model"]
     return (
         f"It belongs to the task that began with request {task['id']}. "
@@ -104,6 +107,7 @@ def _drawn(task: Record) -> str:
 
 
 def _which_controller(request: Record, controller: Controller | None) -> str:
+    """Say which controller was serving, and why: the gateway's file, the pilot or an override."""
     name = request["controller"]
     if held := request.get("held"):
         return _HELD[held].format(id=name)
@@ -128,6 +132,11 @@ class _Walk:
         self._signals = {match_key(name): value for name, value in signals.items()}
 
     def sentences(self) -> Iterator[str]:
+        """Say how the controller routed the request, or what overrode its stages.
+
+        That may be a protected segment, a turn that the pilot has not tested, an earlier turn's
+        model, or a random draw.
+        """
         request = self._request
         guard = self._policy.guard
         guarded_values = self._row(self._policy.stages[0]) if guard else None
@@ -193,6 +202,7 @@ class _Walk:
         return steps, None
 
     def _decision(self, policy: Policy, position: int, row: Row, action: str | None) -> str:
+        """Say what one stage read, and why it chose `action` or, if that is None, went on."""
         stage = policy.stages[position]
         outcome = f"so it chose {action}" if action else "so it went on"
         if isinstance(stage.stop_if, Condition):
@@ -258,6 +268,7 @@ def _call(call: Record) -> str:
 
 
 def _afterwards(logged: Logged) -> Iterator[str]:
+    """Say whether the request was sampled, which other models then ran, and what feedback came."""
     request = logged.request
     sample = logged.sample
     if sample and sample["skipped"]:

@@ -57,6 +57,7 @@ def as_svg(panels: Sequence[Panel]) -> str:
 
 
 def _typeset(layout: str, file_format: Format) -> bytes:
+    """Compile a `_layout` with Typst, and return the file's bytes."""
     content = typst.compile(
         _typst_source(),
         format=file_format,
@@ -123,6 +124,7 @@ def _layout(panels: Sequence[Panel]) -> str:
 
 
 def _part(panel: Panel, width: float) -> dict[str, Any]:
+    """Return one panel's entry in the layout: its SVG, its titles, its sizes and its legend."""
     if isinstance(panel, Diagram):
         return {"svg": _macros().diagram_image(panel, width), "title": "", "legend": []}
     height = min(panel.height, _TALLEST_PLOT)

@@ -96,6 +96,7 @@ def remarks(board: Scoreboard, study: str) -> Iterator[str]:
 
 
 def _how_to_change(board: Scoreboard, study: str, differences: Sequence[str]) -> str:
+    """Say which settings to edit in order to switch to the recommended judge."""
     places = {
         "model": "judge.model in params.yaml",
         "settings": "its entry in params.yaml",
@@ -112,6 +113,7 @@ def _how_to_change(board: Scoreboard, study: str, differences: Sequence[str]) ->
 
 
 def _of_cheaper(board: Scoreboard, judge: JudgeScore, choice: JudgeScore) -> str:
+    """Say what a judge that is cheaper than the recommended one saves, and what it may lose."""
     assert judge.shortfall
     share = (judge.dollars_a_thousand or 0) / (choice.dollars_a_thousand or 1)
     sentence = (
@@ -126,6 +128,7 @@ def _of_cheaper(board: Scoreboard, judge: JudgeScore, choice: JudgeScore) -> str
 
 
 def scores(board: Scoreboard) -> Table:
+    """Tabulate each judge's agreement with the labels, unusable replies, cost and mistakes."""
     header = [
         board.role,
         "agreement",
@@ -252,6 +255,7 @@ def _bias(of_action: ActionBias) -> str:
 
 
 def _differences(judge: JudgeScore, other: JudgeScore) -> list[str]:
+    """Name the parts of two judges' set-ups that differ. Empty if either set-up is unknown."""
     if not (judge.setup and other.setup):
         return []
     differing = (

@@ -18,10 +18,13 @@ _STYLES = {"holds": "bold green", "unknown": "bold yellow", "fails": "bold red"}
 def deliver(
     reports: Mapping[str, MonitorFile], folder: Path, arguments: Sequence[str], *, named: bool
 ) -> None:
-    """Print each route's report, and write the files.
+    """Print each route's report, and write monitor.json and monitor.html.
 
-    Of several routes, each gets a folder, and the top level has one that fails, or else the first.
-    `arguments` are the command's, for the advice to repeat. If `named`, the routes' names are shown.
+    With several routes, each also gets a folder under routes/. The top-level files are those of the
+    first route that fails, or else of the first route.
+
+    `arguments` are the command's, for the advice to repeat. If `named`, the routes' names are
+    shown.
     """
 
     def arguments_for(route: str) -> Sequence[str]:

@@ -1,7 +1,8 @@
 """What the monitor found, in sentences, cards and tables, for the terminal and the page alike.
 
 A `Section` is one controller on its own traffic. A `MonitorFile` is the section of the controller
-that serves, with those of the others and the figures of the whole log.
+that serves, with those of the others and the figures of the whole log. A *fall* is a recent stretch
+of requests that has raised the alarm, or looks as if it will.
 """
 
 import math
@@ -86,6 +87,7 @@ def figures(section: Section) -> list[Card]:
 
 
 def _bill_cards(section: Section) -> list[Card]:
+    """Make the card for the bill, and one for the net saving if sampling or grading cost money."""
     money = section.money
     if money.saved is None or not money.baseline:
         return [_bill_without_saving(section)]
@@ -167,6 +169,7 @@ def how_sure(section: Section) -> Assurance:
 
 
 def _why_unknown(section: Section, certificate: Certificate) -> Iterator[str]:
+    """Say why the goal is neither shown to hold nor shown to fail."""
     fall = _about_fall(section)
     if fall:
         yield f"The latest requests look worse. {fall}"
@@ -364,7 +367,11 @@ def _served_until(section: Section) -> str:
 
 
 def bins(compared: Compared) -> Table:
-    """Tabulate how a signal's values are spread, on the latest requests and in the training table."""
+    """Tabulate one comparison for drift: the latest requests beside the training table.
+
+    It is of a signal or of the controller's paths. Each row gives the share of requests in one bin
+    of the signal's values, or on one path.
+    """
     # By position, since two bins may have one label.
     by_position = {str(position): bin_ for position, bin_ in enumerate(compared.bins)}
     latest = _in_percents({position: bin_.share for position, bin_ in by_position.items()})

@@ -25,6 +25,7 @@ def remarks(verdict: ReportedVerdict) -> Iterator[str]:
 
 
 def _under_a_goal(verdict: ReportedVerdict) -> Iterator[str]:
+    """Remark on the best guess, or on why the baseline or a mere random mix is delivered."""
     if verdict.overturned or verdict.by_labels:  # all that follows rests on the refuted grades
         return
     guess = verdict.best_guess
@@ -79,6 +80,7 @@ def _why_the_baseline_stays(verdict: ReportedVerdict) -> Iterator[str]:
 
 
 def _under_weights(verdict: ReportedVerdict) -> Iterator[str]:
+    """Say why any fixed action won and what the weights imply, and suggest asking for a goal."""
     if verdict.chosen.is_fixed and not verdict.overturned:
         yield from _why_no_controller(verdict)
     if verdict.weights.cost and verdict.weights.correct:

@@ -68,7 +68,7 @@ def is_worth_describing(status: RouteStatus, controller: Controller) -> bool:
 
 
 def segments(status: RouteStatus) -> Table:
-    """Make a table with its header, in which the segment nearest to its limit comes first."""
+    """Tabulate each protected segment's change and limit, those with least room left first."""
     heading = Quality.stated_by(status).heading
     header = ["segment", "samples", f"{heading}, change in points", "may lose"]
     if status.per == "task":
@@ -129,5 +129,8 @@ def work(status: RouteStatus) -> Iterator[str]:
 
 
 def problems(status: RouteStatus) -> list[str]:
-    """Give a sentence for each of the pilot's counters. Each key is the words that follow its count."""
+    """Return a sentence for each problem that the pilot has counted.
+
+    A key of `status.counts` is the words that follow its count.
+    """
     return [f"{count:,} {what}." for what, count in status.counts.items()]

@@ -51,7 +51,11 @@ class Outlook:
 
 
 def outlooks(status: RouteStatus) -> list[Outlook]:
-    """Give the outlook when the status was written, and then each that follows if no other is."""
+    """Return the route's outlook now, and at each later time at which it would change.
+
+    The later ones suppose that the pilot writes no newer status. So a page can show by itself that
+    its pilot has stopped.
+    """
     changes = {
         status.time + _QUIET_SECONDS,
         _silent_from(status),
@@ -153,6 +157,7 @@ def _what_callers_get(status: RouteStatus) -> str:
 
 
 def _lapse(status: RouteStatus) -> str:
+    """Say that the lease has lapsed and callers get the baseline, and since when, if known."""
     lapsed_at = status.lease_until
     if lapsed_at is None and (event := _latest(status, "lapse")):
         lapsed_at = event.time
@@ -256,6 +261,7 @@ def _standing(status: RouteStatus) -> Assurance:
 
 
 def _standing_of_the_baseline(status: RouteStatus) -> Assurance:
+    """Say what must happen before anything other than the baseline is served."""
     if status.stage == "lapsed":
         returning = "The controller that passed serves again"
         if status.per == "task":
@@ -272,6 +278,10 @@ def _standing_of_the_baseline(status: RouteStatus) -> Assurance:
 
 
 def _standing_of_what_passed(status: RouteStatus) -> Assurance:
+    """Say how sure the goal is under a controller that passed, or under the shares of tasks.
+
+    It is called certified only while the pilot watches, and no estimate or alarm casts doubt on it.
+    """
     passed = f"It passed the test that {status.goal}."
     if status.per == "task":
         passed = pilot_tasks.assurance(status)

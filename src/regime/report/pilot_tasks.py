@@ -1,4 +1,8 @@
-"""What a pilot's page says where the promise is for whole tasks."""
+"""What a pilot's page says where the promise is for whole tasks.
+
+There each new task is drawn at random for one model, and a model's *share* is its chance. An *arm*
+is the latest tasks of one segment on one model.
+"""
 
 from collections.abc import Iterator
 
@@ -23,7 +27,10 @@ def headline(status: RouteStatus) -> str:
 
 
 def saving_range(status: RouteStatus) -> str:
-    """Give two standard errors on each side, since few tasks may stand for the baseline."""
+    """Spell the net saving's uncertainty, as two standard errors. Empty if there is none.
+
+    The baseline's bill may be estimated from few tasks, so the saving is not exact.
+    """
     if not (status.tasks and status.tasks.saving_error):
         return ""
     return f"give or take {units.dollars(2 * status.tasks.saving_error)}"
@@ -37,6 +44,7 @@ def bill_card(status: RouteStatus) -> Card:
 
 
 def assurance(status: RouteStatus) -> str:
+    """Say on what grounds the models' shares of tasks meet the goal."""
     if status.budget is not None:
         return f"By what tasks have cost so far, the shares are set so that {status.goal}."
     if not status.graded:
@@ -63,7 +71,7 @@ def success_card(status: RouteStatus) -> Card:
 
 
 def arms(status: RouteStatus) -> Table:
-    """Make a table with its header."""
+    """Tabulate each arm: its share, tasks, outcomes, success, cost and the bound on its loss."""
     assert status.tasks
     header = [
         "model",
@@ -79,6 +87,7 @@ def arms(status: RouteStatus) -> Table:
 
 
 def about_tasks(status: RouteStatus) -> Iterator[str]:
+    """Say which tasks the table of arms covers, and which outcomes are missing or overruled."""
     assert status.tasks
     tasks = status.tasks
     yield f"These are the latest {units.counted(tasks.latest, 'task')}."

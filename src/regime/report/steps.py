@@ -1,6 +1,7 @@
-"""What a controller does with a request, in the report's sentences, for one that has no verdict.
+"""Describes in sentences what a controller does with a request, from its policy alone.
 
-The sentences name models and signals, and never a word or a level that a caller sent.
+The pilot's page needs this, since its controllers have no verdict. The sentences name models and
+signals, and never a word or a level that a caller sent.
 """
 
 from collections.abc import Iterator, Sequence
@@ -62,7 +63,10 @@ def _blind_choice(branches: Sequence[tuple[float, Policy]]) -> str:
 
 
 def _steps(policy: Policy) -> Iterator[str]:
-    """Give a clause for each stage, but for a last one that the clause before it has named."""
+    """Yield a clause for each stage of the policy.
+
+    A last stage that only hands over to one action gets none, since the clause before names it.
+    """
     for position, stage in enumerate(policy.stages):
         if position and not stage.run and isinstance(stage.answer, str):
             return
@@ -89,6 +93,7 @@ def _escalation(policy: Policy, position: int) -> str | None:
 
 
 def _choice(policy: Policy, position: int) -> str:
+    """Describe how a stage decides: who may answer, by which signals, and where the rest go."""
     stage = policy.stages[position]
     candidates = _candidates(policy, position)
     answerers = listed(candidates, "or")
@@ -132,6 +137,7 @@ def _signals(stage: Stage) -> str:
 
 
 def _onward(next_stage: Stage) -> str:
+    """Name what a request meets at the next stage: the models that it calls, or its answerer."""
     if next_stage.run:
         return listed(next_stage.run)
     if isinstance(next_stage.answer, str):

@@ -87,6 +87,7 @@ def table_7(sweeps: Sequence[Sweep]) -> PrintedTable:
 
 
 def _row(sweep: Sweep) -> PrintedRow:
+    """Make a sweep's row of Table 7: how often each class wins, and the smallest margin."""
     counts = Counter(winner.level for winner in sweep.winners)
     canonical = {winner.weights: winner.level for winner in sweep.winners}.get(Weights())
     margins = [winner.margin for winner in sweep.winners if winner.margin is not None]

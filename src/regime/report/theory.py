@@ -1,4 +1,8 @@
-"""The paper's predictions and protocol in words, each squared with the verdict."""
+"""The paper's predictions and protocol in words, and how they compare with the verdict.
+
+A class's *ceiling* is the theory's figure for what it can gain. `diagnostics` defines the other
+quantities.
+"""
 
 from collections.abc import Iterator
 
@@ -52,6 +56,7 @@ def against_the_verdict(verdict: ReportedVerdict) -> Iterator[str]:
 
 
 def _about_ceilings(verdict: ReportedVerdict) -> Iterator[str]:
+    """Explain why the measured gain may be above or below the theory's ceilings, where it is."""
     gain = verdict.gain.estimate
     direct = verdict.direct_name
     partition_ceiling = verdict.diagnostics.partition_ceiling

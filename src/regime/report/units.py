@@ -131,7 +131,7 @@ class Quality:
         return f"{self.title} {accuracy(share)}"
 
     def floor(self, drop: float) -> str:
-        """Say how good answers must be, if they may fall so far below the reference's."""
+        """Word a limit on quality, for answers that may fall `drop` below the reference's."""
         if self.better_offsets:
             margin = limit("max_drop", drop)
             return f"as good as {self.against}'s on balance, within {margin}"

@@ -1,6 +1,9 @@
-"""Whether an answer is worse than today's, as good or better, by a grader that may favour a place or a length.
+"""Whether an answer is worse than today's, as good or better, by a grader that may be biased.
 
-It is shown both orders, and a longer answer once more, against today's repeated to its length.
+*Today's* answer is that of the action which the others are compared with. A *showing* is one
+request to the grader. It is shown both orders, and a longer answer once more, against today's
+repeated to its length.
+
 The answer is worse if today's is ever preferred, and better only if it is itself preferred every
 time. So a taste for a place, or for long answers, can cost a saving but not earn one.
 """

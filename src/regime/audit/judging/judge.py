@@ -61,7 +61,10 @@ class Judgement(NamedTuple):
 
 @dataclass(frozen=True)
 class Form:
-    """What is asked for: a reason and then a label, so that the label can rest on the reason."""
+    """The kind of prompt that a judge gets, and the shape of the reply that it must give.
+
+    The reply is a reason and then a label, so that the label can rest on the reason.
+    """
 
     scale: Scale
     template: str
@@ -219,6 +222,10 @@ class Judge:
         return Judgement(label, reason, "\n".join(reading.reply for reading in readings))
 
     def _request(self, item: Answered, **shown_answers: str) -> ModelRequest:
+        """Build the request that judges an item, from the form's template and any images.
+
+        `shown_answers` are the comparer's `first` and `second`.
+        """
         form = self.form
         messages = () if isinstance(item.question, str) else item.question
         prompt = self.prompts.render(

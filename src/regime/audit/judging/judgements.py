@@ -118,6 +118,7 @@ def by_model(
 
 
 def _require_usable(judgements: Sequence[Judgement], form: Form, max_unparsed: float) -> None:
+    """Raise InputError if more than the share `max_unparsed` of the judgements have no label."""
     unusable = [judgement for judgement in judgements if not judgement.label]
     if len(unusable) <= max_unparsed * len(judgements):
         return
@@ -142,7 +143,7 @@ def answered(form: Form, question: Question, answer: str, raw: Path, today: str 
 
 
 def terms_of(request: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what a request asks of an answer, beyond its messages."""
+    """Return the request's tools and response format, which a grader is shown too."""
     names = ("tools", "functions", "tool_choice", "response_format")
     return {name: request[name] for name in names if request.get(name)}
 

@@ -41,7 +41,10 @@ def shares_in_words(graded: pd.DataFrame, against: str) -> Iterator[str]:
 
 
 def lost_credit(graded: pd.DataFrame) -> Iterator[str]:
-    """Warn if some better answers can offset nothing, and name the model most in the way."""
+    """Warn of rows where a better answer earns no credit, because another model's is worse.
+
+    The warning names the model that is most often the worse one.
+    """
     columns = _grade_columns(graded)
     grades = graded[list(columns.values())].set_axis(list(columns), axis="columns")
     has_better = (grades > SAME_GRADE).any(axis="columns")

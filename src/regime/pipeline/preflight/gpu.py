@@ -58,6 +58,7 @@ def package_problems() -> Iterator[str]:
 
 
 def tokenizer_problems() -> Iterator[str]:
+    """Say if the installed sentencepiece is the release that cannot load InternVL's tokenizer."""
     if _version("sentencepiece") == Version("0.2.2"):
         yield f"sentencepiece 0.2.2 cannot load InternVL's tokenizer. {_INSTALL}"
 

@@ -120,6 +120,7 @@ class Survey:
         return [*self._serving.command, *self._serving.arguments.get(model, [])]
 
     def _checkout_problems(self) -> Iterator[str]:
+        """Say if the stages would run an installed copy of Regime, or git is not ready for DVC."""
         try:
             require_editable(self.project)
         except InputError as error:
@@ -131,6 +132,7 @@ class Survey:
             yield "A DVC experiment needs a git commit, and git's user.name and user.email."
 
     def _vllm_problems(self) -> Iterator[str]:
+        """Say what would keep the models' server from starting: its command, vLLM or the GPU."""
         if self.has_own_command and not shutil.which(self._serving.command[0]):
             yield f"serving.command starts with {self._serving.command[0]}, which is not installed."
         if not self._starts_vllm_here:
@@ -148,6 +150,7 @@ class Survey:
             yield from gpu.memory_problems(device, name, weights.whole_bytes, self._arguments(name))
 
     def _model_problems(self) -> Iterator[str]:
+        """Say which models lack weights, a needed flag, an API key or a server that answers."""
         for name, weights in self.weights.items():
             if weights.problem:
                 yield weights.problem
@@ -164,6 +167,7 @@ class Survey:
                     yield f"The server of {model.name} at {address} does not answer."
 
     def _similarity_problems(self) -> Iterator[str]:
+        """Say if a study needs similarity signals, and their packages or model cannot be had."""
         plans = (
             self.project.params.study(workload.study)
             for workload in self.workloads
@@ -195,6 +199,7 @@ class Survey:
         return None
 
     def _room_problems(self) -> Iterator[str]:
+        """Say if there is too little RAM, or too little space on a disk that the run writes to."""
         ram = psutil.virtual_memory().total
         if ram < self.ram_bytes:
             yield f"About {self.ram_bytes / GB:.0f} GB of RAM is needed, and there is {ram / GB:.1f} GB."

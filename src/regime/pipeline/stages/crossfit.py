@@ -40,5 +40,6 @@ def run(project: Project, study: str) -> None:
 
 
 def _split(project: Project, study: str, *, goal: bool, searched: searches.Searches) -> SplitTable:
+    """Return the table to search, for a goal or for weights, less signals that look like leaks."""
     outcomes = searches.outcomes_of(project, study, goal=goal)
     return SplitTable(outcomes.without_leaks(()).by_id(), searched)

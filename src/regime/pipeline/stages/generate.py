@@ -35,7 +35,10 @@ def run(project: Project, study: str) -> None:
 
 
 def _ask(project: Project, study: str, settings: QuestionStudy, cache: StageReplies) -> None:
-    """Try each model on one question, say what the rest will cost, and then ask the rest."""
+    """Ask the study's models every question, and store the generations with what they cost.
+
+    Each model and the grader are first tried on one question, to estimate what the rest will cost.
+    """
     raw = project.raw(study)
     questions = load_questions(raw)
     goal = project.params.select
@@ -98,6 +101,7 @@ def _answer_in(reply: replies.Reply) -> str:
 
 
 def _show_estimate(answering: float, grading: float, client: Client) -> None:
+    """Print the dollars still to be spent, and warn if they would exceed max_spend."""
     more = answering + grading
     if not more:
         return
@@ -109,7 +113,7 @@ def _show_estimate(answering: float, grading: float, client: Client) -> None:
 
 
 def _warn_if_untracked(project: Project) -> None:
-    """Say what the dvc.yaml of an earlier release leaves out."""
+    """Warn if dvc.yaml is from an earlier release, and does not track `models:` or the replies."""
     path = project.root / "dvc.yaml"
     if not path.exists():
         return

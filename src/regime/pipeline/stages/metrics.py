@@ -1,4 +1,4 @@
-"""The paper's result and the judges' agreement join the metrics that `select` has just written.
+"""Add the paper's result and the judges' agreement to the metrics that `select` has just written.
 
 It is a step of its own, because in an earlier dvc.yaml the paper's protocol runs after `select`.
 """

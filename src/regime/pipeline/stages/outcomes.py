@@ -130,6 +130,10 @@ def _score_pairwise_grades(draft: _Draft) -> None:
 
 
 def _add_risks(draft: _Draft, risks: _Corrected, unscored: float) -> None:
+    """Write the risks into the table, and count those that are unscored or come from labels.
+
+    An answer that the judge left unscored gets the risk `unscored`.
+    """
     if risks.values.empty:
         return
     _fill(draft.table, risks.values.fillna(unscored), RISK)

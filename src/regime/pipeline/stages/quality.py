@@ -1,4 +1,4 @@
-"""Expectation a study's tables with Great Expectations, and write its findings and Data Docs."""
+"""Check a study's tables with Great Expectations, and write its findings and Data Docs."""
 
 import os
 import shutil

@@ -109,7 +109,10 @@ class _Canvas:
 
 
 def labelled(plot: Plot, names: Mapping[str, Point], bold_names: Mapping[str, Point]) -> Plot:
-    """PointLabel a plot's points. One of `names` that has no room gets a number, and a line in the key."""
+    """Return the plot with names beside its points.
+
+    One of `names` that has no room gets a number, and a line in the key.
+    """
     layouts = {size: _layout(plot, names, bold_names, widths) for size, widths in _WIDTHS.items()}
     return replace(plot, labellings=layouts)
 

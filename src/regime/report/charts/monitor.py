@@ -113,7 +113,7 @@ def shares(section: Section) -> Plot:
 
 
 def _steps(section: Section) -> list[_Step]:
-    """Cut the traffic wherever `POOLED` requests have come since the last cut, and as many remain."""
+    """Pool the traffic's spans into steps of at least `POOLED` requests, or else into one step."""
     spans = section.history.traffic
     edges = _edges(section)
     requests_before = list(accumulate((span.requests for span in spans), initial=0))

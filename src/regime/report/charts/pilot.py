@@ -52,7 +52,10 @@ def bill(status: RouteStatus) -> Plot:
 
 
 def accuracy(status: RouteStatus) -> Plot:
-    """Draw each run of samples by itself, so that a time without grades stays empty."""
+    """Draw the change of accuracy against the baseline over time, with its range and its limit.
+
+    Each run of samples has a box of its own, so that a time without grades stays empty.
+    """
     x = _time(status)
     y = _change_axis(status)
     series = [_level(None, x, 0, GREY)]
@@ -98,7 +101,10 @@ def _time(status: RouteStatus) -> Axis:
 
 
 def _change_axis(status: RouteStatus) -> Axis:
-    """Fit every estimate, and the usual range around each. A run of few samples would flatten the rest."""
+    """Make the axis for the change of accuracy, which covers every estimate and the limit.
+
+    An unusually wide range, as from a run of few samples, is cut off, or it would flatten the rest.
+    """
     changes = [span.change for span in status.accuracies]
     reach = 2 * median(change.high - change.low for change in changes)
     values = [-_LEAST_CHANGE, _LEAST_CHANGE, -(status.max_drop or 0)]
@@ -126,7 +132,7 @@ def _marks(
 
 
 def _count(requests: float) -> str:
-    """A tick between two whole numbers has no label."""
+    """Spell a number of requests for an axis. A tick between two whole numbers has no label."""
     return f"{requests:,.0f}" if requests == round(requests) else ""
 
 

@@ -144,7 +144,10 @@ class ChartSeries:
 
 @dataclass(frozen=True)
 class PointLabel:
-    """Text so many pixels from a point. It is anchored at its nearest side, to stay close in any font."""
+    """A point's label, at an offset of `dx` and `dy` pixels.
+
+    The text is anchored at its side nearest the point, so that it stays close in any font.
+    """
 
     text: str
     point: Point

@@ -28,7 +28,10 @@ _LEAST_LOSS_RANGE = 0.0004  # the tables' fourth decimal is then enough for ever
 
 
 def viability(runs: Sequence[StudyRun]) -> list[Plot]:
-    """Draw Figure 2, of runs that have a margin β. A panel takes as many as there are styles."""
+    """Draw Figure 2: each study's rows against its margin β, beside the rows that Π2 needs.
+
+    Every run must have a β. When the markers run out, a new panel begins.
+    """
     starts = range(0, len(runs), len(_STYLES))
     return [_viability_panel(runs[start : start + len(_STYLES)]) for start in starts]
 
@@ -85,7 +88,10 @@ def partition_gains(run: StudyRun) -> tuple[float, float]:
 
 
 def anatomy(runs: Sequence[StudyRun]) -> list[Plot]:
-    """Draw Figure 4. An action has one style in every panel, if there are styles enough for all."""
+    """Draw Figure 4: what each KMeans cell gains, in one panel for each study.
+
+    An action has one style in every panel, if there are styles enough for all.
+    """
     actions = _best_actions(runs)
     if len(actions) <= len(_STYLES):
         return [_anatomy_panel(run, actions) for run in runs]

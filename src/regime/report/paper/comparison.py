@@ -45,7 +45,8 @@ class Pair:
 def pairs(table: PrintedTable) -> list[Pair]:
     """Pair the paper's rows with ours, in its order, and then list our other rows.
 
-    A stand-in is not the paper's run, so a row that has only a stand-in is also listed as not run.
+    A stand-in, whose set-up differs from the paper's, is not paired. If a benchmark has only
+    stand-ins, the paper's rows for it are also listed as not run.
     """
     paired: list[Pair] = []
     others = list(table.rows)

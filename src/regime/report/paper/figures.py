@@ -56,6 +56,7 @@ def _of_studies(
     runs: Sequence[StudyRun],
     findings: Sequence[str],
 ) -> PaperFigure:
+    """Make a figure that compares studies, with a line for each run's finding."""
     finding = "\n".join(f"{run.label}: {text}." for run, text in zip(runs, findings, strict=True))
     return PaperFigure(
         name, caption, panels, finding, list(stand_in_notes(runs)), changes_with_weights=True

@@ -1,4 +1,8 @@
-"""One study's result under the paper's protocol, and whether it was set up as the paper's was."""
+"""One study's result under the paper's protocol, and whether it was set up as the paper's was.
+
+A run of one of the paper's benchmarks is *faithful* if it was. Otherwise it is a *stand-in*, and
+each difference is a *departure*.
+"""
 
 import math
 from collections import Counter

@@ -57,6 +57,7 @@ def stand_in_note(study: str, benchmark: str | None, departures: Sequence[str]) 
 
 
 def _notes(runs: Sequence[StudyRun]) -> list[str]:
+    """Return a table's notes: the weights in use, and how any run differs from the paper's."""
     weights = (run.verdict.weights for run in runs if run.verdict.weights)
     distinct_weights = list(dict.fromkeys(map(weights_in_words, weights)))
     notes = list(stand_in_notes(runs))
@@ -81,6 +82,7 @@ def _with_rows(run: StudyRun) -> str:
 
 
 def _class_losses(runs: Sequence[StudyRun]) -> PrintedTable:
+    """Make Table 1: each class's best loss, and the class that the theory predicts."""
     rows = []
     for run in runs:
         scores = [run.best_of_class(level) for level in _CORE_LEVELS]
@@ -111,6 +113,7 @@ def _class_losses(runs: Sequence[StudyRun]) -> PrintedTable:
 
 
 def _diagnostics(runs: Sequence[StudyRun]) -> PrintedTable:
+    """Make Table 2: the theory's quantities for each study."""
     caption = (
         "The theory's quantities. α_emp is the AUC of the signals against the direct answer's "
         "correctness, and β its margin over break-even. n_min is the Bernstein threshold at "
@@ -157,6 +160,7 @@ def _diagnostics_row(run: StudyRun) -> PrintedRow:
 
 
 def _prior_gates(runs: Sequence[StudyRun]) -> PrintedTable:
+    """Make Table 3: the prior gate, Π3, against the lower classes."""
     rows = []
     for run in runs:
         scores = [run.best_of_class(level) for level in run.levels]
@@ -189,6 +193,7 @@ def _gap(difference: float, sds: float | None = None) -> str:
 
 
 def _rationale_oracle(runs: Sequence[StudyRun]) -> PrintedTable:
+    """Make Table 4: what reading the gold rationales would be worth."""
     caption = (
         f"What the gold rationales would be worth, by {_PROTOCOL}. They were written for the "
         "correct answer, so no row that reads them can be deployed. Each row is the best family "
@@ -234,6 +239,7 @@ def _oracle_rows(run: StudyRun) -> Iterator[PrintedRow]:
 
 
 def _baselines(runs: Sequence[StudyRun]) -> PrintedTable:
+    """Make Table 5: two learning-to-defer baselines against our winner."""
     rows = []
     for run in runs:
         mozannar = run.best_of_kind("mozannar")
@@ -269,6 +275,7 @@ def _is_tie(first: SeedScore, second: SeedScore) -> bool:
 
 
 def _standing(score: SeedScore, winner: SeedScore) -> str:
+    """Say whether a score ties, leads or trails the winner, and by how many standard deviations."""
     if _is_tie(score, winner):
         word = "ties"
     elif score.loss < winner.loss:
@@ -282,6 +289,7 @@ def _standing(score: SeedScore, winner: SeedScore) -> str:
 
 
 def _cart(runs: Sequence[StudyRun]) -> PrintedTable:
+    """Make Table 6: CART routers against KMeans routers."""
     rows = []
     for run in runs:
         fixed = run.best_of_class(0)
@@ -322,6 +330,7 @@ def _routers_in_words(routers: Mapping[str, SeedScore], fixed: SeedScore) -> str
 
 
 def _auto_pick(runs: Sequence[StudyRun]) -> PrintedTable:
+    """Tabulate Appendix F.3: the classes that an inner cross-validation picks, and their loss."""
     rows = []
     for run in runs:
         direct_loss = run.score("direct").loss
@@ -353,6 +362,7 @@ def _class_counts(counts: Mapping[int, int]) -> str:
 
 
 def _coverages(runs: Sequence[StudyRun]) -> PrintedTable:
+    """Tabulate the predicted class at each share q of the rows that is handed over."""
     coverages = ("0.2", "0.3", "0.4")
     rows = []
     for run in runs:
