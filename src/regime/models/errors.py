@@ -141,4 +141,4 @@ def _wait(headers: Mapping[str, str], body: str) -> float:
         with suppress(KeyError, ValueError):
             return min(max(0, float(headers[name]) * unit), _LONGEST_WAIT)
     delay = _RETRY_DELAY.search(body)
-    return float(delay[1]) if delay else 0
+    return min(float(delay[1]), _LONGEST_WAIT) if delay else 0
