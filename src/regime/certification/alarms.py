@@ -3,6 +3,9 @@
 The main one is Page's cumulative sum, of bets against the constraint. A bet starts afresh whenever
 it has lost, so a long good past hides no fall. While the constraint holds, each stake rings falsely
 less than once in exp(threshold) rows on average (Lorden, 1971).
+
+A row's *shortfall* is how far it is on the wrong side of the limit, and is negative on the right
+side. The bets win on shortfalls, and the alarm rings when their log wealth reaches a threshold.
 """
 
 import math
@@ -51,13 +54,17 @@ def shortfall(
 
 
 def by_conversation(shortfalls: Floats, groups: Ints, most_turns: int) -> Floats:
-    """(constraints, conversations): each one's sum, scaled so that none is below −1."""
+    """(constraints, conversations): sum each one's shortfalls, scaled and cut off at −1."""
     scale = max(_WINS_IN_FULL * most_turns, 1)
     return (by_group(shortfalls, groups) / scale).clip(min=-1)
 
 
 def advance(wealth: Floats, shortfalls: Floats) -> tuple[Floats, Floats]:
-    """Return the log wealth after these (constraints, n) rows, and each constraint's highest on the way."""
+    """Bet on these (constraints, n) shortfalls, starting from the log `wealth`.
+
+    Returns the log wealth afterwards, and each constraint's highest on the way, which tells whether
+    it rang.
+    """
     if not shortfalls.size:
         return wealth, wealth.max(axis=1)
     won = np.log1p(shortfalls[:, None] * STAKES[:, None]).cumsum(axis=-1)

@@ -1,7 +1,10 @@
-"""Sharing out tasks among candidates.
+"""Decides what share of an agent's tasks each candidate model gets. The baseline gets the rest.
 
-Shares s keep a limit d if the sum of s * bound is at most d. That alone makes them safe. The rest
-of this file guesses which of the safe shares will save the most, and can only cost money.
+A candidate's *loss* is how much less often its tasks succeed than the baseline's, and its *bound*
+is the most that this can be. Shares keep a limit if the sum of share times bound is within it. That
+limit is the *allowance*, and keeping it alone makes the shares safe.
+
+The rest of this file guesses which of the safe shares will save the most, and can only cost money.
 """
 
 from dataclasses import dataclass
@@ -42,7 +45,10 @@ class Prospects:
 
 
 def relative_cost(costs: Floats, baseline_costs: Floats, by_price: float) -> tuple[float, float]:
-    """Return `Prospects.cost` and `cost_error`. The prices stand in until tasks have run."""
+    """Estimate a task's cost as a share of the baseline's, and the relative error of that estimate.
+
+    `by_price` is the share that the prices suggest. It stands in until tasks have run.
+    """
     if not baseline_costs.sum():
         return by_price, _COST_SPREAD
     count = len(costs) + _PRICE_IS_WORTH
@@ -53,7 +59,11 @@ def relative_cost(costs: Floats, baseline_costs: Floats, by_price: float) -> tup
 
 
 def within_drop(prospects: Prospects, max_drop: float) -> Floats:
-    """Return each candidate's share of the tasks, for the least bill."""
+    """Return each candidate's share of the tasks, for the least bill that loses at most `max_drop`.
+
+    It averages one safe plan for each candidate, and favours those likeliest to save most in the
+    end.
+    """
     losses, costs = _guesses(prospects)
     bounds = np.maximum(prospects.bound, _TINY)
     most = 1 - CONTROL
@@ -79,7 +89,10 @@ def within_drop(prospects: Prospects, max_drop: float) -> Floats:
 
 
 def within_budget(prospects: Prospects, budget: float) -> Floats:
-    """Return each candidate's share, for the least loss. If none fits, it is the least bill."""
+    """Return each candidate's share of the tasks, for the least loss within the budget.
+
+    If no shares fit the budget, it returns those with the least bill.
+    """
     losses, _ = _guesses(prospects)
     careful_costs = prospects.cost * (1 + _BUDGET_ERRORS * np.minimum(prospects.cost_error, 1))
     plans = _plans_within(careful_costs, budget)
@@ -99,7 +112,10 @@ def scaled_to_keep(shares: Floats, bounds: Floats, max_drop: float) -> Floats:
 
 
 def _relative_variance(costs: Floats) -> float:
-    """It leans on the usual spread while the tasks are few."""
+    """Estimate the variance of a task's cost over its squared mean.
+
+    While tasks are few, it stays near a usual value.
+    """
     if not costs.sum():
         return _COST_SPREAD**2
     squares = float(((costs / costs.mean() - 1) ** 2).sum())
@@ -108,7 +124,10 @@ def _relative_variance(costs: Floats) -> float:
 
 @cache
 def _noise(candidates: int) -> Floats:
-    """Always the same, so that the same evidence gives the same shares."""
+    """Return the normal noise for `_guesses`.
+
+    It is fixed, so the same evidence gives the same shares.
+    """
     return np.random.default_rng(0).standard_normal((2, _GUESSES, candidates))
 
 
@@ -135,7 +154,10 @@ def _plan_around(candidate: int, bounds: Floats, savings: Floats, max_drop: floa
 
 
 def _plans_within(costs: Floats, budget: float) -> Floats:
-    """Return, (plans, candidates), the corners of the shares whose bill is within the budget."""
+    """(plans, candidates): list the extreme ways to share out tasks with a bill within the budget.
+
+    Each uses at most two candidates. The shares of least loss are always among them.
+    """
     most = 1 - CONTROL
     extra_costs = costs - 1
     plans: list[Floats] = []
@@ -154,7 +176,10 @@ def _plans_within(costs: Floats, budget: float) -> Floats:
 
 
 def _filling_pair(one: int, other: int, prices: Floats, total: float) -> Floats | None:
-    """Return shares of two candidates that take all but the control, and cost just the total."""
+    """Split all tasks but `CONTROL` between two candidates, so that shares × prices is `total`.
+
+    Returns None if no split does that. `prices` are bounds on loss, or extra costs.
+    """
     most = 1 - CONTROL
     if prices[one] == prices[other]:
         return None

@@ -40,13 +40,18 @@ class Draws(NamedTuple):
         return float(self.value.sum() / (self.weight.sum() or 1))
 
     def slack(self, limit: float) -> Floats:
-        """Infinite where no draw within its bounds could fall short of the limit."""
+        """Return how far each draw is above the limit, scaled so that the worst possible is −1.
+
+        It is infinite if no draw within its bounds could fall short of the limit. It is then −∞ for
+        a draw that falls short anyway.
+        """
         worst = np.array([limit * weight - value for value, weight in self.corners]).max(axis=0)
         slack = self.value - limit * self.weight
         certain = np.where(slack < -1e-9, -np.inf, np.inf)  # one that does has passed a cap
         return np.divide(slack, worst, out=certain, where=worst > 0)
 
     def negated(self) -> "Draws":
+        """Return the draws of minus the figure, with which to test a limit from above."""
         corners = [(-value, weight) for value, weight in self.corners]
         span = (-self.span[1], -self.span[0])
         return self._replace(value=-self.value, corners=corners, span=span)
@@ -96,9 +101,9 @@ def _block_edges(bundles: int) -> Ints:
 
 
 def ranges(draws: Sequence[Draws], limits: Sequence[float | None], delta: float) -> list[Range]:
-    """Each figure's ends are the tightest limits that pass, from below and from above.
+    """Return each figure's estimate and range. The ends are the tightest limits that pass the test.
 
-    A figure's own limit is tried first, so that its range agrees with its test.
+    A figure's own limit, if it has one, is tried first, so that its range agrees with its test.
     """
     sides = [*draws, *(side.negated() for side in draws)]
     shown = np.array([side.span[0] for side in sides])
@@ -120,7 +125,10 @@ def ranges(draws: Sequence[Draws], limits: Sequence[float | None], delta: float)
 
 
 def times_needed(slack: Floats, delta: float, in_sight: float = _IN_SIGHT) -> float | None:
-    """How many times as many rows like these would pass. None if that is out of sight."""
+    """Estimate how many times as many rows like these the test needs to pass.
+
+    Returns None if they would never pass, or if it takes more than `in_sight` times as many.
+    """
     if np.isinf(slack).any():
         return 0.0 if slack.min() > -np.inf else None
     times = float(rows_to_pass(slack.mean(), slack.std(), delta)) / len(slack)
@@ -137,7 +145,7 @@ def rows_to_pass(mean: Floats, spread: Floats, delta: float) -> Floats:
 
 
 def roughly(count: float | None) -> int | None:
-    """Two significant digits, rounded up."""
+    """Round a count up to two significant digits. None stays None."""
     if count is None:
         return None
     step = 10 ** max(int(math.log10(count)) - 1, 0)

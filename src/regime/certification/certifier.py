@@ -30,7 +30,7 @@ class WorstCase:
 
     @classmethod
     def of(cls, table: Outcomes, priced: Outcomes) -> "WorstCase":
-        """The caps are the dearest calls among the rows of `priced`."""
+        """Find the table's bounds. The caps are the dearest calls among the rows of `priced`."""
         caps = dict(zip(priced.sources, priced.source_cost.max(axis=0).tolist(), strict=True))
         return cls(caps, int(np.bincount(table.groups).max()), float(table.risk.any()))
 
@@ -79,14 +79,20 @@ class Evidence:
         )
 
     def of_constraint(self, wanted: Constraint) -> Draws:
+        """Return the draws that test a constraint: one for each group, in the order of betting."""
         return self._by_group(self.by_row(wanted))
 
     def draws(self, figure: Figure, against: str, segment: Segment | None = None) -> Draws:
+        """Return the draws of a figure against one action, on all rows or on a segment's."""
         return self.of_constraint(
             Constraint(figure=figure, against=against, limit=0, segment=segment)
         )
 
     def by_row(self, wanted: Constraint) -> Draws:
+        """Return a constraint's figure as one draw a row, with the bounds that no row can exceed.
+
+        Rows outside the constraint's segment have no weight.
+        """
         if wanted.seconds:
             on_time = values_and_weights(wanted, self.delivered(wanted.against))
             return Draws(*on_time, [(0, 1), (1, 1)], (0, 1))
@@ -112,7 +118,7 @@ class Evidence:
         return Delivered(change, ours.cost, baseline_cost, ours.seconds, ours.shares)
 
     def _by_group(self, rows: Draws) -> Draws:
-        """Rows of one group may depend on each other, so a draw is a whole group's sum."""
+        """Sum the rows' draws by group, since the rows of one group may depend on each other."""
         size = self.worst.largest_group
         group = self.outcomes.betting_order
         return Draws(
@@ -123,7 +129,11 @@ class Evidence:
         )
 
     def _overall(self, wanted: Constraint) -> tuple[Delivered, Draws]:
-        """A constraint's figure on all the rows, whatever its segment, with its worst and best."""
+        """Return what the policy delivered, and each row's draw of a bill, accuracy or gain.
+
+        It ignores the constraint's segment. The draws carry the worst and the best that a row could
+        be.
+        """
         against = wanted.against
         delivered = self.delivered(against)
         caps = self.worst.caps
@@ -159,9 +169,10 @@ class Evidence:
         return delivered, Draws(value, weight, [(least, 1), (most, 1)], span)
 
     def _besides(self, against: str) -> float:
-        """The most that the policy pays to the other sources."""
+        """Return the most that one request can pay to sources other than `against`."""
         return self.policy.dearest({**self.worst.caps, against: 0})
 
     @cached_property
     def _rows(self) -> dict[tuple[Figure, str], tuple[Delivered, Draws]]:
+        """The cache of `_overall`, by figure and by the action that it is measured against."""
         return {}

@@ -3,6 +3,10 @@
 For each rung and constraint, bettors stake fixed shares of their wealth on each conversation's slack.
 If the rung breaks the constraint, their wealth ever reaches 1/level with a chance of `level` at most. A
 rung that passes hands its level on to the next. docs/why/pilot.md has the argument.
+
+A *slack* is how far inside a limit a row is, scaled so that the worst is −1. A rung's *level* is
+the part of delta that its test may spend. A *life* is the pilot's whole run, whose ladders share
+one delta.
 """
 
 import math
@@ -65,7 +69,11 @@ class RungRows(NamedTuple):
     void: Bools  # the rung should have run and did not, which counts as the worst
 
     def for_betting(self) -> Floats:
-        """(constraints, conversations): the slacks that are bet on, none of them below −1."""
+        """(constraints, conversations): sum each conversation's slacks into one, of −1 at worst.
+
+        A row counts as 0 if the rung did not run on it, or as the worst if it should have run
+        (`void`).
+        """
         # An infinite slack is that of a limit that cannot be missed. Bills count up to their caps.
         slack = np.where(np.isposinf(self.slack), 1, self.slack.clip(min=-1))
         slack = np.where(self.weight > 0, slack, 0)
@@ -154,7 +162,7 @@ class RungTally(BaseModel):
         )
 
     def add(self, rows: RungRows) -> None:
-        """Bet on new rows, and run the alarm over them."""
+        """Bet on new rows, add them to the sums, and refute the rung if they ring its alarm."""
         slack = rows.for_betting()
         wealth = self.wealth[..., None] + bets(slack).cumsum(axis=-1)
         self.wealth = wealth[..., -1].copy()
@@ -178,6 +186,7 @@ class RungTally(BaseModel):
         self._count(after, new_slack, 1)
 
     def _count(self, rows: RungRows, slack: Floats, sign: int) -> None:
+        """Add these rows to the sums behind the estimates. A `sign` of −1 takes them back out."""
         uncapped = np.where(np.isfinite(rows.slack), rows.slack, rows.slack.clip(-1, 1))
         weighted = by_group(uncapped * rows.weight, rows.groups)
         self.squares = (self.squares + sign * (slack**2).sum(axis=1)).clip(min=0)
@@ -188,7 +197,10 @@ class RungTally(BaseModel):
         self.unweighted.add(rows.delivered, 1.0 * (rows.weight > 0), rows.groups, sign)
 
     def _at_best(self) -> float:
-        """The weighted slack of its worst constraint, with the benefit of the doubt."""
+        """Return an optimistic total of the weighted slack, for the constraint that is doing worst.
+
+        Below 0, the rung falls short by more than noise explains.
+        """
         return float((self.weighted + _DOUBT * np.sqrt(self.weighted_squares)).min())
 
     @property
@@ -198,6 +210,7 @@ class RungTally(BaseModel):
 
     @property
     def clearly_broken(self) -> bool:
+        """Whether it seems to break the goal by a further margin, beyond that of `doubted`."""
         return self._at_best() < -_FAR * self.estimate.weight
 
     @property
@@ -230,7 +243,11 @@ class Climb(BaseModel):
         return max(standing, default=None)
 
     def pass_rungs(self, tested: Collection[int], delta: float) -> None:
-        """Pass those of the rungs that have just been `tested` whose wealth is enough."""
+        """Pass each rung just `tested` whose wealth has been enough on every constraint.
+
+        A rung that is doubted or refuted does not pass. One that has passed hands its level on to
+        the next.
+        """
         handed_on = 0.0
         for number, rung in enumerate(self.rungs):
             level = rung.share * delta + handed_on

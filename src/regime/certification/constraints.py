@@ -22,7 +22,12 @@ class Delivered(NamedTuple):
 
 
 def floor(constraint: Constraint) -> float:
-    """Return the least that the mean of its values, over the mean of its weights, may be."""
+    """Return the least that a constraint's figure may be, in the form in which higher is better.
+
+    This serves every kind of constraint, and not only a segment's floor. A limit on the bill is
+    negated. The figure is the mean of the values from `values_and_weights`, over the mean of the
+    weights.
+    """
     if constraint.figure == "bill_share":
         return -constraint.limit
     if constraint.figure == "gain":

@@ -83,7 +83,11 @@ def rows_needed(evidence: Evidence, goal: Goal, delta: float, rows: float) -> in
 
 
 def rows_for(slack: Floats, delta: float, rows: int) -> int | None:
-    """Estimate the same for one constraint, however far off that is. None if it seems to be broken."""
+    """Estimate the size of a table that would pass one constraint, however large that is.
+
+    `slack` is how far inside the limit each group was, in a table of `rows`. Returns None if the
+    constraint seems to be broken.
+    """
     times = betting.times_needed(slack, delta, in_sight=np.inf)
     if times is None:
         return None
@@ -119,6 +123,7 @@ def _ranges(
 def _constraint_ranges(
     evidence: Evidence, constraints: Sequence[Constraint], delta: float
 ) -> dict[Constraint, Range]:
+    """Return the range of each constraint's figure, which agrees with that constraint's test."""
     if not constraints:
         return {}
     draws = [evidence.of_constraint(constraint) for constraint in constraints]
@@ -127,7 +132,10 @@ def _constraint_ranges(
 
 
 def _graders(evidence: Evidence, goal: Goal) -> tuple[GradedBy, str | None]:
-    """Say whose grades the goal rests on. A judge's risks count only by weights."""
+    """Return the kind of grades that the certificate rests on, and the models that gave them.
+
+    A judge is named only if risk counts, which it does only by weights.
+    """
     conditions = evidence.outcomes.conditions
     if not (conditions.judge and goal.kind == "gain" and evidence.weights.risk):
         return conditions.graded_by or "table", conditions.grader

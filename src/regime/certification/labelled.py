@@ -2,6 +2,10 @@
 
 The first groups of a random order have labels. The grader's grades of the others may narrow the
 range, but cannot move its centre. docs/why/certificate.md gives the argument.
+
+To *lean* on the grader is to use its grades in that way. A labelled group's *lean*, from 0 to 1, is
+the part of its grader's figure that is replaced by the figures of unlabelled groups, its
+*partners*.
 """
 
 import math
@@ -32,7 +36,10 @@ class LabelledChanges:
     labelled: int  # groups, that people have reached. Nothing is staked on later ones
 
     def draws(self, inside: Bools | None = None) -> Draws:
-        """Return the draws of the rows `inside` a segment, or of all. No missing label flatters the policy."""
+        """Return the draws of the rows `inside` a segment, or of all rows.
+
+        Each missing label counts against the policy.
+        """
         return self._draws(self.least, inside)
 
     def range(self, limit: float | None, delta: float, inside: Bools | None = None) -> Range:
@@ -45,6 +52,10 @@ class LabelledChanges:
         return from_below.model_copy(update={"high": from_above.high})
 
     def _draws(self, change: Floats, inside: Bools | None) -> Draws:
+        """Sum each row's `change` by group, as draws that lean on the grader if there are grades.
+
+        Groups that people have not reached yet count as 0.
+        """
         counts = np.ones(len(change)) if inside is None else inside.astype(float)
         by_labels = self._sums(change * counts)[: self.drawn]
         terms = by_labels[:, None]
@@ -67,10 +78,11 @@ class LabelledChanges:
 
 
 def _leaning(by_labels: Floats, by_grader: Floats) -> tuple[Floats, Floats]:
-    """Return (labelled groups, terms) whose rows have the labels' mean, and each row's lean.
+    """Use the grader to steady the labels' sums. Return the terms to bet on, and each group's lean.
 
-    A labelled group gives up a part of the grader's figure for it, and gets that part back from
-    its partners among the unlabelled groups. On average the two cancel, whatever the grader does.
+    The terms are (drawn groups, 1 + partners). A labelled group gives up a part of the grader's
+    figure for it, and gets that part back from its partners. On average the two cancel, whatever
+    the grader does.
     """
     drawn = len(by_labels)
     graded = by_grader[:drawn]

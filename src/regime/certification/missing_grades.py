@@ -13,7 +13,10 @@ _FEWEST_FEEDBACKS = 20  # fewer may all agree by chance
 
 
 def span(graded: Bools) -> slice:
-    """Return the requests from the first graded to the last. The rest were not passed over, but not reached."""
+    """Return the slice of requests from the first that is graded to the last.
+
+    Requests outside it do not count as missing grades, since grading has not reached them.
+    """
     places = np.flatnonzero(graded)
     if not len(places):
         return slice(0, 0)

@@ -46,6 +46,7 @@ class Results(NamedTuple):
 
     @classmethod
     def of(cls, policy: Policy, rows: Rows) -> "Results":
+        """Run the policy on the rows, and look up each row's grade, risk, cost and time."""
         outcomes = rows.outcomes
         totals = np.zeros((3, len(outcomes)))
         paths = Counter[Way]()

@@ -2,6 +2,9 @@
 
 With no last row to aim at, wealth is spread over bettors who each keep to one stake. Their total is
 one more wealth that cannot grow on average, so Ville's inequality holds for it as it does for one.
+
+A *slack* is how far inside the limit a row is. Here the bets are against the limit, so they win
+where it is negative.
 """
 
 import math
@@ -45,11 +48,14 @@ def worst_stretch(slack: Floats) -> tuple[int, float]:
 
 
 def radius(squares: Floats, delta: float) -> Floats:
-    """How far a sum of values within ±1 may be from the sum of their means, given their squares'.
+    """Return how far a sum of values within ±1 may be from the sum of their means.
 
-    Each side holds at all times at once with chance 1 − delta, even if the means change. A stake b
-    on values x wins at least exp(b Σx − ψ(b) Σx²), with ψ(b) = −log(1 − b) − b (Howard et al.,
-    arXiv 1810.08240). The radius is the excess of Σx at which all stakes together reach 1/delta.
+    `squares` is the sum of their squares. Each side holds at all times at once with chance 1 −
+    delta, even if the means change.
+
+    A stake b on values x wins at least exp(b Σx − ψ(b) Σx²), with ψ(b) = −log(1 − b) − b (Howard et
+    al., arXiv 1810.08240). The radius is the excess of Σx at which all stakes together reach
+    1/delta.
     """
     penalty = np.multiply.outer(squares, -np.log1p(-_STAKES) - _STAKES)
     short = penalty - np.log(delta * _SHARES)
@@ -79,4 +85,5 @@ def _steps(slack: Floats) -> Floats:
 
 
 def _soonest(enough: np.ndarray) -> float | None:
+    """Return the fewest further rows in `_HORIZON` that are `enough`, or None if none is."""
     return float(_HORIZON[enough.argmax()]) if enough.any() else None

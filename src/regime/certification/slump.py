@@ -44,17 +44,19 @@ class _Split(NamedTuple):
 
     @property
     def rise(self) -> Floats:
-        """In the share that fails."""
+        """How much the share that fails has risen, from before each moment to after it."""
         return self.rate_after - self.rate_before
 
     @property
     def variance(self) -> Floats:
-        """Of `rise`."""
+        """The variance of `rise`."""
         return _variance(self.failed_before, self.before) + _variance(self.failed_after, self.after)
 
 
 def slump_of(outcome: Floats, on_candidate: Bools, on_baseline: Bools) -> Slump:
-    """The tasks are in order, and `outcome` is NaN where there is none.
+    """Say whether the candidate's tasks have begun to fail much more, and whether it is to blame.
+
+    The tasks are in order, and `outcome` is NaN where there is none.
 
     Failures must have risen both among the outcomes, and among all the tasks. The first alone rises
     if failures are reported sooner than successes, and the second if more outcomes are reported.
@@ -80,7 +82,11 @@ def slump_of(outcome: Floats, on_candidate: Bools, on_baseline: Bools) -> Slump:
 
 
 def _blame(candidate: _Split, controls: _Split) -> Slump:
-    """Set the candidate's fall at one moment against what the baseline's tasks did."""
+    """Decide whether the candidate caused its fall, by the baseline's tasks (`controls`).
+
+    It is no slump if the baseline fell over half as far. It is certain if the fall is huge, or
+    clearly beyond the baseline's.
+    """
     has_controls = np.minimum(controls.before, controls.after) >= _FEWEST_CONTROLS
     excess = candidate.rise - controls.rise
     error = np.sqrt(candidate.variance + controls.variance)
@@ -93,11 +99,13 @@ def _blame(candidate: _Split, controls: _Split) -> Slump:
 
 
 def _variance(failed: Floats, tasks: Floats) -> Floats:
+    """Return the variance of a rate of failure, smoothed so that it is never 0."""
     rate = (failed + 1) / (tasks + 2)
     return rate * (1 - rate) / (tasks + 2)
 
 
 def _split(failure: Floats, chosen: Bools, moments: Ints) -> _Split:
+    """Count the `chosen` tasks and their failures, before each moment and from it onwards."""
     tasks = np.append(0.0, chosen.cumsum())
     failed = np.append(0.0, (failure * chosen).cumsum())
     return _Split(
@@ -118,6 +126,7 @@ def _evidence(split: _Split, tolerated: float) -> Floats:
 
 
 def _divergence(seen: Floats, supposed: Floats) -> Floats:
+    """Return the Kullback-Leibler divergence of the rate that is seen from the one supposed."""
     seen = seen.clip(0, 1)  # against rounding
     supposed = supposed.clip(1e-9, 1 - 1e-9)
     divergence: Floats = rel_entr(seen, supposed) + rel_entr(1 - seen, 1 - supposed)

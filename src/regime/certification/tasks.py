@@ -4,6 +4,10 @@ Each task runs on one model, drawn with known chances. Among the tasks of one ca
 baseline, let q be the candidate's chance. A task's *contrast* is its outcome less a centre that
 was fixed beforehand, times q on the baseline, and times -(1 - q) on the candidate. Its mean is
 q (1 - q) times the candidate's loss, however hard that day's tasks are. docs/why/tasks.md has the rest.
+
+An *arm* is a model that a task may be drawn for. A task is *pending* while its outcome may yet
+come, and *silent* if it has none. Each sum is kept under two *readings*: with silent tasks as
+failures, and as successes. Tasks that can change no more are *sealed* into stored sums.
 """
 
 import math
@@ -60,7 +64,11 @@ class Comparison(NamedTuple):
 
     @classmethod
     def of(cls, tasks: DrawnTasks, candidate: int, counted: Bools) -> Self:
-        """A task that could not have run on the other of the two says nothing of their difference."""
+        """Take the `counted` tasks of the candidate and the baseline, and find their contrasts.
+
+        A task that could not have run on both is left out. A pending one counts as the worst case
+        for the candidate.
+        """
         ran = (tasks.arm == BASELINE) | (tasks.arm == candidate)
         either = (tasks.chances[:, BASELINE] > 0) & (tasks.chances[:, candidate] > 0)
         rows = np.flatnonzero(counted & ran & either)
@@ -75,22 +83,30 @@ class Comparison(NamedTuple):
 
     @property
     def reported(self) -> Floats:
+        """For each task, its outcome if it ran on the baseline and has one, or else 0."""
         return np.where(self.on_baseline & ~np.isnan(self.outcome), self.outcome, 0)
 
     @property
     def silent(self) -> Floats:
+        """For each task, 1 if it ran on the baseline and has no outcome, or else 0."""
         return (self.on_baseline & np.isnan(self.outcome)).astype(float)
 
 
 def centres_after(outcomes: Floats) -> Floats:
-    """Return the centres for the tasks that follow these. They affect only the bound's width."""
+    """Return the mean of the latest outcomes under each reading, as the centres for later tasks.
+
+    Centres affect only the bound's width.
+    """
     latest = _read_both_ways(outcomes[-_CENTRED_ON:])
     centres: Floats = (latest.sum(axis=1) + 0.5) / (latest.shape[1] + 1)
     return centres
 
 
 def part_of_delta(number: int, first: float) -> float:
-    """Return the part that goes to the tests which are opened n-th. All the parts add up to 1."""
+    """Return the share of delta for the tests that are opened `number`-th, counting from 1.
+
+    The first get the share `first`, and all the shares add up to 1.
+    """
     if number == 1:
         return first
     return (1 - first) / (number * (number - 1))
@@ -129,7 +145,7 @@ class LossTest(BaseModel):
     silent: float = 0
 
     def seal(self, tasks: Comparison) -> None:
-        """Take in these tasks for good."""
+        """Add these tasks to the stored sums for good, and keep the least bound that they prove."""
         if not len(tasks.weight):
             return
         sums = self._sums(tasks)
@@ -138,7 +154,7 @@ class LossTest(BaseModel):
             setattr(self, name, values[-1].tolist())
 
     def loss(self, tasks: Comparison) -> Loss:
-        """Work out the loss from the sealed tasks, and then these."""
+        """Bound and estimate the candidate's loss, from the sealed tasks and these."""
         bound = self._least_bound(self._sums(tasks)) if len(tasks.weight) else self.least_bound
         settled = (~tasks.pending).astype(float)
         weight = self.weight + tasks.weight @ settled
@@ -155,7 +171,11 @@ class LossTest(BaseModel):
         return Loss(float(bound), float(estimate), float(error), float(estimates.min()))
 
     def _least_bound(self, sums: _Sums) -> float:
-        """The test may end anywhere, since a pending task can only raise the bound."""
+        """Return the lowest bound on the loss that was proved at any point so far.
+
+        The bound is widened for successes that go unreported. The test may end at any point, since
+        a pending task can only raise the bound.
+        """
         informed = (sums.weight > 0) & (sums.reported > 0)
         sums = _Sums(*(values[informed] for values in sums))
         reported_loss = _least_rejected(sums, (1 - _FOR_SILENCE) * self.alpha).max(axis=1)
@@ -183,7 +203,10 @@ class LossTest(BaseModel):
 
 
 def loses_more_than(tasks: Comparison, bound: float) -> bool:
-    """Whether the latest tasks show a larger loss. It is slow while few run on the baseline."""
+    """Whether the latest tasks ring the alarm that the candidate loses more than `bound` a task.
+
+    It is slow to ring while few tasks run on the baseline.
+    """
     latest = np.flatnonzero(~tasks.pending)[-_WATCHED:]
     beyond_bound = tasks.contrast.take(latest, axis=1) - bound * tasks.weight[latest]
     _, highest = alarms.advance(alarms.quiet(len(_READINGS)), np.maximum(beyond_bound, -1))
@@ -191,14 +214,15 @@ def loses_more_than(tasks: Comparison, bound: float) -> bool:
 
 
 def _read_both_ways(outcomes: Floats) -> Floats:
-    """Return (readings, tasks)."""
+    """(readings, tasks): fill in the missing outcomes, once as failures and once as successes."""
     return np.where(np.isnan(outcomes), _READINGS[:, None], outcomes)
 
 
 def _least_rejected(sums: _Sums, alpha: float) -> Floats:
-    """Return, (runs, readings), the loss at which the bettors' wealth would be 1 / alpha.
+    """(ends, readings): return an upper bound on the loss, the least that the bets rule out.
 
-    Its logarithm is convex in the loss, so Newton's steps from above never go below the root.
+    That is the loss at which their wealth would be 1 / alpha. The log of the wealth is convex in
+    the loss, so Newton's steps from above never go below the root.
     """
     lead = sums.log_wealth + np.log(_FIRST_WEALTH * alpha)
     slopes = sums.weight[:, None, None] * _STAKES

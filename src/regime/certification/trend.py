@@ -1,4 +1,8 @@
-"""Whether a figure holds or fails over all the traffic so far, however often it is looked at."""
+"""Whether a figure holds or fails over all the traffic so far, however often it is looked at.
+
+Requests are gathered into *sessions*, such as conversations, and each session is one independent
+draw. A *floor* here is the least that any figure may be.
+"""
 
 import math
 from dataclasses import dataclass
@@ -107,6 +111,10 @@ class Trend:
 
     @property
     def status(self) -> Status:
+        """Whether the mean is shown to keep the floor (`holds`), or the alarm has rung (`fails`).
+
+        Otherwise it is `unknown`. A suspicious latest stretch also turns `holds` into `unknown`.
+        """
         if self.alarm is not None:
             return "fails"
         above = self.worst.band(self.delta).low[0] >= self.floor
@@ -128,7 +136,10 @@ class Trend:
         return start if won >= _SUSPICIOUS else None
 
     def more_needed(self) -> int | None:
-        """Estimate the requests, like those so far, until the status is known. None if that is out of sight."""
+        """Estimate how many more requests like these would settle the status.
+
+        None if it is too many to say.
+        """
         series = self.best
         like = series.slack(self.floor)[self.fall :]
         if like.mean() < 0:
@@ -144,6 +155,7 @@ class Trend:
 
     @cached_property
     def _wealth(self) -> Floats:
+        """(stakes, sessions): the log wealth of the bets that the mean is below the floor."""
         after = np.arange(len(self.best)) + float(_HALF_WITHIN)
         starts = (1 - self.from_the_first) * _HALF_WITHIN / (after * (after + 1))
         starts[0] += self.from_the_first

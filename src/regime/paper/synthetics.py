@@ -61,11 +61,13 @@ def prior() -> dict[str, Any]:
 
 
 def phase_cell(cell: _Cell) -> dict[str, Any]:
+    """Run E.2 at one number of rows and one strength of the smooth signal."""
     rows, smooth = cell
     return _contest(cell, lambda random: draw(random, rows, smooth, STRONG_CLUSTERS))
 
 
 def prior_cell(cell: _Cell) -> dict[str, Any]:
+    """Run E.3 at one number of rows and one strength of the prior."""
     rows, strength = cell
 
     def generate(random: np.random.Generator) -> SyntheticRows:
@@ -77,6 +79,7 @@ def prior_cell(cell: _Cell) -> dict[str, Any]:
 def _grid(
     work: Callable[[_Cell], dict[str, Any]], sizes: tuple[int, ...], strengths: tuple[float, ...]
 ) -> dict[str, Any]:
+    """Run an experiment at every pair of a size and a strength, on all cores."""
     cells = list(product(sizes, strengths))
     return {"cells": list(run_jobs(work, cells, jobs=-1, description="Cells"))}
 

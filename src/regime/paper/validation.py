@@ -45,7 +45,7 @@ class SeedLosses:
 
     @classmethod
     def of(cls, parts: Floats) -> "SeedLosses":
-        """`parts` is one column of `cross_validate`."""
+        """Add up one family's column of `cross_validate` by seed, and summarise the seeds."""
         by_seed = parts.reshape(len(SEEDS), FOLDS).sum(axis=1)
         return cls(
             loss=round(float(by_seed.mean()), _DIGITS),
@@ -81,13 +81,17 @@ def inner_losses(fold: Fold) -> Floats:
 def over_folds(
     work: Callable[[Fold], Result], folds: Sequence[Fold], jobs: int, description: str
 ) -> Iterator[Result]:
-    """Work the folds on every core. One that the memory in use has met is not worked again."""
+    """Run `work` on each fold in parallel.
+
+    If a cache is in use, results that it holds are reused.
+    """
     return run_jobs(
         partial(_with_memory, in_use(), work), folds, jobs=jobs, description=description
     )
 
 
 def _with_memory(memory: Memory | None, work: Callable[[Fold], Result], fold: Fold) -> Result:
+    """Run `work` on a fold, or read its result from the cache `memory` if that has it."""
     if memory is None:
         return work(fold)
     families = [family.identity for family in fold.families]
@@ -98,7 +102,10 @@ def _with_memory(memory: Memory | None, work: Callable[[Fold], Result], fold: Fo
 
 
 def _worked(key: object, work: Callable[[Fold], Result], fold: Fold) -> Result:
-    """joblib files the result under `key`, since an added family's bytes differ between runs."""
+    """Run `work`.
+
+    joblib caches this by `key` alone, since an added family's bytes differ between runs.
+    """
     return work(fold)
 
 

@@ -2,6 +2,9 @@
 
 A *reader* is a family at a decision point, and a *chain* is several readers in turn. A *plan* is the
 shape of a policy before any predictor is fitted. `LearningRows.policy` turns a plan into a policy.
+
+A *decision point* is a set of sources that have run. A *guard* keeps some segments on the baseline,
+and a *draw* sends a random share of the requests to one action. Both act before any call.
 """
 
 from collections.abc import Collection
@@ -118,7 +121,10 @@ class Pick(NamedTuple):
 
     @classmethod
     def always(cls, action: str) -> "Pick":
-        """A fixed action under a goal. It has no predictor, so its weights decide nothing."""
+        """Return the pick that always takes this action.
+
+        It has no predictor, so its weights decide nothing.
+        """
         return cls(Plan.always(action), Weights(correct=1, risk=0, cost=0))
 
 
@@ -180,6 +186,7 @@ class LearningRows:
         return SignalReader(family, needs, signals)
 
     def predictor(self, reader: SignalReader) -> Predictor:
+        """Return the reader's predictor, which is fitted to these rows on first use."""
         family = FAMILIES[reader.family]
         return self.training.once(reader, lambda: family.fit(self.training, reader.signals))
 

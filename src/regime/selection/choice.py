@@ -2,6 +2,9 @@
 
 `choose` is the way in. Under a goal, it delivers the last rung of a ladder that passes the test. By
 weights, it tests one pick against every fixed action.
+
+A goal is either *under a floor* (`max_drop`: the least bill that keeps the overall accuracy) or
+*under a budget* (the most accuracy for a bill). A request with no goal goes *by weights*.
 """
 
 import json
@@ -75,6 +78,10 @@ class SplitTable:
 
     @cached_property
     def worst(self) -> WorstCase:
+        """The bounds that the test assumes.
+
+        Each call's cap on cost comes from the learning rows.
+        """
         return WorstCase.of(self.outcomes, priced=self.outcomes.take(self.learning))
 
     @cached_property
@@ -158,6 +165,10 @@ class ControllerChoice:
 
     @property
     def baseline(self) -> str:
+        """The action that figures are compared with.
+
+        By weights, it is the best fixed one unless one is named.
+        """
         if self.request.limit:
             return self.goal.baseline
         return self.request.named_baseline(self.table.outcomes.actions) or self.best_fixed
@@ -194,6 +205,7 @@ class ControllerChoice:
 
 
 def choose(table: SplitTable, request: SelectionRequest) -> ControllerChoice:
+    """Choose and test a controller: by the request's goal if it has one, or else by its weights."""
     goal = request.goal(table.outcomes)
     if goal is None:
         return _by_weights(table, request)
@@ -201,7 +213,11 @@ def choose(table: SplitTable, request: SelectionRequest) -> ControllerChoice:
 
 
 def _by_goal(table: SplitTable, request: SelectionRequest, goal: Goal) -> ControllerChoice:
-    """Choose the last rung of the goal's ladder that passes."""
+    """Test the goal's ladder, and choose the last rung that passes before the first failure.
+
+    If none passes, the choice is uncertified: the baseline under a floor, or the cheapest rung
+    under a budget.
+    """
     under_a_floor = goal.minimise == "bill"
     deadline = max((deadline.seconds for deadline in request.deadlines), default=None)
     shortlist = table.shortlist(floor=goal.baseline if under_a_floor else None, deadline=deadline)
@@ -258,7 +274,10 @@ def _with_best_guess(choice: ControllerChoice) -> ControllerChoice:
 
 
 def _by_weights(table: SplitTable, request: SelectionRequest) -> ControllerChoice:
-    """Choose the pick of the learning rows, if it beats every fixed action on the held-out rows."""
+    """Choose the pick of the learning rows, if it beats every fixed action on the held-out rows.
+
+    Otherwise return the best choice that is not certified.
+    """
     goal = Goal.beating(table.outcomes.actions)
     shortlist = table.shortlist()
     proposed = pick(shortlist, request.weights, request.steps)

@@ -2,6 +2,10 @@
 
 A `Shortlist` holds the predictions, which are slow to make and depend on no weight. A `CrossFit` prices
 them at one set of weights, which is quick. In shapes, A is the number of actions and n that of rows.
+
+An *effect* is what a candidate changes on each row, against always taking a reference action. A
+*forecast* decides whether a chain stops or calls its next source. candidates.py defines readers and
+chains.
 """
 
 from collections.abc import Iterable
@@ -76,6 +80,7 @@ class Shortlist:
 
     @classmethod
     def of(cls, rows: LearningRows, chains: Iterable[Chain]) -> "Shortlist":
+        """Predict every row out of fold, by each of the chains' readers and its logistic model."""
         chains = tuple(dict.fromkeys(chains))
         in_chains = dict.fromkeys(reader for chain in chains for reader in chain)
         logistics = dict.fromkeys(_logistic_for(rows, reader) for reader in in_chains)
@@ -186,7 +191,10 @@ class CrossFit:
         return np.array(parts, cost.dtype)
 
     def along(self, effects: Floats, per_call: Floats) -> Floats:
-        """(candidates, n): sum a cost or a time, `per_call` (n, sources), over each row's path."""
+        """(candidates, n): total the cost or the time of each candidate's calls on each row.
+
+        `per_call` is (n, sources). The effects must be `traced`.
+        """
         reader, action = np.divmod(effects[_PATH].astype(int), self._action_count)
         ran = self.shortlist.ran
         rows = np.arange(len(per_call))
@@ -194,7 +202,11 @@ class CrossFit:
         return for_reading + unpaid(per_call[rows, action], ran[reader, action])
 
     def blend(self, effect: Floats) -> Floats:
-        """Estimate the loss before cost that an effect saves. More rows trust predictions less."""
+        """Estimate the loss before cost that an effect saves.
+
+        It is a weighted mean of the measured and the predicted saving. With more rows, the measured
+        one counts for more.
+        """
         trust = self._trust_in_measured
         return trust * effect[MEASURED] + (1 - trust) * effect[PREDICTED]
 
@@ -227,7 +239,10 @@ class CrossFit:
         return Plan(family, level, tuple(moves))
 
     def _fit_stops(self) -> Floats:
-        """Fill in `goes_on` and the forecasts by backward induction, and return each chain's effect."""
+        """Learn where each chain stops, from its last step backwards, and return their effects.
+
+        It fills in `goes_on` and the forecasts.
+        """
         links = self.shortlist.links
         of_stopping = self.effect(np.arange(len(self.shortlist.readers)), self.action)
         effects = of_stopping[:, links[:, -1]]
@@ -242,7 +257,10 @@ class CrossFit:
         return effects
 
     def _actions_needed(self, reader: int, stops_here: Bools) -> tuple[str, ...]:
-        """Return the actions that save something on the rows that stop at this reader."""
+        """Return the actions that this reader should choose among, on the rows that stop at it.
+
+        The commonest is kept. Each other is kept only if it lowers the expected loss enough.
+        """
         actions = self.outcomes.actions
         if not stops_here.any():
             return actions

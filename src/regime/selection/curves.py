@@ -1,6 +1,9 @@
 """The figures behind a report's charts: how the verdict moves with the bill, coverage and rows.
 
 sensitivity.py has how it moves with the weights.
+
+*Coverage* is the share of the rows that are answered. *Direct* is the cheapest action that answers,
+unless the table names one `direct`.
 """
 
 from typing import Any
@@ -105,7 +108,11 @@ def _by_coverage(outcomes: Outcomes, action: Ints | int, doubt: Floats) -> dict[
 def _controller_by_coverage(
     choice: ControllerChoice, answers: Bools
 ) -> dict[str, list[float]] | None:
-    """Rank the held-out rows by a logistic model of all that the controller reads, as rules rank nothing."""
+    """Return the controller's error and risk at each coverage, or None if it reads no signal.
+
+    Rules give no order of confidence. So a logistic model of the same sources ranks and answers the
+    held-out rows.
+    """
     plan, weights = choice.pick
     if plan.is_fixed:
         return None

@@ -1,4 +1,8 @@
-"""Measures the premises of the paper's diagnostics on the table that a choice was made from."""
+"""Measures the premises of the paper's diagnostics on the table that a choice was made from.
+
+*Direct* is the cheapest action that answers, unless the table names one `direct`.
+`regime.theory.diagnostics` has the theorems themselves.
+"""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -49,7 +53,10 @@ class Premises:
 
 
 def measure_signals(outcomes: Outcomes) -> Measurements:
-    """Do the slow part of the diagnostics, which depends on no weight."""
+    """Fit the models that the diagnostics need: whether direct is right, and clusters of the rows.
+
+    This is the slow part, and it depends on no weight.
+    """
     from regime.theory.measurements import feature_block, measure
 
     groups = outcomes.groups if outcomes.grouped else None
@@ -61,6 +68,7 @@ def measure_signals(outcomes: Outcomes) -> Measurements:
 def premises(
     choice: ControllerChoice, measured: Measurements, diagnostics: Diagnostics
 ) -> Premises:
+    """Measure what handing over, partitioning and each set of calls could gain on this table."""
     losses = choice.losses
     outcomes = choice.table.outcomes
     folds = split.folds(outcomes.groups)
@@ -98,6 +106,7 @@ def cross_fitted_gain(losses: Floats, cells: Ints, folds: Ints) -> float:
 
 
 def _oracle_gain(choice: ControllerChoice, needs: tuple[str, ...]) -> float:
+    """Return the gain over the best fixed action of choosing in hindsight, once `needs` ran."""
     outcomes = choice.table.outcomes
     weights = choice.weights
     ran = np.isin(outcomes.sources, needs)

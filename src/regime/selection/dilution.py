@@ -91,7 +91,10 @@ class Rehearsal:
         return cls(policy, rows, results, departs=1 - on_baseline)
 
     def saving(self, goal: Goal) -> float:
-        """Estimate the share of the bill that labels will let it save; −∞ if they will certify no mix."""
+        """Estimate the share of the bill saved by the boldest mix that labels should certify.
+
+        It is −∞ if they will certify none, or if the candidate always takes the baseline.
+        """
         likely = self._timely(goal)
         for floor in floors_to_test(goal, self.policy):
             likely &= PERCENTS / 100 * self._likely_bound(floor) <= -floor.limit
@@ -102,7 +105,10 @@ class Rehearsal:
         return float(PERCENTS[likely].max() / 100 * saving_in_full)
 
     def least_percent(self, goal: Goal) -> int:
-        """Return where a ladder of its mixes starts: at 1, unless the baseline is too slow."""
+        """Return the candidate's least percent at which a mix will probably meet the deadlines.
+
+        That is 1, unless the baseline is too slow. It is also 1 if no mix will meet them.
+        """
         return int(PERCENTS[self._timely(goal).argmax()])
 
     def _timely(self, goal: Goal) -> Bools:
@@ -184,6 +190,7 @@ def best_candidate(
 
 
 def _without_draw(plan: Plan, baseline: str) -> Plan:
+    """Return the plan without its random draw, but with its guard if it has one."""
     guard = plan.moves[0].stop_if
     if isinstance(guard, Guard):
         return _core(plan).guarded(baseline, guard)

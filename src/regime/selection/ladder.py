@@ -4,6 +4,10 @@ Each rung is a *mix*: a random draw gives a share of the requests to one option 
 rest to one fixed action. A figure of every mix is an array (shares, options, actions).
 
 Everything here is a guess from the learning rows. A bad guess costs money, never validity.
+
+*Under a floor*, the goal is the least bill that keeps the overall accuracy. *Under a budget*, it is
+the most accuracy for a bill. A mix's *merit* is the score that ranks it against mixes of a like
+bill.
 """
 
 from typing import NamedTuple
@@ -147,7 +151,10 @@ def _spread(options: RungOptions) -> Floats:
 
 
 def _without_pointless(merit: Floats, options: RungOptions) -> Floats:
-    """Set to −∞, in place, the merit of the mixes that nobody would want."""
+    """Rule out, in place, an action mixed with itself and a tiny draw before a learned candidate.
+
+    Their merit becomes −∞.
+    """
     fixed = options.fixed_count
     merit[1:, :fixed][:, np.eye(fixed, dtype=bool)] = -np.inf  # an action mixed with itself
     merit[1:_FEWEST_PERCENT, fixed:] = -np.inf  # a tiny draw in front of a learned candidate
@@ -163,6 +170,7 @@ def _log_chance_on_time(goal: Goal, options: RungOptions, test: PlannedTest) -> 
 
 
 def _log_chance_of(deadline: Constraint, options: RungOptions, test: PlannedTest) -> Floats:
+    """Return the log of each mix's chance of passing the test of one deadline."""
     assert deadline.seconds
     late = options.seconds_by_row > deadline.seconds
     rows = late.shape[1]
@@ -175,7 +183,10 @@ def _log_chance_of(deadline: Constraint, options: RungOptions, test: PlannedTest
 
 
 def _best_within(bill: Floats, merit: Floats, highest_bill: float) -> Ints:
-    """Return the mix of most merit within each of some evenly spaced bills, the cheapest first."""
+    """Return the indices of the best mixes at evenly spaced limits on the bill, the cheapest first.
+
+    The best at a limit has the most merit of those within it. Each mix is listed once.
+    """
     by_bill = np.argsort(bill.round(_DIGITS), kind="stable")
     merit = merit[by_bill].round(_DIGITS)
     best_cheaper = np.append(-np.inf, np.maximum.accumulate(merit)[:-1])
@@ -188,6 +199,7 @@ def _best_within(bill: Floats, merit: Floats, highest_bill: float) -> Ints:
 def _as_picks(
     mixes: _Mixes, options: RungOptions, rows: LearningRows, key: str | None
 ) -> list[Pick]:
+    """Turn each mix into a pick: its option's plan, behind a random draw if it needs one."""
     simplified = {
         option: _simplified(options.picks[option], rows)
         for option in dict.fromkeys(mixes.option.tolist())
@@ -219,7 +231,10 @@ def _guarded(
     goal: Goal,
     test: PlannedTest,
 ) -> list[Pick]:
-    """Put a guard in front of each rung, and drop the rungs that are then not worth testing."""
+    """Make each rung keep on the baseline the protected segments whose floors it would not pass.
+
+    Rungs that are then not worth testing are dropped.
+    """
     share = _SHARES[mixes.percent_drawn]
     baseline = outcomes.actions.index(goal.baseline)
 

@@ -56,6 +56,7 @@ def _allowed_on_average(choice: ControllerChoice) -> list[Policy]:
 
 
 def _unmet(choice: ControllerChoice, policy: Policy) -> list[Obstacle]:
+    """Return the constraints that the policy does not pass, with the rows that each would need."""
     slack = choice.on_held_out(policy).slack(choice.goal)
     rows = len(choice.table.outcomes)
     return [

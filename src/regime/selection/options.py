@@ -1,6 +1,9 @@
 """What a ladder's rungs are mixed from: every fixed action, and every candidate at every price.
 
 Each such *option* is measured against the baseline, on learning rows that it was not fitted to.
+
+A *price* is what a call to the most accurate action is worth, in wrong answers. *Under a floor*,
+the goal is the least bill that keeps the overall accuracy.
 """
 
 from collections.abc import Mapping, Sequence

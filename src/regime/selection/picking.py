@@ -72,10 +72,11 @@ def best_fixed(rows: LearningRows, weights: Weights) -> int:
 
 
 def gains_of(crossfit: CrossFit, effects: Floats) -> Gains:
-    """Estimate each candidate's gain.
+    """Estimate each candidate's gain over the reference action: cautiously, and as measured.
 
-    The predicted gain ranks candidates better than the measured one, until there are many rows. So it
-    is used as far as the measured one allows.
+    Until there are many rows, the predicted gain ranks candidates better than the measured one. So
+    the cautious gain is the predicted one, held within the measured one's noise, less a standard
+    error.
     """
     weights = crossfit.weights
     means = effects.mean(axis=2, dtype=float)

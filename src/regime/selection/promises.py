@@ -57,6 +57,10 @@ def _is_category(column: str, outcomes: Outcomes) -> bool:
 
 
 def _category_named(name: str, categories: list[str]) -> str:
+    """Return the category of this name, which may omit `input.`.
+
+    Refuses one that the table lacks.
+    """
     for column in categories:
         if column in (name, f"input.{name}"):
             return column
@@ -67,6 +71,7 @@ def _category_named(name: str, categories: list[str]) -> str:
 
 
 def _check_level(column: str, level: str | None, outcomes: Outcomes) -> None:
+    """Refuse a level that no row has. If no level is named, refuse a column that has too many."""
     levels = levels_of(column, outcomes)
     if level is None and len(levels) > _MOST_LEVELS:
         raise InputError(

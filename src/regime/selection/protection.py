@@ -1,6 +1,11 @@
-"""Decides which protected segments each rung keeps on the baseline: those that would not pass.
+"""Forecasts the held-out test, and decides which segments each rung keeps on the baseline.
 
-Like the ladder, this is a guess from the learning rows. A bad guess costs money, never validity.
+`PlannedTest` forecasts any constraint's test. ladder.py uses it to rank mixes when the goal has a
+deadline. `guards` uses it to find the protected segments whose floors a rung would not pass. A
+rung's *guard* keeps those segments on the baseline.
+
+A *slack* is how far inside a constraint's limit a row is. Like the ladder, all this is a guess from
+the learning rows. A bad guess costs money, never validity.
 """
 
 from typing import NamedTuple
@@ -27,10 +32,10 @@ class PlannedTest(NamedTuple):
     largest_group: int
 
     def lacks(self, mean: Floats, variance: Floats, seen: Floats | int, learned: int) -> Floats:
-        """Estimate the rows that a slack needs to pass, as a multiple of those that the test will have.
+        """Estimate the rows that a constraint needs to pass, as a multiple of the test's rows.
 
-        The slack had this mean and variance on `seen` of the `learned` rows. That mean is itself in
-        doubt, which counts as more variance.
+        Above 1, the test will have too few. The constraint's slack had this mean and variance on
+        `seen` of the `learned` rows. That mean is itself in doubt, which counts as more variance.
         """
         rows_in_test = seen * self.rows / learned
         spread = np.sqrt(variance * (1 + self.rows / learned))
@@ -39,9 +44,13 @@ class PlannedTest(NamedTuple):
             return rows_to_pass(mean / size, spread / size, self.delta) / rows_in_test
 
     def log_chance(self, lead: Floats, learned: int) -> Floats:
-        """Return the log of the chance that a slack passes.
+        """Estimate the log of the chance that each mix passes one constraint on the held-out rows.
 
-        Its mean was `lead` standard deviations on `learned` rows.
+        The ladder ranks its mixes by this when the goal has a deadline. The constraint is a
+        deadline or the limit on overall accuracy, never a segment's floor.
+
+        `lead` is how far inside the limit each mix was on the `learned` rows, in standard
+        deviations of one row.
         """
         expected = lead * np.sqrt(self.rows / self.largest_group) + ndtri(self.delta)
         return log_ndtr(expected / np.sqrt(1 + self.rows / learned))
@@ -84,7 +93,10 @@ class _Protection:
         self._levels = {column: levels_of(column, outcomes) for column in columns}
 
     def under_a_floor(self) -> tuple[Ints, Bools]:
-        """Return the rungs that each lower the bill, and `kept`."""
+        """Plan the guards for the least bill: return the rungs worth testing, and `kept`.
+
+        A rung is worth testing if, with its guard, it costs less than every rung before it.
+        """
         kept = _too_doubtful(self._rungs, self._inside, self._floors, self._test)
         bill, change = self._bill_and_change(kept)
         guarded = self._rungs._replace(change=change)
@@ -102,7 +114,11 @@ class _Protection:
         return np.flatnonzero(bill < lowest_before), kept
 
     def under_a_budget(self) -> tuple[Ints, Bools]:
-        """Return the rungs up to the most accurate within the budget that can share its guard, and `kept`."""
+        """Plan the guards for the most accuracy: return the rungs worth testing, and `kept`.
+
+        The ladder ends at the most accurate rung within the budget, and all rungs take its guard.
+        An earlier rung is dropped if it would need to keep more segments on the baseline.
+        """
         kept = _too_doubtful(self._rungs, self._inside, self._floors, self._test)
         bill, change = self._bill_and_change(kept)
         affordable = bill <= max(self._limit, bill.min())

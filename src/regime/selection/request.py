@@ -128,7 +128,11 @@ class SelectionRequest:
             yield "max-latency"
 
     def _refuse_answers_cut_short(self, goal: Goal, outcomes: Outcomes) -> None:
-        """A floor is too easy if answers were cut short for the baseline, or for an action that might be it."""
+        """Refuse a limit on accuracy if the baseline's answers were cut short.
+
+        The limit would be too easy to keep. If no baseline was named, the same goes for any action
+        that might have been the most accurate.
+        """
         if not any(constraint.figure == "accuracy_change" for constraint in goal.constraints):
             return
         right = dict(zip(outcomes.actions, outcomes.correct.sum(axis=0), strict=True))
@@ -139,6 +143,7 @@ class SelectionRequest:
 
 
 def _refuse_impossible_bill(goal: Goal, outcomes: Outcomes) -> None:
+    """Refuse a goal whose baseline is free, or whose budget even the cheapest action exceeds."""
     cost = outcomes.cost.mean(axis=0)
     baseline_cost = cost[outcomes.actions.index(goal.baseline)]
     if not baseline_cost:

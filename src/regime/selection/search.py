@@ -3,6 +3,9 @@
 It is a beam search that depends on no weight. Logistic models are cheap enough to try at every source,
 and at many pairs and triples. The chains that lead at any of a wide range of prices are kept. The other
 families join at the input, at the cheapest action and at the best point.
+
+A *point* is a set of sources that have run when a decision is made. A *price* is what a call to the
+most accurate action is worth, in wrong answers. candidates.py defines readers and chains.
 """
 
 from collections import Counter
@@ -101,6 +104,7 @@ class _Beam:
         return [chains[index] for index in ranked[:count].T.ravel().tolist()]
 
     def _try(self, chains: Iterable[Chain]) -> None:
+        """Measure each new chain out of fold, and record its cautious gain at every price."""
         untried = [chain for chain in chains if chain not in self._gains]
         if not untried:
             return
@@ -112,11 +116,15 @@ class _Beam:
         self._gains.update(zip(shortlist.chains, np.array(by_price).T, strict=True))
 
     def _readers(self, points: Iterable[Collection[str]]) -> list[SignalReader]:
+        """Return the distinct logistic readers at these points, where there is any signal."""
         readers = (self._rows.reader("logistic", point) for point in points)
         return list(dict.fromkeys(filter(None, readers)))
 
     def _handicaps(self) -> dict[str, float]:
-        """Measure how far each source alone is behind the best, at the price that suits it most."""
+        """Score each source by how far it trails the best when read alone. Lower is more promising.
+
+        Each is judged at the price that suits it most, and the cheaper source wins a near tie.
+        """
         best = np.max(list(self._gains.values()), axis=0) if self._gains else 0
         alone = {chain[0].needs: (gains - best).max() for chain, gains in self._gains.items()}
         outcomes = self._rows.outcomes

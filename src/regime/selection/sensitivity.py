@@ -50,7 +50,7 @@ class _BriefVerdict:
         )
 
     def differs_from(self, other: "_BriefVerdict") -> bool:
-        """Whether the controller, its certificate or much of its traffic is another."""
+        """Whether the two differ in family, in being certified, or in much of their routing."""
         if self.chosen.family != other.chosen.family or self.certified != other.certified:
             return True
         shares = list(self.controller.shares.values())
@@ -113,6 +113,7 @@ class Sensitivity:
         return {**self._at(weights).to_dict(), "weights": weights._asdict()}
 
     def _first_change(self, name: str, values: list[float]) -> dict[str, Any]:
+        """Try these values of a weight in order, and report the first that changes the verdict."""
         present = self._at(self._weights)
         holds_to = getattr(self._weights, name)
         for value in values:
@@ -124,6 +125,7 @@ class Sensitivity:
         return {"holds_to": holds_to, "changes_at": None, "to": None}
 
     def _at(self, weights: Weights) -> _BriefVerdict:
+        """Return the verdict at these weights, and run the selection only if they are new."""
         if not self._has_risk:  # then the weight on it changes nothing
             weights = weights._replace(risk=self._weights.risk)
         if weights not in self._verdicts:
@@ -132,7 +134,10 @@ class Sensitivity:
         return self._verdicts[weights]
 
     def _multiples(self, name: str, steps: tuple[float, ...]) -> list[float]:
-        """Return multiples of a weight, rounded. One that is 0 has none, so the largest's stand in."""
+        """Return rounded multiples of the weight of this name.
+
+        If it is 0, use the largest weight instead.
+        """
         present = getattr(self._weights, name)
         base = present or max(self._weights)
         multiples = []

@@ -33,7 +33,11 @@ def folds(groups: Ints) -> Ints:
 
 
 def whole_groups(groups: Ints, most: int) -> Ints:
-    """Return all rows, or `most` of them at random, in order. Groups stay whole unless they are huge."""
+    """Return the places of a random sample of at most `most` rows, in rising order.
+
+    It takes whole groups, except that the last may be cut. If any group is huge, it takes single
+    rows.
+    """
     every_row = np.arange(len(groups))
     if len(groups) <= most:
         return every_row

@@ -1,4 +1,7 @@
-"""Redraws a learned chain as one threshold a step, which a person can read and check."""
+"""Redraws a learned chain as one threshold a step, which a person can read and check.
+
+candidates.py defines chains and plans, and crossfit.py defines an effect.
+"""
 
 from typing import NamedTuple
 

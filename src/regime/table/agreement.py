@@ -73,7 +73,11 @@ def _numbered_answers(frame: pd.DataFrame, pairs: Sequence[Pair]) -> dict[str, I
 
 
 def comparison(frame: pd.DataFrame) -> Conditions:
-    """Work out how to read a live reply so that it is like these answers, which were often extracted."""
+    """Choose the scorer by which a gateway will compare live replies, to suit these answers.
+
+    A table's answers were often extracted from replies, so live ones must be read the same way.
+    They may be JSON, numbers, a few choices, or other text.
+    """
     answers = _sampled_answers(frame)
     if answers.empty:
         return Conditions()

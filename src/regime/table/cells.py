@@ -57,7 +57,10 @@ def _spelt(codes: np.ndarray, cells: pd.Index, like: pd.Series) -> pd.Series:
 
 
 def with_decimal_points(frame: pd.DataFrame, positions: list[int], delimiter: str) -> pd.DataFrame:
-    """Rewrite decimal commas in those columns, or say where 1,234 or 1.234 could mean two things."""
+    """Turn decimal commas into points, in the columns at these positions.
+
+    Refuses a table in which 1,234 or 1.234 could mean two things.
+    """
     numeric = {position: frame.iloc[:, position].str.strip() for position in positions}
     commas = {position: cells for position, cells in numeric.items() if _has_decimal_commas(cells)}
     if not commas:

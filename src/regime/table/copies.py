@@ -6,6 +6,10 @@ seldom says which rows are copies, so they are inferred:
 1. A *key* is a set of columns on which copies would agree (`exact_keys`, `near_keys`).
 2. The rows that are equal in a key form a *class* (`Ties`).
 3. A class counts as copies only if chance does not explain it (`_copies`, `_improbable`).
+
+A *rerun* is one input that was run again. A column is *measured* if its numbers are so fine that
+different inputs seldom share one. An *anchor* is such a column, or the text, from which a key is
+grown.
 """
 
 from collections.abc import Iterator, Mapping
@@ -132,7 +136,11 @@ def _join_copies(groups: Ints, features: Key, outcomes: Floats) -> tuple[Ints, l
 
 
 def _copies(ties: Ties, features: Key) -> Bools:
-    """Say for each class whether its rows are copies of one row."""
+    """Say for each class whether its rows are copies of one row.
+
+    They are if chance cannot explain their tie. They also are if the key's ties, taken together,
+    look like reruns or repeated questions.
+    """
     if not ties.tied.any():
         return ties.tied
     key = ties.columns
@@ -222,15 +230,16 @@ def _columns_of_evidence(ties: Ties, features: Key) -> list[str]:
 
 
 def _from_a_reply(name: str) -> bool:
+    """Whether a column is a signal of some call, and not an input, a prior or a cost."""
     owner, field = split(name)
     return owner not in ("input", "prior") and field != "cost"
 
 
 def _repeated_table(features: Key, outcomes: Floats, ids: np.ndarray, alone: Ints) -> Ints:
-    """Return groups of k equal rows, if every different row comes a multiple of k times.
+    """Detect a table whose rows were all repeated k times, and return groups of k equal rows.
 
-    This finds copies where the signals are too few to tell them from coincidences. Otherwise it
-    returns `alone`, which numbers the rows from 0.
+    This finds copies where the signals are too few to tell them from coincidences. For any other
+    table it returns `alone`, which gives each row its own group.
     """
     if not features or any(column.known > len(ids) / 2 for column in features.values()):
         return alone
@@ -266,6 +275,7 @@ def _join(groups: Ints, copies: Ints) -> Ints:
 
 
 def _has_outsized_group(groups: Ints, initial: Ints) -> bool:
+    """Whether joining made one group hold most rows, and far more than any `initial` group did."""
     return _largest_share(groups) > max(_LARGEST_SHARE, _LARGEST_GROWTH * _largest_share(initial))
 
 

@@ -94,7 +94,10 @@ def is_spaced(header: list[str]) -> bool:
 
 
 def read_whole(text: IO[str]) -> str:
-    """Return all of a text in which damage cannot be skipped. The first is refused by its line."""
+    """Return the rest of a text.
+
+    If any bytes could not be decoded, refuse it and name the first such line.
+    """
     whole = text.read()
     if UNREADABLE in whole:
         lines_so_far = io.StringIO(whole[: whole.index(UNREADABLE) + 1], newline="")

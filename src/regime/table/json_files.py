@@ -97,7 +97,11 @@ def _streamed(text: io.TextIOWrapper, path: str) -> Iterator[Any]:
 
 
 def whole_records(records: Numbered, damaged: list[Damaged] | None) -> dict[int, Record]:
-    """Return the records by number, and add the rest to `damaged`. With None, refuse the first."""
+    """Return the undamaged records by number, and add the damaged ones to `damaged`.
+
+    If `damaged` is None, any damage is refused. Otherwise a file is refused only if most of it is
+    damaged.
+    """
     whole = {}
     for number, record in records:
         if not isinstance(record, Damaged):
@@ -151,7 +155,10 @@ def read_object(path: Path) -> Record | None:
 
 
 def _large_list(head: str, keys: Collection[str]) -> str | None:
-    """Return the key of the list that a large document opens with. An API's page is never too large."""
+    """Return which of `keys` names the list that a large document opens with, or None.
+
+    A page of an API's results, which has `has_more`, never counts as large.
+    """
     if not keys or len(head) < _HEAD or '"has_more"' in head:
         return None
     opening = re.match(rf'\{{[^\[{{]*"({"|".join(keys)})"\s*:\s*\[', head)
@@ -196,6 +203,7 @@ def _lines(text: io.TextIOWrapper) -> Numbered:
 
 
 def _line(line: str, number: int) -> Record | Damaged:
+    """Parse one line as a JSON object, or return what is wrong with it."""
     try:
         value, end = _parse_start(line)
     except json.JSONDecodeError as error:

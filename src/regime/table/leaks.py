@@ -108,9 +108,10 @@ def _levels(signal: Distinct, rows: Ints) -> Ints:
 
 
 def _given_away(levels: Ints, events: Floats, ordered: bool) -> Bools:
-    """Say for each event whether the signal ranks its rows all but perfectly.
+    """Say for each event whether the signal predicts it almost perfectly, by its AUC.
 
-    Levels that are not `ordered` are ranked by how often the event happens at each.
+    Levels that are not `ordered` are ranked by how often the event happens at each. An event that
+    is too rare to judge is never given away.
     """
     if levels.min() < 0:
         known = levels >= 0

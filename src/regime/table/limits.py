@@ -33,16 +33,19 @@ def check_bytes(unpacked: int) -> None:
 
 
 def check_rows(rows: Iterable[object], spare: int = 0) -> None:
-    """Count rows without keeping them, and stop at the limit. `spare` may be a title or a header."""
+    """Refuse more rows than the limit, without keeping any.
+
+    `spare` more are allowed, for a header.
+    """
     for _ in islice(rows, LIMITS["rows"] + spare, None):
         raise InputError(f"the table has more than {LIMITS['rows']:,} rows, which is the limit")
 
 
 def scan(file: IO[bytes], row_marks: bytes = b"") -> bool:
-    """Refuse a file of too many bytes, and rewind any other. Little of it is in memory at once.
+    """Refuse a file of too many bytes, and return whether it may have too many rows.
 
-    Returns whether it may have too many rows, of which each holds one of `row_marks`. That is far
-    quicker to tell than their number.
+    It counts the bytes in `row_marks`, of which every row holds one. That is far quicker than
+    parsing the rows. It reads in chunks, and rewinds the file.
     """
     file.seek(0)
     size = 0

@@ -102,6 +102,7 @@ class Outcomes:
 
     @cached_property
     def betting_order(self) -> Ints:
+        """Each row's group, numbered in the shuffled order in which the test bets on the groups."""
         return self.shuffled("bets")
 
     def require_times(self, sources: Collection[str]) -> None:
@@ -324,7 +325,7 @@ def recorded(table: pd.DataFrame | Path | str) -> Conditions | None:
 def _compared(
     frame: pd.DataFrame, compare_answers: bool | None
 ) -> tuple[pd.DataFrame, Conditions, list[str]]:
-    """Add the agreements, as `load_outcomes` describes.
+    """Add the `a+b.agree` signals, if `compare_answers` asks for them (see `load_outcomes`).
 
     Returns the frame, how its answers were compared, and notes for the user.
     """

@@ -76,6 +76,7 @@ def take_notes(frame: pd.DataFrame) -> list[str]:
 
 
 def _delimited(file: IO[bytes], numeric: Numeric | None, encodings: Sequence[str]) -> pd.DataFrame:
+    """Read a CSV or TSV file that is within the limits, and leave a note if it was not Unicode."""
     if scan(file, row_marks=b"\n\r"):
         with text_of(file) as lines:
             check_delimited_rows(lines)

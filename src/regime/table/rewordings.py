@@ -1,4 +1,10 @@
-"""Finds texts that ask one question in other words. A model of words would learn their answers by heart."""
+"""Finds texts that ask one question in other words.
+
+A model of words would learn their answers by heart.
+
+A *family* here is a small set of similar texts. Texts *fare alike* if their outcomes are
+correlated.
+"""
 
 from itertools import chain
 

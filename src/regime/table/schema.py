@@ -119,6 +119,7 @@ def _cell_problems(failures: _Failures, typed: pd.DataFrame, rows: pd.Index) -> 
 
 
 def _schema_failures(typed: pd.DataFrame) -> _Failures:
+    """Validate the table with pandera, and return the cells at fault by column and reason."""
     from pandera.errors import SchemaErrors
 
     failures = {}
@@ -149,6 +150,7 @@ def _signal(name: str, column: pd.Series) -> tuple[pd.Series, pd.Series | None]:
 
 
 def _unit_problems(units: Floats, rows: pd.Index) -> Iterator[str]:
+    """Yield a problem if the rows do not all have the same cost unit."""
     other = np.flatnonzero(~np.isclose(units, units[:1], rtol=1e-9, atol=0))
     if len(other):
         yield (
@@ -158,6 +160,7 @@ def _unit_problems(units: Floats, rows: pd.Index) -> Iterator[str]:
 
 
 def _shape_problems(frame: pd.DataFrame, columns: Columns) -> Iterator[str]:
+    """Yield what is wrong with the table as a whole: no action, a risk of no action, or no rows."""
     if not columns.actions:
         headers = ", ".join(map(repr, frame.columns[:8])) or "none"
         yield f"no action: name a column <action>.correct, such as direct.correct (found {headers})"

@@ -1,4 +1,7 @@
-"""Reads delimited text or a workbook as a grid of cells, and finds the table and its header in it."""
+"""Reads delimited text or a workbook as a grid of cells, and finds the table and its header in it.
+
+To *declare an action* is to have a cell that ends in `.correct`, which marks the header.
+"""
 
 import csv
 import io

@@ -64,10 +64,13 @@ def shuffled_groups(groups: Ints, content: Hashes, grades: Floats, purpose: Purp
 
 
 def _turns(graded: Hashes) -> Floats:
-    """Return a random order for the groups, seeded by hashes of all that they hold.
+    """Return a sort key for each group, which orders the groups that differ in nothing but grades.
 
-    A table such as 20 wrong rows and then 630 right ones is too poor a seed: so few are likely that
-    one lucky shuffle could use up delta. Each of its runs is spread evenly, which leaves no luck.
+    The keys are random, seeded by `graded`: the hashes of all that the groups hold.
+
+    A table such as 20 wrong rows and then 630 right ones is too poor a seed. So few such tables are
+    likely that one lucky shuffle could use up delta. Each of its runs is spread evenly instead,
+    which leaves no luck.
     """
     run = np.append(0, np.cumsum(graded[1:] != graded[:-1]))
     lengths = np.bincount(run)
@@ -105,7 +108,10 @@ def _salted(hashes: Hashes) -> Hashes:
 
 
 def _serial(names: pd.Series) -> bool:
-    """Whether these count up, as 1, 2, 3 or law-010, law-020 do. They may be given after sorting."""
+    """Whether these ids count up, as 1, 2, 3 or law-010, law-020 do.
+
+    Such ids may have been given after sorting by grade, so they must not seed the shuffle.
+    """
     distinct = pd.Series(names.unique()).astype(str).sort_values().head(_NAMES_READ)
     numbers = sorted(int.from_bytes(name.encode(errors="replace")) for name in distinct)
     steps = Counter(later - earlier for earlier, later in pairwise(numbers))

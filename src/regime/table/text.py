@@ -14,6 +14,7 @@ PROSE = (*TABLES, "cp1250", "cp1251", "cp932", "gb18030", "cp949", "big5hkscs")
 
 
 def encoding_of(content: bytes, among: Sequence[str]) -> str:
+    """Guess which of the encodings `among` the bytes are in. It is UTF-8 if none fits."""
     import chardet
 
     verdict = chardet.detect(

@@ -1,4 +1,7 @@
-"""Finds rows that are equal in some columns, and weighs the evidence that this is no coincidence."""
+"""Finds rows that are equal in some columns, and weighs the evidence that this is no coincidence.
+
+The rows that are equal in those columns form a *class*, which is *tied* if it has two rows or more.
+"""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -127,7 +130,11 @@ class Ties:
 
     @cached_property
     def likeness(self) -> float:
-        """1 if tied rows always share their outcomes; 0 if no more than others, or if unsure."""
+        """How much more alike the outcomes of tied rows are than those of other rows, from 0 to 1.
+
+        It is 1 if tied rows always share their outcomes. It is 0 if they are no more alike, or if
+        that is unsure.
+        """
         if len(self) < 2 or not self.tied.any():
             return 0.0
         within, apart = self._spreads

@@ -1,4 +1,9 @@
-"""The paper's theorems. `losses` is always (n, actions); q is the share of rows handed over."""
+"""The paper's theorems, as formulas. docs/why/theory.md explains them.
+
+`losses` is always (n, actions). *Direct* is the cheapest action that answers, and q is the share of
+its answers that are handed over to a *fallback*. α is the AUC with which signals predict that
+direct is right. α_min is the α at which handing over breaks even, and β is α − α_min.
+"""
 
 import math
 from typing import NamedTuple
@@ -73,7 +78,10 @@ def n_lower_bound(alpha_min: float, beta: float, q: float = 0.3, delta: float = 
 
 
 def instance_ceiling(beta: float, right: float, wrong: float, q: float = 0.3) -> float:
-    """C_Π2, a gain over always answering directly."""
+    """Return C_Π2: the most that deciding input by input can gain over always taking direct.
+
+    `right` and `wrong` are direct's mean loss when it is right, and when it is wrong.
+    """
     return q * max(beta, 0.0) * max(wrong - right, 0.0)
 
 
@@ -122,7 +130,12 @@ def predict_class(
     partition_ceiling: float,
     instance_ceiling: float,
 ) -> tuple[int, str]:
-    """Corollary 1: the class and its regime. `rows_needed` is n_min, or None where β ≤ 0."""
+    """Corollary 1: return the class of controller that the table supports, and its regime.
+
+    The regime says what limits the class: little to gain (`residual`), weak signals (`marginless`),
+    too few rows (`variance`), or none of these (`viable`). `rows_needed` is n_min, or None where β
+    ≤ 0.
+    """
     little_to_gain = left.oracle_gain < _NEGLIGIBLE_GAIN and partition_ceiling < _NEGLIGIBLE_GAIN
     if left.mass < _NEGLIGIBLE_MASS and little_to_gain:
         return lattice.FIXED, "residual"

@@ -153,7 +153,10 @@ def lowest_first(score: Floats) -> Ints:
 
 
 def _fallback(mean_losses: Floats, direct: int, actions: tuple[str, ...]) -> int:
-    """Return the number of abstaining, or of the best other action if the table has no such."""
+    """Return the index of abstaining.
+
+    If the table lacks it, return that of the best action but direct.
+    """
     if ABSTAIN in actions:
         return actions.index(ABSTAIN)
     others = [action for action in range(len(actions)) if action != direct]

@@ -38,6 +38,7 @@ def feature_block(signals: pd.DataFrame) -> Floats:
 
 
 def measure(features: Floats, direct_correct: Floats, groups: Ints | None = None) -> Measurements:
+    """Measure how well the features predict that direct is right, and cluster the rows by them."""
     alpha, score = best_scorer(features, direct_correct >= RIGHT_FROM, groups)
     return Measurements(alpha, score, _cells(features))
 
@@ -75,6 +76,7 @@ def fit_kmeans(features: Floats, k: int, seed: int = _SEED) -> KMeans:
 
 
 def _cells(features: Floats) -> dict[int, Ints]:
+    """Cluster the rows once for each number of cells, and return each row's cell by that number."""
     if not np.ptp(features, axis=0).any():
         return {}
     scaled = StandardScaler().fit_transform(features)

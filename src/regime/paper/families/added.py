@@ -112,6 +112,7 @@ def _input_for(regressor: Any, features: Any) -> Any:
 
 @contextmanager
 def _blamed_on(name: str, what_failed: str) -> Iterator[None]:
+    """Turn any error in the block into an `InputError` that names the family and what failed."""
     try:
         yield
     except Exception as error:  # a researcher's code may raise anything

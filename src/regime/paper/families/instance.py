@@ -40,7 +40,11 @@ def narasimhan(features: Floats, losses: Floats, correct: Floats, *, depth: int)
 
 
 def selective(features: Floats, losses: Floats, correct: Floats) -> Predict:
-    """Predict each action's correctness, and price it by its mean loss when right and when wrong."""
+    """Fit a model of each action's correctness, and take the action of least expected loss.
+
+    An action's expected loss weighs its mean loss when right and when wrong by the predicted
+    chances.
+    """
     models = [
         remembered(_correctness, features, column) if np.ptp(column) else None
         for column in correct.T
@@ -79,6 +83,7 @@ def replicate(features: Floats, losses: Floats) -> tuple[Floats, Ints, Floats]:
 
 
 def _correctness(features: Floats, right: Floats) -> Any:
+    """Fit a logistic model of whether an action is right. Grades may lie between 0 and 1."""
     model = LogisticRegression(C=0.3, max_iter=2000)
     if np.isin(right, (0, 1)).all():
         return model.fit(features, right)

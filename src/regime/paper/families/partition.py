@@ -14,6 +14,7 @@ _CELL_ROWS = 3  # a smaller cell takes the best fixed action
 
 
 def kmeans(features: Floats, losses: Floats, correct: Floats, *, k: int, seed: int = 42) -> Predict:
+    """Cluster the rows into k cells, and return a predictor of each cell's best action."""
     model = remembered(fit_kmeans, features, min(k, len(features)), seed)
     actions = _cell_actions(model.labels_, k, losses)
     return lambda unseen: actions[model.predict(unseen)]
@@ -22,6 +23,7 @@ def kmeans(features: Floats, losses: Floats, correct: Floats, *, k: int, seed: i
 def cart(
     features: Any, losses: Floats, correct: Floats, *, depth: int, leaf: int = 5, seed: int = 42
 ) -> Predict:
+    """Grow a tree that classifies rows by best action, and give each leaf its least-loss action."""
     tree = DecisionTreeClassifier(max_depth=depth, min_samples_leaf=leaf, random_state=seed)
     tree.fit(features, losses.argmin(axis=1))
     actions = _cell_actions(tree.apply(features), tree.tree_.node_count, losses)

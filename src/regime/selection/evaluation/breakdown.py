@@ -169,7 +169,10 @@ def _segments(outcomes: Outcomes) -> Iterator[Segment]:
 
 
 def _of_one_length(draws: list[Draws]) -> list[Draws]:
-    """Spread each segment's groups evenly over the length of the largest, so as to test them together."""
+    """Pad each segment's draws with zeros to one length, so that all can be tested in one array.
+
+    A segment's groups keep their order, and are spaced evenly.
+    """
     longest = max((np.count_nonzero(segment.weight) for segment in draws), default=0)
 
     def spread(segment: Draws) -> Draws:

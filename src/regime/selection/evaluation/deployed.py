@@ -41,7 +41,11 @@ def rows_for_deployed(deployed: Controller, table: Outcomes, frame: pd.DataFrame
 def compare_with_deployed(
     evidence: Evidence, rows: Rows, deployed: Controller, deployed_rows: Rows, delta: float
 ) -> Deployed:
-    """`evidence` is from `rows`, and `deployed_rows` are the same rows as the other controller reads them."""
+    """Return the deployed controller's figures, and how the evaluated one differs from it.
+
+    `evidence` is from `rows`. `deployed_rows` are the same rows, as the deployed controller reads
+    them.
+    """
     results = Results.of(deployed.policy, deployed_rows)
     with_deployed = _as_fixed_action(evidence, deployed.id, results)
     against = findings.against(with_deployed, deployed.id, delta)

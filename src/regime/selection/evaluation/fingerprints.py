@@ -105,6 +105,7 @@ def _are_same_rows(checks: Ints, stored_checks: Ints) -> bool:
 
 
 def _most_varied_numbers(outcomes: Outcomes) -> tuple[str, ...]:
+    """Name the few numeric signals with the most distinct values, which tell rows apart best."""
     numbers = outcomes.signals.head(_MOST_HASHES).select_dtypes(float)
     distinct = numbers.nunique().sort_values(ascending=False, kind="stable")
     return tuple(distinct.index[distinct > _FEW_VALUES][:_MOST_COLUMNS])

@@ -31,10 +31,15 @@ class FirstToken(Latency):
 
 
 def latency_of(results: Results, baseline: Results) -> Latency | None:
+    """Return the percentiles of the wait for a whole answer, or None if too few rows have times."""
     return _percentiles(results.shares, results.seconds, baseline.seconds)
 
 
 def first_token_of(results: Results, baseline: Results) -> FirstToken | None:
+    """Return the percentiles of the wait for the first token, or None if too few rows have times.
+
+    Without times of first tokens, it measures the wait for the answering call to start.
+    """
     if complete := _percentiles(results.shares, results.first_token, baseline.first_token):
         return FirstToken(**dict(complete), complete=True)
     if waits := _percentiles(results.shares, results.wait, baseline.wait):
@@ -55,7 +60,10 @@ def fixed_latencies(outcomes: Outcomes) -> dict[str, Percentiles]:
 def _percentiles(
     shares: Floats, seconds: Floats | None, baseline_seconds: Floats | None
 ) -> Latency | None:
-    """Measure on the rows that have both times, if most do. Times are (draws, n), with these `shares`."""
+    """Return the percentiles of both times, or None if under half the rows have both.
+
+    Times are (draws, n), and `shares` weighs the draws of a random mix.
+    """
     if seconds is None or baseline_seconds is None:
         return None
     timed = ~np.isnan(seconds.sum(axis=0) + baseline_seconds[0])

@@ -4,6 +4,9 @@ What makes an input hard for one model mostly makes it hard for the others. So e
 a part that the targets share, plus a smaller one that is specific to the target.
 
 In shapes, n is the number of rows, T that of targets, and d that of coefficients for each target.
+
+A *target* is one outcome that varies, such as an action's correctness. A category or a text enters
+as a few *scores* (see signal_scores.py). `Prior` is a Bayesian prior, and no `prior.*` signal.
 """
 
 from collections.abc import Sequence
@@ -177,9 +180,10 @@ def _fit(training: Training, names: Sequence[str]) -> _Fit | None:
 
 
 def _prior(numbers: Sequence[_NumericSignal], score_count: int, sharing: Bools) -> Prior:
-    """Return the variances for the intercept, these numbers and so many scores.
+    """Return the prior variances of the coefficients: the intercept, these numbers, and the scores.
 
-    A target that does not share, a risk or a cost, gets the shared part's variance for its specific part.
+    Only correctness has a shared part. A risk or a cost gets that variance for its specific part
+    instead.
     """
     target_count = len(sharing)
     shared = [_PINNED]
@@ -215,6 +219,7 @@ def _strongest(training: Training, names: Sequence[str]) -> dict[str, _NumericSi
 
 
 def _measure_number(training: Training, name: str) -> _NumericSignal:
+    """Measure how well a numeric signal predicts, and how its slope varies between actions."""
     targets = training.targets
     features = dense(training.batch, training.encodings([name])).T
     centred = features - features.mean(axis=1, keepdims=True)

@@ -1,4 +1,9 @@
-"""Π1: a few regions that a person can read, each with its rows' mean outcomes. Π3 gates by them."""
+"""Π1: a few regions that a person can read, each with its rows' mean outcomes. Π3 gates by them.
+
+A *region* is a list of conditions, and a row belongs to the first region whose conditions it meets.
+A *gate* decides the rows at the extremes of a `prior.*` signal, and leaves the rest to a
+*fallback*.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -48,6 +53,7 @@ def fit_threshold(training: Training, names: Sequence[str]) -> Rules:
 
 
 def fit_tree(training: Training, names: Sequence[str]) -> Rules:
+    """Grow a small decision tree on these signals, and make a region of each leaf."""
     return _partition(training, _grow(training, names, _TREE_REGIONS))
 
 
@@ -68,6 +74,7 @@ def _region_outcomes(training: Training, regions: Sequence[Region]) -> Floats:
 
 
 def _partition(training: Training, regions: Sequence[Region]) -> Rules:
+    """Make rules that predict each region's mean outcomes, and those of the rows in no region."""
     *inside, outside = _region_outcomes(training, regions)
     rules = (
         Rule(when=region, outcomes=outcomes)
@@ -77,6 +84,7 @@ def _partition(training: Training, regions: Sequence[Region]) -> Rules:
 
 
 def _shrunk_means(region: np.ndarray, regions: int, centred: Floats) -> Floats:
+    """Return each region's mean of `centred`, pulled towards 0 the more, the fewer rows it has."""
     sums = np.column_stack([np.bincount(region, column, regions) for column in centred.T])
     return sums / (np.bincount(region, minlength=regions)[:, None] + _SHRINKAGE)
 
@@ -92,6 +100,7 @@ def _separation(training: Training, regions: Sequence[Region]) -> float:
 
 
 def _levels(training: Training, name: str) -> list[Condition]:
+    """Return a condition for each level that the category's encoding keeps."""
     encoding = training.encoding(name)
     assert isinstance(encoding, CategoryEncoding)
     return [Condition(signal=name, test="is", value=level) for level in encoding.levels]

@@ -49,6 +49,7 @@ def signal_scores(training: Training, name: str) -> list[SignalScore]:
 
 
 def _fit_scores(training: Training, name: str) -> list[SignalScore]:
+    """Regress the targets on the signal, and return the scores that hold on unseen rows."""
     encoding = training.encoding(name)
     targets = training.targets
     folds = training.coarse_folds

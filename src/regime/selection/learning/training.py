@@ -126,7 +126,11 @@ class Training:
 
     @cached_property
     def contrasts(self) -> Floats:
-        """Correctness and risk against the row's average action: what a split should separate."""
+        """Each action's correctness and risk, less the row's mean over the actions.
+
+        Trees split on these, to find where actions differ and not where all fail. Risk is left out
+        if the table has none.
+        """
         quality = self.outcomes.reshape(len(self), 3, -1)[:, :COST]
         contrasts = (quality - quality.mean(axis=2, keepdims=True)).reshape(len(self), -1)
         if quality[:, RISK].any():

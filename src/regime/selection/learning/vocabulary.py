@@ -53,6 +53,7 @@ def _holders(rows: Iterable[set[str]], groups: Iterable[int]) -> dict[str, int]:
 
 
 def _without_identifiers(text: str) -> str:
+    """Blank out email addresses, URLs, and runs of characters with enough digits to be an id."""
     if not _SUSPECT.search(text):  # which is far quicker than the rest
         return text
     return _RUN.sub(lambda run: " " if _is_identifier(run[0]) else run[0], text)
@@ -65,12 +66,14 @@ def _is_identifier(run: str) -> bool:
 
 
 def _is_label(level: str) -> bool:
+    """Whether a level is safe to keep: unlike an address, a serial or card number, or a key."""
     if any(pattern.search(level) for pattern in (_ADDRESS, _SERIAL_NUMBER, _CARD_NUMBER)):
         return False
     return all(run.isalpha() for run in _LONG_RUN.findall(level))
 
 
 def _is_plain(word: str) -> bool:
+    """Whether a word is safe to keep: a short number, or digit-free and not very long."""
     if _DIGIT.search(word):
         return word.isdigit() and len(word) <= _LONGEST_NUMBER
     return len(word) <= _LONGEST_WORD
