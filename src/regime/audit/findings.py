@@ -293,7 +293,7 @@ def _of_an_earlier_controller(outcome: RoundOutcome | None, today: TodaysChoice)
     difference = "is of another kind"
     if today.rerouted > _REFITTED:
         difference = f"decides {today.rerouted:.0%} of the rows differently"
-    sentence = f"The audit is of an earlier controller. TodaysChoice's, chosen again with any labels, {difference}."
+    sentence = f"The audit is of an earlier controller. Today's, chosen again with any labels, {difference}."
     return f"{sentence} Of the earlier one: {outcome.finding}." if outcome else sentence
 
 
