@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 from support import simulated
 
+from regime.report.notes.costs import cost_warning
 from regime.runtime.pricing import Weights
-from regime.table.outcomes import cost_warnings, load_outcomes
+from regime.table.outcomes import cost_imbalance, load_outcomes
 
 ROWS = 400
 TABLE = simulated.noise(ROWS, 0)
@@ -126,5 +127,5 @@ def test_a_nested_signal_costs_what_its_source_does_unless_it_has_its_own_cost()
 
 
 def test_a_warning_about_the_scale_of_costs_offers_the_goals():
-    (warning,) = cost_warnings(load_outcomes(TABLE), Weights(cost=1e-5))
+    warning = cost_warning(cost_imbalance(load_outcomes(TABLE), Weights(cost=1e-5)))
     assert "--max-drop" in warning and "--budget" in warning

@@ -108,7 +108,7 @@ def test_restricted_auto_pick_leaves_out_instance_models_and_ablations_cannot_wi
     monkeypatch.setattr(pools, "INSTANCE", (pools.SELECTIVE,))
     outcomes = load_outcomes(simulated.cascade(100, 1))
     losses = Losses.of(outcomes, Weights(1, 0, 0.01))  # abstaining is never worth it, so β ≤ 0
-    verdict = evaluate(outcomes, losses, auto_pick=True, cart=True, coverages=True, jobs=1)
+    verdict = evaluate(outcomes, losses, auto_pick=True, cart=True, coverages=True, jobs=1).figures
     picks = verdict["auto_pick"]
     assert picks["folds_restricted"] == 25 == sum(picks["restricted"]["classes"].values())
     assert "2" in picks["unrestricted"]["classes"] and "2" not in picks["restricted"]["classes"]

@@ -11,7 +11,7 @@ from regime import InputError
 from regime.runtime.pricing import Weights
 from regime.table.columns import Columns
 from regime.table.loss import Losses
-from regime.table.outcomes import cost_warnings, load_outcomes
+from regime.table.outcomes import CostImbalance, cost_imbalance, load_outcomes
 
 CLEAN = pd.DataFrame(
     {
@@ -145,14 +145,15 @@ def test_bad_weights_are_refused(weights):
 
 def test_leaks_duplicates_and_cost_scales_are_warned_of_and_a_sound_table_is_not():
     table = simulated.cascade(200, 0)
-    assert load_outcomes(table).notes == () and cost_warnings(load_outcomes(table), Weights()) == []
+    assert load_outcomes(table).notes == ()
+    assert cost_imbalance(load_outcomes(table), Weights()) is None
     assert (
         "suspiciously"
         in load_outcomes(table.assign(**{"input.x": table["direct.correct"]})).notes[0]
     )
     assert "200 rows are duplicates" in load_outcomes(pd.concat([table, table])).notes[0]
-    assert "irrelevant" in cost_warnings(load_outcomes(table), Weights(cost=1e-5))[0]
-    assert "all that matters" in cost_warnings(load_outcomes(table), Weights(cost=50))[0]
+    assert cost_imbalance(load_outcomes(table), Weights(cost=1e-5)) is CostImbalance.IRRELEVANT
+    assert cost_imbalance(load_outcomes(table), Weights(cost=50)) is CostImbalance.DOMINANT
 
 
 def test_a_table_past_the_limits_is_refused():

@@ -1,6 +1,6 @@
 """`regime.select` and `regime.evaluate`, and what they return. The commands call these too.
 
-`report` is imported only where something is shown, so that a plain call does not wait for it.
+Pages and charts are imported only where they are shown, so that a plain call does not wait for them.
 """
 
 import copy
@@ -16,6 +16,8 @@ import pandas as pd
 from regime import storage
 from regime.errors import InputError
 from regime.parallel import one_thread
+from regime.report.notes.evaluation import evaluation_file
+from regime.report.notes.verdict import verdict_file
 from regime.runtime.conditions import Conditions
 from regime.runtime.controller import Controller, summary_of
 from regime.runtime.limits import Latency, Protect, Share
@@ -232,10 +234,10 @@ def _by_default_protocol(outcomes: Outcomes, request: SelectionRequest, title: s
     with one_thread():
         chosen = choice.choose(choice.SplitTable(outcomes), request)
         measured = measure_signals(outcomes)
-        document, controller = conclude(chosen, measured)
+        conclusion = conclude(chosen, measured)
     on_one_thread = one_thread()
     make_curves = on_one_thread(partial(curves, chosen, measured.score))
-    return Verdict(document.to_dict(), controller, make_curves, title)
+    return Verdict(verdict_file(conclusion).to_dict(), conclusion.controller, make_curves, title)
 
 
 def _by_paper_protocol(
@@ -248,11 +250,13 @@ def _by_paper_protocol(
     """Return the contents of the paper's verdict.json."""
     from regime.paper import protocol
     from regime.paper.families.added import AddedFamily
+    from regime.report.notes.paper import paper_verdict
     from regime.table.loss import Losses
 
     losses = Losses.of(outcomes, request.weights)
     added = [AddedFamily.of(name, regressor) for name, regressor in families.items()]
-    return protocol.evaluate(outcomes, losses, added=added, auto_pick=auto_pick, jobs=jobs)
+    results = protocol.evaluate(outcomes, losses, added=added, auto_pick=auto_pick, jobs=jobs)
+    return paper_verdict(results)
 
 
 def evaluate(
@@ -283,7 +287,8 @@ def evaluate(
     outcomes = load_outcomes(frame, abstain=abstain)
     outcomes = _graded_as_certified(outcomes, recorded(source), controller)
     outcomes = replace(outcomes, cost_unit=cost_unit or outcomes.cost_unit)
-    return Evaluation(evaluate_on(controller, outcomes, frame, delta, summary, deployed))
+    figures, caveats = evaluate_on(controller, outcomes, frame, delta, summary, deployed)
+    return Evaluation(evaluation_file(figures, caveats))
 
 
 def _loaded(controller: Controller | str | os.PathLike[str]) -> Controller:

@@ -1,7 +1,7 @@
 """Runs the paper's protocol on an outcome table: every family is cross-validated, and the best wins."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -29,13 +29,25 @@ from regime.paper.validation import (
 )
 from regime.runtime.names import TEXT, sources_of
 from regime.table.loss import Losses
-from regime.table.outcomes import Outcomes, cost_warnings
+from regime.table.outcomes import CostImbalance, Outcomes, cost_imbalance
 from regime.theory import lattice
 from regime.theory.diagnostics import RIGHT_FROM, Diagnosis, Measurements, diagnose
 from regime.theory.measurements import best_scorer, feature_block, measure
 
 _FEWEST_ROWS = 2 * FOLDS
 _COVERAGES = (0.2, 0.3, 0.4)  # the values of q at which the paper checks its prediction
+
+
+@dataclass(frozen=True)
+class PaperResults:
+    """The verdict's figures, and the facts that its notes state. `report.notes.paper` words those."""
+
+    figures: dict[str, Any]  # under their keys in verdict.json
+    reading_notes: tuple[str, ...]  # `Outcomes.notes`
+    cost_imbalance: CostImbalance | None
+    ignored_text: bool
+    ignored_groups: bool
+    has_signals: bool
 
 
 @dataclass(frozen=True)
@@ -65,8 +77,8 @@ def evaluate(
     cart: bool = False,
     coverages: bool = False,
     jobs: int = -1,
-) -> dict[str, Any]:
-    """Return the paper's verdict on a table, as verdict.json stores it.
+) -> PaperResults:
+    """Work out the paper's verdict on a table.
 
     The `added` families compete with the pool's, and lose a tie. The ablations that `baselines` and
     `cart` ask for are reported, but cannot be chosen.
@@ -122,7 +134,7 @@ def evaluate(
         nested = _auto_pick(outcomes, features, evidence, contenders, parts, jobs)
     if pool == "aokvqa":
         oracle = _rationale_oracle(outcomes, evidence, jobs)
-    return {
+    figures = {
         "format": formats.VERDICT,
         "protocol": "paper",
         "n": len(outcomes),
@@ -143,12 +155,15 @@ def evaluate(
         "coverages": by_coverage,
         "auto_pick": nested,
         "oracle": oracle,
-        "notes": [
-            *outcomes.notes,
-            *cost_warnings(outcomes, losses.weights),
-            *_notes(outcomes, pool),
-        ],
     }
+    return PaperResults(
+        figures,
+        reading_notes=outcomes.notes,
+        cost_imbalance=cost_imbalance(outcomes, losses.weights),
+        ignored_text=TEXT in outcomes.signals and pool != "textvqa",
+        ignored_groups=outcomes.grouped,
+        has_signals=bool(outcomes.signals.size),
+    )
 
 
 def _standings(families: Sequence[Family], parts: Floats) -> list[_Standing]:
@@ -252,12 +267,3 @@ def _rationale_oracle(outcomes: Outcomes, evidence: TrainingRows, jobs: int) -> 
     }
     rows["rationale gate"] = best(Inputs(features, fires), [pools.rationale_gate(outcomes.direct)])
     return {"deployable": False, "fires": float(fires.mean()), "rows": rows}
-
-
-def _notes(outcomes: Outcomes, pool: str) -> Iterator[str]:
-    if TEXT in outcomes.signals and pool != "textvqa":
-        yield f"The paper's protocol ignores free text: {TEXT} was not used."
-    if outcomes.grouped:
-        yield "The paper's protocol ignores groups, so related rows can fall in different folds."
-    if not outcomes.signals.size:
-        yield "The table has no signals, so every family is a fixed action."

@@ -16,6 +16,7 @@ from regime.audit.scale import CORRECT
 from regime.errors import InputError
 from regime.pipeline import frozen_pairs
 from regime.pipeline.auditing import Audit
+from regime.report.notes.verdict import verdict_file
 from regime.runtime.controller import Controller
 from regime.selection.choice import ControllerChoice
 from regime.selection.verdict import VerdictFile, amended, conclude
@@ -34,8 +35,9 @@ class Settlement(NamedTuple):
 
     def conclude(self, measured: Measurements) -> tuple[VerdictFile, Controller]:
         """Return the verdict and the controller, with the audits' part in their certificate."""
-        verdict, controller = conclude(self.choice, measured)
-        verdict = verdict.model_copy(update={"overturned": self.overturned})
+        conclusion = conclude(self.choice, measured)
+        controller = conclusion.controller
+        verdict = verdict_file(conclusion).model_copy(update={"overturned": self.overturned})
         if self.by_labels:
             return self.by_labels.restate(self.choice, verdict, controller)
         if not self.labels:

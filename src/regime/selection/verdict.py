@@ -1,5 +1,6 @@
 """Turns a choice into verdict.json and controller.json. docs/reference/results.md says what each key means."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import Field
@@ -16,17 +17,17 @@ from regime.runtime.policy import Policy
 from regime.runtime.rules import Condition
 from regime.runtime.stored import Stored
 from regime.runtime.wording import single_cut, spell_out
-from regime.selection import remarks
 from regime.selection.candidates import Plan
 from regime.selection.choice import ControllerChoice
-from regime.selection.diagnostics import premises
+from regime.selection.diagnostics import Premises, premises
 from regime.selection.evaluation.breakdown import Breakdown, breakdown
 from regime.selection.evaluation.fingerprints import fingerprints
 from regime.selection.evaluation.new_table import fixed_figures
 from regime.selection.family_figures import FamilyFigures, family_figures
 from regime.selection.obstacles import Obstacle, obstacles
 from regime.selection.spreads import signal_spreads
-from regime.theory.diagnostics import Measurements, diagnose
+from regime.table.outcomes import CostImbalance, cost_imbalance
+from regime.theory.diagnostics import Diagnostics, Measurements, diagnose
 
 
 class Drawn(Stored):
@@ -92,8 +93,8 @@ class _Heading(Stored):
     certificate: Certificate
 
 
-class VerdictFile(Breakdown, Summary, _Heading):
-    """verdict.json, under the default protocol."""
+class VerdictFigures(Breakdown, Summary, _Heading):
+    """All of verdict.json but its sentences."""
 
     controller: DeliveredController
     learned_from: int
@@ -115,6 +116,11 @@ class VerdictFile(Breakdown, Summary, _Heading):
     diagnostics: dict[str, Any]
     anatomy: list[dict[str, Any]]
     premises: dict[str, Any]
+
+
+class VerdictFile(VerdictFigures):
+    """verdict.json, under the default protocol. `report.notes.verdict` makes it from a `Conclusion`."""
+
     disagreement: list[str]
     notes: list[str]
 
@@ -122,8 +128,30 @@ class VerdictFile(Breakdown, Summary, _Heading):
         return self.model_dump(mode="json", by_alias=True)
 
 
-def conclude(choice: ControllerChoice, measured: Measurements) -> tuple[VerdictFile, Controller]:
-    """Return the verdict on a choice, and its controller."""
+@dataclass(frozen=True)
+class TableCaveats:
+    """What the reader of a verdict should know about its table."""
+
+    reading_notes: tuple[str, ...]  # `Outcomes.notes`
+    cost_imbalance: CostImbalance | None
+    cut_short: dict[str, int]  # the answers that a token limit spoilt, by action
+    has_signals: bool
+    oracles: list[str]  # the columns that are derived from the answer
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """A controller, the verdict's figures, and the facts that the verdict's sentences state."""
+
+    controller: Controller
+    figures: VerdictFigures
+    diagnostics: Diagnostics
+    premises: Premises
+    caveats: TableCaveats
+
+
+def conclude(choice: ControllerChoice, measured: Measurements) -> Conclusion:
+    """Work out the verdict on a choice, and its controller."""
     request = choice.request
     outcomes = choice.table.outcomes
     controller = controller_of(choice)
@@ -148,7 +176,7 @@ def conclude(choice: ControllerChoice, measured: Measurements) -> tuple[VerdictF
 
     guess = _best_guess(choice)
     in_the_way = obstacles(choice)
-    document = VerdictFile(
+    figures = VerdictFigures(
         **summary.model_dump(exclude={"controller"}),
         **dict(breakdown(choice.evidence, choice.goal, choice.baseline, certificate)),
         obstacles=in_the_way,
@@ -176,10 +204,22 @@ def conclude(choice: ControllerChoice, measured: Measurements) -> tuple[VerdictF
         families=families,
         **theory.to_dict(),
         premises=checked_premises.to_dict(),
-        disagreement=remarks.disagreement(choice, theory, checked_premises, families),
-        notes=list(dict.fromkeys(remarks.notes(choice))),
     )
-    return document, controller
+    caveats = _table_caveats(choice)
+    return Conclusion(controller, figures, theory.diagnostics, checked_premises, caveats)
+
+
+def _table_caveats(choice: ControllerChoice) -> TableCaveats:
+    outcomes = choice.table.outcomes
+    # A goal sets its own weights, and refuses a baseline whose answers were cut short.
+    by_weights = not choice.request.limit
+    return TableCaveats(
+        reading_notes=outcomes.notes,
+        cost_imbalance=cost_imbalance(outcomes, choice.request.weights) if by_weights else None,
+        cut_short=outcomes.conditions.cut_short if by_weights else {},
+        has_signals=bool(choice.table.rows.batch.columns),
+        oracles=list(outcomes.oracles),
+    )
 
 
 def controller_of(choice: ControllerChoice) -> Controller:

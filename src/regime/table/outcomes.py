@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -429,22 +430,22 @@ def _spelt_two_ways(labels: Iterable[str]) -> tuple[str, str] | None:
     return None
 
 
-def cost_warnings(outcomes: Outcomes, weights: Weights) -> list[str]:
-    """Return a warning if the weights make cost count for nothing, or for everything."""
+class CostImbalance(Enum):
+    """A way in which the weights leave no trade-off between cost and errors."""
+
+    IRRELEVANT = auto()
+    DOMINANT = auto()
+
+
+def cost_imbalance(outcomes: Outcomes, weights: Weights) -> CostImbalance | None:
+    """Find whether the weights make cost count for nothing, or for everything."""
     answering = np.array([action != ABSTAIN for action in outcomes.actions])
     costs = outcomes.cost.mean(axis=0)[answering]
     loss_if_wrong = weights.correct + weights.risk * outcomes.risk.any()
     if not costs.any() or not weights.cost or not loss_if_wrong:
-        return []
-    advice = (
-        "Ask with --max-drop or --budget instead, scale costs so that the cheapest action averages "
-        "1, or change the cost weight."
-    )
+        return None
     if weights.cost * costs.max() < _IRRELEVANT_COST * loss_if_wrong:
-        return [
-            "Cost is all but irrelevant: no call loses a thousandth of what a wrong answer does. "
-            + advice
-        ]
+        return CostImbalance.IRRELEVANT
     if weights.cost * costs[costs > 0].min() > _DOMINANT_COST * loss_if_wrong:
-        return [f"Cost is all that matters: a call loses more than a wrong answer does. {advice}"]
-    return []
+        return CostImbalance.DOMINANT
+    return None

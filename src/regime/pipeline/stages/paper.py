@@ -24,6 +24,7 @@ def _evaluate(project: Project, study: str) -> dict[str, Any]:
     from regime.paper.protocol import evaluate
     from regime.parallel import on_cluster
     from regime.pipeline.families import added_families
+    from regime.report.notes.paper import paper_verdict
     from regime.runtime.pricing import Weights
     from regime.table.loss import Losses
     from regime.table.outcomes import load_outcomes
@@ -35,10 +36,11 @@ def _evaluate(project: Project, study: str) -> dict[str, Any]:
     # A cluster's workers may not see this machine's folders.
     memory = None if params.cluster else memory_in(project.workspace / ".cache" / "paper")
     with on_cluster(params.cluster, "params.yaml: cluster"), remembering(memory):
-        return evaluate(
+        results = evaluate(
             outcomes,
             Losses.of(outcomes, weights),
             pool=project.about(study, "outcomes")["pool"],
             added=added,
             **params.paper.model_dump(exclude={"enabled", "families"}),
         )
+    return paper_verdict(results)

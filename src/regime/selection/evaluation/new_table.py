@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from regime.certification.certifier import Evidence, WorstCase
 from regime.certification.results import Results, Rows
 from regime.errors import InputError
 from regime.runtime.certificate import Certificate, Range
-from regime.runtime.conditions import cut_short
 from regime.runtime.controller import Controller
 from regime.runtime.figures import Against, Fixed, GoalFigures, Routed
 from regime.runtime.goal import Goal
@@ -27,8 +26,8 @@ from regime.selection.evaluation.fingerprints import seen_rows
 from regime.table.outcomes import Outcomes
 
 
-class EvaluationFile(Breakdown, Routed):
-    """evaluation.json."""
+class EvaluationFigures(Breakdown, Routed):
+    """All of evaluation.json but its notes."""
 
     format: int = formats.EVALUATION
     controller: str  # its id
@@ -48,7 +47,35 @@ class EvaluationFile(Breakdown, Routed):
     rows_needed: int | None
     fixed: dict[str, Fixed]
     deployed: Deployed | None
+
+
+class EvaluationFile(EvaluationFigures):
+    """evaluation.json. `report.notes.evaluation` makes it from the figures and their caveats."""
+
     notes: list[str]
+
+
+@dataclass(frozen=True)
+class NewLevels:
+    """The rows whose level of a protected category the controller has not seen."""
+
+    column: str
+    rows: int
+    example: str  # one such level
+
+
+@dataclass(frozen=True)
+class EvaluationCaveats:
+    """What an evaluation's figures leave out or assume."""
+
+    table_rows: int
+    seen_rows: int  # those that the controller was made from
+    can_recognise_rows: bool  # if not, they are all taken to be new
+    unknown_actions: list[str]  # the table's, which the controller does not know
+    lacks_cost_unit: bool  # so the controller's cost weight could not be converted to this table
+    rivals_cut_short: dict[str, int]
+    new_levels: list[NewLevels]
+    reading_notes: tuple[str, ...]  # `Outcomes.notes`
 
 
 def evaluate_on(
@@ -58,7 +85,7 @@ def evaluate_on(
     delta: float,
     verdict: dict[str, Any],
     deployed: Controller | None = None,
-) -> EvaluationFile:
+) -> tuple[EvaluationFigures, EvaluationCaveats]:
     """Test the controller's goal on the rows of `table` that are new to it.
 
     `frame` holds the signals of `table`. `verdict` is what is known of the table that the controller
@@ -99,15 +126,17 @@ def evaluate_on(
     if deployed:
         deployed_rows = rows_for_deployed(deployed, table, frame).take(kept)
         comparison = compare_with_deployed(evidence, rows, deployed, deployed_rows, delta)
-    notes = [
-        *_notes_on_seen_rows(seen),
-        *_notes_on_the_table(controller, table, trained_unit),
-        *_notes_on_recognition(controller, frame, seen),
-        *(cut_short(action, count) for action, count in rivals_cut_short.items()),
-        *_notes_on_new_levels(controller, outcomes),
-        *outcomes.notes,
-    ]
-    return EvaluationFile(
+    caveats = EvaluationCaveats(
+        table_rows=len(seen),
+        seen_rows=int(seen.sum()),
+        can_recognise_rows=bool(seen.any()) or _can_recognise_rows(controller, frame),
+        unknown_actions=unknown_actions(controller, table),
+        lacks_cost_unit=bool(table.cost_unit) and not (trained_unit or controller.goal),
+        rivals_cut_short=rivals_cut_short,
+        new_levels=list(_new_levels(controller, outcomes)),
+        reading_notes=outcomes.notes,
+    )
+    figures = EvaluationFigures(
         **dict(evidence.results.routed(weights, outcomes.actions)),
         **dict(details),
         controller=controller.id,
@@ -127,8 +156,8 @@ def evaluate_on(
         rows_needed=certificate.rows_needed,
         fixed=fixed_figures(outcomes, weights, gains),
         deployed=comparison,
-        notes=notes,
     )
+    return figures, caveats
 
 
 def fixed_figures(
@@ -188,47 +217,13 @@ def _rivals_cut_short(goal: Goal, table: Outcomes) -> dict[str, int]:
     return {action: count for action, count in counts.items() if action in rivals}
 
 
-def _notes_on_seen_rows(seen: Bools) -> Iterator[str]:
-    if seen.all():
-        yield (
-            "These are the rows that the controller was made from, so they certify nothing, and its "
-            "accuracy on them may be too high. Evaluate it on other rows."
-        )
-    elif seen.any():
-        yield (
-            f"{seen.sum():,} of the table's {len(seen):,} rows were left out, as the controller was, "
-            "or may have been, made from them."
-        )
-
-
-def _notes_on_the_table(
-    controller: Controller, table: Outcomes, trained_unit: float | None
-) -> Iterator[str]:
-    if unknown := unknown_actions(controller, table):
-        yield (
-            "Left out of every comparison, as the controller does not know them: "
-            f"{', '.join(unknown)}. To weigh them, select again."
-        )
-    if table.cost_unit and not (trained_unit or controller.goal):
-        yield (
-            "The controller's own cost unit is not known, so its cost weight is applied to this "
-            "table's costs as they stand."
-        )
-
-
-def _notes_on_recognition(
-    controller: Controller, frame: pd.DataFrame, seen: Bools
-) -> Iterator[str]:
+def _can_recognise_rows(controller: Controller, frame: pd.DataFrame) -> bool:
+    """Whether any of the controller's fingerprints can be looked for in this table."""
     fingerprints = controller.file.fingerprints
-    can_recognise = any(fingerprint.by != "id" or "id" in frame for fingerprint in fingerprints)
-    if not (seen.any() or can_recognise):
-        yield (
-            "The rows that the controller was made from cannot be told from others, so these are "
-            "taken to be new."
-        )
+    return any(fingerprint.by != "id" or "id" in frame for fingerprint in fingerprints)
 
 
-def _notes_on_new_levels(controller: Controller, outcomes: Outcomes) -> Iterator[str]:
+def _new_levels(controller: Controller, outcomes: Outcomes) -> Iterator[NewLevels]:
     guard = controller.policy.guard
     if guard is None:
         return
@@ -239,7 +234,4 @@ def _notes_on_new_levels(controller: Controller, outcomes: Outcomes) -> Iterator
         levels = outcomes.labels(column)
         new = levels[~levels.isin(known)]
         if len(new):
-            yield (
-                f"{len(new):,} rows have a level of {column} that the controller has not seen, such as "
-                f"{new.iloc[0]!r}. They went to the baseline."
-            )
+            yield NewLevels(column, rows=len(new), example=new.iloc[0])

@@ -1,47 +1,51 @@
 """The sentences that a verdict stores: its notes, and why the theory and the choice differ."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
+from regime.report.notes.costs import cost_warning
 from regime.runtime.conditions import cut_short
-from regime.selection.choice import ControllerChoice
 from regime.selection.diagnostics import Premises
-from regime.selection.family_figures import FamilyFigures
-from regime.table.outcomes import cost_warnings
+from regime.selection.verdict import Conclusion, TableCaveats, VerdictFigures, VerdictFile
 from regime.theory import lattice
-from regime.theory.diagnostics import Diagnosis, Diagnostics
+from regime.theory.diagnostics import Diagnostics
 
 
-def notes(choice: ControllerChoice) -> Iterator[str]:
-    """Yield what the reader should know about the table."""
-    outcomes = choice.table.outcomes
-    yield from outcomes.notes
-    if not choice.request.limit:
-        yield from cost_warnings(outcomes, choice.request.weights)
-        for action, count in outcomes.conditions.cut_short.items():
-            yield cut_short(action, count)
-    if not choice.table.rows.batch.columns:
+def verdict_file(conclusion: Conclusion) -> VerdictFile:
+    """Return verdict.json: the conclusion's figures, with their sentences."""
+    figures = conclusion.figures
+    return VerdictFile(
+        **dict(figures),
+        disagreement=_disagreement(figures, conclusion.diagnostics, conclusion.premises),
+        notes=list(dict.fromkeys(_notes(conclusion.caveats))),
+    )
+
+
+def _notes(caveats: TableCaveats) -> Iterator[str]:
+    yield from caveats.reading_notes
+    if caveats.cost_imbalance:
+        yield cost_warning(caveats.cost_imbalance)
+    for action, count in caveats.cut_short.items():
+        yield cut_short(action, count)
+    if not caveats.has_signals:
         yield "The table has no signals, so only fixed actions were compared."
-    if oracles := list(outcomes.oracles):
-        yield f"Derived from the answer, so never read: {', '.join(oracles)}."
+    if caveats.oracles:
+        yield f"Derived from the answer, so never read: {', '.join(caveats.oracles)}."
 
 
-def disagreement(
-    choice: ControllerChoice,
-    theory: Diagnosis,
-    premises: Premises,
-    families: Mapping[str, FamilyFigures],
+def _disagreement(
+    figures: VerdictFigures, diagnostics: Diagnostics, premises: Premises
 ) -> list[str]:
     """Say why the class that the theory predicts is not the one chosen. Says nothing if it is."""
-    predicted = theory.predicted_class
-    chosen = choice.pick.plan.level
+    predicted = figures.predicted_class
+    chosen = figures.chosen.level
     if predicted == chosen:
         return []
     if chosen == lattice.PRIOR_GATED:
         return ["The theory's prediction does not look at prior.* columns, and a prior won."]
     if predicted == lattice.PARTITION:
-        reasons = list(_doubts_of_a_partition(theory.diagnostics, premises))
+        reasons = list(_doubts_of_a_partition(diagnostics, premises))
     elif predicted == lattice.INSTANCE_LEVEL:
-        reasons = list(_doubts_of_an_instance_level_model(choice, theory.diagnostics, premises))
+        reasons = list(_doubts_of_an_instance_level_model(figures, diagnostics, premises))
     else:
         reasons = []
 
@@ -51,7 +55,7 @@ def disagreement(
             "signal, over several steps."
         )
     else:
-        reasons += _reasons_for_a_lower_class(choice, predicted, premises, families)
+        reasons += _reasons_for_a_lower_class(figures, premises)
     return reasons or ["No candidate of the predicted class can be built from these signals."]
 
 
@@ -64,13 +68,12 @@ def _doubts_of_a_partition(diagnostics: Diagnostics, premises: Premises) -> Iter
 
 
 def _doubts_of_an_instance_level_model(
-    choice: ControllerChoice, diagnostics: Diagnostics, premises: Premises
+    figures: VerdictFigures, diagnostics: Diagnostics, premises: Premises
 ) -> Iterator[str]:
     # The theory predicts this class only where it could measure all of these.
     assert diagnostics.alpha is not None and diagnostics.tail_precision is not None
     assert diagnostics.instance_ceiling is not None and premises.instance_ceiling is not None
-    outcomes = choice.table.outcomes
-    direct = outcomes.actions[outcomes.direct]
+    direct = figures.direct
     if diagnostics.tail_precision < diagnostics.alpha:
         yield (
             f"The theory takes {diagnostics.alpha:.0%} of {direct}'s least trusted answers "
@@ -79,28 +82,25 @@ def _doubts_of_an_instance_level_model(
     if premises.instance_ceiling < diagnostics.instance_ceiling:
         yield (
             f"The instance-level ceiling of {diagnostics.instance_ceiling:.3f} is a gain over "
-            f"always {direct}. Over always {choice.best_fixed} it is {premises.instance_ceiling:.3f}."
+            f"always {direct}. Over always {figures.best_fixed} it is {premises.instance_ceiling:.3f}."
         )
 
 
-def _reasons_for_a_lower_class(
-    choice: ControllerChoice,
-    predicted: int,
-    premises: Premises,
-    families: Mapping[str, FamilyFigures],
-) -> Iterator[str]:
+def _reasons_for_a_lower_class(figures: VerdictFigures, premises: Premises) -> Iterator[str]:
     unaffordable = [point for point in premises.points if point.oracle_gain <= 0 and point.needs]
     if unaffordable:
         yield (
             "The theory reads every signal free of charge. Running "
             f"{' and '.join(unaffordable[0].needs)} first costs more than even an oracle would gain."
         )
+    families = figures.families
+    predicted = figures.predicted_class
     rival_losses = [family.loss for family in families.values() if family.level == predicted]
-    if choice.request.limit:
+    if figures.goal:
         yield "The theory looks for the least loss, and the choice answers to your goal."
     elif rival_losses:
         yield (
             "The best candidate of the predicted class had a loss of "
             f"{min(rival_losses):.3f} on held-out rows, which is no reliable lead over the chosen "
-            f"{families[choice.pick.plan.name].loss:.3f}."
+            f"{families[figures.chosen.family].loss:.3f}."
         )
