@@ -14,6 +14,7 @@ from regime import InputError
 from regime.audit import exchange, labels
 from regime.audit.page import merged
 from regime.audit.scale import Grade, Scale
+from regime.report.audits import about_import
 from regime.spreadsheets import inert
 
 ITEMS = pd.DataFrame({"key": ["a", "-1"], "question": "q", "answer": "yes"})
@@ -60,7 +61,7 @@ def test_an_old_sheet_undoes_no_correction_unless_asked(tmp_path):
     def bring(*said, **options):
         read = [label(*said)]
         labels.append(tmp_path, labels.news(labels.history(tmp_path), read, **options))
-        return " ".join(exchange.remarks(read, labels.history(tmp_path)))
+        return " ".join(about_import(exchange.count_imported(read, labels.history(tmp_path))))
 
     assert bring("grounded") == ""
     labels.append(tmp_path, [label("contradicted", "looked again")])
@@ -150,7 +151,9 @@ def test_a_row_with_only_a_note_keeps_it_and_undoes_nothing(tmp_path):
         pd.DataFrame(rows, columns=["key", "label", "note"]).to_csv(sheet, index=False)
         read, blank = exchange.read_labels(sheet, ITEMS, "ann")
         labels.append(tmp_path, labels.news(labels.history(tmp_path), read))
-        return blank, " ".join(exchange.remarks(read, labels.history(tmp_path)))
+        return blank, " ".join(
+            about_import(exchange.count_imported(read, labels.history(tmp_path)))
+        )
 
     for _ in range(2):
         blank, remarks = bring(("a", "", "ask Bo"))

@@ -5,6 +5,7 @@ import mimetypes
 import shutil
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -141,16 +142,19 @@ def _label_meant(typed: str, scale: Scale) -> str:
     return by_key.get(typed.removesuffix(".0"), typed)
 
 
-def remarks(read: Sequence[Label], stored: pd.DataFrame) -> Iterator[str]:
-    """Say whose labels were read, and which do not count. `stored` is the history with them in it."""
-    labelled = [label for label in read if label.label]
-    counts = Counter(label.annotator for label in labelled)
-    if len(counts) > 1:
-        listed = ", ".join(f"{name} ({count})" for name, count in sorted(counts.items()))
-        yield f"Labels by {listed}."
-    if notes := len(read) - len(labelled):
-        yield f"{notes} have a note and no label: the notes are kept."
+@dataclass(frozen=True)
+class ImportedLabels:
+    """Whose labels a file held, and how many of them do not count."""
 
+    by_annotator: Counter[str]
+    notes_alone: int  # answers with a note and no label
+    corrected: int  # since the export
+    reviewed: int  # whose answers the annotator had seen in review
+
+
+def count_imported(read: Sequence[Label], stored: pd.DataFrame) -> ImportedLabels:
+    """Count the labels that were read. `stored` is the history with them in it."""
+    labelled = [label for label in read if label.label]
     by_whom = [stored["key"], stored["annotator"].map(person), stored["mode"]]
     latest = stored.groupby(by_whom)["label"].last().to_dict()
     corrected = 0
@@ -159,10 +163,12 @@ def remarks(read: Sequence[Label], stored: pd.DataFrame) -> Iterator[str]:
         annotator = person(label.annotator)
         corrected += latest[label.key, annotator, label.mode] != label.label
         reviewed += (label.key, annotator, "review") in latest
-    if corrected:
-        yield f"{corrected} were corrected since, and the corrections stand; --overwrite undoes them."
-    if reviewed:
-        yield f"{reviewed} were seen in review: a label given after that enters no estimate."
+    return ImportedLabels(
+        by_annotator=Counter(label.annotator for label in labelled),
+        notes_alone=len(read) - len(labelled),
+        corrected=corrected,
+        reviewed=reviewed,
+    )
 
 
 def _annotators(

@@ -1,5 +1,9 @@
-"""audit.json for a sample of single answers, and the sentence that it comes to."""
+"""What an audit shows of a verdict, and audit.json's figures for a sample of single answers.
 
+`report.notes.audit` puts the findings into words.
+"""
+
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -12,13 +16,12 @@ from regime.audit.estimates import AuditRound, Estimate
 from regime.audit.sample import CONTROLLER, AnswerSample
 from regime.audit.scale import RISK
 from regime.runtime.certificate import Range
-from regime.runtime.goal import Goal
+from regime.runtime.goal import Goal, Segment
 
 # Labels that enter the table move a threshold a little. Past this share of rows, it is another controller.
 _REFITTED = 0.05
 # Of a round: once so much has labels, it may overturn a verdict, though not yet confirm one.
 ENOUGH_TO_OVERTURN = 0.5
-_EXACT = 0.0005  # of accuracy: a narrower range is not shown
 
 
 class Changed(Enum):
@@ -41,24 +44,102 @@ class TodaysChoice(NamedTuple):
 
     def differs_from(self, chosen: str) -> bool:
         """Whether it is another controller than the sampled one, whose family is `chosen`."""
-        return self.chosen != chosen or self.rerouted > _REFITTED
+        return self.chosen != chosen or self.decides_differently
+
+    @property
+    def decides_differently(self) -> bool:
+        """Whether it decides too many rows differently to be the sampled controller, refitted."""
+        return self.rerouted > _REFITTED
+
+
+@dataclass(frozen=True)
+class AccuracyChange:
+    """By the labels, the change of accuracy against a goal's baseline."""
+
+    change: Range
+    goal: Goal
+    held_out: bool  # it is of the held-out rows, and not of the whole table
+    compared: bool  # the grades compare each answer with the baseline's
+
+
+@dataclass(frozen=True)
+class BrokenFloor:
+    """By the labels, a segment loses more on the held-out rows than its floor allows."""
+
+    segment: Segment
+    change: Range
+    limit: float  # the least change that is allowed
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Without a goal, the chosen controller is set against the fixed actions."""
+
+    chosen: str  # its family
+    leader: str | None  # the best of those by the labels; None if the controller surely beats all
+
+
+@dataclass(frozen=True)
+class RiskUnderAGoal:
+    """The labels are of risk, which a goal does not count."""
 
 
 class RoundOutcome(NamedTuple):
     """What a finished round shows of the verdict that was sampled."""
 
     survives: bool | None
-    finding: str  # a clause
+    finding: AccuracyChange | BrokenFloor | Contest | RiskUnderAGoal
     goal_at_stake: bool
     labels_needed: int | None
 
 
-def unaudited(coverage: LabelCoverage) -> dict[str, Any]:
-    """Return audit.json for an audit that has no blind label yet."""
-    sentence = f"The {coverage.scale.judge} is unaudited: no sampled answer has a label yet."
-    if coverage.judged.empty:
-        sentence = "This study has no judge, so there is nothing to audit."
-    return coverage.document() | {"sentence": sentence}
+class AuditState(Enum):
+    """How an audit bears on today's verdict."""
+
+    OUT_OF_DATE = auto()
+    OVERTURNED = auto()  # and so the search has chosen another controller since
+    OF_AN_EARLIER_CONTROLLER = auto()
+    UNFINISHED = auto()
+    FINISHED = auto()  # a round is, and it is of today's controller
+
+
+@dataclass(frozen=True)
+class AuditConclusion:
+    """What an audit that has labels comes to."""
+
+    coverage: LabelCoverage
+    outcome: RoundOutcome | None  # None until a round is finished
+    today: TodaysChoice
+    sampled_family: str
+    outdated_by: Changed | None
+    overturned: bool  # labels have overturned this verdict, or an earlier one
+    estimates: dict[str, Any] | None  # under their keys in audit.json
+    floors_untested: bool = False  # single answers test only the average
+    yet_to_clear_itself: bool = False  # pairs overturned an earlier verdict, and not this one
+
+    @property
+    def state(self) -> AuditState:
+        if self.outdated_by:
+            return AuditState.OUT_OF_DATE
+        if self.today.differs_from(self.sampled_family):
+            if self.outcome and self.outcome.survives is False:
+                return AuditState.OVERTURNED
+            return AuditState.OF_AN_EARLIER_CONTROLLER
+        if not self.outcome or (self.coverage.pending and self.outcome.survives is None):
+            return AuditState.UNFINISHED
+        return AuditState.FINISHED
+
+    def figures(self) -> dict[str, Any]:
+        """Return all of audit.json but its sentence."""
+        figures = self.coverage.document()
+        figures["overturned"] = self.overturned
+        figures["estimates"] = self.estimates
+        if self.state is AuditState.UNFINISHED:
+            figures["labels_needed"] = len(self.coverage.pending)
+        elif self.state is AuditState.FINISHED and self.outcome:
+            figures["verdict_survives"] = self.outcome.survives
+            figures["labels_needed"] = self.outcome.labels_needed
+        return figures
 
 
 def latest_look(
@@ -101,12 +182,9 @@ def safe_action(coverage: LabelCoverage, sample: AnswerSample, delta: float) -> 
 
 
 def findings(
-    coverage: LabelCoverage, sample: AnswerSample, delta: float, today: TodaysChoice, study: str
-) -> dict[str, Any]:
-    """Return audit.json. `study` is the study's name in a command.
-
-    The estimates are of the study as it was sampled.
-    """
+    coverage: LabelCoverage, sample: AnswerSample, delta: float, today: TodaysChoice
+) -> AuditConclusion:
+    """Conclude an audit of single answers. The estimates are of the study as it was sampled."""
     look, finished = latest_look(coverage, sample, delta)
     design = sample.design
     outcome = None
@@ -114,82 +192,18 @@ def findings(
         survives = look.survives()
         needed = look.labels_needed() if survives is None else None
         outcome = RoundOutcome(survives, _finding(look), design.goal_at_stake, needed)
-    outdated_by = what_changed(sample, coverage, today)
-    document = concluded(coverage, outcome, today, design.chosen, outdated_by, study)
-    document["overturned"] = safe_action(coverage, sample, delta) is not None
     # After a regrading, the estimates would be an earlier judge's under the name of today's.
     regraded = sample.regraded_share(coverage.judged)
-    document["estimates"] = None if regraded else _estimates(look, coverage.blind)
-    return document
-
-
-def concluded(
-    coverage: LabelCoverage,
-    outcome: RoundOutcome | None,
-    today: TodaysChoice,
-    chosen: str,
-    outdated_by: Changed | None,
-    study: str,
-) -> dict[str, Any]:
-    """Return audit.json with its sentence, and without its estimates.
-
-    `outcome` is None until a round is finished. `chosen` is the family that was sampled.
-    """
-    document = coverage.document()
-    pending = len(coverage.pending)
-    restart = how_to_restart(study)
-    if outdated_by:
-        sentences = [_out_of_date(outdated_by, coverage.scale.judge)]
-        if outcome and outcome.survives is False:
-            sentences.append(f"It overturned the verdict of that time: {outcome.finding}.")
-        sentences.append(restart)
-    elif outcome and outcome.survives is False and today.differs_from(chosen):
-        sentences = [f"The audit overturned the verdict: {outcome.finding}."]
-    elif today.differs_from(chosen):
-        sentences = [_of_an_earlier_controller(outcome, today), restart]
-    elif not outcome or (pending and outcome.survives is None):
-        document["labels_needed"] = pending
-        wanted = "label or skip" if pending == 1 else "labels or skips"
-        sentences = [f"The verdict needs {pending} more {wanted}, to finish the round."]
-    else:
-        document["verdict_survives"] = outcome.survives
-        document["labels_needed"] = outcome.labels_needed
-        sentences = [_of_verdict(outcome)]
-        if today.rerouted:
-            sentences.append(
-                f"The controller has been refitted since, and decides {today.rerouted:.1%} of the "
-                "rows differently."
-            )
-    if coverage.spoiled:
-        sentences.append(
-            f"This leaves out {len(coverage.spoiled)} sampled answers that were first seen in review. "
-            f"The {coverage.scale.judge} is likeliest to be wrong on those: have another annotator label them."
-        )
-    return document | {"sentence": " ".join(sentences)}
-
-
-def how_to_restart(study: str) -> str:
-    return f"To audit today's verdict, with the labels kept, run `regime audit sample {study} --restart`."
-
-
-def goal_finding(change: Range, goal: Goal, rows: str, *, compared: bool) -> str:
-    """Word the change of accuracy that the labels show on these `rows`, as a clause."""
-    quality = "quality beside today's answers" if compared else "accuracy"
-    figure = (
-        f"by the audit's labels, {quality} on {rows} changes by {points(change)} "
-        f"against always {goal.baseline}"
+    return AuditConclusion(
+        coverage,
+        outcome,
+        today,
+        sampled_family=design.chosen,
+        outdated_by=what_changed(sample, coverage, today),
+        overturned=safe_action(coverage, sample, delta) is not None,
+        estimates=None if regraded else _estimates(look, coverage.blind),
+        floors_untested=bool(today.goal and today.goal.protected),
     )
-    if goal.kind == "max_drop":
-        return f"{figure}, and the goal allows a fall of {100 * goal.limit:g}"
-    return f"no grade can break a budget, and {figure}"
-
-
-def points(change: Range) -> str:
-    """Word a change of accuracy in percentage points, with its range unless that is tiny."""
-    text = f"{100 * change.estimate:+.1f} points"
-    if change.high - change.low > _EXACT:
-        text += f" ({100 * change.low:+.1f} to {100 * change.high:+.1f})"
-    return text
 
 
 def confusion_figures(shares: Floats, names: list[str]) -> dict[str, Any]:
@@ -229,17 +243,6 @@ def what_changed(
     return None
 
 
-def _out_of_date(changed: Changed, judge: str) -> str:
-    subject = {
-        Changed.ANSWERS: "answers have",
-        Changed.ANSWERS_OR_GROUPS: "answers or groups have",
-        Changed.JUDGE: f"the {judge} has",
-        Changed.GOAL: "the goal has",
-        Changed.WEIGHTS: "the weights have",
-    }[changed]
-    return f"The audit is out of date: {subject} changed since its sample was drawn."
-
-
 def _estimates(look: AuditRound, blind: pd.DataFrame) -> dict[str, Any]:
     """Return audit.json's `estimates`: each figure by the labels, beside the judge's."""
     design = look.sample.design
@@ -273,44 +276,12 @@ def _estimates(look: AuditRound, blind: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _of_verdict(outcome: RoundOutcome) -> str:
-    finding = outcome.finding
-    needed = outcome.labels_needed
-    if outcome.survives:
-        head = "The goal still holds" if outcome.goal_at_stake else "The verdict survives"
-        return f"{head}: {finding}."
-    if outcome.survives is not None:
-        head = "The goal fails" if outcome.goal_at_stake else "The verdict flips"
-        return f"{head}: {finding}."
-    if needed is None:
-        return f"The verdict is undecided with every answer sampled: {finding}."
-    if outcome.goal_at_stake:
-        return f"The goal needs about {needed} more labels before it can be said to hold or fail: {finding}."
-    return f"The verdict needs about {needed} more labels before it can be said to survive or flip."
-
-
-def _of_an_earlier_controller(outcome: RoundOutcome | None, today: TodaysChoice) -> str:
-    difference = "is of another kind"
-    if today.rerouted > _REFITTED:
-        difference = f"decides {today.rerouted:.0%} of the rows differently"
-    sentence = f"The audit is of an earlier controller. Today's, chosen again with any labels, {difference}."
-    return f"{sentence} Of the earlier one: {outcome.finding}." if outcome else sentence
-
-
-def _finding(look: AuditRound) -> str:
-    """Word what a finished round shows, as a clause."""
+def _finding(look: AuditRound) -> AccuracyChange | Contest | RiskUnderAGoal:
+    """Return what a finished round shows."""
     design = look.sample.design
     if design.goal and design.scale is RISK:
-        return "its goal is set in accuracy and money, which no label of risk can move"
+        return RiskUnderAGoal()
     if design.goal:
         change = look.range(look.accuracy_change(), -design.goal.limit)
-        return goal_finding(change, design.goal, "these rows", compared=design.compared)
-    chosen = "the controller"
-    if design.chosen.startswith("always@"):
-        chosen = design.chosen.replace("@", " ")
-    survives = look.survives()
-    if survives:
-        return f"by the audit's labels, {chosen} is still ahead of every other fixed action"
-    if survives is False:
-        return f"by the audit's labels, always {look.leader()} is ahead of {chosen}"
-    return f"{chosen} and always {look.leader()} are too close"
+        return AccuracyChange(change, design.goal, held_out=False, compared=design.compared)
+    return Contest(design.chosen, leader=None if look.survives() else look.leader())

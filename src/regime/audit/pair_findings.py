@@ -1,4 +1,4 @@
-"""audit.json for a sample of pairs."""
+"""What an audit shows of a verdict, and audit.json's figures, for a sample of pairs."""
 
 from typing import Any
 
@@ -7,7 +7,14 @@ import numpy as np
 from regime.audit import findings
 from regime.audit.coverage import LabelCoverage
 from regime.audit.estimates import confusion
-from regime.audit.findings import Changed, RoundOutcome, TodaysChoice
+from regime.audit.findings import (
+    AccuracyChange,
+    AuditConclusion,
+    BrokenFloor,
+    Changed,
+    RoundOutcome,
+    TodaysChoice,
+)
 from regime.audit.items import ANOTHER_JUDGE
 from regime.audit.pair_checks import VerdictCheck
 from regime.audit.pair_sample import PairSample
@@ -32,9 +39,9 @@ def is_overturned(coverage: LabelCoverage, sample: PairSample) -> bool:
 
 
 def pair_findings(
-    coverage: LabelCoverage, sample: PairSample, today: TodaysChoice, study: str, *, describes: bool
-) -> dict[str, Any]:
-    """Return audit.json. `study` is the study's name in a command.
+    coverage: LabelCoverage, sample: PairSample, today: TodaysChoice, *, describes: bool
+) -> AuditConclusion:
+    """Conclude an audit of pairs.
 
     The verdict's figures are of the study as it was sampled; the grader's, of today's grader.
     `describes` says whether the sample's rows still have their answers and groups.
@@ -54,13 +61,7 @@ def pair_findings(
         changed = Changed.GOAL
     elif overturned and sample.regraded_share(coverage.judged) > ANOTHER_JUDGE:
         changed = Changed.JUDGE
-    document = findings.concluded(coverage, outcome, today, design.chosen, changed, study)
-    document["overturned"] = overturned
-    if overturned and not (outcome and outcome.survives is False):
-        document["sentence"] += (
-            " An earlier verdict was overturned, and this one has not cleared itself."
-        )
-    document["estimates"] = {
+    estimates = {
         "of": "pairs",
         "round": check.number,
         "labels": len(coverage.truth),
@@ -69,21 +70,26 @@ def pair_findings(
         "goal": findings.goal_figures(design.goal, check.accuracy_change, check.by_grader),
         **_of_the_grader(coverage, sample, check.delta),
     }
-    return document
+    return AuditConclusion(
+        coverage,
+        outcome,
+        today,
+        sampled_family=design.chosen,
+        outdated_by=changed,
+        overturned=overturned,
+        estimates=estimates,
+        yet_to_clear_itself=overturned and not (outcome and outcome.survives is False),
+    )
 
 
-def _finding(check: VerdictCheck) -> str:
-    """Word what a finished round shows, as a clause. It names a segment if only floors are broken."""
+def _finding(check: VerdictCheck) -> AccuracyChange | BrokenFloor:
+    """Return what a finished round shows. It is of a segment if only floors are broken."""
     design = check.sample.design
     broken = next((limit for limit in check.checks if limit.status == "fails"), None)
     if broken and broken.segment and broken.found:
-        return (
-            f"by the audit's labels, {broken.segment.column}={broken.segment.level} changes by "
-            f"{findings.points(broken.found)} on the held-out rows, and its floor allows a fall of "
-            f"{-100 * broken.limit:g}"
-        )
-    return findings.goal_finding(
-        check.accuracy_change, design.goal, "the held-out rows", compared=design.compared
+        return BrokenFloor(broken.segment, broken.found, broken.limit)
+    return AccuracyChange(
+        check.accuracy_change, design.goal, held_out=True, compared=design.compared
     )
 
 

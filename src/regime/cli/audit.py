@@ -211,6 +211,7 @@ def import_labels(
 ) -> None:
     """Read a filled-in export. One bad row, and nothing changes."""
     from regime.audit import exchange, labels
+    from regime.report import audits
 
     audit = open_audit(study, risk, grades)
     user_names = {}
@@ -230,8 +231,8 @@ def import_labels(
     added = audit.add(labelled, overwrite=overwrite)
     audit.add(notes_alone, overwrite=overwrite)
     typer.echo(f"{added} labels added, {len(labelled) - added} already known, {blank} left blank.")
-    remarks = exchange.remarks(lines, labels.history(audit.folder, audit.readable))
-    typer.echo("\n".join([*remarks, _COMMIT]))
+    imported = exchange.count_imported(lines, labels.history(audit.folder, audit.readable))
+    typer.echo("\n".join([*audits.about_import(imported), _COMMIT]))
 
 
 @app.command()

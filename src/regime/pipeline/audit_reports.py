@@ -8,6 +8,7 @@ from regime.audit.pair_findings import pair_findings
 from regime.audit.pair_sample import PairSample
 from regime.pipeline import choosing, frozen_pairs
 from regime.pipeline.auditing import Audit
+from regime.report.notes.audit import audit_file, unaudited_file
 from regime.selection.choice import ControllerChoice
 
 MORE_LABELS = 200  # an audit forecasts what this many more labels would save
@@ -51,18 +52,14 @@ def _findings(audit: Audit) -> dict[str, Any]:
     coverage = audit.coverage
     sample = audit.sample
     if sample is None or coverage.blind.empty:
-        return findings.unaudited(coverage)
+        return unaudited_file(coverage)
     today = audit.today(sample)
     name = audit.study + audit.option
     if isinstance(sample, PairSample):
         with choosing.fitting(audit.project):
             choice = choosing.choice_for(audit.project, audit.study)
         describes = frozen_pairs.still_describes(audit, sample, choice)
-        document = pair_findings(coverage, sample, today, name, describes=describes)
-        return document | {"labels_certify": what_labels_certify(audit, choice)}
-    document = findings.findings(coverage, sample, audit.project.params.select.delta, today, name)
-    if today.goal and today.goal.protected:
-        document["sentence"] += (
-            " That is of the average: this audit does not test the segments' floors."
-        )
-    return document
+        conclusion = pair_findings(coverage, sample, today, describes=describes)
+        return audit_file(conclusion, name) | {"labels_certify": what_labels_certify(audit, choice)}
+    conclusion = findings.findings(coverage, sample, audit.project.params.select.delta, today)
+    return audit_file(conclusion, name)

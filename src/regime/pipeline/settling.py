@@ -16,6 +16,7 @@ from regime.audit.scale import CORRECT
 from regime.errors import InputError
 from regime.pipeline import frozen_pairs
 from regime.pipeline.auditing import Audit
+from regime.report.notes.audit import how_to_restart
 from regime.report.notes.verdict import verdict_file
 from regime.runtime.controller import Controller
 from regime.selection.choice import ControllerChoice
@@ -86,7 +87,7 @@ def by_labels(audit: Audit, choice: ControllerChoice) -> Settlement:
     if not test:
         raise InputError(
             "the audit's sample is not of today's answers, groups, baseline or kind of goal. "
-            + findings.how_to_restart(name)
+            + how_to_restart(name)
         )
     return _mix(audit, choice, test)
 
@@ -161,9 +162,7 @@ def _under_a_budget(audit: Audit, choice: ControllerChoice) -> Settlement:
         and not audit.today(sample).rerouted
         and frozen_pairs.still_describes(audit, sample, choice)
     ):
-        raise InputError(
-            f"the audit's sample is not of today's controller. {findings.how_to_restart(name)}"
-        )
+        raise InputError(f"the audit's sample is not of today's controller. {how_to_restart(name)}")
     coverage = audit.coverage
     if coverage.blind.empty:
         raise InputError(f"no sampled answer has a label yet: run `regime audit label {name}`")

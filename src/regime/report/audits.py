@@ -1,6 +1,7 @@
 """An audit in words and tables, for the terminal and the report alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from regime.report import units
 from regime.report.documents.audit import (
@@ -12,6 +13,9 @@ from regime.report.documents.audit import (
     ReportedAudit,
 )
 from regime.report.tables import Table
+
+if TYPE_CHECKING:
+    from regime.audit.exchange import ImportedLabels
 
 
 def in_brief(audit: ReportedAudit) -> AuditBrief:
@@ -81,6 +85,20 @@ def progress(audit: ReportedAudit) -> str:
         if audit.pending:
             sentences.append("Until the round is finished, its estimates are provisional.")
     return " ".join(sentences)
+
+
+def about_import(imported: "ImportedLabels") -> Iterator[str]:
+    """Say whose labels were read from a file, and which do not count."""
+    if len(imported.by_annotator) > 1:
+        counts = sorted(imported.by_annotator.items())
+        listed = ", ".join(f"{name} ({count})" for name, count in counts)
+        yield f"Labels by {listed}."
+    if imported.notes_alone:
+        yield f"{imported.notes_alone} have a note and no label: the notes are kept."
+    if imported.corrected:
+        yield f"{imported.corrected} were corrected since, and the corrections stand; --overwrite undoes them."
+    if imported.reviewed:
+        yield f"{imported.reviewed} were seen in review: a label given after that enters no estimate."
 
 
 def agreement(pairs: Sequence[AnnotatorPair]) -> list[str]:
