@@ -30,6 +30,7 @@ from regime.pipeline.auditing import Audit
 from regime.report.decision import decide
 from regime.report.documents.verdict import ReportedVerdict
 from regime.report.monitor_words import figures
+from regime.report.notes.monitor import monitor_file
 from regime.runtime.certificate import Certificate
 from regime.runtime.files import ControllerFile
 from regime.runtime.pairwise import as_scores
@@ -251,10 +252,10 @@ def label_a_round(files, size):
 
 def test_one_round_of_labels_does_not_count_every_equal_answer(tmp_path):
     files = log_answers(tmp_path, 800, lambda n: {0: "Poor", 4: "Good"}.get(n % 8, "Fine"))
-    assert Watch.open(files).report().accuracy_change is None
+    assert monitor_file(Watch.open(files).assess()).accuracy_change is None
     label_a_round(files, 40)
     watch = Watch.open(files)
-    assert watch.report().accuracy_change.estimate == pytest.approx(-1 / 8, abs=0.005)
+    assert monitor_file(watch.assess()).accuracy_change.estimate == pytest.approx(-1 / 8, abs=0.005)
     table, _ = sample_table(watch.logs)
     assert table["small.correct"].mean() == pytest.approx(7 / 8, abs=0.005)
 
@@ -277,7 +278,7 @@ def test_the_monitor_and_an_import_count_as_was_promised(tmp_path, settings, cha
     files = log_answers(tmp_path, 100, equal_model, **settings)
     label_a_round(files, 20)
     watch = Watch.open(files)
-    report = watch.report()
+    report = monitor_file(watch.assess())
     assert report.accuracy_change.estimate == pytest.approx(change)
     assert ("better on 10.0% and worse on 10.0%" in str(figures(report))) == (change == 0)
     table, _ = sample_table(watch.logs)
@@ -295,7 +296,7 @@ def test_a_grade_that_is_keyed_by_the_written_text_is_found_and_not_bought_again
     equal, differing = watch.logs.samples
     assert watch.logs.grades.keys(equal) == {}
     assert watch.logs.grades.keys(differing) == {"small": key}
-    report = watch.report()
+    report = monitor_file(watch.assess())
     assert (report.accuracy_change.estimate, report.money.grading) == (-0.5, 0.5)
 
 

@@ -23,6 +23,7 @@ from regime.pipeline.project import Project
 from regime.report.decision import decide
 from regime.report.documents.verdict import ReportedVerdict
 from regime.report.monitor_words import figures
+from regime.report.notes.monitor import monitor_file
 
 
 def number(body):
@@ -129,7 +130,7 @@ def test_the_monitor_compares_as_the_study_did(tmp_path):
         YAML().dump(document, file)
         watch = Watch.open([file])
         watch.grade()
-    samples, found = watch.logs.samples, watch.report()
+    samples, found = watch.logs.samples, monitor_file(watch.assess())
     assert len(server.paid) <= 2 * sum(int(own.id, 16) % 2 for own in samples)
     worse = sum(int(own.id, 16) % 2 and own.action == "small" for own in samples)
     assert worse and found.accuracy_change.estimate == pytest.approx(-worse / len(samples))

@@ -20,6 +20,7 @@ from regime.report import monitor_words, page, tables, terminal
 from regime.report.decision import decide
 from regime.report.documents.study import StudySummary
 from regime.report.documents.verdict import ReportedEvaluation, ReportedVerdict
+from regime.report.notes.monitor import monitor_file
 from regime.runtime.files import ControllerFile
 from regime.runtime.goal import Constraint, Segment
 
@@ -190,7 +191,7 @@ def test_the_monitor_watches_every_constraint_and_names_the_one_that_fails(tmp_p
         if record["kind"] == "request" and fault == "slow" and inside:
             record["seconds"] = 9.0
     monitor_logs.write(tmp_path / "log", records)
-    found = Watch.open([tmp_path / "gateway.yaml"]).report()
+    found = monitor_file(Watch.open([tmp_path / "gateway.yaml"]).assess())
     statuses = [check.status for check in found.certificate.checks]
     assert statuses == ["holds", *("fails" if fault == own else "holds" for own in ("law", "slow"))]
     said = monitor_words.how_sure(found)

@@ -71,6 +71,7 @@ def monitor(
     """Say whether a deployed controller keeps its promise; exit 1 if it does not."""
     from regime.live.monitor.watch import routes_of
     from regime.report import monitor as report
+    from regime.report.notes.monitor import monitor_file
     from regime.selection.request import SelectionRequest
 
     asked = SelectionRequest.parse(delta=delta, max_drop=max_drop, budget=budget, baseline=baseline)
@@ -93,7 +94,7 @@ def monitor(
             warnings = [f"Grading broke off: {' '.join(str(error).split())}"]
             grading_error = error
         with _never_exit_1():
-            documents[name] = watch.report(asked, warnings)
+            documents[name] = monitor_file(watch.assess(asked), warnings)
     if not documents:
         raise InputError("no route has served a request yet that the monitor can judge")
 

@@ -62,7 +62,8 @@ class Assessment:
 
         figures = SampleFigures(self.rows, self.grades, promise, constraint)
         self.measured = figures.by_name
-        self.notes = figures.notes
+        self.approximations = figures.approximations
+        self.displaced_rival: str | None = None  # `weakest` sets it
         self._dollars = figures.dollars
 
     @cached_property
@@ -269,14 +270,11 @@ AnyAssessment = Assessment | Timeliness
 
 
 def weakest(assessments: Sequence[Assessment]) -> Assessment:
-    """Return the first assessment that has the worst status, with a note if its rival is unexpected."""
+    """Return the first assessment that has the worst status, and record if its rival is unexpected."""
     status = worst(assessment.status for assessment in assessments)
     chosen = next(assessment for assessment in assessments if assessment.status == status)
     if chosen is not assessments[0] and chosen.baseline != chosen.promise.baseline:
-        chosen.notes.append(
-            f"It must beat every single action. In the table the best was {chosen.promise.baseline}; "
-            f"here it is held against {chosen.baseline}, where it stands worst."
-        )
+        chosen.displaced_rival = chosen.promise.baseline
     return chosen
 
 

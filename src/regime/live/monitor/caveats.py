@@ -1,145 +1,175 @@
-"""The warnings and notes in one controller's part of monitor.json: what its figures leave out or assume."""
+"""Finds what one controller's figures leave out or assume. `report.notes.monitor` puts it into words."""
 
 from collections import Counter
-from collections.abc import Iterator
-from enum import Enum
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
 
 from regime.certification import missing_grades
 from regime.live.grades import Grades
 from regime.live.monitor.assessment import Assessment
 from regime.live.monitor.measures import OUTSIZE, MeasuredFigure
-from regime.live.period import dated, moment
+from regime.live.monitor.measuring import Approximations
+from regime.live.period import moment
 from regime.live.sample import LoggedSample
 from regime.live.traffic import Traffic
 
 
-class _Ungraded(Enum):
-    """Why a sample has no grades. Each value follows a count in a warning."""
+class Ungraded(Enum):
+    """Why a sample has no grades. Each has one cause, so that the counts add up."""
 
-    NO_BASELINE = "with no answer from {baseline}"
-    WAITING = "with no grade"
-    FEEDBACK_ALONE = "with feedback on the caller's answer alone"
-
-
-def warnings(assessment: Assessment, grades: Grades, unpriced_calls: Counter[str]) -> Iterator[str]:
-    """Warn of whatever could make the figures misleading."""
-    yield from _about_missing_grades(assessment, grades)
-    figure = assessment.deciding_figure or assessment.measured.get("accuracy_change")
-    if figure:
-        yield from _about_coverage(assessment, figure)
-        yield from _about_weights(assessment, figure)
-    yield from _about_gaps_in_the_log(assessment.traffic, unpriced_calls)
+    NO_BASELINE = auto()
+    WAITING = auto()
+    FEEDBACK_ALONE = auto()
 
 
-def notes(assessment: Assessment) -> Iterator[str]:
-    """Say how the figures were measured, and what is not known of the controller."""
-    yield from assessment.notes
-    none_graded = assessment.rows.samples and not any(assessment.grades)
-    if none_graded and assessment.reason != assessment.how_to_get_grades:
-        yield assessment.how_to_get_grades
+class NoReference(Enum):
+    """Why the controller's signals cannot be compared with its training table's."""
 
-    verdict = assessment.promise.verdict
-    controller = assessment.promise.controller
-    is_vouched_for = assessment.traffic.piloted or (controller and controller.certificate)
-    consequence = "so only models' names and failures are checked for drift."
-    if is_vouched_for and not verdict:
-        yield f"A pilot's controller has no table to compare with, {consequence}"
-    elif not verdict:
-        lacking = "the promised shares and the training table's signals are not known"
-        yield f"Without its verdict.json, {lacking}, {consequence}"
-    elif "reference" not in verdict:
-        yield f"Its verdict.json is of the first release, which kept no signals, {consequence}"
-
-    if verdict and not verdict["certified"]:
-        yield "It was not certified when it was selected."
-    elif controller and not is_vouched_for:
-        yield "An earlier release selected it, by a test that passed too often. Select again."
+    PILOTED = auto()
+    NO_VERDICT = auto()
+    FIRST_RELEASE = auto()
 
 
-def _about_missing_grades(assessment: Assessment, grades: Grades) -> Iterator[str]:
-    """Count the samples without grades. Each has one cause, so that the counts add up."""
-    samples = assessment.rows.samples
-    baseline = assessment.baseline
-    missing = sum(grade.source == "missing" for grade in assessment.grades if grade)
-    if missing:
-        yield (
-            f"On {missing:,} sampled requests, the grader's reply held no grade, or none ever came. "
-            f"They count against the controller: its answer as wrong, or {baseline}'s as right."
-        )
-    causes = Counter(
-        _why_ungraded(sample, baseline, grades)
-        for sample, grade in zip(samples, assessment.grades, strict=True)
-        if not grade
-    )
-    graded = len(samples) - causes.total()
-    # If nothing is graded, and only for want of a grader, `how_to_get_grades` says it all.
-    if causes and (graded or _Ungraded.NO_BASELINE in causes):
-        counts = ", ".join(
-            f"{count:,} {cause.value.format(baseline=baseline)}"
-            for cause, count in causes.most_common()
-        )
-        yield (
-            f"Of {len(samples):,} sampled requests, {graded:,} are graded, and the others are in no "
-            f"estimate of accuracy: {counts}."
+class Unproven(Enum):
+    """Why the controller came with no sound certificate."""
+
+    NOT_CERTIFIED = auto()
+    EARLIER_TEST = auto()
+
+
+@dataclass(frozen=True)
+class FileGaps:
+    """What the figures lack because the gateways' files do."""
+
+    absent_rivals: list[str]
+    unpriced_grader: bool
+
+
+@dataclass(frozen=True)
+class Reweighted:
+    """A figure that leaves its interval once each request that was served counts alike."""
+
+    by_sample: float
+    by_traffic: float
+
+
+@dataclass(frozen=True)
+class FigureCaveats:
+    """The sampled requests on which a figure is not known, and those that weigh too much in it."""
+
+    is_of_the_bill: bool  # so it rests on costs, and not on grades
+    sampled: int
+    known: int
+    unanswered: int
+    selective: bool  # whether a request is known depends on its answers
+    partial: bool  # so few are known that it might
+    known_until: datetime | None  # if later requests are still waiting
+    outsize_request: datetime | None  # the time of one so dear that it slows the alarm
+    reweighted: Reweighted | None
+
+    @classmethod
+    def of(cls, assessment: Assessment, figure: MeasuredFigure) -> "FigureCaveats":
+        return cls(
+            is_of_the_bill=figure.bill is not None,
+            sampled=len(figure.known),
+            known=int(figure.known.sum()),
+            unanswered=int(assessment.rows.unanswered.sum()),
+            selective=figure.selective,
+            partial=bool(figure.known[figure.span].mean() < missing_grades.PARTIAL),
+            known_until=moment(figure.series.time[-1]) if figure.waiting else None,
+            outsize_request=_outsize_request(assessment, figure),
+            reweighted=_reweighted(figure, assessment.delta),
         )
 
 
-def _why_ungraded(sample: LoggedSample, baseline: str, grades: Grades) -> _Ungraded:
+@dataclass(frozen=True)
+class SectionCaveats:
+    """What could make one controller's figures misleading, and what is not known of it."""
+
+    ungraded: Counter[Ungraded]
+    figure: FigureCaveats | None  # of the deciding figure, or else of the change in accuracy
+    unlogged_samples: int  # drawn, but still running or lost
+    unpriced_caches: list[str]  # the models that lack a price for cached input
+    approximations: Approximations
+    displaced_rival: str | None  # the table's best action, if the gain is worse over another
+    file_gaps: FileGaps
+    how_to_get_grades: str | None  # if nothing is graded, and the status's reason does not say
+    no_reference: NoReference | None
+    unproven: Unproven | None
+
+    @classmethod
+    def of(
+        cls, assessment: Assessment, grades: Grades, unpriced_caches: list[str], file_gaps: FileGaps
+    ) -> "SectionCaveats":
+        figure = assessment.deciding_figure or assessment.measured.get("accuracy_change")
+        samples = assessment.rows.samples
+        ungraded = Counter(
+            _why_ungraded(sample, assessment.baseline, grades)
+            for sample, grade in zip(samples, assessment.grades, strict=True)
+            if not grade
+        )
+        advice = assessment.how_to_get_grades
+        needs_advice = samples and not any(assessment.grades) and assessment.reason != advice
+        return cls(
+            ungraded=ungraded,
+            figure=FigureCaveats.of(assessment, figure) if figure else None,
+            unlogged_samples=_unlogged_samples(assessment.traffic),
+            unpriced_caches=unpriced_caches,
+            approximations=assessment.approximations,
+            displaced_rival=assessment.displaced_rival,
+            file_gaps=file_gaps,
+            how_to_get_grades=advice if needs_advice else None,
+            no_reference=_no_reference(assessment),
+            unproven=_unproven(assessment),
+        )
+
+
+def _why_ungraded(sample: LoggedSample, baseline: str, grades: Grades) -> Ungraded:
     if not sample.has(baseline):
-        return _Ungraded.NO_BASELINE
+        return Ungraded.NO_BASELINE
     if grades.feedback.on(sample.id, sample.action, sample.action) is None:
-        return _Ungraded.WAITING
-    return _Ungraded.FEEDBACK_ALONE
+        return Ungraded.WAITING
+    return Ungraded.FEEDBACK_ALONE
 
 
-def _about_coverage(assessment: Assessment, figure: MeasuredFigure) -> Iterator[str]:
-    """Warn of sampled requests on which the figure is not known."""
-    if unanswered := assessment.rows.unanswered.sum():
-        yield (
-            f"{unanswered:,} of the sampled requests got no answer, and count as wrong. If a model was "
-            "down, a refit will not help: set --since to when it came back."
-        )
-    evidence = "grades" if figure.bill is None else "costs"
-    if figure.bill is not None and not figure.known.all():
-        yield (
-            f"Of {len(figure.known):,} sampled requests, {figure.known.sum():,} have costs, and "
-            "the others are in no estimate of the bill."
-        )
-    if figure.selective:
-        yield (
-            f"The sample is graded selectively: which requests have {evidence} depends on their "
-            "answers. The interval allows for the best and the worst that the others could be."
-        )
-    elif figure.known[figure.span].mean() < missing_grades.PARTIAL:
-        yield f"The figures hold only if the answers had no say in which requests have {evidence}."
-    if figure.waiting:
-        last_known = dated(moment(figure.series.time[-1]))
-        yield f"No request since {last_known} has {evidence} yet."
-
-
-def _about_weights(assessment: Assessment, figure: MeasuredFigure) -> Iterator[str]:
-    """Warn of requests that weigh more, or less, in the interval than they do in the traffic."""
+def _outsize_request(assessment: Assessment, figure: MeasuredFigure) -> datetime | None:
     # The test never forgets an outsize request. That would bring false alarms wherever rare, long
     # requests make the saving.
     if assessment.status != "fails" and figure.reach.max() > OUTSIZE * figure.reach.mean():
-        when = dated(moment(assessment.rows.time[figure.reach.argmax()]))
-        yield (
-            f"A sampled request at {when} was far dearer than the rest, and allowing for more "
-            "like it slows the alarm. If such requests are over, give --since a later time."
-        )
-    interval = figure.range(assessment.delta)
+        return moment(assessment.rows.time[figure.reach.argmax()])
+    return None
+
+
+def _reweighted(figure: MeasuredFigure, delta: float) -> Reweighted | None:
+    interval = figure.range(delta)
     by_traffic = figure.estimate_by_traffic()
-    if not (figure.selective or interval.low <= by_traffic <= interval.high):
-        yield (
-            f"The interval counts each sampled request once, and gives {interval.estimate:.3f}. With "
-            f"each request that was served counting alike, the figure is {by_traffic:.3f}: "
-            "traffic that is sampled less often fares differently."
-        )
+    if figure.selective or interval.low <= by_traffic <= interval.high:
+        return None
+    return Reweighted(interval.estimate, by_traffic)
 
 
-def _about_gaps_in_the_log(traffic: Traffic, unpriced_calls: Counter[str]) -> Iterator[str]:
+def _unlogged_samples(traffic: Traffic) -> int:
     unanswered = (request.id for request in traffic.unanswered)
-    if missing := len(traffic.drawn.difference(traffic.logged, unanswered)):
-        yield f"{missing:,} more requests were drawn, whose sample is still running or was lost."
-    for action, count in unpriced_calls.items():
-        yield f"{count:,} calls to {action} have no price or no token counts, and are in no bill."
+    return len(traffic.drawn.difference(traffic.logged, unanswered))
+
+
+def _is_vouched_for(assessment: Assessment) -> bool:
+    controller = assessment.promise.controller
+    return bool(assessment.traffic.piloted or (controller and controller.certificate))
+
+
+def _no_reference(assessment: Assessment) -> NoReference | None:
+    verdict = assessment.promise.verdict
+    if not verdict:
+        return NoReference.PILOTED if _is_vouched_for(assessment) else NoReference.NO_VERDICT
+    return None if "reference" in verdict else NoReference.FIRST_RELEASE
+
+
+def _unproven(assessment: Assessment) -> Unproven | None:
+    promise = assessment.promise
+    if promise.verdict and not promise.verdict["certified"]:
+        return Unproven.NOT_CERTIFIED
+    if promise.controller and not _is_vouched_for(assessment):
+        return Unproven.EARLIER_TEST
+    return None

@@ -109,8 +109,8 @@ class MonitorHistory(Stored):
     looks: dict[Figure, list[Look]]
 
 
-class Section(Stored):
-    """One controller, on its own traffic."""
+class SectionFigures(Stored):
+    """One controller's status and figures, on its own traffic."""
 
     controller: str
     serving: bool
@@ -142,12 +142,17 @@ class Section(Stored):
     compared: list[Compared]
     models: list[ModelSeen]
     failures: Failures
+
+
+class Section(SectionFigures):
+    """Those figures, with their caveats in words, and the series that the charts show."""
+
     warnings: list[str]
     notes: list[str]
     history: MonitorHistory
 
 
-class LogFigures(Stored):
+class LogTotals(Stored):
     """Of all the controllers together."""
 
     files: int
@@ -159,6 +164,9 @@ class LogFigures(Stored):
     unmatched_feedback: int
     lost_records: int
     damaged_lines: int
+
+
+class LogFigures(LogTotals):
     warnings: list[str]
 
 

@@ -5,13 +5,23 @@ in the training table.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from regime.live.grades import SampleGrades
 from regime.live.monitor import measures
 from regime.live.monitor.measures import MeasuredFigure, RequestCosts, SampledRows
 from regime.live.monitor.promise import Promise
 from regime.runtime.goal import Constraint, Figure
+
+
+@dataclass
+class Approximations:
+    """Where the figures use something other than what the log says of each request."""
+
+    scaled_requests: int = 0  # so dear that each counts as the next dearest does
+    table_costs_in_bill: bool = False  # the log has no prices
+    table_costs_in_gain: bool = False  # the table's costs were not dollars
+    gain_from_risk: float = 0.0  # taken from the table, since the log has no labels of risk
 
 
 class SampleFigures:
@@ -27,7 +37,7 @@ class SampleFigures:
         self._rows = rows
         self._promise = promise
         self._constraint = constraint
-        self.notes: list[str] = []  # for the reader, on how the figures were measured
+        self.approximations = Approximations()
         self.dollars = RequestCosts.in_dollars(rows.samples, rows.baseline)
         self._has_prices = bool(self.dollars.known.any())
         # An unanswered request is a wrong answer, and no saving.
@@ -47,11 +57,8 @@ class SampleFigures:
 
     def _without_one_offs(self, dollars: RequestCosts) -> RequestCosts:
         scaled, one_offs = dollars.without_one_offs()
-        if one_offs and self._has_prices:
-            self.notes.append(
-                f"The {one_offs} dearest of the sampled requests would drown the others, so in the "
-                "intervals each counts as the next dearest does. The dollars are in full."
-            )
+        if self._has_prices:
+            self.approximations.scaled_requests = one_offs
         return scaled
 
     def _accuracy_change(self, grades: Sequence[SampleGrades | None]) -> MeasuredFigure:
@@ -66,8 +73,7 @@ class SampleFigures:
         costs = self._tested_dollars if self._has_prices else self._table_costs
         if not costs.baseline[costs.known].any():
             return None
-        if not self._has_prices:
-            self.notes.append("Without prices, each call counts as its mean cost in the table.")
+        self.approximations.table_costs_in_bill = not self._has_prices
         is_watched = self._constraint.figure == "bill_share"
         limit = self._constraint.limit if is_watched else None
         return measures.bill_share(self._rows, costs, limit)
@@ -82,14 +88,8 @@ class SampleFigures:
         if self._has_prices and promise.cost_unit:
             costs = self._tested_dollars.in_units_of(promise.cost_unit)
         elif self._has_prices and weights.cost:
-            self.notes.append(
-                "The table's costs were not dollars, so in the gain each call counts as its "
-                "mean cost there."
-            )
+            self.approximations.table_costs_in_gain = True
         baseline_risk = promise.fixed("risk")[self._rows.baseline]
         from_risk = weights.risk * (baseline_risk - promise.verdict["controller"]["risk"])
-        if from_risk:
-            self.notes.append(
-                f"Risk is not graded here, so its part in the gain ({from_risk:+.3f}) is the table's."
-            )
+        self.approximations.gain_from_risk = from_risk
         return measures.gain(accuracy, costs, weights, from_risk)

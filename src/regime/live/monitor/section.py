@@ -1,8 +1,9 @@
-"""Writes one controller's part of monitor.json, from its assessments and the ledger."""
+"""Works out one controller's part of monitor.json, from its assessments and the ledger."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
@@ -10,14 +11,15 @@ import pandas as pd
 
 from regime.gateway.cache_costs import unpriced_caches
 from regime.live.grades import Grades, SampleGrades
-from regime.live.monitor import caveats, drift
+from regime.live.monitor import drift
 from regime.live.monitor.assessment import AnyAssessment, Assessment
+from regime.live.monitor.caveats import FileGaps, SectionCaveats
 from regime.live.monitor.document import (
     Failures,
     Money,
     MonitorHistory,
     Sampled,
-    Section,
+    SectionFigures,
     Span,
     Volunteered,
 )
@@ -29,7 +31,6 @@ from regime.runtime.certificate import Certificate
 from regime.runtime.endpoints import ModelEntry
 from regime.runtime.goal import Figure
 from regime.runtime.pairwise import as_scores
-from regime.runtime.rates import unpriced_cache
 
 _MOST_SPANS = 60  # bars in the chart of traffic
 _MINUTE = 60
@@ -58,6 +59,15 @@ _MOST_UNPRICED = 0.01
 _LEAST_GRADED = 0.9
 
 
+@dataclass(frozen=True)
+class SectionFindings:
+    """One controller's part of monitor.json, before its caveats are put into words."""
+
+    figures: SectionFigures
+    caveats: SectionCaveats
+    history: MonitorHistory
+
+
 def section(
     controller: str,
     overall: Assessment,
@@ -65,9 +75,10 @@ def section(
     certificate: Certificate | None,
     logs: Logs,
     models: Mapping[str, ModelEntry],
+    file_gaps: FileGaps,
     *,
     serving: bool,
-) -> Section:
+) -> SectionFindings:
     """Write up a controller. The figures are those of `overall`, and the status is `deciding`'s."""
     traffic = overall.traffic
     promise = overall.promise
@@ -79,7 +90,7 @@ def section(
     if unpriced:
         figures.pop("bill_share", None)
     ranges = {name: figure.range(overall.delta) for name, figure in figures.items()}
-    return Section(
+    section_figures = SectionFigures(
         controller=controller,
         serving=serving,
         status=deciding.status,
@@ -110,13 +121,9 @@ def section(
         compared=compared,
         models=models_seen,
         failures=_failures(traffic),
-        warnings=[
-            *caveats.warnings(overall, logs.grades, account.unpriced),
-            *map(unpriced_cache, unpriced),
-        ],
-        notes=list(caveats.notes(overall)),
-        history=_history(overall, figures),
     )
+    caveats = SectionCaveats.of(overall, logs.grades, unpriced, file_gaps)
+    return SectionFindings(section_figures, caveats, _history(overall, figures))
 
 
 def _shares(traffic: Traffic, promise: Promise) -> dict[str, float]:

@@ -1,7 +1,7 @@
-"""Watches one route: opens its gateways' files and logs, has the sample graded, and makes monitor.json."""
+"""Watches one route: opens its gateways' files and logs, has the sample graded, and assesses it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,11 +18,12 @@ from regime.live.monitor.assessment import (
     most_pressing,
     weakest,
 )
-from regime.live.monitor.document import LogFigures, MonitorFile, Section
+from regime.live.monitor.caveats import FileGaps
+from regime.live.monitor.document import LogTotals
 from regime.live.monitor.grading import grade_what_is_new
 from regime.live.monitor.latency import Timeliness
 from regime.live.monitor.promise import Promise
-from regime.live.monitor.section import section
+from regime.live.monitor.section import SectionFindings, section
 from regime.live.monitor.terms import WatchedTerms, watched_terms
 from regime.live.period import ALWAYS, Period
 from regime.live.traffic import Logs, Traffic, readable_controller
@@ -32,6 +33,19 @@ from regime.selection.request import SelectionRequest
 
 # A window that slides starts a new test on each run, so a year of daily runs share delta.
 _SLIDING_RUNS = 365
+
+
+@dataclass(frozen=True)
+class RouteFindings:
+    """What a route's log shows. `report.notes.monitor` makes monitor.json from it."""
+
+    route: str
+    delta: float
+    lead: SectionFindings  # the controller that serves; of several, one that fails
+    others: list[SectionFindings]
+    log: LogTotals
+    idle_controllers: dict[str, Path]  # the files, by id, of those that have served no request
+    log_gaps: list[str]  # `Logs.gaps`, which a table of the samples warns of too
 
 
 @dataclass
@@ -79,9 +93,7 @@ class Watch:
             return grade_what_is_new(self.logs, grader, gateway.max_grading_spend, rubric)
         return []
 
-    def report(
-        self, asked: SelectionRequest | None = None, warnings: Sequence[str] = ()
-    ) -> MonitorFile:
+    def assess(self, asked: SelectionRequest | None = None) -> RouteFindings:
         """Assess every controller in the log. A goal in `asked` is watched in place of each one's own."""
         asked = asked or SelectionRequest.parse()
         deployed = self._deployed_controllers()
@@ -95,19 +107,16 @@ class Watch:
             self._section(name, served, asked, serving=name == newest or name in deployed)
             for name, served in traffic.items()
         ]
-        failing = (part for part in sections if part.serving and part.status == "fails")
-        lead = next(failing, sections[0])
-        idle = [
-            f"{path} holds the controller {name}, which has served no request yet."
-            for name, path in deployed.items()
-            if name not in traffic
-        ]
-        return MonitorFile(
-            **dict(lead),
+        serving = (part for part in sections if part.figures.serving)
+        lead = next((part for part in serving if part.figures.status == "fails"), sections[0])
+        return RouteFindings(
             route=self.gateways[0].name,
             delta=asked.delta,
+            lead=lead,
             others=[part for part in sections if part is not lead],
-            log=self._log_figures(sections, [*warnings, *idle]),
+            log=self._log_totals(sections),
+            idle_controllers={name: path for name, path in deployed.items() if name not in traffic},
+            log_gaps=list(self.logs.gaps()),
         )
 
     @property
@@ -154,7 +163,7 @@ class Watch:
 
     def _section(
         self, name: str, traffic: Traffic, asked: SelectionRequest, *, serving: bool
-    ) -> Section:
+    ) -> SectionFindings:
         """Assess the controller of this id on its own traffic."""
         promise = self.promise(name)
         models = self.models
@@ -182,7 +191,6 @@ class Watch:
 
         on_average = [assess(constraint) for constraint in terms.on_average]
         overall = weakest(on_average)
-        overall.notes.extend(self._notes_on_the_files(terms))
         beyond: list[AnyAssessment] = []
         for constraint in terms.beyond_the_average:
             if constraint.seconds:
@@ -191,16 +199,13 @@ class Watch:
                 beyond.append(assess(constraint))
         deciding = most_pressing([overall, *beyond])
         certified = certificate([*on_average, *beyond], overall, deciding)
-        return section(name, overall, deciding, certified, self.logs, models, serving=serving)
+        gaps = self._file_gaps(terms)
+        return section(name, overall, deciding, certified, self.logs, models, gaps, serving=serving)
 
-    def _notes_on_the_files(self, terms: WatchedTerms) -> Iterator[str]:
-        """Say what the figures lack because the gateways' files do."""
-        if terms.absent_rivals:
-            rivals = ", ".join(terms.absent_rivals)
-            yield f"Its gain over {rivals} is not watched, for want of an entry in `models`."
+    def _file_gaps(self, terms: WatchedTerms) -> FileGaps:
         graders = (gateway.models[gateway.grader] for gateway in self.gateways if gateway.grader)
-        if any(grader.price is None for grader in graders):
-            yield "The grader has no price, so its cost is in no figure."
+        unpriced_grader = any(grader.price is None for grader in graders)
+        return FileGaps(list(terms.absent_rivals), unpriced_grader)
 
     def _grades_for(self, promise: Promise) -> Grades:
         """Return the grades as this controller's promise counts them.
@@ -211,22 +216,21 @@ class Watch:
         allowed = bool(grades.against) and _better_offsets(self.gateways) is not False
         return replace(grades, better_offsets=allowed and not promise.counts_losses_alone)
 
-    def _log_figures(self, sections: list[Section], warnings: list[str]) -> LogFigures:
+    def _log_totals(self, sections: list[SectionFindings]) -> LogTotals:
         logs = self.logs
         unmatched = logs.grades.feedback.requests - logs.elsewhere
         for traffic in logs.traffic.values():
             unmatched = unmatched.difference(traffic.unsampled, traffic.drawn)
-        return LogFigures(
+        return LogTotals(
             files=len(logs.reader.files),
-            requests=sum(part.requests for part in sections),
-            spend=math.fsum(part.spend for part in sections),
+            requests=sum(part.figures.requests for part in sections),
+            spend=math.fsum(part.figures.spend for part in sections),
             direct_requests=logs.direct,
             direct_spend=logs.direct_spend,
             grading_spend=logs.grading_spend(self.period),
             unmatched_feedback=len(unmatched),
             lost_records=logs.lost,
             damaged_lines=logs.damaged,
-            warnings=[*warnings, *logs.gaps()],
         )
 
 
