@@ -122,7 +122,10 @@ def label(
     study: Study,
     annotator: Annotator = None,
     review: Annotated[
-        bool, typer.Option("--review", help="See the judge's label on the most suspicious answers.")
+        bool,
+        typer.Option(
+            "--review", help="See the judge's or grader's score on the most suspicious answers."
+        ),
     ] = False,
     size: Annotated[int, typer.Option(min=1, help="How many to review.")] = 50,
     reopen: Annotated[
@@ -133,7 +136,7 @@ def label(
     risk: Risk = False,
     grades: Grades = False,
 ) -> None:
-    """Label the sample on a local page, blind to the judge and to the action."""
+    """Label the sample on a local page, blind to the judge or grader and to the action."""
     from regime.audit.page import create_app, serve
 
     audit = open_audit(study, risk, grades)

@@ -24,11 +24,13 @@ def compare(
         float | None,
         typer.Option(min=0, help="Dollars for this run; by default, what the study has left."),
     ] = None,
-    mistakes: Annotated[int, typer.Option(min=0, help="How many to list for each judge.")] = 3,
+    mistakes: Annotated[
+        int, typer.Option(min=0, help="How many to list for each judge or grader.")
+    ] = 3,
     risk: Risk = False,
     grades: Grades = False,
 ) -> None:
-    """Score every judge on your labels, recommend one, and write judges.json."""
+    """Score every judge or grader on your labels, recommend one, and write judges.json."""
     from regime.pipeline.comparing import labels_of, write_scoreboard
     from regime.pipeline.named_judges import NamedJudges
     from regime.pipeline.prompting import TriedRubric

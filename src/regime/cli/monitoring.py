@@ -96,7 +96,7 @@ def monitor(
         with _never_exit_1():
             documents[name] = monitor_file(watch.assess(asked), warnings)
     if not documents:
-        raise InputError("no route has served a request yet that the monitor can judge")
+        raise InputError("no route has served a request yet that the monitor can check")
 
     arguments = _log_arguments(gateways, log)
     if rubric:
@@ -148,7 +148,7 @@ def label(
     port: Port = None,
     browser: Browser = True,
 ) -> None:
-    """Grade the sample's answers yourself, on a local page, blind to the model."""
+    """Label the sample's answers yourself, on a local page, blind to the model."""
     from regime.audit import labels
     from regime.audit.page import create_app, serve
     from regime.audit.scale import AS_GOOD, TASK_DONE

@@ -72,7 +72,9 @@ def select(
         typer.Option("--best-guess", help="Deliver a goal's best guess, though not certified."),
     ] = False,
     cost_unit: _CostUnit = None,
-    steps: Annotated[int, typer.Option(help="The most decisions for one input, from 1 to 3.")] = 3,
+    steps: Annotated[
+        int, typer.Option(help="The most decisions for one request, from 1 to 3.")
+    ] = 3,
     compare_answers: Annotated[
         bool | None,
         typer.Option(help="Use agreement between models' answers as signals.", show_default="on"),
