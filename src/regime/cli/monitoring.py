@@ -71,6 +71,7 @@ def monitor(
     """Say whether a deployed controller keeps its promise; exit 1 if it does not."""
     from regime.live.monitor.watch import routes_of
     from regime.report import monitor as report
+    from regime.report.notes.monitor import monitor_file
     from regime.selection.request import SelectionRequest
 
     asked = SelectionRequest.parse(delta=delta, max_drop=max_drop, budget=budget, baseline=baseline)
@@ -93,9 +94,9 @@ def monitor(
             warnings = [f"Grading broke off: {' '.join(str(error).split())}"]
             grading_error = error
         with _never_exit_1():
-            documents[name] = watch.report(asked, warnings)
+            documents[name] = monitor_file(watch.assess(asked), warnings)
     if not documents:
-        raise InputError("no route has served a request yet that the monitor can judge")
+        raise InputError("no route has served a request yet that the monitor can check")
 
     arguments = _log_arguments(gateways, log)
     if rubric:
@@ -147,7 +148,7 @@ def label(
     port: Port = None,
     browser: Browser = True,
 ) -> None:
-    """Grade the sample's answers yourself, on a local page, blind to the model."""
+    """Label the sample's answers yourself, on a local page, blind to the model."""
     from regime.audit import labels
     from regime.audit.page import create_app, serve
     from regime.audit.scale import AS_GOOD, TASK_DONE
