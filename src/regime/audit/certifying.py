@@ -18,7 +18,7 @@ from regime.audit import statistics
 from regime.audit.pair_sample import AnswerPair, PairSample, Side
 from regime.certification import betting
 from regime.certification.certifier import Evidence
-from regime.certification.constraints import floor
+from regime.certification.constraints import lower_limit
 from regime.certification.labelled import LabelledChanges
 from regime.certification.results import Results, Rows
 from regime.runtime.goal import Constraint, Goal
@@ -186,7 +186,7 @@ class LabelTest:
         for place, share in enumerate(self._ladder / 100):
             results = evidence.results._replace(shares=np.array([1 - share, share]))
             rung = replace(evidence, results=results)
-            slack = [rung.of_constraint(limit).slack(floor(limit)) for limit in deadlines]
+            slack = [rung.of_constraint(limit).slack(lower_limit(limit)) for limit in deadlines]
             timely[place] = betting.passes(np.array(slack), self.sample.design.delta).all()
         return timely
 

@@ -17,7 +17,7 @@ from regime.audit.sample import CONTROLLER, AnswerSample
 from regime.audit.scale import CORRECT, Scale
 from regime.certification import betting
 from regime.certification.betting import Draws
-from regime.certification.constraints import floor
+from regime.certification.constraints import lower_limit
 from regime.runtime.certificate import Check, Range, Status, worst
 from regime.runtime.goal import Constraint, Goal
 
@@ -54,7 +54,7 @@ def interval(estimate: Estimate, limit: float | None, delta: float) -> Range:
 
 def check(constraint: Constraint, estimate: Estimate, delta: float) -> Check:
     """Test a constraint: it holds or fails only if the whole range is on one side of its limit."""
-    ends = interval(estimate, floor(constraint), delta)
+    ends = interval(estimate, lower_limit(constraint), delta)
     rounding = _ROUNDING if constraint.figure == "accuracy_change" else 0
     status: Status = "unknown"
     if constraint.allows(ends.low + rounding):

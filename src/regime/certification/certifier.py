@@ -10,7 +10,7 @@ import numpy as np
 from regime.arrays import Floats
 from regime.certification import betting
 from regime.certification.betting import Draws
-from regime.certification.constraints import Delivered, floor, values_and_weights
+from regime.certification.constraints import Delivered, lower_limit, values_and_weights
 from regime.certification.results import Results, Rows
 from regime.runtime.goal import Constraint, Figure, Goal, Segment
 from regime.runtime.policy import Policy
@@ -75,7 +75,7 @@ class Evidence:
     def slack(self, goal: Goal) -> Floats:
         """(constraints, groups): how far inside each limit each group is."""
         return np.array(
-            [self.of_constraint(wanted).slack(floor(wanted)) for wanted in goal.constraints]
+            [self.of_constraint(wanted).slack(lower_limit(wanted)) for wanted in goal.constraints]
         )
 
     def of_constraint(self, wanted: Constraint) -> Draws:

@@ -21,7 +21,7 @@ class Delivered(NamedTuple):
     shares: Floats = _ONE_DRAW  # (draws,)
 
 
-def floor(constraint: Constraint) -> float:
+def lower_limit(constraint: Constraint) -> float:
     """Return the least that a constraint's figure may be, in the form in which higher is better.
 
     This serves every kind of constraint, and not only a segment's floor. A limit on the bill is
@@ -63,4 +63,4 @@ def by_group(values: Floats, groups: Ints) -> Floats:
 def margin(constraint: Constraint, delivered: Delivered, inside: Bools | None = None) -> Floats:
     """Return how far each row is on the good side of the limit, in the figure's own unit."""
     values, weights = values_and_weights(constraint, delivered, inside)
-    return values - floor(constraint) * weights
+    return values - lower_limit(constraint) * weights

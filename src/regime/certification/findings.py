@@ -11,7 +11,7 @@ import numpy as np
 from regime.arrays import Floats
 from regime.certification import betting
 from regime.certification.certifier import Evidence
-from regime.certification.constraints import TIE, floor
+from regime.certification.constraints import TIE, lower_limit
 from regime.runtime.certificate import Certificate, Check, GradedBy, Range, Status, worst
 from regime.runtime.figures import Against
 from regime.runtime.goal import Constraint, Figure, Goal
@@ -101,7 +101,7 @@ def _ranges(
     floors: dict[_Comparison, float] = {}
     for constraint in goal.constraints if goal else ():
         if not (constraint.segment or constraint.seconds):
-            floors[constraint.figure, constraint.against] = floor(constraint)
+            floors[constraint.figure, constraint.against] = lower_limit(constraint)
 
     outcomes = evidence.outcomes
     free = {outcomes.actions[index] for index in np.flatnonzero(~outcomes.cost.any(axis=0))}
@@ -127,7 +127,7 @@ def _constraint_ranges(
     if not constraints:
         return {}
     draws = [evidence.of_constraint(constraint) for constraint in constraints]
-    limits = [floor(constraint) for constraint in constraints]
+    limits = [lower_limit(constraint) for constraint in constraints]
     return dict(zip(constraints, betting.ranges(draws, limits, delta), strict=True))
 
 
@@ -176,7 +176,7 @@ def _statuses(evidence: Evidence, goal: Goal, delta: float) -> list[Status]:
     One failure fails the goal, so the opposites share delta.
     """
     opposites = [
-        evidence.of_constraint(constraint).negated().slack(2 * TIE - floor(constraint))
+        evidence.of_constraint(constraint).negated().slack(2 * TIE - lower_limit(constraint))
         for constraint in goal.constraints
     ]
     passed = betting.passes(evidence.slack(goal), delta)

@@ -27,7 +27,7 @@ _GRACE = 60
 # These are stored, as keys of `Saved.counts`, so their words must stay.
 _LOST_RECORDS = "records were lost by a gateway"
 _DAMAGED_LINES = "lines of the log are damaged"
-_CUT_SHORT = "requests were cut short before their cost was arrived, and are in no bill"
+_CUT_SHORT = "requests were cut short before their cost was known, and are in no bill"
 
 
 @dataclass

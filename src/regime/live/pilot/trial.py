@@ -10,7 +10,7 @@ from regime.arrays import Bools, Floats
 from regime.certification import alarms
 from regime.certification.certifier import Evidence, WorstCase
 from regime.certification.climbing import Climb, RungRows, WeightedSums
-from regime.certification.constraints import Delivered, floor
+from regime.certification.constraints import Delivered, lower_limit
 from regime.live.pilot.ladder import Ladder
 from regime.live.pilot.replay import Replay
 from regime.live.pilot.rows import Samples
@@ -180,7 +180,7 @@ class LadderTrial:
             # It may pay for a cold call to the baseline, where the baseline alone would pay little.
             coldest = (-policy.dearest(self.ladder.caps), 0)
             draws = draws._replace(corners=[*draws.corners, coldest])
-        return draws.slack(floor(limit))
+        return draws.slack(lower_limit(limit))
 
     def _count_callers(self, samples: Samples, sign: int) -> None:
         """Add what callers got on these samples to the tally; or with a `sign` of −1, take it out."""
