@@ -80,10 +80,13 @@ class RequestBatch:
     async def trial(
         self, *, proven: bool, expects_answers: bool
     ) -> tuple[ModelRequest, Reply] | None:
-        """Send one request of middling size, and return it with its reply.
+        """Send one request of middling size first, to find faults and the server's dialect.
 
-        If it fails, a few others are tried, and the batch stops with the cause if none can work. A
-        `proven` model has answered before, so the requests that are left may be at fault themselves.
+        If it is refused, or cut off before it answers, a few others are tried. Returns the first
+        that works with its reply, or None. Raises InputError if the rest seem sure to fail too.
+
+        A `proven` model has answered before, so a refusal is blamed on the request and stops
+        nothing.
         """
         cause = None
         ordered = sorted(self.todo, key=lambda request: request.size)
@@ -147,7 +150,11 @@ class RequestBatch:
         return InputError(f"{self._model.name} is asked no more, after a trial request: {cause}")
 
     async def _next(self, server: Connection, *, learning: bool = False) -> Reply | None:
-        """Send the first request that is waiting. None if the server has failed."""
+        """Send the first waiting request, and pass its reply or its rejection to `keep`.
+
+        Returns that too. If the server fails, it is marked as faulty, the request goes back in the
+        queue, and the result is None.
+        """
         request = self.todo.popleft()
         try:
             with self._budget.holding(request):
@@ -162,9 +169,11 @@ class RequestBatch:
         return reply
 
     async def _complete(self, server: Connection, request: ModelRequest, learning: bool) -> Reply:
-        """Get a request's whole reply, respelling the request for as long as that mends a refusal.
+        """Get a request's whole reply, with as many choices as it asks for.
 
-        The new spelling is kept only while `learning`, in a trial: a later refusal may be of its input alone.
+        If the server refuses a field that can be dropped or renamed, the request is sent again so.
+        That change is kept for the batch only while `learning`, in a trial: a later refusal may be
+        of its input alone.
         """
         dialect = self.dialect
         bill = partial(self._budget.charge, request)

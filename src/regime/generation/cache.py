@@ -56,6 +56,7 @@ class Cache:
             self._write(replies, REJECTED)
 
     def flush(self, *, only_if_due: bool = False) -> None:
+        """Write the waiting replies to a new file. With `only_if_due`, not if it just did."""
         if only_if_due and time.monotonic() - self._flushed < _FLUSH_SECONDS:
             return
         if self._waiting:

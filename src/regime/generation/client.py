@@ -35,10 +35,11 @@ class Trial(NamedTuple):
 
 
 class Client:
-    """Keeps at most one server running, and starts it only when a reply is missing.
+    """Gets models' replies from the cache, and asks their servers for those that are missing.
 
-    Unless `expects_answers` is false, a model whose trials all run out of tokens while it is
-    still reasoning is asked no more. A `quiet` client prints no progress.
+    It keeps at most one server of its own running, and starts it only when a reply is missing.
+    Unless `expects_answers` is false, a model whose trials all run out of tokens while it is still
+    reasoning is asked no more. A `quiet` client prints no progress.
     """
 
     def __init__(
@@ -138,7 +139,11 @@ class Client:
         *,
         whole: bool,
     ) -> Trial | None:
-        """Add the missing replies to `known`: all of them, or only a trial's."""
+        """Ask for the replies that `known` lacks, and add them to it and to the cache.
+
+        A batch begins with one trial request, whose result is returned; None if it had its trial
+        earlier. The rest are sent only if `whole`.
+        """
         by_key = {self._key(request): request for request in requests}
         missing = [request for key, request in by_key.items() if key not in known]
         if not missing:
@@ -221,7 +226,10 @@ class Client:
             sending.cancel()
 
     def _reach(self, model: Model) -> list[str]:
-        """Return the model's addresses. A server that was started for another model is stopped first."""
+        """Return the model's addresses, starting a server for it if it has none.
+
+        A server that was started for another model is stopped first.
+        """
         if self._served is None or self._served[0] != model:
             self._running.close()
             urls = self._running.enter_context(endpoints(model, self._serving, self._logs))

@@ -64,7 +64,11 @@ class Connection:
         self._resume_at = 0.0  # when a rate limit lets requests go again
 
     async def complete(self, body: Mapping[str, Any], bill: Callable[[Any], None]) -> Reply:
-        """Return a usable completion. `bill` gets the usage of every attempt that may be charged for."""
+        """Send a request and return its completion, retrying faults that may pass.
+
+        `bill` gets the usage of every attempt that may be charged for. Raises RefusedError if the
+        request is at fault, and ServerError if the server is, or if the retries run out.
+        """
         failures = 0
         while True:
             pause = self._resume_at - time.monotonic()
@@ -89,6 +93,7 @@ class Connection:
                 return reply
 
     async def _attempt(self, body: Mapping[str, Any], bill: Callable[[Any], None]) -> Reply:
+        """Send the request once, bill it, and return the reply with the `seconds` that it took."""
         start = time.perf_counter()  # of this attempt alone, so with no wait of ours and no retry
         try:
             response = await self.endpoint.open(self.api, self.api.request(body))

@@ -52,7 +52,10 @@ def features(
     flagged: Sequence[str],
     cache: Cache,
 ) -> pd.DataFrame:
-    """Return a row for each question that was not dropped, in the paper's order: by id, as text."""
+    """Return a row of signals, costs and times for each question that was not dropped.
+
+    The rows are in the paper's order: by id, as text.
+    """
     stored: dict[str, dict[str, str]] = {}  # each reply, by question and source
     for generated in kept(generations).itertuples():
         stored.setdefault(generated.id, {})[generated.source] = generated.reply
@@ -102,7 +105,7 @@ def _input_signals(question: Question, as_chat: bool) -> dict[str, Any]:
 
 
 def _idle_columns(table: pd.DataFrame, is_general: bool) -> list[str]:
-    """Return the columns of what no question had, no server gave, or never happened."""
+    """List the columns to drop since they say nothing, being empty or never varying."""
     idle = [name for name in ("group", "input.category") if not table[name].any()]
     idle += [name for name in table.filter(regex=r"\.seconds$") if not table[name].any()]
     if is_general:

@@ -121,9 +121,11 @@ class Generation:
     def _finished(
         self, calls: Sequence[_Call], requests: Sequence[ModelRequest], texts: list[str]
     ) -> list[str]:
-        """Ask again for each answer that our token limit cut off, or else mark it as `limited`.
+        """Return the replies, having asked again for each answer that our token limit cut off.
 
-        A gateway sets no token limit, so ours must not make a model look worse than it is.
+        One that is not asked again, or is then rejected, is marked as `limited`. A gateway sets no
+        token limit, so ours must not make a model look worse than it is. The paper's benchmarks are
+        left alone.
         """
         if self._plan.is_benchmark:
             return texts
@@ -146,7 +148,10 @@ class Generation:
         return texts
 
     def _record_logged(self, action: str) -> None:
-        """Record the source's own replies as this action's, with token counts where they lack them."""
+        """Record the replies that came with the study's file as this action's.
+
+        Token counts are estimated where they lack them.
+        """
         for question in self._questions:
             reply = self._logged.get(question.id)
             if not reply:
@@ -160,6 +165,7 @@ class Generation:
             self._record([(question, action)], [counted])
 
     def _record(self, calls: Sequence[_Call], texts: Sequence[str | None]) -> None:
+        """Store a row for each of these calls that has a reply."""
         for (question, source), reply in zip(calls, texts, strict=True):
             if reply:
                 self._rows[question.id][source] = _row(question, source, reply, self._plan)
@@ -323,7 +329,10 @@ def _conversation(question: Question, context: str, *, blind: bool) -> list[dict
 def shared_request(
     question: Question, plan: StudyPlan, prompts: Prompts, raw: Path
 ) -> dict[str, Any]:
-    """Return the part of a question's request that every model got, so that it names none of them."""
+    """Return the fields of a question's request that were the same for every model.
+
+    The result can then be shown without revealing which model gave an answer.
+    """
     bodies = []
     for source in plan.answerers:
         asked = replace(request(source, question, plan, prompts, raw, str), image=None)

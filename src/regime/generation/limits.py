@@ -96,6 +96,7 @@ def _sizes(image: Path | None, messages: Sequence[dict[str, Any]]) -> Iterator[f
 
 
 def _inline(part: dict[str, Any]) -> io.BytesIO:
+    """Decode a message's image from its base64 data URL. Any other address gives no bytes."""
     address = part.get("image_url")
     if isinstance(address, dict):
         address = address.get("url")

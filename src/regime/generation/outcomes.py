@@ -128,7 +128,10 @@ def _references_are_logged_replies(questions: Sequence[Question]) -> bool:
 
 
 def _cut_short(answered: pd.DataFrame, table: pd.DataFrame, plan: StudyPlan) -> dict[str, int]:
-    """Count each action's answers that our token limit may have spoilt. An option once named stands."""
+    """Count each action's answers that our token limit cut off, and that may have lost by it.
+
+    One that was graded right anyway is not counted, nor one that had already named its option.
+    """
     limited = answered[["limited" in json.loads(reply) for reply in answered["reply"]]]
     if plan.scorer == "choice":
         limited = limited[limited["answer"].isna()]
@@ -176,6 +179,7 @@ def warnings(generations: pd.DataFrame, plan: StudyPlan) -> list[str]:
 
 
 def _unpriced_caches(generations: pd.DataFrame, plan: StudyPlan) -> Iterator[str]:
+    """Warn of each model that reported cached tokens for which its price has no rate."""
     answered = answers(generations, plan)
     for action, model in plan.answerers.items():
         assert model.rates

@@ -34,7 +34,10 @@ class Prompts:
         )
 
     def adding_rubric(self) -> "Prompts":
-        """Return prompts that always show the rubric, or else trying one might change nothing."""
+        """Return a copy that puts the rubric before any prompt whose template does not show it.
+
+        Otherwise a user's own rubric could be ignored without a word.
+        """
         prompts = copy.copy(self)
         prompts.adds_rubric = True
         return prompts

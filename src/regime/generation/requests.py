@@ -67,7 +67,7 @@ class ModelRequest:
         return (token_limit(body) or math.inf) * body.get("n", 1)
 
     def sent(self, dialect: Dialect) -> dict[str, Any]:
-        """Return its body, as a server of this dialect is sent it."""
+        """Return the body for a server of this dialect, without fields that it does not take."""
         body = self.body()
         if not dialect.vllm:
             body = {

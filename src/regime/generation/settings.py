@@ -137,7 +137,7 @@ class StudyPlan(_Settings):
 
     @property
     def answering(self) -> tuple[str, ...]:
-        """The actions, abstaining apart."""
+        """The names of the study's actions, other than abstaining."""
         if not self.candidates:
             return self.actions
         first, *others = self.candidates

@@ -47,10 +47,11 @@ class Budget:
             self._dearest[request.model.name] = max(self._dearest.get(request.model.name, 0), cost)
 
     def allows(self, request: ModelRequest) -> bool:
-        """Whether a request may be sent now.
+        """Whether a request may be sent now, within the limit.
 
-        Requests go out together only if all may run to their longest. Nearer the limit they go singly,
-        while one as dear as the dearest so far would fit. So it is passed by a part of one reply at most.
+        Beside others in flight, it may go only if all could run to their longest replies. Alone, it
+        may go if a reply as dear as the dearest so far would fit. So spending passes the limit by
+        part of one reply at most.
         """
         if self.limit is None or not any(request.model.price or ()):
             return True
@@ -70,6 +71,7 @@ class Budget:
             self._held.remove(most)
 
     def _ceiling(self, request: ModelRequest) -> float:
+        """Estimate the most dollars that a request can cost, if its reply runs to its limit."""
         if not request.model.price:
             return 0
         # The dearest reply so far stands for what cannot be counted here: images and templates.

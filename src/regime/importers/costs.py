@@ -123,6 +123,7 @@ def _cache_note(log: Log, price: Price) -> str | None:
 
 
 def _count(log: Log, kind: str) -> pd.Series:
+    """Return each call's tokens of this kind, with 0 where the log has none."""
     return log.records.reindex(columns=[kind])[kind].astype(float).fillna(0)
 
 

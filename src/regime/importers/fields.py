@@ -170,6 +170,7 @@ def listed(names: Sequence[str], most: int = 40) -> str:
 
 
 def says_dollars(column: str) -> bool:
+    """Whether a column's name says that it is in dollars, as `cost_usd` does."""
     return bool(_DOLLARS.search(column.lower()))
 
 

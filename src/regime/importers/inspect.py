@@ -45,7 +45,10 @@ def read(path: Path, name: str | None, scorer: str | None) -> Log:
 
 
 def read_all(sources: Iterable[tuple[Path, str | None]], scorer: str | None) -> list[Log]:
-    """Read files, folders or wildcards, each with its model's name or None, as a log a model."""
+    """Read files, folders or wildcards, and return one log for each model.
+
+    Each source is a path, with its model's name or None.
+    """
     runs = []
     for path, name in sources:
         for file in find_files(path, ["*.eval", "*.json"]):
@@ -134,7 +137,7 @@ def _archived(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _try(sample: dict[str, Any], model: str | None) -> dict[str, Any]:
-    """Return the record of one try at an input: all that is kept of a sample.
+    """Reduce an Inspect sample, which is one try at one input, to its scores, texts and spending.
 
     A score that is a dictionary counts as one score for each key.
     """
@@ -181,7 +184,10 @@ def _scored(record: dict[str, Any], scorer: str, path: Path) -> dict[str, Any]:
 
 
 def _stated(header: dict[str, Any], scorer: str) -> tuple[float | None, str]:
-    """Return the log's own mean of that score, and how it reduced epochs: by the mean, if it has that."""
+    """Return the mean score that the log itself states, if any, and how it combined the epochs.
+
+    Where it states several, the one that averages the epochs is preferred.
+    """
     reducers = (header.get("eval") or {}).get("config", {}).get("epochs_reducer") or ["mean"]
     by_reducer = {}
     for score in (header.get("results") or {}).get("scores") or ():
@@ -259,6 +265,7 @@ def _without_events(sample: dict[str, Any], model: str | None) -> tuple[list[dic
 
 
 def _counts(usage: dict[str, Any]) -> dict[str, float]:
+    """Convert Inspect's usage of one call into our token counts and its cost."""
     read, written = (usage.get(name, math.nan) for name in TOKENS)
     cached = [usage.get(f"input_tokens_cache_{kind}") or 0 for kind in ("read", "write")]
     reasoning = usage.get("reasoning_tokens") or 0

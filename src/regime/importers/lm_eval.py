@@ -36,7 +36,10 @@ def read(path: Path, name: str | None, metric: str | None, filter_name: str | No
 def read_all(
     sources: Iterable[tuple[Path, str | None]], metric: str | None, filter_name: str | None
 ) -> list[Log]:
-    """Read files, folders or wildcards, each with its model's name or None, as a log a model."""
+    """Read files, folders or wildcards, and return one log for each model.
+
+    Each source is a path, with its model's name or None.
+    """
     runs = []
     for path, name in sources:
         for file in find_files(path, ["samples_*.json*"]):
@@ -92,6 +95,7 @@ def _run(
 
 
 def _samples(path: Path, damaged: list[Damaged]) -> _Samples:
+    """Read a file's samples by line, and refuse a file that --log_samples did not write."""
     samples = read_records(path, damaged)
     if not samples:
         raise InputError(f"{path}: is empty; run the harness again with --log_samples")
@@ -267,6 +271,7 @@ def _is_likelihood(response: Any) -> bool:
 
 
 def _requests(sample: Sample) -> list[list[Any]]:
+    """List the arguments of each request of a sample, from either of the harness's layouts."""
     arguments = sample.get("arguments") or []
     if isinstance(arguments, dict):
         return [list(request.values()) for request in arguments.values()]
@@ -274,6 +279,7 @@ def _requests(sample: Sample) -> list[list[Any]]:
 
 
 def _first(nested: Any) -> Any:
+    """Return the first item of a list, however deeply it is nested."""
     while isinstance(nested, list) and nested:
         nested = nested[0]
     return nested

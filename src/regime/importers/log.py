@@ -35,9 +35,10 @@ class Log:
 def counted_once(
     read: float, written: float, cached: Sequence[float], reasoning: float, total: float | None
 ) -> dict[str, float]:
-    """Return a call's token counts, with cached tokens among its input and reasoning among its output.
+    """Return a call's token counts, with cached tokens in its input and reasoning in its output.
 
-    Providers differ on whether they count those apart; the total tells.
+    `read` and `written` are the provider's input and output counts, and `cached` its cache reads
+    and writes. Providers differ on whether the first two include the rest; the `total` tells.
     """
     if total not in (read + written, read + written + reasoning) or read < sum(cached):
         read += sum(cached)

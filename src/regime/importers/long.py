@@ -1,4 +1,8 @@
-"""Reads long tables: one row for each input and model, in one file or in a file a model."""
+"""Reads long tables: one row for each input and model, in one file or in a file for each model.
+
+A *role* is what a column is used as, such as the id or the score. The *gold* answer is the
+reference answer, which must not be mistaken for a model's.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -269,10 +273,10 @@ def _different_texts(rows: pd.DataFrame) -> list[str]:
 
 
 def settle_answers(rows: pd.DataFrame, chosen: bool) -> tuple[pd.DataFrame, list[str]]:
-    """Make `answer` hold the models' own answers, or drop it. Returns the rows, and any warning.
+    """Make the column `answer` hold the models' own answers, and not the gold ones; or drop it.
 
-    `rows` have id, model and correct. `chosen` says that the user named the column, which is then
-    kept whatever it holds.
+    Returns the rows, and any warning. `rows` have id, model and correct. `chosen` says that the
+    user named the column, which is then kept whatever it holds.
     """
     offered = [name for name in ("answer", REPLY) if name in rows]
     not_gold = [name for name in offered if not _seems_gold(rows, name, offered)]

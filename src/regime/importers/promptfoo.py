@@ -33,7 +33,10 @@ Result = dict[str, Any]
 
 
 def read_all(sources: Iterable[tuple[Path, str | None]], metric: str = "pass") -> list[Log]:
-    """Read files, folders or wildcards. One that holds a single provider may come with a name for it."""
+    """Read files, folders or wildcards, and return one log for each pair of provider and prompt.
+
+    Each source is a path with a name or None. A file may be named only if it holds a single pair.
+    """
     runs = []
     for path, name in sources:
         for file in find_files(path, ["*.json", "*.jsonl"]):

@@ -52,7 +52,7 @@ def find_files(path: Path, patterns: Iterable[str]) -> list[Path]:
 
 
 def one_of(options: Collection[str], requested: str | None, flag: str, path: Path) -> str:
-    """Return the option that the user asked for, or the only one there is. Never guess.
+    """Return the option that the user asked for, or the only one there is, or raise InputError.
 
     Tasks may differ in what they offer, so of a list with commas the first on offer is taken.
     """

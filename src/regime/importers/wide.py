@@ -1,4 +1,7 @@
-"""Reads wide tables: a row an input and a column of scores a model, as RouteLLM and RouterBench publish."""
+"""Reads wide tables, as RouteLLM and RouterBench publish them.
+
+They have a row for each input, and a column of scores for each model.
+"""
 
 import ast
 from collections.abc import Mapping, Sequence

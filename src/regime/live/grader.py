@@ -43,7 +43,10 @@ class GraderDownError(InputError):
 
 
 class Journal(Cache):
-    """The grader's replies, a line each, until they are stored as grades."""
+    """Keeps the grader's replies on disk, a line each, until they are stored as grades.
+
+    It stands in for the reply cache, so a run that was killed does not buy its replies again.
+    """
 
     def __init__(self, folder: Path, pilot_of: str | None) -> None:
         super().__init__(folder)
@@ -92,6 +95,7 @@ class Journal(Cache):
 
 
 def _read_lines(path: Path) -> dict[str, str]:
+    """Read a file of the journal as replies by key. A missing file or a broken line gives none."""
     replies = {}
     with suppress(FileNotFoundError):
         for line in path.read_bytes().splitlines():
@@ -103,7 +107,10 @@ def _read_lines(path: Path) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Grader:
-    """A route's grader. Only one process may use a `journal` folder at a time."""
+    """Asks a route's grading model about answers, and stores the grades.
+
+    The monitor and the pilot both use it. Only one process may use a `journal` folder at a time.
+    """
 
     model: ModelEntry
     rubric: str
@@ -116,14 +123,17 @@ class Grader:
 
     @cached_property
     def _judge(self) -> Judge:
-        """Kept, since a new one compiles its prompt again."""
+        """The judge that builds the requests and reads the replies.
+
+        It is kept, since a new one compiles its prompt again.
+        """
         prompts = Prompts()
         if self.rubric != RUBRIC:  # the comparer's prompt has no rubric of its own
             prompts = prompts.adding_rubric()
         return Judge(COMPARER if self.against else GRADER, self.model, self.rubric, prompts=prompts)
 
     def estimate(self, item: Answered) -> float:
-        """Estimate the dollars that one grade is unlikely to cost more than."""
+        """Estimate, on the high side, the dollars that grading this answer will cost."""
         try:
             requests = self._judge.requests(item)
         except (InputError, *MISSHAPEN):
@@ -145,11 +155,14 @@ class Grader:
         *,
         doubted: bool = False,
     ) -> None:
-        """Store the grades of the items that the budget reaches, as one batch.
+        """Grade as many items as the budget pays for, and store their grades as one batch.
 
         An item that the grader refuses or fails on, while it grades others, is stored as having no
-        grade. So are those `passed_over`. Raises GraderDownError, with all that was bought stored.
-        A grader that is `doubted` must grade a probe first, since its failures may be paid for.
+        grade. So are the keys in `passed_over`, which cost too much to grade.
+
+        If the grader is down, this stores what was bought and raises GraderDownError. A `doubted`
+        grader has failed lately, and must first grade a trivial question, since failures may cost
+        money.
         """
         journal = self._open_journal()
         paid_before = self._cost_of(journal)
@@ -171,6 +184,7 @@ class Grader:
             journal.end_batch()
 
     def _open_journal(self) -> Journal:
+        """Open the journal, first clearing it if its batch has already been stored."""
         pilot_of = self.route if self.piloted else None
         journal = Journal(self.journal, pilot_of)
         if (self.store.folder / journal.batch).exists():  # a kill came just after it was stored
@@ -197,7 +211,11 @@ class Grader:
     def _judge_all(
         self, items: Items, journal: Journal, budget: Budget, judgements: dict[str, Judgement]
     ) -> None:
-        """Add each item's judgement. After a failure, halving finds the item that causes it."""
+        """Ask the grader about the items, and add each result to `judgements`.
+
+        If the call fails though the grader works, each half is tried alone, to find the item at
+        fault.
+        """
         if not items:
             return
         try:
@@ -263,6 +281,7 @@ def items_of(record: Record, grades: Grades, keys: Collection[str]) -> dict[str,
 
 
 def _is_gradeless(judgement: Judgement) -> bool:
+    """Whether the grader was asked, and gave no grade."""
     return not judgement.label and judgement.reason != NOT_ASKED
 
 

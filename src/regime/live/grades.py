@@ -91,7 +91,10 @@ class Grades:
     def of(
         self, sample: LoggedSample, actions: Collection[str], *, feedback: bool = True
     ) -> SampleGrades | None:
-        """Return a sample's grades from the first source that has graded all these actions' answers.
+        """Return a sample's grades from the most trusted source that covers all these actions.
+
+        Returns None if no source does. A pilot's sample needs none if the answers are all equal:
+        they then count as right. With `feedback` false, callers' feedback is ignored.
 
         Sources are never mixed within a request: a complaint about the answer that was served, set
         against a grader's view of the others, would count against the controller alone.
@@ -138,7 +141,10 @@ class Grades:
         return any(key in self.unusable and key not in self.by_grader for key in keys)
 
     def keys(self, sample: LoggedSample) -> dict[str, str]:
-        """Map each action whose answer needs a grade to that answer's key. A key that is in use is kept."""
+        """Map each action whose answer needs a grade to that answer's key.
+
+        If a label or a grade is already stored under an older form of the key, that form is used.
+        """
         keys = {}
         for model, possible in self._possible_keys(sample).items():
             stores = (self.labelled, self.by_grader, self.unusable)
@@ -154,11 +160,12 @@ class Grades:
     def without_head_start(
         self, samples: Sequence[LoggedSample], graded: Sequence[SampleGrades | None]
     ) -> list[SampleGrades | None]:
-        """Of samples in order of time, withhold the grades that came free where others' have not come.
+        """Return `graded`, less the automatic grades of samples that grading has not yet reached.
 
-        Under `against`, a request whose answers equal the reference has its grades at once. If all of
-        those counted beside a part of the rest, they would hide the losses. So each counts only if
-        the next request that needs a grade has one; after the last such request, if that has.
+        The samples must be in order of time. Under `against`, a request whose answers all equal the
+        reference has its grades at once. If all such requests counted beside only a part of the
+        rest, they would hide the losses. So each counts only if the next request that needs a grade
+        has one. Those after the last such request count if that one has.
         """
         if not self.against:
             return list(graded)
@@ -211,7 +218,11 @@ class Grades:
         return keys
 
     def _from_feedback(self, sample: LoggedSample) -> dict[str, float]:
-        """Turn callers' feedback into grades, by model. Under `against`, each is set against that model's."""
+        """Turn callers' feedback on a sample into grades, by model.
+
+        Under `against`, a grade says whether the feedback is worse than that model's, equal or
+        better.
+        """
         scores = {}
         for model in sample.answers:
             score = self.feedback.on(sample.id, model, sample.action)

@@ -1,7 +1,8 @@
-"""The sample as items for the labelling page, a round of requests at a time.
+"""Chooses the sampled answers that `regime label` shows, a round at a time.
 
-A round is stored, so that a restart resumes it and a second annotator gets the same requests.
-Nothing about a request but its time puts it in one, so those with labels are still a random sample.
+A *round* is a list of requests to label. It is stored, so that a restart resumes it and a second
+annotator gets the same requests. Nothing about a request but its time puts it in one, so those with
+labels are still a random sample.
 """
 
 import time
@@ -95,10 +96,11 @@ def items_to_label(
     new: bool = False,
     awaited: Awaited | None = None,
 ) -> pd.DataFrame:
-    """Return the answers that an annotator should label next.
+    """Return the answers that an annotator should label next, and store any change to their round.
 
-    They are of the annotator's unfinished round; or else of a colleague's latest, unless `new`; or
-    else of a new one. If a pilot has `awaited` any requests, the round is of those, in that order.
+    They come from the annotator's unfinished round; or else from a colleague's latest, unless
+    `new`; or else from a new one. The round is filled up to `size` requests. If a pilot has
+    `awaited` any requests, the round is of those, in that order.
     """
     keys = _keys_by_request(logs, awaited or {})
     progress = _LabellingProgress(logs, annotator, keys)
@@ -131,13 +133,17 @@ def items_to_reopen(logs: Logs, annotator: str, size: int | None = None) -> Reop
 
 
 def _items_of(logs: Logs, requests: list[str]) -> list[Record]:
+    """Read these requests from the log, and make the page's items for their answers."""
     records = {record["id"]: record for record in logs.records(requests)}
     items = (_items(records[request], logs.grades) for request in requests if request in records)
     return list(chain.from_iterable(items))
 
 
 def _keys_by_request(logs: Logs, awaited: Awaited) -> dict[str, set[str]]:
-    """Collect the keys of each request's answers, in the order in which requests join a round."""
+    """Collect the keys of each request's answers to label, in the order for joining a round.
+
+    That is the newest first; or, if a pilot awaits any requests, only those and in its order.
+    """
     samples = logs.samples[::-1]
     if not any(any(sample.marks.values()) for sample in samples):
         raise InputError(

@@ -1,8 +1,11 @@
 """What a route has spent, and what always calling one model would have cost. Money is in dollars.
 
 The second is known only where that model answered. Elsewhere it is the answer's tokens at that
-model's price, corrected by the samples on which both models ran. A conversation that changed model
-met a cold cache, which it would not have on one model, so that is taken out first.
+model's price, corrected by the samples on which both models ran.
+
+An *opening* is a conversation's first request. A later turn has *moved* if another model answered
+the turn before. It then finds the provider's prompt cache *cold*, without the conversation's
+history, and costs more. That would not happen on one model, so the extra cost is taken out first.
 """
 
 import math
@@ -30,6 +33,7 @@ class Usage:
     history_tokens: float = 0  # the input of the turns before, where that is counted
 
     def add(self, call: Record, weight: float = 1, history_tokens: float = 0) -> None:
+        """Add one logged call, counted `weight` times."""
         self.history_tokens += weight * history_tokens
         self.calls += weight
         self.dollars += weight * (call["cost"] or 0)
@@ -74,7 +78,7 @@ class Usage:
 
 @dataclass
 class Pairing:
-    """Two models on the same samples, each of which counts for the requests that it stands for."""
+    """The usage of two models on the same samples, each weighted by the requests it stands for."""
 
     samples: int = 0
     served: Usage = field(default_factory=Usage)  # the one that answered the caller
@@ -86,7 +90,7 @@ class Pairing:
 
 @dataclass
 class Account:
-    """One controller's requests."""
+    """The counts, spending and token usage of one controller's requests."""
 
     requests: int = 0
     spend: float = 0  # on callers' requests
@@ -139,6 +143,7 @@ class Ledger:
         return self.accounts[controller]
 
     def add_request(self, record: Record) -> None:
+        """Book a request to its controller, and note how much of its input was in the cache."""
         self.account(record["controller"]).add_request(record)
         if record["error"] or record.get("moved"):
             return
@@ -197,8 +202,10 @@ class Ledger:
         return bill * account.answers.total() / costed
 
     def correction(self, action: str, baseline: str, entry: ModelEntry | None) -> float:
-        """Estimate what the baseline really costs, for each dollar that an action's tokens would cost at its
-        price.
+        """Estimate the baseline's real cost, for each dollar of an action's tokens at its price.
+
+        The baseline would have used other tokens for the same requests. The samples on which both
+        ran show by how much. With no such sample, the factor is 1.
         """
         pairing = self._pairing(action, baseline)
         served = pairing.served + pairing.later_served
@@ -214,7 +221,11 @@ class Ledger:
         return (on_openings + pairing.later_other.dollars) / by_tokens
 
     def warmth(self, baseline: str, entry: ModelEntry) -> float:
-        """Estimate what the baseline's sampled openings would have cost with its callers' cache, as a share."""
+        """Estimate the share of their cost that the baseline's sampled openings would cost callers.
+
+        A background call may miss a prompt cache that callers' steady traffic keeps filled. The
+        share is at most 1, and is 1 until the baseline has answered enough callers to tell.
+        """
         sampled = (others.get(baseline, Pairing()).other for others in self.pairings.values())
         return self._warmth(sum(sampled, Usage()), baseline, entry)
 
@@ -225,6 +236,7 @@ class Ledger:
         return self._unmoved(usage, usage, call["action"]).mean_cost_at(entry)
 
     def _warmth(self, sampled: Usage, baseline: str, entry: ModelEntry | None) -> float:
+        """Return the share of these calls' cost that is left at callers' rate of cache hits."""
         callers = self.openings.get(baseline, Usage())
         cold = sampled.mean_cost_at(entry)
         if callers.calls < _ENOUGH_SAMPLES or not cold > 0:
@@ -244,7 +256,7 @@ class Ledger:
         return replace(usage, cached=cached)
 
     def usual_call(self, model: str) -> Usage:
-        """Add up all that is known of a model's calls, for callers and for samples."""
+        """Add up the usage of all a model's calls, for callers and for samples."""
         answered = (account.usage.get(model, Usage()) for account in self.accounts.values())
         pairings = (others.get(model, Pairing()) for others in self.pairings.values())
         sampled = (pairing.other + pairing.later_other for pairing in pairings)

@@ -17,6 +17,7 @@ class Logged(NamedTuple):
 
 
 def look_up(reader: Reader, request_id: str) -> Logged:
+    """Find a request's records and its controller. Raises InputError if it is not in the log."""
     records = list(reader.mentioning(request_id))
     request = next((record for record in records if record["kind"] == "request"), None)
     if not request:

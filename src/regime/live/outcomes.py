@@ -1,6 +1,7 @@
 """Works out what became of each request, beside what the baseline would have done.
 
-Whatever is missing, an answer or a grade, counts against the controller and never for it.
+Whatever is missing, an answer or a grade, counts against the controller and never for it. A request
+is *lost* if it got no whole answer, where the baseline would have given one.
 """
 
 import math
@@ -73,7 +74,7 @@ class Effort(NamedTuple):
 
 @dataclass(frozen=True)
 class SampleComparison:
-    """A pilot's sample, with each model taken as a gateway would take it.
+    """Compares each model's answer on a sample with the baseline's, as a gateway would serve it.
 
     A model that fails before its first words hands the request to the baseline. One whose stream
     breaks off later leaves its caller with no answer.
@@ -93,6 +94,7 @@ class SampleComparison:
         return not self.sample.skipped and self.answered(self.baseline)
 
     def answered(self, model: str) -> bool:
+        """Whether a model ran and gave a whole answer that is not known to be empty."""
         call = self.sample.call_to(model)
         return bool(call and not call.error and call.mark != "")
 
@@ -106,7 +108,10 @@ class SampleComparison:
         return ran and not self.answered(model) and not self.broke_off(model)
 
     def effort(self, model: str, entries: Mapping[str, ModelEntry]) -> Effort:
-        """Give the cost and time of asking a model first, at today's prices. NaN if it did not run."""
+        """Give the cost and time of asking a model first, at today's prices. NaN if it did not run.
+
+        If the model failed before its first words, the call to the baseline is included.
+        """
         call = self.sample.call_to(model)
         fallback = self.sample.call_to(self.baseline)
         if not (call and fallback):
@@ -142,10 +147,11 @@ class SampleComparison:
         return Progress.WAITING
 
     def correct(self, models: Collection[str], grades: Grades) -> SampleGrades:
-        """Give the grade of every model that ran, where known, from the source that best covers `models`.
+        """Give the grade of every model that ran, where known.
 
-        The baseline counts as right unless it is graded. Only changes matter, so that is exact
-        where all answers are equal, and otherwise counts against the others.
+        The grades come from the source that best covers `models`. The baseline counts as right
+        unless it is graded. Only changes matter, so that is exact where all answers are equal, and
+        otherwise counts against the others.
         """
         needed = self.to_grade(models)
         graded = grades.of(self.sample, needed) if needed else SampleGrades("equal answers", {})
@@ -167,7 +173,7 @@ class SampleComparison:
     def served(self, grades: Grades) -> SampleGrades:
         """Give the grades of the caller's answer and the baseline's.
 
-        Call it once no more grades will come.
+        Call it once no more grades will come: without one, the caller's answer counts as wrong.
         """
         sample = self.sample
         if sample.action == self.baseline:
@@ -189,11 +195,13 @@ class SampleComparison:
 
 
 def settle(progress: Sequence[Progress], times: Sequence[float], lease: float) -> list[bool]:
-    """Say, for each sample at the head of a queue that need wait no more, whether it counts.
+    """Say which samples at the head of a queue need wait no more for grades, and which count.
 
-    The queue has the oldest first. The result ends before the first sample whose grade may yet
-    come. Equal answers need no grade, so going beyond it would favour the samples on which nothing
-    was lost.
+    The queue has the oldest first. The result has a flag for each sample before the first whose
+    grade may yet come. The flag is false for a sample from an outage of grading.
+
+    Equal answers need no grade, so going past a waiting sample would favour those that lost
+    nothing.
     """
     set_aside = _outages(progress, times, lease)
     end = len(progress)
@@ -212,10 +220,11 @@ def settle(progress: Sequence[Progress], times: Sequence[float], lease: float) -
 
 
 def _outages(progress: Sequence[Progress], times: Sequence[float], lease: float) -> set[int]:
-    """Find the samples of each stretch in which no grades came for a whole lease, once they come again.
+    """Find the positions of the samples in each outage of grading that has ended.
 
-    Callers had the baseline by its end. It is chosen by time and not by outcome, so it can be left
-    out whole.
+    An outage is a stretch of `lease` seconds or more in which many samples waited and none was
+    graded. Callers had the baseline by its end. It is chosen by time and not by outcome, so it can
+    be left out whole.
     """
     set_aside: set[int] = set()
     ungraded: list[int] = []  # since the last that was graded
@@ -233,7 +242,10 @@ def _outages(progress: Sequence[Progress], times: Sequence[float], lease: float)
 def served_grades(
     samples: Sequence[LoggedSample], baseline: str, grades: Grades, lease: float
 ) -> list[SampleGrades | None]:
-    """Grade a pilot's samples, the oldest first, as the pilot counts them. None where it does not."""
+    """Give the monitor the grades of each served answer and the baseline's, as a pilot counts them.
+
+    The samples must be oldest first. The entry is None for a sample that the pilot does not count.
+    """
     comparisons = [SampleComparison(sample, baseline) for sample in samples]
     progress = [
         comparison.progress([comparison.sample.action], grades) for comparison in comparisons

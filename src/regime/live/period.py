@@ -21,6 +21,7 @@ class Period(NamedTuple):
 
     @classmethod
     def parse(cls, since: object = None, until: object = None) -> "Period":
+        """Read the options `since` and `until`, each a date, a time or an age such as `30d`."""
         start = _seconds("since", since, -math.inf)
         end = _seconds("until", until, math.inf)
         if start >= end:

@@ -76,7 +76,10 @@ class ModelCall(NamedTuple):
         return self.cost if allowed else most
 
     def rewarming(self, still_cached: float) -> float:
-        """Give the share by which the call would have cost more, had the cache held only so many tokens."""
+        """Give the share by which the call would have cost more with a colder prompt cache.
+
+        `still_cached` is the number of its input tokens that the cache would have held.
+        """
         lost = self.cached_tokens - still_cached
         if lost <= 0 or not self.price or not self.input_tokens:
             return 0.0
@@ -145,6 +148,7 @@ class LoggedSample(NamedTuple):
 
     @property
     def conversation(self) -> str:
+        """The id of its conversation's first request."""
         return self.opening or self.id
 
     @property
@@ -164,7 +168,7 @@ class LoggedSample(NamedTuple):
 
     @property
     def marks(self) -> dict[str, str]:
-        """By model, the mark of each answer whose text is in the log. Equal answers have one."""
+        """By model, the mark of each answer whose text is in the log. Equal answers share it."""
         return {call.model: call.mark for call in self.calls if call.mark is not None}
 
     def unsampled(self, costs: Sequence[float], dearer_by: Mapping[str, float]) -> list[float]:
@@ -178,7 +182,10 @@ class LoggedSample(NamedTuple):
         return [cost * (1 + cold.get(call.model, 0)) for call, cost in calls]
 
     def spellings(self, model: str) -> list[str]:
-        """List the marks of a model's answer as it wrote it, and then as any other model wrote the same."""
+        """List the marks of a model's answer as it was written, before it was made canonical.
+
+        The model's own wording comes first, and then that of each other model with an equal answer.
+        """
         wanted = self.marks[model]
         equal = [call for call in self.calls if call.mark == wanted]
         equal.sort(key=lambda call: call.model != model)
@@ -203,6 +210,7 @@ class LoggedSample(NamedTuple):
         return one == other or self.agree(one, other)
 
     def level(self, column: str) -> str:
+        """Return the value of one of the caller's signals, as the label that names a segment."""
         return to_label(self.inputs.get(column))
 
     def is_in(self, segment: Segment) -> bool:
@@ -210,10 +218,11 @@ class LoggedSample(NamedTuple):
 
 
 def rewarming(samples: Sequence[LoggedSample]) -> list[dict[str, float]]:
-    """Give, for each sample and model, the share by which the call would cost more with a cold cache.
+    """Give, by sample and model, the share by which the call would cost more with a cold cache.
 
-    A model that had missed the turns before would hold only what it held at the opening, such as a
-    system prompt.
+    A sample runs its models on every turn, so their prompt caches hold the conversation. A model
+    that had missed the turns before would hold only what it held at the first, such as a system
+    prompt.
     """
     openings = {sample.id: sample.answers for sample in samples if not sample.turn}
     shares = []

@@ -39,6 +39,8 @@ class GradeBatch(NamedTuple):
 
 
 class GradeStore:
+    """Reads the labels and the grader's batches of one or more logs, and stores new batches."""
+
     def __init__(self, logs: Sequence[Path]) -> None:
         """Open the grades of all these logs, and of those below them. New grades go with the first."""
         self.folder = logs[0] / FOLDER

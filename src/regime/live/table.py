@@ -100,7 +100,10 @@ def _fair_rows(
     *,
     partial: bool,
 ) -> list[GradedSample]:
-    """Grade the samples that ran every action, leaving out grades that would bias the table."""
+    """Pair each sample with its grades, leaving out samples and grades that would bias the table.
+
+    A pilot's sample is left out unless it was ordered to run every action.
+    """
     rows = [
         GradedSample(sample, _graded(sample, actions, baseline, grades))
         for sample in samples
@@ -128,7 +131,10 @@ def _assembled(frame: pd.DataFrame, actions: list[str]) -> tuple[pd.DataFrame, l
 def conditions(
     logs: Logs, gateway: Settings | None = None, without: Collection[str] = ()
 ) -> Conditions:
-    """Describe the conditions of the newest samples, which the next controller must be served under too."""
+    """Describe how the table's samples were made and graded, so that a gateway can do the same.
+
+    The models come from the `gateway`'s settings if given, and else from the newest controller.
+    """
     against = logs.grades.against
     actions = _actions(logs, without)
     better_offsets = _better_offsets(logs, actions)
@@ -175,9 +181,9 @@ def _measured_models(gateway: Settings, samples: list[LoggedSample]) -> dict[str
 
 
 def _better_offsets(logs: Logs, actions: list[str]) -> bool:
-    """Whether the table can count better answers.
+    """Whether the table lets an answer that beats the reference's offset one that is worse.
 
-    It lowers the reference's score, so it needs that column.
+    That is done by lowering the reference's score, so the reference must be one of the actions.
     """
     return logs.grades.better_offsets and logs.grades.against in actions
 
@@ -189,6 +195,7 @@ def _newest_sampled(logs: Logs) -> tuple[Traffic, Controller | None]:
 
 
 def _baseline(logs: Logs, actions: list[str]) -> str | None:
+    """Return the baseline of the newest controller that has samples, if it is among `actions`."""
     _, controller = _newest_sampled(logs)
     goal = controller.goal if controller else None
     return goal.baseline if goal and goal.baseline in actions else None
@@ -252,7 +259,7 @@ def _unbroken(rows: list[GradedSample]) -> list[GradedSample]:
     """Keep the long stretches in which every sample has all its grades.
 
     While a pilot tests, it grades only the answers that it needs, so other graded rows are no fair
-    sample.
+    sample. All the rows are kept if nearly all are graded, or if no stretch is long enough.
     """
     runs = [list(run) for graded, run in groupby(rows, lambda row: bool(row.graded)) if graded]
     kept = [row for run in runs if len(run) >= _STRETCH for row in run]
@@ -376,9 +383,9 @@ def _cells(
 
 
 def _words_as_levels(signals: pd.DataFrame) -> pd.DataFrame:
-    """Make a category of each caller's signal that has a word among its numbers.
+    """Make a category of each caller's signal that has any value which is not a number.
 
-    A log cannot be corrected.
+    Other imports ask the user to mend such a value, but a log cannot be corrected.
     """
     callers = [name for name in signals if split(name)[0] in CHANNELS and name != TEXT]
     worded = [name for name in callers if len(to_numbers(signals[name])[1])]
@@ -386,7 +393,10 @@ def _words_as_levels(signals: pd.DataFrame) -> pd.DataFrame:
 
 
 def _priced(frame: pd.DataFrame, actions: list[str]) -> tuple[pd.DataFrame, int]:
-    """Drop the rows where a model that has a price gave no token counts. Returns how many those are, too."""
+    """Drop the rows that lack a cost, and return the rest with the number dropped.
+
+    Raises InputError if some actions have costs and others have none at all.
+    """
     costs = frame[[f"{action}.cost" for action in actions]]
     priced = costs.dropna(axis="columns", how="all")
     if 0 < len(priced.columns) < len(actions):
@@ -400,5 +410,6 @@ def _priced(frame: pd.DataFrame, actions: list[str]) -> tuple[pd.DataFrame, int]
 
 
 def _outcomes(frame: pd.DataFrame, action: str) -> pd.DataFrame:
+    """Pick one action's grades and costs, and any groups, under the names that `assemble` takes."""
     fields = {f"{action}.{field}": field for field in ("correct", "cost")}
     return frame.filter(["group", *fields]).rename(columns=fields)

@@ -31,7 +31,7 @@ _DAY = 86400
 
 
 class RecentRequest(NamedTuple):
-    """A recent request, as far as drift goes."""
+    """What the check for drift needs to know of a recent request."""
 
     time: float
     id: str
@@ -99,6 +99,7 @@ class Traffic:
             self.unsampled[request] = action
 
     def add_sample(self, record: Record, place: Place) -> None:
+        """Count a sample, and keep it unless it was skipped as unanswered or unrepeatable."""
         sample = LoggedSample.of(record, place)
         self.logged.add(sample.id)
         self._add_calls([call for call in record["calls"] if call["background"]], sample.time)
@@ -108,6 +109,7 @@ class Traffic:
             self.samples[sample.id] = sample
 
     def _add_recent(self, record: Record, action: str | None, decided: bool) -> None:
+        """Keep a request for the check for drift, if it is among the latest `RECENT`."""
         full = len(self.recent) == RECENT
         if full and record["time"] < self.recent[0].time:
             return
@@ -124,6 +126,7 @@ class Traffic:
             heapq.heappush(self.recent, seen)
 
     def _add_calls(self, calls: list[Record], when: float) -> None:
+        """Count the failed calls, and note the model's name that each of the others reported."""
         for call in calls:
             if call["error"]:
                 self.failed_calls[call["action"], call["error"]] += 1
@@ -197,7 +200,7 @@ class Logs:
         return filter(None, (self.reader.at(place) for place in places if place))
 
     def read_grades(self) -> None:
-        """Take in what any run of the grader has stored since."""
+        """Take in the grader's batches that have not been read yet. Raises if one is damaged."""
         for batch in self.store.batches(but=self.batches):
             self.batches[batch.name] = batch
             self.grades.add(batch)
@@ -211,6 +214,7 @@ class Logs:
         )
 
     def spent_today_without_pilots(self) -> float:
+        """Add up the dollars spent on grades in the last 24 hours, except by pilots."""
         recent = (batch for batch in self.batches.values() if batch.time >= time.time() - _DAY)
         return math.fsum(batch.spent for batch in recent if not batch.paid_by_a_pilot)
 

@@ -75,12 +75,13 @@ def _is_lost(request: LoggedSample, baseline: str, usual_seconds: float, *, pilo
 def _beside_the_baseline(
     samples: Sequence[LoggedSample], baseline: str, grades: Grades
 ) -> list[SampleGrades | None]:
-    """Find the grades of each sample's served answer and the baseline's, on a route without a pilot.
+    """Find the grades of each served answer and the baseline's, on a route without a pilot.
 
     An answer that the grader could not grade is a loss. One that nobody has looked at has no grade.
 
-    Callers see one answer. Their feedback is then whole only where the baseline gave it, and would
-    compare the baseline with itself. So it is set aside, unless it also covers some other sample.
+    A caller sees one answer, so its feedback usually covers both only where the baseline served.
+    That would compare the baseline with itself. So feedback is ignored, unless it also covers a
+    sample that another action served.
     """
 
     def graded(sample: LoggedSample, feedback: bool) -> SampleGrades | None:

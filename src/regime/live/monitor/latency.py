@@ -18,7 +18,10 @@ _BLOCK = 10
 
 
 class Timeliness:
-    """A limit on latency, with the same properties as an `Assessment`. A request with no answer is late."""
+    """Tests a controller's requests against one limit on latency. One with no answer is late.
+
+    It has the same properties as an `Assessment`, so that the monitor can treat the two alike.
+    """
 
     def __init__(self, traffic: Traffic, constraint: Constraint, delta: float, alarms: int) -> None:
         """`alarms` is the number of tests that share `delta`."""
@@ -39,6 +42,7 @@ class Timeliness:
 
     @property
     def check(self) -> Check:
+        """The limit with its status, and the share of requests that were on time."""
         on_time = None
         if self._trend:
             # The series is -1 for a late request, so 1 more is the share that was on time.
@@ -48,6 +52,7 @@ class Timeliness:
 
     @property
     def fall(self) -> Fall | None:
+        """The stretch of late requests that raised the alarm, or looks as if it will, if any."""
         trend = self._trend
         if not trend or trend.fall is None:
             return None
@@ -67,6 +72,7 @@ class Timeliness:
 
     @cached_property
     def _trend(self) -> Trend | None:
+        """The test of the share on time against the limit. None if there is no request yet."""
         if self.reason:
             return None
         number = np.arange(len(self._times))

@@ -1,4 +1,8 @@
-"""The three figures that can be watched, request by request: accuracy, the bill, and the gain."""
+"""The three figures that can be watched, request by request: accuracy, the bill, and the gain.
+
+The *gain* is how much lower the controller's weighted loss is than the baseline's. A *session* is a
+group of related requests, which counts as one piece of evidence.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -79,10 +83,11 @@ class RequestCosts(NamedTuple):
         return ~np.isnan(self.served + self.baseline)
 
     def without_one_offs(self) -> tuple["RequestCosts", int]:
-        """Scale the dearest two requests down to the next, if they are outsize. Returns how many were, too.
+        """Scale the dearest two requests down to the third, if they dwarf the average.
 
-        A test must allow for more of whatever it has seen, so one huge request would blind it. A
-        third shows that they recur, and then they all count in full.
+        Returns the costs, and how many were scaled. A test must allow for more of whatever it has
+        seen, so one huge request would blind it. A third shows that they recur, and then all count
+        in full.
         """
         most = np.nan_to_num(self.most)
         usual = np.sort(most)[:-_ONE_OFFS]
@@ -138,6 +143,7 @@ class MeasuredFigure:
 
     @cached_property
     def span(self) -> slice:
+        """The rows from the first known value to the last."""
         return missing_grades.span(self.known)
 
     @property
@@ -147,7 +153,7 @@ class MeasuredFigure:
 
     @cached_property
     def selective(self) -> bool:
-        """Whether the answers had a say in which values are known."""
+        """Whether the answers affect which values are known, so that those may be biased."""
         rows = self.rows
         return self.one_sided or missing_grades.depends(
             self.known, rows.kind, rows.session, self.negligible
@@ -164,11 +170,11 @@ class MeasuredFigure:
         return Trend(*self._best_and_worst, floor, delta, among)
 
     def mean_by_traffic(self) -> float:
-        """Return the mean value in which each request that was served counts alike."""
+        """Average the known values, each weighted by the requests that its sample stands for."""
         return self._weighted_by_traffic(self.value)
 
     def estimate_by_traffic(self) -> float:
-        """Estimate the figure with each request that was served counting alike."""
+        """Estimate the figure, with each sample weighted by the requests that it stands for."""
         bill = None if self.bill is None else self._weighted_by_traffic(self.bill)
         return float(self._as_figure(self.mean_by_traffic(), bill))
 
@@ -189,7 +195,7 @@ class MeasuredFigure:
         return Range(estimate=now.estimate, low=now.low, high=now.high)
 
     def looks(self, delta: float) -> list[Look]:
-        """Return the figure as it stood at times along the way, and last as it stands."""
+        """Return the figure's estimate and interval over time, ending now, for its chart."""
         series = self.series
         best, worst = self._best_and_worst
         positions = np.unique(np.linspace(len(series) - 1, 0, _LOOKS).round().astype(int))

@@ -46,6 +46,7 @@ class SampleFigures:
         }
 
     def _without_one_offs(self, dollars: RequestCosts) -> RequestCosts:
+        """Scale down the one or two requests that cost far more than the rest, with a note."""
         scaled, one_offs = dollars.without_one_offs()
         if one_offs and self._has_prices:
             self.notes.append(
@@ -63,6 +64,7 @@ class SampleFigures:
         return replace(accuracy, negligible=min(accuracy.negligible, half_the_allowed_loss))
 
     def _bill_share(self) -> MeasuredFigure | None:
+        """Measure the share of the baseline's bill. None if that bill is unknown or 0."""
         costs = self._tested_dollars if self._has_prices else self._table_costs
         if not costs.baseline[costs.known].any():
             return None
@@ -73,6 +75,10 @@ class SampleFigures:
         return measures.bill_share(self._rows, costs, limit)
 
     def _gain(self, accuracy: MeasuredFigure) -> MeasuredFigure | None:
+        """Measure how much lower the weighted loss is than the baseline's.
+
+        Returns None unless the constraint is on that gain, and there are samples and a verdict.
+        """
         promise = self._promise
         is_watched = self._constraint.figure == "gain"
         if not (is_watched and self._rows.samples and promise.controller and promise.verdict):

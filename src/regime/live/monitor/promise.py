@@ -12,6 +12,8 @@ from regime.runtime.goal import Figure, Goal
 
 @dataclass(frozen=True)
 class Promise:
+    """A controller with its verdict, whose figures the monitor compares with live traffic."""
+
     controller: Controller | None = None  # None if its file is gone
     verdict: dict[str, Any] = field(default_factory=dict)  # empty if it has none
 

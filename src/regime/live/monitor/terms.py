@@ -33,7 +33,11 @@ def watched_terms(
     *,
     serving: bool,
 ) -> WatchedTerms:
-    """Work out the terms. A baseline in `asked` must be an action of a controller that is `serving`."""
+    """Work out the baseline and the constraints that the monitor holds a controller to.
+
+    `asked` holds the command's flags. If it names a baseline that the controller lacks, that is an
+    error for the one that is `serving`, and is ignored for an earlier one.
+    """
     # A gateway needs no model for an action that the controller never takes.
     at_hand = {ABSTAIN, *models}.union(*(sample.answers for sample in traffic.samples.values()))
     baseline = _baseline(promise, asked, models, at_hand, serving=serving)

@@ -39,6 +39,7 @@ class Totals(BaseModel):
         return self.baseline - self.spend - self.sampling - self.grading
 
     def plus(self, other: "Totals", times: int = 1) -> "Totals":
+        """Return these totals with `times` the other's added. With -1, it subtracts."""
         return Totals(**{name: value + times * getattr(other, name) for name, value in self})
 
 
@@ -62,7 +63,10 @@ class Lately(BaseModel):
     on_time: Counter[float] = Counter()  # by a limit's seconds
 
     def add(self, requests: Requests, answers: Counter[str], limits: list[float]) -> None:
-        """Add some requests. `limits` are the seconds of each limit on latency."""
+        """Add some requests' costs, answers and times. Older costs and answers fade by halving.
+
+        `limits` are the seconds of each limit on latency.
+        """
         while self.billed > _LATELY:
             self.paid /= 2
             self.baseline /= 2
@@ -80,6 +84,7 @@ class Lately(BaseModel):
             self.on_time[limit] += int((seconds <= limit).sum())
 
     def latency(self, route: Settings) -> ServedLatency | None:
+        """Summarise these requests' times for the status. None if there are no requests."""
         if not self.timed:
             return None
         limits = [
@@ -121,6 +126,7 @@ class Books(BaseModel):
     stretches: list[Stretch] = []
 
     def add_request(self, record: Record) -> None:
+        """Book a request's cost, count its turn, and keep count of the failures in a row."""
         self.ledger.add_request(record)
         self.conversations.count(record)
         if "state" in record:
@@ -141,7 +147,10 @@ class Books(BaseModel):
         self.last_request = float(times.max())
 
     def corrections(self, route: Settings) -> dict[str, float]:
-        """Give `Ledger.correction` for each model but the baseline."""
+        """Give, by model, the factor for estimating the baseline's cost from its tokens.
+
+        See `Ledger.correction`.
+        """
         baseline = route.asked.baseline
         others = (model for model in route.models if model != baseline)
         entry = route.models[baseline]
@@ -156,6 +165,7 @@ class Books(BaseModel):
         return unpriced_caches(answers, route.asked.baseline, route.models)
 
     def totals(self, route: Settings) -> Totals:
+        """Add up the requests and the money of the pilot's whole life, grades included."""
         in_ledger = self.totals_of(self.ledger.accounts, route)
         return self.opening.plus(in_ledger).plus(Totals(grading=self.grading))
 
@@ -189,7 +199,11 @@ class Books(BaseModel):
         return recent / min((now - self.first_request) / _DAY, _RECENT_DAYS)
 
     def extend_charts(self, new: Totals, route: Settings, controller: str | None) -> None:
-        """Add what has been spent since the last time. Points are spread evenly over the requests."""
+        """Extend the charts of the net saving and of the bill.
+
+        `new` holds the totals since the last call, and `controller` is the id of the one that was
+        ordered. Points are spread evenly over the requests.
+        """
         totals = self.totals(route)
         history = self.history
         spacing = totals.requests / _HISTORY_POINTS

@@ -63,7 +63,7 @@ class _CarefulBudget(Budget):
 
 
 class Buyer:
-    """Buys grades during one look, and stops for good once the grader fails or the money runs out."""
+    """Buys grades during one look. Once the grader fails or the money runs out, it buys no more."""
 
     def __init__(
         self, folder: _Payer, rubric: str, against: str | None, store: GradeStore, purse: Purse
@@ -93,9 +93,10 @@ class Buyer:
         return bool(self.failure or self.out_of_money)
 
     def buy(self, answers: Iterable[tuple[str, Answered]]) -> bool:
-        """Grade one batch from the head of these answers and their keys.
+        """Grade one batch from the head of `answers`, which are pairs of a key and an answer.
 
-        Returns whether the grader was asked.
+        It buys only as many as max_spend allows, and stores the grades. If it cannot go on, it sets
+        `failure` or `out_of_money`. Returns whether the grader was asked.
         """
         if self.stopped:
             return False
@@ -136,9 +137,9 @@ class Buyer:
         return True
 
     def _is_resting(self, failure: GraderFailure) -> bool:
-        """Whether it is too soon to ask again.
+        """Whether it is too soon to ask the grader again after a failure.
 
-        The rest, in seconds, is the square of the failures in a row.
+        The wait, in seconds, is the square of the failures in a row, up to a limit.
         """
         rest = min(failure.in_a_row**2, self._longest_rest)
         return 0 <= time.time() - failure.time < rest

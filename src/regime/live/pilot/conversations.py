@@ -1,4 +1,8 @@
-"""How long a route's conversations are, and the samples that wait for theirs to end."""
+"""Measures how long a route's conversations are, and holds their samples until they end.
+
+A conversation counts as one piece of evidence, so its samples must reach the pilot together. A
+*scope* is how many of its turns are tested, and within how many seconds of the first.
+"""
 
 import math
 from collections import Counter
@@ -78,7 +82,7 @@ class ConversationBook(BaseModel):
 
     @property
     def held(self) -> set[str]:
-        """The ids of the samples that wait."""
+        """The ids of the samples that wait for their conversation to end."""
         return {request for waiting in self.open.values() for request in waiting.arrived}
 
     def expect(self, record: Record) -> None:
@@ -91,10 +95,13 @@ class ConversationBook(BaseModel):
         self._conversation_of(record).arrived[record["id"]] = sample
 
     def release(self, scope: Scope, expected: set[str], now: float) -> dict[str, HeldSample]:
-        """Return the samples of the conversations that have ended, each conversation's together.
+        """Remove the conversations that have ended, and return their samples, each one's together.
 
-        They leave in the order in which they opened, or short and long ones would not be a fair
-        draw. Each sample's time becomes that from which it could have been taken.
+        A conversation has ended once all the scope's turns have come, or its seconds have passed.
+        `expected` holds the requests whose samples may still come, which it then waits for.
+
+        Conversations leave in the order in which they opened, or short and long ones would not be a
+        fair draw. Each sample's time becomes that from which it could have been taken.
         """
         released = {}
         for opening, conversation in sorted(self.open.items(), key=lambda item: item[1].began):
@@ -113,6 +120,7 @@ class ConversationBook(BaseModel):
         return released
 
     def _conversation_of(self, record: Record) -> OpenConversation:
+        """Return a record's open conversation, adding it if it is new."""
         opening = record.get("opening", record["id"])
         if opening not in self.open:
             self.open[opening] = OpenConversation(began=record["time"] - record.get("age", 0))
@@ -124,6 +132,7 @@ class ConversationBook(BaseModel):
         return 1 - late / max(self.ages.total(), 1)
 
     def _share_covered(self, scope: Scope) -> float:
+        """Estimate the share of all requests that fall within a scope."""
         later = sum(self.reached[turn] for turn in range(1, scope.turns))
         covered = self.reached[0] + later * self._later_turns_within(scope.seconds)
         return covered / max(self.reached.total(), 1)

@@ -36,6 +36,8 @@ class _Correction(NamedTuple):
 
 
 class Corrector:
+    """Finds the counted samples whose grades have changed, and has the pilot count them again."""
+
     def __init__(
         self,
         folder: Folder,
@@ -52,7 +54,11 @@ class Corrector:
         self._desk = desk
 
     def correct(self, commented: Collection[str]) -> None:
-        """Count again each sample whose grades have changed. `commented` are the ids with new feedback."""
+        """Read new grades and labels, and count again each sample whose grades have changed.
+
+        `commented` are the ids with new feedback. If the corrections withdraw the controller and
+        some came from labels, the grader is no longer trusted.
+        """
         gradebook = self._gradebook
         changed = {*commented, *gradebook.read_batches()}
         labels_digest = gradebook.labels_digest()
@@ -101,7 +107,10 @@ class Corrector:
     def _regrade(
         self, conversation: list[Taken], changed: Collection[str], grades: Grades
     ) -> Iterator[_Correction]:
-        """Give a correction for each turn that is still in the log."""
+        """Pair each turn's old entry with one from today's grades, if the turn is still in the log.
+
+        A turn that is not among the `changed` keeps its entry.
+        """
         for before in conversation:
             row = self._reader.read(before.place)
             if not row:
@@ -111,6 +120,7 @@ class Corrector:
             yield _Correction(row, before, after)
 
     def _apply(self, corrections: list[_Correction], receipt: str | None) -> None:
+        """Store the corrected entries, and have the pilot count them in place of the old ones."""
         rows, before, after = zip(*corrections, strict=True)
         self._index.put(after)
         self._saved.accuracy.outdated = True

@@ -31,6 +31,7 @@ class _ModelEdits(NamedTuple):
 
     @property
     def clauses(self) -> list[str]:
+        """The edits in words, a clause for each model."""
         return [
             *(f"{key} is new" for key in sorted(self.added)),
             *(f"{key} has changed or gone" for key in sorted(self.replaced)),
@@ -39,7 +40,11 @@ class _ModelEdits(NamedTuple):
 
 
 def take_in(life: LifeState) -> bool:
-    """Compare the gateway's file with what the pilot remembers, and act. Returns whether a price changed."""
+    """Act on any edit of the gateway's file since the last look. Returns whether a price changed.
+
+    An edit that makes the tests so far invalid, such as a new goal, sends callers back to the
+    baseline. After any other edit of the models, the pilot serves on and learns again.
+    """
     memory = life.memory
     is_first_look = not memory.models
     models = {key: measured(life.route.models[key]) for key in life.route.candidates}
@@ -64,7 +69,10 @@ def take_in(life: LifeState) -> bool:
 
 
 def _voids_the_tests(life: LifeState, edits: _ModelEdits) -> bool:
-    """Whether a model that serves has been replaced, or grades are to be counted in another way."""
+    """Whether an edit makes the tests so far invalid.
+
+    It does if a model that serves was replaced, or if `better_offsets` has changed.
+    """
     if life.controller and edits.replaced & life.controller.policy.reachable:
         return True
     is_set = life.route.better_offsets is not None

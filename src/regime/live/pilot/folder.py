@@ -39,7 +39,7 @@ class Folder:
     def open(cls, route: Settings) -> "Folder":
         """Open a route's memory, or begin one.
 
-        Raises an error that `is_damage` if the memory must be set aside.
+        If the memory is damaged, it raises an error for which `is_damage` is true.
         """
         folder_of(route).mkdir(parents=True, exist_ok=True)
         try:
@@ -109,6 +109,7 @@ class Folder:
 
 
 def is_damage(error: Exception) -> bool:
+    """Whether an error shows that the memory's files are damaged, so that retrying cannot help."""
     if isinstance(error, sqlite3.Error):
         return purse.is_damage(error)
     return isinstance(error, DamagedError)

@@ -128,6 +128,7 @@ def memory_of(old: Document) -> Memory:
 
 
 def _stage(old: Document) -> str:
+    """Work out the pilot's stage, which format 1 did not store."""
     if old["serving"]:
         return "serving"
     if old["tally"] and not old["wanted"]:
@@ -136,6 +137,7 @@ def _stage(old: Document) -> str:
 
 
 def _tally(old: Document, share: float) -> Tally:
+    """Convert the state of a ladder's test. `share` is the ladder's part of delta."""
     count = len(old["passed"])
     constraints = len(old["slack"][0]) // 2
     rungs = []
@@ -168,12 +170,17 @@ def _tally(old: Document, share: float) -> Tally:
 
 
 def _pooled_wealth(slack: Floats, squares: Floats) -> Floats:
-    """Give the wealth that format 1's bettors held together. Today's bettors each go on from that."""
+    """Give the log of the mean wealth of format 1's bettors, from the sums that it stored.
+
+    Wealth is the evidence that a rung keeps a limit, and `slack` sums the samples' leads over that
+    limit. Each of today's bettors goes on from the result.
+    """
     won = np.outer(slack, _STAKES) + np.outer(squares, np.log1p(-_STAKES) + _STAKES)
     return np.logaddexp.reduce(won, axis=1) - math.log(len(_STAKES))
 
 
 def _estimate(totals: list[float], heaviest: float) -> WeightedSums:
+    """Convert format 1's list of a rung's running sums."""
     names = ("rows", "weight", "change", "change_squares", "cost", "baseline_cost")
     return WeightedSums.model_validate(dict(zip(names, totals, strict=True), heaviest=heaviest))
 
@@ -190,6 +197,7 @@ def _unweighted(estimate: WeightedSums) -> WeightedSums:
 
 
 def _serving(old: Document, tally: Tally | None, ladders: int) -> ServingRecord:
+    """Convert the record of the controller that serves, with the state of its alarm."""
     wealth = np.array(old["alarm"])
     if old["floor"] is None:  # it had a row for the floor only while there was one
         wealth = np.vstack([wealth, alarms.quiet(1)])

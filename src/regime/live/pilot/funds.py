@@ -32,6 +32,7 @@ class Funds:
 
     @classmethod
     def of(cls, route: Settings, saved: Saved, purse: Purse) -> "Funds":
+        """Work out what has been spent, what is left, and what a sample costs with its grades."""
         with purse.account() as account:
             spent = account.spent()
             committed = account.committed()
@@ -58,6 +59,7 @@ class Funds:
 
     @property
     def can_learn(self) -> bool:
+        """Whether there is money for a sample to learn from, beyond what is kept for watching."""
         return not self.watching_only and self.left - self.kept_for_watching() > self.a_sample
 
     @property
@@ -74,7 +76,7 @@ class Funds:
         return None
 
     def affordable(self, rate: float) -> float:
-        """Lower a rate of watching, so that the money lasts for the next 24 hours."""
+        """Lower the rate of sampling to watch, if the money would not last 24 hours at it."""
         if not (self.daily_requests and self.a_sample):
             return rate
         dollars = _SPARE * max(self.left, self.kept_for_watching())

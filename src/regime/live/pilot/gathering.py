@@ -29,7 +29,11 @@ def room(gathering: Gathering) -> int:
 
 
 def keep(gathering: Gathering, samples: Samples) -> int:
-    """Keep the samples that have every contender's grade, and return how many those are."""
+    """Add the usable samples to the gathering, and return how many those are.
+
+    A sample is usable if it has every contender's grade, and more than the baseline answered. If
+    very few have been usable, this marks the gathering as stuck, which pauses it.
+    """
     ran = samples.run.all(axis=1) & ~samples.void
     answered = (~samples.failed).sum(axis=1) > 1  # by more than the baseline
     usable = ran & answered & ~np.isnan(samples.correct).any(axis=1)
@@ -47,7 +51,10 @@ def keep(gathering: Gathering, samples: Samples) -> int:
 def count_costs(
     costs: SampleCosts, samples: Samples, models: Sequence[str], baseline: str, spent: float
 ) -> None:
-    """Add samples that cost `spent` with their grades. `models` are the contenders."""
+    """Add these samples to the running totals in `costs`.
+
+    `spent` is the dollars that they cost with their grades, and `models` are the contenders.
+    """
     columns = samples.columns(models)
     baseline_cost = np.nan_to_num(samples.cost[:, samples.models.index(baseline)]) * ~samples.void
     ran = samples.cover(models) & ~samples.void

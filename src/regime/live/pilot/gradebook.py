@@ -16,7 +16,10 @@ from regime.runtime.conditions import Conditions
 
 
 class Gradebook:
-    """It reads the labels once, when they are first needed. A damaged file is a warning, not an error."""
+    """Gives one look its grades from all three sources.
+
+    It reads the labels once, when they are first needed. A damaged file is a warning, not an error.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self.store = GradeStore([folder.route.log])

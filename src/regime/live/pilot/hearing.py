@@ -10,6 +10,8 @@ from regime.selection.dilution import floors_to_test
 
 
 class LabelHearing:
+    """Acts on people's labels: certifies a share of the requests, or withdraws a controller."""
+
     def __init__(self, life: LifeState) -> None:
         self._life = life
         self._route = life.route
@@ -17,9 +19,10 @@ class LabelHearing:
 
     @property
     def subjects(self) -> list[Subject]:
-        """What people's labels are set against: any candidate under test, and then what callers get.
+        """Whose answers people should label: any candidate under test, and then what callers get.
 
-        Without a grader or a candidate, labels are among the only grades anyway.
+        The list is empty without a grader or a candidate, since labels then serve as ordinary
+        grades.
         """
         era = self._memory.era
         trial = self._life.trial
@@ -32,7 +35,11 @@ class LabelHearing:
         return [candidate, Subject(era, SERVED)] if serves_another else [candidate]
 
     def hear(self, subject: Subject, labelled: LabelledSamples) -> None:
-        """Take in what people's labels show of one of the `subjects`, whatever the grader says."""
+        """Act on what people's labels show of one of the `subjects`, whatever the grader says.
+
+        For a candidate, it updates the share that they certify. For what callers get, it goes back
+        to the baseline and distrusts the grader if they show a limit on accuracy broken.
+        """
         memory = self._memory
         controller = self._life.controller
         delta = self._route.asked.delta
@@ -66,7 +73,11 @@ class LabelHearing:
             )
 
     def _hear_of_the_candidate(self, trial: LadderTrial, labelled: LabelledSamples) -> None:
-        """Work out the share that labels certify for the candidate, and withdraw whatever serves beyond it."""
+        """Work out the share that labels certify for the candidate, and how many more are wanted.
+
+        If the rung that serves gives it more, the pilot steps back to a safer one. If the latest
+        labels show a limit broken, it goes back to the baseline.
+        """
         ladder = trial.ladder
         labels = self._memory.labels
         floors = floors_to_test(ladder.goal, ladder.candidate)

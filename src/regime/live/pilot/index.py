@@ -70,6 +70,8 @@ class Taken(BaseModel):
 
 
 class Index:
+    """The open SQLite file. Changes reach the disk at `commit`."""
+
     def __init__(self, path: Path) -> None:
         """Open or create the file. Raises sqlite3.Error if it is damaged."""
         path.touch(0o600)  # it holds callers' signals
@@ -107,6 +109,7 @@ class Index:
         return self.saves
 
     def add_drawn(self, request: str) -> None:
+        """Note that a request was drawn for the sample, so that feedback on it is kept."""
         self._db.execute("INSERT OR IGNORE INTO drawn VALUES (?)", (request,))
 
     def add_feedback(self, record: Record) -> None:
@@ -118,6 +121,7 @@ class Index:
         )
 
     def add_batch(self, batch: GradeBatch, dollars: float) -> None:
+        """Store a batch's grades, and the dollars of it that this route pays."""
         self._db.execute("INSERT OR IGNORE INTO batches VALUES (?, ?)", (batch.name, dollars))
         self.add_grades(batch.grades.items())
 
@@ -136,7 +140,7 @@ class Index:
         return float(self._db.execute("SELECT total(dollars) FROM batches").fetchone()[0])
 
     def fill(self, grades: Grades, requests: Collection[str]) -> None:
-        """Add these requests' feedback, and their grades from the grader."""
+        """Add these requests' feedback, and their grades from the grader, to `grades`."""
         feedback = self._select(requests, "id, action, time, correct FROM feedback")
         for request, action, when, correct in feedback:
             grades.feedback.add(request, action or None, when, correct)
@@ -160,6 +164,7 @@ class Index:
         return {request: Taken.model_validate_json(stored) for request, stored in rows}
 
     def put_paired(self, subject: Subject, samples: Iterable[PairedSample]) -> None:
+        """Store samples with the pair of answers that people should label for this subject."""
         rows = (
             (
                 sample.id,
@@ -180,16 +185,21 @@ class Index:
         )
 
     def paired(self, subject: Subject) -> list[PairedSample]:
+        """Read the samples that `put_paired` stored for this subject, the oldest first."""
         return _paired(self._db, subject)
 
     def callers_changes(self) -> pd.DataFrame:
-        """Return every sample that a pilot's controller served, the oldest first."""
+        """Return each sample that a pilot's controller served, the oldest first.
+
+        Its `change` is the grade of the caller's answer, less the baseline's.
+        """
         columns = ("time", "session", "controller", "change", "levels")
         fields = ", ".join(f"json_extract(now, '$.{name}') AS {name}" for name in columns)
         query = f"SELECT id, {fields} FROM taken WHERE change IS NOT NULL ORDER BY time, id"
         return pd.read_sql_query(query, self._db)
 
     def _select(self, requests: Collection[str], selection: str) -> Iterator[tuple]:
+        """Run `SELECT {selection}` on the rows of these requests."""
         query = f"SELECT {selection} WHERE id IN (SELECT value FROM json_each(?))"
         return self._db.execute(query, (json.dumps(list(requests)),))
 

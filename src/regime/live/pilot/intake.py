@@ -61,7 +61,7 @@ class Served:
 
 
 class Intake:
-    """One pass over what is new."""
+    """Reads the records that a route's log has gained since the last look."""
 
     def __init__(self, folder: Folder, reader: Reader, controllers: Collection[str]) -> None:
         """Prepare to read. The requests of these `controllers` are kept one by one, in `served`."""
@@ -80,6 +80,7 @@ class Intake:
         self._usual_call = Usage()
 
     def read(self) -> None:
+        """Book new requests and samples, index new feedback, and queue the ready samples."""
         saved = self._saved
         route = self._route.name
         for place, record in self._reader.since(saved.cursor):
@@ -100,6 +101,7 @@ class Intake:
         self._queue()
 
     def _add_sample(self, record: Record, place: Place) -> None:
+        """Book a sample's cost, and hold it until its conversation has ended."""
         record = with_cache_priced(record, self._route.models)
         if "run" in record:  # or else it is from before the pilot
             self._saved.books.ledger.add_sample(record)
@@ -107,6 +109,7 @@ class Intake:
         self._conversations.hold(record, place)
 
     def _add_request(self, record: Record, place: Place) -> None:
+        """Book a request, expect its sample if it was drawn, and add it to `served`."""
         record = with_cache_priced(record, self._route.models)
         self._saved.books.add_request(record)
         self._times.append(record["time"])
@@ -144,13 +147,17 @@ class Intake:
         return self._baseline_entry.cost(usage_of(call))
 
     def _is_lost(self, record: Record) -> bool:
+        """Whether the baseline would probably have answered a request that got no whole answer."""
         if not self._usual_call.calls:
             self._usual_call = self._saved.books.ledger.usual_call(self._baseline)
         usual_seconds = self._usual_call.seconds / max(self._usual_call.calls, 1)
         return is_probably_lost(LoggedSample.of(record), self._baseline, usual_seconds)
 
     def _queue(self) -> None:
-        """Add the samples of the conversations that have ended, and the requests whose sample is overdue."""
+        """Queue the samples of the conversations that have ended.
+
+        Where a drawn request's sample is overdue, the request's own record takes its place.
+        """
         saved = self._saved
         limits = self._route.limits
         now = time.time()

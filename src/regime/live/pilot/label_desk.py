@@ -18,6 +18,8 @@ from regime.live.pilot.sampled import SampleRow
 
 
 class LabelDesk:
+    """Stores pairs of answers for people to label, and passes their labels to `LabelHearing`."""
+
     def __init__(self, folder: Folder, life: LifeState, gradebook: Gradebook) -> None:
         self.hearing = LabelHearing(life)
         self._folder = folder
@@ -27,7 +29,11 @@ class LabelDesk:
     def note_pairs(
         self, rows: Sequence[SampleRow], counted: Sequence[Taken], samples: Samples, grades: Grades
     ) -> None:
-        """Store which of each sample's answers people should label. Do so before it is learned from."""
+        """Store which of each sample's answers people should label.
+
+        Call it before `Life.take`, which may change the ladder or the era that they are stored
+        under.
+        """
         trial = self._life.trial
         for subject in self.hearing.subjects:
             if trial and subject.ladder != SERVED:

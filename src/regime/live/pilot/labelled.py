@@ -1,7 +1,11 @@
 """What people's labels show of a pilot's samples, whatever its grader says.
 
+A sample has a *pair* if our answer differs from the baseline's, so that it needs labels. A *floor*
+here is any lower limit on the change in accuracy, overall or on one segment.
+
 `regime label` offers the samples that have a pair, by their time alone. A conversation with
-labelled pairs counts together with those just before it that need no label. So what counts is still a random sample.
+labelled pairs counts together with those just before it that need no label. So what counts is still
+a random sample.
 """
 
 import math
@@ -65,7 +69,10 @@ def grader_fingerprint(route: Settings) -> str | None:
 
 
 class _Counted(NamedTuple):
-    """A sample that counts, with each missing label taken against it and for it."""
+    """A sample that counts, with the least and the most that its change in accuracy could be.
+
+    The two differ only where a label is missing.
+    """
 
     sample: PairedSample
     least: float
@@ -112,9 +119,10 @@ class LabelledSamples:
     def standing(
         self, before: LabelStanding, controller: str | None, delta: float
     ) -> LabelStanding:
-        """Work out the labels' figures, with nothing certified yet.
+        """Summarise the labels: their number, the change that they show, and the grader's error.
 
-        `controller` is the id of the one whose answers these are; None if they are a candidate's.
+        The certified percent is left at 0, for the caller to fill in. `controller` is the id of the
+        one whose answers these are; None if they are a candidate's.
         """
         pairs = [
             row for row in self.counted if row.sample.pairing.keys and self._is_settled(row.sample)
@@ -139,8 +147,10 @@ class LabelledSamples:
         )
 
     def broken(self, floors: Sequence[Constraint], share: float, delta: float) -> Constraint | None:
-        """Find the first floor that the labels show to be broken, where this `share` of the requests is at
-        stake.
+        """Find the first floor that the labels show to be broken, if any.
+
+        `share` is the part of the requests that get the labelled answers; the rest get the
+        baseline's.
         """
         for floor in floors:
             inside = [row for row in self.counted if _covers(floor, row.sample)]
@@ -155,9 +165,11 @@ class LabelledSamples:
     def certified(
         self, floors: Sequence[Constraint], percents: Sequence[int], level: float, most_turns: int
     ) -> int:
-        """Find the largest percent up to which the labels show that every mix keeps the floors. 0 if none.
+        """Find the largest percent of the requests that the labels certify for the candidate, or 0.
 
-        As in the test on grades, a conversation is one bet, and has `most_turns` at most.
+        That percent and every smaller one must be shown to keep all the floors. `level` is the
+        chance of error allowed. As in the test on grades, a conversation is one bet, and has
+        `most_turns` at most.
         """
         if not self.counted:
             return 0
@@ -183,7 +195,10 @@ class LabelledSamples:
         level: float,
         most_turns: int,
     ) -> tuple[int, int]:
-        """Give the next percent that is worth labels, and about how many it needs; 0 if no number would do."""
+        """Choose the next percent to certify, and estimate how many more labels that needs.
+
+        Returns both. The number is 0 if there is no larger percent, or no feasible number would do.
+        """
         worthwhile = min(max(_NEXT_STEP * certified, certified + _LEAST_STEP), 100)
         target = next((percent for percent in percents if percent >= worthwhile), 0)
         samples, changes = self._foreseen()
@@ -216,6 +231,7 @@ class LabelledSamples:
         return set(self.labels["key"])
 
     def _is_settled(self, sample: PairedSample) -> bool:
+        """Whether a sample has no answer left for people to label or skip."""
         return sample.pairing.keys <= self._settled
 
     def _runs(self) -> Iterator[list[PairedSample]]:
@@ -235,11 +251,13 @@ class LabelledSamples:
         yield run
 
     def _series(self, rows: Sequence[_Counted], *, hopeful: bool) -> Series:
+        """Make a series of the changes by conversation: their least, or if `hopeful` their most."""
         changes = np.array([row.most if hopeful else row.least for row in rows])
         return Series.of(np.arange(len(rows), dtype=float), _conversations(rows), changes, 1.0)
 
 
 def _conversations(rows: Sequence[_Counted]) -> Ints:
+    """Number each row's conversation, in order of first appearance."""
     names = pd.Series([row.sample.session or row.sample.id for row in rows])
     return np.asarray(pd.factorize(names)[0])
 
@@ -257,7 +275,10 @@ def _slack(changes: Floats, inside: Bools, limit: float) -> Floats:
 def _shows(
     changes: Floats, inside: Bools, groups: Ints, most_turns: int, limit: float, level: float
 ) -> bool:
-    """Whether the mean change of the rows `inside` is shown to be above the limit."""
+    """Whether the betting test shows that the mean change of the rows `inside` is above the limit.
+
+    `level` is the chance of error allowed, and `groups` numbers each row's conversation.
+    """
     if limit <= -1:  # a mix cannot lose more than its share
         return True
     slack = (by_group(_slack(changes, inside, limit), groups) / most_turns).clip(min=-1)
@@ -272,5 +293,6 @@ def _unrelated(values: Floats) -> Series:
 
 
 def _mean(series: Series, delta: float) -> Range:
+    """Estimate a series' mean, with its interval."""
     estimate, low, high = (float(end[0]) for end in series.band(delta))
     return Range(estimate=estimate, low=low, high=high)

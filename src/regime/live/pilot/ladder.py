@@ -31,6 +31,7 @@ class Ladder(Stored):
 
     @property
     def habit(self) -> Habit:
+        """The rule for when later turns go to the baseline, whatever a rung says."""
         return Habit.of(self.goal, self.scope)
 
     @cached_property
@@ -51,7 +52,10 @@ class Ladder(Stored):
 
     @cached_property
     def branches(self) -> list[list[tuple[float, Policy]]]:
-        """What each rung draws between, with the shares. Equal branches are one object."""
+        """For each rung, the policies that it draws between at random, each with its share.
+
+        Equal policies are one object, so that each is replayed once.
+        """
         distinct: dict[object, Policy] = {}
 
         def shared(branch: Policy) -> Policy:
@@ -82,4 +86,5 @@ class Ladder(Stored):
 
     @cached_property
     def signals(self) -> dict[str, Kind]:
+        """The signals that any rung reads, each with its kind."""
         return {name: kind for policy in self.policies for name, kind in policy.signals.items()}

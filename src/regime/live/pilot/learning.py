@@ -46,8 +46,9 @@ class _AsServed(NamedTuple):
 def outclassed(samples: Samples, asked: Pilot) -> list[str]:
     """List the models that are not worth more samples.
 
-    Under a limit on latency a dear model may be the fast one, so only those that mostly fail are
-    listed.
+    They mostly fail, are clearly beaten at their price, or cost too much. Under a limit on latency
+    a dear model may be the fast one, so only those that mostly fail are listed. The list is empty
+    if it would leave only the baseline.
     """
     baseline = samples.models.index(asked.baseline)
     dropped = samples.failed.mean(axis=0) > _MOST_FAILURES
@@ -77,10 +78,10 @@ def _beaten_at_its_price(samples: Samples) -> Bools:
 
 
 def _too_dear(samples: Samples, asked: Pilot) -> Bools:
-    """Mark the models that cost more than there is to gain, and are not clearly better than the baseline.
+    """Mark the models that cost too much to be of use, and do not clearly beat the baseline.
 
-    Under `max_drop`, one that costs more than a plain mix that will probably pass has little to
-    add.
+    Under a budget, that is more than the baseline. Under `max_drop`, it is more than a random mix
+    that will probably pass, and more than half the baseline's cost.
     """
     baseline = samples.models.index(asked.baseline)
     most = 1.0
@@ -93,9 +94,9 @@ def _too_dear(samples: Samples, asked: Pilot) -> Bools:
 
 
 def best_mixed_bill(samples: Samples, asked: Pilot, optimism: float = _CLEAR_LEAD) -> float:
-    """Estimate the least bill that a mix of the baseline and one other model reaches within `max_drop`.
+    """Estimate the least bill share that a mix of the baseline and one model reaches in `max_drop`.
 
-    Each model is taken to be `optimism` standard errors better than it has been.
+    Each model is taken to be `optimism` standard errors more accurate than it has been.
     """
     _, max_drop = asked.limit
     baseline = samples.models.index(asked.baseline)
@@ -120,10 +121,12 @@ def learn(
     plain: bool = False,
     for_labels: bool = False,
 ) -> Ladder:
-    """Learn the ladder of this `number` in the pilot's life.
+    """Learn a ladder of controllers from the samples. `number` counts the route's ladders from 1.
 
     A `plain` ladder has only single models and random mixes of two, so it needs few samples. One
     `for_labels` mixes a single candidate with the baseline, so that each label tests every rung.
+
+    Where the samples have later turns, a plain ladder is learned too, and the better one returned.
     """
     in_scope = samples.take(scope.covers(samples.turn, samples.age))
     if not len(in_scope):
@@ -139,7 +142,7 @@ def learn(
 
 
 def _as_served(rival: Ladder, samples: Samples) -> list[_AsServed]:
-    """Replay each rung on the samples, as a gateway would serve their conversations."""
+    """Give each rung's change in accuracy and bill share, with whole conversations replayed."""
     replay = Replay(samples, rival.actions, rival.habit, rival.signals)
     baseline = Results.always(rival.goal.baseline, replay.rows.outcomes)
     figures = []
@@ -151,7 +154,10 @@ def _as_served(rival: Ladder, samples: Samples) -> list[_AsServed]:
 
 
 def _without_false_savings(rival: Ladder, samples: Samples) -> Ladder:
-    """Keep the rungs that, as served, cost less than the baseline and than every rung before them."""
+    """Keep the rungs that, as served, cost less than the baseline and than every rung before them.
+
+    A ladder for labels, or one whose goal is not the bill alone, is returned as it is.
+    """
     is_for_the_bill_alone = rival.habit.stays
     if rival.percents or not is_for_the_bill_alone:
         return rival
@@ -231,7 +237,10 @@ def _thinned(learned: LearningRows, picks: list[Pick]) -> list[tuple[Pick, Polic
 def _mixes(
     table: SplitTable, learned: LearningRows, picks: list[Pick], goal: Goal
 ) -> dict[int, tuple[Pick, Policy]]:
-    """Mix the best candidate with the baseline at each percent, from the first that is fast enough."""
+    """Mix the best candidate with the baseline, and return each mix by the candidate's percent.
+
+    Percents too small to meet the goal's limits on latency are left out.
+    """
     candidate = best_candidate(table, learned, picks, goal, table.outcomes.actions)
     least = Rehearsal.of(candidate.policy, table.rows, goal.baseline).least_percent(goal)
     return {

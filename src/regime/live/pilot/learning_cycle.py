@@ -18,7 +18,7 @@ _FEWEST_UNSENT = 100  # samples without a protected signal, before it is taken t
 
 
 def retry_if_stuck(life: LifeState) -> None:
-    """Gather afresh, once the wait that follows a fruitless gathering is over."""
+    """Begin to gather again, if gathering was paused as fruitless and the pause is over."""
     stuck = life.memory.gathering.stuck
     if stuck and time.time() > stuck.until:
         life.gather(life.memory.wanted, life.memory.gathering.newcomers)
@@ -50,7 +50,10 @@ def gather_again_if_due(life: LifeState, *, testing: bool) -> bool:
 
 
 def keep(life: LifeState, samples: Samples) -> None:
-    """Keep the usable samples. Learn once there are enough, and until then drop hopeless models."""
+    """Keep the usable samples. Learn once there are enough, and until then drop hopeless models.
+
+    If no caller sends a signal that is to be protected, gathering pauses for a day instead.
+    """
     state = life.memory.gathering
     kept = gathering.keep(state, samples.only(life.contenders))
     count = len(state.ids)

@@ -25,6 +25,8 @@ class Troubles(NamedTuple):
 
 
 class Lease(NamedTuple):
+    """How far the pilot has watched, and until when its controller may serve."""
+
     watched_until: float  # all that came before has been read and graded
     until: float | None  # None if the goal needs no lease
     not_watching: str | None  # why not
@@ -32,6 +34,7 @@ class Lease(NamedTuple):
 
     @property
     def overdue(self) -> bool:
+        """Whether the oldest sample has lacked its grades for over half a lease."""
         return self.behind > _PATIENCE
 
     @property

@@ -43,13 +43,16 @@ class Life(LifeState):
         rollout.begin_from(self, controller)
 
     def notice(self) -> bool:
-        """Take in what has changed in the gateway's file. Returns whether a price has."""
+        """Act on any edit of the gateway's file, and resume gathering if its pause is over.
+
+        Returns whether a price has changed.
+        """
         repriced = edits.take_in(self)
         learning_cycle.retry_if_stuck(self)
         return repriced
 
     def oversee(self, *, lapsed: bool, pinned: str | None) -> None:
-        """Take in whether a pin, or a lease that has run out, keeps callers from the controller."""
+        """Change the stage and record an event, if a pin or a lapsed lease has begun or ended."""
         self._follow_the_pin(pinned)
         self._follow_the_lease(lapsed)
 
@@ -90,7 +93,10 @@ class Life(LifeState):
         return _BATCH
 
     def wanted(self, samples: Samples) -> Bools:
-        """Mark the answers whose grades are needed, as (samples, models). Any of them needs the baseline's."""
+        """Mark the answers whose grades are needed to test, to watch or to learn.
+
+        The result is (samples, models). A sample with any mark needs the baseline's grade too.
+        """
         wanted = np.zeros(samples.run.shape, bool)
         if self.trial:
             wanted |= self.trial.wanted(samples)
@@ -103,9 +109,11 @@ class Life(LifeState):
         return wanted
 
     def take(self, samples: Samples, spent: float) -> Receipt:
-        """Use samples to watch, to test and to learn. They cost `spent` dollars in all.
+        """Use samples to watch, to test and to learn, and return the receipt for correcting them.
 
-        They must come in order, graded as `wanted` asked.
+        They must come in order, graded as `wanted` asked, and cost `spent` dollars in all. They may
+        ring an alarm, withdraw the controller, or complete a gathering, so that a ladder is
+        learned.
         """
         memory = self.memory
         receipt = Receipt()
@@ -127,7 +135,10 @@ class Life(LifeState):
         return receipt
 
     def correct(self, before: Samples, after: Samples, receipt: Receipt) -> None:
-        """Count again the samples that were taken with this `receipt`, since their grades have changed."""
+        """Count again the samples taken with this `receipt`, since their grades have changed.
+
+        The controller is withdrawn if the new grades ring its alarm or undo its test.
+        """
         watch = self.serving_watch
         if watch and (broken := watch.hear_again(after)):
             rollout.answer_alarm(self, watch, broken, "corrected grades")
@@ -142,7 +153,11 @@ class Life(LifeState):
                 self.go_back("alarm", "With its corrected grades, its test shows the goal broken.")
 
     def watch(self, requests: Requests) -> None:
-        """Check every request that the controller has served, for failures, latency and the bill."""
+        """Check every request that the controller has served, for failures, latency and the bill.
+
+        If an alarm rings, the pilot acts on it. If callers then get the baseline, learning waits
+        for more traffic, and for longer each time.
+        """
         watch = self.serving_watch
         if not (watch and len(requests)):
             return
@@ -162,7 +177,10 @@ class Life(LifeState):
     # What it decides.
 
     def decide(self) -> None:
-        """Serve the furthest rung that the samples bear out. Call it only once all have been taken."""
+        """Recheck the rungs that have passed, and serve the furthest if it is an improvement.
+
+        Call it only once all the samples have been taken.
+        """
         if self.trial:
             rollout.recheck(self, self.trial)
         if self.trial:  # unless that has dropped the ladder
@@ -192,6 +210,7 @@ class Life(LifeState):
         )
 
     def _models_to_run(self, *, paused: bool) -> tuple[str, ...]:
+        """List the models that each new sample must run, to test, to learn and to watch."""
         needed = {self.asked.baseline}
         if self.trial:
             needed |= self.trial.models

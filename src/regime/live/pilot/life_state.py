@@ -106,7 +106,10 @@ class LifeState:
             trial.aim_at(target, promotion.serving_rung(self.memory, trial))
 
     def go_back(self, kind: EventKind, news: str) -> None:
-        """Serve the baseline, and learn again. `news` says why."""
+        """Give callers the baseline, drop the controller and the ladder, and gather again.
+
+        It records an event of this `kind`, in which `news` says why.
+        """
         self.controller = None
         self.memory.serving = None
         self.memory.better_offsets = self.would_offset  # nothing is left that counted otherwise
@@ -116,7 +119,7 @@ class LifeState:
         self.say(kind, f"{news} Callers get {self.asked.baseline}, and it learns again.")
 
     def drop_ladder(self) -> None:
-        """Give up the ladder, and with it the samples that have been drawn so far."""
+        """Give up the ladder and its test, and start a new era, which drops waiting samples."""
         self.trial = None
         self.memory.tally = None
         self.memory.era += 1

@@ -47,10 +47,13 @@ class LookResult(NamedTuple):
 
 
 def look(route: Settings, rubric: str, purse: Purse, seconds: float = math.inf) -> LookResult:
-    """Do one look at a route whose promise is for each answer. A damaged memory is set aside.
+    """Do one look at a route whose promise is for each answer, rather than for each task.
+
+    A damaged memory is set aside, and the look is done again with an empty one.
 
     With `seconds`, it is one look of many. It then buys no more grades after so long, so that its
-    orders and its page stay fresh, and it leaves a grader that has just failed to a later look.
+    orders and its page stay up to date. It also leaves a grader that has just failed to a later
+    look.
     """
     deadline = time.monotonic() + seconds
     try:
@@ -148,6 +151,7 @@ class AnswersLook:
         return LookResult(status, self._all_problems(troubles), unfinished)
 
     def _all_problems(self, troubles: Troubles) -> list[str]:
+        """List problems for the operator: a bad pin, unreadable files, and a failing grader."""
         problems = [*self._problems, *sorted(self._gradebook.warnings)]
         problems += map(str, self._reader.unreadable)
         if self._buyer and self._buyer.failure:
@@ -164,7 +168,11 @@ class AnswersLook:
             return self._route.asked.baseline, self._baseline
 
     def _notice(self, news: str | None) -> None:
-        """Take in the gateway's file, and begin from its controller if this life is new."""
+        """Act on edits of the gateway's file, and record any `news` of a damaged memory.
+
+        At a route's first look, the file's own controller is served if it is certified for the
+        goal.
+        """
         life = self._life
         route = self._route
         is_new = not self._saved.memory.models
@@ -181,7 +189,11 @@ class AnswersLook:
         self._queue.follow_the_era()
 
     def _read(self) -> None:
-        """Read what is new in the log, watch its requests, and correct the samples whose grades have changed."""
+        """Read what is new in the log, and bring the books and their charts up to date.
+
+        It then checks the controller's new requests, and corrects the samples whose grades have
+        changed.
+        """
         saved = self._saved
         books = saved.books
         life = self._life
@@ -222,6 +234,7 @@ class AnswersLook:
         return False
 
     def _troubles(self, funds: Funds) -> Troubles:
+        """Say what keeps this look from reading the traffic, and from getting grades."""
         unreadable = (
             f"a file of the log cannot be read ({error})" for error in self._reader.unreadable
         )

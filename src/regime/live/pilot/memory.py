@@ -110,6 +110,7 @@ class Memory(BaseModel):
 
     @property
     def ladders(self) -> int:
+        """How many ladders have gone on test, which is also the number of the latest."""
         return self.history.count
 
     @property
@@ -129,4 +130,5 @@ class Memory(BaseModel):
 
     @property
     def bill_share(self) -> float:
+        """The cost of the controller that serves, as a share of the baseline's. 1 if none does."""
         return self.serving.bill_share if self.serving else 1.0

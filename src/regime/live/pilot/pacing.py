@@ -1,4 +1,7 @@
-"""How much to sample, and for which rungs. Money is in calls to the baseline: 1 is a request today."""
+"""Decides how much to sample, and for which rungs.
+
+Money is counted in calls to the baseline: 1 is what the baseline costs on an average request.
+"""
 
 import math
 from typing import NamedTuple
@@ -43,6 +46,7 @@ class Pace(NamedTuple):
 
     @classmethod
     def fast(cls, samples: float, waiting: str) -> "Pace":
+        """Ask for just over this many samples, at the fast rate. `waiting` says what for."""
         return cls(FAST, int(samples) + 1, waiting)
 
 
@@ -128,6 +132,7 @@ def _held_back(trial: LadderTrial) -> bool:
 
 
 def _why_idle(memory: Memory, trial: LadderTrial | None) -> str:
+    """Say what an idle pilot is waiting for, in words that follow "waiting for"."""
     if trial and trial.ladder.percents:
         return "nothing: more labels would not certify a much larger share"
     if memory.serving:
@@ -136,6 +141,7 @@ def _why_idle(memory: Memory, trial: LadderTrial | None) -> str:
 
 
 def _learning_pace(memory: Memory, route: Settings) -> Pace:
+    """Sample fast until there are enough samples to learn from, unless learning should pause."""
     rows_left = memory.wanted - len(memory.gathered)
     if reason := _why_not_to_learn(memory, route, rows_left):
         return Pace(watching_rate(memory), 0, f"a change, since {reason}", reason)
@@ -173,9 +179,9 @@ def _why_not_to_learn(memory: Memory, route: Settings, rows_left: int) -> str:
 
 
 def _testing_pace(memory: Memory, trial: LadderTrial) -> Pace | None:
-    """Sample fast if a rung's saving would repay its samples.
+    """Sample fast while the test is new, or a rung's saving would repay its samples; or give None.
 
-    Under a budget, only the first to serve saves.
+    Under a budget, later rungs cost more, so only the first rung to serve saves anything.
     """
     if not trial.open:
         return None
@@ -194,7 +200,10 @@ def _testing_pace(memory: Memory, trial: LadderTrial) -> Pace | None:
 
 
 def _labelling_pace(memory: Memory, testing: Pace | None) -> Pace | None:
-    """Keep pairs ready for people to label, while more labels would certify a larger share."""
+    """Choose a pace that keeps pairs of answers ready for people to label.
+
+    Returns None unless more labels would certify a larger share.
+    """
     labels = memory.labels
     if not labels.wanted:
         return None
@@ -220,7 +229,8 @@ def _prospects(
 ) -> list[Prospect]:
     """List the rungs that would repay their samples within `horizon` requests, in order.
 
-    `free_rate` is the rate at which samples would come without being paid for.
+    Each rung is taken to be `optimism` standard errors better than it has been. `free_rate` is the
+    share of requests that is sampled anyway, to watch, and so would pass a rung in the end.
     """
     climb = trial.climb
     bill_now = memory.bill_share

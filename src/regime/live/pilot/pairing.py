@@ -13,7 +13,10 @@ _REFERENCE = ""  # in place of a key: the answer that all are compared with, whi
 
 
 class SamplePair(NamedTuple):
-    """One sample's change against the baseline, as far as it is known without labels."""
+    """The two answers of a sample that people should label: ours and the baseline's.
+
+    Where the change in accuracy is known without labels, it holds only that, as `at_most`.
+    """
 
     # The key of our answer, if it differs. An earlier release stored several; the worst counts.
     ours: list[str]
@@ -73,7 +76,7 @@ class SamplePair(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """Whose answers the pairs hold beside the baseline's."""
+    """What people compare with the baseline's answers: a candidate's, or those that callers got."""
 
     era: int
     ladder: int  # the number of the one whose candidate's they are, or SERVED

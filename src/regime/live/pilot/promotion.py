@@ -51,6 +51,7 @@ def is_better(memory: Memory, trial: LadderTrial, at: int) -> bool:
 
 
 def _is_cheaper(memory: Memory, trial: LadderTrial, at: int) -> bool:
+    """Whether a rung costs enough less than what serves now to be worth the change."""
     bill_share = trial.climb.rungs[at].estimate.bill_share
     if not memory.serving:  # it must also save what watching it will cost
         return bill_share < 1 - LEAST_WATCHING * memory.history.costs.each
@@ -65,6 +66,10 @@ def _is_cheaper(memory: Memory, trial: LadderTrial, at: int) -> bool:
 
 
 def _is_more_accurate(memory: Memory, trial: LadderTrial, at: int) -> bool:
+    """Whether, under a budget, a rung should be more accurate than what serves now.
+
+    A later rung of the ladder that serves is taken to be so, if its bill would keep the budget.
+    """
     candidate = trial.climb.rungs[at].estimate
     serving = memory.serving
     current = serving_rung(memory, trial)

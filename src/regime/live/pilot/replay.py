@@ -71,6 +71,7 @@ class Replay:
         return Results(correct, np.zeros(len(cost)), cost, Counter(), shares, seconds)
 
     def _walk(self, branch: Policy) -> _Walk:
+        """Work out a branch's action, grade, cost and time on each sample, and cache that."""
         if branch in self._walks:
             return self._walks[branch]
         outcomes = self.rows.outcomes
@@ -96,9 +97,12 @@ class Replay:
         return self._walks[branch]
 
     def _bound_to(self, chosen: Ints, guarded: Bools) -> Ints:
-        """Give the model that each turn must go to, or _FREE.
+        """Give the model that each turn must go to whatever the policy has `chosen`, or else _FREE.
 
-        This mirrors the gateway's `Exchange._bound_to`.
+        A tool's result returns to the model that called the tool. The baseline gets the rows that
+        the policy's guard caught, and those that the ladder's `Habit` gives it.
+
+        This mirrors what the gateway does.
         """
         samples = self.samples
         baseline = self._baseline

@@ -177,14 +177,20 @@ def _stated_change(folder: Folder, tested: ServingRecord | None) -> _StatedChang
 
 
 def _bill_share(lately: Lately, tested: ServingRecord | None) -> float:
-    """Give what callers have paid; or until they are enough, what the test foresaw."""
+    """Give what callers have lately paid, as a share of the baseline's bill.
+
+    Until there are enough requests, it is the figure of the controller's test.
+    """
     if tested and lately.billed < _BILLED:
         return tested.bill_share
     return lately.paid / lately.baseline if lately.baseline else 1.0
 
 
 def _corrected(by_grader: Range, error: Range, unlabelled_share: float) -> Range:
-    """Add the grader's mean error on the labelled pairs to each pair that has no label."""
+    """Correct the grader's change in accuracy by the error that labels have shown in it.
+
+    Its mean error on the labelled pairs is applied to the share of samples that still lack labels.
+    """
     ends = {end: value + unlabelled_share * getattr(error, end) for end, value in by_grader}
     return Range(**{end: min(max(value, -1), 1) for end, value in ends.items()})
 
@@ -206,6 +212,7 @@ def _tests_a_candidate(folder: Folder) -> bool:
 
 
 def _label_counts(folder: Folder) -> LabelCounts | None:
+    """Summarise people's labels for the status. None if there are none, and none are needed."""
     labels = folder.saved.memory.labels
     certifying = _tests_a_candidate(folder)
     if not (certifying or labels.labels):
@@ -222,9 +229,10 @@ def _label_counts(folder: Folder) -> LabelCounts | None:
 
 
 def _test_tells_more(serving: ServingRecord, accuracy: Accuracy) -> bool:
-    """Whether the test tells more than callers' samples do.
+    """Whether to report the accuracy from the controller's test, and not from what callers got.
 
-    It does until those are many, or contradict it.
+    The test is used until callers' samples are many, or contradict it. A test from before the pilot
+    is used only until callers have any.
     """
     if not serving.tested_on:
         return False
@@ -244,11 +252,13 @@ def _sample_rate(now: Now) -> float:
 
 
 def _by_session(changes: pd.DataFrame, values: pd.Series) -> Series:
+    """Make a series of the samples' `values`, with one entry for each conversation."""
     sessions = pd.factorize(changes["session"].fillna(changes["id"]))[0]
     return Series.of(changes["time"].to_numpy(), sessions, values.to_numpy(float), 1.0)
 
 
 def _better_and_worse(changes: pd.DataFrame) -> BetterAndWorse:
+    """Average the gains over the baseline's answers, and separately the losses."""
     gains = changes["change"].clip(lower=0)
     losses = gains - changes["change"]
     return BetterAndWorse(
@@ -269,9 +279,9 @@ def _change(changes: pd.DataFrame, delta: float, losses_alone: bool) -> Range | 
 
 
 def _accuracies(changes: pd.DataFrame, delta: float, losses_alone: bool) -> Iterator[AccuracySpan]:
-    """Cut the samples into equal spans for the chart.
+    """Give the change in accuracy in successive spans of the samples, for the chart.
 
-    The last is short, so that a fall does not drown in a good past.
+    The last span is short, so that a good past cannot hide a recent fall.
     """
     if changes.empty:
         return

@@ -56,7 +56,10 @@ def promote(life: LifeState, trial: LadderTrial) -> None:
 
 
 def recheck(life: LifeState, trial: LadderTrial) -> None:
-    """Withdraw a rung that serves, or is about to, if its later samples tell against it."""
+    """Withdraw a rung that serves, or is about to, if its later samples tell against it.
+
+    It also brings the serving rung's recorded accuracy and bill up to date with its test.
+    """
     serving = life.memory.serving
     current = promotion.serving_rung(life.memory, trial)
     if serving and current is not None:
@@ -77,7 +80,11 @@ def recheck(life: LifeState, trial: LadderTrial) -> None:
 
 
 def answer_alarm(life: LifeState, watch: ServingWatch, broken: Constraint, evidence: str) -> None:
-    """Go back to the baseline. If only the floor under a budget is broken, serve on and learn again."""
+    """Act on an alarm: go back to the baseline. `evidence` names what rang it, such as "samples".
+
+    Under a budget, a fall in accuracy below `watch.floor` breaks no promise. The controller then
+    serves on, while the pilot learns again.
+    """
     if broken is not watch.floor:
         life.go_back("alarm", f"The latest {evidence} show {breach(broken)}.")
         return
@@ -116,7 +123,10 @@ def step_back(
 
 
 def _recheck_the_next_rungs(life: LifeState, trial: LadderTrial, current: int | None) -> None:
-    """Set aside the rungs that have passed and wait to serve, if samples now tell against the furthest."""
+    """Set aside the rungs that have passed and wait to serve, if samples tell against the furthest.
+
+    If no rung of this ladder serves yet, the ladder is dropped and the pilot gathers again.
+    """
     start = 0 if current is None else current + 1
     allowed = trial.climb.rungs[start : promotion.allowed_rungs(life.memory, trial)]
     next_up = [rung for rung in allowed if rung.passed and not rung.set_aside]
@@ -135,6 +145,7 @@ def _recheck_the_next_rungs(life: LifeState, trial: LadderTrial, current: int | 
 
 
 def _serve_rung(life: LifeState, trial: LadderTrial, rung: int) -> ServingRecord:
+    """Make a rung's certified controller the one that serves, and return its new record."""
     memory = life.memory
     ladder = trial.ladder
     controller = promotion.certified(trial, rung, life.conditions, memory)

@@ -121,7 +121,11 @@ class Samples:
     def rows(
         self, models: Sequence[str], kinds: Mapping[str, Kind], protected: Collection[str]
     ) -> Rows:
-        """Give these models and signals to the certifier. What cannot be read is missing, as it is live."""
+        """Convert the samples to the certifier's `Rows`, with these models and these signals.
+
+        `kinds` gives each signal's kind, and `protected` names those that define segments. A value
+        that cannot be read is missing, as it would be in a gateway.
+        """
         empty = pd.DataFrame(index=range(len(self)))
         segments = empty
         if protected:
@@ -145,6 +149,7 @@ class Samples:
         return Rows(outcomes, Batch(signals, len(self)))
 
     def _signal(self, name: str, kind: Kind) -> np.ndarray:
+        """Return a signal's column, as numbers with NaN where unreadable, or else as labels."""
         if kind != "number":
             return self.labels(name).to_numpy(object)
         if name not in self.signals:

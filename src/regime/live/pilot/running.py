@@ -66,7 +66,10 @@ class RoutePilot:
             self._lock.release()
 
     def _look(self, seconds: float) -> bool:
-        """Look once, and store the status. Returns whether there is more to do at once."""
+        """Look once, and store the status. Returns whether there is more to do at once.
+
+        Any error is recorded in `problems` and in the status, and is not raised.
+        """
         route = self.route
         try:
             self._hold_the_lock()
@@ -148,7 +151,7 @@ class Fleet:
         self._looked = threading.Event()
 
     def once(self) -> Report:
-        """Do all that the log allows, and report on it."""
+        """Do one look at every route, with no limit on time, and report on them."""
         threads = [self._start(pilot, once=True) for pilot in self._pilots.values()]
         for thread in threads:
             thread.join()

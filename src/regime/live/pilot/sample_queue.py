@@ -22,7 +22,10 @@ _LATE = "it came after its conversation had been counted"
 
 
 class SampleQueue:
-    """The queue itself is `Saved.waiting`, which `Intake` adds to."""
+    """Reads samples from the head of the queue, and removes those that are used or useless.
+
+    The queue itself is `Saved.waiting`, which `Intake` adds to.
+    """
 
     def __init__(self, folder: Folder, life: LifeState, reader: SampleReader, purse: Purse) -> None:
         self._route = folder.route
@@ -75,7 +78,10 @@ class SampleQueue:
             self._saved.counts[cause] += len(requests)
 
     def follow_the_era(self) -> None:
-        """Drop the samples that tell the pilot nothing more, and note which controller it has ordered."""
+        """Drop all the waiting and expected samples if a new era has begun.
+
+        It also adds the ordered controller to those that have served in this era.
+        """
         saved = self._saved
         if saved.era != saved.memory.era or saved.starts_afresh:
             self._give_up(list(saved.waiting))
@@ -96,9 +102,9 @@ class SampleQueue:
         self._give_up(oldest, IN_AN_OUTAGE)
 
     def note_progress(self, taken: Sequence[Progress]) -> None:
-        """Let samples that have just been taken make up for any that were given up.
+        """Let the lease advance past abandoned samples, once new ones show that grading works.
 
-        Equal answers come without any grader, so a few of them do not show that grades are back.
+        One graded sample shows that. Equal answers need no grader, so it takes many of those.
         """
         saved = self._saved
         saved.equal_since_then += taken.count(Progress.NEEDS_NONE)
@@ -106,7 +112,10 @@ class SampleQueue:
             saved.unseen_since = None
 
     def _give_up(self, requests: Collection[str], cause: str | None = None) -> None:
-        """Dismiss samples that nobody has looked at. That must not pass for having watched them."""
+        """Dismiss samples that were never checked, and note the time of the oldest.
+
+        The lease does not advance past that time until `note_progress` lets it.
+        """
         saved = self._saved
         if requests:
             times = (saved.waiting[request].time for request in requests)
@@ -115,7 +124,11 @@ class SampleQueue:
         self.dismiss(requests, cause)
 
     def _row(self, request: str) -> SampleRow | None:
-        """Read a waiting sample, at most once in a look. None if it has been deleted."""
+        """Read a waiting sample, at most once in a look. None if it has been deleted.
+
+        It also counts the useless samples in a row. A turn that comes after its conversation was
+        counted is marked as skipped.
+        """
         if request in self.rows_read:
             return self.rows_read[request]
         row = self._reader.read(self._saved.waiting[request].place)

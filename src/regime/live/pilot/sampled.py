@@ -53,7 +53,10 @@ class SampleRow:
 
     @property
     def flaw(self) -> str | None:
-        """Why it shows nothing of the other models, in words that follow a count."""
+        """Why the sample cannot compare other models with the baseline; None if it can.
+
+        The words are shown after a count, as in "3 samples were skipped".
+        """
         baseline = self.comparison.baseline
         if self.sample.skipped:
             return f"samples were skipped by the gateway ({self.sample.skipped})"
@@ -64,7 +67,10 @@ class SampleRow:
         return None
 
     def is_void(self, route: Settings) -> bool:
-        """Whether it must count as the worst case, since leaving it out could flatter a rung."""
+        """Whether a flawed sample must count as the worst case, and not just be left out.
+
+        That is so where leaving it out could flatter a rung, as when the gateway skipped it.
+        """
         if self.comparison.outside_the_promise or self.comparison.baseline not in self.run:
             return False
         if self.sample.skipped:
@@ -151,6 +157,7 @@ def _position(action: str, models: Sequence[str]) -> int:
 
 
 def _opened_in_background(sample: LoggedSample, model: str) -> bool:
+    """Whether this is a conversation's first turn, and the model was called only for the sample."""
     call = sample.call_to(model)
     return bool(call and call.background and not sample.turn)
 

@@ -88,10 +88,10 @@ def state_path(route: Settings) -> Path:
 
 
 def awaited_by(route: Settings) -> dict[str, set[str] | None]:
-    """List the samples that a route's pilot would like labelled, in order, each with its answers' keys.
+    """Tell `regime label` which samples a route's pilot would like labelled, in order.
 
-    First come those whose grades it is waiting for, of which it wants every answer. Then come its
-    pairs, the newest first.
+    Each request's id maps to the keys of the answers to label, or to None for all of them. First
+    come the samples that wait for grades. Then come the pilot's pairs, the newest first.
     """
     awaited: dict[str, set[str] | None] = {}
     # After an error, the pilot has either not run yet or will set these files aside.

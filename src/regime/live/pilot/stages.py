@@ -23,4 +23,5 @@ _TRANSITIONS: dict[Turn, dict[Stage, Stage]] = {
 
 
 def after(stage: Stage, turn: Turn) -> Stage:
+    """Return the stage that follows this one after an event, such as "serve" or "lapse"."""
     return _TRANSITIONS[turn].get(stage, stage)

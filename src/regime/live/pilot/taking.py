@@ -38,6 +38,8 @@ class _Pending(NamedTuple):
 
 
 class Taker:
+    """Moves samples from the queue to the pilot once they have their grades, buying any it can."""
+
     def __init__(
         self,
         folder: Folder,
@@ -115,6 +117,10 @@ class Taker:
         return row.sample.controller in self._saved.served and not row.flaw
 
     def _progress(self, row: SampleRow, wanted: list[str], grades: Grades) -> Progress:
+        """Say how far a sample's grading has come.
+
+        With a grader, a sample that lacks grades is ungradable once there is nothing left to ask.
+        """
         progress = Progress.NEEDS_NONE if row.flaw else row.comparison.progress(wanted, grades)
         if progress is Progress.WAITING and self._buyer and not _unasked(row, wanted, grades):
             return Progress.UNGRADABLE
@@ -208,7 +214,11 @@ def _waiting(head: Sequence[_Pending]) -> list[_Pending]:
 
 
 def _whole_conversations_end(head: Sequence[_Pending], counts: Sequence[bool], room: int) -> int:
-    """Say how many samples to deal with now: whole conversations that are settled, until `room` count."""
+    """Say how many samples at the head of the queue to deal with now.
+
+    `counts` says, for each that need wait no more, whether it counts. The cut is at the end of a
+    conversation: the first by which `room` samples count, or else the last that is wholly settled.
+    """
     conversations = [pending.row.sample.conversation for pending in head]
     end = 0
     counted = 0

@@ -42,6 +42,8 @@ class Receipt(BaseModel):
 
 
 class LadderTrial:
+    """Tests a ladder's rungs on new samples, and keeps the evidence in its `Tally`."""
+
     def __init__(self, ladder: Ladder, tally: Tally, delta: float) -> None:
         """Go on with a ladder's test. `delta` is that of the whole life."""
         self.delta = delta
@@ -63,9 +65,11 @@ class LadderTrial:
         return set().union(*(self.ladder.models[at] for at in self.tally.testing))
 
     def aim_at(self, target: int | None, serving: int | None) -> None:
-        """Test the rungs up to `target`, and the bolder ones that need no further grade.
+        """Choose the rungs that the next samples will test.
 
-        The rung that serves stays in the test, and so does the next to, so that both can be refuted.
+        They are the undecided ones up to `target`, and any bolder one that needs no further grade.
+        The rung that is `serving` and the furthest that has passed stay in, so that both can be
+        refuted.
         """
         testing = {at for at in (serving, self.climb.furthest) if at is not None}
         if target is not None:
@@ -109,9 +113,10 @@ class LadderTrial:
         return self._replay(samples).answers(candidate) & tests[:, None]
 
     def add(self, samples: Samples) -> Receipt:
-        """Test the rungs on these samples.
+        """Test the rungs on these samples, and pass those that now have enough evidence.
 
-        Each conversation must come whole, as far as the ladder's scope goes.
+        Each conversation must come whole, as far as the ladder's scope goes. The receipt says which
+        rungs were tested.
         """
         tally = self.tally
         tested = []
@@ -138,7 +143,10 @@ class LadderTrial:
         return Replay(samples, ladder.actions, ladder.habit, ladder.signals, goal.protected)
 
     def _rung_rows(self, samples: Samples, rungs: Sequence[int]) -> Iterator[tuple[int, RungRows]]:
-        """Replay each of these rungs, if any of the samples was ordered to run its models."""
+        """Replay these rungs on the samples, and yield each one's position and its evidence.
+
+        A rung is skipped if no sample was ordered to run all its models.
+        """
         ladder = self.ladder
         constraints = ladder.goal.constraints
         replay = self._replay(samples)

@@ -89,8 +89,9 @@ class ServingWatch:
         self.constraints = [*self.goal.constraints, self.floor]
 
     def wanted(self, samples: Samples) -> Bools:
-        """Mark the answers that callers got, or that the controller would have given them, as (samples,
-        models).
+        """Mark the answers whose grades the alarm needs, as (samples, models).
+
+        They are those that callers got from the controller, or that it would have given them.
         """
         wanted = np.zeros(samples.run.shape, bool)
         answered = np.flatnonzero(samples.watched & (samples.served >= 0))
@@ -103,6 +104,7 @@ class ServingWatch:
         return wanted
 
     def hear_samples(self, samples: Samples) -> Constraint | None:
+        """Feed graded samples to the alarm on accuracy, and keep the latest for corrections."""
         state = self.serving.alarms
         heard = self._as_heard(samples)
         state.heard = [*state.heard, *heard][-_CORRECTABLE:]
@@ -110,7 +112,7 @@ class ServingWatch:
         return self._ringing(highest, alarms.SAMPLES_THRESHOLD)
 
     def hear_again(self, corrected: Samples) -> Constraint | None:
-        """Hear the latest samples again in their order, so that corrected ones stand among the rest."""
+        """Rerun the alarm on accuracy over the latest samples, with the `corrected` ones put in."""
         state = self.serving.alarms
         quiet = alarms.quiet(len(self.constraints))
         old_wealth, _ = alarms.advance(quiet, self._shortfalls(state.heard))
@@ -122,9 +124,10 @@ class ServingWatch:
         return self._ringing(highest, alarms.SAMPLES_THRESHOLD)
 
     def hear_requests(self, requests: Requests) -> Constraint | None:
-        """Hear every request that was served.
+        """Feed all the served requests to the alarms on accuracy, latency and the bill.
 
-        Without grades, only one that got no whole answer is a known loss.
+        They have no grades, so the only known loss of accuracy is a request that got no whole
+        answer. It also updates the controller's recorded bill share.
         """
         serving = self.serving
         state = serving.alarms
@@ -155,7 +158,11 @@ class ServingWatch:
         return self._ringing(highest, alarms.REQUESTS_THRESHOLD)
 
     def restate(self, before: Samples, after: Samples) -> bool:
-        """Correct the figure of a test whose tally is gone. Returns whether it still meets the goal."""
+        """Shift the controller's tested change in accuracy, after its test's samples were regraded.
+
+        This is for a controller whose ladder has been replaced, so that the test cannot be redone.
+        Returns whether the figure still meets the goal.
+        """
         serving = self.serving
         gained = float((self._changes(after) - self._changes(before)).sum())
         shift = gained / max(serving.tested_on, 1)
@@ -166,6 +173,7 @@ class ServingWatch:
         return self.goal.constraints[0].allows(serving.accuracy_change.estimate)
 
     def drop_floor(self) -> None:
+        """Stop watching for a fall in accuracy under a budget, and clear that alarm."""
         self.serving.floor = None
         self.serving.alarms.samples[-1] = 0
         self.serving.alarms.requests[-1] = 0
@@ -178,6 +186,7 @@ class ServingWatch:
         return np.where(samples.cover(self.policy.reachable) & ~samples.void, change, 0)
 
     def _bill_limit(self) -> Constraint:
+        """Return the limit on the bill: the budget, or else a little over the baseline's bill."""
         if self.goal.kind == "budget":
             return self.goal.constraints[0]
         return Constraint(figure="bill_share", against=self.goal.baseline, limit=_DEARER)
@@ -191,8 +200,9 @@ class ServingWatch:
         return ~samples.watched & ~samples.void & samples.cover(self.policy.reachable)
 
     def _as_heard(self, samples: Samples) -> list[Heard]:
-        """Reduce each sample that speaks for the controller to its change, and the constraints that it counts
-        for.
+        """Reduce each sample to its change in accuracy and the constraints it counts for.
+
+        Only samples that the controller served, or on which it can be replayed, are kept.
         """
         change = np.nan_to_num(samples.change, nan=-1)
         shadowed = self._shadowed(samples)
