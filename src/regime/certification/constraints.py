@@ -24,9 +24,8 @@ class Delivered(NamedTuple):
 def lower_limit(constraint: Constraint) -> float:
     """Return the least that a constraint's figure may be, in the form in which higher is better.
 
-    This serves every kind of constraint, and not only a segment's floor. A limit on the bill is
-    negated. The figure is the mean of the values from `values_and_weights`, over the mean of the
-    weights.
+    A limit on the bill is negated. The figure is the mean of the values from `values_and_weights`,
+    over the mean of the weights.
     """
     if constraint.figure == "bill_share":
         return -constraint.limit

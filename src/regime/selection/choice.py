@@ -3,7 +3,7 @@
 `choose` is the way in. Under a goal, it delivers the last rung of a ladder that passes the test. By
 weights, it tests one pick against every fixed action.
 
-A goal is either *under a floor* (`max_drop`: the least bill that keeps the overall accuracy) or
+A goal is either *under max_drop* (the least bill that keeps the overall accuracy) or
 *under a budget* (the most accuracy for a bill). A request with no goal goes *by weights*.
 """
 
@@ -33,7 +33,7 @@ from regime.table.outcomes import Outcomes
 
 _MOST_LEARNING_ROWS = 20_000  # more would cost time, and hardly improve a candidate
 # What a best guess must add, to be worth naming beside the certified choice.
-_SAVING_WORTH_NAMING = 0.05  # of the baseline's bill, under a floor
+_SAVING_WORTH_NAMING = 0.05  # of the baseline's bill, under max_drop
 _ACCURACY_WORTH_NAMING = 0.005  # under a budget
 
 
@@ -215,7 +215,7 @@ def choose(table: SplitTable, request: SelectionRequest) -> ControllerChoice:
 def _by_goal(table: SplitTable, request: SelectionRequest, goal: Goal) -> ControllerChoice:
     """Test the goal's ladder, and choose the last rung that passes before the first failure.
 
-    If none passes, the choice is uncertified: the baseline under a floor, or the cheapest rung
+    If none passes, the choice is uncertified: the baseline under max_drop, or the cheapest rung
     under a budget.
     """
     under_a_floor = goal.minimise == "bill"

@@ -5,7 +5,7 @@ rest to one fixed action. A figure of every mix is an array (shares, options, ac
 
 Everything here is a guess from the learning rows. A bad guess costs money, never validity.
 
-*Under a floor*, the goal is the least bill that keeps the overall accuracy. *Under a budget*, it is
+*Under max_drop*, the goal is the least bill that keeps the overall accuracy. *Under a budget*, it is
 the most accuracy for a bill. A mix's *merit* is the score that ranks it against mixes of a like
 bill.
 """
@@ -56,7 +56,7 @@ def ladder(
 ) -> list[Pick]:
     """Return the best mix for each of a range of bills.
 
-    Under a floor the bills fall from the baseline's, and the best is the surest to keep the floor. Under
+    Under max_drop the bills fall from the baseline's, and the best is the surest to keep the floor. Under
     a budget they rise from the cheapest, and the best is the most accurate.
 
     `outcomes` are those of the shortlist's rows, as they were measured. `key` is what the mixes draw by.

@@ -2,7 +2,7 @@
 
 Each such *option* is measured against the baseline, on learning rows that it was not fitted to.
 
-A *price* is what a call to the most accurate action is worth, in wrong answers. *Under a floor*,
+A *price* is what a call to the most accurate action is worth, in wrong answers. *Under max_drop*,
 the goal is the least bill that keeps the overall accuracy.
 """
 
@@ -22,7 +22,7 @@ from regime.table.outcomes import Outcomes
 
 _PRICES = 2.0 ** np.arange(-7, 3)  # of a call to the most accurate action, in wrong answers
 _NEVER = 1e9  # seconds, for a call that has no time
-# Under a floor, what a score unlike the baseline's costs, in wrong answers. Each such row is noise in
+# Under max_drop, what a score unlike the baseline's costs, in wrong answers. Each such row is noise in
 # the test, even where it is a win, so a policy that avoids them gets further.
 _DIFFERING = 0.5
 # Under a budget, the test must rule out a rare dear call, and so allows for about three in the held-out
@@ -75,7 +75,7 @@ def rung_options(shortlist: Shortlist, outcomes: Outcomes, goal: Goal, steps: in
     moments = [fixed]
     by_row = [np.array([fixed_change, call_cost.T[: len(picks)], call_seconds.T[: len(picks)]])]
 
-    # Under a floor, the shortlist's risk is how far an answer's score is from the baseline's.
+    # Under max_drop, the shortlist's risk is how far an answer's score is from the baseline's.
     risk_weight = _DIFFERING if goal.minimise == "bill" else 0.0
     traced = bool(goal.beyond_the_average)
     prices = cost_weights(shortlist.rows, _PRICES) if shortlist.chains else ()
