@@ -112,9 +112,10 @@ def pair_rows(
 
 
 def _lots(graded: GradedRows, baseline: int) -> tuple[Floats, Floats]:
-    """Draw two numbers from 0 to 1 for each row, by hashing its id and the baseline's answer.
+    """Return two lots from 0 to 1 for each row, by hashing its id and the baseline's answer.
 
-    No grade has a say in them, so another grader leaves the order as it is.
+    The first orders the drawing. The second picks among the verdict's branches that leave the
+    baseline. No grade has a say in them, so another grader leaves the order as it is.
     """
     identities = zip(graded.rows.outcomes.ids, graded.keys[:, baseline], strict=True)
     hashes = [digest(identity) for identity in identities]

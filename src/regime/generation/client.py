@@ -89,8 +89,10 @@ class Client:
         return [known[self._key(request)] for request in requests]
 
     def trial(self, requests: Sequence[ModelRequest], description: str) -> Trial | None:
-        """Send one of a batch ahead, so that a fault shows before other batches are paid for.
+        """Send one missing request ahead, or a few if it is refused or cut off, and store the
+        reply.
 
+        Raises InputError if the rest seem sure to fail, before other batches are paid for. Returns
         None if nothing is missing, or if the model would have to be started.
         """
         known = self._known(requests)

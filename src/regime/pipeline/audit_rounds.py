@@ -185,7 +185,11 @@ def _overturned(audit: Audit) -> bool:
 
 
 def _has_new_grader(audit: Audit) -> bool:
-    """Whether the grader has changed since the stored sample, or since the last overturning."""
+    """Whether the next sample audits another grader than the one whose verdict labels refuted.
+
+    That is so if much of the stored sample has been regraded, or if that sample had a new grader
+    which labels have not refuted. `pair_findings.is_overturned` then asks less of the new verdict.
+    """
     earlier = audit.sample
     if isinstance(earlier, PairSample) and earlier.design.new_grader:
         verdict = VerdictCheck.latest(earlier, audit.coverage.truth, audit.coverage.pending)

@@ -113,7 +113,10 @@ def _tiers(model: ModelInfo, now: datetime, input_rate: float) -> dict[str, floa
 
 
 def _depends_on_tokens_alone(model: ModelInfo, prices: ModelPrice) -> bool:
-    """Whether a price is free of the hour, of a fee a request, and of how much output is reasoning."""
+    """Whether a price has no rate by the hour, fee for a request, or rate for reasoning.
+
+    A price that has one is no default for the model. Only its proportions are used.
+    """
     from genai_prices.types import TimeOfDateConstraint
 
     periods = model.prices if isinstance(model.prices, list) else []

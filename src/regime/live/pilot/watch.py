@@ -33,7 +33,7 @@ class Heard(NamedTuple):
 class Alarms(BaseModel):
     """The state of the alarms on samples, on all requests and on the bill.
 
-    Each matrix has a row for each of the goal's constraints, and a last for `Serving.floor`.
+    Each matrix has a row for each of the goal's constraints, and a last for `ServingRecord.floor`.
     """
 
     samples: Matrix

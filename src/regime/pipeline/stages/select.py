@@ -101,7 +101,7 @@ def _metrics(verdict: VerdictFile, choice: ControllerChoice) -> dict[str, Any]:
 
 
 def _asked(request: SelectionRequest) -> str:
-    """Spell the goal, or else the weights, in a few words."""
+    """Spell the goal, or else the weights, for the field `asked` of metrics.json."""
     if not request.limit:
         return "weights {:g},{:g},{:g}".format(*request.weights)
     parts = ["{} {:g}".format(*request.limit)]

@@ -69,7 +69,10 @@ class LearnedFamily(PredictorFamily):
 
 @dataclass(frozen=True)
 class GatedFamily(PredictorFamily):
-    """A family in which the extremes of a prior decide, and a lower family decides the rest."""
+    """A family in which the extremes of a prior decide, and `fallback` decides the rest.
+
+    A prior is a `prior.*` signal: outside knowledge that needs no labels.
+    """
 
     fallback: PredictorFamily | None  # None is a fixed action
 
