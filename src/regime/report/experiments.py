@@ -52,7 +52,10 @@ def _by_study(experiments: Sequence[Experiment]) -> Iterator[tuple[str, Experime
 
 
 def winners(experiments: Sequence[Experiment]) -> Table:
-    """Tabulate each run's class and loss by the default protocol, and by the paper's if that ran."""
+    """Tabulate class, loss and gain, in one row for each study of each run, grouped by study.
+
+    The paper's protocol is added if any run used it.
+    """
     results = list(_by_study(experiments))
     has_paper = any(metrics.paper_class is not None for _, _, metrics in results)
     header = ["study", "run", "asked", "class", "loss", "gain"]

@@ -35,7 +35,11 @@ def words(text: str) -> list[str]:
 
 
 def normalise(text: str) -> str:
-    """Return a text in lower case, without punctuation or articles. Marks, symbols and decimal points stay."""
+    """Return the form in which answers are compared: lower case, without punctuation or articles.
+
+    Numbers are spelt one way, so .5 is 0.5. Marks, symbols, and the brackets of expressions and
+    intervals stay.
+    """
     terms = list(_placed(text).values())
     if not any(map(_is_word, terms)):
         return _PUNCTUATION.sub("", text)

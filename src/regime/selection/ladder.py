@@ -231,9 +231,10 @@ def _guarded(
     goal: Goal,
     test: PlannedTest,
 ) -> list[Pick]:
-    """Make each rung keep on the baseline the protected segments whose floors it would not pass.
+    """Make each rung keep some protected segments on the baseline.
 
-    Rungs that are then not worth testing are dropped.
+    They are those whose floors it, or the likely last rung, might not pass (see `guards`). Rungs
+    that are then not worth testing are dropped.
     """
     share = _SHARES[mixes.percent_drawn]
     baseline = outcomes.actions.index(goal.baseline)
