@@ -95,7 +95,7 @@ class Journal(Cache):
 
 
 def _read_lines(path: Path) -> dict[str, str]:
-    """Read a file of the journal as replies by key. A missing file or a broken line gives none."""
+    """Read a file of the journal as replies by key. A missing file gives none, and a broken line is skipped."""
     replies = {}
     with suppress(FileNotFoundError):
         for line in path.read_bytes().splitlines():

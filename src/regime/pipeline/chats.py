@@ -1,4 +1,4 @@
-"""What a study's models were sent and what they replied, for the people who label their answers."""
+"""What a study's models were sent and what they replied, for the people and judges of an audit."""
 
 import json
 from collections.abc import Collection
