@@ -295,4 +295,6 @@ def test_a_gateway_that_ignores_the_lease_is_caught(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_many_voyages(tmp_path_factory):
     seen = run_voyages(tmp_path_factory, 60)
-    assert seen >= {"serving", "lapsed", "rolled_back", "learning", "grader down", "killed"}
+    assert seen >= {"serving", "rolled_back", "learning", "grader down", "killed"}
+    # A look seldom falls inside a lapse by chance. The hard voyage has one that does.
+    assert "baseline served unwatched" in seen
