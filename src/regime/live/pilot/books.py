@@ -156,13 +156,17 @@ class Books(BaseModel):
         entry = route.models[baseline]
         return {model: self.ledger.correction(model, baseline, entry) for model in others}
 
-    def unpriced_caches(self, route: Settings) -> list[str]:
-        """List the models whose cached input is charged in full, so that no saving is known."""
+    def usage_by_model(self) -> dict[str, Usage]:
+        """Add up the calls that answered callers, under every controller."""
         answers: dict[str, Usage] = defaultdict(Usage)
         for account in self.ledger.accounts.values():
             for action, usage in account.usage.items():
                 answers[action] += usage
-        return unpriced_caches(answers, route.asked.baseline, route.models)
+        return answers
+
+    def unpriced_caches(self, route: Settings) -> list[str]:
+        """List the models whose cached input is charged in full, so that no saving is known."""
+        return unpriced_caches(self.usage_by_model(), route.asked.baseline, route.models)
 
     def totals(self, route: Settings) -> Totals:
         """Add up the requests and the money of the pilot's whole life, grades included."""

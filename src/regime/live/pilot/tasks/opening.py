@@ -1,12 +1,10 @@
 """Opening a route's store of tasks: the first time, as usual, or after its file was damaged."""
 
 import sqlite3
-from collections import defaultdict
 
 from pydantic import ValidationError
 
 from regime.gateway.settings import Settings
-from regime.live.ledger import Usage
 from regime.live.pilot.folder import Folder, is_damage
 from regime.live.pilot.saved import state_path
 from regime.live.pilot.tasks.memory import TaskBooks
@@ -57,10 +55,6 @@ def _carry_over(store: TaskStore) -> None:
     # This marks the grades so far as read. What they cost is in the totals, which replace the books.
     store.add_batches(GradeStore([route.log]).batches())
 
-    answers: dict[str, Usage] = defaultdict(Usage)
-    for account in earlier.books.ledger.accounts.values():
-        for model, usage in account.usage.items():
-            answers[model] += usage
     memory = store.saved
     memory.cursor = earlier.cursor
     memory.events = earlier.memory.events
@@ -71,6 +65,6 @@ def _carry_over(store: TaskStore) -> None:
         sampling=totals.sampling,
         grading=totals.grading,
         saved=totals.baseline - totals.spend,
-        answers=answers,
+        answers=earlier.books.usage_by_model(),
         history=earlier.books.history,
     )

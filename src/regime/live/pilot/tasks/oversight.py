@@ -11,9 +11,8 @@ from regime.live.pilot.tasks import outcomes
 from regime.live.pilot.tasks.memory import TaskMemory
 from regime.live.status import Stage
 
-_NEWSWORTHY_CHANGE = (
-    0.1  # in the candidates' share of the tasks, which moves a little at every look
-)
+# In the candidates' share of the tasks, which moves a little at every look.
+_NEWSWORTHY_CHANGE = 0.1
 
 
 def renew_lease(
